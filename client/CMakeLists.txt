@@ -33,13 +33,14 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/oncecache TYPE INCLUDE)
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 add_executable(oncecache
-    cli/admin.c cli/child.c cli/command.c cli/entries.c cli/exec.c cli/json.c cli/key.c cli/launch.c
+    cli/adapters.c cli/admin.c cli/child.c cli/command.c cli/entries.c cli/exec.c cli/json.c cli/key.c cli/launch.c
     cli/main.c cli/output.c cli/overlap.c cli/query.c cli/retention.c cli/run.c cli/stats.c cli/store.c
     cli/transfer.c cli/verify.c)
 target_link_libraries(oncecache PRIVATE library_parts proto PkgConfig::jansson)
 file(RELATIVE_PATH python_from_bin /${CMAKE_INSTALL_BINDIR} /${ONCECACHE_PYTHON_DIR})
 target_compile_definitions(oncecache PRIVATE PYTHON_FOLDER_FROM_BIN="${python_from_bin}")
 install(TARGETS oncecache)
+add_subdirectory(cc)
 
 # ---- The Python package, which `oncecache run` puts on PYTHONPATH ----
 

@@ -20,12 +20,15 @@ set_target_properties(faults PROPERTIES
     C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # Every build compiles the fuzzers, so that they keep up; only clang's can link them.
-foreach(target config records replies requests)
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*.c)
+list(FILTER fuzzers EXCLUDE REGEX "/fuzz\\.c$")
+foreach(source ${fuzzers})
+    get_filename_component(target ${source} NAME_WE)
     if(ONCECACHE_SANITIZE STREQUAL "fuzzer")
         add_executable(fuzz_${target} fuzz/${target}.c fuzz/fuzz.c)
         target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
     else()
         add_library(fuzz_${target} OBJECT fuzz/${target}.c fuzz/fuzz.c)
     endif()
-    target_link_libraries(fuzz_${target} PRIVATE daemon_parts proto)
+    target_link_libraries(fuzz_${target} PRIVATE cc_parts daemon_parts proto)
 endforeach()

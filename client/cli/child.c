@@ -136,6 +136,10 @@ static Ending child_attend(pid_t child, Witness witness, const sigset_t *awaited
     return ending;
 }
 
+Status variable_set(const char *name, const char *value) {
+    return setenv(name, value, 1) < 0 ? error_no_memory() : ONCECACHE_OK;
+}
+
 Status child_run(char **command, Ending *ending) {
     sigset_t awaited = signals_to_pass_on(), original;
     struct sigaction on_child;

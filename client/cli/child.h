@@ -11,6 +11,9 @@ typedef struct Ending {
     bool interrupted; /* it was told to stop, whatever it then reported */
 } Ending;
 
+/* For the children that are started from now on. */
+Status variable_set(const char *name, const char *value);
+
 /* Signals stay blocked afterwards, so that a late one does not change how we end. */
 Status child_run(char **command, Ending *ending);
 

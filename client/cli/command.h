@@ -57,7 +57,7 @@ typedef struct Command {
     int (*run)(Invocation *invocation);
 } Command;
 
-extern const Command run_command, exec_command, key_command, put_command, get_command,
+extern const Command run_command, cc_command, exec_command, key_command, put_command, get_command,
     stats_command, ls_command, show_command, dump_command, rm_command, clear_command, pin_command,
     unpin_command, verify_command, compact_command, namespaces_command;
 

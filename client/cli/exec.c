@@ -73,8 +73,7 @@ static int command_run(char **command, const char *output, oncecache_lease *leas
     Ending ending;
 
     /* If it used the cache and waited, it could be waiting for us. */
-    if (setenv("ONCECACHE_WAIT", "0", 1) < 0)
-        return error_no_memory();
+    TRY(variable_set("ONCECACHE_WAIT", "0"));
     Before before = output_observe(output);
     TRY(child_run(command, &ending));
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/cli/adapters.h"
 #include "client/cli/child.h"
 #include "client/cli/command.h"
 #include "client/cli/launch.h"
@@ -19,26 +20,6 @@ enum {
 };
 
 #define REASONS_SHOWN 3
-
-static Status variable_set(const char *name, const char *value) {
-    return setenv(name, value, 1) < 0 ? error_no_memory() : ONCECACHE_OK;
-}
-
-/* Last, and without a sitecustomize of ours, so that all of the user's own come first. */
-static Status python_path_extend(void) {
-    AUTO(free) char *joined = NULL;
-    const char *own = getenv("PYTHONPATH");
-    char ours[PATH_MAX];
-
-    TRY(installed_path(ours, PYTHON_FOLDER_FROM_BIN));
-    if (!text_is_set(own))
-        return variable_set("PYTHONPATH", ours);
-    if (asprintf(&joined, "%s:%s", own, ours) < 0) {
-        joined = NULL;
-        return error_no_memory();
-    }
-    return variable_set("PYTHONPATH", joined);
-}
 
 static Status environment_prepare(const Invocation *invocation) {
     const char *token = option_value(invocation, RECOMPILE);
@@ -57,7 +38,7 @@ static Status environment_prepare(const Invocation *invocation) {
     if (option_value(invocation, SHARE_ACROSS_RANKS))
         TRY(variable_set("ONCECACHE_SHARE_ACROSS_RANKS", "1"));
     /* Without the adapters the command still runs. */
-    if (python_path_extend() < 0)
+    if (adapters_announce() < 0)
         say("%s", error_message());
     return ONCECACHE_OK;
 }

@@ -71,6 +71,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "key_add_text": (Status, [c_void_p, c_char_p, c_char_p]),
     "key_add_file": (Status, [c_void_p, c_char_p, c_char_p]),
     "key_append": (Status, [c_void_p, c_char_p, c_void_p, c_size_t]),
+    "key_describe": (Status, [c_void_p, c_char_p, c_char_p]),
     "key_add_dump": (Status, [c_void_p, c_char_p, c_char_p, c_char_p]),
     "key_offer_ir": (Status, [c_void_p, c_void_p, c_void_p]),
     "key_finish": (Status, [c_void_p]),

@@ -28,13 +28,18 @@ class Dump:
 
 
 class Key:
-    """A finished key. `fields` needs "unit", "compiler" and "target"; `name` is for people."""
+    """A finished key. `fields` needs "unit", "compiler" and "target".
+
+    `name`, and the short text that `descriptions` gives for a field, are for people: they are not
+    hashed, and `oncecache explain` shows them. A field that is text describes itself.
+    """
 
     def __init__(
         self,
         fields: Mapping[str, Field],
         *,
         name: str = "",
+        descriptions: Mapping[str, str] | None = None,
         dumps: Mapping[str, Dump] | None = None,
         offers_ir: bool = False,
     ) -> None:
@@ -43,6 +48,8 @@ class Key:
         c.oncecache_key_new(encode_message(name) or None, self._handle.out)
         for field, value in fields.items():
             self._add(encode(field), value)
+        for field, text in (descriptions or {}).items():
+            c.oncecache_key_describe(self._handle, encode(field), encode_message(text))
         for label, dump in self.dumps.items():
             c.oncecache_key_add_dump(
                 self._handle, encode(label), encode(dump.what), encode(dump.folder)

@@ -1,0 +1,27 @@
+#include "client/cli/adapters.h"
+
+#include <stdio.h>
+
+#include "client/cli/child.h"
+#include "client/cli/launch.h"
+#include "proto/text.h"
+
+/* Last, and without a sitecustomize of ours, so that all of the user's own come first. */
+static Status python_path_extend(void) {
+    AUTO(free) char *joined = NULL;
+    const char *own = getenv("PYTHONPATH");
+    char ours[PATH_MAX];
+
+    TRY(installed_path(ours, PYTHON_FOLDER_FROM_BIN));
+    if (!text_is_set(own))
+        return variable_set("PYTHONPATH", ours);
+    if (asprintf(&joined, "%s:%s", own, ours) < 0) {
+        joined = NULL;
+        return error_no_memory();
+    }
+    return variable_set("PYTHONPATH", joined);
+}
+
+Status adapters_announce(void) {
+    return python_path_extend();
+}
