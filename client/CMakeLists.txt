@@ -1,8 +1,9 @@
 # ---- liboncecache ----
 
 add_library(library_parts OBJECT
-    lib/attachments.c lib/client.c lib/compile.c lib/draft.c lib/dumps.c lib/entry.c lib/forks.c
-    lib/keeper.c lib/key.c lib/lease.c lib/link.c lib/publish.c lib/request.c lib/tree.c)
+    lib/attachments.c lib/client.c lib/compile.c lib/draft.c lib/dumps.c lib/entry.c lib/fatbin.c
+    lib/fatbin_cuda.c lib/fatbin_hip.c lib/forks.c lib/keeper.c lib/key.c lib/lease.c lib/link.c
+    lib/publish.c lib/request.c lib/tree.c)
 target_link_libraries(library_parts PUBLIC proto)
 
 add_library(oncecache_shared SHARED)
@@ -26,9 +27,6 @@ target_link_libraries(oncecache_static INTERFACE
 set_target_properties(oncecache_static PROPERTIES
     OUTPUT_NAME oncecache LINKER_LANGUAGE C ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
-install(TARGETS oncecache_shared oncecache_static)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/oncecache TYPE INCLUDE)
-
 # ---- oncecache ----
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
@@ -41,23 +39,12 @@ file(RELATIVE_PATH python_from_bin /${CMAKE_INSTALL_BINDIR} /${ONCECACHE_PYTHON_
 target_compile_definitions(oncecache PRIVATE PYTHON_FOLDER_FROM_BIN="${python_from_bin}")
 install(TARGETS oncecache)
 add_subdirectory(cc)
+add_subdirectory(fatbin)
 
 # ---- The Python package, which `oncecache run` puts on PYTHONPATH ----
 
 file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/oncecache)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/${ONCECACHE_PYTHON_DIR}
      SYMBOLIC)
-install(DIRECTORY python/ DESTINATION ${ONCECACHE_PYTHON_DIR} PATTERN __pycache__ EXCLUDE)
 
-# ---- The example ----
-
-find_package(CUDAToolkit QUIET)
-if(TARGET CUDA::nvrtc)
-    add_executable(nvrtc_example examples/nvrtc.c)
-    # Not CUDA::nvrtc, which brings in the driver, and so would need a GPU host to start.
-    target_include_directories(nvrtc_example SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-    target_link_libraries(nvrtc_example PRIVATE
-        oncecache_shared ${CUDA_nvrtc_LIBRARY} ${CMAKE_DL_LIBS})
-    set_target_properties(nvrtc_example PROPERTIES
-        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
-endif()
+add_subdirectory(examples)

@@ -59,7 +59,7 @@ typedef struct Command {
 
 extern const Command run_command, cc_command, exec_command, key_command, put_command, get_command,
     stats_command, ls_command, show_command, dump_command, rm_command, clear_command, pin_command,
-    unpin_command, verify_command, compact_command, namespaces_command;
+    unpin_command, verify_command, compact_command, namespaces_command, units_command;
 
 /* OK, or SKIPPED if it was a call for help and that has been printed. */
 Status invocation_parse(Invocation *invocation, int argc, char **argv);

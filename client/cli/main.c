@@ -7,10 +7,10 @@
 #include "client/cli/launch.h"
 
 static const Command *const commands[] = {
-    &run_command,     &cc_command,         &exec_command, &key_command,   &put_command,
-    &get_command,     &stats_command,      &ls_command,   &show_command,  &dump_command,
-    &rm_command,      &clear_command,      &pin_command,  &unpin_command, &verify_command,
-    &compact_command, &namespaces_command,
+    &run_command,     &cc_command,         &exec_command,  &key_command,   &put_command,
+    &get_command,     &stats_command,      &ls_command,    &show_command,  &dump_command,
+    &rm_command,      &clear_command,      &pin_command,   &unpin_command, &verify_command,
+    &compact_command, &namespaces_command, &units_command,
 };
 
 static void program_describe(FILE *out) {

@@ -7,9 +7,9 @@
  *           than zero for an error, whose cause oncecache_last_error() puts in words. Later
  *           versions may add errors. Output pointers are NULL unless the outcome fills them.
  * Objects.  Every type is opaque. Each *_free() accepts NULL, and objects may be freed in any
- *           order. Arguments are copied.
- * Threads.  A client, a finished key and an entry may be shared between threads. Any other object
- *           is used by one thread at a time.
+ *           order. Arguments are copied, but for a fat binary.
+ * Threads.  A client, a finished key, a fat binary and an entry may be shared between threads. Any
+ *           other object is used by one thread at a time.
  * Fork.     Clients, keys and entries keep working in the child. Requests, leases and drafts stay
  *           the parent's: the child can only free its copies, which ends nothing.
  * Manners.  The library never prints, exits, raises SIGPIPE or installs a signal handler.
@@ -43,6 +43,7 @@ typedef struct oncecache_entry oncecache_entry;     /* named parts, read-only */
 typedef struct oncecache_draft oncecache_draft;     /* parts on their way to being published */
 typedef struct oncecache_lease oncecache_lease;     /* the caller's turn to compile */
 typedef struct oncecache_request oncecache_request; /* a fetch in progress */
+typedef struct oncecache_fatbin oncecache_fatbin;   /* the device code in a program's memory */
 
 typedef enum oncecache_status {
     ONCECACHE_OK = 0,
@@ -160,6 +161,43 @@ ONCECACHE_API oncecache_status oncecache_key_from_hex(const char *name, const ch
 ONCECACHE_API const uint8_t *oncecache_key_digest(const oncecache_key *key);
 ONCECACHE_API const char *oncecache_key_hex(const oncecache_key *key);
 ONCECACHE_API bool oncecache_key_keeps_ir(const oncecache_key *key);
+
+/* ---- Fat binaries --------------------------------------------------------------------------- */
+
+/*
+ * Finds the device compilation units, CUDA's or HIP's, in memory of a known size: one fat binary,
+ * or a section that holds many. The memory is not copied, and must outlive `fatbin`.
+ */
+ONCECACHE_API oncecache_status oncecache_fatbin_new(const void *data, size_t size,
+                                                    oncecache_fatbin **fatbin);
+
+/*
+ * The same for what a runtime gets, which has no size: the wrapper that __cudaRegisterFatBinary()
+ * or __hipRegisterFatBinary() takes, or the fat binary itself. Its headers are trusted. A wrapper
+ * of -rdc code gives the linked unit, and then each that went into it.
+ */
+ONCECACHE_API oncecache_status oncecache_fatbin_from_pointer(const void *pointer,
+                                                             oncecache_fatbin **fatbin);
+ONCECACHE_API void oncecache_fatbin_free(oncecache_fatbin *fatbin);
+
+/* The units' bytes in turn, then NULL. There is at least one. */
+ONCECACHE_API const void *oncecache_fatbin_unit(const oncecache_fatbin *fatbin, size_t index,
+                                                size_t *size);
+
+/* "cuda", "hip" or "hip-compressed", or NULL past the last unit. Later versions may add formats. */
+ONCECACHE_API const char *oncecache_fatbin_format(const oncecache_fatbin *fatbin, size_t index);
+
+/* Such as "sm_90 compute_90", or NULL past the last unit. A compressed HIP bundle gives "". */
+ONCECACHE_API const char *oncecache_fatbin_architectures(const oncecache_fatbin *fatbin,
+                                                         size_t index);
+
+/* Computes a unit's SHA-256, which `oncecache units` shows too. */
+ONCECACHE_API oncecache_status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t index,
+                                                       uint8_t digest[ONCECACHE_KEY_SIZE]);
+
+/* Adds a field, usually "unit": the bytes of the one unit, or the digests of several in turn. */
+ONCECACHE_API oncecache_status oncecache_key_add_fatbin(oncecache_key *key, const char *field,
+                                                        const oncecache_fatbin *fatbin);
 
 /* ---- The usual thing ------------------------------------------------------------------------ */
 
