@@ -84,6 +84,7 @@ static Status object_scan(Scan *scan, Span object) {
     GElf_Shdr header;
     size_t names, count;
 
+    TRY(span_require(object, 0, sizeof(Elf32_Ehdr), "the ELF header"));
     if (!elf || !gelf_getehdr(elf, &file) || elf_getshdrnum(elf, &count) < 0)
         return error_from_libelf("the ELF header");
     if (file.e_shoff == 0)

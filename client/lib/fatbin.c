@@ -184,6 +184,13 @@ Status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t index,
     return digest_of(unit->bytes.data, unit->bytes.size, digest);
 }
 
+static bool fatbin_has_images(const oncecache_fatbin *fatbin) {
+    for (size_t i = 0; i < fatbin->count; i++)
+        if (*fatbin->units[i].architectures || fatbin->units[i].format == &hip_compressed_format)
+            return true;
+    return false;
+}
+
 static Status key_add_digests(oncecache_key *key, const char *field,
                               const oncecache_fatbin *fatbin) {
     AUTO(free) uint8_t *digests = calloc(fatbin->count, DIGEST_SIZE);
@@ -200,6 +207,11 @@ static Status key_add_fatbin(oncecache_key *key, const char *field,
     char text[LABEL_MAX + 1];
 
     REQUIRE(fatbin);
+    /* nvcc links -rdc code that is only PTX into the same 16 bytes, whatever the program. */
+    if (!fatbin_has_images(fatbin))
+        return error_set(ONCECACHE_E_INVALID,
+                         "the fat binary holds no code; for -rdc, start from its wrapper");
+
     const Unit *first = fatbin->units;
     if (fatbin->count == 1) {
         TRY(oncecache_key_add(key, field, first->bytes.data, first->bytes.size));

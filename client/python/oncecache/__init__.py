@@ -17,6 +17,7 @@ from .client import Client
 from .entry import Draft, Entry
 from .key import Dump, Key
 from .lease import Lease, Published
+from .units import FatBinary, Unit
 
 __all__ = [
     "Client",
@@ -25,12 +26,14 @@ __all__ = [
     "Dump",
     "Entry",
     "Error",
+    "FatBinary",
     "InvalidError",
     "Key",
     "Lease",
     "LimitError",
     "Published",
     "UnavailableError",
+    "Unit",
     "install",
     "library_version",
 ]

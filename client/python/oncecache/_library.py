@@ -12,6 +12,7 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NoReturn
 
 SONAME = "liboncecache.so.0"
+KEY_SIZE = 32
 ID_SIZE = 16
 SCOPE_SIZE = 128
 WAIT_DEFAULT = 2**64 - 1
@@ -78,6 +79,14 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "key_from_hex": (Status, [c_char_p, c_char_p, c_void_p]),
     "key_hex": (c_char_p, [c_void_p]),
     "key_keeps_ir": (c_bool, [c_void_p]),
+    "key_add_fatbin": (Status, [c_void_p, c_char_p, c_void_p]),
+    "fatbin_new": (Status, [c_void_p, c_size_t, c_void_p]),
+    "fatbin_from_pointer": (Status, [c_void_p, c_void_p]),
+    "fatbin_free": (None, [c_void_p]),
+    "fatbin_unit": (c_void_p, [c_void_p, c_size_t, c_void_p]),
+    "fatbin_format": (c_char_p, [c_void_p, c_size_t]),
+    "fatbin_architectures": (c_char_p, [c_void_p, c_size_t]),
+    "fatbin_digest": (Status, [c_void_p, c_size_t, c_char_p]),
     "lookup": (Status, [c_void_p, c_void_p, c_void_p]),
     "request_new": (Status, [c_void_p, c_void_p, c_uint64, c_void_p]),
     "request_wait": (Status, [c_void_p, c_uint64, c_void_p, c_void_p]),

@@ -14,9 +14,10 @@ from ._library import (
     encode_message,
     library,
 )
+from .units import FatBinary
 
 # Text is hashed as UTF-8, a path as the file's contents, and pieces as their concatenation.
-Field = str | Buffer | os.PathLike[str] | Iterator[Buffer]
+Field = str | Buffer | os.PathLike[str] | Iterator[Buffer] | FatBinary
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,8 @@ class Key:
             c.oncecache_key_add_file(self._handle, field, encode(value))
         elif isinstance(value, bytes | bytearray | memoryview):
             c.oncecache_key_add(self._handle, field, *data_and_size(value))
+        elif isinstance(value, FatBinary):
+            c.oncecache_key_add_fatbin(self._handle, field, value._handle)
         elif isinstance(value, Iterator):
             # Without a first piece, a stream that turns out empty would leave no field.
             c.oncecache_key_append(self._handle, field, b"", 0)
@@ -108,7 +111,7 @@ class Key:
             # Iterating would lose a dict's values, a list's boundaries and an array's shape.
             raise InvalidError(
                 f"the field {decode(field)!r} is a {type(value).__name__}, "
-                "not text, bytes, a path or an iterator of bytes"
+                "not text, bytes, a path, a FatBinary or an iterator of bytes"
             )
 
     def _add_text(self, field: bytes, text: bytes) -> None:
