@@ -22,6 +22,15 @@ static Status python_path_extend(void) {
     return variable_set("PYTHONPATH", joined);
 }
 
+/* Inductor's C++ builds go through `oncecache cc`. */
+static Status program_announce(void) {
+    char program[PATH_MAX];
+
+    TRY(installed_path(program, "oncecache"));
+    return variable_set("ONCECACHE_PROGRAM", program);
+}
+
 Status adapters_announce(void) {
-    return python_path_extend();
+    TRY(python_path_extend());
+    return program_announce();
 }

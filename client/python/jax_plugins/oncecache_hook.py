@@ -5,11 +5,10 @@ or has called oncecache.install().
 """
 
 import os
-import sys
 
 
 def initialize() -> None:
-    if os.environ.get("ONCECACHE_JOB") or "oncecache" in sys.modules:
+    if os.environ.get("ONCECACHE_JOB") or os.environ.get("ONCECACHE_INSTALLED"):
         from oncecache.adapters import engage
 
         engage("jax", "before_backends")

@@ -1,35 +1,57 @@
 """Adapters, which put the cache under a framework's compiler, and the switch that turns them on.
 
-Nothing here imports a framework. An adapter is loaded when its framework calls for plugins, or by
-install() if the framework is already there.
+Nothing here imports a framework. An adapter is loaded when its framework calls for plugins, when
+the module that it works on is imported, or by install() if the framework is already there.
 """
 
+import functools
 import importlib
 import os
 import sys
 
 from .._messages import describe, say_once
+from . import imports
 
-_installed = False
+# Inherited, so that it reaches Inductor's compile workers.
+_INSTALLED = "ONCECACHE_INSTALLED"
+
+# A framework's module, and the adapter's module whose attach() is given it.
+_ATTACHED_TO = {
+    "triton.compiler.compiler": "triton",
+    "torch._inductor.compile_fx": "inductor.graphs",
+    "torch._inductor.codecache": "inductor.graph_cache",
+    "torch._inductor.cpp_builder": "inductor.cpp",
+    "torch._inductor.remote_cache": "inductor.autotuning",
+    "torch._functorch._aot_autograd.autograd_cache": "inductor.autograd",
+}
 
 
 def install() -> None:
-    """Lets this process's JAX use the cache. Call it before the first computation."""
-    global _installed
-    _installed = True
+    """Lets JAX, Triton and torch.compile use the cache. Call it before the first compile."""
+    os.environ[_INSTALLED] = "1"
+    watch_imports()
     if "jax" in sys.modules:
         engage("jax", "attach")
+
+
+@functools.cache
+def watch_imports() -> None:
+    for module, adapter in _ATTACHED_TO.items():
+        imports.when_imported(module, functools.partial(engage, adapter, "attach"))
 
 
 def under_run() -> bool:
     return bool(os.environ.get("ONCECACHE_JOB"))
 
 
-def engage(adapter: str, step: str) -> None:
+def engage(adapter: str, step: str, *arguments: object) -> None:
     """Calls one function of an adapter, if the cache was asked for. Never raises."""
-    if not (_installed or under_run()):
+    if not (os.environ.get(_INSTALLED) or under_run()):
         return
     try:
-        getattr(importlib.import_module(f"{__name__}.{adapter}"), step)()
+        getattr(importlib.import_module(f"{__name__}.{adapter}"), step)(*arguments)
     except Exception as error:
-        say_once(f"{adapter} adapter", f"{adapter} runs without the cache: {describe(error)}")
+        framework = adapter.partition(".")[0]
+        say_once(
+            f"{framework}.unrecognised", f"{framework} runs without the cache: {describe(error)}"
+        )

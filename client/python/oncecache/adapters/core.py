@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import time
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 
 from .._library import Error
@@ -67,28 +68,66 @@ def count(aside: StepAside) -> None:
 
 
 def serve(compilation: Compilation[Executable]) -> Executable:
-    key = compilation.key
+    found = obtain(compilation.framework, compilation.key, compilation.load)
+    if found is None:
+        return compilation.bypass()
+    if not isinstance(found, Lease):
+        return found
+    with found:
+        return _compile_and_publish(compilation, found)
+
+
+def obtain(
+    framework: str, key: Key, load: Callable[[Entry], Executable], wait: float | None = None
+) -> Executable | Lease | None:
+    """The first half of serve(), for a compile that the adapter cannot call but only surround.
+
+    Gives what `load` made of a hit, or a lease that the caller must end, or None for the
+    framework's own path. `load` raises StepAside for trouble that is not the entry's fault.
+    """
     for _ in range(_FETCHES):
         try:
-            found = client().fetch(key)
+            found = client().fetch(key, wait=wait)
         except Error as error:
             say_once("fetch", f"compiling without the cache: {error}")
-            break
+            return None
         if isinstance(found, Lease):
-            with found:
-                if found.pass_reason == "unavailable":
-                    break
-                return _compile_and_publish(compilation, found)
+            if found.pass_reason != "unavailable":
+                return found
+            found.give_up()
+            return None
         try:
-            executable = compilation.load(found)
+            executable = load(found)
+        except StepAside as aside:
+            count(aside)
+            return None
         except Exception as error:
-            _reject(key, found, error)
+            reject(key, found, error)
         else:
             _point_to_dumps(key)
             return executable
-    else:
-        count(StepAside(f"{compilation.framework}.will_not_load"))
-    return compilation.bypass()
+    count(StepAside(f"{framework}.will_not_load"))
+    return None
+
+
+def abandon(lease: Lease, aside: StepAside) -> None:
+    """Ends a lease whose compile turns out not to be one for the cache."""
+    # Giving up would have the waiters find this out one after another.
+    lease.fail(str(aside))
+    count(aside)
+
+
+def recall(key: Key) -> Entry | None:
+    """Looks up what is shared without waiting. Trouble with the cache is a miss."""
+    with contextlib.suppress(Error):
+        return client().lookup(key)
+    return None
+
+
+def share(key: Key, draft: Draft) -> None:
+    """Publishes without a lease. Fetches have told of any trouble with the cache."""
+    with contextlib.suppress(Error):
+        client().publish(key, draft)
 
 
 def _compile_and_publish(compilation: Compilation[Executable], lease: Lease) -> Executable:
@@ -99,15 +138,13 @@ def _compile_and_publish(compilation: Compilation[Executable], lease: Lease) -> 
         draft = compilation.draft(executable)
     except Exception as error:
         advice = f"{compilation.key.name} cannot be serialized: {describe(error)}"
-        # Giving up would have the waiters find this out one after another.
-        lease.fail(advice)
-        count(StepAside(f"{compilation.framework}.cannot_serialize", advice))
+        abandon(lease, StepAside(f"{compilation.framework}.cannot_serialize", advice))
     else:
         client().publish_or_log(lease, dataclasses.replace(draft, compile_ns=compile_ns))
     return executable
 
 
-def _reject(key: Key, entry: Entry, error: Exception) -> None:
+def reject(key: Key, entry: Entry, error: Exception) -> None:
     say_once("reject", f"the cached {key.name} would not load: {describe(error)}")
     with contextlib.suppress(Error):
         client().reject(key, entry, describe(error))

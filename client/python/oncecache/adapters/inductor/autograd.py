@@ -1,0 +1,64 @@
+"""AOTAutogradCache, whose entries spare the tracing and name the graphs to load.
+
+Nobody waits for one. It is written only after the first backward pass, and before that its maker
+may need the other ranks in a collective.
+"""
+
+import contextlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import core, patches
+from . import collectives, graph_cache, keys, scope, settings
+
+# By torch's key: the lookups whose result, if it comes to be made, is to be published.
+_awaited: dict[str, scope.Scope] = {}
+
+
+def attach(autograd_cache: ModuleType) -> None:
+    patches.wrap(autograd_cache.AOTAutogradCacheArtifact, populate_cache=_note_preloaded)
+    patches.wrap(
+        autograd_cache.AOTAutogradCache,
+        try_load=_try_load,
+        iterate_over_candidates=_candidates,
+        _write_to_local_cache=_write,
+    )
+
+
+def _try_load(original: Callable[..., Any], mod: Any, *more: Any, **keywords: Any) -> Any:
+    graphs = results = None
+    # If a graph comes to be compiled, that tells of any trouble, and counts it.
+    with contextlib.suppress(Exception):
+        settings.check_cacheable()
+        if not collectives.run_while_partitioning():
+            graphs = scope.Scope()
+            # The key has a custom operator's name, but not its backward or its decomposition.
+            results = None if keys.custom_operator_lines(getattr(mod, "gm", mod)) else scope.Scope()
+    with scope.entered(scope.graph, graphs), scope.entered(scope.autograd, results):
+        return original(mod, *more, **keywords)
+
+
+def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
+    _awaited.pop(key, None)
+    current = None if key in scope.preloaded else scope.autograd.get()
+    if current:
+        with contextlib.suppress(Exception):
+            current.key = keys.for_autograd(key)
+            current.offered = graph_cache.look_up(current.key)
+    if current is None or current.offered is None:
+        return original(local, remote_cache, key)
+    _awaited[key] = current
+    return current.candidates()
+
+
+def _note_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
+    _awaited.pop(self.key, None)
+    return scope.note_preloaded(original, self)
+
+
+def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
+    lookup = _awaited.pop(key, None)
+    if lookup and lookup.key and lookup.offered:
+        core.share(lookup.key, lookup.offered.draft_with(content))
+    return original(key, content)

@@ -1,0 +1,65 @@
+"""Shares the best configuration that Inductor has measured for each Triton kernel.
+
+Nobody waits for one: it is measured when the kernel first runs, long after it is asked for.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ..._library import Error
+from ...entry import Draft, Entry
+from ...key import Key
+from .. import core, patches
+from . import keys
+
+_ENDING = ".best_config"
+
+
+def attach(remote_cache: ModuleType) -> None:
+    # Not a backend of our own: torch pickles backends into graphs, which must load without us.
+    patches.wrap(remote_cache.LocalCacheBackend, _get=_get, _put=_put)
+
+
+def _get(original: Callable[..., Any], self: Any, key: str) -> Any:
+    if (our_key := _key(key)) and (entry := core.recall(our_key)):
+        if _parsed(entry.executable.tobytes()):
+            return entry.executable.tobytes()
+        core.reject(our_key, entry, ValueError("it is not a configuration"))
+    return original(self, key)
+
+
+def _put(original: Callable[..., Any], self: Any, key: str, data: bytes) -> Any:
+    if our_key := _key(key):
+        entry = core.recall(our_key)
+        core.share(
+            our_key, Draft(data, replaces=entry.id if entry and _outdoes(data, entry) else None)
+        )
+    return original(self, key, data)
+
+
+def _key(path: str) -> Key | None:
+    """The file is named by the digest of torch and the kernel's source, which names the GPU."""
+    name = os.path.basename(path)
+    if name.endswith(_ENDING):
+        fields = {"unit": name, "compiler": keys.describe_compiler(), "target": "as in the source"}
+        with contextlib.suppress(Error):
+            return Key(fields, name=f".autotune {name[:12]}")
+    return None
+
+
+def _outdoes(data: bytes, entry: Entry) -> bool:
+    """Among equals the first stands, so that all ranks come to use the same."""
+    new, old = _parsed(data), _parsed(entry.executable.tobytes())
+    refined = new.get("found_by_coordesc") and not old.get("found_by_coordesc")
+    return bool(refined or new.get("configs_hash") != old.get("configs_hash"))
+
+
+def _parsed(data: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(parsed := json.loads(data), dict):
+            return parsed
+    return {}

@@ -1,0 +1,116 @@
+"""Compiles in which the ranks of a job talk to each other.
+
+A rank that waits for such a compile, or loads its result, leaves the others waiting for ever. The
+settings that are known to cause it keep the cache away. For the rest, such as a user's own pass,
+collectives are watched for while a graph compiles: the first lets all waiters go.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import core
+from . import scope
+
+_COLLECTIVE_SETTINGS = (
+    "reorder_for_compute_comm_overlap",
+    "distributed_max_autotune_gemm",
+    "aten_distributed_optimizations.enable_overlap_scheduling",
+)
+
+# ProcessGroup's methods, through which all functions of torch.distributed go, begin with these.
+_COLLECTIVES = (
+    *("allreduce", "allgather", "alltoall", "all_gather", "all_to_all", "_allgather"),
+    *("barrier", "monitored_barrier", "broadcast", "gather", "scatter"),
+    *("reduce", "_reduce_scatter", "send", "recv"),
+)
+
+# A holder that synchronizes its GPU may be held up by a transfer that a waiter has yet to start.
+# That must end well before NCCL's watchdog, at ten minutes, ends the job.
+_WAIT_BETWEEN_GPU_RANKS = 300
+
+_lock = threading.Lock()
+_watchers = 0
+_unwatched: dict[str, Any] = {}
+
+
+def check_none_configured() -> None:
+    if _has_other_ranks():
+        for name in filter(_is_on, _COLLECTIVE_SETTINGS):
+            raise _step_aside(f"{name} makes the ranks compile together")
+
+
+def run_while_partitioning() -> bool:
+    config = sys.modules["torch._functorch.config"]
+    return _has_other_ranks() and bool(getattr(config, "_sync_decision_cross_ranks", False))
+
+
+def longest_wait() -> float | None:
+    if _watchers:
+        # Another thread may hold a lease, and need one of torch's locks that this one holds.
+        return 0
+    on_gpu = sys.modules["torch"].cuda.is_initialized()
+    return _WAIT_BETWEEN_GPU_RANKS if on_gpu and _has_other_ranks() else None
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[None]:
+    """Only during a compile, so that training pays nothing for it."""
+    global _watchers
+    group = getattr(sys.modules["torch"].distributed, "ProcessGroup", None)
+    with _lock:
+        _watchers += 1
+        if not _unwatched and _has_other_ranks():
+            _unwatched.update({n: m for n, m in vars(group).items() if n.startswith(_COLLECTIVES)})
+            for name in _unwatched:
+                setattr(group, name, _watched(getattr(group, name)))
+    try:
+        yield
+    finally:
+        with _lock:
+            _watchers -= 1
+            while _unwatched and not _watchers:
+                setattr(group, *_unwatched.popitem())
+
+
+def _watched(method: Callable[..., Any]) -> Callable[..., Any]:
+    def collective(*arguments: Any, **keywords: Any) -> Any:
+        current = scope.graph.get()
+        while current:
+            _withdraw(current)
+            current = current.outer
+        return method(*arguments, **keywords)
+
+    return collective
+
+
+def _withdraw(current: scope.Scope) -> None:
+    if current.key is not None:
+        aside = _step_aside(f"the compile of {current.key.name} runs a collective")
+        current.key = None
+        if current.lease:
+            core.abandon(current.lease, aside)
+        else:
+            core.count(aside)
+
+
+def _has_other_ranks() -> bool:
+    distributed = sys.modules["torch"].distributed
+    return bool(
+        distributed.is_available()
+        and distributed.is_initialized()
+        and distributed.get_world_size() > 1
+    )
+
+
+def _is_on(setting: str) -> bool:
+    found: Any = sys.modules["torch._inductor.config"]
+    for name in setting.split("."):
+        found = getattr(found, name, None)
+    return bool(found)
+
+
+def _step_aside(why: str) -> core.StepAside:
+    return core.StepAside("inductor.collective_compile", f"Inductor goes without the cache: {why}")

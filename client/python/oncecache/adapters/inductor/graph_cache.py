@@ -1,0 +1,156 @@
+"""FxGraphCache: where Inductor reads its folder it gets an entry, and what it writes is published.
+
+Torch still makes its key, evaluates the guards and loads the graph.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ..._library import Error
+from ..._messages import describe
+from ...key import Key
+from ...lease import Lease
+from .. import core, patches
+from . import collectives, keys, scope, settings
+from .variants import Variants
+
+
+def attach(codecache: ModuleType) -> None:
+    patches.wrap(
+        codecache.FxGraphCache,
+        prepare_key=_prepare_key,
+        load_with_key=_load_with_key,
+        iterate_over_candidates=_candidates,
+        _write_to_local_cache=_write,
+    )
+    patches.wrap(codecache.InductorCacheArtifact, populate_cache=scope.note_preloaded)
+
+
+def _prepare_key(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
+    prepared = original(gm, *more, **keywords)
+    current = scope.graph.get()
+    if current and current.compiles:
+        try:
+            if prepared[0] is None:
+                core.count(core.StepAside("inductor.bypassed"))
+            else:
+                # AOTAutograd stores these lines, and brings them when it asks for the graph.
+                prepared[0][1].extend(keys.custom_operator_lines(gm))
+        except Exception as error:
+            core.count(settings.unrecognised(describe(error)))
+            scope.graph.set(None)
+    return prepared
+
+
+def _load_with_key(
+    original: Callable[..., Any],
+    key: str,
+    debug_lines: list[str],
+    example_inputs: Any,
+    local: bool,
+    remote_cache: Any,
+    is_backward: bool,
+    *more: Any,
+    **keywords: Any,
+) -> Any:
+    arguments = (key, debug_lines, example_inputs, local, remote_cache, is_backward, *more)
+    load = functools.partial(original, *arguments, **keywords)
+    current = scope.graph.get()
+    if current is None:
+        return load()
+    current.offered = current.key = None
+    try:
+        if key in scope.preloaded:
+            raise core.StepAside("inductor.preloaded")
+        our_key = keys.for_graph(key, debug_lines, example_inputs, is_backward)
+    except core.StepAside as aside:
+        core.count(aside)
+    except Exception as error:
+        core.count(settings.unrecognised(describe(error)))
+    else:
+        return _load_through_cache(current, our_key, key, load)
+    return load()
+
+
+def _load_through_cache(current: scope.Scope, key: Key, own_key: str, load: Any) -> Any:
+    if current.compiles:
+        _fetch(current, key)
+    else:
+        current.offered = look_up(key)
+    offered = current.offered
+    if offered is None or offered.entry is None:
+        return load()
+    try:
+        graph, details = load()
+    except Exception as error:
+        core.reject(key, offered.entry, error)
+        # Its replacement carries nothing over.
+        current.offered = Variants(offered.entry)
+        return load()
+    if graph is not None:
+        _keep_in_folder(own_key, next(c for loaded, c in offered.loaded if loaded is graph))
+    elif current.compiles:
+        core.count(core.StepAside("inductor.guard_miss"))
+    return graph, details
+
+
+def _fetch(current: scope.Scope, key: Key) -> None:
+    found = core.obtain("inductor", key, Variants.load, wait=collectives.longest_wait())
+    if found is None:
+        return
+    current.key = key
+    if isinstance(found, Lease):
+        current.lease, current.offered = current.cleanup.enter_context(found), Variants()
+    else:
+        current.offered = found
+    current.cleanup.enter_context(collectives.watching())
+
+
+def look_up(key: Key) -> Variants | None:
+    """None if the cache cannot be asked."""
+    try:
+        entry = core.client().lookup(key)
+    except Error:
+        return None
+    try:
+        return Variants.load(entry) if entry else Variants()
+    except Exception as error:
+        assert entry
+        core.reject(key, entry, error)
+        return Variants(entry)
+
+
+def _keep_in_folder(own_key: str, content: bytes) -> None:
+    """As if it had been compiled here: for a run without the cache, and for servers that look."""
+    codecache = sys.modules["torch._inductor.codecache"]
+    with contextlib.suppress(Exception):
+        folder = codecache.FxGraphCache._get_tmp_dir_for_key(own_key)
+        if not os.path.exists(os.path.join(folder, codecache.sha256_hash(content))):
+            codecache.FxGraphCache._write_to_local_cache.__wrapped__(own_key, content)
+
+
+def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
+    current = scope.graph.get()
+    if current is None or current.offered is None:
+        return original(local, remote_cache, key)
+    return current.candidates()
+
+
+def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
+    current = scope.graph.get()
+    if current and current.key and current.offered:
+        draft = current.offered.draft_with(content)
+        if current.lease:
+            core.client().publish_or_log(current.lease, draft)
+        else:
+            compile_ns = time.monotonic_ns() - current.began_ns
+            core.share(current.key, dataclasses.replace(draft, compile_ns=compile_ns))
+        current.key = None
+    return original(key, content)

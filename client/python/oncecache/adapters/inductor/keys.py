@@ -1,0 +1,165 @@
+"""Keys for graphs and AOTAutograd's results: torch's own, and what that leaves out.
+
+Torch's key is made for one machine's folder. It knows nothing of the processor or the C++
+compiler, though it generates code for them, nor of the ptxas whose kernels it stores.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ...key import Key
+from .. import machine
+from ..triton import settings as triton_settings
+from ..triton import toolchain
+
+# One of the lines in which torch lists what it has hashed.
+_LINE = re.compile(r"\[(?P<digest>\w*)\] (?P<item>\w+)(?:\[(?P<part>.*?)\])?: (?P<text>.*)", re.S)
+_FIELD_OF_ITEM = {
+    "gm": "graph",
+    "example_inputs": "inputs",
+    "inductor_config": "config",
+    "custom_operator": "custom_operators",
+}
+
+_VARIABLES = re.compile(r"TORCHINDUCTOR_|ATEN_CPU_CAPABILITY$")
+# Where things are kept, and who does the work.
+_UNHASHED_VARIABLES = re.compile(r"CACHE|COMPILE_THREADS|WORKER|REDIS|_LOG")
+
+_OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
+_OWN_NAMESPACES |= {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
+
+_VERSION_TIMEOUT = 60
+
+
+def for_graph(own_key: str, lines: list[str], inputs: Sequence[Any], is_backward: bool) -> Key:
+    # But for the custom operators, these are in torch's key too. Apart, they explain a miss.
+    parts: dict[str, list[re.Match[str]]] = {field: [] for field in _FIELD_OF_ITEM.values()}
+    for line in filter(None, map(_LINE.match, lines)):
+        if line["item"] in _FIELD_OF_ITEM:
+            parts[_FIELD_OF_ITEM[line["item"]]].append(line)
+    fields = {field: " ".join(line["digest"] for line in parts[field]) for field in parts}
+    descriptions = {
+        "inputs": " ".join(map(_describe_input, inputs)),
+        "config": _describe_config(),
+        "custom_operators": " ".join(line["text"] for line in parts["custom_operators"]),
+    }
+    name = f"{_function_name()} backward" if is_backward else _function_name()
+    return Key({"unit": own_key, **fields, **_surroundings()}, name=name, descriptions=descriptions)
+
+
+def for_autograd(own_key: str) -> Key:
+    return Key({"unit": own_key, **_surroundings()}, name=f".autograd {_function_name()}")
+
+
+def custom_operator_lines(gm: Any) -> list[str]:
+    """What a graph takes each custom operator to return. Torch hashes only the operator's name."""
+    torch = sys.modules["torch"]
+    graphs = [module.graph for module in gm.modules() if isinstance(module, torch.fx.GraphModule)]
+    texts = [
+        f"{node.target} {_describe_result(node.meta.get('val'))}"
+        for graph in graphs
+        for node in graph.nodes
+        if _is_custom_operator(node.target)
+    ]
+    return [f"[{_digest(text)}] custom_operator: {text}" for text in texts]
+
+
+def describe_compiler() -> str:
+    """Torch's own key adds the digest of all its Python."""
+    torch = sys.modules["torch"]
+    return f"inductor {torch.__version__}, commit {torch.version.git_version}"
+
+
+def _surroundings() -> dict[str, str]:
+    torch = sys.modules["torch"]
+    variables = sorted(
+        f"{name}={value!r}"
+        for name, value in os.environ.items()
+        if _VARIABLES.match(name) and not _UNHASHED_VARIABLES.search(name)
+    )
+    return {
+        "compiler": f"{describe_compiler()}, build {_build()}",
+        "target": machine.processor(),
+        "threads": f"{torch.get_num_threads()} of {os.cpu_count()} processors",
+        "cxx": _describe_cxx(),
+        "environment": " ".join(variables) or "defaults",
+        "triton": _describe_triton(),
+    }
+
+
+@functools.cache
+def _build() -> str:
+    # Not torch.__config__.show(), which starts CUDA.
+    torch = sys.modules["torch"]
+    return _digest(f"{torch._C._cxx_flags()} {torch.version.cuda} {torch.version.hip}")
+
+
+def _describe_cxx() -> str:
+    """It decides which vector instructions Inductor uses. A job on a GPU may have none."""
+    with contextlib.suppress(Exception):
+        return _version_of(sys.modules["torch._inductor.cpp_builder"].get_cpp_compiler())
+    return "none"
+
+
+@functools.cache
+def _version_of(compiler: str) -> str:
+    command = [compiler, "--version"]
+    printed = subprocess.check_output(command, timeout=_VERSION_TIMEOUT, stderr=subprocess.DEVNULL)
+    return printed.decode(errors="replace").splitlines()[0]
+
+
+def _describe_triton() -> str:
+    if "triton.knobs" not in sys.modules or not sys.modules["torch"].cuda.is_initialized():
+        return "no GPU"
+    compiler = sys.modules["triton.compiler.compiler"]
+    target = compiler.driver.active.get_current_target()
+    settings = triton_settings.describe(compiler.get_cache_invalidating_env_vars())
+    return f"{toolchain.describe_compiler(target)}, {settings}"
+
+
+def _is_custom_operator(target: Any) -> bool:
+    operators = sys.modules["torch._ops"]
+    if isinstance(target, operators.OpOverloadPacket):
+        return target._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES
+    return isinstance(target, operators.OpOverload) and target.namespace not in _OWN_NAMESPACES
+
+
+def _describe_result(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"({' '.join(map(_describe_result, value))})"
+    torch = sys.modules["torch"]
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        return f"{_describe_input(value)} by {value.stride()} on {value.device.type}"
+    return _describe_input(value)
+
+
+def _describe_input(value: Any) -> str:
+    if not isinstance(value, sys.modules["torch"].Tensor):
+        return type(value).__name__
+    return f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+
+
+def _describe_config() -> str:
+    """The settings that are not at their defaults."""
+    with contextlib.suppress(Exception):
+        config = sys.modules["torch._inductor.config"]
+        lines = config.codegen_config().replace(f"{config.__name__}.", "").splitlines()
+        return " ".join(line.replace(" = ", "=") for line in lines if " = " in line) or "defaults"
+    return ""
+
+
+def _function_name() -> str:
+    context = sys.modules["torch._guards"].TracingContext.try_get()
+    traced = getattr(context, "traced_code", None)
+    return str(traced[0].co_name) if traced else "graph"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

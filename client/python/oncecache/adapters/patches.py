@@ -1,0 +1,40 @@
+"""Puts an adapter's functions around a framework's: all of them, or none."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+def wrap(owner: Any, **wrappers: Callable[..., Any]) -> None:
+    """Has each function of a module or class go through the wrapper of that name.
+
+    A wrapper takes the original, and then the leading parameters that it relies on, by the
+    original's names. Raises, with nothing changed, if the original's are others.
+    """
+    originals = {name: getattr(owner, name) for name in wrappers}
+    for name, wrapper in wrappers.items():
+        expected, found = _named_parameters(wrapper)[1:], _named_parameters(originals[name])
+        if found[: len(expected)] != expected:
+            raise LookupError(f"it does not recognise {name}({', '.join(found)})")
+    for name, wrapper in wrappers.items():
+        wrapped = _around(originals[name], wrapper)
+        setattr(owner, name, staticmethod(wrapped) if _is_static(owner, name) else wrapped)
+
+
+def _named_parameters(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
+
+
+def _is_static(owner: Any, name: str) -> bool:
+    """A class method counts: its original is bound to `owner` already."""
+    return isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
+
+
+def _around(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    return wrapped

@@ -1,0 +1,65 @@
+"""What triton.compile gets in place of its cache managers, while the cache serves it."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+
+class KernelFolder:
+    """The kernel's folder in Triton's own cache, where Inductor and profilers look for its files.
+
+    It is written, and never believed: what is there may be an override, or another ptxas's work.
+    """
+
+    def __init__(self, manager: Any, files: dict[str, bytes]) -> None:
+        """`files` are those of a hit. If there are none, it gets those that the compile makes."""
+        self._manager, self._files = manager, files
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._manager, name)
+
+    def get_group(self, filename: str) -> dict[str, str] | None:
+        if not self._files:
+            return None
+        stem = filename.rpartition(".")[0]
+        named = {f"{stem}.{ending}": data for ending, data in self._files.items()}
+        group = {name: write_unless_there(self._manager, name, named[name]) for name in named}
+        if self._manager.get_group(filename) != group:
+            self._manager.put_group(filename, group)
+        return group
+
+    def put(self, data: object, filename: str, binary: bool = True) -> Any:
+        content = self._files[filename.rpartition(".")[2]] = as_bytes(data)
+        return self._manager.put(content, filename)
+
+
+class DumpFolder:
+    """A lease's folder for TRITON_KERNEL_DUMP. With None, the dumps go nowhere."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+
+    def put(self, data: object, filename: str, binary: bool = True) -> None:
+        if self._folder:
+            Path(self._folder).mkdir(exist_ok=True)
+            Path(self._folder, filename).write_bytes(as_bytes(data))
+
+
+class NoOverrides:
+    """There were none when the key was made. One that appears since must not be published."""
+
+    def get_file(self, filename: str) -> None:
+        return None
+
+
+def as_bytes(data: object) -> bytes:
+    return data if isinstance(data, bytes) else str(data).encode()
+
+
+def write_unless_there(manager: Any, filename: str, content: bytes) -> str:
+    """Gives the file's path."""
+    path = manager.get_file(filename)
+    with contextlib.suppress(OSError):
+        if path and Path(path).read_bytes() == content:
+            return str(path)
+    return str(manager.put(content, filename))

@@ -1,0 +1,125 @@
+"""One call of triton.compile as the adapter core wants it: how to load, compile and store it."""
+
+import contextvars
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ..._messages import describe
+from ...entry import EXECUTABLE, Draft, Entry
+from ...lease import Lease
+from .. import core, patches
+from .folders import DumpFolder, KernelFolder, NoOverrides
+from .request import DUMP_LABEL, Request
+
+# Each has its own name for triton.compile.
+_EXPORTERS = ("triton.compiler", "triton")
+
+_current: contextvars.ContextVar["KernelCompilation | None"]
+_current = contextvars.ContextVar("oncecache kernel", default=None)
+
+
+def attach(compiler: ModuleType) -> None:
+    original = compiler.compile
+    patches.wrap(
+        compiler,
+        compile=_compile,
+        get_cache_manager=_cache_manager,
+        get_dump_manager=_dump_manager,
+        get_override_manager=_override_manager,
+    )
+    for name in _EXPORTERS:
+        exported = vars(sys.modules[name])
+        if exported.get("compile") is original:
+            exported["compile"] = compiler.compile
+
+
+class KernelCompilation:
+    framework = "triton"
+
+    def __init__(self, request: Request, compile: Callable[[], Any]) -> None:
+        self._request, self._compile = request, compile
+        self.key = request.key()
+        # A kernel's files by their endings: those of a hit, or those that the compile has made.
+        self.files: dict[str, bytes] = {}
+        self.dump_folder: str | None = None
+
+    def load(self, entry: Entry) -> Any:
+        self.files = {name: part.tobytes() for name, part in entry.parts.items()}
+        self.files[self._request.binary_ending] = self.files.pop(EXECUTABLE)
+        if "json" not in self.files:
+            raise LookupError("it has no metadata")
+        try:
+            return _run_as(self, self._compile)
+        except OSError as error:
+            raise core.StepAside("triton.folder_unusable") from error
+
+    def compile(self, lease: Lease) -> Any:
+        self.files = {}
+        self.dump_folder = lease.dump_folder(DUMP_LABEL)
+        return _run_as(self, self._compile)
+
+    def draft(self, executable: Any) -> Draft:
+        self._request.check_unchanged(executable)
+        parts = dict(self.files)
+        if len(parts) != len(executable.metadata_group):
+            raise LookupError(f"its files are {', '.join(executable.metadata_group)}")
+        return Draft(parts.pop(self._request.binary_ending), parts)
+
+    def bypass(self) -> Any:
+        return _run_as(None, self._compile)
+
+
+def _run_as(compilation: KernelCompilation | None, compile: Callable[[], Any]) -> Any:
+    token = _current.set(compilation)
+    try:
+        return compile()
+    finally:
+        _current.reset(token)
+
+
+def _compile(
+    original: Callable[..., Any],
+    src: Any,
+    target: Any = None,
+    options: Any = None,
+    *more: Any,
+    **keywords: Any,
+) -> Any:
+    compile = functools.partial(original, src, target, options, *more, **keywords)
+    try:
+        compilation = KernelCompilation(Request(src, target, options, *more, **keywords), compile)
+    except core.StepAside as aside:
+        core.count(aside)
+        return _run_as(None, compile)
+    except Exception as error:
+        trouble = describe(error)
+    else:
+        return core.serve(compilation)
+    # If the fault is the caller's, such as a bad option, Triton now raises it.
+    kernel = _run_as(None, compile)
+    version = sys.modules["triton"].__version__
+    advice = f"Triton {version} compiles without the cache, which does not recognise it: {trouble}"
+    core.count(core.StepAside("triton.unrecognised", advice))
+    return kernel
+
+
+def _cache_manager(original: Callable[[str], Any], key: str) -> Any:
+    compilation = _current.get()
+    return KernelFolder(original(key), compilation.files) if compilation else original(key)
+
+
+def _dump_manager(original: Callable[[str], Any], key: str) -> Any:
+    compilation = _current.get()
+    if compilation is None:
+        return original(key)
+    # Under the name that TRITON_OVERRIDE_DIR needs, as in Triton's own dumps.
+    name = sys.modules["triton.runtime.cache"]._base32(key)
+    return DumpFolder(compilation.dump_folder and os.path.join(compilation.dump_folder, name))
+
+
+def _override_manager(original: Callable[[str], Any], key: str) -> Any:
+    return NoOverrides() if _current.get() else original(key)

@@ -1,0 +1,66 @@
+"""Triton's knobs and variables: those that rule the cache out, and those that go into a key."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ..core import StepAside
+
+# All their knobs are hashed, also those that a later Triton adds.
+_GROUPS = ("compilation", "language", "nvidia", "amd")
+
+# Hashed in another way, or without effect on what is compiled.
+_UNHASHED = {
+    *("override", "dump_ir", "front_end_debugging"),
+    *("libdevice_path", "libcuda_path", "libhip_path", "codegen_path"),
+}
+
+# Each prints from inside the compiler, or writes to a place of its own.
+_UNMOVABLE_DUMPS = (
+    *("MLIR_ENABLE_DUMP", "MLIR_ENABLE_TIMING", "MLIR_ENABLE_DIAGNOSTICS", "USE_IR_LOC"),
+    *("LLVM_IR_ENABLE_DUMP", "LLVM_ENABLE_TIMING", "NVPTX_ENABLE_DUMP", "AMDGCN_ENABLE_DUMP"),
+    *("TRITON_DUMP_PTXAS_LOG", "TRITON_DUMP_MIR", "TRITON_REPRODUCER_PATH"),
+    *("TRITON_ENABLE_LLVM_DEBUG", "TRITON_LLVM_DEBUG_ONLY"),
+)
+_PLUGINS = ("LLVM_PASS_PLUGIN_PATH", "TRITON_PLUGIN_PATHS", "TRITON_PASS_PLUGIN_PATH")
+
+
+def knobs() -> Any:
+    return sys.modules["triton.knobs"]
+
+
+def check_cacheable() -> None:
+    """Raises StepAside if no kernel of this process may go through the cache."""
+    if knobs().cache.manager_class is not None:
+        raise _aside("triton.own_manager", "TRITON_CACHE_MANAGER names another cache")
+    if knobs().compilation.always_compile:
+        raise _aside("triton.always_compile", "TRITON_ALWAYS_COMPILE is on")
+    for name in filter(_is_on, _UNMOVABLE_DUMPS):
+        raise _aside("triton.unmovable_dumps", f"{name} needs each worker to compile for itself")
+    if _is_on("TRITON_SWAP_MIR"):
+        raise StepAside("triton.overridden")
+    instrumentation = getattr(sys.modules.get("triton._instrumentation"), "_callbacks", None)
+    if knobs().runtime.add_stages_inspection_hook or instrumentation or any(map(_is_on, _PLUGINS)):
+        raise StepAside("triton.custom_passes")
+
+
+def describe(variables: Mapping[str, str]) -> str:
+    """`variables`, which Triton hashes, and the knobs that are set, of which it misses some."""
+    found = {name: str(value) for name, value in variables.items()}
+    for group in (getattr(knobs(), name) for name in _GROUPS):
+        for name, knob in group.knob_descriptors.items():
+            # To read a tool's knob is to run the tool.
+            if name in _UNHASHED or isinstance(knob, knobs().env_nvidia_tool):
+                continue
+            if (value := getattr(group, name)) != getattr(knob, "default", None):
+                found[knob.key] = str(value)
+    return " ".join(f"{name}={value!r}" for name, value in sorted(found.items())) or "defaults"
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "off")
+
+
+def _aside(reason: str, why: str) -> StepAside:
+    return StepAside(reason, f"Triton compiles without the cache: {why}")

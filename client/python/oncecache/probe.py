@@ -1,0 +1,209 @@
+"""Finds out whether each adapter really engages in this Python, for `oncecache doctor`.
+
+Run `python -m oncecache.probe` in the environment that `oncecache run` gives a job. It prints a
+line of JSON for each framework. Each gets a process of its own, without a GPU, that starts a tiny
+compile the way a job would, and ends as soon as that asks the cache or goes around it. So nothing
+is compiled, and the daemon hears nothing.
+"""
+
+import importlib.metadata
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import Any, NoReturn
+
+from . import _messages
+from ._library import Error, library
+from .adapters import core
+
+# Importing torch from a cold network folder takes minutes.
+_TIMEOUT = 300
+_MARK = "oncecache verdict: "
+
+_RUN_AGAIN = "start the job with `oncecache run`, and let it keep the PYTHONPATH that it is given"
+_UNRECOGNISED = "use a version that docs/{page}.md lists, or a later oncecache"
+
+# A reason for going around the cache: the problem in words, and how to mend it.
+_MENDING = {
+    "jax.cache_disabled": ("its compilation cache is off", "unset JAX_ENABLE_COMPILATION_CACHE"),
+    "jax.pgle": ("PGLE is on", "unset JAX_ENABLE_PGLE and JAX_COMPILATION_CACHE_EXPECT_PGLE"),
+    "triton.own_manager": ("it has another cache manager", "unset TRITON_CACHE_MANAGER"),
+    "triton.always_compile": ("it always compiles", "unset TRITON_ALWAYS_COMPILE"),
+    "inductor.cache_disabled": (
+        "its caches are off",
+        "unset TORCHINDUCTOR_FORCE_DISABLE_CACHES, TORCH_COMPILE_FORCE_DISABLE_CACHES and "
+        "TORCHINDUCTOR_FX_GRAPH_CACHE",
+    ),
+    "inductor.own_remote_cache": (
+        "it has a remote cache of its own",
+        "unset TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE and TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
+    ),
+    "inductor.debug_dumps": ("it writes debug dumps", "unset TORCH_COMPILE_DEBUG"),
+}
+
+# Variables under which a framework does not look for our hook, or does not compile at all.
+_SWITCHES = {
+    "triton": {"TRITON_BACKENDS_IN_TREE": "1", "TRITON_INTERPRET": "1"},
+    "torch": {
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+        "TORCHDYNAMO_DISABLE": "1",
+        "TORCH_COMPILE_DISABLE": "1",
+    },
+}
+
+
+def main() -> None:
+    with ThreadPoolExecutor() as pool:
+        for line in pool.map(_probe, _TRIALS):
+            print(json.dumps(line), flush=True)
+
+
+def _probe(framework: str) -> dict[str, object]:
+    if importlib.util.find_spec(framework) is None:
+        version, problem, advice = None, "it is not installed", ""
+    else:
+        version, (problem, advice) = _version(framework), _verdict(framework)
+    return {
+        "framework": framework,
+        "version": version,
+        "engaged": not problem,
+        "problem": problem,
+        "advice": advice,
+    }
+
+
+def _version(framework: str) -> str:
+    # Triton also comes as pytorch-triton, triton-rocm and the like.
+    for name in [framework, f"pytorch-{framework}", f"{framework}-rocm"]:
+        for distribution in importlib.metadata.distributions(name=name):
+            return distribution.version
+    return "unknown"
+
+
+def _verdict(framework: str) -> tuple[str, str]:
+    for name, value in _SWITCHES.get(framework, {}).items():
+        if os.environ.get(name) == value:
+            return f"{name} is {value}", f"unset {name}"
+    with tempfile.TemporaryDirectory(prefix="oncecache-probe-") as folder:
+        environment = os.environ | {
+            **{f"{kind}_VISIBLE_DEVICES": "" for kind in ("CUDA", "HIP", "ROCR")},
+            **dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), folder),
+            "JAX_PLATFORMS": "cpu",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+            "TORCHINDUCTOR_VEC_ISA_OK": "0",
+        }
+        start = f"from oncecache.probe import trial; trial({framework!r}, {folder!r})"
+        try:
+            done = subprocess.run(
+                [sys.executable, "-c", start],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            return f"a trial did not end in {_TIMEOUT} s", f"see whether `import {framework}` ends"
+    _, mark, verdict = done.stdout.decode(errors="replace").rpartition(_MARK)
+    if mark:
+        problem, advice = json.loads(verdict.splitlines()[0])
+        return problem, advice
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (
+        f"a trial ended with status {done.returncode}: {last_words}",
+        f"mend {framework} itself, which seems to fail without the cache too",
+    )
+
+
+# ---- In the process of one framework ----
+
+
+def trial(framework: str, folder: str) -> NoReturn:
+    try:
+        library()
+    except Error as error:
+        _end(str(error), "install oncecache again, or set ONCECACHE_LIBRARY")
+    # Dumps with relative paths land there. What is on the path must still be found.
+    sys.path[:] = map(os.path.abspath, sys.path)
+    os.chdir(folder)
+
+    def on_warning(message: str) -> None:
+        _end(message, _UNRECOGNISED.format(page=framework))
+
+    def on_step_aside(aside: core.StepAside) -> None:
+        if aside.reason.endswith(".unrecognised"):
+            on_warning(aside.advice)
+        usual = (aside.advice or aside.reason, f"see {aside.reason} in docs/{framework}.md")
+        _end(*_MENDING.get(aside.reason, usual))
+
+    vars(_messages).update(say=on_warning)
+    vars(core).update(count=on_step_aside, client=_Cache)
+    _TRIALS[framework]()
+    _end("it compiled without asking the cache", _UNRECOGNISED.format(page=framework))
+
+
+class _Cache:
+    def lookup(self, key: object) -> None:
+        return None
+
+    def fetch(self, key: object, wait: object = None) -> NoReturn:
+        _end("", "")
+
+
+def _end(problem: str, advice: str) -> NoReturn:
+    """At once: the framework would catch an exception, and compile."""
+    print(f"\n{_MARK}{json.dumps([problem, advice])}", flush=True)
+    os._exit(0)
+
+
+def _require_hook(function: Any) -> None:
+    while function is not None:
+        if function.__globals__["__name__"].startswith("oncecache."):
+            return
+        function = getattr(function, "__wrapped__", None)
+    _end("it does not find the cache's hook", _RUN_AGAIN)
+
+
+def _try_jax() -> None:
+    jax = import_module("jax")
+    jax.devices()
+    _require_hook(import_module("jax._src.compiler").compile_or_get_cached)
+    jax.jit(_increment).lower(1.0).compile()
+
+
+def _try_triton() -> None:
+    triton = import_module("triton")
+    _require_hook(triton.compile)
+    backends = import_module("triton.backends")
+    target = ("cuda", 90, 32) if "nvidia" in backends.backends else ("hip", "gfx942", 64)
+    source = triton.compiler.ASTSource(triton.jit(_nothing), {})
+    triton.compile(source, target=backends.compiler.GPUTarget(*target))
+
+
+def _try_torch() -> None:
+    torch = import_module("torch")
+    _require_hook(import_module("torch._inductor.compile_fx")._compile_fx_inner)
+    torch.compile(_increment)(torch.zeros(1))
+
+
+def _increment(x: Any) -> Any:
+    return x + 1
+
+
+def _nothing() -> None:
+    pass
+
+
+_TRIALS: dict[str, Callable[[], None]] = {
+    "jax": _try_jax,
+    "triton": _try_triton,
+    "torch": _try_torch,
+}
+
+if __name__ == "__main__":
+    main()

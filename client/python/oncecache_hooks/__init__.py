@@ -1,0 +1,19 @@
+"""The way in for PyTorch and Triton, which load their entry points while they are imported.
+
+It stands outside the package, so that it costs nothing unless the cache was asked for, and so that
+a Python that is too old for the package can still import its framework.
+"""
+
+import os
+import sys
+
+
+def enter() -> None:
+    """May be called any number of times. An exception here would fail `import torch`."""
+    if os.environ.get("ONCECACHE_JOB") or os.environ.get("ONCECACHE_INSTALLED"):
+        try:
+            from oncecache.adapters import watch_imports
+
+            watch_imports()
+        except Exception as error:
+            sys.stderr.write(f"oncecache: this Python runs without the cache: {error}\n")
