@@ -1,5 +1,6 @@
 #include "client/cli/child.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -35,15 +36,22 @@ static sigset_t signals_to_pass_on(void) {
     return set;
 }
 
+/* Our own arguments lie back to back, from the program's name on. */
+static size_t arguments_size(void) {
+    AUTO(close) int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    char piece[4096];
+    size_t size = 0;
+
+    for (ssize_t got; fd >= 0 && (got = read(fd, piece, sizeof piece)) > 0;)
+        size += (size_t)got;
+    return size > 0 ? size - 1 : 0;
+}
+
 /* So that `pkill oncecache` and `pidof` do not find it, which would look like a group's signal. */
-static void witness_rename(char **command) {
+static void witness_rename(void) {
     static const char name[] = "signal-witness";
 
-    while (command[1])
-        command++;
-    /* The arguments lie back to back, and the command's are the last. */
-    size_t size = (size_t)(*command - program_invocation_name) + strlen(*command);
-    strncpy(program_invocation_name, name, size);
+    strncpy(program_invocation_name, name, arguments_size());
     prctl(PR_SET_NAME, name);
 }
 
@@ -62,7 +70,7 @@ static _Noreturn void witness_main(int socket) {
 }
 
 /* Without one, every signal is passed on. */
-static Witness witness_start(char **command) {
+static Witness witness_start(void) {
     static const struct timeval patience = {.tv_sec = 1};
     int pair[2];
 
@@ -73,7 +81,7 @@ static Witness witness_start(char **command) {
         /* It must not keep anything of ours open. */
         dup2(pair[1], STDIN_FILENO);
         closefrom(STDIN_FILENO + 1);
-        witness_rename(command);
+        witness_rename();
         witness_main(STDIN_FILENO);
     }
     close(pair[1]);
@@ -141,6 +149,10 @@ Status variable_set(const char *name, const char *value) {
 }
 
 Status child_run(char **command, Ending *ending) {
+    return child_run_into(command, -1, -1, ending);
+}
+
+Status child_run_into(char **command, int out, int err, Ending *ending) {
     sigset_t awaited = signals_to_pass_on(), original;
     struct sigaction on_child;
     pid_t parent = getpid();
@@ -155,11 +167,15 @@ Status child_run(char **command, Ending *ending) {
     pid_t child = fork();
     if (child < 0)
         return error_from_errno("cannot start %s", command[0]);
-    if (child == 0)
+    if (child == 0) {
+        if ((out >= 0 && dup2(out, STDOUT_FILENO) < 0) ||
+            (err >= 0 && dup2(err, STDERR_FILENO) < 0))
+            _exit(EXIT_CANNOT_RUN);
         child_main(command, parent, &original, &on_child);
+    }
 
     /* After the child, so that whatever the witness gets, the child has got too. */
-    Witness witness = witness_start(command);
+    Witness witness = witness_start();
     *ending = child_attend(child, witness, &awaited);
     witness_stop(witness);
     return ONCECACHE_OK;

@@ -17,5 +17,8 @@ Status variable_set(const char *name, const char *value);
 /* Signals stay blocked afterwards, so that a late one does not change how we end. */
 Status child_run(char **command, Ending *ending);
 
+/* The same, with its standard output and error in these files. -1 leaves it ours. */
+Status child_run_into(char **command, int out, int err, Ending *ending);
+
 /* Gives the child's exit status, or ends this process with the child's signal. */
 int child_end_alike(int wait_status);

@@ -9,7 +9,7 @@
 #include "proto/files.h"
 #include "proto/text.h"
 
-static Status stream_write(int fd, const char *path, const char *data, size_t size) {
+Status stream_write(int fd, const char *path, const char *data, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t written = write(fd, data + done, size - done);
         if (written < 0 && errno != EINTR)

@@ -8,3 +8,6 @@ Status output_write_part(const char *path, const oncecache_entry *entry, const c
 
 /* Replaces whatever is at `path`, even a link. */
 Status output_replace(const char *path, const void *data, size_t size, bool executable);
+
+/* Writes all of it. `path` is for messages. */
+Status stream_write(int fd, const char *path, const char *data, size_t size);

@@ -13,8 +13,7 @@
 #define SLOTS_FILE "/tmp/oncecache-exec-%u"
 
 static Status overlap_error(void) {
-    return error_set(ONCECACHE_E_SYSTEM,
-                     "another `oncecache exec` wrote the output at the same time");
+    return error_set(ONCECACHE_E_SYSTEM, "another command wrote the output at the same time");
 }
 
 /* Two paths in one slot only cost a publish. */

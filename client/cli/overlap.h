@@ -1,6 +1,6 @@
 /*
- * Whether another `exec` had its hands on the same output at the same time. Workers often share one
- * path, and when two commands write it at once, neither's file may be published.
+ * Whether another `exec` or `cc` had its hands on the same output at the same time. Workers often
+ * share one path, and when two commands write it at once, neither's file may be published.
  *
  * Each user has one small file, with a slot for each path's hash. A run locks its slot, which shows
  * those who were there before it, and signs it, which shows those who came after.

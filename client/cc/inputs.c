@@ -1,0 +1,133 @@
+#include "client/cc/inputs.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+
+#include "client/cc/notes.h"
+#include "client/cc/refusal.h"
+
+#define DEFAULT_SEARCH_PATH "/bin:/usr/bin"
+
+static const char *answer_from_errno(Arena *arena) {
+    return errno == ENOENT || errno == ENOTDIR ? ANSWER_ABSENT
+                                               : arena_format(arena, "error %d", errno);
+}
+
+static const char *kind_of(mode_t mode) {
+    if (S_ISREG(mode))
+        return mode & (S_IXUSR | S_IXGRP | S_IXOTH) ? ANSWER_PROGRAM : ANSWER_FILE;
+    return S_ISDIR(mode) ? "folder" : "special";
+}
+
+static const char *link_read(Arena *arena, const char *path) {
+    char target[PATH_MAX];
+    ssize_t size = readlink(path, target, sizeof target);
+
+    if (size >= 0)
+        return arena_format(arena, "to %.*s", (int)size, target);
+    return errno == EINVAL ? "no link" : answer_from_errno(arena);
+}
+
+static Status folder_read(Arena *arena, const char *path, Answer *answer) {
+    AUTO(free) struct dirent **items = NULL;
+    Words names = {0};
+    int count = scandir(path, &items, NULL, alphasort);
+
+    words_add(arena, &names, count < 0 ? answer_from_errno(arena) : "folder");
+    for (int i = 0; i < count; i++) {
+        words_add(arena, &names, arena_format(arena, "%s", items[i]->d_name));
+        free(items[i]);
+    }
+    return digest_text(arena, words_pack(arena, names), &answer->text);
+}
+
+static Status file_read(const Inputs *inputs, const char *path, const Answer *earlier,
+                        Answer *answer) {
+    /* On a network file system, only an open file's stamp is up to date. */
+    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct stat file;
+
+    if (fd < 0 || fstat(fd, &file) < 0) {
+        answer->text = answer_from_errno(inputs->arena);
+        return ONCECACHE_OK;
+    }
+    answer->stamp = stamp_of(&file);
+    answer->settled = stamp_is_settled(answer->stamp);
+    if (earlier && earlier->settled && stamp_equals(earlier->stamp, answer->stamp)) {
+        answer->text = earlier->text;
+        return ONCECACHE_OK;
+    }
+    return contents_digest(inputs->arena, inputs->client, fd, path, answer->stamp, &answer->text);
+}
+
+static Status question_ask(const Inputs *inputs, const char *question, const Answer *earlier,
+                           Answer *answer) {
+    const char *path = question + 1;
+    struct stat file;
+
+    *answer = (Answer){0};
+    if (question[0] == LOOK_AT_LINK)
+        answer->text = link_read(inputs->arena, path);
+    else if (stat(path, &file) < 0)
+        answer->text = answer_from_errno(inputs->arena);
+    else if (question[0] == LOOK_AT_CONTENTS && S_ISREG(file.st_mode))
+        return file_read(inputs, path, earlier, answer);
+    else if (question[0] == LOOK_AT_CONTENTS && S_ISDIR(file.st_mode))
+        return folder_read(inputs->arena, path, answer);
+    else
+        answer->text = kind_of(file.st_mode);
+    return ONCECACHE_OK;
+}
+
+Status inputs_look(Inputs *inputs, Look look, const char *path, const char **text) {
+    char question[PATH_MAX + 1] = {(char)look};
+
+    if (!memccpy(question + 1, path, '\0', PATH_MAX))
+        return error_set(ONCECACHE_E_LIMIT, "the path %.100s... is too long", path);
+    size_t index = word_set_find(&inputs->questions, question);
+    if (index == NOT_IN_SET) {
+        Answer answer;
+        TRY(question_ask(inputs, question, NULL, &answer));
+        index = word_set_add(inputs->arena, &inputs->questions, question);
+        inputs->answers = arena_extend(inputs->arena, inputs->answers, index, sizeof answer);
+        inputs->answers[index] = answer;
+    }
+    if (text)
+        *text = inputs->answers[index].text;
+    return ONCECACHE_OK;
+}
+
+bool inputs_find_file(Inputs *inputs, const char *path, bool program) {
+    const char *kind;
+
+    return inputs_look(inputs, LOOK_AT_KIND, path, &kind) >= 0 &&
+           (word_is(kind, ANSWER_PROGRAM) || (!program && word_is(kind, ANSWER_FILE)));
+}
+
+const char *inputs_find_program(Inputs *inputs, const char *name, const char *search_path) {
+    if (strchr(name, '/'))
+        return inputs_find_file(inputs, name, true) ? name : NULL;
+    for (const char *folder = search_path ? search_path : DEFAULT_SEARCH_PATH;; folder++) {
+        int length = (int)strcspn(folder, ":");
+        const char *path =
+            arena_format(inputs->arena, "%.*s/%s", MAX(length, 1), length ? folder : ".", name);
+        if (inputs_find_file(inputs, path, true))
+            return path;
+        if (!*(folder += length))
+            return NULL;
+    }
+}
+
+Status inputs_recheck(const Inputs *inputs) {
+    for (size_t i = 0; i < inputs->questions.words.count; i++) {
+        const char *question = inputs->questions.words.items[i];
+        const Answer *earlier = &inputs->answers[i];
+        Answer now;
+
+        TRY(question_ask(inputs, question, earlier, &now));
+        if (!word_is(now.text, earlier->text) || !stamp_equals(now.stamp, earlier->stamp))
+            return refuse(REFUSAL_INPUT_CHANGED, "%s changed during the compile", question + 1);
+    }
+    return ONCECACHE_OK;
+}

@@ -1,0 +1,27 @@
+/*
+ * Where and how a compile runs: folders, paths, the terminal. None of it is in the key, so that the
+ * same source hits from anywhere. But a result may turn out to depend on some of it, as when a path
+ * is in the output. It is then *bound* to those facts, and callers who differ use a key of their
+ * own.
+ */
+#pragma once
+
+#include "client/cc/job.h"
+
+typedef struct Place {
+    Words facts;
+    bool on_terminal; /* messages get colours */
+} Place;
+
+Place place_find(const Job *job);
+
+/* The stored form of the facts that `output`, and messages if there are any, depend on. */
+Bytes place_bind(const Job *job, const Place *place, Bytes output, bool has_messages);
+
+bool place_fits(Arena *arena, const Place *place, Bytes bindings);
+
+/* `apart` gives the key for callers whom the usual entry does not fit. */
+Status place_key(const Job *job, const Place *place, bool apart, oncecache_key **key);
+
+/* What key_add_dump() and the lease call the files of --keep and -save-temps. */
+#define DUMP_LABEL "temps"

@@ -1,0 +1,18 @@
+/*
+ * Reads a preprocessor's output: which files went into it, what it says apart from their paths, and
+ * whether it depends on something that no key can hold.
+ */
+#pragma once
+
+#include "client/cc/words.h"
+
+typedef struct Preprocessed {
+    Words files;             /* the source, then its headers, spelled as the compiler does */
+    const char *precompiled; /* the precompiled header that gcc would load, or NULL */
+    /* File names that only the compiler proper fills in, as for std::source_location. */
+    bool asks_for_names; /* code outside the system's headers does */
+    bool may_get_names;  /* any code might */
+    const char *digest;  /* in hex */
+} Preprocessed;
+
+Status preprocessed_read(Arena *arena, Bytes text, Preprocessed *preprocessed);

@@ -1,0 +1,37 @@
+/*
+ * All that a compile depends on, found by asking the compiler. It is the same in any folder and on
+ * any host with the same files, apart from `paths` and `rule`.
+ */
+#pragma once
+
+#include "client/cc/call.h"
+#include "client/cc/inputs.h"
+
+typedef enum Field {
+    FIELD_UNIT,
+    FIELD_HEADERS,
+    FIELD_COMPILER,
+    FIELD_HOST_COMPILER,
+    FIELD_TARGET,
+    FIELD_FLAGS,
+    FIELD_LIBRARIES,
+    FIELD_COUNT,
+} Field;
+
+typedef enum Trait {
+    TRAIT_PLACED = 1 << 0, /* paths will be in the output, in ways that cannot be searched for */
+    TRAIT_MAY_GET_NAMES = 1 << 1,  /* the source's name might, even without a folder */
+    TRAIT_OF_THIS_FOLDER = 1 << 2, /* the probes might answer otherwise in another working folder */
+    TRAIT_OF_THIS_MOMENT = 1 << 3, /* or next time, though no input has changed */
+} Trait;
+
+typedef struct Survey {
+    const char *digests[FIELD_COUNT]; /* empty where a field does not apply */
+    const char *texts[FIELD_COUNT];
+    Words paths;      /* the source, headers and libraries; equal digests mean equal order */
+    const char *rule; /* what belongs in the dependency file */
+    unsigned traits;
+} Survey;
+
+/* Also fills `inputs`. */
+Status survey_make(const Call *call, Inputs *inputs, Survey *survey);

@@ -1,0 +1,180 @@
+/* Asks gcc or clang three things: what it would run, what it would read, and what it would link. */
+#include <fcntl.h>
+
+#include "client/cc/preprocessed.h"
+#include "client/cc/refusal.h"
+#include "client/cc/surveyor.h"
+
+#define EMPTY_ARCHIVE "!<arch>\n"
+#define THIN_ARCHIVE "!<thin>\n"
+
+typedef struct Driver {
+    Surveyor *surveyor;
+    const Call *call;
+    Field field;
+    bool is_clang;
+} Driver;
+
+/* gcc's collect2 looks for the linker itself, and the driver knows where it will find it. */
+static Status linker_add(const Driver *driver) {
+    Surveyor *surveyor = driver->surveyor;
+    Words command = call_command(surveyor->arena, driver->call, ~(ROLE_KEYED | ROLE_SEARCH));
+    const char *linker = "ld";
+    Printed printed;
+    Bytes line;
+
+    for (size_t i = 0; i < command.count; i++)
+        if (word_starts_with(command.items[i], "-fuse-ld="))
+            linker = arena_format(surveyor->arena, "ld.%s", strchr(command.items[i], '=') + 1);
+    words_add(surveyor->arena, &command,
+              arena_format(surveyor->arena, "-print-prog-name=%s", linker));
+    TRY(probe_run(surveyor->prober, command, &printed));
+    if (!bytes_next_line(&printed.out, &line))
+        return refuse(REFUSAL_PROBE_FAILED, "%s does not name its linker", command.items[0]);
+    return surveyor_add_program(surveyor, driver->field,
+                                arena_copy(surveyor->arena, line.data, line.size));
+}
+
+/* gcc resolves the path of a system header, and so starts from the working folder. */
+static bool step_has_relative_system_folder(Words step) {
+    for (size_t i = 1; i < step.count; i++)
+        if (word_matches(step.items[i - 1], "-isystem -idirafter -isysroot -iprefix") &&
+            *step.items[i] != '/')
+            return true;
+    return false;
+}
+
+static bool environment_has_relative_system_folder(void) {
+    static const char *const names[] = {"C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        for (const char *at = getenv(names[i]); at;
+             at = strchr(at, ':') ? strchr(at, ':') + 1 : NULL)
+            if (*at != '/')
+                return true;
+    return false;
+}
+
+static Status plan_add(Driver *driver) {
+    Surveyor *surveyor = driver->surveyor;
+    Words command = call_command(surveyor->arena, driver->call, ROLES_OF_WRITING);
+    Printed printed;
+    Plan plan;
+
+    TRY(surveyor_add_driver(surveyor, driver->field, driver->call->compiler));
+    words_add_all(surveyor->arena, &command,
+                  WORDS("-###", "-o", scratch_path(surveyor->prober, "output")));
+    TRY(probe_run(surveyor->prober, command, &printed));
+    TRY(plan_parse(surveyor->arena, FAMILY_GCC, printed.err, &plan));
+    driver->is_clang = word_starts_with(plan.version, "clang");
+    surveyor->survey->texts[driver->field] = plan.version;
+    surveyor_add(surveyor, driver->field, plan.version);
+
+    for (size_t i = 0; i < plan.count; i++) {
+        Words step = plan.steps[i];
+        /* Under -pipe, a step that feeds the next one ends in this. */
+        step.count -= step.count > 1 && word_is(step.items[step.count - 1], "|");
+        TRY(surveyor_add_step(surveyor, driver->field, step, driver->call->source));
+        if (step_has_relative_system_folder(step) || environment_has_relative_system_folder())
+            surveyor->survey->traits |= TRAIT_OF_THIS_FOLDER;
+    }
+    return ONCECACHE_OK;
+}
+
+static Words preprocess_command(const Driver *driver) {
+    Surveyor *surveyor = driver->surveyor;
+    const Call *call = driver->call;
+    Words command =
+        call_command(surveyor->arena, call,
+                     ROLE_MODE | ROLE_OUTPUT | ROLE_LINKED | ROLE_RULE_FILE | ROLES_OF_DUMP);
+
+    words_add_all(surveyor->arena, &command, WORDS("-E", "-w"));
+    /* Without this it would read the headers, where the compile loads a .gch that may be older. */
+    if (!driver->is_clang && call->mode != MODE_PREPROCESS)
+        words_add(surveyor->arena, &command, "-fpch-preprocess");
+    if (!call->rule_file)
+        return command;
+    words_add_all(surveyor->arena, &command,
+                  WORDS("-MF", scratch_path(surveyor->prober, RULE_FILE)));
+    if ((call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET))
+        words_add_all(surveyor->arena, &command, WORDS("-MQ", call->output));
+    return command;
+}
+
+static Status precompiled_add(Surveyor *surveyor, const char *path) {
+    AUTO(arena_clear) Arena brief = {0};
+    Bytes contents;
+
+    TRY(arena_read_path(&brief, path, &contents));
+    if (bytes_contain(contents, ".incbin"))
+        return refuse(REFUSAL_HIDDEN_INPUT, "%s has assembly with .incbin", path);
+    return surveyor_add_file(surveyor, FIELD_HEADERS, path);
+}
+
+/* The preprocessed text shows what was chosen; the files add the comments and columns. */
+static Status headers_add(const Driver *driver) {
+    Surveyor *surveyor = driver->surveyor;
+    Preprocessed preprocessed;
+    Printed printed;
+
+    TRY(probe_run(surveyor->prober, preprocess_command(driver), &printed));
+    TRY(preprocessed_read(surveyor->arena, printed.out, &preprocessed));
+    surveyor_add(surveyor, FIELD_HEADERS, preprocessed.digest);
+    for (size_t i = 0; i < preprocessed.files.count; i++)
+        TRY(surveyor_add_file(surveyor, FIELD_HEADERS, preprocessed.files.items[i]));
+    if (preprocessed.precompiled)
+        TRY(precompiled_add(surveyor, preprocessed.precompiled));
+    surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_PLACED : 0) |
+                                (preprocessed.may_get_names ? TRAIT_MAY_GET_NAMES : 0);
+    return driver->call->rule_file ? surveyor_take_rule(surveyor) : ONCECACHE_OK;
+}
+
+static bool archive_is_thin(const char *path) {
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char start[sizeof THIN_ARCHIVE] = "";
+
+    return fd >= 0 && read(fd, start, sizeof start - 1) > 0 && word_is(start, THIN_ARCHIVE);
+}
+
+/* Links nothing with the same flags. The linker still opens each library, and follows scripts. */
+static Status libraries_add(const Driver *driver) {
+    Surveyor *surveyor = driver->surveyor;
+    Arena *arena = surveyor->arena;
+    Words command =
+        call_command(arena, driver->call, ROLES_OF_WRITING | ROLE_SOURCE | ROLE_LANGUAGE);
+    const char *nothing, *rule_path = scratch_path(surveyor->prober, "link.d");
+    Printed printed;
+    Bytes rule;
+
+    TRY(scratch_write(surveyor->prober, "nothing.a", EMPTY_ARCHIVE, &nothing));
+    words_add_all(arena, &command,
+                  WORDS(nothing, "-w", "-o", scratch_path(surveyor->prober, "output"), "-Xlinker",
+                        arena_format(arena, "--dependency-file=%s", rule_path), "-Xlinker",
+                        "--unresolved-symbols=ignore-all"));
+    TRY(probe_run(surveyor->prober, command, &printed));
+    TRY(arena_read_path(arena, rule_path, &rule));
+
+    Words paths = link_rule_parse(arena, rule);
+    if (paths.count == 0)
+        return refuse(REFUSAL_PROBE_FAILED, "the linker named no files");
+    for (size_t i = 0; i < paths.count; i++) {
+        TRY(surveyor_add_file(surveyor, FIELD_LIBRARIES, paths.items[i]));
+        if (archive_is_thin(paths.items[i]))
+            return refuse(REFUSAL_HIDDEN_INPUT, "%s is a thin archive", paths.items[i]);
+    }
+    return driver->is_clang ? ONCECACHE_OK : linker_add(driver);
+}
+
+Status survey_gcc(Surveyor *surveyor, const Call *call, Field field) {
+    Driver driver = {surveyor, call, field};
+
+    TRY(plan_add(&driver));
+    if (driver.is_clang && call->mode == MODE_HEADER)
+        return refuse(REFUSAL_LANGUAGE,
+                      "clang's precompiled headers hold the times of their files");
+    if (call->roles & ROLE_PLACED)
+        surveyor->survey->traits |= TRAIT_PLACED;
+    if (call->source)
+        TRY(headers_add(&driver));
+    return call->mode == MODE_SHARED ? libraries_add(&driver) : ONCECACHE_OK;
+}

@@ -1,0 +1,30 @@
+/*
+ * Learns which paths a probe and its children look at, found or not, from the kernel. No model of a
+ * compiler's search rules could be as sure: this also sees __has_include, precompiled headers,
+ * specs files and the loader's search for libraries.
+ *
+ * A seccomp filter holds each call that takes a path until we have looked at the path ourselves,
+ * and then lets it go on unchanged. It needs Linux 5.7 and no privilege. Only probes are watched,
+ * never the user's compile, and without a watch only the shortcut of a manifest is lost.
+ */
+#pragma once
+
+#include "client/cc/inputs.h"
+
+typedef struct Watch {
+    Inputs *inputs;
+    const char *scratch; /* a folder of the probes' own, which is no input */
+    bool blind;          /* the probes may have depended on something that `inputs` lacks */
+} Watch;
+
+/* In the child, just before exec. Says on `socket` whether it worked. */
+void watch_install(int socket);
+
+/* In the parent: the descriptor to poll, or -1. */
+int watch_receive(int socket);
+
+/* Notes one call, and lets it go on. False if the listener is of no more use. */
+bool watch_serve(Watch *watch, int listener);
+
+/* Notes that a program is run. A script makes the watch blind, as it may depend on anything. */
+void watch_note_program(Watch *watch, const char *path);
