@@ -125,13 +125,17 @@ static Status passed_flags_check(Parser *parser, const char *known, const char *
     return ONCECACHE_OK;
 }
 
+static bool map_is_plain(const char *map) {
+    return strchr(map, '=') && strchr(map, '=') == strrchr(map, '=');
+}
+
 static Status flag_read(Parser *parser, const char *word, Argument *argument) {
     Family family = parser->call->family;
     const Flag *flag = flag_find(family, word, &argument->value);
 
     /* Of the flags that nvcc forwards, only those of one word arrive in one piece. */
     if (!flag && parser->forwards && (flag = flag_find(FAMILY_GCC, word, &argument->value)) &&
-        (!argument->value || !(flag->role & (ROLE_KEYED | ROLE_PLACED))))
+        (!argument->value || !(flag->role & ROLES_OF_MEANING)))
         flag = NULL;
     if (!flag && (family == FAMILY_GCC || parser->forwards)) {
         flag = feature_find(parser->arena, word);
@@ -147,6 +151,10 @@ static Status flag_read(Parser *parser, const char *word, Argument *argument) {
         argument->value = parser->command.items[parser->next++];
     }
     argument->role = flag->role;
+    /* Paths are followed through a map only for gcc and clang, and if both would split it alike. */
+    if ((flag->role == ROLE_MAP && !map_is_plain(argument->value)) ||
+        (family == FAMILY_NVCC && (flag->role & (ROLE_DEBUG | ROLE_MAP))))
+        argument->role = ROLE_PLACED;
     return flag->passes ? passed_flags_check(parser, flag->passes, argument->value) : ONCECACHE_OK;
 }
 
@@ -167,10 +175,12 @@ static Status file_read(Parser *parser, const char *path, Argument *argument) {
 
     bool is_header = language ? word_matches(language, "c-header c++-header")
                               : word_matches(suffix, HEADER_SUFFIXES);
-    /* nvcc's -x also reaches back, which its plan will show. */
+
     if (!is_header &&
         !(language ? word_matches(language, "c c++ cu") : word_matches(suffix, SOURCE_SUFFIXES)))
         return refuse(REFUSAL_LANGUAGE, "%s is not C, C++ or CUDA", path);
+    if (call->family == FAMILY_GCC && word_matches(language ? language : suffix, "cu .cu"))
+        return refuse(REFUSAL_LANGUAGE, "CUDA is cached only for nvcc");
     if (call->source)
         return refuse(REFUSAL_SOURCES, "%s is a second source", path);
     if (is_header && call->family == FAMILY_GCC)

@@ -62,6 +62,8 @@ bool call_has(const Call *call, const char *patterns);
 /* From the last dot of its name on; empty if there is none. */
 const char *path_suffix(const char *path);
 
+/* Those of flags that say how to compile. */
+#define ROLES_OF_MEANING (ROLE_KEYED | ROLE_PLACED | ROLE_DEBUG | ROLE_MAP)
 #define ROLES_OF_RULE (ROLE_RULE | ROLE_RULE_STYLE | ROLE_RULE_TARGET | ROLE_RULE_FILE)
 #define ROLES_OF_DUMP (ROLE_DUMP | ROLE_DUMP_FOLDER)
 /* Those that say what is written, and where. */

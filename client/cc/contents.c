@@ -1,5 +1,9 @@
 #include "client/cc/contents.h"
 
+#include <linux/magic.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
+
 #include "client/cc/notes.h"
 #include "client/cc/refusal.h"
 #include "proto/clock.h"
@@ -11,6 +15,7 @@
 #define NS_PER_SECOND (1000 * NS_PER_MS)
 /* Some file systems count whole seconds, and a second write within one would leave no trace. */
 #define SETTLING_NS (2 * NS_PER_SECOND)
+#define FUSE_MAGIC 0x65735546
 #define WAIT_FOR_OTHER_MS 10000
 
 Stamp stamp_of(const struct stat *file) {
@@ -30,8 +35,13 @@ bool stamp_is_settled(Stamp stamp) {
  * An image (squashfs, say) has no change time of its own, and repeats the one that it was built
  * with. The next image on the same device can show the same stamp for other bytes.
  */
-static bool stamp_may_be_made_up(Stamp stamp) {
-    return stamp.changed_ns == stamp.modified_ns && stamp.changed_ns % NS_PER_SECOND == 0;
+static bool stamp_may_be_made_up(int fd, Stamp stamp) {
+    struct statfs system;
+
+    if (stamp.changed_ns != stamp.modified_ns || stamp.changed_ns % NS_PER_SECOND != 0)
+        return false;
+    return fstatfs(fd, &system) < 0 || (system.f_flags & ST_RDONLY) ||
+           system.f_type == OVERLAYFS_SUPER_MAGIC || system.f_type == FUSE_MAGIC;
 }
 
 static Status piece_hash(void *hasher, const void *data, size_t size) {
@@ -60,7 +70,7 @@ Status contents_digest(Arena *arena, oncecache_client *client, int fd, const cha
     char stamp_hex[2 * sizeof stamp + 1];
 
     if (stamp.size < REMEMBERED_SIZE_MIN || !stamp_is_settled(stamp) ||
-        stamp_may_be_made_up(stamp) || !boot_id())
+        stamp_may_be_made_up(fd, stamp) || !boot_id())
         return file_hash(arena, fd, path, stamp, hex);
 
     hex_encode(stamp_hex, (const uint8_t *)&stamp, sizeof stamp);

@@ -92,21 +92,20 @@ static Status entry_replay(const Delivery *delivery) {
     return ONCECACHE_OK;
 }
 
-/* gcc and clang agree on one way to send their files elsewhere: beside the output. */
 static void command_add_dump(Delivery *delivery, Words *command, const char *folder) {
     Arena *arena = delivery->job->arena;
     const Call *call = &delivery->job->call;
 
     if (call->family == FAMILY_NVCC) {
         words_add_all(arena, command, WORDS("--keep", "--keep-dir", folder));
-    } else {
-        delivery->written = arena_format(arena, "%s/%s", folder, path_name(call->output));
-        words_add(arena, command, "-save-temps=obj");
+        return;
     }
-    words_add_all(arena, command, WORDS("-o", delivery->written));
+    /* gcc and clang agree on one way to send their files elsewhere: beside the output. */
+    delivery->written = arena_format(arena, "%s/%s", folder, path_name(call->output));
+    words_add_all(arena, command, WORDS("-save-temps=obj", "-o", delivery->written));
     if (call->rule_file && !(call->roles & ROLE_RULE_FILE))
         words_add_all(arena, command, WORDS("-MF", call->rule_file));
-    if (call->rule_file && !(call->roles & ROLE_RULE_TARGET) && call->family == FAMILY_GCC)
+    if (call->rule_file && !(call->roles & ROLE_RULE_TARGET))
         words_add_all(arena, command, WORDS("-MQ", call->output));
 }
 
@@ -120,7 +119,9 @@ static char **command_make(Delivery *delivery) {
         given.count++;
     bool moves_dumps = (job->call.roles & ROLE_DUMP) && delivery->lease->reason != PASS_UNAVAILABLE;
     if (moves_dumps)
-        given = call_command(job->arena, &job->call, ROLES_OF_DUMP | (folder ? ROLE_OUTPUT : 0));
+        given = call_command(job->arena, &job->call,
+                             ROLES_OF_DUMP |
+                                 (folder && job->call.family == FAMILY_GCC ? ROLE_OUTPUT : 0));
 
     words_add(job->arena, &command, given.items[0]);
     /* It prints into a file of ours, and cannot see the terminal. A later flag overrides this. */

@@ -49,7 +49,7 @@ static Status nvcc_flags_check(Arena *arena, const Call *call, const char *name)
         words_add(arena, &command, "-forward-unknown-opts");
     TRY(quoting_split(arena, QUOTING_NVCC, (Bytes){value, strlen(value)}, &command));
     TRY(call_parse(arena, FAMILY_NVCC, command, &added));
-    if (added.roles & ~(ROLE_KEYED | ROLE_PLACED | ROLE_SEARCH | ROLE_NEUTRAL))
+    if (added.roles & ~(ROLES_OF_MEANING | ROLE_SEARCH | ROLE_NEUTRAL))
         return refuse(REFUSAL_ENVIRONMENT, "%s changes what is read or written", name);
     return ONCECACHE_OK;
 }

@@ -25,6 +25,8 @@ typedef enum Role {
     ROLE_DUMP = 1 << 13,        /* --keep, -save-temps */
     ROLE_DUMP_FOLDER = 1 << 14, /* --keep-dir */
     ROLE_NO_COMPILE = 1 << 15,  /* --version, -M */
+    ROLE_DEBUG = 1 << 16,       /* -g: keyed, and puts paths where a map applies to them */
+    ROLE_MAP = 1 << 17,         /* -ffile-prefix-map=OLD=NEW */
 } Role;
 
 typedef enum Form {

@@ -42,12 +42,13 @@ const Flag gcc_flags[] = {
     {"-Xclang", FORM_SEPARATE, ROLE_KEYED, "-fopenmp -fno-pch-timestamp"},
 
     {"-g0", FORM_ALONE, ROLE_KEYED},
-    {"-g -g1 -g2 -g3 -ggdb* -gdwarf* -gz* -gline-tables-only -gcolumn-info -gno-* -gstrict-dwarf "
-     "-fsanitize=* -fdebug-prefix-map=* -ffile-prefix-map=* -fmacro-prefix-map=*",
-     FORM_ALONE, ROLE_PLACED},
+    {"-g -g1 -g2 -g3 -ggdb* -gdwarf* -gline-tables-only -gcolumn-info -gno-* -gstrict-dwarf",
+     FORM_ALONE, ROLE_DEBUG},
+    {"-fdebug-prefix-map= -ffile-prefix-map=", FORM_EITHER, ROLE_MAP},
+    {"-gz -gz=* -fsanitize=* -fmacro-prefix-map=*", FORM_ALONE, ROLE_PLACED},
 
     /* Among the families below, these few name files or hold other flags. */
-    {"-mllvm* -module* -mcpu=help -mtune=help -mharden-sls=help", FORM_ALONE, ROLE_UNKNOWN},
+    {"-mllvm* -module* -mcpu=help -mtune=help", FORM_ALONE, ROLE_UNKNOWN},
     {"-O* -W* -m* -std=* --std=* -stdlib=* -rtlib=* --target=* --param=* -w -ansi -pedantic "
      "-pedantic-errors -pthread -pipe -pg -s -rdynamic -pie -no-pie -nostdinc -nostdinc++ "
      "-nostdlib -nostdlib++ -nodefaultlibs -nostartfiles -static-libgcc -static-libstdc++ "

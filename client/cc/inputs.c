@@ -14,10 +14,16 @@ static const char *answer_from_errno(Arena *arena) {
                                                : arena_format(arena, "error %d", errno);
 }
 
-static const char *kind_of(mode_t mode) {
-    if (S_ISREG(mode))
-        return mode & (S_IXUSR | S_IXGRP | S_IXOTH) ? ANSWER_PROGRAM : ANSWER_FILE;
-    return S_ISDIR(mode) ? "folder" : "special";
+static const char *kind_of(Inputs *inputs, const struct stat *file) {
+    if (S_ISREG(file->st_mode))
+        return file->st_mode & (S_IXUSR | S_IXGRP | S_IXOTH) ? ANSWER_PROGRAM : ANSWER_FILE;
+    if (!S_ISDIR(file->st_mode))
+        return "special";
+    /* A compiler does not search a folder twice, so it matters which paths lead to the same one. */
+    const char *identity =
+        arena_format(inputs->arena, "%ju %ju", (uintmax_t)file->st_dev, (uintmax_t)file->st_ino);
+    return arena_format(inputs->arena, "folder %zu",
+                        word_set_add(inputs->arena, &inputs->folders, identity));
 }
 
 static const char *link_read(Arena *arena, const char *path) {
@@ -42,8 +48,7 @@ static Status folder_read(Arena *arena, const char *path, Answer *answer) {
     return digest_text(arena, words_pack(arena, names), &answer->text);
 }
 
-static Status file_read(const Inputs *inputs, const char *path, const Answer *earlier,
-                        Answer *answer) {
+static Status file_read(Inputs *inputs, const char *path, const Answer *earlier, Answer *answer) {
     /* On a network file system, only an open file's stamp is up to date. */
     AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     struct stat file;
@@ -61,7 +66,7 @@ static Status file_read(const Inputs *inputs, const char *path, const Answer *ea
     return contents_digest(inputs->arena, inputs->client, fd, path, answer->stamp, &answer->text);
 }
 
-static Status question_ask(const Inputs *inputs, const char *question, const Answer *earlier,
+static Status question_ask(Inputs *inputs, const char *question, const Answer *earlier,
                            Answer *answer) {
     const char *path = question + 1;
     struct stat file;
@@ -76,7 +81,7 @@ static Status question_ask(const Inputs *inputs, const char *question, const Ans
     else if (question[0] == LOOK_AT_CONTENTS && S_ISDIR(file.st_mode))
         return folder_read(inputs->arena, path, answer);
     else
-        answer->text = kind_of(file.st_mode);
+        answer->text = kind_of(inputs, &file);
     return ONCECACHE_OK;
 }
 
@@ -119,7 +124,7 @@ const char *inputs_find_program(Inputs *inputs, const char *name, const char *se
     }
 }
 
-Status inputs_recheck(const Inputs *inputs) {
+Status inputs_recheck(Inputs *inputs) {
     for (size_t i = 0; i < inputs->questions.words.count; i++) {
         const char *question = inputs->questions.words.items[i];
         const Answer *earlier = &inputs->answers[i];

@@ -30,6 +30,7 @@ typedef struct Inputs {
     oncecache_client *client;
     WordSet questions; /* each a Look's letter and a path */
     Answer *answers;
+    WordSet folders; /* device and inode of each, in the order of their coming */
 } Inputs;
 
 /* A question that was asked before gets its first answer again. `answer` may be NULL. */
@@ -42,4 +43,4 @@ bool inputs_find_file(Inputs *inputs, const char *path, bool program);
 const char *inputs_find_program(Inputs *inputs, const char *name, const char *search_path);
 
 /* Asks everything again, and refuses if anything has changed, even if it has changed back. */
-Status inputs_recheck(const Inputs *inputs);
+Status inputs_recheck(Inputs *inputs);

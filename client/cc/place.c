@@ -58,7 +58,7 @@ static bool output_depends_on(const Job *job, Haystack *output, size_t fact, con
 }
 
 Bytes place_bind(const Job *job, const Place *place, Bytes output, bool has_messages) {
-    /* A precompiled header holds every path, but without -g passes them on only to messages. */
+    /* A precompiled header holds every path, but passes them on only to messages and to -g. */
     Haystack haystack =
         haystack_make(job->arena, job->call.mode == MODE_HEADER ? (Bytes){"", 0} : output);
     Words bindings = {0};
@@ -104,6 +104,45 @@ static void paths_add(const Job *job, const Place *place, oncecache_key *key) {
               arena_format(job->arena, "%s in %s", job->call.source, job->folder));
 }
 
+/* What is left of it under each map that fits: compilers disagree on which one wins. */
+static const char *path_map(const Job *job, const char *path) {
+    Words rests = {0};
+    size_t number = 0;
+
+    for (size_t i = 0; i < job->call.count; i++) {
+        const Argument *map = &job->call.arguments[i];
+        if (map->role != ROLE_MAP)
+            continue;
+        size_t length = strcspn(map->value, "=");
+        number++;
+        if (strncmp(path, map->value, length) == 0)
+            words_add(job->arena, &rests,
+                      arena_format(job->arena, "<map %zu>%s", number, path + length));
+    }
+    return rests.count > 0 ? words_join(job->arena, rests, " ") : path;
+}
+
+/* The paths as debugging information will have them. */
+static void debug_paths_add(const Job *job, const Place *place, oncecache_key *key) {
+    const char *const *facts = place->facts.items;
+    bool is_header = job->call.mode == MODE_HEADER;
+    /* A header that only includes others leaves no trace of itself in what is compiled with it. */
+    bool traceless = is_header && (job->survey.traits & TRAIT_BARE_SOURCE);
+    const char *text = "those of the headers";
+    Words paths = {0};
+
+    if (!traceless) {
+        words_add(job->arena, &paths, path_map(job, facts[FACT_SHELL_FOLDER]));
+        text =
+            arena_format(job->arena, "%s in %s", path_map(job, facts[FACT_SOURCE]), paths.items[0]);
+    }
+    /* A precompiled header keeps them unmapped, and its own is not among them. */
+    for (size_t fact = FACT_SOURCE + traceless; fact < place->facts.count; fact++)
+        if (!word_is(path_suffix(facts[fact]), ".gch"))
+            words_add(job->arena, &paths, is_header ? facts[fact] : path_map(job, facts[fact]));
+    field_add(key, "paths", words_pack(job->arena, paths), text);
+}
+
 static void dump_add(const Job *job, oncecache_key *key) {
     const char *folder = call_value(&job->call, ROLE_DUMP_FOLDER);
     char beside_output[PATH_MAX];
@@ -131,6 +170,8 @@ Status place_key(const Job *job, const Place *place, bool apart, oncecache_key *
                   words_join(job->arena, environment, " "));
     if (apart || (survey->traits & TRAIT_PLACED))
         paths_add(job, place, key);
+    else if (job->call.roles & (ROLE_DEBUG | ROLE_MAP))
+        debug_paths_add(job, place, key);
     if (apart)
         oncecache_key_add_text(key, "terminal", place->facts.items[FACT_TERMINAL]);
     if (job->call.roles & ROLE_DUMP)

@@ -12,7 +12,7 @@ typedef struct Reader {
     Arena *arena;
     Hasher *hasher;
     WordSet files;
-    bool in_system_header;
+    bool in_system_header, in_source;
     Preprocessed *result;
 } Reader;
 
@@ -56,6 +56,7 @@ static Status marker_read(Reader *reader, Bytes line, const char *quote) {
     /* A file stands as its number, so that it may lie anywhere. A name from #line stands as it is.
      */
     uint64_t index = word_set_find(&reader->files, name);
+    reader->in_source = index == 0 || (index == NOT_IN_SET && *name != '<');
     if (index == NOT_IN_SET)
         return hasher_add(reader->hasher, line.data, line.size);
     TRY(hasher_add(reader->hasher, line.data, (size_t)(quote - line.data)));
@@ -76,6 +77,7 @@ static Status line_read(Reader *reader, Bytes line) {
             name_unquote(reader->arena, &(Bytes){line.data + start, line.size - start});
         return hasher_add(reader->hasher, line.data, start);
     }
+    result->source_has_code |= reader->in_source && line.size > 0;
     if (!reader->in_system_header)
         result->asks_for_names |= bytes_contain(line, "__builtin_FILE") ||
                                   bytes_contain(line, "source_location::current");

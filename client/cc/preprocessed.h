@@ -10,9 +10,10 @@ typedef struct Preprocessed {
     Words files;             /* the source, then its headers, spelled as the compiler does */
     const char *precompiled; /* the precompiled header that gcc would load, or NULL */
     /* File names that only the compiler proper fills in, as for std::source_location. */
-    bool asks_for_names; /* code outside the system's headers does */
-    bool may_get_names;  /* any code might */
-    const char *digest;  /* in hex */
+    bool asks_for_names;  /* code outside the system's headers does */
+    bool may_get_names;   /* any code might */
+    bool source_has_code; /* of its own, beside what it includes */
+    const char *digest;   /* in hex */
 } Preprocessed;
 
 Status preprocessed_read(Arena *arena, Bytes text, Preprocessed *preprocessed);

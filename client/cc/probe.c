@@ -91,8 +91,10 @@ static Words environment_make(const Prober *prober) {
     Words all = {0}, kept = {0};
     WordSet names = {0};
 
+    /* A compiler would look at the folder in PWD, which is no input. */
     for (char **variable = environ; *variable; variable++)
-        words_add(prober->arena, &all, *variable);
+        if (!word_starts_with(*variable, "PWD="))
+            words_add(prober->arena, &all, *variable);
     words_add_all(prober->arena, &all, prober->variables);
     for (size_t i = all.count; i-- > 0;) {
         const char *name = arena_copy(prober->arena, all.items[i], strcspn(all.items[i], "="));

@@ -15,6 +15,9 @@ static const char places_after[] =
 static const char places_joined[] = "-I* -L* --sysroot=* -fdebug-compilation-dir=* "
                                     "-fcoverage-compilation-dir=* -plugin-opt=/* --output-pch=*";
 
+static const char prefix_maps[] =
+    "-fdebug-prefix-map=* -ffile-prefix-map=* -fmacro-prefix-map=* -fcoverage-prefix-map=*";
+
 static const char target_after[] = "-arch -triple -target-cpu -tune-cpu -target-feature --param";
 static const char target_joined[] = "-m* -arch=* --arch=*";
 
@@ -118,6 +121,9 @@ static Status step_word_add(Surveyor *surveyor, Field field, const char *previou
     if (word_matches(previous, places_after) || word_matches(word, places_after) ||
         word_matches(word, places_joined))
         return ONCECACHE_OK;
+    if (word_set_find(&surveyor->maps,
+                      word_matches(word, prefix_maps) ? strchr(word, '=') + 1 : word) != NOT_IN_SET)
+        return ONCECACHE_OK;
     if (word_matches(word, hidden_work))
         return refuse(REFUSAL_UNKNOWN_FLAG, "the compiler adds %s", word);
     /* clang checks the times of the headers that it was made from. */
@@ -160,17 +166,28 @@ Status surveyor_take_rule(Surveyor *surveyor) {
 
 /* The flags as the user wrote them, apart from those that only say where. */
 static void flags_add(Surveyor *surveyor, const Call *call) {
+    Arena *arena = surveyor->arena;
     Words shown = {0};
 
     for (size_t i = 0; i < call->count; i++) {
         const Argument *argument = &call->arguments[i];
-        if (argument->role & (ROLE_KEYED | ROLE_PLACED | ROLE_MODE | ROLE_LANGUAGE))
-            words_add_all(surveyor->arena, &surveyor->values[FIELD_FLAGS], argument->words);
-        if ((argument->role & (ROLE_KEYED | ROLE_PLACED | ROLE_MODE)) ||
-            word_matches(argument->words.items[0], "-Xcompiler* --compiler-options*"))
-            words_add_all(surveyor->arena, &shown, argument->words);
+        const char *flag = argument->words.items[0];
+        Words words = argument->words;
+
+        if (argument->role == ROLE_MAP) {
+            word_set_add(arena, &surveyor->maps, argument->value);
+            words = (Words){0};
+            words_add(arena, &words,
+                      arena_format(arena, "%.*s=...%s", (int)strcspn(flag, "="), flag,
+                                   strchr(argument->value, '=')));
+        }
+        if (argument->role & (ROLES_OF_MEANING | ROLE_MODE | ROLE_LANGUAGE))
+            words_add_all(arena, &surveyor->values[FIELD_FLAGS], words);
+        if ((argument->role & (ROLES_OF_MEANING | ROLE_MODE)) ||
+            word_matches(flag, "-Xcompiler* --compiler-options*"))
+            words_add_all(arena, &shown, words);
     }
-    surveyor->survey->texts[FIELD_FLAGS] = words_join(surveyor->arena, shown, " ");
+    surveyor->survey->texts[FIELD_FLAGS] = words_join(arena, shown, " ");
     if (call->roles & ROLE_PLACED)
         surveyor->survey->traits |= TRAIT_PLACED;
 }

@@ -19,10 +19,16 @@ typedef enum Field {
 } Field;
 
 typedef enum Trait {
-    TRAIT_PLACED = 1 << 0, /* paths will be in the output, in ways that cannot be searched for */
-    TRAIT_MAY_GET_NAMES = 1 << 1,  /* the source's name might, even without a folder */
-    TRAIT_OF_THIS_FOLDER = 1 << 2, /* the probes might answer otherwise in another working folder */
-    TRAIT_OF_THIS_MOMENT = 1 << 3, /* or next time, though no input has changed */
+    /* Paths will be in the output, in ways that cannot be searched for. */
+    TRAIT_PLACED = 1 << 0,
+    /* The source's name might be, even if it has no folder. */
+    TRAIT_MAY_GET_NAMES = 1 << 1,
+    /* The source holds nothing but directives. */
+    TRAIT_BARE_SOURCE = 1 << 2,
+    /* The probes might answer otherwise in another working folder. */
+    TRAIT_OF_THIS_FOLDER = 1 << 3,
+    /* Or next time, though no input has changed. */
+    TRAIT_OF_THIS_MOMENT = 1 << 4,
 } Trait;
 
 typedef struct Survey {

@@ -55,6 +55,16 @@ static bool environment_has_relative_system_folder(void) {
     return false;
 }
 
+/* A specs file or a wrapper script may add what the command line lacks. */
+static bool step_puts_paths_unasked(const Call *call, Words step) {
+    for (size_t i = 1; i < step.count; i++)
+        if (word_matches(step.items[i], "-fsanitize=* --compress-debug-sections*") ||
+            (!(call->roles & ROLE_DEBUG) &&
+             word_matches(step.items[i], "-g -g1 -g2 -g3 -ggdb* -gdwarf* -debug-info-kind=*")))
+            return true;
+    return false;
+}
+
 static Status plan_add(Driver *driver) {
     Surveyor *surveyor = driver->surveyor;
     Words command = call_command(surveyor->arena, driver->call, ROLES_OF_WRITING);
@@ -75,6 +85,8 @@ static Status plan_add(Driver *driver) {
         /* Under -pipe, a step that feeds the next one ends in this. */
         step.count -= step.count > 1 && word_is(step.items[step.count - 1], "|");
         TRY(surveyor_add_step(surveyor, driver->field, step, driver->call->source));
+        if (step_puts_paths_unasked(driver->call, step))
+            surveyor->survey->traits |= TRAIT_PLACED;
         if (step_has_relative_system_folder(step) || environment_has_relative_system_folder())
             surveyor->survey->traits |= TRAIT_OF_THIS_FOLDER;
     }
@@ -89,8 +101,11 @@ static Words preprocess_command(const Driver *driver) {
                      ROLE_MODE | ROLE_OUTPUT | ROLE_LINKED | ROLE_RULE_FILE | ROLES_OF_DUMP);
 
     words_add_all(surveyor->arena, &command, WORDS("-E", "-w"));
-    /* Without this it would read the headers, where the compile loads a .gch that may be older. */
-    if (!driver->is_clang && call->mode != MODE_PREPROCESS)
+    /*
+     * Without this it would read the headers, where the compile loads a .gch that may be older. But
+     * with it, an earlier .gch would stand in for the very header that is to be precompiled.
+     */
+    if (!driver->is_clang && call->mode < MODE_HEADER)
         words_add(surveyor->arena, &command, "-fpch-preprocess");
     if (!call->rule_file)
         return command;
@@ -101,10 +116,23 @@ static Words preprocess_command(const Driver *driver) {
     return command;
 }
 
-static Status precompiled_add(Surveyor *surveyor, const char *path) {
+/* The probe of a header loads none, so it cannot tell whether the compile would. */
+static Status precompiled_rule_out(Surveyor *surveyor, Words headers) {
+    for (size_t i = 0; i < headers.count; i++) {
+        const char *path = arena_format(surveyor->arena, "%s.gch", headers.items[i]), *kind;
+        TRY(inputs_look(surveyor->inputs, LOOK_AT_KIND, path, &kind));
+        if (!word_is(kind, ANSWER_ABSENT))
+            return refuse(REFUSAL_HIDDEN_INPUT, "%s may go into another precompiled header", path);
+    }
+    return ONCECACHE_OK;
+}
+
+static Status precompiled_add(Surveyor *surveyor, const char *path, const char *source) {
     AUTO(arena_clear) Arena brief = {0};
     Bytes contents;
 
+    if (word_is(path, arena_format(&brief, "%s.gch", source)))
+        return refuse(REFUSAL_HIDDEN_INPUT, "%s hides the source from the preprocessor", path);
     TRY(arena_read_path(&brief, path, &contents));
     if (bytes_contain(contents, ".incbin"))
         return refuse(REFUSAL_HIDDEN_INPUT, "%s has assembly with .incbin", path);
@@ -123,9 +151,13 @@ static Status headers_add(const Driver *driver) {
     for (size_t i = 0; i < preprocessed.files.count; i++)
         TRY(surveyor_add_file(surveyor, FIELD_HEADERS, preprocessed.files.items[i]));
     if (preprocessed.precompiled)
-        TRY(precompiled_add(surveyor, preprocessed.precompiled));
+        TRY(precompiled_add(surveyor, preprocessed.precompiled, driver->call->source));
+    if (driver->call->mode == MODE_HEADER)
+        TRY(precompiled_rule_out(
+            surveyor, (Words){preprocessed.files.items + 1, preprocessed.files.count - 1}));
     surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_PLACED : 0) |
-                                (preprocessed.may_get_names ? TRAIT_MAY_GET_NAMES : 0);
+                                (preprocessed.may_get_names ? TRAIT_MAY_GET_NAMES : 0) |
+                                (preprocessed.source_has_code ? 0 : TRAIT_BARE_SOURCE);
     return driver->call->rule_file ? surveyor_take_rule(surveyor) : ONCECACHE_OK;
 }
 
@@ -172,7 +204,7 @@ Status survey_gcc(Surveyor *surveyor, const Call *call, Field field) {
     if (driver.is_clang && call->mode == MODE_HEADER)
         return refuse(REFUSAL_LANGUAGE,
                       "clang's precompiled headers hold the times of their files");
-    if (call->roles & ROLE_PLACED)
+    if (field == FIELD_HOST_COMPILER && (call->roles & (ROLE_PLACED | ROLE_DEBUG | ROLE_MAP)))
         surveyor->survey->traits |= TRAIT_PLACED;
     if (call->source)
         TRY(headers_add(&driver));

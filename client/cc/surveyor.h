@@ -15,6 +15,7 @@ typedef struct Surveyor {
     Words values[FIELD_COUNT]; /* what each field hashes */
     WordSet files[FIELD_COUNT];
     WordSet paths, programs;
+    WordSet maps;         /* OLD=NEW, which count by the paths that they lead to */
     WordSet target_names; /* for people */
 } Surveyor;
 
