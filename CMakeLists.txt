@@ -4,10 +4,15 @@ project(oncecache VERSION 0.1.0 DESCRIPTION "Compile once per host, load everywh
 option(ONCECACHE_TESTS "Build the tests" OFF)
 option(ONCECACHE_WERROR "Treat warnings as errors" OFF)
 set(ONCECACHE_SANITIZE "" CACHE STRING "address (with undefined behaviour), thread, fuzzer, or empty")
+set(ONCECACHE_PYTHONS python3 CACHE STRING "The Pythons that installing byte-compiles for")
 
-# One layout on every distribution, unless a packager says otherwise.
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, below the prefix")
+# One layout on every distribution, unless a packager says otherwise. Not a PATH, for which CMake
+# would take -DCMAKE_INSTALL_LIBDIR=lib64 as relative to the working folder.
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, below the prefix")
 include(GNUInstallDirs)
+if(IS_ABSOLUTE ${CMAKE_INSTALL_LIBDIR})
+    file(RELATIVE_PATH CMAKE_INSTALL_LIBDIR ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_LIBDIR})
+endif()
 include(cmake/Flags.cmake)
 
 find_package(Threads REQUIRED)
@@ -23,8 +28,12 @@ set(ONCECACHE_PYTHON_DIR ${CMAKE_INSTALL_LIBDIR}/oncecache/python)
 add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
-add_subdirectory(systemd)
-include(cmake/Install.cmake)
+if(SKBUILD)
+    include(cmake/Wheel.cmake)
+else()
+    add_subdirectory(systemd)
+    include(cmake/Install.cmake)
+endif()
 if(ONCECACHE_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -1,11 +1,17 @@
-"""What `cmake --install` gives, and the example that is built on it."""
+"""What `cmake --install` gives, and the examples that are built on it."""
 
 import re
+import shlex
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from harness import ROOT
+from tools import needs
+
+EXAMPLES = ROOT / "client" / "examples"
 
 PROGRAM = r"""
 #include <stdio.h>
@@ -63,6 +69,68 @@ def test_program_links_the_static_library(host, prefix, compiler):
     libraries = ["-xnone", prefix / "lib" / "liboncecache.a", "-lcrypto", "-lprotobuf-c"]
     host.run(*compiler, *flags, "program.c", *libraries, "-o", "program")
     assert "malformed key 'short'" in host.run("./program").stdout
+
+
+def test_python_package_is_byte_compiled_and_stays_so_when_copied(host, prefix):
+    shutil.copytree(prefix, host.folder / "copy", copy_function=shutil.copyfile)
+    package = host.folder / "copy" / "lib" / "oncecache" / "python"
+    command = ["python3", "-B", "-v", "-c", "import oncecache.adapters.core"]
+    log = host.run(*command, env={"PYTHONPATH": package}).stderr
+    loaded = re.findall(rf"code object from '?({package}[^'\n]*)", log)
+    assert len(loaded) > 5 and all(path.endswith(".pyc") for path in loaded)
+
+
+def links_shared_library(host, program):
+    return "liboncecache" in host.run("readelf", "-d", program).stdout
+
+
+def pkg_config(host, prefix, static):
+    options = ["--cflags", "--libs", *(["--static"] if static else [])]
+    env = {"PKG_CONFIG_PATH": prefix / "lib" / "pkgconfig"}
+    flags = shlex.split(host.run("pkg-config", *options, "oncecache", env=env).stdout)
+    return ["-Wl,-Bstatic", *flags, "-Wl,-Bdynamic"] if static else flags
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_cpp_example_builds_with_pkg_config(host, daemon, prefix, static):
+    strict = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    host.run("c++", *strict, EXAMPLES / "formula.cc", *pkg_config(host, prefix, static), "-o", "f")
+    assert links_shared_library(host, "f") != static
+    env = {"LD_LIBRARY_PATH": prefix / "lib"}
+    copies = [host.spawn("./f", "x * x + 1", "3", env=env) for _ in range(3)]
+    printed = sorted(copy.finish().stdout for copy in copies)
+    assert printed == ["compiled 10\n", "loaded 10\n", "loaded 10\n"]
+    assert "error" in host.run("./f", "x +", "3", env=env, status=1).stderr
+
+
+@pytest.mark.cuda
+@needs("nvcc")
+def test_c_example_builds_with_pkg_config(host, daemon, prefix):
+    cuda = Path(shutil.which("nvcc")).resolve().parents[1]
+    flags = [f"-I{cuda}/include", f"-L{cuda}/lib64", "-lnvrtc", *pkg_config(host, prefix, False)]
+    host.run("cc", "-D_GNU_SOURCE", EXAMPLES / "nvrtc.c", *flags, "-o", "example")
+    env = {"LD_LIBRARY_PATH": f"{prefix}/lib:{cuda}/lib64"}
+    assert host.run("./example", env=env).stdout.startswith("compiled")
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_examples_build_with_find_package(host, daemon, plain_build, prefix, static):
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DSTATIC={static}"]
+    host.run("cmake", "-S", EXAMPLES, "-B", "examples", *settings)
+    host.run("cmake", "--build", "examples")
+    commands = [["examples/formula_example", "x", "1"]]
+    if (plain_build.folder / "examples" / "nvrtc_example").exists():
+        commands.append(["examples/nvrtc_example"])
+    for command in commands:
+        assert links_shared_library(host, command[0]) != static
+        assert [host.run(*command).stdout.split()[0] for _ in range(2)] == ["compiled", "loaded"]
+
+
+@pytest.mark.parametrize(("wish", "words"), [("99", "version"), ("COMPONENTS odd", "'odd' is not")])
+def test_find_package_refuses_what_it_lacks(host, prefix, wish, words):
+    host.write("CMakeLists.txt", f"project(user C)\nfind_package(oncecache {wish} REQUIRED)\n")
+    done = host.run("cmake", "-Wno-dev", "-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", status=1)
+    assert words in done.stderr and "oncecache-config.cmake" in done.stderr
 
 
 def test_nvrtc_example_compiles_a_real_kernel_once(host, daemon, plain_build):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import struct
 import zlib
 
@@ -11,6 +10,7 @@ import pytest
 
 from harness import ROOT, WORKLOADS
 from python_children import Binding
+from tools import needs
 
 # Made by nvcc 13.0, clang 19 and 21, objcopy and ar.
 SAMPLES = ROOT / "tests" / "fuzz" / "corpus" / "units"
@@ -32,16 +32,12 @@ extern "C" int hipLaunchKernel(const void *, dim3, dim3, void **, unsigned long,
 """
 
 
-def needs(tool):
-    return pytest.mark.skipif(not shutil.which(tool), reason=f"needs {tool}")
-
-
 def with_nvcc(test):
     return pytest.mark.cuda(needs("nvcc")(test))
 
 
 def with_hip(test):
-    return pytest.mark.cuda(needs("clang-19")(needs("ld.lld-19")(test)))
+    return pytest.mark.cuda(needs("clang-19", "ld.lld-19", "clang-offload-bundler-19")(test))
 
 
 def units(host, path):

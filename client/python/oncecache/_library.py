@@ -12,6 +12,8 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NoReturn
 
 SONAME = "liboncecache.so.0"
+# From this file: in a wheel the prefix is inside the package, and otherwise around it.
+_LIBRARY_FOLDERS = ("../_prefix/lib", "../../../..")
 KEY_SIZE = 32
 ID_SIZE = 16
 SCOPE_SIZE = 128
@@ -119,8 +121,8 @@ def _locate() -> str:
     if chosen := os.environ.get("ONCECACHE_LIBRARY"):
         return chosen
     # By name, not through links: in a build folder, the package is a link into the source tree.
-    beside = os.path.abspath(os.path.join(__file__, "../../../..", SONAME))
-    return beside if os.path.exists(beside) else SONAME
+    places = (os.path.abspath(os.path.join(__file__, up, SONAME)) for up in _LIBRARY_FOLDERS)
+    return next(filter(os.path.exists, places), SONAME)
 
 
 def _raise_on_error(status: int, *_call: object) -> int:
