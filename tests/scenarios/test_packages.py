@@ -1,7 +1,6 @@
 """What `./dev package` built, and the recipes of docs/install.md, on a copy of this machine."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -47,8 +46,8 @@ def wheel(host):
 
 @pytest.fixture
 def machine(host):
-    if os.geteuid() != 0:
-        pytest.skip("needs root, for a private copy of the machine")
+    if host.run("unshare", "--mount", "true", status=None).returncode != 0:
+        pytest.skip("needs root, and the right to mount, for a private copy of the machine")
     shutil.copy(WORKLOADS / "jax_train.py", host.folder / "train.py")
     return Sandbox(host, ROOT)
 

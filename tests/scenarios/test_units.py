@@ -322,3 +322,22 @@ def test_python_lists_units_and_keys_on_them(host):
     assert json.loads(listed) == [[u["sha256"], u["format"], u["architectures"]] for u in expected]
     assert key == key_of(host, paths[0].read_bytes())
     assert "cut short" in short and "pointer" in null and "holds no code" in empty
+
+
+def test_key_cannot_be_finished_without_its_fat_binary(host):
+    def worker():
+        import contextlib
+
+        from oncecache._library import Handle, InvalidError, library
+
+        c = library()
+        key = Handle(c.oncecache_key_free)
+        c.oncecache_key_new(None, key.out)
+        for field in b"unit", b"compiler", b"target":
+            c.oncecache_key_add_text(key, field, b"x")
+        with contextlib.suppress(InvalidError):
+            c.oncecache_key_add_fatbin(key, b"library", None)
+        c.oncecache_key_finish(key)
+
+    last_line = Binding(host).spawn(worker).finish(1).stderr.splitlines()[-1]
+    assert "InvalidError" in last_line and "fatbin" in last_line
