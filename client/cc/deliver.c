@@ -89,6 +89,10 @@ static Status entry_replay(const Delivery *delivery) {
         messages_relocate(job->arena, entry_bytes(entry, PART_OUT), theirs, job->survey.paths),
         messages_relocate(job->arena, entry_bytes(entry, PART_ERR), theirs, job->survey.paths),
     });
+    /* `oncecache run` says this once, for all of its compiles. */
+    if ((job->call.roles & ROLE_DUMP) && !getenv("ONCECACHE_JOB"))
+        say("%s came from the cache; `oncecache dump %.12s DIR` writes its intermediate files",
+            job->call.output, oncecache_key_hex(delivery->key));
     return ONCECACHE_OK;
 }
 
@@ -173,6 +177,23 @@ static Status rule_check(const Job *job) {
     return ONCECACHE_OK;
 }
 
+/* Where the probes were not watched, only a new survey can show that a header is now shadowed. */
+static Status survey_recheck(Job *job) {
+    Inputs inputs = {job->arena, job->client};
+    Survey now;
+
+    TRY(inputs_recheck(&job->named));
+    TRY(inputs_recheck(&job->surveyed));
+    if (!(job->survey.traits & TRAIT_OF_THIS_MOMENT))
+        return ONCECACHE_OK;
+    TRY(survey_make(&job->call, &inputs, &now));
+    for (Field field = 0; field < FIELD_COUNT; field++)
+        if (!word_is(now.digests[field], job->survey.digests[field]))
+            return refuse(REFUSAL_INPUT_CHANGED, "%s became %s during the compile",
+                          job->survey.texts[field], now.texts[field]);
+    return ONCECACHE_OK;
+}
+
 static Status part_add(oncecache_draft *draft, const char *name, Bytes bytes) {
     return bytes.size > 0 ? oncecache_draft_add(draft, name, bytes.data, bytes.size) : ONCECACHE_OK;
 }
@@ -182,13 +203,12 @@ static Status draft_fill(Delivery *delivery, oncecache_draft *draft, Bytes *bind
     bool has_messages = delivery->printed.out.size + delivery->printed.err.size > 0;
     Bytes output;
 
-    TRY(inputs_recheck(&job->named));
-    TRY(inputs_recheck(&job->surveyed));
     TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, job->call.output));
     TRY(arena_read_path(job->arena, job->call.output, &output));
     if (overlap_check(&delivery->overlap) < 0)
         return refuse(REFUSAL_OUTPUT_SHARED, "%s", error_message());
     TRY(rule_check(job));
+    TRY(survey_recheck(job));
 
     *bindings = place_bind(job, &delivery->place, output, has_messages);
     TRY(part_add(draft, PART_BINDINGS, *bindings));

@@ -32,7 +32,7 @@ static const char *link_read(Arena *arena, const char *path) {
 
     if (size >= 0)
         return arena_format(arena, "to %.*s", (int)size, target);
-    return errno == EINVAL ? "no link" : answer_from_errno(arena);
+    return errno == EINVAL ? ANSWER_NO_LINK : answer_from_errno(arena);
 }
 
 static Status folder_read(Arena *arena, const char *path, Answer *answer) {

@@ -16,6 +16,7 @@ typedef enum Look {
 
 /* Answers. Any other is a digest, a link's target or an error's number. */
 #define ANSWER_ABSENT "absent"
+#define ANSWER_NO_LINK "no link"
 #define ANSWER_FILE "file"
 #define ANSWER_PROGRAM "program"
 

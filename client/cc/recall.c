@@ -70,15 +70,26 @@ static bool manifest_adopt(Job *job, const Manifest *manifest) {
     return true;
 }
 
-static Bytes manifest_make(const Job *job) {
-    Manifest manifest = {
-        .survey = job->survey,
-        .folder = job->survey.traits & TRAIT_OF_THIS_FOLDER ? job->folder : "",
-        .questions = job->surveyed.questions.words,
-    };
+/*
+ * Drivers resolve the source's path, to compare it with the output's. Where that met no link it
+ * changed nothing, and asking again would make the manifest depend on this folder's existence.
+ */
+static bool question_is_idle(const Job *job, const char *question, const char *answer) {
+    return !(job->survey.traits & TRAIT_OF_THIS_FOLDER) && word_is(answer, ANSWER_NO_LINK) &&
+           word_starts_with(question + 1, job->folder);
+}
 
-    for (size_t i = 0; i < manifest.questions.count; i++)
-        words_add(job->arena, &manifest.answers, job->surveyed.answers[i].text);
+static Bytes manifest_make(const Job *job) {
+    Words questions = job->surveyed.questions.words;
+    Manifest manifest = {job->survey, job->survey.traits & TRAIT_OF_THIS_FOLDER ? job->folder : ""};
+
+    for (size_t i = 0; i < questions.count; i++) {
+        const char *answer = job->surveyed.answers[i].text;
+        if (question_is_idle(job, questions.items[i], answer))
+            continue;
+        words_add(job->arena, &manifest.questions, questions.items[i]);
+        words_add(job->arena, &manifest.answers, answer);
+    }
     return manifest_pack(job->arena, &manifest);
 }
 

@@ -1,0 +1,26 @@
+/* What compilers and linkers answer to probes: plans, preprocessed text and lists of files. */
+#include "client/cc/plan.h"
+#include "client/cc/preprocessed.h"
+#include "tests/fuzz/fuzz.h"
+
+static void plan_try(Arena *arena, Family family, Bytes text) {
+    Plan plan;
+
+    if (plan_parse(arena, family, text, &plan) < 0)
+        return;
+    for (size_t i = 0; i < plan.count; i++)
+        assert(plan.steps[i].count > 0 && !plan.steps[i].items[plan.steps[i].count]);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    AUTO(arena_clear) Arena arena = {0};
+    Bytes text = {(const char *)data, size};
+    Preprocessed preprocessed;
+
+    plan_try(&arena, FAMILY_GCC, text);
+    plan_try(&arena, FAMILY_NVCC, text);
+    link_rule_parse(&arena, text);
+    if (preprocessed_read(&arena, text, &preprocessed) >= 0)
+        assert(preprocessed.files.count > 0 && !bytes_contain(text, ".incbin"));
+    return 0;
+}
