@@ -1,0 +1,331 @@
+"""Real torch.compile on the CPU: what is shared, what is in the key, and what is left to torch.
+
+Importing torch is slow, so one process goes through several cases, each with a new folder.
+"""
+
+import pytest
+
+from python_children import our_lines
+from torch_children import Jobs, entries_named, needing, spoil, uncached
+
+pytestmark = needing("torch", "triton")
+
+
+@pytest.fixture
+def jobs(host):
+    # No graph here needs C++, so Inductor need not try out the compiler.
+    jobs = Jobs(host)
+    host.env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
+    return jobs
+
+
+def count_once():
+    import torch_cases
+
+    print(torch_cases.count())
+
+
+def test_graphs_and_autograd_results_are_shared(daemon, jobs):
+    def train():
+        import torch_cases
+
+        print(torch_cases.count(backward=True), torch_cases.autograd_lookups("hit"))
+
+    assert jobs.run(train).stdout == "2 0\n"
+    names = sorted(entry["name"] for entry in daemon.json("ls"))
+    assert names == [".autograd product", "product", "product backward"]
+    assert jobs.run(train, folder="warm").stdout == "0 1\n"
+    daemon.expect(leases=2, waits=0)
+    # What was loaded is in torch's folder too.
+    assert jobs.run(train, folder="warm", cached=False).stdout.startswith("0 ")
+
+
+def test_nobody_waits_for_an_autograd_result(daemon, jobs):
+    def forward_only():
+        import torch
+
+        import torch_cases
+
+        torch.compile(torch_cases.product)(torch.rand(4, 8), torch.rand(8, 8, requires_grad=True))
+        print(len(torch_cases.compiles))
+        input()
+
+    first = jobs.spawn(forward_only)
+    assert first.read_line() == "1"
+    assert jobs.spawn(forward_only).read_line() == "0"
+    daemon.expect(waits=0, compiling=0)
+
+
+def test_a_failed_compile_releases_its_waiters_while_its_worker_lives(host, daemon, jobs):
+    def fail_and_live_on():
+        import torch_cases
+
+        torch_cases.during_compile.append(lambda: 1 / 0)
+        try:
+            torch_cases.count()
+        except Exception as error:
+            print(type(error).__name__)
+            input()
+
+    hold = host.write("hold", "")
+    holder = jobs.spawn(fail_and_live_on, env={"HOLD": hold})
+    daemon.wait_for(compiling=1)
+    waiter = jobs.spawn(count_once)
+    daemon.wait_for(waiting=1)
+    hold.unlink()
+    assert holder.read_line() == "InductorError"
+    [line] = our_lines(waiter.finish().stderr)
+    assert "another worker's compile failed: InductorError: ZeroDivisionError" in line
+    assert holder.poll() is None
+
+
+def test_a_graph_that_is_never_stored_ends_its_lease(daemon, jobs):
+    def unpicklable():
+        from torch._inductor.output_code import CompiledFxGraph
+
+        import torch_cases
+
+        CompiledFxGraph.__getstate__ = lambda self: vars(self) | {"local": lambda: None}
+        print(torch_cases.count())
+        input()
+
+    assert jobs.spawn(unpicklable).read_line() == "1"
+    daemon.expect(leases=1, compiling=0)
+    assert entries_named(daemon, "product") == []
+    assert uncached(daemon) == {"inductor.cannot_serialize": 1}
+
+
+def test_a_guard_miss_replaces_the_entry_and_keeps_what_it_had(daemon, jobs):
+    def small_and_large():
+        from torch._inductor.virtualized import V
+
+        import torch_cases
+
+        def guard_on_rows():
+            # As Inductor does when it chooses 32-bit indices.
+            shapes = V.fake_mode.shape_env
+            for symbol in shapes.var_to_range:
+                shapes.evaluate_expr(symbol > 100)
+
+        torch_cases.during_compile.append(guard_on_rows)
+        print([torch_cases.count(rows=rows, dynamic=True) for rows in (5, 6, 200, 300, 7)])
+
+    assert jobs.run(small_and_large).stdout == "[1, 0, 1, 0, 0]\n"
+    [graph] = entries_named(daemon, "product")
+    assert "earlier/1" in daemon.cli("show", graph).stdout
+    assert uncached(daemon) == {"inductor.guard_miss": 1}
+    daemon.expect(leases=1)
+
+
+def test_what_torch_leaves_out_is_in_the_key(host, daemon, jobs):
+    def cases(compiler):
+        import os
+        from unittest import mock
+
+        import torch
+
+        import torch_cases
+        from oncecache.adapters import machine
+
+        changes = {
+            "nothing": mock.patch.dict(os.environ, TORCHINDUCTOR_WORKER_LOGPATH="log"),
+            "processor": mock.patch.object(machine, "processor", lambda: "another"),
+            "vector instructions": mock.patch.dict(os.environ, ATEN_CPU_CAPABILITY="default"),
+            "variable": mock.patch.dict(os.environ, TORCHINDUCTOR_NOT_YET_KNOWN="1"),
+            "processors": mock.patch.object(os, "cpu_count", lambda: 1000),
+            "build": mock.patch.object(torch.version, "git_version", "another"),
+            "C++ compiler": mock.patch(
+                "torch._inductor.cpp_builder.get_cpp_compiler", lambda *_: compiler
+            ),
+        }
+        torch_cases.count()
+        for name, change in changes.items():
+            # The same folder, where torch itself would hit.
+            with change:
+                assert torch_cases.count(new_folder=False) == (name != "nothing"), name
+
+    compiler = host.write("c++", '#!/bin/sh\n[ "$1" = --version ] && echo "g++ 99"\nexec g++ "$@"')
+    compiler.chmod(0o755)
+    jobs.run(cases, str(compiler))
+
+
+def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(daemon, jobs):
+    def cases():
+        import types
+        from unittest import mock
+
+        import torch
+        import triton
+
+        import triton_cases
+        from oncecache.adapters.inductor import keys
+
+        triton.runtime.driver.set_active(
+            types.SimpleNamespace(get_current_target=lambda: triton_cases.HOPPER)
+        )
+        with mock.patch.object(torch.cuda, "is_initialized", lambda: True):
+            before = keys.for_autograd("same")
+            assert keys.for_autograd("same") == before
+            triton.knobs.nvidia.disable_ptxas_opt = True
+            assert keys.for_autograd("same") != before
+
+    jobs.run(cases)
+
+
+def test_an_edited_custom_operator_is_not_served_stale(daemon, jobs):
+    def with_operator(factor, transposed):
+        import torch
+
+        import torch_cases
+
+        def laid_out(y):
+            return y.t().contiguous().t() if transposed else y
+
+        @torch.library.custom_op("mine::copy", mutates_args=())
+        def copy(x: torch.Tensor) -> torch.Tensor:
+            return laid_out(x.clone())
+
+        copy.register_fake(lambda x: laid_out(torch.empty_like(x)))
+        copy.register_autograd(
+            lambda context, gradient: torch.chain_matmul(gradient, *[context.x] * factor),
+            setup_context=lambda ctx, inputs, output: setattr(ctx, "x", inputs[0]),
+        )
+        print(torch_cases.count(lambda x, w: x @ copy(w), backward=True))
+
+    assert jobs.run(with_operator, 1, False).stdout == "2\n"
+    assert jobs.run(with_operator, 2, False).stdout == "1\n"
+    jobs.run(with_operator, 2, True)
+    assert entries_named(daemon, ".autograd") == []
+
+
+def test_hits_that_will_not_load_are_replaced(daemon, jobs):
+    def on_request():
+        import torch_cases
+
+        while True:
+            print(torch_cases.count())
+            input()
+
+    worker = jobs.spawn(on_request)
+    assert worker.read_line() == "1"
+    keys = entries_named(daemon)
+    for spoilt in (keys, entries_named(daemon, "product")):
+        for key in spoilt:
+            spoil(daemon, key)
+        assert [worker.ask(""), worker.ask("")] == ["1", "0"]
+    assert sorted(entries_named(daemon)) == sorted(keys)
+
+
+def test_recompile_is_not_fooled_by_torchs_folder_which_serves_without_a_daemon(daemon, jobs):
+    assert jobs.run(count_once, folder="same").stdout == "1\n"
+    assert jobs.run(count_once, folder="same", flags=["--recompile"]).stdout == "1\n"
+    daemon.stop()
+    assert jobs.run(count_once, folder="same").stdout == "0\n"
+
+
+def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
+    def cases():
+        import os
+        from unittest import mock
+
+        import torch
+        from torch._inductor import config
+
+        import torch_cases
+
+        settings = [
+            config.patch(fx_graph_cache=False),
+            config.patch(force_disable_caches=True),
+            config.patch(fx_graph_remote_cache=True),
+            config.patch({"trace.enabled": True}),
+            config.patch(post_grad_custom_post_pass=lambda graph: None),
+            torch._functorch.config.patch(bundled_autograd_cache=True),
+            mock.patch.dict(os.environ, TRITON_KERNEL_OVERRIDE="1"),
+        ]
+        for setting in settings:
+            with setting:
+                assert torch_cases.count() == 1
+
+    jobs.run(cases)
+    assert uncached(daemon) == {
+        "inductor.cache_disabled": 2,
+        "inductor.own_remote_cache": 1,
+        "inductor.debug_dumps": 1,
+        "inductor.bypassed": 1,
+        "inductor.ahead_of_time": 1,
+        "inductor.triton_settings": 1,
+    }
+    daemon.expect(leases=0, entries=0)
+
+
+def test_artifacts_that_the_program_loads_are_used_and_never_published(host, daemon, jobs):
+    def save():
+        import pathlib
+
+        import torch
+
+        import torch_cases
+
+        torch_cases.count()
+        pathlib.Path("artifacts").write_bytes(torch.compiler.save_cache_artifacts()[0])
+
+    def load():
+        import pathlib
+
+        import torch
+
+        import torch_cases
+
+        torch.compiler.load_cache_artifacts(pathlib.Path("artifacts").read_bytes())
+        print(torch_cases.count(new_folder=False))
+
+    jobs.run(save, cached=False)
+    assert jobs.run(load).stdout == "0\n"
+    daemon.expect(entries=0)
+    assert uncached(daemon) == {"inductor.preloaded": 1}
+
+
+def test_unrecognised_internals_get_one_warning(host, daemon, jobs):
+    def with_another_signature():
+        from torch._inductor.codecache import FxGraphCache
+
+        original = FxGraphCache.load_with_key
+        FxGraphCache.load_with_key = lambda name, *more, **others: original(name, *more, **others)
+        import oncecache
+        import torch_cases
+
+        oncecache.install()
+        assert [torch_cases.count(), torch_cases.count()] == [1, 1]
+
+    path = {"PYTHONPATH": f"{host.env['PYTHONPATH']}:{host.build.python_path}"}
+    [line] = our_lines(jobs.run(with_another_signature, env=path, cached=False).stderr)
+    assert "does not recognise load_with_key" in line
+    daemon.expect(leases=0)
+
+
+def test_autotuning_is_shared_without_waiting(daemon, jobs):
+    def tune():
+        import os
+        import tempfile
+
+        import triton
+        from torch._inductor.runtime.autotune_cache import AutotuneCache
+
+        configs = [triton.Config({"XBLOCK": block}) for block in (64, 128)]
+
+        def in_new_folder(kernel="kernel.py", configs_hash="these"):
+            return AutotuneCache.create({}, os.path.join(tempfile.mkdtemp(), kernel), configs_hash)
+
+        first, second = in_new_folder(), in_new_folder()
+        assert first.read_best({}, configs) is second.read_best({}, configs) is None
+        second.save(configs[1], 1)
+        first.save(configs[0], 1)
+        assert in_new_folder().read_best({}, configs) is configs[1]
+        assert in_new_folder(kernel="other.py").read_best({}, configs) is None
+
+        in_new_folder(configs_hash="others").save(configs[0], 1)
+        assert in_new_folder(configs_hash="others").read_best({}, configs) is configs[0]
+
+    jobs.run(tune)
+    assert len(entries_named(daemon, ".autotune")) == 1
+    daemon.expect(leases=0, waits=0)
