@@ -6,7 +6,7 @@ Importing torch is slow, so one process goes through several cases, each with a 
 import pytest
 
 from python_children import our_lines
-from torch_children import Jobs, entries_named, needing, spoil, uncached
+from torch_children import Jobs, Ptxas, entries_named, needing, spoil, uncached
 
 pytestmark = needing("torch", "triton")
 
@@ -22,14 +22,15 @@ def jobs(host):
 def count_once():
     import torch_cases
 
-    print(torch_cases.count())
+    print(torch_cases.count(new_folder=False))
 
 
 def test_graphs_and_autograd_results_are_shared(daemon, jobs):
     def train():
         import torch_cases
 
-        print(torch_cases.count(backward=True), torch_cases.autograd_lookups("hit"))
+        graphs = torch_cases.count(backward=True, new_folder=False)
+        print(graphs, torch_cases.autograd_lookups("hit"))
 
     assert jobs.run(train).stdout == "2 0\n"
     names = sorted(entry["name"] for entry in daemon.json("ls"))
@@ -200,20 +201,28 @@ def test_an_edited_custom_operator_is_not_served_stale(daemon, jobs):
 
 def test_hits_that_will_not_load_are_replaced(daemon, jobs):
     def on_request():
+        from unittest import mock
+
+        from torch._inductor.output_code import CompiledFxGraph
+
         import torch_cases
 
-        while True:
-            print(torch_cases.count())
-            input()
+        while (request := input()) != "fail to run":
+            print(torch_cases.count(rows=int(request)))
+        with mock.patch.object(CompiledFxGraph, "after_deserialization", side_effect=ImportError):
+            print(torch_cases.count(rows=6))
+        print(torch_cases.count(rows=6))
 
     worker = jobs.spawn(on_request)
-    assert worker.read_line() == "1"
-    keys = entries_named(daemon)
-    for spoilt in (keys, entries_named(daemon, "product")):
-        for key in spoilt:
+    for rows, names in [(4, ""), (5, "product")]:
+        earlier = set(entries_named(daemon))
+        assert worker.ask(rows) == "1"
+        for key in set(entries_named(daemon, names)) - earlier:
             spoil(daemon, key)
-        assert [worker.ask(""), worker.ask("")] == ["1", "0"]
-    assert sorted(entries_named(daemon)) == sorted(keys)
+        assert [worker.ask(rows), worker.ask(rows)] == ["1", "0"]
+    assert [worker.ask(6), worker.ask("fail to run"), worker.read_line()] == ["1", "1", "0"]
+    [line] = our_lines(worker.finish().stderr)
+    assert "would not load" in line
 
 
 def test_recompile_is_not_fooled_by_torchs_folder_which_serves_without_a_daemon(daemon, jobs):
@@ -329,3 +338,19 @@ def test_autotuning_is_shared_without_waiting(daemon, jobs):
     jobs.run(tune)
     assert len(entries_named(daemon, ".autotune")) == 1
     daemon.expect(leases=0, waits=0)
+
+
+def test_ranks_share_the_triton_kernels_that_inductor_writes(daemon, jobs):
+    def compile_kernel(device):
+        from torch._inductor.codecache import PyCodeCache
+
+        import inductor_kernel
+
+        kernel = PyCodeCache.load(inductor_kernel.source(device)).triton_poi_fused_sin_0
+        kernel.precompile(warm_cache_only=True)
+        print(len(kernel.compile_results))
+
+    ptxas = Ptxas(jobs.host)
+    configs = {int(jobs.run(compile_kernel, device).stdout) for device in (0, 1)}
+    assert configs == {ptxas.runs}
+    daemon.expect(leases=ptxas.runs)

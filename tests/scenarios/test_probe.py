@@ -35,13 +35,16 @@ def case(framework, *values):
     )
 
 
+EACH = [case(framework) for framework in FRAMEWORKS]
+
+
 def test_a_python_without_frameworks(host, daemon):
     found = verdicts(host.run(*under_run(host, sys.executable, "-S", *PROBE[1:])))
     absent = {"version": None, "engaged": False, "problem": "it is not installed", "advice": ""}
     assert list(found.values()) == [absent] * 3
 
 
-@pytest.mark.parametrize("framework", map(case, FRAMEWORKS))
+@pytest.mark.parametrize("framework", EACH)
 def test_engaged_without_a_trace(host, daemon, framework):
     (host.folder / "home").mkdir()
     found = probe(host, framework, env=dict.fromkeys(("HOME", "TMPDIR"), host.folder / "home"))
@@ -51,7 +54,7 @@ def test_engaged_without_a_trace(host, daemon, framework):
     assert [path for path in (host.folder / "home").rglob("*") if path.is_file()] == []
 
 
-@pytest.mark.parametrize("framework", map(case, FRAMEWORKS))
+@pytest.mark.parametrize("framework", EACH)
 def test_outside_a_job(host, framework):
     found = probe(host, framework, env={"PYTHONPATH": host.build.python_path}, in_job=False)
     assert not found["engaged"]
