@@ -44,7 +44,6 @@ def test_graphs_and_autograd_results_are_shared(daemon, jobs):
 def test_nobody_waits_for_an_autograd_result(daemon, jobs):
     def forward_only():
         import torch
-
         import torch_cases
 
         torch.compile(torch_cases.product)(torch.rand(4, 8), torch.rand(8, 8, requires_grad=True))
@@ -82,9 +81,8 @@ def test_a_failed_compile_releases_its_waiters_while_its_worker_lives(host, daem
 
 def test_a_graph_that_is_never_stored_ends_its_lease(daemon, jobs):
     def unpicklable():
-        from torch._inductor.output_code import CompiledFxGraph
-
         import torch_cases
+        from torch._inductor.output_code import CompiledFxGraph
 
         CompiledFxGraph.__getstate__ = lambda self: vars(self) | {"local": lambda: None}
         print(torch_cases.count())
@@ -98,9 +96,8 @@ def test_a_graph_that_is_never_stored_ends_its_lease(daemon, jobs):
 
 def test_a_guard_miss_replaces_the_entry_and_keeps_what_it_had(daemon, jobs):
     def small_and_large():
-        from torch._inductor.virtualized import V
-
         import torch_cases
+        from torch._inductor.virtualized import V
 
         def guard_on_rows():
             # As Inductor does when it chooses 32-bit indices.
@@ -124,8 +121,8 @@ def test_what_torch_leaves_out_is_in_the_key(host, daemon, jobs):
         from unittest import mock
 
         import torch
-
         import torch_cases
+
         from oncecache.adapters import machine
 
         changes = {
@@ -157,8 +154,8 @@ def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(daemon, jobs):
 
         import torch
         import triton
-
         import triton_cases
+
         from oncecache.adapters.inductor import keys
 
         triton.runtime.driver.set_active(
@@ -176,7 +173,6 @@ def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(daemon, jobs):
 def test_an_edited_custom_operator_is_not_served_stale(daemon, jobs):
     def with_operator(factor, transposed):
         import torch
-
         import torch_cases
 
         def laid_out(y):
@@ -203,9 +199,8 @@ def test_hits_that_will_not_load_are_replaced(daemon, jobs):
     def on_request():
         from unittest import mock
 
-        from torch._inductor.output_code import CompiledFxGraph
-
         import torch_cases
+        from torch._inductor.output_code import CompiledFxGraph
 
         while (request := input()) != "fail to run":
             print(torch_cases.count(rows=int(request)))
@@ -238,9 +233,8 @@ def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
         from unittest import mock
 
         import torch
-        from torch._inductor import config
-
         import torch_cases
+        from torch._inductor import config
 
         settings = [
             config.patch(fx_graph_cache=False),
@@ -272,7 +266,6 @@ def test_artifacts_that_the_program_loads_are_used_and_never_published(host, dae
         import pathlib
 
         import torch
-
         import torch_cases
 
         torch_cases.count()
@@ -282,7 +275,6 @@ def test_artifacts_that_the_program_loads_are_used_and_never_published(host, dae
         import pathlib
 
         import torch
-
         import torch_cases
 
         torch.compiler.load_cache_artifacts(pathlib.Path("artifacts").read_bytes())
@@ -300,8 +292,9 @@ def test_unrecognised_internals_get_one_warning(host, daemon, jobs):
 
         original = FxGraphCache.load_with_key
         FxGraphCache.load_with_key = lambda name, *more, **others: original(name, *more, **others)
-        import oncecache
         import torch_cases
+
+        import oncecache
 
         oncecache.install()
         assert [torch_cases.count(), torch_cases.count()] == [1, 1]
@@ -342,10 +335,11 @@ def test_autotuning_is_shared_without_waiting(daemon, jobs):
 
 def test_ranks_share_the_triton_kernels_that_inductor_writes(daemon, jobs):
     def compile_kernel(device):
-        from torch._inductor.codecache import PyCodeCache
-
         import inductor_kernel
+        from torch._inductor.codecache import PyCodeCache
+        from torch._inductor.runtime import triton_helpers
 
+        triton_helpers.set_driver_to_gpu = lambda: None
         kernel = PyCodeCache.load(inductor_kernel.source(device)).triton_poi_fused_sin_0
         kernel.precompile(warm_cache_only=True)
         print(len(kernel.compile_results))

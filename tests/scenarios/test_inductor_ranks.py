@@ -29,12 +29,13 @@ def start_rank(jobs, rank, ranks, job, env=None, **options):
 
 
 def cpp_compiles(host, job):
-    lines = [line for log in host.folder.glob(f"{job}*.trace") for line in log.open()]
-    return sum('/cc1plus"' in line and '"-E"' not in line for line in lines)
+    traces = "".join(log.read_text() for log in host.folder.glob(f"{job}*.trace"))
+    # To preprocess, or to tell its version, it gets another first argument.
+    return traces.count('/cc1plus", "-quiet"')
 
 
 def results_and_graphs(ranks):
-    printed = [rank.finish().stdout.splitlines() for rank in ranks]
+    printed = [rank.finish().stdout.splitlines()[-2:] for rank in ranks]
     return {lines[0] for lines in printed}, sum(int(lines[1].split()[1]) for lines in printed)
 
 
@@ -49,7 +50,7 @@ def test_three_ranks_compile_two_graphs_and_a_later_run_nothing(host, daemon, jo
     hold.unlink()
     [result], graphs = results_and_graphs(ranks)
     assert graphs == 2
-    assert cpp_compiles(host, "cold") <= cpp_compiles(host, "plain")
+    assert cpp_compiles(host, "cold") == cpp_compiles(host, "plain")
     total, gradient = (word.partition("=")[2] for word in result.split())
     assert {f"total={float(total) / 3:.4f} grad={gradient}"} == plain
 
@@ -66,7 +67,6 @@ def without_cpp(jobs):
 def test_a_collective_inside_a_compile_lets_the_waiters_go(host, daemon, jobs, without_cpp):
     def rank(number):
         import torch
-
         import torch_cases
 
         torch_cases.join(number, 2, "rendezvous")
@@ -89,9 +89,8 @@ def test_a_collective_inside_a_compile_lets_the_waiters_go(host, daemon, jobs, w
 def test_settings_that_make_ranks_compile_together(daemon, jobs, without_cpp):
     def rank(number):
         import torch
-        from torch._inductor import config
-
         import torch_cases
+        from torch._inductor import config
 
         torch_cases.join(number, 2, "rendezvous")
         for setting in (
@@ -116,7 +115,6 @@ def test_settings_that_make_ranks_compile_together(daemon, jobs, without_cpp):
 def test_ranks_may_compile_in_different_orders(host, daemon, jobs, without_cpp):
     def rank(number):
         import torch
-
         import torch_cases
 
         torch_cases.join(number, 2, "rendezvous")

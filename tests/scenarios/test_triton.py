@@ -65,7 +65,6 @@ def test_a_hit_has_all_that_a_compile_has_and_stages_are_parts(host, daemon, job
         import os
 
         import triton
-
         import triton_cases
 
         hits = []
@@ -280,7 +279,6 @@ def tune(model, pause=False):
     import types
 
     import triton
-
     import triton_cases
 
     gpu = types.SimpleNamespace(get_device_name=lambda: model)
@@ -364,7 +362,6 @@ def test_settings_that_rule_the_cache_out(daemon, jobs, variable, value, reason)
 def test_a_changed_pipeline_is_not_cached(daemon, jobs):
     def with_hook():
         import triton
-
         import triton_cases
 
         triton.knobs.runtime.add_stages_inspection_hook = lambda *_: ("key", "hash")
@@ -377,7 +374,6 @@ def test_a_changed_pipeline_is_not_cached(daemon, jobs):
 def test_unrecognised_internals_get_one_warning(daemon, jobs):
     def without_a_function():
         import triton
-
         import triton_cases
 
         del triton.runtime.cache.get_cache_key

@@ -22,7 +22,6 @@ def on_path(host, *folders):
 
 def build():
     import triton
-
     import triton_cases
 
     triton_cases.build()
@@ -47,7 +46,6 @@ def test_hooks_do_nothing_outside_a_job(host, daemon, jobs):
         import sys
 
         import torch
-
         import triton_cases
 
         triton_cases.build()

@@ -4,11 +4,10 @@ import datetime
 import os
 import tempfile
 
+import count_graphs
 import torch
 import torch.distributed as dist
 from torch._inductor.utils import clear_caches
-
-import count_graphs
 
 # What happens inside each compile.
 during_compile = []

@@ -1,12 +1,13 @@
 """Sends Inductor's C++ builds through `oncecache cc`. A graph's entry has only their source."""
 
+import os
 import shlex
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ..._messages import say_once
+from ..._messages import describe, say_once
 from .. import patches, program
 
 
@@ -15,7 +16,11 @@ def attach(cpp_builder: ModuleType) -> None:
 
 
 def _run(original: Callable[..., Any], cmd_line: str, *more: Any, **keywords: Any) -> Any:
-    return original(_through_cache(cmd_line), *more, **keywords)
+    try:
+        cmd_line = _through_cache(cmd_line)
+    except Exception as error:
+        say_once("inductor.cpp", f"Inductor builds C++ without the cache: {describe(error)}")
+    return original(cmd_line, *more, **keywords)
 
 
 def _through_cache(command: str) -> str:
@@ -25,9 +30,28 @@ def _through_cache(command: str) -> str:
         return command
     oncecache = program.find()
     if oncecache is None:
-        say_once("no program", "Inductor builds C++ without the cache: cannot find `oncecache`")
-        return command
-    return shlex.join([oncecache, "cc", *words])
+        raise LookupError("cannot find the program `oncecache`")
+    return shlex.join([oncecache, "cc", *words, *_system_folders(words), *_prefix_maps(words)])
+
+
+def _system_folders(words: list[str]) -> list[str]:
+    """Torch's headers ask for their caller's path, which `cc` allows only of system headers."""
+    torch_headers = f"-I{os.path.join(sys.modules['torch'].__path__[0], 'include')}"
+    folders = [word.removeprefix("-I") for word in words if word.startswith(torch_headers)]
+    return [word for folder in folders for word in ("-isystem", folder)]
+
+
+def _prefix_maps(words: list[str]) -> list[str]:
+    """Keep Inductor's folders out of line tables and messages, which would tie a build to them."""
+    # With -g, somebody wants a debugger to find the source.
+    if "-g" in words or "c++-header" in words:
+        return []
+    folder = sys.modules["torch._inductor.runtime.cache_dir_utils"].cache_dir()
+    places = dict.fromkeys([folder, os.path.realpath(folder)], ".")
+    headers = getattr(sys.modules.get("torch._inductor.codecache"), "_HEADER_DIR", None)
+    if headers:
+        places[headers] = os.path.basename(headers)
+    return [f"-ffile-prefix-map={old}={new}" for old, new in places.items() if "=" not in old]
 
 
 def _caches_are_off() -> bool:
