@@ -29,17 +29,47 @@ set_target_properties(oncecache_static PROPERTIES
 
 # ---- oncecache ----
 
+option(ONCECACHE_STATIC_ARCHIVE "Link libarchive statically, without its XML and ICU" OFF)
+set(ONCECACHE_ZSH_DIR ${CMAKE_INSTALL_DATADIR}/zsh/site-functions CACHE STRING "For zsh's completion")
+
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(curses REQUIRED IMPORTED_TARGET ncursesw)
+pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
+set(archive PkgConfig::archive)
+if(ONCECACHE_STATIC_ARCHIVE)
+    find_library(static_archive libarchive.a HINTS ${archive_LIBDIR} REQUIRED)
+    set(archive ${static_archive} zstd)
+endif()
+
+# What reads text from outside stands apart, so that tests and fuzzers can link it.
+add_library(cli_parts OBJECT cli/archive_reader.c cli/description.c cli/difference.c)
+target_link_libraries(cli_parts PUBLIC proto PkgConfig::jansson ${archive})
+
 add_executable(oncecache
-    cli/adapters.c cli/admin.c cli/child.c cli/command.c cli/entries.c cli/exec.c cli/json.c cli/key.c cli/launch.c
-    cli/main.c cli/output.c cli/overlap.c cli/query.c cli/retention.c cli/run.c cli/stats.c cli/store.c
-    cli/transfer.c cli/verify.c)
-target_link_libraries(oncecache PRIVATE library_parts proto PkgConfig::jansson)
+    cli/adapters.c cli/admin.c cli/archive_writer.c cli/capture.c cli/cause.c cli/child.c
+    cli/command.c cli/commands.c cli/compiles.c cli/completion.c cli/doctor.c cli/exec.c
+    cli/explain.c cli/export.c cli/findings.c cli/help.c cli/import.c cli/inquiry.c cli/ir_diff.c
+    cli/job.c cli/json.c cli/key.c cli/launch.c cli/leases.c cli/ls.c cli/main.c cli/manual.c
+    cli/output.c cli/overlap.c cli/probe.c cli/query.c cli/readable.c cli/retention.c cli/rows.c
+    cli/run.c cli/selection.c cli/show.c cli/stats.c cli/store.c cli/summary.c cli/terminal.c
+    cli/timeline.c cli/top.c cli/transfer.c cli/verify.c)
+target_link_libraries(oncecache PRIVATE cli_parts library_parts proto PkgConfig::curses)
 file(RELATIVE_PATH python_from_bin /${CMAKE_INSTALL_BINDIR} /${ONCECACHE_PYTHON_DIR})
 target_compile_definitions(oncecache PRIVATE PYTHON_FOLDER_FROM_BIN="${python_from_bin}")
 install(TARGETS oncecache)
 add_subdirectory(cc)
 add_subdirectory(fatbin)
+
+# The program describes itself, so these cannot drift from it.
+set(share ${PROJECT_BINARY_DIR}/share)
+add_custom_command(TARGET oncecache POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${share}/bash ${share}/zsh
+    COMMAND oncecache manual ${share}/man/man1
+    COMMAND oncecache completion bash > ${share}/bash/oncecache
+    COMMAND oncecache completion zsh > ${share}/zsh/_oncecache)
+install(DIRECTORY ${share}/man/man1 TYPE MAN)
+install(FILES ${share}/bash/oncecache DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES ${share}/zsh/_oncecache DESTINATION ${ONCECACHE_ZSH_DIR})
 
 # ---- The Python package, which `oncecache run` puts on PYTHONPATH ----
 

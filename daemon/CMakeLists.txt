@@ -6,13 +6,14 @@ check_c_source_compiles("#include <ini.h>\nint main(void) { return ini_max_line;
 
 # Apart from main(), so that unit tests can link it.
 add_library(daemon_parts OBJECT
-    base/config.c base/log.c base/members.c base/settings.c base/spelling.c base/systemd.c
-    base/task.c
-    cache/access.c cache/leases.c cache/quotas.c cache/rejections.c cache/worth.c
+    base/arena.c base/config.c base/log.c base/members.c base/settings.c base/systemd.c base/task.c
+    cache/access.c cache/journal.c cache/leases.c cache/quotas.c cache/rejections.c cache/tally.c
+    cache/worth.c
     server/admission.c server/connection.c server/discard.c server/listener.c server/receipts.c
     server/server.c
-    service/accounts.c service/fetch.c service/inspect.c service/publish.c service/service.c
-    service/session.c service/upkeep.c service/verify.c
+    service/accounts.c service/activity.c service/fetch.c service/history.c service/inspect.c
+    service/keys.c service/metrics_file.c service/notes.c service/publish.c service/service.c
+    service/session.c service/statistics.c service/upkeep.c service/verify.c service/watch.c
     store/audit.c store/batch.c store/catalog.c store/codec.c store/crash.c store/database.c
     store/entry.c store/environment.c store/folder.c store/hits.c store/ledger.c store/load.c
     store/memory.c store/records.c store/room.c store/save.c store/streams.c store/survey.c
@@ -23,3 +24,13 @@ target_link_libraries(daemon_parts PUBLIC proto PkgConfig::daemon_libraries)
 add_executable(oncecached main.c arguments.c reload.c)
 target_link_libraries(oncecached PRIVATE daemon_parts proto)
 install(TARGETS oncecached)
+
+add_executable(daemon_manual manual.c arguments.c)
+target_link_libraries(daemon_manual PRIVATE daemon_parts proto)
+set_target_properties(daemon_manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(man ${PROJECT_BINARY_DIR}/share/man)
+add_custom_command(TARGET daemon_manual POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${man}/man5 ${man}/man8
+    COMMAND daemon_manual 5 > ${man}/man5/oncecached.conf.5
+    COMMAND daemon_manual 8 > ${man}/man8/oncecached.8)
+install(DIRECTORY ${man}/man5 ${man}/man8 TYPE MAN)

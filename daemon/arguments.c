@@ -30,24 +30,37 @@ static const struct option options[] = {
     {0},
 };
 
+void arguments_list(ItemVisitor *visit, void *context) {
+    /* In the order of the options. */
+    static const struct {
+        const char *value, *meaning;
+    } texts[COUNT_OF(options) - 1] = {
+        {" FILE", "read settings from an INI file; flags override it"},
+        {" FILE", "the same, and a missing file is no error"},
+        {" PATH", "the same as --set server.socket=PATH"},
+        {" DIR", "the same as --set store.path=DIR"},
+        {" SECTION.KEY=VALUE", "change one setting"},
+        {"", "check the settings, print them as they were understood, and exit"},
+        {"", "print the version"},
+        {"", "show this help"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        char term[64];
+        snprintf(term, sizeof term, "--%s%s", options[i].name, texts[i].value);
+        visit(context, term, texts[i].meaning);
+    }
+}
+
+static void item_print(void *out, const char *term, const char *meaning) {
+    fprintf(out, "  %-24s %s\n", term, meaning);
+}
+
 void arguments_describe(FILE *out) {
-    fputs("Usage: oncecached [--config FILE] [--socket PATH] [--store DIR]\n"
-          "                  [--set SECTION.KEY=VALUE]... [--check-config]\n"
-          "\n"
-          "Serves a compilation cache on a Unix socket, in the foreground.\n"
-          "SIGHUP reloads the settings. SIGTERM or SIGINT stops it once every entry is on disk.\n"
-          "\n"
-          "  --config FILE      read settings from an INI file; flags override it\n"
-          "  --config-if-exists FILE\n"
-          "                     the same, and a missing file is no error\n"
-          "  --socket PATH      the same as --set server.socket=PATH\n"
-          "  --store DIR        the same as --set store.path=DIR\n"
-          "  --check-config     check the settings, print them as they were understood, and exit\n"
-          "  --version, --help\n"
-          "\n"
-          "Settings:\n",
-          out);
-    settings_describe(out);
+    fputs("Usage: " DAEMON_USAGE "\n\n" DAEMON_DETAILS "\n\nOptions:\n", out);
+    arguments_list(item_print, out);
+    fputs("\nSettings:\n", out);
+    settings_list(item_print, out);
 }
 
 static Status assignment_apply(Settings *settings, const char *assignment) {

@@ -1,6 +1,6 @@
 find_program(PROTOC NAMES protoc-c protoc REQUIRED)
 
-set(schemas entry.proto wire.proto store.proto)
+set(schemas activity.proto entry.proto wire.proto store.proto)
 list(TRANSFORM schemas REPLACE "\\.proto$" ".pb-c.c" OUTPUT_VARIABLE generated)
 list(TRANSFORM schemas REPLACE "\\.proto$" ".pb-c.h" OUTPUT_VARIABLE generated_headers)
 add_custom_command(
@@ -11,7 +11,7 @@ add_custom_command(
 
 add_library(proto OBJECT
     ${generated}
-    counters.c digest.c error.c files.c frame_read.c frame_write.c message.c parts.c payload.c
-    places.c text.c units.c)
+    counters.c digest.c error.c files.c frame_read.c frame_write.c message.c metrics.c parts.c
+    payload.c places.c roff.c spelling.c text.c units.c)
 target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(proto PUBLIC PkgConfig::crypto PkgConfig::protobuf Threads::Threads)

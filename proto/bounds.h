@@ -26,5 +26,6 @@
 #define WORD_MAX 96
 /* Of a key's display name, or a field's text. Longer ones are cut. */
 #define LABEL_MAX 200
+#define DESCRIPTION_MAX 2000
 /* Of a failure's message. Longer ones are cut. */
 #define REMARK_MAX 2000

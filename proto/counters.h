@@ -1,6 +1,8 @@
 /* The one table of counters, behind the daemon's tallies and every form of `oncecache stats`. */
 #pragma once
 
+#include "activity.pb-c.h"
+
 typedef enum CounterUnit {
     UNIT_COUNT,
     UNIT_BYTES,
@@ -27,16 +29,24 @@ typedef enum CounterUnit {
     X(REJECTIONS, "rejections", UNIT_COUNT, "entries removed for that")                            \
     X(HOLDER_DEATHS, "holder_deaths", UNIT_COUNT, "leases whose holder died")                      \
     X(HOLDER_TIMEOUTS, "holder_timeouts", UNIT_COUNT, "leases whose holder went silent")           \
+    X(REVOCATIONS, "revocations", UNIT_COUNT, "leases revoked by hand")                            \
     X(UNDUMPED_HITS, "undumped_hits", UNIT_COUNT, "hits whose dumps another run had written")      \
     X(DISK_READS, "disk_reads", UNIT_COUNT, "entries read and decompressed")                       \
     X(DAMAGED, "damaged", UNIT_COUNT, "entries dropped as they failed their digest")               \
     X(UNWRITTEN, "unwritten", UNIT_COUNT, "writes of an entry that failed")                        \
+    X(NEVER_WRITTEN, "never_written", UNIT_COUNT,                                                  \
+      "entries that left memory without reaching the disk")                                        \
     X(EVICTIONS, "evictions", UNIT_COUNT, "entries evicted for room")                              \
+    X(EVICTIONS_DISK, "evictions_disk", UNIT_COUNT, "... as the disk was nearly full")             \
+    X(EVICTIONS_QUOTA, "evictions_quota", UNIT_COUNT, "... to keep the namespace's quota")         \
+    X(EVICTIONS_GC, "evictions_gc", UNIT_COUNT, "... by `oncecache gc`")                           \
     X(ATTACHMENT_EVICTIONS, "attachment_evictions", UNIT_COUNT,                                    \
       "entries that lost their attachments")                                                       \
     X(EXPIRED, "expired", UNIT_COUNT, "entries evicted for store.max_age")                         \
     X(REMOVALS, "removals", UNIT_COUNT, "entries removed by hand")                                 \
     X(SAVED_NS, "saved_ns", UNIT_NS, "compile time that hits stood in for")                        \
+    X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time that publishes reported")                   \
+    X(WAITED_NS, "waited_ns", UNIT_NS, "time that fetches waited for compiles")                    \
     X(COMPILING, "compiling", UNIT_COUNT, "leases held now")                                       \
     X(WAITING, "waiting", UNIT_COUNT, "fetches waiting now")                                       \
     X(WRITING, "writing", UNIT_COUNT, "entries on their way to the disk now")                      \
@@ -61,3 +71,25 @@ typedef struct CounterInfo {
 } CounterInfo;
 
 extern const CounterInfo counter_table[COUNTER_COUNT];
+
+/* COUNTER_COUNT for a name that this version does not know. */
+Counter counter_named(const char *name);
+
+/* Zero for a counter that the daemon does not have. */
+uint64_t counters_get(const Pb__Counters *counters, Counter counter);
+
+/* X(constant, name, meaning) */
+#define HISTOGRAMS(X)                                                                              \
+    X(HIT, "hit", "from a fetch, or the end of its wait, to its hit")                              \
+    X(WAIT, "wait", "of waits for another worker's compile")                                       \
+    X(COMPILE, "compile", "of compiles that were published")                                       \
+    X(PUBLISH, "publish", "from a publish to its entry being visible")
+
+typedef enum HistogramKind {
+#define X(constant, name, meaning) HISTOGRAM_##constant,
+    HISTOGRAMS(X)
+#undef X
+    HISTOGRAM_COUNT,
+} HistogramKind;
+
+extern const CounterInfo histogram_table[HISTOGRAM_COUNT];

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "proto/bounds.h"
+#include "proto/files.h"
 #include "proto/text.h"
 
 #define KEY_FORMAT_LABEL "oncecache key v1"
@@ -87,6 +87,26 @@ Status key_digest_of(Pb__Field *const *fields, size_t count, uint8_t digest[DIGE
         TRY(hasher_add_sized(hasher, fields[i]->sha256.data, DIGEST_SIZE));
     }
     return hasher_finish(hasher, digest);
+}
+
+const char *key_field_text(const Pb__Key *key, const char *field) {
+    for (size_t i = 0; i < key->n_fields; i++)
+        if (strcmp(key->fields[i]->name, field) == 0)
+            return key->fields[i]->text;
+    return "";
+}
+
+void key_compiler_name(const Pb__Key *key, char name[WORD_MAX + 1]) {
+    const char *text = key_field_text(key, "compiler");
+    size_t length = MIN(strcspn(text, " ,:;("), WORD_MAX);
+
+    memcpy(name, text, length);
+    name[length] = '\0';
+}
+
+const char *name_from_path(const char *path) {
+    const char *name = path_name(path);
+    return name + strspn(name, ".");
 }
 
 Status random_fill(void *bytes, size_t size) {

@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 
 #include "entry.pb-c.h"
+#include "proto/bounds.h"
 #include "proto/cleanup.h"
 #include "proto/error.h"
 
@@ -22,5 +23,22 @@ Status digest_of(const void *data, size_t size, uint8_t digest[DIGEST_SIZE]);
 
 /* Checks the fields, which must be sorted by name, and hashes them. */
 Status key_digest_of(Pb__Field *const *fields, size_t count, uint8_t digest[DIGEST_SIZE]);
+
+/* What people see of that field; empty if there is none. */
+const char *key_field_text(const Pb__Key *key, const char *field);
+
+/* The first word of the text of `compiler`, by which counters are grouped. May be empty. */
+void key_compiler_name(const Pb__Key *key, char name[WORD_MAX + 1]);
+
+/*
+ * Adapters keep notes in the cache too, such as autotuning results, under names that start with a
+ * dot. No compile stands behind those, so they are not counted.
+ */
+static inline bool name_is_bookkeeping(const char *name) {
+    return name[0] == '.';
+}
+
+/* A file's name, as the name of an entry that is counted. */
+const char *name_from_path(const char *path);
 
 Status random_fill(void *bytes, size_t size);

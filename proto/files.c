@@ -10,6 +10,8 @@
 #include <sys/vfs.h>
 
 #include "proto/cleanup.h"
+#include "proto/digest.h"
+#include "proto/text.h"
 
 #define STREAM_PIECE_SIZE (256 * KIB)
 
@@ -128,4 +130,49 @@ Status file_stream(int fd, const char *path, FileSink *sink, void *context) {
             return error_from_errno("cannot read %s", path);
     }
     return ONCECACHE_OK;
+}
+
+Status replacement_begin(Replacement *replacement, const char *path, mode_t mode) {
+    char folder[PATH_MAX], hex[17];
+    uint8_t random[8];
+
+    replacement->fd = -1;
+    TRY(path_format(replacement->path, "%s", path));
+    path_parent(folder, path);
+    TRY(random_fill(random, sizeof random));
+    TRY(path_format(replacement->temporary, "%s/" REPLACEMENT_PREFIX "%s", folder,
+                    hex_encode(hex, random, sizeof random)));
+    /* A file without a name leaves nothing behind if we are killed. */
+    replacement->named =
+        access("/proc/self/fd", X_OK) < 0 ||
+        (replacement->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode)) < 0;
+    if (replacement->named)
+        replacement->fd =
+            open(replacement->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return replacement->fd < 0 ? error_from_errno("cannot write %s", path) : ONCECACHE_OK;
+}
+
+Status replacement_commit(Replacement *replacement) {
+    char link[32];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", replacement->fd);
+    if (!replacement->named &&
+        linkat(AT_FDCWD, link, AT_FDCWD, replacement->temporary, AT_SYMLINK_FOLLOW) < 0)
+        return error_from_errno("cannot write %s", replacement->path);
+    /* On a network file system, close() is where a full disk shows. */
+    if (close(take_fd(&replacement->fd)) == 0 &&
+        rename(replacement->temporary, replacement->path) == 0)
+        return ONCECACHE_OK;
+
+    Status status = error_from_errno("cannot write %s", replacement->path);
+    unlink(replacement->temporary);
+    return status;
+}
+
+void replacement_abandon(Replacement *replacement) {
+    if (replacement->fd < 0)
+        return;
+    close(take_fd(&replacement->fd));
+    if (replacement->named)
+        unlink(replacement->temporary);
 }

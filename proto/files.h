@@ -36,3 +36,22 @@ bool file_write_at(int fd, const void *data, size_t size, uint64_t offset);
 /* Reads `fd` to its end, in pieces. `path` is for messages. */
 typedef Status FileSink(void *context, const void *data, size_t size);
 Status file_stream(int fd, const char *path, FileSink *sink, void *context);
+
+#define REPLACEMENT_PREFIX ".oncecache-"
+
+/* Writes a file under another name and renames it, so that a reader sees the old or the whole new.
+ */
+typedef struct Replacement {
+    int fd; /* -1 once it has ended */
+    bool named;
+    char path[PATH_MAX], temporary[PATH_MAX];
+} Replacement;
+
+Status replacement_begin(Replacement *replacement, const char *path, mode_t mode);
+Status replacement_commit(Replacement *replacement);
+/* Does nothing after a commit. */
+void replacement_abandon(Replacement *replacement);
+
+static inline void replacement_abandon_cleanup(Replacement *replacement) {
+    replacement_abandon(replacement);
+}

@@ -1,5 +1,6 @@
 #include "proto/units.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -95,6 +96,16 @@ Status size_parse(const char *text, uint64_t *bytes) {
 Status duration_parse(const char *text, uint64_t *ms) {
     if (!quantity_parse(text, duration_units, 6, ms))
         return error_set(ONCECACHE_E_INVALID, "'%s' is not a duration such as 90s or 2h", text);
+    return ONCECACHE_OK;
+}
+
+Status age_parse(const char *text, uint64_t *ms) {
+    TRY(duration_parse(text, ms));
+    if (tolower((unsigned char)text[strlen(text) - 1]) == 'm')
+        return error_set(ONCECACHE_E_INVALID, "'%s' could be minutes or months; write min or days",
+                         text);
+    if (text[strspn(text, "0123456789.")] == '\0' && *ms > 0)
+        return error_set(ONCECACHE_E_INVALID, "'%s' needs a unit, such as %sd", text, text);
     return ONCECACHE_OK;
 }
 

@@ -14,5 +14,8 @@ Status size_parse(const char *text, uint64_t *bytes);
 /* "90s", "2h", "1.5 min", "1h30m". A number alone is seconds. */
 Status duration_parse(const char *text, uint64_t *ms);
 
+/* The same, where it could as well be days as seconds: so it needs a unit, and not "m". */
+Status age_parse(const char *text, uint64_t *ms);
+
 Readable size_readable(uint64_t bytes);
 Readable duration_readable(uint64_t ms);

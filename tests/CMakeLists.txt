@@ -30,5 +30,6 @@ foreach(source ${fuzzers})
     else()
         add_library(fuzz_${target} OBJECT fuzz/${target}.c fuzz/fuzz.c)
     endif()
-    target_link_libraries(fuzz_${target} PRIVATE cc_parts fatbin_parts library_parts daemon_parts proto)
+    target_link_libraries(fuzz_${target} PRIVATE
+        cc_parts cli_parts fatbin_parts library_parts daemon_parts proto)
 endforeach()

@@ -1,5 +1,7 @@
 #include "client/cli/admin.h"
 
+#include "client/cli/query.h"
+
 static Status endpoint_try(oncecache_client *client, const Endpoint *endpoint, Link **link) {
     return client_fault(client, link_open(endpoint, link));
 }
@@ -21,15 +23,18 @@ Status admin_connect(oncecache_client *client) {
     return oncecache_client_set_socket(client, endpoint.socket);
 }
 
-void admin_enter_namespace(oncecache_client *client) {
+void admin_widen(oncecache_client *client) {
     /* Anyone else stays on the ordinary socket, where the daemon says what they may do. */
+    (void)admin_connect(client);
+}
+
+void admin_enter_namespace(oncecache_client *client) {
     if (*client->endpoint.space)
-        (void)admin_connect(client);
+        admin_widen(client);
 }
 
 Status admin_survey(oncecache_client *client, Frame *reply) {
     Pb__Survey survey = PB__SURVEY__INIT;
 
-    TRY(client_call(client, REQUEST(SURVEY, survey, &survey), reply));
-    return reply_expect(reply, PB__REPLY__BODY_OVERVIEW);
+    return query_always(client, REQUEST(SURVEY, survey, &survey), PB__REPLY__BODY_OVERVIEW, reply);
 }

@@ -7,7 +7,7 @@ json_t *json_from_count(uint64_t count) {
     return json_integer((json_int_t)MIN(count, INT64_MAX));
 }
 
-static json_t *json_from_digest(ProtobufCBinaryData bytes) {
+json_t *json_from_digest(ProtobufCBinaryData bytes) {
     char hex[DIGEST_HEX_SIZE];
 
     if (bytes.len == 0)
@@ -19,9 +19,10 @@ json_t *json_from_listed(const Pb__Listed *listed) {
     const Pb__Entry *entry = listed->entry;
 
     /* clang-format off */
-    return json_pack("{so ss so so so sb sb so so so so so so so}",
+    return json_pack("{so ss ss so so so sb sb so so so so so so so}",
                      "key", json_from_digest(entry->key->digest),
                      "name", entry->key->name,
+                     "compiler", key_field_text(entry->key, "compiler"),
                      "id", json_from_digest(entry->id),
                      "size", json_from_count(parts_size(PARTS_OF(entry))),
                      "stored_bytes", json_from_count(listed->stored_bytes),
@@ -37,7 +38,7 @@ json_t *json_from_listed(const Pb__Listed *listed) {
     /* clang-format on */
 }
 
-static json_t *json_from_parts(Parts parts) {
+json_t *json_from_parts(Parts parts) {
     AUTO(json_decref) json_t *list = json_array();
 
     for (size_t i = 0; i < parts.count; i++) {
@@ -52,7 +53,7 @@ static json_t *json_from_parts(Parts parts) {
     return take(list);
 }
 
-static json_t *json_from_fields(const Pb__Key *key) {
+json_t *json_from_fields(const Pb__Key *key) {
     AUTO(json_decref) json_t *list = json_array();
 
     for (size_t i = 0; i < key->n_fields; i++) {
@@ -83,4 +84,17 @@ Status json_print(json_t *value, size_t flags) {
     if (json_dumpf(owned, stdout, flags) < 0)
         return error_from_errno("cannot write the output");
     return ONCECACHE_OK;
+}
+
+Status json_print_whole(json_t *value) {
+    TRY(json_print(value, JSON_INDENT(2)));
+    putchar('\n');
+    return ONCECACHE_OK;
+}
+
+json_t *json_merged(json_t *object, json_t *more) {
+    AUTO(json_decref) json_t *merged = object;
+    AUTO(json_decref) json_t *added = more;
+
+    return json_object_update(merged, added) < 0 ? NULL : take(merged);
 }

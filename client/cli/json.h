@@ -11,6 +11,13 @@
 DEFINE_CLEANUP(json_t *, json_decref)
 
 json_t *json_from_count(uint64_t count);
+/* In hex; null if it is empty. */
+json_t *json_from_digest(ProtobufCBinaryData bytes);
+json_t *json_from_parts(Parts parts);
+json_t *json_from_fields(const Pb__Key *key);
+
+/* Takes both objects. */
+json_t *json_merged(json_t *object, json_t *more);
 
 /* What `ls` shows of an entry, and what `show` does. NULL if memory ran out. */
 json_t *json_from_listed(const Pb__Listed *listed);
@@ -18,3 +25,5 @@ json_t *json_from_details(const Pb__Listed *listed, Parts attachments);
 
 /* To standard output, without a newline. Takes `value`. */
 Status json_print(json_t *value, size_t flags);
+/* The same, indented and with a newline. */
+Status json_print_whole(json_t *value);

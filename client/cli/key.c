@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/cli/command.h"
+#include "client/cli/json.h"
 
 enum {
     UNIT,
@@ -27,7 +28,10 @@ static int key(Invocation *invocation) {
     }
     TRY(oncecache_key_add_file(built, "unit", strcmp(unit, "-") == 0 ? "/dev/stdin" : unit));
     TRY(oncecache_key_finish(built));
-    puts(oncecache_key_hex(built));
+    if (invocation->json)
+        return json_print_whole(
+            json_pack("{ss so}", "key", built->hex, "fields", json_from_fields(&built->message)));
+    puts(built->hex);
     return EXIT_DONE;
 }
 
@@ -45,5 +49,6 @@ const Command key_command = {
             [TARGET] = {"target", 0, OPTION_REQUIRED, "TEXT", "the architecture and its features"},
             [FIELD] = {"field", 0, OPTION_REPEATED, "NAME=VALUE", "anything else, such as flags"},
         },
+    .prints_data = true,
     .run = key,
 };

@@ -1,35 +1,12 @@
 /* oncecache: finds the command, runs it, and turns what comes of it into an exit status. */
-#include <stdio.h>
+#include <signal.h>
 #include <string.h>
 
 #include "client/cli/admin.h"
-#include "client/cli/command.h"
+#include "client/cli/commands.h"
+#include "client/cli/help.h"
 #include "client/cli/launch.h"
-
-static const Command *const commands[] = {
-    &run_command,     &cc_command,         &exec_command,  &key_command,   &put_command,
-    &get_command,     &stats_command,      &ls_command,    &show_command,  &dump_command,
-    &rm_command,      &clear_command,      &pin_command,   &unpin_command, &verify_command,
-    &compact_command, &namespaces_command, &units_command,
-};
-
-static void program_describe(FILE *out) {
-    fputs("Usage: oncecache COMMAND [OPTION]...\n\n"
-          "Compile once per host, load everywhere.\n\nCommands:\n",
-          out);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %-11s %s\n", commands[i]->name, commands[i]->summary);
-    fputs("\n`oncecache COMMAND --help` tells more.\n"
-          "Exit status: 0 done, 1 miss, 2 wrong usage, 3 daemon unreachable, 4 anything else.\n",
-          out);
-}
-
-static const Command *command_find(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(commands[i]->name, name) == 0)
-            return commands[i];
-    return NULL;
-}
+#include "client/cli/terminal.h"
 
 static void on_log(void *user, oncecache_log_level level, const char *message) {
     (void)user, (void)level;
@@ -37,50 +14,68 @@ static void on_log(void *user, oncecache_log_level level, const char *message) {
 }
 
 static int error_report(Status status) {
+    if (status == ONCECACHE_E_UNAVAILABLE) {
+        say("%s; `oncecache doctor` says how to mend that", error_message());
+        return EXIT_UNREACHABLE;
+    }
     say("%s", error_message());
-    if (status == ONCECACHE_E_INVALID)
-        return EXIT_USAGE;
-    return status == ONCECACHE_E_UNAVAILABLE ? EXIT_UNREACHABLE : EXIT_OTHER;
+    return status == ONCECACHE_E_INVALID ? EXIT_USAGE : EXIT_OTHER;
 }
 
 static int invocation_run(Invocation *invocation, int argc, char **argv) {
+    const Command *command = invocation->command;
     Status status = invocation_parse(invocation, argc, argv);
 
-    if (status == ONCECACHE_SKIPPED)
+    /* Quietly, as `ls | head` should end. A user's command inherits whatever we were given. */
+    if (command->operand_count != OPERANDS_ARE_COMMAND)
+        signal(SIGPIPE, SIG_DFL);
+    if (status == ONCECACHE_SKIPPED) {
+        help_print_command(command);
         return EXIT_DONE;
+    }
     if (status < 0)
         return error_set(status, "%s; see `oncecache %s --help`", error_message(), argv[0]);
     TRY(oncecache_client_new(&invocation->client));
     oncecache_client_set_log(invocation->client, on_log, NULL);
-    if (invocation->command->administers) {
+    if (command->administers) {
         daemon_wake(invocation->client);
         if (invocation->space)
             TRY(oncecache_client_set_namespace(invocation->client, invocation->space));
         admin_enter_namespace(invocation->client);
     }
-    return invocation->command->run(invocation);
+    return command->run(invocation);
+}
+
+static int help(const char *topic) {
+    const Command *command;
+
+    if (!topic) {
+        help_print_overview(stdout);
+        return EXIT_DONE;
+    }
+    TRY(command_find(topic, &command));
+    help_print_command(command);
+    return EXIT_DONE;
 }
 
 static int program_run(int argc, char **argv) {
+    Invocation invocation = {0};
+
     if (argc < 2) {
-        program_describe(stderr);
+        help_print_overview(stderr);
         return EXIT_USAGE;
     }
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
-        strcmp(argv[1], "help") == 0) {
-        program_describe(stdout);
-        return EXIT_DONE;
-    }
-    if (strcmp(argv[1], "--version") == 0) {
+        strcmp(argv[1], "help") == 0)
+        return help(argv[2]);
+    if (strcmp(argv[1], "--version") == 0 || strcmp(argv[1], "-V") == 0 ||
+        strcmp(argv[1], "version") == 0) {
         printf("oncecache %s\n", oncecache_version());
         return EXIT_DONE;
     }
-
-    Invocation invocation = {.command = command_find(argv[1])};
-    if (!invocation.command)
-        return error_set(ONCECACHE_E_INVALID, "there is no command '%s'; see `oncecache --help`",
-                         argv[1]);
+    TRY(command_find(argv[1], &invocation.command));
     int result = invocation_run(&invocation, argc - 1, argv + 1);
+    progress_erase();
     invocation_clear(&invocation);
     return result;
 }

@@ -6,7 +6,20 @@
 #include "proto/message.h"
 #include "proto/text.h"
 
-#define PREFIX_DIGITS_MIN 6
+#define PREFIX_DIGITS_MIN 4
+
+Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+             Frame *reply) {
+    TRY(client_call(client, request, reply));
+    return frame_reply(reply)->body_case == PB__REPLY__BODY_MISS ? ONCECACHE_MISS
+                                                                 : reply_expect(reply, kind);
+}
+
+Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+                    Frame *reply) {
+    TRY(client_call(client, request, reply));
+    return reply_expect(reply, kind);
+}
 
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit,
                   Frame *page) {
@@ -14,8 +27,7 @@ Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t 
 
     list.first = first;
     list.limit = limit;
-    TRY(client_call(client, REQUEST(LIST, list, &list), page));
-    TRY(reply_expect(page, PB__REPLY__BODY_LISTING));
+    TRY(query_always(client, REQUEST(LIST, list, &list), PB__REPLY__BODY_LISTING, page));
 
     const Pb__Listing *listing = frame_reply(page)->listing;
     for (size_t i = 0; i < listing->n_entries; i++) {
@@ -26,28 +38,16 @@ Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t 
     return ONCECACHE_OK;
 }
 
-Status query_pages(oncecache_client *client, PageVisitor *visit, void *context) {
-    uint8_t first[DIGEST_SIZE] = {0};
+bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix) {
+    char hex[DIGEST_HEX_SIZE];
 
-    for (;;) {
-        AUTO(frame_clear) Frame page = {0};
-        TRY(query_page(client, bytes_view(first, sizeof first), 0, &page));
-
-        const Pb__Listing *listing = frame_reply(&page)->listing;
-        TRY(visit(context, listing));
-        if (listing->next.len != sizeof first)
-            return ONCECACHE_OK;
-        memcpy(first, listing->next.data, sizeof first);
-    }
+    hex_encode(hex, digest.data, MIN(digest.len, DIGEST_SIZE));
+    return strncasecmp(hex, prefix, strlen(prefix)) == 0;
 }
 
 static bool listing_matches(const Pb__Listing *listing, size_t index, const char *prefix) {
-    char hex[DIGEST_HEX_SIZE];
-
-    if (index >= listing->n_entries)
-        return false;
-    hex_encode(hex, listing->entries[index]->entry->key->digest.data, DIGEST_SIZE);
-    return strncasecmp(hex, prefix, strlen(prefix)) == 0;
+    return index < listing->n_entries &&
+           digest_starts_with(listing->entries[index]->entry->key->digest, prefix);
 }
 
 Status query_check_prefix(const char *text) {
@@ -68,7 +68,7 @@ Status query_entry(oncecache_client *client, const char *text, Frame *page,
 
     const Pb__Listing *listing = frame_reply(page)->listing;
     if (!listing_matches(listing, 0, text)) {
-        say("there is no entry %s", text);
+        say("there is no entry %s; `oncecache ls` lists them", text);
         return ONCECACHE_MISS;
     }
     if (listing_matches(listing, 1, text))
@@ -83,23 +83,42 @@ Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame
     read.digest = entry->key->digest;
     read.id = entry->id;
     read.names_only = true;
-    TRY(client_call(client, REQUEST(READ, read, &read), reply));
-    if (frame_reply(reply)->body_case == PB__REPLY__BODY_MISS)
-        return ONCECACHE_MISS;
-    return reply_expect(reply, PB__REPLY__BODY_ATTACHMENTS);
+    return query(client, REQUEST(READ, read, &read), PB__REPLY__BODY_ATTACHMENTS, reply);
 }
 
 Status query_counters(oncecache_client *client, bool job_only, Frame *reply) {
     Pb__Stats stats = PB__STATS__INIT;
 
     stats.job_only = job_only;
-    TRY(client_call(client, REQUEST(STATS, stats, &stats), reply));
-    return reply_expect(reply, PB__REPLY__BODY_COUNTERS);
+    return query_always(client, REQUEST(STATS, stats, &stats), PB__REPLY__BODY_COUNTERS, reply);
+}
+Status query_statistics(oncecache_client *client, bool all, bool zero, Frame *reply) {
+    Pb__Report report = PB__REPORT__INIT;
+
+    report.all = all;
+    report.zero = zero;
+    TRY(query_always(client, REQUEST(REPORT, report, &report), PB__REPLY__BODY_STATISTICS, reply));
+    if (frame_reply(reply)->statistics->n_spaces == 0)
+        return error_set(ONCECACHE_E_PROTOCOL, "the daemon reported on no namespace");
+    return ONCECACHE_OK;
 }
 
-uint64_t counters_get(const Pb__Counters *counters, Counter counter) {
-    for (size_t i = 0; i < counters->n_counters; i++)
-        if (strcmp(counters->counters[i]->name, counter_table[counter].name) == 0)
-            return counters->counters[i]->value;
-    return 0;
+uint64_t counters_uncached(const Pb__Counters *counters) {
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < counters->n_uncached; i++)
+        total += counters->uncached[i]->value;
+    return total;
+}
+
+Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
+                             const oncecache_key *key) {
+    AUTO(frame_clear) Frame page = {0};
+
+    TRY(query_page(client, key->message.digest, 1, &page));
+    /* The first entry from this key on may be another's, and then its id replaces nothing. */
+    const Pb__Listing *listing = frame_reply(&page)->listing;
+    if (listing->n_entries > 0 && listing->entries[0]->entry->id.len == ONCECACHE_ID_SIZE)
+        oncecache_draft_set_replaces(draft, listing->entries[0]->entry->id.data);
+    return ONCECACHE_OK;
 }

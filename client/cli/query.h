@@ -4,11 +4,17 @@
 #include "client/lib/key.h"
 #include "proto/counters.h"
 
+/* One request whose reply is of that kind: OK, or MISS if the daemon says so. */
+Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+             Frame *reply);
+/* The same, for a request that cannot miss. */
+Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+                    Frame *reply);
+
 /* Fills `page` with a Listing from the key `first` on; an empty one is the start. */
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit, Frame *page);
 
-typedef Status PageVisitor(void *context, const Pb__Listing *listing);
-Status query_pages(oncecache_client *client, PageVisitor *visit, void *context);
+bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
 
 /* Whether `text` can be a key, or the start of one. */
 Status query_check_prefix(const char *text);
@@ -25,6 +31,12 @@ Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame
 
 /* Fills `reply` with Counters. */
 Status query_counters(oncecache_client *client, bool job_only, Frame *reply);
+/* Fills `reply` with Statistics, which have at least one namespace. */
+Status query_statistics(oncecache_client *client, bool all, bool zero, Frame *reply);
 
-/* Zero for a counter that the daemon does not have. */
-uint64_t counters_get(const Pb__Counters *counters, Counter counter);
+/* For all reasons together. */
+uint64_t counters_uncached(const Pb__Counters *counters);
+
+/* Has the draft replace whatever entry the key has now. */
+Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
+                             const oncecache_key *key);

@@ -1,151 +1,252 @@
 /* oncecache rm, clear, pin and unpin: which entries go, and which stay. */
 #include <stdio.h>
 
-#include "client/cli/command.h"
+#include "client/cli/json.h"
 #include "client/cli/query.h"
+#include "client/cli/readable.h"
+#include "client/cli/rows.h"
+#include "client/cli/selection.h"
+#include "client/cli/terminal.h"
+#include "client/cli/vector.h"
+#include "proto/message.h"
+
+/* ---- rm and clear ---- */
 
 enum {
+    DRY_RUN = SELECT_COUNT,
     YES
 };
 
-/* Adds the number that were there to `*count`. */
-static Status entries_remove(oncecache_client *client, Pb__Listed *const *entries, size_t size,
-                             size_t *count) {
-    AUTO(frame_clear) Frame reply = {0};
-    AUTO(free) ProtobufCBinaryData *digests = calloc(size + 1, sizeof *digests);
+enum {
+    CLEAR_DRY_RUN,
+    CLEAR_YES
+};
+
+#define DRY_RUN_OPTION                                                                             \
+    { "dry-run", 'n', OPTION_FLAG, NULL, "list what would go, and remove nothing" }
+#define YES_OPTION                                                                                 \
+    { "yes", 'y', OPTION_FLAG, NULL, "do not ask" }
+
+/* First all is chosen, so that what goes is exactly what the user agreed to. */
+typedef struct Removal {
+    Selection selection;
+    bool spares_pinned, dry_run, asks, json;
+    Rows rows;
+    Vector digests;
+    uint64_t stored_bytes, pinned, spared;
+} Removal;
+
+static void removal_clear_cleanup(Removal *removal) {
+    free(removal->digests.items);
+}
+
+static Status removal_add(void *context, const Pb__Listed *listed) {
+    Removal *removal = context;
+
+    if (listed->pinned && removal->spares_pinned) {
+        removal->spared++;
+        return ONCECACHE_OK;
+    }
+    removal->pinned += listed->pinned;
+    removal->stored_bytes += listed->stored_bytes;
+    if (removal->dry_run && !removal->json)
+        TRY(rows_print(&removal->rows, listed));
+    return vector_append(&removal->digests, listed->entry->key->digest.data, DIGEST_SIZE);
+}
+
+/* Gives the number that were still there. */
+static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
+    const uint8_t(*digests)[DIGEST_SIZE] = removal->digests.items;
+    ProtobufCBinaryData batch[REMOVALS_MAX];
     Pb__Remove remove = PB__REMOVE__INIT;
 
-    if (!digests)
-        return error_no_memory();
-    for (size_t i = 0; i < size; i++)
-        digests[i] = entries[i]->entry->key->digest;
-    remove.digests = digests;
-    remove.n_digests = size;
-    TRY(client_call(client, REQUEST(REMOVE, remove, &remove), &reply));
-    TRY(reply_expect(&reply, PB__REPLY__BODY_REMOVED));
-    *count += frame_reply(&reply)->removed->count;
+    remove.digests = batch;
+    *removed = 0;
+    for (size_t done = 0; done < removal->digests.count; done += remove.n_digests) {
+        AUTO(frame_clear) Frame reply = {0};
+        remove.n_digests = MIN(removal->digests.count - done, REMOVALS_MAX);
+        for (size_t i = 0; i < remove.n_digests; i++)
+            batch[i] = bytes_view(digests[done + i], DIGEST_SIZE);
+        progress_show("removing", done, removal->digests.count, "%s", entries_readable(done).text);
+        TRY(query_always(removal->selection.client, REQUEST(REMOVE, remove, &remove),
+                         PB__REPLY__BODY_REMOVED, &reply));
+        *removed += frame_reply(&reply)->removed->count;
+    }
+    progress_erase();
     return ONCECACHE_OK;
 }
 
-/* OK, or MISS if the entry has gone meanwhile. */
-typedef Status EntryAction(oncecache_client *client, Pb__Listed *listed);
+static Status removal_report(const Removal *removal, uint64_t count) {
+    const uint8_t(*digests)[DIGEST_SIZE] = removal->digests.items;
 
-/* A malformed key stops it before anything is changed. */
-static int operands_each(Invocation *invocation, EntryAction *act) {
-    int result = EXIT_DONE;
-
-    for (char **text = invocation->operands; *text; text++)
-        TRY(query_check_prefix(*text));
-    for (char **text = invocation->operands; *text; text++) {
-        AUTO(frame_clear) Frame page = {0};
-        const Pb__Listed *listed;
-        Status status = query_entry(invocation->client, *text, &page, &listed);
-        if (status == ONCECACHE_OK)
-            status = act(invocation->client, (Pb__Listed *)listed);
-        TRY(status);
-        result = status == ONCECACHE_MISS ? EXIT_MISS : result;
+    if (!removal->json) {
+        printf("%s %s (%s)", removal->dry_run ? "would remove" : "removed",
+               entries_readable(count).text, size_readable(removal->stored_bytes).text);
+        if (removal->spared > 0)
+            printf(", but not %s pinned; --pinned chooses those",
+                   count_readable(removal->spared).text);
+        putchar('\n');
+        return ONCECACHE_OK;
     }
-    return result;
+    json_t *keys = json_array();
+    for (size_t i = 0; i < removal->digests.count; i++)
+        json_array_append_new(keys, json_from_digest(bytes_view(digests[i], DIGEST_SIZE)));
+    return json_print_whole(json_pack("{sb so so so so}", "dry_run", removal->dry_run, "entries",
+                                      json_from_count(count), "stored_bytes",
+                                      json_from_count(removal->stored_bytes), "pinned_kept",
+                                      json_from_count(removal->spared), "keys", keys));
 }
 
-static Status entry_remove(oncecache_client *client, Pb__Listed *listed) {
-    return entries_remove(client, &listed, 1, &(size_t){0});
+static int removal_run(Removal *removal) {
+    removal->selection.doing = "choosing";
+    TRY(selection_visit(&removal->selection, removal_add, removal));
+
+    uint64_t count = removal->digests.count;
+    if (removal->asks && !removal->dry_run && count > 0) {
+        Status answer = confirm("remove %s (%s)%s", entries_readable(count).text,
+                                size_readable(removal->stored_bytes).text,
+                                removal->pinned ? ", pinned ones too" : "");
+        if (answer != ONCECACHE_OK)
+            return answer < 0 ? answer : EXIT_MISS;
+    }
+    if (!removal->dry_run)
+        TRY(removal_carry_out(removal, &count));
+    TRY(removal_report(removal, count));
+    return removal->selection.missed ? EXIT_MISS : EXIT_DONE;
+}
+
+static Status selection_parse_some(const Invocation *invocation, Selection *selection) {
+    TRY(selection_parse(invocation, invocation->operands, selection));
+    if (selection->keys || selection->filters)
+        return ONCECACHE_OK;
+    return error_set(ONCECACHE_E_INVALID,
+                     "%s needs KEY... or a filter such as --name; see `oncecache %s --help`",
+                     invocation->command->name, invocation->command->name);
 }
 
 static int rm(Invocation *invocation) {
-    return operands_each(invocation, entry_remove);
+    AUTO(removal_clear)
+    Removal removal = {.dry_run = option_value(invocation, DRY_RUN) != NULL,
+                       .json = invocation->json};
+
+    TRY(selection_parse_some(invocation, &removal.selection));
+    removal.spares_pinned = !removal.selection.keys && !removal.selection.pinned;
+    removal.asks = !removal.selection.keys && !option_value(invocation, YES);
+    return removal_run(&removal);
 }
 
 const Command rm_command = {
     .name = "rm",
-    .operands = "KEY...",
-    .operand_count = OPERANDS_REPEAT,
+    .operands = "[KEY]...",
+    .operand_count = OPERANDS_ANY,
     .summary = "Remove entries",
-    .details = "Returns once that is on disk. Workers that have an entry are not disturbed.",
-    .example = "oncecache rm 3f9a1c07b2e4",
+    .details = "Give keys, or their starts, or filters. With filters it asks first, and leaves\n"
+               "pinned entries unless you add --pinned. It returns once that is on disk.\n"
+               "Workers that have an entry are not disturbed.",
+    .example = "oncecache rm 3f9a1c07b2e4\n"
+               "oncecache rm --compiler 'jaxlib 0.9.0' --dry-run\n"
+               "oncecache rm --unused-for 30d --yes",
+    .options = {SELECTION_OPTIONS, [DRY_RUN] = DRY_RUN_OPTION, [YES] = YES_OPTION},
+    .prints_data = true,
     .administers = true,
     .run = rm,
 };
 
-typedef struct Clearing {
-    oncecache_client *client;
-    size_t count;
-} Clearing;
-
-static Status page_remove(void *context, const Pb__Listing *listing) {
-    Clearing *clearing = context;
-    return entries_remove(clearing->client, listing->entries, listing->n_entries, &clearing->count);
-}
-
 static int clear(Invocation *invocation) {
-    Clearing clearing = {.client = invocation->client};
+    AUTO(removal_clear)
+    Removal removal = {
+        .selection.client = invocation->client,
+        .dry_run = option_value(invocation, CLEAR_DRY_RUN) != NULL,
+        .asks = !option_value(invocation, CLEAR_YES),
+        .json = invocation->json,
+    };
 
-    if (!option_value(invocation, YES))
-        return error_set(ONCECACHE_E_INVALID,
-                         "this removes every entry of the namespace, pinned ones too; add --yes");
-    TRY(query_pages(invocation->client, page_remove, &clearing));
-    printf("removed %zu %s\n", clearing.count, clearing.count == 1 ? "entry" : "entries");
-    return EXIT_DONE;
+    /* Even when there is nothing to remove, so that a script fails while it is being written. */
+    if (removal.asks && !removal.dry_run && !isatty(STDIN_FILENO))
+        return confirm("remove every entry of the namespace, pinned ones too");
+    return removal_run(&removal);
 }
 
 const Command clear_command = {
     .name = "clear",
     .operands = "",
     .summary = "Remove all entries of a namespace",
-    .details = "The store reuses the space; `oncecache compact` gives it back to the disk.",
-    .example = "oncecache clear --yes",
-    .options = {[YES] = {"yes", 'y', OPTION_FLAG, NULL, "really do it"}},
+    .details =
+        "It asks first. The store reuses the space; `oncecache gc` gives it back to the\ndisk.",
+    .example = "oncecache clear\nsudo oncecache clear --namespace uid:1001 --yes",
+    .options = {[CLEAR_DRY_RUN] = DRY_RUN_OPTION, [CLEAR_YES] = YES_OPTION},
+    .prints_data = true,
     .administers = true,
     .run = clear,
 };
 
-static Status entry_set_pinned(oncecache_client *client, const Pb__Listed *listed, bool pinned) {
+/* ---- pin and unpin ---- */
+
+typedef struct Pinning {
+    oncecache_client *client;
+    bool pinned;
+    uint64_t count;
+} Pinning;
+
+static Status entry_set_pinned(void *context, const Pb__Listed *listed) {
     AUTO(frame_clear) Frame reply = {0};
+    Pinning *pinning = context;
     Pb__Pin pin = PB__PIN__INIT;
 
     pin.digest = listed->entry->key->digest;
-    pin.pinned = pinned;
-    TRY(client_call(client, REQUEST(PIN, pin, &pin), &reply));
-    if (frame_reply(&reply)->body_case != PB__REPLY__BODY_MISS)
-        return reply_expect(&reply, PB__REPLY__BODY_DONE);
-    say("the entry has just gone");
-    return ONCECACHE_MISS;
+    pin.pinned = pinning->pinned;
+    Status status = query(pinning->client, REQUEST(PIN, pin, &pin), PB__REPLY__BODY_DONE, &reply);
+    if (status == ONCECACHE_MISS)
+        say("%s has just gone", digest_readable(pin.digest).text);
+    pinning->count += status == ONCECACHE_OK;
+    return status;
 }
 
-static Status entry_pin(oncecache_client *client, Pb__Listed *listed) {
-    return entry_set_pinned(client, listed, true);
-}
+static int pinning_run(Invocation *invocation, bool pinned) {
+    Pinning pinning = {.client = invocation->client, .pinned = pinned};
+    Selection selection;
 
-static Status entry_unpin(oncecache_client *client, Pb__Listed *listed) {
-    return entry_set_pinned(client, listed, false);
+    TRY(selection_parse_some(invocation, &selection));
+    selection.doing = pinned ? "pinning" : "unpinning";
+    TRY(selection_visit(&selection, entry_set_pinned, &pinning));
+    if (invocation->json)
+        TRY(json_print_whole(json_pack("{so}", "entries", json_from_count(pinning.count))));
+    else
+        printf("%s %s\n", pinned ? "pinned" : "unpinned", entries_readable(pinning.count).text);
+    return selection.missed ? EXIT_MISS : EXIT_DONE;
 }
 
 static int pin(Invocation *invocation) {
-    return operands_each(invocation, entry_pin);
+    return pinning_run(invocation, true);
 }
 
 static int unpin(Invocation *invocation) {
-    return operands_each(invocation, entry_unpin);
+    return pinning_run(invocation, false);
 }
 
 const Command pin_command = {
     .name = "pin",
-    .operands = "KEY...",
-    .operand_count = OPERANDS_REPEAT,
+    .operands = "[KEY]...",
+    .operand_count = OPERANDS_ANY,
     .summary = "Keep entries from being evicted",
-    .details = "A pinned entry keeps its attachments, and does not expire. `rm` still removes it.",
-    .example = "oncecache pin 3f9a1c07b2e4",
+    .details = "A pinned entry keeps its attachments, and does not expire. `rm KEY` and "
+               "`clear`\nstill remove it.",
+    .example = "oncecache pin 3f9a1c07b2e4\noncecache pin --name 'jit_train*' --newer-than 1d",
+    .options = {SELECTION_OPTIONS},
+    .prints_data = true,
     .administers = true,
     .run = pin,
 };
 
 const Command unpin_command = {
     .name = "unpin",
-    .operands = "KEY...",
-    .operand_count = OPERANDS_REPEAT,
+    .operands = "[KEY]...",
+    .operand_count = OPERANDS_ANY,
     .summary = "Let entries be evicted again",
-    .details = "`oncecache ls` marks the pinned ones.",
-    .example = "oncecache unpin 3f9a1c07b2e4",
+    .details = "`oncecache ls --pinned` lists the pinned ones.",
+    .example = "oncecache unpin 3f9a1c07b2e4\noncecache unpin --pinned",
+    .options = {SELECTION_OPTIONS},
+    .prints_data = true,
     .administers = true,
     .run = unpin,
 };

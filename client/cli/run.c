@@ -1,112 +1,140 @@
-/* oncecache run: sets up the environment that turns the adapters on, and sums the job up. */
-#include <inttypes.h>
-#include <stdio.h>
+/* oncecache run: runs a job with the cache turned on, and then reports on it. */
 #include <string.h>
+#include <sys/stat.h>
 
-#include "client/cli/adapters.h"
 #include "client/cli/child.h"
 #include "client/cli/command.h"
+#include "client/cli/job.h"
 #include "client/cli/launch.h"
 #include "client/cli/query.h"
-#include "proto/clock.h"
+#include "client/cli/readable.h"
+#include "client/cli/summary.h"
+#include "client/cli/timeline.h"
 #include "proto/text.h"
-#include "proto/units.h"
 
 enum {
     QUIET,
     KEEP_IR,
     RECOMPILE,
-    SHARE_ACROSS_RANKS
+    SHARE_ACROSS_RANKS,
+    REQUIRE_HITS,
+    TRACE,
+    EXPORT
 };
 
-#define REASONS_SHOWN 3
+/* Before the job, so that hours of it do not end in a mistyped path. */
+static Status destination_check(const Invocation *invocation, size_t option) {
+    const char *path = option_value(invocation, option),
+               *name = invocation->command->options[option].name;
+    char folder[PATH_MAX];
+    struct stat file;
 
-static Status environment_prepare(const Invocation *invocation) {
+    if (!path)
+        return ONCECACHE_OK;
+    if (!*path || path[0] == '-')
+        return error_set(ONCECACHE_E_INVALID, "--%s needs the name of a file", name);
+    path_parent(folder, path);
+    bool exists = stat(path, &file) == 0;
+    if (exists && S_ISDIR(file.st_mode))
+        return error_set(ONCECACHE_E_INVALID, "--%s: %s is a folder", name, path);
+    if (access(exists ? path : folder, W_OK) < 0)
+        return error_from_errno("--%s: cannot write %s", name, path);
+    return ONCECACHE_OK;
+}
+
+static Status options_check(const Invocation *invocation) {
     const char *token = option_value(invocation, RECOMPILE);
-    char *job = invocation->client->endpoint.job;
-    uint8_t random[ONCECACHE_ID_SIZE];
 
     if (token && (strlen(token) > WORD_MAX || !text_is_clean(token)))
         return error_set(ONCECACHE_E_INVALID, "--recompile takes a text of up to %d bytes",
                          WORD_MAX);
-    TRY(random_fill(random, sizeof random));
-    TRY(variable_set("ONCECACHE_JOB", hex_encode(job, random, sizeof random)));
+    if (text_is_set(option_value(invocation, REQUIRE_HITS)))
+        TRY(option_choice(invocation, REQUIRE_HITS, &(size_t){0}));
+    TRY(destination_check(invocation, TRACE));
+    return destination_check(invocation, EXPORT);
+}
+
+static Status environment_prepare(const Invocation *invocation) {
+    const char *token = option_value(invocation, RECOMPILE);
+
+    TRY(job_begin(invocation->client));
     if (token)
-        TRY(variable_set("ONCECACHE_RECOMPILE", *token ? token : job));
+        TRY(variable_set("ONCECACHE_RECOMPILE", *token ? token : invocation->client->endpoint.job));
     if (option_value(invocation, KEEP_IR))
         TRY(variable_set("ONCECACHE_KEEP_IR", "1"));
     if (option_value(invocation, SHARE_ACROSS_RANKS))
         TRY(variable_set("ONCECACHE_SHARE_ACROSS_RANKS", "1"));
-    /* Without the adapters the command still runs. */
-    if (adapters_announce() < 0)
-        say("%s", error_message());
+    if (option_value(invocation, TRACE))
+        TRY(variable_set("ONCECACHE_TRACE", "1"));
     return ONCECACHE_OK;
 }
 
-static void uncached_describe(const Pb__Counters *counters, char *text, size_t capacity) {
-    char reasons[REASONS_SHOWN * (WORD_MAX + 2) + 1] = "";
-    uint64_t total = 0;
-
-    for (size_t i = 0; i < counters->n_uncached; i++) {
-        size_t used = strlen(reasons);
-        total += counters->uncached[i]->value;
-        if (i < REASONS_SHOWN)
-            snprintf(reasons + used, sizeof reasons - used, "%s%s", i > 0 ? ", " : "",
-                     counters->uncached[i]->name);
-    }
-    if (total > 0)
-        snprintf(text, capacity, ", %" PRIu64 " not cached (%s%s)", total, reasons,
-                 counters->n_uncached > REASONS_SHOWN ? ", ..." : "");
-}
-
-static void summary_print(const Pb__Counters *counters, bool restarted) {
-    uint64_t hits = counters_get(counters, COUNTER_HITS);
-    char uncached[512] = "";
-
-    uncached_describe(counters, uncached, sizeof uncached);
-    say("%" PRIu64 " compiled, %" PRIu64 " loaded, %s of compile time saved%s%s",
-        counters_get(counters, COUNTER_LEASES) + counters_get(counters, COUNTER_PASSES),
-        hits - MIN(hits, counters_get(counters, COUNTER_REJECTED_HITS)),
-        duration_readable(counters_get(counters, COUNTER_SAVED_NS) / NS_PER_MS).text, uncached,
-        restarted ? " since the daemon started" : "");
-}
-
-/* `first` is the link from before the job, or NULL. */
-static void job_report(oncecache_client *client, const Link *first, bool quiet) {
+/* False if the job does not meet --require-hits. */
+static bool job_report(const Invocation *invocation, bool had_daemon, bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
-    char hex[DIGEST_HEX_SIZE];
+    const char *required = option_value(invocation, REQUIRE_HITS);
+    bool quiet = option_value(invocation, QUIET);
+    bool counted = query_counters(invocation->client, true, &reply) >= 0;
 
-    if (query_counters(client, true, &reply) < 0) {
-        if (!quiet)
-            say("%s: %s", first ? "no summary" : "ran without the cache", error_message());
-        return;
-    }
-    const Pb__Counters *counters = frame_reply(&reply)->counters;
-    if (counters->undumped.len == DIGEST_SIZE)
-        say("programs loaded from an earlier run wrote no dumps; `oncecache dump %.12s DIR` "
-            "writes those of the slowest to compile, and `oncecache ls` lists the others",
-            hex_encode(hex, counters->undumped.data, DIGEST_SIZE));
-    if (!quiet)
-        summary_print(counters, !first || link_is_lost(first));
+    if (counted)
+        summary_point_to_dumps(frame_reply(&reply)->counters);
+    if (counted && !quiet)
+        summary_print(frame_reply(&reply)->counters, !same_daemon);
+    else if (!quiet)
+        say("%s: %s", had_daemon ? "no summary" : "ran without the cache", error_message());
+    if (!required)
+        return true;
+    if (counted && same_daemon)
+        return summary_has_only_hits(frame_reply(&reply)->counters, *required);
+    say("--require-hits: the daemon was not there throughout, so the job may have compiled");
+    return false;
+}
+
+/* `link` is the one that has been watching, or NULL. */
+static Status files_write(const Invocation *invocation, Link *link, bool interrupted) {
+    AUTO(timeline_clear) Timeline timeline = {0};
+    const char *trace = option_value(invocation, TRACE),
+               *archive = option_value(invocation, EXPORT);
+    uint64_t entries;
+
+    if (!trace && !archive)
+        return ONCECACHE_OK;
+    if (!link)
+        return error_set(ONCECACHE_E_SYSTEM, "cannot write %s: the daemon was not there throughout",
+                         trace ? trace : archive);
+    TRY(timeline_read(link, &timeline));
+    if (trace)
+        TRY(timeline_write_trace(&timeline, trace));
+    if (!archive || interrupted)
+        return ONCECACHE_OK;
+    TRY(timeline_write_archive(&timeline, invocation->client, archive, &entries));
+    if (!option_value(invocation, QUIET))
+        say("exported %s to %s", entries_readable(entries).text, archive);
+    return ONCECACHE_OK;
 }
 
 static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(link_close) Link *link = NULL;
+    bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
     Ending ending;
 
+    TRY(options_check(invocation));
     TRY(environment_prepare(invocation));
     if (daemon_reach(invocation->client, &link) < 0 && !*invocation->client->endpoint.socket)
         say("%s", error_message());
-    /* Workers then agree on the daemon, even if they change their folder or HOME. */
-    if (link && !*invocation->client->endpoint.socket)
-        TRY(variable_set(FOUND_SOCKET_VARIABLE, link->path));
     if (link)
-        TRY(variable_set("ONCECACHE_SOCKET", link->path));
+        TRY(job_pin_daemon(invocation->client, link));
+    watched = watched && link && timeline_begin(link) >= 0;
 
     TRY(child_run(invocation->operands, &ending));
-    job_report(invocation->client, link, option_value(invocation, QUIET) != NULL);
-    return child_end_alike(ending.wait_status);
+    bool same_daemon = link && !link_is_lost(link);
+    int result = job_report(invocation, link != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
+    if (files_write(invocation, watched && same_daemon ? link : NULL, ending.interrupted) < 0) {
+        say("%s", error_message());
+        result = result == EXIT_DONE ? EXIT_OTHER : result;
+    }
+    return ending.wait_status == 0 ? result : child_end_alike(ending.wait_status);
 }
 
 const Command run_command = {
@@ -114,9 +142,14 @@ const Command run_command = {
     .operands = "-- COMMAND...",
     .operand_count = OPERANDS_ARE_COMMAND,
     .summary = "Run a command, and all that it starts, with the cache",
-    .details = "JAX programs need no edit, and any other program runs as usual. With no\n"
-               "ONCECACHE_SOCKET and no system daemon, this starts a daemon of your own.",
-    .example = "oncecache run -- python train.py",
+    .details = "Programs that use JAX, Triton or torch.compile need no edit, and any other runs\n"
+               "as usual. With no ONCECACHE_SOCKET and no system daemon, this starts a daemon of\n"
+               "your own. It ends as the command does, unless that succeeded and --require-hits,\n"
+               "--trace or --export did not.",
+    .example = "oncecache run -- python train.py\n"
+               "oncecache run --trace start.json -- torchrun --nproc-per-node 8 train.py\n"
+               "oncecache run --export warm.tar.zst -- python train.py --steps 1\n"
+               "oncecache run --require-hits -- python train.py --steps 1",
     .options =
         {
             [QUIET] = {"quiet", 'q', OPTION_FLAG, NULL, "leave out the summary line"},
@@ -125,6 +158,12 @@ const Command run_command = {
                            "replace entries not published with TOKEN (random)"},
             [SHARE_ACROSS_RANKS] = {"share-across-ranks", 0, OPTION_FLAG, NULL,
                                     "also cache GPU programs that span processes"},
+            [REQUIRE_HITS] = {"require-hits", 0, OPTION_OPTIONAL, "cacheable",
+                              "fail if it compiled anything (that is cacheable)"},
+            [TRACE] = {"trace", 0, OPTION_VALUE, "FILE",
+                       "write a timeline of the workers, for Perfetto"},
+            [EXPORT] = {"export", 0, OPTION_VALUE, "FILE",
+                        "write the entries that it used to an archive"},
         },
     .run = run,
 };

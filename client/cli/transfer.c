@@ -28,24 +28,12 @@ static Status draft_attach_all(oncecache_draft *draft, const Values *assignments
     return ONCECACHE_OK;
 }
 
-static Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
-                                    const oncecache_key *key) {
-    AUTO(frame_clear) Frame page = {0};
-
-    TRY(query_page(client, key->message.digest, 1, &page));
-    /* The first entry from this key on may be another's, and then its id replaces nothing. */
-    const Pb__Listing *listing = frame_reply(&page)->listing;
-    if (listing->n_entries > 0 && listing->entries[0]->entry->id.len == ONCECACHE_ID_SIZE)
-        oncecache_draft_set_replaces(draft, listing->entries[0]->entry->id.data);
-    return ONCECACHE_OK;
-}
-
 static int put(Invocation *invocation) {
     AUTO(oncecache_key_free) oncecache_key *key = NULL;
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     const char *path = invocation->operands[1], *name = option_value(invocation, NAME);
 
-    TRY(oncecache_key_from_hex(name ? name : path_name(path), invocation->operands[0], &key));
+    TRY(oncecache_key_from_hex(name ? name : name_from_path(path), invocation->operands[0], &key));
     TRY(oncecache_draft_new(&draft));
     oncecache_draft_set_durable(draft, true);
     TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE,
@@ -94,13 +82,28 @@ static Status part_read(oncecache_client *client, const oncecache_key *key, cons
     return *entry ? ONCECACHE_HIT : oncecache_lookup(client, key, entry);
 }
 
+/* A whole key is looked up as it is, so that its miss is counted. OK or MISS. */
+static Status key_resolve(oncecache_client *client, const char *text, oncecache_key **key) {
+    AUTO(frame_clear) Frame page = {0};
+    const Pb__Listed *listed;
+
+    if (strlen(text) >= DIGEST_HEX_SIZE - 1)
+        return oncecache_key_from_hex(NULL, text, key);
+    Status status = query_entry(client, text, &page, &listed);
+    return status == ONCECACHE_OK
+               ? oncecache_key_from_digest(NULL, listed->entry->key->digest.data, key)
+               : status;
+}
+
 static int get(Invocation *invocation) {
     AUTO(oncecache_key_free) oncecache_key *key = NULL;
     AUTO(oncecache_entry_free) oncecache_entry *entry = NULL;
     const char *part = option_value(invocation, PART);
 
     part = part ? part : ONCECACHE_EXECUTABLE;
-    TRY(oncecache_key_from_hex(NULL, invocation->operands[0], &key));
+    Status status = key_resolve(invocation->client, invocation->operands[0], &key);
+    if (status != ONCECACHE_OK)
+        return status < 0 ? status : EXIT_MISS;
     TRY(part_read(invocation->client, key, part, &entry));
     if (!oncecache_entry_part(entry, part, NULL)) {
         if (entry)

@@ -5,7 +5,10 @@
 
 #include "client/cli/admin.h"
 #include "client/cli/command.h"
+#include "client/cli/json.h"
 #include "client/cli/query.h"
+#include "client/cli/readable.h"
+#include "client/cli/terminal.h"
 #include "proto/message.h"
 #include "proto/text.h"
 #include "proto/units.h"
@@ -14,27 +17,14 @@ enum {
     REPAIR
 };
 
-#define ERASE_LINE "\r\033[K"
-
 typedef struct Verifying {
     oncecache_client *client;
-    bool repair, at_terminal;
+    bool repair;
+    json_t *damages; /* NULL to print them */
     uint64_t expected_bytes;
     uint64_t entries, bytes, damaged, faults;
     bool audited;
 } Verifying;
-
-static void progress_show(const Verifying *verifying) {
-    if (verifying->at_terminal)
-        fprintf(stderr, ERASE_LINE "verifying: %" PRIu64 "%% (%" PRIu64 " entries, %s)",
-                MIN(100, verifying->bytes * 100 / MAX(verifying->expected_bytes, 1)),
-                verifying->entries, size_readable(verifying->bytes).text);
-}
-
-static void progress_erase(const Verifying *verifying) {
-    if (verifying->at_terminal)
-        fputs(ERASE_LINE, stderr);
-}
 
 static void page_note(Verifying *verifying, const Pb__Verified *page) {
     const char *space = verifying->client->endpoint.space;
@@ -45,12 +35,19 @@ static void page_note(Verifying *verifying, const Pb__Verified *page) {
     verifying->damaged += page->n_damaged;
     for (size_t i = 0; i < page->n_damaged; i++) {
         const Pb__Damage *damage = page->damaged[i];
-        progress_erase(verifying);
-        printf("damaged: %s%s%s%s%s: %s\n", space, *space ? " " : "",
-               hex_encode(hex, damage->digest.data, MIN(damage->digest.len, DIGEST_SIZE)),
-               *damage->name ? " " : "", damage->name, damage->cause);
+        progress_erase();
+        if (verifying->damages)
+            json_array_append_new(verifying->damages,
+                                  json_pack("{ss so ss ss}", "namespace", space, "key",
+                                            json_from_digest(damage->digest), "name", damage->name,
+                                            "cause", damage->cause));
+        else
+            printf("damaged: %s%s%s%s%s: %s\n", space, *space ? " " : "",
+                   hex_encode(hex, damage->digest.data, MIN(damage->digest.len, DIGEST_SIZE)),
+                   *damage->name ? " " : "", damage->name, damage->cause);
     }
-    progress_show(verifying);
+    progress_show("verifying", verifying->bytes, verifying->expected_bytes, "%s, %s",
+                  entries_readable(verifying->entries).text, size_readable(verifying->bytes).text);
 }
 
 static Status namespace_verify(Verifying *verifying) {
@@ -61,8 +58,8 @@ static Status namespace_verify(Verifying *verifying) {
     verify.repair = verifying->repair;
     for (;;) {
         AUTO(frame_clear) Frame reply = {0};
-        TRY(client_call(verifying->client, REQUEST(VERIFY, verify, &verify), &reply));
-        TRY(reply_expect(&reply, PB__REPLY__BODY_VERIFIED));
+        TRY(query_always(verifying->client, REQUEST(VERIFY, verify, &verify),
+                         PB__REPLY__BODY_VERIFIED, &reply));
 
         const Pb__Verified *page = frame_reply(&reply)->verified;
         page_note(verifying, page);
@@ -116,11 +113,20 @@ static Status bookkeeping_audit(Verifying *verifying) {
     return ONCECACHE_OK;
 }
 
+static Status findings_print_json(const Verifying *verifying) {
+    return json_print_whole(
+        json_pack("{so so sO so sb}", "entries", json_from_count(verifying->entries),
+                  "stored_bytes", json_from_count(verifying->bytes), "damaged", verifying->damages,
+                  "faults", verifying->audited ? json_from_count(verifying->faults) : json_null(),
+                  "repaired", verifying->repair));
+}
+
 static int verify(Invocation *invocation) {
+    AUTO(json_decref) json_t *damages = invocation->json ? json_array() : NULL;
     Verifying verifying = {
         .client = invocation->client,
         .repair = option_value(invocation, REPAIR) != NULL,
-        .at_terminal = isatty(STDERR_FILENO),
+        .damages = damages,
     };
     bool chosen = *verifying.client->endpoint.space;
     bool all = !chosen && admin_connect(verifying.client) == ONCECACHE_OK;
@@ -128,8 +134,14 @@ static int verify(Invocation *invocation) {
     Status status = all ? all_verify(&verifying) : own_verify(&verifying);
     if (status >= 0 && !chosen)
         status = bookkeeping_audit(&verifying);
-    progress_erase(&verifying);
+    progress_erase();
     TRY(status);
+
+    bool sound = verifying.damaged + verifying.faults == 0;
+    if (damages) {
+        TRY(findings_print_json(&verifying));
+        return sound ? EXIT_DONE : EXIT_MISS;
+    }
 
     printf("checked %" PRIu64 " entries (%s) in %s: %" PRIu64 " damaged", verifying.entries,
            size_readable(verifying.bytes).text,
@@ -139,7 +151,6 @@ static int verify(Invocation *invocation) {
            verifying.damaged);
     if (verifying.audited)
         printf(", %" PRIu64 " faults in the store's bookkeeping", verifying.faults);
-    bool sound = verifying.damaged + verifying.faults == 0;
     puts(sound ? "" : verifying.repair ? "; all is repaired" : "; --repair mends that");
     return sound ? EXIT_DONE : EXIT_MISS;
 }
@@ -154,6 +165,7 @@ const Command verify_command = {
     .example = "sudo oncecache verify --repair",
     .options = {[REPAIR] = {"repair", 0, OPTION_FLAG, NULL,
                             "drop damaged entries, and mend the rest"}},
+    .prints_data = true,
     .administers = true,
     .run = verify,
 };

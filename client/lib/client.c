@@ -37,12 +37,25 @@ static void duration_from_environment(oncecache_client *client, const char *name
         variable_ignore(client, name);
 }
 
+/* The launchers of torch, Slurm, Open MPI and MPICH each say the rank in their own way. */
+static void label_from_environment(char label[WORD_MAX + 1]) {
+    static const char *const names[] = {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"};
+    const char *rank = NULL;
+
+    for (size_t i = 0; i < COUNT_OF(names) && !text_is_set(rank); i++)
+        rank = secure_getenv(names[i]);
+    snprintf(label, WORD_MAX + 1, "%.60s%s%.20s", program_invocation_short_name,
+             text_is_set(rank) ? " rank " : "", rank ? rank : "");
+    text_copy_clean(label, WORD_MAX + 1, label);
+}
+
 static void client_read_environment(oncecache_client *client) {
     const char *job = secure_getenv("ONCECACHE_JOB"), *token = secure_getenv("ONCECACHE_RECOMPILE");
 
     duration_from_environment(client, "ONCECACHE_WAIT", &client->wait_ms);
     duration_from_environment(client, "ONCECACHE_TIMEOUT", &client->endpoint.timeout_ms);
     client->endpoint.timeout_ms = MAX(client->endpoint.timeout_ms, TIMEOUT_MIN_MS);
+    label_from_environment(client->endpoint.label);
     if (job && text_is_word(job))
         snprintf(client->endpoint.job, sizeof client->endpoint.job, "%s", job);
     oncecache_client_set_namespace(client, secure_getenv("ONCECACHE_NAMESPACE"));

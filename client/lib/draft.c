@@ -7,11 +7,13 @@
 #include "proto/message.h"
 #include "proto/units.h"
 
-/* Where a part's bytes come from: a file if `path` is set, else memory. */
+/* Where a part's bytes come from: a file if `path` is set, a stream if that is, else memory. */
 typedef struct Source {
     const char *path;
     const void *data;
     size_t size;
+    PartStream *stream;
+    void *context;
 } Source;
 
 typedef struct Filling {
@@ -81,6 +83,11 @@ static Status filling_write(void *context, const void *data, size_t size) {
 static Status source_copy(Source source, Filling *filling, Pb__Part *part) {
     struct stat file;
 
+    if (source.stream) {
+        part->size = source.size;
+        return source.size > filling->room ? ONCECACHE_E_LIMIT
+                                           : source.stream(source.context, filling_write, filling);
+    }
     if (!source.path) {
         if (source.size > 0)
             REQUIRE(source.data);
@@ -146,34 +153,60 @@ static uint64_t size_limit(const Bundle *bundle, bool required, Source source) {
         return MIN(ATTACHMENT_SIZE_MAX, PAYLOAD_SIZE_MAX - used);
     /* What is in memory is taken whatever its size: it may be too large to publish, but
      * oncecache_get_or_compile() must still hand it back. */
-    return source.path ? PART_SIZE_MAX : UINT64_MAX;
+    return source.path || source.stream ? PART_SIZE_MAX : UINT64_MAX;
+}
+
+/* Makes a part that the bundle has room for. */
+static Status part_begin(const oncecache_draft *draft, Bundle *bundle, const char *name,
+                         Pb__Part **part) {
+    TRY(name_check(draft, name));
+    TRY(bundle_make_room(bundle, name,
+                         bundle == &draft->required ? REQUIRED_PARTS_MAX : ATTACHMENTS_MAX));
+    *part = malloc(sizeof **part);
+    if (!*part)
+        return error_no_memory();
+    pb__part__init(*part);
+    return string_assign(&(*part)->name, name);
+}
+
+static Status part_keep(oncecache_draft *draft, Bundle *bundle, Pb__Part **part) {
+    if (!tsearch((*part)->name, &draft->names, name_compare))
+        return error_no_memory();
+    bundle->names_size += strlen((*part)->name);
+    bundle->parts.items[bundle->parts.count++] = take(*part);
+    return ONCECACHE_OK;
 }
 
 static Status draft_add(oncecache_draft *draft, bool required, const char *name, Source source) {
+    AUTO(message_free) Pb__Part *part = NULL;
     Bundle *bundle = required ? &draft->required : &draft->attached;
     size_t size_before = bundle->payload->size;
 
-    TRY(name_check(draft, name));
-    TRY(bundle_make_room(bundle, name, required ? REQUIRED_PARTS_MAX : ATTACHMENTS_MAX));
-    AUTO(message_free) Pb__Part *part = malloc(sizeof *part);
-    if (!part)
-        return error_no_memory();
-    pb__part__init(part);
-    TRY(string_assign(&part->name, name));
-
+    TRY(part_begin(draft, bundle, name, &part));
     Status status = part_fill(part, source, bundle->payload, size_limit(bundle, required, source));
     bool left_out = status == ONCECACHE_E_LIMIT && !required;
-    if ((status >= 0 || left_out) && !tsearch(part->name, &draft->names, name_compare))
-        status = error_no_memory();
-    if (status < 0)
-        payload_truncate(bundle->payload, size_before);
-    if (status == ONCECACHE_E_LIMIT && left_out)
+    if (left_out)
         part->presence = PB__PART__PRESENCE__LEFT_OUT;
-    else
-        TRY(status);
-    bundle->names_size += strlen(name);
-    bundle->parts.items[bundle->parts.count++] = take(part);
-    return ONCECACHE_OK;
+    if (status >= 0 || left_out)
+        status = part_keep(draft, bundle, &part);
+    if (status < 0 || left_out)
+        payload_truncate(bundle->payload, size_before);
+    return status;
+}
+
+Status draft_list_absent(oncecache_draft *draft, const char *name, uint64_t size) {
+    AUTO(message_free) Pb__Part *part = NULL;
+
+    TRY(part_begin(draft, &draft->attached, name, &part));
+    part->size = size;
+    part->presence = PB__PART__PRESENCE__LEFT_OUT;
+    return part_keep(draft, &draft->attached, &part);
+}
+
+Status draft_add_streamed(oncecache_draft *draft, bool required, const char *name, uint64_t size,
+                          PartStream *stream, void *context) {
+    return draft_add(draft, required, name,
+                     (Source){.size = size, .stream = stream, .context = context});
 }
 
 static Status draft_add_required(oncecache_draft *draft, const char *name, Source source) {

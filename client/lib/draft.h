@@ -26,6 +26,14 @@ struct oncecache_draft {
 
 DEFINE_CLEANUP(oncecache_draft *, oncecache_draft_free)
 
+/* Pours a part's bytes into `sink`. */
+typedef Status PartStream(void *context, FileSink *sink, void *sink_context);
+
+/* For an import. The second lists an attachment without its bytes. */
+Status draft_add_streamed(oncecache_draft *draft, bool required, const char *name, uint64_t size,
+                          PartStream *stream, void *context);
+Status draft_list_absent(oncecache_draft *draft, const char *name, uint64_t size);
+
 /* Checks that it is whole and ours, and lets nothing more in. */
 Status draft_seal(oncecache_draft *draft);
 

@@ -14,6 +14,7 @@ static void keeper_resume(Keeper *keeper) {
     Pb__Resume resume = PB__RESUME__INIT;
 
     resume.digest = keeper->key->message.digest;
+    resume.name = keeper->key->message.name;
     if (link_open(keeper->endpoint, &link) < 0 ||
         link_call(link, REQUEST(RESUME, resume, &resume), NULL, &reply) < 0)
         return;

@@ -105,7 +105,8 @@ static Status field_add(oncecache_key *key, const char *name, const void *data, 
     KeyField *field;
 
     TRY(field_begin(key, name, &field));
-    text_copy_clean(field->text, sizeof field->text, text);
+    /* Kept with every entry, so a long one only on request. */
+    text_copy_clean(field->text, LABEL_MAX + 1, text);
     TRY(field_write(field, data, size));
     return field_end(field);
 }
@@ -145,6 +146,16 @@ static Status field_describe(oncecache_key *key, const char *name, const char *t
         return error_set(ONCECACHE_E_INVALID, "the key has no field '%.100s'", name ? name : "");
     text_copy_clean(field->text, sizeof field->text, text);
     return ONCECACHE_OK;
+}
+
+Status key_add_digested(oncecache_key *key, const char *name, const uint8_t digest[DIGEST_SIZE],
+                        const char *text) {
+    KeyField *field;
+
+    TRY(field_begin(key, name, &field));
+    hasher_free(take(field->stream));
+    memcpy(field->digest, digest, DIGEST_SIZE);
+    return field_describe(key, name, text);
 }
 
 static Status dump_add(oncecache_key *key, const char *label, const char *what,

@@ -9,7 +9,7 @@
 typedef struct KeyField {
     Pb__Field message;
     char name[WORD_MAX + 1];
-    char text[LABEL_MAX + 1];
+    char text[DESCRIPTION_MAX + 1];
     uint8_t digest[DIGEST_SIZE];
     Hasher *stream; /* while more may be appended */
 } KeyField;
@@ -40,6 +40,10 @@ struct oncecache_key {
 
 oncecache_key *key_ref(const oncecache_key *key);
 DEFINE_CLEANUP(oncecache_key *, oncecache_key_free)
+
+/* For an import, which has the digest of a field and not its value. */
+Status key_add_digested(oncecache_key *key, const char *name, const uint8_t digest[DIGEST_SIZE],
+                        const char *text);
 
 Status key_require_finished(const oncecache_key *key);
 

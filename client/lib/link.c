@@ -51,6 +51,7 @@ static bool request_is_patient(const Pb__Request *request) {
     case PB__REQUEST__BODY_VERIFY:
     case PB__REQUEST__BODY_AUDIT:
     case PB__REQUEST__BODY_COMPACT:
+    case PB__REQUEST__BODY_COLLECT:
         return true;
     default:
         return false;
@@ -207,6 +208,7 @@ static Status link_greet(Link *link, const Endpoint *endpoint) {
     hello.max_version = PROTOCOL_VERSION_MAX;
     hello.job = (char *)endpoint->job;
     hello.space = (char *)endpoint->space;
+    hello.label = (char *)endpoint->label;
     TRY(link_call(link, REQUEST(HELLO, hello, &hello), NULL, &reply));
     TRY(reply_expect(&reply, PB__REPLY__BODY_WELCOME));
     text_copy_clean(link->scope, sizeof link->scope, frame_reply(&reply)->welcome->scope);

@@ -14,6 +14,7 @@ typedef struct Endpoint {
     char socket[PATH_MAX]; /* empty: the system's daemon, then the user's */
     char job[WORD_MAX + 1];
     char space[WORD_MAX + 1]; /* the namespace; empty for the private one */
+    char label[WORD_MAX + 1]; /* what people see beside our pid */
     uint64_t timeout_ms;
 } Endpoint;
 

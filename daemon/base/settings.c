@@ -6,9 +6,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "daemon/base/spelling.h"
 #include "proto/cleanup.h"
 #include "proto/places.h"
+#include "proto/spelling.h"
 #include "proto/units.h"
 
 #define NAME_SIZE 128
@@ -21,10 +21,11 @@
 
 typedef enum SettingType {
     TYPE_PATH,
+    TYPE_OPTIONAL_PATH,
     TYPE_SIZE,
     TYPE_SIZE_OR_AUTO,
     TYPE_DURATION,
-    TYPE_AGE, /* a duration that could as well be days as seconds, so it needs its unit */
+    TYPE_AGE,
     TYPE_COUNT,
     TYPE_LEVEL,
     TYPE_MEMBERS,
@@ -48,7 +49,7 @@ static const Setting table[] = {
      "where clients connect; for root " SYSTEM_SOCKET},
     {"server.idle_exit", TYPE_DURATION, AT(idle_exit_ms), "0", 0,
      "stop after this long without a client; 0 is never"},
-    {"admin.socket", TYPE_PATH, AT(admin_socket), NULL, 0,
+    {"admin.socket", TYPE_OPTIONAL_PATH, AT(admin_socket), NULL, 0,
      "where other users' namespaces are administered"},
     {"admin.group", TYPE_GROUP, AT(admin_group), NULL, 0,
      "who may use it, besides root and the daemon's user; " ADMIN_GROUP " if it exists"},
@@ -71,6 +72,10 @@ static const Setting table[] = {
     {"limits.bytes", TYPE_SIZE, AT(limit_bytes), "32 GiB", MIB, "bytes in transit for each uid"},
     {"limits.descriptors", TYPE_COUNT, AT(limit_descriptors), "1024", 0,
      "unread descriptors for each uid; then it gets bytes"},
+    {"metrics.file", TYPE_OPTIONAL_PATH, AT(metrics_file), NULL, 0,
+     "a file of Prometheus text to keep current, for node_exporter"},
+    {"metrics.interval", TYPE_DURATION, AT(metrics_interval_ms), "15s", 100,
+     "how often it is written"},
     {"log.level", TYPE_LEVEL, AT(log_level), "info", 0, "error, warning, info or debug"},
     {SHARED_PATTERN "read", TYPE_MEMBERS, IN_SHARED(readers), NULL, 0,
      "who may read a shared namespace: users, @groups or *"},
@@ -134,12 +139,9 @@ static Status size_setting_parse(const Setting *setting, const char *value, uint
 }
 
 static Status duration_setting_parse(const Setting *setting, const char *value, uint64_t *ms) {
-    TRY(duration_parse(strcasecmp(value, "never") == 0 ? "0" : value, ms));
-    if (setting->type == TYPE_AGE && tolower((unsigned char)value[strlen(value) - 1]) == 'm')
-        return error_set(ONCECACHE_E_INVALID, "'%s' could be minutes or months; write min or days",
-                         value);
-    if (setting->type == TYPE_AGE && is_number(value) && *ms > 0)
-        return error_set(ONCECACHE_E_INVALID, "'%s' needs a unit, such as %sd", value, value);
+    const char *text = strcasecmp(value, "never") == 0 ? "0" : value;
+
+    TRY(setting->type == TYPE_AGE ? age_parse(text, ms) : duration_parse(text, ms));
     if (*ms < setting->minimum)
         return error_set(ONCECACHE_E_INVALID, "'%s' is below the minimum of %s", value,
                          duration_readable(setting->minimum).text);
@@ -161,7 +163,7 @@ static Status setting_parse(const Setting *setting, const char *value, const cha
                             void *field) {
     if (setting->type == TYPE_MEMBERS || setting->type == TYPE_GROUP)
         return members_parse(field, value, setting->type == TYPE_GROUP);
-    if (*value == '\0' && setting->offset == AT(admin_socket) && setting->type == TYPE_PATH) {
+    if (*value == '\0' && setting->type == TYPE_OPTIONAL_PATH) {
         *(char *)field = '\0';
         return ONCECACHE_OK;
     }
@@ -169,6 +171,7 @@ static Status setting_parse(const Setting *setting, const char *value, const cha
         return error_set(ONCECACHE_E_INVALID, "the value is missing");
     switch (setting->type) {
     case TYPE_PATH:
+    case TYPE_OPTIONAL_PATH:
         return path_parse(value, folder, field);
     case TYPE_LEVEL:
         return level_parse(value, field);
@@ -291,19 +294,19 @@ uint64_t settings_quota(const Settings *settings, const char *name) {
     return strchr(name, ':') ? settings->store_max_size_per_user : 0;
 }
 
-void settings_describe(FILE *out) {
+void settings_list(ItemVisitor *visit, void *context) {
     for (const Setting *setting = table; setting < table_end; setting++) {
-        fprintf(out, "  %-24s %s", setting->name, setting->meaning);
+        char meaning[256];
         if (setting->initial)
-            fprintf(out, " (%s)", setting->initial);
-        fputc('\n', out);
+            snprintf(meaning, sizeof meaning, "%s (%s)", setting->meaning, setting->initial);
+        visit(context, setting->name, setting->initial ? meaning : setting->meaning);
     }
 }
 
 static void value_print(const Setting *setting, const void *field, FILE *out) {
     const uint64_t *number = field;
 
-    if (setting->type == TYPE_PATH)
+    if (setting->type == TYPE_PATH || setting->type == TYPE_OPTIONAL_PATH)
         fputs(field, out);
     else if (setting->type == TYPE_LEVEL)
         fputs(log_level_names[*(const LogLevel *)field], out);

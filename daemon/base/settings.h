@@ -29,6 +29,8 @@ typedef struct Settings {
     uint64_t memory_max_size;
     uint64_t lease_ttl_ms;
     uint64_t limit_connections, limit_bytes, limit_descriptors;
+    char metrics_file[PATH_MAX];
+    uint64_t metrics_interval_ms;
     LogLevel log_level;
     SharedNamespace shared[SHARED_NAMESPACES_MAX];
     size_t shared_count;
@@ -45,8 +47,9 @@ const SharedNamespace *settings_shared(const Settings *settings, const char *nam
 /* The most that a namespace, shared or private, may store; 0 for no limit of its own. */
 uint64_t settings_quota(const Settings *settings, const char *name);
 
-/* For --help: what each means. */
-void settings_describe(FILE *out);
+/* For --help and the man page: what each means. */
+typedef void ItemVisitor(void *context, const char *term, const char *meaning);
+void settings_list(ItemVisitor *visit, void *context);
 
 /* For --check-config: the values in force. */
 void settings_print(const Settings *settings, FILE *out);

@@ -133,6 +133,15 @@ void leases_drop(LeaseTable *table, Claim *claim, uint64_t now) {
         lease_hand_on(table, lease, now);
 }
 
+void leases_revoke(LeaseTable *table, const Address *address, uint64_t now) {
+    Lease *lease = lease_find(table, address);
+
+    if (!lease)
+        return;
+    lease->deaths = 0;
+    lease_hand_on(table, lease, now);
+}
+
 void leases_published(LeaseTable *table, const Address *address) {
     Lease *lease = lease_find(table, address);
 
@@ -174,4 +183,18 @@ void leases_extend(LeaseTable *table, uint64_t interval) {
 const Claim *claim_awaited(const Claim *claim) {
     assert(claim->state == CLAIM_WAITING);
     return claim->lease->holder;
+}
+
+bool leases_find(const LeaseTable *table, const Address *address, const Claim **holder,
+                 const Claim **waiters) {
+    const Lease *lease = lease_find(table, address);
+
+    *holder = lease ? lease->holder : NULL;
+    *waiters = lease ? lease->waiters : NULL;
+    return lease != NULL;
+}
+
+const Address *claim_address(const Claim *claim) {
+    assert(claim->state != CLAIM_IDLE);
+    return &claim->lease->address;
 }

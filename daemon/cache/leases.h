@@ -65,6 +65,9 @@ void leases_fail(LeaseTable *table, Claim *claim, const char *message);
 /* The client has gone: a waiter leaves the queue, and a holder has died. */
 void leases_drop(LeaseTable *table, Claim *claim, uint64_t now);
 
+/* Takes the lease from its holder, with no verdict for it. The oldest waiter gets it. */
+void leases_revoke(LeaseTable *table, const Address *address, uint64_t now);
+
 /* Ends the key's lease, whoever holds it. */
 void leases_published(LeaseTable *table, const Address *address);
 
@@ -76,3 +79,10 @@ void leases_extend(LeaseTable *table, uint64_t interval);
 
 /* Whom a waiting claim waits for; NULL while the key is held back. */
 const Claim *claim_awaited(const Claim *claim);
+
+/* The key's holder and its oldest waiter; each may be NULL. False if there is no lease. */
+bool leases_find(const LeaseTable *table, const Address *address, const Claim **holder,
+                 const Claim **waiters);
+
+/* Of a claim that is not idle. */
+const Address *claim_address(const Claim *claim);

@@ -1,9 +1,10 @@
 #include "daemon/service/accounts.h"
 
 #include <stdio.h>
-#include <utlist.h>
 
 #include "daemon/base/allocate.h"
+#include "proto/clock.h"
+#include "proto/message.h"
 
 /* Jobs without a connection are kept, up to this many in all, for a `run` that must reconnect. */
 #define JOBS_KEPT 256
@@ -15,14 +16,10 @@ Account *accounts_get(Account **accounts, const Namespace *space) {
     if (!account) {
         account = NEW(Account);
         account->space = *space;
+        account->tally.since_ms = calendar_ms();
         HASH_ADD(hh, *accounts, space, sizeof account->space, account);
     }
     return account;
-}
-
-static void tally_clear(Tally *tally) {
-    for (Reason *reason; (reason = tally->uncached); free(reason))
-        tally->uncached = reason->next;
 }
 
 static void account_forget_jobs(Account *account, unsigned kept) {
@@ -34,7 +31,7 @@ static void account_forget_jobs(Account *account, unsigned kept) {
         if (job->sessions > 0)
             continue;
         HASH_DELETE(hh, account->jobs, job);
-        tally_clear(&job->tally);
+        tally_reset(&job->tally, 0);
         free(job);
     }
 }
@@ -58,31 +55,21 @@ void accounts_clear(Account **accounts) {
     HASH_ITER (hh, *accounts, account, following) {
         HASH_DELETE(hh, *accounts, account);
         account_forget_jobs(account, 0);
-        tally_clear(&account->tally);
+        tally_reset(&account->tally, 0);
+        journal_clear(&account->journal);
         free(account);
     }
 }
 
-static Reason *reason_find(const Tally *tally, const char *name) {
-    Reason *reason = tally->uncached;
+void account_note_absence(Account *account, const Address *address, Pb__Absence__Cause cause,
+                          const char *message) {
+    Pb__Absence absence = PB__ABSENCE__INIT;
 
-    while (reason && strcmp(reason->name, name) != 0)
-        reason = reason->next;
-    return reason;
-}
-
-void tally_note_uncached(Tally *tally, const char *name) {
-    Reason *reason;
-    size_t known;
-
-    LL_COUNT(tally->uncached, reason, known);
-    if (known >= REASONS_MAX && !reason_find(tally, name))
-        name = "other";
-    reason = reason_find(tally, name);
-    if (!reason) {
-        reason = NEW(Reason);
-        snprintf(reason->name, sizeof reason->name, "%s", name);
-        LL_APPEND(tally->uncached, reason);
-    }
-    reason->count++;
+    absence.digest = bytes_view(address->digest, DIGEST_SIZE);
+    absence.cause = cause;
+    absence.at_ms = calendar_ms();
+    if (message)
+        absence.message = (char *)message;
+    journal_note_absence(&account->journal, &absence);
+    account->changed = true;
 }

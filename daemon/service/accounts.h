@@ -1,39 +1,28 @@
-/* What each namespace, and each recent job within it, has done since the daemon started. */
+/* What each namespace, and each recent job within it, has done. */
 #pragma once
 
 #include <uthash.h>
 
 #include "daemon/base/task.h"
 #include "daemon/cache/address.h"
-#include "proto/bounds.h"
-#include "proto/counters.h"
-
-#define REASONS_MAX 128
-
-typedef struct Reason {
-    char name[WORD_MAX + 1];
-    uint64_t count;
-    struct Reason *next;
-} Reason;
-
-typedef struct Tally {
-    uint64_t counters[COUNTER_COUNT];
-    Reason *uncached;
-    uint8_t undumped[DIGEST_SIZE]; /* the costliest key among the undumped hits */
-    uint64_t undumped_ns;
-} Tally;
+#include "daemon/cache/journal.h"
+#include "daemon/cache/tally.h"
 
 typedef struct Job {
     char name[WORD_MAX + 1];
     Tally tally;
     unsigned sessions;
+    struct Watch *watch; /* or NULL */
     UT_hash_handle hh;
 } Job;
 
 typedef struct Account {
     Namespace space;
     Tally tally;
-    Job *jobs; /* oldest first */
+    Journal journal;
+    bool changed; /* since its history was last written */
+    size_t spans; /* of all its jobs' watches */
+    Job *jobs;    /* oldest first */
     Lane lane;
     UT_hash_handle hh;
 } Account;
@@ -44,5 +33,6 @@ Job *account_job(Account *account, const char *name);
 
 void accounts_clear(Account **accounts);
 
-/* Beyond REASONS_MAX different ones, reasons count as "other". */
-void tally_note_uncached(Tally *tally, const char *reason);
+/* `message` may be NULL. */
+void account_note_absence(Account *account, const Address *address, Pb__Absence__Cause cause,
+                          const char *message);

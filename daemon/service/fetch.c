@@ -1,4 +1,5 @@
 #include "daemon/service/handlers.h"
+#include "daemon/service/notes.h"
 #include "proto/clock.h"
 #include "proto/text.h"
 
@@ -32,33 +33,14 @@ static void reply_pass(Session *session, Pb__Pass__Reason reason, const char *me
 
 static void fetch_pass(Session *session, Pb__Pass__Reason reason, Counter counter,
                        const char *message) {
-    session_count(session, COUNTER_MISSES, 1);
-    session_count(session, COUNTER_PASSES, 1);
-    session_count(session, counter, 1);
+    note_pass(session, counter);
     reply_pass(session, reason, message);
-}
-
-/* The job asked for dumps and gets none: `run` will say where to find them. */
-static void job_note_undumped(Session *session, const Entry *entry) {
-    Tally *tally = &session->job->tally;
-
-    session_count(session, COUNTER_UNDUMPED_HITS, 1);
-    if (entry->info->compile_ns >= tally->undumped_ns) {
-        tally->undumped_ns = entry->info->compile_ns;
-        memcpy(tally->undumped, entry->address.digest, DIGEST_SIZE);
-    }
 }
 
 static void fetch_hit(Session *session, const Entry *entry) {
     Pb__Hit hit = PB__HIT__INIT;
 
-    catalog_note_hit(&session->service->catalog, entry);
-    session_count(session, COUNTER_HITS, 1);
-    session_count(session, COUNTER_SAVED_NS, entry->info->compile_ns);
-    if (session_request(session)->fetch->dumps && session->job &&
-        strcmp(entry->info->job, session->job->name) != 0)
-        job_note_undumped(session, entry);
-
+    note_hit(session, entry);
     hit.id = entry->info->id;
     hit.parts = entry->info->parts;
     hit.n_parts = entry->info->n_parts;
@@ -81,7 +63,7 @@ static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
 
 static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
     if (fetch->lookup) {
-        session_count(session, COUNTER_MISSES, 1);
+        note_lookup_missed(session);
         session_reply_miss(session);
         return;
     }
@@ -93,7 +75,7 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
                    session_now(session), time_after(session->opened_at, fetch->wait_ms),
                    fetch->hold_back);
     if (session->claim.state == CLAIM_WAITING)
-        session_count(session, COUNTER_WAITS, 1);
+        note_wait_began(session);
 }
 
 static Status fetch_try(Session *session) {
@@ -107,7 +89,8 @@ static Status fetch_try(Session *session) {
         return ONCECACHE_OK;
     }
     TRY(catalog_find(&service->catalog, &session->address, &entry));
-    if (entry && entry_suits_token(entry, fetch->token)) {
+    session->ruled_out = entry && !entry_suits_token(entry, fetch->token);
+    if (entry && !session->ruled_out) {
         session_ref(session)->waiter.done = on_loaded;
         catalog_load(&service->catalog, entry, &session->account->lane, &session->waiter);
     } else {
@@ -130,16 +113,17 @@ Status handle_fetch(Session *session) {
     if (!fetch->lookup)
         TRY(claim_require_idle(session));
     TRY(session_address(session, fetch->key->digest));
+    note_fetch(session);
     return fetch_try(session);
 }
 
 void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
     Session *session = CONTAINER_OF(claim, Session, claim);
 
+    note_wait_ended(session);
     switch (verdict) {
     case VERDICT_LEASE:
-        session_count(session, COUNTER_MISSES, 1);
-        session_count(session, COUNTER_LEASES, 1);
+        note_lease(session);
         reply_lease(session);
         break;
     case VERDICT_PUBLISHED:
@@ -167,8 +151,11 @@ void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
 }
 
 Status handle_resume(Session *session) {
+    const Pb__Resume *resume = session_request(session)->resume;
+
     TRY(claim_require_idle(session));
-    TRY(session_address(session, session_request(session)->resume->digest));
+    TRY(session_address(session, resume->digest));
+    note_resumed(session, resume->name);
     if (leases_resume(&session->service->leases, &session->claim, &session->address,
                       session_now(session)))
         reply_lease(session);
@@ -185,6 +172,10 @@ Status handle_release(Session *session) {
 
     text_copy_clean(message, sizeof message, release->message);
     attached_unref(take(session->staged));
+    note_compile_abandoned(session,
+                           release->failed ? PB__ABSENCE__CAUSE__COMPILE_FAILED
+                                           : PB__ABSENCE__CAUSE__HOLDER_GAVE_UP,
+                           message);
     if (release->failed)
         leases_fail(leases, &session->claim, message);
     else

@@ -17,11 +17,20 @@ Handler handle_attach, handle_publish, handle_reject;
 /* Lets a publish go on that has waited long enough for a slow disk. */
 void publish_tick(Session *session);
 
-/* inspect.c: what only looks, and the counters. */
-Handler handle_read, handle_list, handle_stats, handle_uncached, handle_survey;
+/* inspect.c: what only looks at the store. */
+Handler handle_read, handle_list, handle_survey;
+
+/* statistics.c */
+Handler handle_stats, handle_report, handle_uncached;
+
+/* activity.c: the compiles in flight, and the misses that led to them. */
+Handler handle_leases, handle_revoke, handle_misses;
+
+/* watch.c */
+Handler handle_watch, handle_loaded;
 
 /* upkeep.c: what an operator does to the store. */
-Handler handle_remove, handle_pin, handle_audit, handle_compact;
+Handler handle_remove, handle_pin, handle_audit, handle_compact, handle_collect;
 
 /* verify.c */
 Handler handle_verify;

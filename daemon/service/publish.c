@@ -1,6 +1,8 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/task.h"
 #include "daemon/service/handlers.h"
+#include "daemon/service/keys.h"
+#include "daemon/service/notes.h"
 #include "proto/clock.h"
 #include "proto/message.h"
 #include "proto/text.h"
@@ -86,28 +88,6 @@ Status handle_attach(Session *session) {
 }
 
 /* ---- Publish ---- */
-
-static void label_clean(char *text) {
-    if (*text)
-        text_copy_clean(text, LABEL_MAX + 1, text);
-}
-
-static Status key_vet(Pb__Key *key) {
-    uint8_t digest[DIGEST_SIZE];
-
-    message_drop_unknown(&key->base);
-    label_clean(key->name);
-    if (key->n_fields == 0)
-        return ONCECACHE_OK;
-    TRY(key_digest_of(key->fields, key->n_fields, digest));
-    if (!bytes_equal(key->digest, bytes_view(digest, sizeof digest)))
-        return error_set(ONCECACHE_E_INVALID, "malformed key: it is not the hash of its fields");
-    for (size_t i = 0; i < key->n_fields; i++) {
-        message_drop_unknown(&key->fields[i]->base);
-        label_clean(key->fields[i]->text);
-    }
-    return ONCECACHE_OK;
-}
 
 static Status publish_work(Task *task) {
     const Session *session = CONTAINER_OF(task, HashTask, task)->session;
@@ -201,7 +181,7 @@ static Status publish_decide(Session *session) {
                    !entry_suits_token(old, publish->token);
     if (!session->won) {
         attached_unref(take(session->staged));
-        session_count(session, COUNTER_PUBLISHES_LOST, 1);
+        note_publish(session, false);
         publish_answer(session, old, false);
         return ONCECACHE_OK;
     }
@@ -210,8 +190,7 @@ static Status publish_decide(Session *session) {
     TRY(entry_from_publish(session, &entry));
     entry->hides_record = old != NULL;
     catalog_insert(&service->catalog, entry);
-    session_count(session, COUNTER_PUBLISHES, 1);
-    session_count(session, COUNTER_REPLACEMENTS, old != NULL);
+    note_publish(session, old != NULL);
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
     leases_published(&service->leases, &entry->address);
     publish_answer(session, entry, backlogged);
@@ -226,6 +205,7 @@ static void publish_done(Task *task, Status status) {
         status = publish_decide(session);
     attached_unref(take(session->staged));
     if (status < 0) {
+        note_compile_abandoned(session, PB__ABSENCE__CAUSE__COMPILE_FAILED, error_message());
         /* The next holder's publish would be refused too. */
         leases_fail(leases, &session->claim, error_message());
         session_reply_error(session, status);
@@ -240,6 +220,7 @@ Status handle_publish(Session *session) {
     if (!publish->key)
         return error_set(ONCECACHE_E_INVALID, "the publish has no key");
     TRY(session_address(session, publish->key->digest));
+    session->step_began_ns = uv_hrtime();
     hash_start(session, publish_work, publish_done);
     return ONCECACHE_OK;
 }
@@ -259,6 +240,8 @@ Status handle_reject(Session *session) {
         log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
                     REMARK_MAX, reject->message);
         session_count(session, COUNTER_REJECTIONS, 1);
+        account_note_absence(session->account, &session->address, PB__ABSENCE__CAUSE__REJECTED,
+                             reject->message);
         rejections_note(&service->rejections, &session->address, session_now(session));
         catalog_remove(&service->catalog, &session->address);
     }

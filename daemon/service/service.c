@@ -5,6 +5,7 @@
 
 #include "daemon/service/handlers.h"
 #include "daemon/store/survey.h"
+#include "proto/clock.h"
 #include "proto/text.h"
 #include "proto/units.h"
 
@@ -116,6 +117,7 @@ static Status handle_hello(Session *session) {
         session->job = account_job(session->account, hello->job);
         session->job->sessions++;
     }
+    text_copy_clean(session->label, sizeof session->label, hello->label);
     TRY(scope_format(session, scope));
     welcome.admin_socket = (char *)session->service->settings->admin_socket;
     welcome.scope = scope;
@@ -130,30 +132,38 @@ static Status handle_renew(Session *session) {
     return ONCECACHE_OK;
 }
 
+static const struct {
+    Handler *handle;
+    Right right;
+} handlers[] = {
+    [PB__REQUEST__BODY_HELLO] = {handle_hello, RIGHT_NONE},
+    [PB__REQUEST__BODY_RENEW] = {handle_renew, RIGHT_NONE},
+    [PB__REQUEST__BODY_RELEASE] = {handle_release, RIGHT_NONE},
+    [PB__REQUEST__BODY_FETCH] = {handle_fetch, RIGHT_READ},
+    [PB__REQUEST__BODY_READ] = {handle_read, RIGHT_READ},
+    [PB__REQUEST__BODY_LIST] = {handle_list, RIGHT_READ},
+    [PB__REQUEST__BODY_STATS] = {handle_stats, RIGHT_READ},
+    [PB__REQUEST__BODY_UNCACHED] = {handle_uncached, RIGHT_READ},
+    [PB__REQUEST__BODY_VERIFY] = {handle_verify, RIGHT_READ},
+    [PB__REQUEST__BODY_REPORT] = {handle_report, RIGHT_READ},
+    [PB__REQUEST__BODY_LEASES] = {handle_leases, RIGHT_READ},
+    [PB__REQUEST__BODY_MISSES] = {handle_misses, RIGHT_READ},
+    [PB__REQUEST__BODY_WATCH] = {handle_watch, RIGHT_READ},
+    [PB__REQUEST__BODY_LOADED] = {handle_loaded, RIGHT_READ},
+    [PB__REQUEST__BODY_REVOKE] = {handle_revoke, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_COLLECT] = {handle_collect, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_ATTACH] = {handle_attach, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_PUBLISH] = {handle_publish, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_RESUME] = {handle_resume, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_REJECT] = {handle_reject, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_REMOVE] = {handle_remove, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_PIN] = {handle_pin, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_AUDIT] = {handle_audit, RIGHT_MAINTAIN},
+    [PB__REQUEST__BODY_COMPACT] = {handle_compact, RIGHT_MAINTAIN},
+    [PB__REQUEST__BODY_SURVEY] = {handle_survey, RIGHT_ADMINISTER},
+};
+
 static Status request_dispatch(Session *session) {
-    static const struct {
-        Handler *handle;
-        Right right;
-    } handlers[] = {
-        [PB__REQUEST__BODY_HELLO] = {handle_hello, RIGHT_NONE},
-        [PB__REQUEST__BODY_RENEW] = {handle_renew, RIGHT_NONE},
-        [PB__REQUEST__BODY_RELEASE] = {handle_release, RIGHT_NONE},
-        [PB__REQUEST__BODY_FETCH] = {handle_fetch, RIGHT_READ},
-        [PB__REQUEST__BODY_READ] = {handle_read, RIGHT_READ},
-        [PB__REQUEST__BODY_LIST] = {handle_list, RIGHT_READ},
-        [PB__REQUEST__BODY_STATS] = {handle_stats, RIGHT_READ},
-        [PB__REQUEST__BODY_UNCACHED] = {handle_uncached, RIGHT_READ},
-        [PB__REQUEST__BODY_VERIFY] = {handle_verify, RIGHT_READ},
-        [PB__REQUEST__BODY_ATTACH] = {handle_attach, RIGHT_PUBLISH},
-        [PB__REQUEST__BODY_PUBLISH] = {handle_publish, RIGHT_PUBLISH},
-        [PB__REQUEST__BODY_RESUME] = {handle_resume, RIGHT_PUBLISH},
-        [PB__REQUEST__BODY_REJECT] = {handle_reject, RIGHT_PUBLISH},
-        [PB__REQUEST__BODY_REMOVE] = {handle_remove, RIGHT_PUBLISH},
-        [PB__REQUEST__BODY_PIN] = {handle_pin, RIGHT_PUBLISH},
-        [PB__REQUEST__BODY_AUDIT] = {handle_audit, RIGHT_MAINTAIN},
-        [PB__REQUEST__BODY_COMPACT] = {handle_compact, RIGHT_MAINTAIN},
-        [PB__REQUEST__BODY_SURVEY] = {handle_survey, RIGHT_ADMINISTER},
-    };
     size_t kind = session_request(session)->body_case;
 
     if ((kind == PB__REQUEST__BODY_HELLO) == (session->account != NULL))
@@ -191,9 +201,24 @@ void service_disconnect(Session *session) {
     session_unref(session);
 }
 
-static void on_catalog_event(void *context, const Namespace *space, Counter event) {
-    Service *service = context;
-    accounts_get(&service->accounts, space)->tally.counters[event]++;
+static void on_catalog_event(void *context, const Address *address, Counter event) {
+    static const Pb__Absence__Cause causes[COUNTER_COUNT] = {
+        [COUNTER_EVICTIONS] = PB__ABSENCE__CAUSE__EVICTED_FOR_ROOM,
+        [COUNTER_EVICTIONS_DISK] = PB__ABSENCE__CAUSE__EVICTED_FOR_DISK,
+        [COUNTER_EVICTIONS_QUOTA] = PB__ABSENCE__CAUSE__EVICTED_FOR_QUOTA,
+        [COUNTER_EVICTIONS_GC] = PB__ABSENCE__CAUSE__EVICTED_BY_GC,
+        [COUNTER_EXPIRED] = PB__ABSENCE__CAUSE__EXPIRED,
+        [COUNTER_DAMAGED] = PB__ABSENCE__CAUSE__DAMAGED,
+        [COUNTER_NEVER_WRITTEN] = PB__ABSENCE__CAUSE__NEVER_WRITTEN,
+    };
+    Account *account = accounts_get(&((Service *)context)->accounts, &address->space);
+
+    account->tally.counters[event]++;
+    account->tally.counters[COUNTER_EVICTIONS] +=
+        event > COUNTER_EVICTIONS && event <= COUNTER_EVICTIONS_GC;
+    account->changed = true;
+    if (causes[event])
+        account_note_absence(account, address, causes[event], NULL);
 }
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
@@ -201,10 +226,13 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
         .loop = loop,
         .settings = settings,
         .own_uid = geteuid(),
+        .started_ms = calendar_ms(),
         .leases = {.ttl = settings->lease_ttl_ms, .on_verdict = fetch_on_verdict},
     };
     TRY(random_fill(service->instance, sizeof service->instance));
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
+    history_open(&service->history, loop, settings, &service->accounts);
+    metrics_file_open(&service->metrics, service);
     uv_timer_init(loop, &service->tick);
     return ONCECACHE_OK;
 }
@@ -212,14 +240,21 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
 void service_configure(Service *service) {
     service->leases.ttl = service->settings->lease_ttl_ms;
     catalog_configure(&service->catalog, service->settings);
+    metrics_file_configure(&service->metrics);
 }
 
 void service_stop(Service *service) {
     service->stopping = true;
     uv_close((uv_handle_t *)&service->tick, NULL);
+    history_stop(&service->history);
+    metrics_file_stop(&service->metrics);
 }
 
 void service_close(Service *service) {
+    catalog_drain(&service->catalog);
+    /* While the store's lock is still ours. */
+    history_save(&service->history, service->loop);
+    uv_run(service->loop, UV_RUN_DEFAULT);
     catalog_close(&service->catalog);
     assert(!service->sessions && !service->leases.leases);
     rejections_clear(&service->rejections);

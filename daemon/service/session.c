@@ -3,6 +3,8 @@
 #include <utlist.h>
 
 #include "daemon/base/allocate.h"
+#include "daemon/service/notes.h"
+#include "daemon/service/watch.h"
 
 Session *session_new(Service *service, Transport *transport, Peer peer, Quota *quota) {
     Session *session = NEW(Session);
@@ -27,6 +29,10 @@ void session_unref(Session *session) {
         log_info("pid %d died while it held a lease", session->peer.pid);
         session_count(session, COUNTER_HOLDER_DEATHS, 1);
     }
+    note_wait_ended(session);
+    if (!service->stopping)
+        note_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
+    watch_end(session);
     leases_drop(&service->leases, &session->claim, session_now(session));
     if (session->job)
         session->job->sessions--;
@@ -53,11 +59,23 @@ Status session_address_from(Session *session, ProtobufCBinaryData first) {
     return first.len > 0 ? session_address(session, first) : ONCECACHE_OK;
 }
 
-bool session_may(const Session *session, Right right) {
+bool session_may_in(const Session *session, const Namespace *space, Right right) {
     const Service *service = session->service;
-    return access_rights(service->settings, service->own_uid, &session->peer,
-                         &session->account->space) &
-           right;
+    return access_rights(service->settings, service->own_uid, &session->peer, space) & right;
+}
+
+bool session_may(const Session *session, Right right) {
+    return session_may_in(session, &session->account->space, right);
+}
+
+bool session_sees(const Session *session, const Account *account, bool all) {
+    return account == session->account ||
+           (all && session_may_in(session, &account->space, RIGHT_READ));
+}
+
+Status session_require_job(const Session *session) {
+    return session->job ? ONCECACHE_OK
+                        : error_set(ONCECACHE_E_INVALID, "the greeting named no job");
 }
 
 Status session_require(const Session *session, Right right) {
@@ -88,6 +106,7 @@ void session_settle(Session *session) {
 
 void session_count(Session *session, Counter counter, uint64_t amount) {
     session->account->tally.counters[counter] += amount;
+    session->account->changed = true;
     if (session->job)
         session->job->tally.counters[counter] += amount;
 }

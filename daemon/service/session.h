@@ -9,6 +9,8 @@
 #include "daemon/cache/quotas.h"
 #include "daemon/cache/rejections.h"
 #include "daemon/service/accounts.h"
+#include "daemon/service/history.h"
+#include "daemon/service/metrics_file.h"
 #include "daemon/store/catalog.h"
 #include "proto/frame.h"
 
@@ -24,7 +26,10 @@ typedef struct Service {
     LeaseTable leases;
     Rejections rejections;
     Account *accounts;
+    History history;
+    MetricsFile metrics;
     Session *sessions;
+    uint64_t started_ms;
     uint8_t instance[ONCECACHE_ID_SIZE]; /* random for each start */
     uv_timer_t tick;
     uint64_t last_tick;
@@ -52,11 +57,18 @@ struct Session {
     Attached *staged; /* for the next publish */
     uint64_t staged_charge;
 
+    /* For notes.c. The subject is what the claim is, or last was, about. */
+    char label[WORD_MAX + 1];
+    Address subject;
+    char subject_name[LABEL_MAX + 1];
+    uint64_t step_began_ns, wait_began_ns, compile_began_ns; /* the last two are 0 for none */
+
     /* The open request, if `frame` holds one. */
     Frame frame;
     Address address;
     uint64_t opened_at, last_heartbeat;
     Waiter waiter;
+    bool ruled_out; /* a fetch found an entry that its token does not allow */
     bool won;       /* of a publish */
     Entry *held_up; /* an ordinary publish that waits for a slow disk */
     uint64_t held_up_at;
@@ -87,7 +99,12 @@ Status session_address_from(Session *session, ProtobufCBinaryData first);
 
 /* As the settings are now. */
 bool session_may(const Session *session, Right right);
+bool session_may_in(const Session *session, const Namespace *space, Right right);
 Status session_require(const Session *session, Right right);
+Status session_require_job(const Session *session);
+
+/* Whether the account is the session's own or, with `all`, any that it may read. */
+bool session_sees(const Session *session, const Account *account, bool all);
 
 /* Counts bytes against the peer's uid, until session_settle() or the session's end. */
 Status session_charge(Session *session, uint64_t size);

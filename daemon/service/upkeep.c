@@ -53,6 +53,11 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     TRY(catalog_find(catalog, &session->address, &entry));
     removal->count += entry != NULL;
     session_count(session, COUNTER_REMOVALS, entry != NULL);
+    if (entry) {
+        char who[32];
+        snprintf(who, sizeof who, "uid %u", session->peer.uid);
+        account_note_absence(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED, who);
+    }
 
     /* An earlier removal may not have reached the disk yet. */
     Entry *tombstone = entry ? catalog_remove(catalog, &session->address)
@@ -91,6 +96,7 @@ typedef struct Chore {
     bool found;
     uint64_t faults;
     DiskUse before, after;
+    Totals had, has;
 } Chore;
 
 static Chore *chore_of(WriteJob *job) {
@@ -180,4 +186,32 @@ static void compact_reply(Chore *chore) {
 Status handle_compact(Session *session) {
     return chore_start(session, (WriteJob){.write = compact_write, .outside_batch = true},
                        compact_reply);
+}
+
+static Status collect_write(WriteJob *job, Batch *batch) {
+    Chore *chore = chore_of(job);
+    const Pb__Collect *collect = session_request(chore->session)->collect;
+    const Namespace *space = &chore->session->address.space;
+
+    TRY(room_totals(&batch->room, space, &chore->had));
+    TRY(room_tidy(&batch->room, space, collect->shrink ? collect->max_size : UINT64_MAX));
+    return room_totals(&batch->room, space, &chore->has);
+}
+
+static void collect_reply(Chore *chore) {
+    Pb__Collected collected = PB__COLLECTED__INIT;
+
+    collected.entries = chore->had.entries - MIN(chore->had.entries, chore->has.entries);
+    collected.stored_bytes =
+        chore->had.stored_bytes - MIN(chore->had.stored_bytes, chore->has.stored_bytes);
+    session_reply(chore->session, REPLY(COLLECTED, collected, &collected), NULL);
+}
+
+Status handle_collect(Session *session) {
+    Catalog *catalog = &session->service->catalog;
+
+    session->address = (Address){.space = session->account->space};
+    hits_flush(&catalog->hits, catalog->writer);
+    return chore_start(session, (WriteJob){.write = collect_write, .outside_batch = true},
+                       collect_reply);
 }

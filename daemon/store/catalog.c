@@ -77,6 +77,8 @@ static void entry_unlist(Catalog *catalog, Entry *entry) {
 
 static void catalog_trim(Catalog *catalog) {
     for (Entry *entry; (entry = memory_excess(&catalog->memory));) {
+        if (entry->durability == MEMORY_ONLY && entry->info)
+            catalog->observe(catalog->observer, &entry->address, COUNTER_NEVER_WRITTEN);
         /* What it replaced must not come back. */
         if (entry->durability == MEMORY_ONLY && entry->hides_record)
             catalog_remove(catalog, &entry->address);
@@ -128,7 +130,7 @@ static void save_done(WriteJob *job, Status status) {
         log_warning("%s is not %s: %s", entry_label(entry).text,
                     entry->info ? "on disk" : "removed from the disk", error_message());
         if (entry->info)
-            catalog->observe(catalog->observer, &entry->address.space, COUNTER_UNWRITTEN);
+            catalog->observe(catalog->observer, &entry->address, COUNTER_UNWRITTEN);
     } else {
         attached_unref(take(entry->attached));
     }
@@ -209,7 +211,7 @@ static void catalog_drop_damaged(Catalog *catalog, const Address *address) {
     const Entry *tombstone = catalog_remove(catalog, address);
 
     log_warning("dropped %s: %s", entry_label(tombstone).text, error_message());
-    catalog->observe(catalog->observer, &address->space, COUNTER_DAMAGED);
+    catalog->observe(catalog->observer, address, COUNTER_DAMAGED);
 }
 
 Status catalog_find(Catalog *catalog, const Address *address, Entry **out) {
@@ -259,7 +261,7 @@ static void load_done(Task *task, Status status) {
         entry_unlist(catalog, entry);
     } else {
         memory_charge(&catalog->memory, entry);
-        catalog->observe(catalog->observer, &entry->address.space, COUNTER_DISK_READS);
+        catalog->observe(catalog->observer, &entry->address, COUNTER_DISK_READS);
     }
     waiters_wake(&entry->readers, entry, status);
     catalog_trim(catalog);
@@ -292,7 +294,7 @@ static void on_eviction(void *context, const Eviction *eviction) {
     Catalog *catalog = context;
     Entry *entry = catalog_overlay(catalog, &eviction->address);
 
-    catalog->observe(catalog->observer, &eviction->address.space, eviction->event);
+    catalog->observe(catalog->observer, &eviction->address, eviction->event);
     if (entry && entry->durability == ON_DISK && eviction->event != COUNTER_ATTACHMENT_EVICTIONS)
         entry_unlist(catalog, entry);
 }
@@ -351,7 +353,7 @@ static void catalog_save_the_rest(Catalog *catalog) {
     uv_run(catalog->loop, UV_RUN_DEFAULT);
 }
 
-void catalog_close(Catalog *catalog) {
+void catalog_drain(Catalog *catalog) {
     uv_close((uv_handle_t *)&catalog->flush_timer, NULL);
     uv_close((uv_handle_t *)&catalog->sweep_timer, NULL);
     uv_run(catalog->loop, UV_RUN_DEFAULT);
@@ -359,7 +361,9 @@ void catalog_close(Catalog *catalog) {
     catalog_save_the_rest(catalog);
     writer_stop(catalog->writer);
     uv_run(catalog->loop, UV_RUN_DEFAULT);
+}
 
+void catalog_close(Catalog *catalog) {
     while (catalog->entries)
         entry_unlist(catalog, catalog->entries);
     database_close(catalog->database);

@@ -11,7 +11,7 @@
 #include "daemon/store/memory.h"
 #include "proto/counters.h"
 
-typedef void CatalogObserver(void *context, const Namespace *space, Counter event);
+typedef void CatalogObserver(void *context, const Address *address, Counter event);
 
 typedef struct Catalog {
     uv_loop_t *loop;
@@ -34,6 +34,8 @@ Status catalog_open(Catalog *catalog, uv_loop_t *loop, const Settings *settings,
 void catalog_configure(Catalog *catalog, const Settings *settings);
 
 /* Runs the loop until everything is on disk. All else on the loop must have been stopped. */
+void catalog_drain(Catalog *catalog);
+/* After that. */
 void catalog_close(Catalog *catalog);
 
 /* OK with a reference, or MISS. Reads at most one small record. */

@@ -34,13 +34,17 @@ static uint64_t limit_for(uint64_t capacity) {
     return capacity - MIN(capacity, reserve);
 }
 
+uint64_t room_floor(const Settings *settings, const DiskUse *disk) {
+    return settings->store_min_free == SIZE_AUTO ? MIN(disk->total / 20, AUTO_FLOOR_MAX)
+                                                 : settings->store_min_free;
+}
+
 static Status gauge_read(const Room *room, Gauge *gauge) {
     const Settings *settings = &room->settings;
     const DiskUse *disk = &gauge->disk;
 
     TRY(database_measure(room->database, &gauge->disk, &gauge->live));
-    gauge->floor = settings->store_min_free == SIZE_AUTO ? MIN(disk->total / 20, AUTO_FLOOR_MAX)
-                                                         : settings->store_min_free;
+    gauge->floor = room_floor(settings, disk);
     uint64_t reach = disk->file + disk->free - MIN(disk->free, gauge->floor);
     gauge->limit = limit_for(MIN(settings->store_max_size, reach));
     gauge->squeezed = reach < settings->store_max_size && disk->free < gauge->floor / 2 + MIB / 2;
@@ -57,8 +61,12 @@ uint64_t room_batch_size(const Room *room) {
     return batch_size_for(room->settings.store_max_size);
 }
 
+static bool gauge_is_disk_bound(const Room *room, const Gauge *gauge) {
+    return gauge->limit < limit_for(room->settings.store_max_size);
+}
+
 static Status error_no_room(const Room *room, const Gauge *gauge) {
-    if (gauge->limit < limit_for(room->settings.store_max_size))
+    if (gauge_is_disk_bound(room, gauge))
         return error_set(STATUS_NO_ROOM,
                          "no space left: the store's disk has %s free, and "
                          "store.min_free keeps %s",
@@ -107,6 +115,7 @@ typedef struct Step {
     const Namespace *space; /* of the victims, or NULL for any */
     RankKind victims;
     uint64_t excess;
+    Counter cause;
 } Step;
 
 typedef Status StepWork(Step *step);
@@ -176,7 +185,7 @@ static Status victim_evict(Step *step, const Rank *rank, uint64_t *freed) {
         return record_drop_attachments(transaction, &rank->address);
     }
     *freed += line_bytes(&line);
-    step_note(step, &rank->address, COUNTER_EVICTIONS);
+    step_note(step, &rank->address, step->cause);
     TRY(floor_raise(transaction, step->space, rank->worth));
     return record_delete(transaction, &rank->address);
 }
@@ -196,9 +205,15 @@ static Status evict_work(Step *step) {
     return count > 0 ? ONCECACHE_OK : ONCECACHE_MISS;
 }
 
-static Status evict_step(Room *room, const Namespace *space, RankKind victims, uint64_t excess) {
-    return step_run((Step){.room = room, .space = space, .victims = victims, .excess = excess},
+static Status evict_step(Room *room, RankKind victims, uint64_t excess, Counter cause) {
+    return step_run((Step){.room = room, .victims = victims, .excess = excess, .cause = cause},
                     evict_work);
+}
+
+static Status shrink_step(Room *room, const Namespace *space, uint64_t excess, Counter cause) {
+    Step step = {
+        .room = room, .space = space, .victims = RANK_ENTRY, .excess = excess, .cause = cause};
+    return excess > 0 ? step_run(step, evict_work) : ONCECACHE_MISS;
 }
 
 static Status sweep_work(Step *step) {
@@ -241,7 +256,9 @@ Status room_make(Room *room, RankKind victims, uint64_t need, uint64_t *allowanc
             break;
         status = collect_step(room);
         if (status == ONCECACHE_MISS && !gauge.squeezed)
-            status = evict_step(room, NULL, victims, gauge.live + batch - gauge.limit);
+            status = evict_step(room, victims, gauge.live + batch - gauge.limit,
+                                gauge_is_disk_bound(room, &gauge) ? COUNTER_EVICTIONS_DISK
+                                                                  : COUNTER_EVICTIONS);
         TRY(status);
     }
     *allowance = MIN(batch, gauge.limit - MIN(gauge.limit, gauge.live));
@@ -271,7 +288,7 @@ Status room_keep_quotas(Room *room) {
     if (room->settings.store_max_size_per_user == 0 && room->settings.shared_count == 0)
         return ONCECACHE_OK;
     while ((status = quota_next(room, &space, !evicted, &excess)) == ONCECACHE_OK) {
-        status = excess > 0 ? evict_step(room, &space, RANK_ENTRY, excess) : ONCECACHE_MISS;
+        status = shrink_step(room, &space, excess, COUNTER_EVICTIONS_QUOTA);
         TRY(status);
         evicted = status == ONCECACHE_OK;
     }
@@ -287,9 +304,34 @@ Status room_collect(Room *room) {
     return status;
 }
 
+Status room_totals(const Room *room, const Namespace *space, Totals *totals) {
+    AUTO(transaction_end) Transaction transaction = {0};
+
+    TRY(transaction_read(&transaction, room->database));
+    return totals_get(&transaction, space, totals);
+}
+
+Status room_tidy(Room *room, const Namespace *space, uint64_t max_size) {
+    Status status = ONCECACHE_OK;
+    Totals totals;
+
+    room->spared = UINT64_MAX;
+    room->sweep = (Position){0};
+    for (room->sweeping = room->settings.store_max_age_ms > 0; room->sweeping;)
+        TRY(step_run((Step){.room = room}, sweep_work));
+    TRY(room_keep_quotas(room));
+    while (status == ONCECACHE_OK) {
+        TRY(room_totals(room, space, &totals));
+        status = shrink_step(room, space, totals.stored_bytes - MIN(totals.stored_bytes, max_size),
+                             COUNTER_EVICTIONS_GC);
+    }
+    TRY(status);
+    return room_collect(room);
+}
+
 void room_relieve(Room *room) {
     database_stretch(room->database, false);
-    if (evict_step(room, NULL, RANK_ENTRY, room_batch_size(room)) >= 0)
+    if (evict_step(room, RANK_ENTRY, room_batch_size(room), COUNTER_EVICTIONS) >= 0)
         (void)room_collect(room);
 }
 
@@ -321,10 +363,10 @@ Status room_tend(Room *room) {
     TRY(gauge_read(room, &gauge));
     uint64_t high = gauge.limit - gauge.limit / 20, low = gauge.limit - gauge.limit / 10;
     /* Where the disk sets the limit, evicting ahead of need would give nothing back to it. */
-    bool own_limit = gauge.limit == limit_for(room->settings.store_max_size);
-    room->draining = own_limit && gauge.live > (room->draining ? low : high);
-    if (room->draining &&
-        (status = evict_step(room, NULL, RANK_ENTRY, gauge.live - low)) != ONCECACHE_MISS)
+    room->draining =
+        !gauge_is_disk_bound(room, &gauge) && gauge.live > (room->draining ? low : high);
+    if (room->draining && (status = evict_step(room, RANK_ENTRY, gauge.live - low,
+                                               COUNTER_EVICTIONS)) != ONCECACHE_MISS)
         return status;
 
     bool shrink = room->may_shrink && gauge.disk.file > room->settings.store_max_size;

@@ -33,6 +33,9 @@ typedef struct Room {
 
 void room_configure(Room *room, const Settings *settings);
 
+/* What store.min_free comes to on this disk. */
+uint64_t room_floor(const Settings *settings, const DiskUse *disk);
+
 /* The most that one transaction should write. */
 uint64_t room_batch_size(const Room *room);
 
@@ -60,6 +63,10 @@ Status room_tend(Room *room);
 
 /* Deletes all garbage. */
 Status room_collect(Room *room);
+
+/* Does all upkeep that is due, and evicts from `space` what is not pinned, down to `max_size`. */
+Status room_tidy(Room *room, const Namespace *space, uint64_t max_size);
+Status room_totals(const Room *room, const Namespace *space, Totals *totals);
 
 /* Refuses if the disk has no room for the copy. */
 Status room_compact(Room *room);

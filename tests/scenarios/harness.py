@@ -225,6 +225,10 @@ class Daemon:
     def cli(self, *arguments, **options):
         return self.host.cli(*arguments, env=self.env, **options)
 
+    def files(self):
+        """The names in the store's folder, but for the histories, which a clean stop writes."""
+        return {path.name for path in self.store.iterdir() if not path.match("history-*")}
+
     def disk_use(self):
         return sum(path.stat().st_size for path in self.store.iterdir())
 

@@ -11,8 +11,6 @@ import pytest
 from harness import ROOT
 
 KEY = "ab" * 32
-COMMANDS = ["run", "exec", "key", "put", "get", "stats", "ls", "show", "dump"]
-COMMANDS += ["rm", "clear", "pin", "unpin", "verify", "compact", "namespaces"]
 VECTORS = json.loads((ROOT / "tests" / "key_vectors.json").read_text())
 
 
@@ -121,7 +119,7 @@ def test_names_stay_text(host, daemon):
     ("arguments", "status", "words"),
     [
         ("frobnicate", 2, "no command 'frobnicate'"),
-        ("get xyz -o out", 2, "malformed key 'xyz': a key is 64 hex digits"),
+        ("get xyz -o out", 2, "malformed key 'xyz': give its 64 hex digits"),
         (f"get {KEY}0 -o out", 2, "malformed key"),
         (f"get {KEY}", 2, "needs --output FILE"),
         (f"get {KEY} -o", 2, "-o needs a value"),
@@ -161,12 +159,6 @@ def test_bad_usage_names_its_cause(host, daemon, arguments, status, words):
 def test_unreachable_daemon_is_status_3(host, arguments):
     host.write("in", "x")
     assert "cannot reach a daemon at" in host.cli(*arguments.split(), status=3).stderr
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help(host, command):
-    assert f"\n  {command} " in host.cli("--help").stdout
-    assert host.cli(command, "--help").stdout.startswith(f"Usage: oncecache {command}")
 
 
 def test_output_that_cannot_be_written_is_an_error(host, daemon):

@@ -13,6 +13,8 @@ from wire import Wire
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
 # Reply kind: its fields that differ from run to run, or are meant to grow.
 VOLATILE = {wire.WELCOME: {2}, wire.PUBLISHED: {2}, wire.ATTACHMENTS: {1}, wire.COUNTERS: {1}}
+# The size of an entry that the conversation publishes, which holds this process's pid.
+VOLATILE[wire.VERIFIED] = {2}
 
 pytestmark = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 

@@ -53,7 +53,7 @@ def assert_sound(daemon, confirmed):
     daemon.expect(damaged=0)
     # The audit finds any chunk that is neither owned nor listed as garbage.
     daemon.cli("verify")
-    assert {path.name for path in daemon.store.iterdir()} == {"data.mdb", "format-1"}
+    assert daemon.files() == {"data.mdb", "format-1"}
 
 
 @pytest.mark.parametrize("fault", ["kill", "fail"])

@@ -98,7 +98,7 @@ def test_ruined_store_is_set_aside_and_only_the_latest_is_kept(host, daemon, pla
     daemon.start()
     assert with_retries(daemon, compile_what_is_missing) == len(SIZES)
     assert "the store is damaged: it is set aside" in daemon.log.read_text()
-    assert {path.name for path in daemon.store.iterdir()} == {"data.mdb", "damaged.mdb", "format-1"}
+    assert daemon.files() == {"data.mdb", "damaged.mdb", "format-1"}
     assert (daemon.store / "damaged.mdb").read_bytes() == ruined
     daemon.restart()
     daemon.expect(entries=len(SIZES))

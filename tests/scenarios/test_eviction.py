@@ -237,7 +237,7 @@ def test_store_on_a_small_disk_keeps_to_the_floor_and_keeps_turning_over(host):
             fill_up(disk, leave=6 * MIB)
             before = daemon.stats()["entries"]
             assert "the disk lacks room for the copy" in daemon.cli("compact", status=4).stderr
-            assert sorted(path.name for path in daemon.store.iterdir()) == ["data.mdb", "format-1"]
+            assert daemon.files() == {"data.mdb", "format-1"}
             assert len(kept(client, range(200))) == before
         daemon.cli("clear", "--yes")
         daemon.cli("compact")

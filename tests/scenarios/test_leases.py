@@ -190,7 +190,8 @@ def test_holder_takes_its_lease_again_after_a_restart(daemon, how):
     daemon.wait_for(compiling=1)
     assert holder.ask("publish once") == "ok"
     assert [waiter.read_line() for waiter in waiters] == ["hit once 4"] * 3
-    daemon.expect(leases=0, passes=0)
+    # Only a clean stop keeps the count of the first lease.
+    daemon.expect(leases=int(how == "stop"), passes=0)
 
 
 def test_waiter_takes_over_when_the_holder_died_with_the_daemon(daemon):

@@ -41,7 +41,10 @@ def test_program_without_an_adapter_runs_as_usual(host, daemon):
     child.send("typed")
     result = child.finish(42)
     assert result.stdout == "typed\n"
-    assert result.stderr == "--quiet\noncecache: 0 compiled, 0 loaded, 0 ms of compile time saved\n"
+    assert result.stderr == (
+        "--quiet\noncecache: 0 compiled, 0 loaded, 0 ms of compile time saved; "
+        "if it did compile, see `oncecache doctor`\n"
+    )
     assert host.cli("run", "--quiet", "true").stderr == ""
 
 

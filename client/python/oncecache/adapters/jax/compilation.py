@@ -9,6 +9,7 @@ from ...key import Field, Key
 from ...lease import Lease
 from .. import core
 from . import builds, flags, lockstep, serializing, target, transforms
+from .descriptions import describe_fields
 from .dumps import XLA, Dumps
 from .internals import mlir
 from .program import Program
@@ -23,7 +24,14 @@ class JaxCompilation:
         self._blob: bytes | None = None
         transforms.check_none_missed(program.backend)
         self._dumps = Dumps(program)
-        self.key = Key(_fields(program), name=program.name, dumps=self._dumps.asked, offers_ir=True)
+        in_effect = flags.in_effect(program.compile_options)
+        self.key = Key(
+            _fields(program, in_effect),
+            name=program.name,
+            descriptions=describe_fields(program, in_effect),
+            dumps=self._dumps.asked,
+            offers_ir=True,
+        )
 
     def serve(self) -> Any:
         executable = core.serve(self)
@@ -60,8 +68,7 @@ class JaxCompilation:
         }
 
 
-def _fields(program: Program) -> dict[str, Field]:
-    in_effect = flags.in_effect(program.compile_options)
+def _fields(program: Program, in_effect: list[flags.Flag]) -> dict[str, Field]:
     hashed_by_jax = {
         "jax." + re.sub(r"[^A-Za-z0-9]", "_", name): value
         for name, value in program.jax_fields.items()

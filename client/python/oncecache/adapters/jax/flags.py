@@ -52,10 +52,13 @@ def in_effect(options: Any) -> list[Flag]:
     return from_environment() + [(name, str(value)) for name, value in options.env_option_overrides]
 
 
-def describe(flags: list[Flag]) -> str:
+def hashed(flags: list[Flag]) -> list[Flag]:
     # The sort is stable, so the values of a repeated flag stay in their order.
-    kept = sorted((flag for flag in flags if flag[0] not in _LOCATIONS), key=lambda flag: flag[0])
-    return shlex.join(f"{name}={value}" for name, value in kept)
+    return sorted((flag for flag in flags if flag[0] not in _LOCATIONS), key=lambda flag: flag[0])
+
+
+def describe(flags: list[Flag]) -> str:
+    return shlex.join(f"{name}={value}" for name, value in hashed(flags))
 
 
 def describe_files(flags: list[Flag]) -> str:

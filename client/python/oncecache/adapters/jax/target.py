@@ -27,7 +27,7 @@ def describe_cores(program: Program) -> str:
         return ""
     # The pool has at least one thread for each device.
     devices = program.backend.local_device_count()
-    return f"{machine.usable_cores()} now, {_cores_at_start} at start, {devices} local devices"
+    return f"usable {machine.usable_cores()}, at start {_cores_at_start}, local devices {devices}"
 
 
 def describe_devices(program: Program) -> str:

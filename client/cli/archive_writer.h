@@ -1,0 +1,28 @@
+/* Writes entries from the daemon into an archive, one at a time. */
+#pragma once
+
+#include <stdio.h>
+
+#include "client/lib/client.h"
+
+typedef struct ArchiveWriter {
+    oncecache_client *client;
+    bool attachments;
+    const char *path;
+    Replacement file;
+    struct archive *tar;
+    FILE *manifest;
+    char *manifest_text;
+    size_t manifest_size;
+    uint64_t entries, bytes;
+} ArchiveWriter;
+
+/* Set `client`, `attachments` and `path` first. "-" is standard output. */
+Status archive_writer_open(ArchiveWriter *writer);
+
+/* OK, or MISS if the entry has gone or been replaced since it was listed. */
+Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry);
+
+/* Only now does the file appear. */
+Status archive_writer_finish(ArchiveWriter *writer);
+void archive_writer_clear_cleanup(ArchiveWriter *writer);

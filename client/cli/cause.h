@@ -1,0 +1,15 @@
+/* Why a fetch missed, and what the worker then did: as a word for scripts, and as a sentence. */
+#pragma once
+
+#include "client/cli/inquiry.h"
+
+typedef struct Cause {
+    const char *word;
+    char sentence[512];
+    bool compares; /* the differences from the nearest entry belong after it */
+} Cause;
+
+Cause cause_of(const Case *item);
+
+/* NULL unless the fetch passed. */
+const char *pass_explain(const Pb__Missed *missed);

@@ -1,0 +1,12 @@
+/* An archive's entry.json: what it says an entry is, held against what the archive had. */
+#pragma once
+
+#include "client/lib/draft.h"
+#include "client/lib/key.h"
+
+/*
+ * Checks that the draft has exactly the parts that are described, with their digests; then
+ * completes it, and gives the key. `*key` may be set after an error too, for its name.
+ */
+Status description_apply(const char *text, size_t size, const char *hex, oncecache_draft *draft,
+                         oncecache_key **key);

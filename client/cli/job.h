@@ -1,0 +1,11 @@
+/* The environment that turns the cache on for a command and all that it starts. */
+#pragma once
+
+#include "client/lib/client.h"
+
+/* Gives the job a name, in the client and in this process's environment, and announces the
+ * adapters. */
+Status job_begin(oncecache_client *client);
+
+/* So that workers agree on the daemon, even if they change their folder or HOME. */
+Status job_pin_daemon(const oncecache_client *client, const Link *link);

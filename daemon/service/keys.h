@@ -1,0 +1,7 @@
+/* Keys as clients send them: anything, until they have been through here. */
+#pragma once
+
+#include "proto/digest.h"
+
+/* Cleans the texts in place, and checks that any fields hash to the digest. */
+Status key_vet(Pb__Key *key);

@@ -1,0 +1,25 @@
+/*
+ * What a fetch or a publish leaves behind for people: counters, histograms, the journal of misses,
+ * and the spans of a job that is watched. Nothing here decides anything.
+ */
+#pragma once
+
+#include "daemon/service/session.h"
+
+/* The steps of the session's open fetch. */
+void note_fetch(Session *session);
+void note_wait_began(Session *session);
+void note_wait_ended(Session *session);
+void note_hit(Session *session, const Entry *entry);
+void note_lookup_missed(Session *session);
+void note_lease(Session *session);
+void note_pass(Session *session, Counter reason);
+
+/* A lease that was taken again after a restart. */
+void note_resumed(Session *session, const char *name);
+
+/* Of the session's open publish, once `won` is known. */
+void note_publish(Session *session, bool replaced);
+
+/* A compile under a lease has ended without a publish. Call it before the lease does. */
+void note_compile_abandoned(Session *session, Pb__Absence__Cause cause, const char *message);

@@ -1,0 +1,22 @@
+/*
+ * The timeline of a job, for `run --trace` and `run --export`: who compiled, waited for and loaded
+ * what. It is kept only while the connection that asked for it lasts.
+ */
+#pragma once
+
+#include "daemon/service/session.h"
+
+/* Something that a session did, and that ends now. */
+typedef struct Step {
+    Pb__Span__Kind kind;
+    const Address *address;
+    const char *name;
+    uint64_t began_ns;
+    const char *outcome; /* a literal */
+} Step;
+
+/* Does nothing unless the session's job is watched. */
+void watch_note(const Session *session, Step step);
+
+/* For a session that ends. */
+void watch_end(const Session *session);
