@@ -3,6 +3,8 @@
 Importing torch is slow, so one process goes through several cases, each with a new folder.
 """
 
+import shutil
+
 import pytest
 
 from python_children import our_lines
@@ -25,18 +27,20 @@ def count_once():
     print(torch_cases.count(new_folder=False))
 
 
-def test_graphs_and_autograd_results_are_shared(daemon, jobs):
+def test_graphs_and_autograd_results_are_shared(host, daemon, jobs):
     def train():
         import torch_cases
 
         graphs = torch_cases.count(backward=True, new_folder=False)
         print(graphs, torch_cases.autograd_lookups("hit"))
 
-    assert jobs.run(train).stdout == "2 0\n"
+    assert jobs.run(train, folder="cold").stdout == "2 0\n"
+    shutil.rmtree(host.folder / "cold")
     names = sorted(entry["name"] for entry in daemon.json("ls"))
     assert names == [".autograd product", "product", "product backward"]
     assert jobs.run(train, folder="warm").stdout == "0 1\n"
     daemon.expect(leases=2, waits=0)
+    assert not (host.folder / "cold").exists()
     # What was loaded is in torch's folder too.
     assert jobs.run(train, folder="warm", cached=False).stdout.startswith("0 ")
 
@@ -325,11 +329,15 @@ def test_autotuning_is_shared_without_waiting(daemon, jobs):
         assert in_new_folder().read_best({}, configs) is configs[1]
         assert in_new_folder(kernel="other.py").read_best({}, configs) is None
 
+        elsewhere = AutotuneCache.create({}, "/dev/null/of another user/third.py", "these")
+        assert elsewhere.read_best({}, configs) is None
+        elsewhere.save(configs[0], 1)
+
         in_new_folder(configs_hash="others").save(configs[0], 1)
         assert in_new_folder(configs_hash="others").read_best({}, configs) is configs[0]
 
     jobs.run(tune)
-    assert len(entries_named(daemon, ".autotune")) == 1
+    assert len(entries_named(daemon, ".autotune")) == 2
     daemon.expect(leases=0, waits=0)
 
 
@@ -348,3 +356,22 @@ def test_ranks_share_the_triton_kernels_that_inductor_writes(daemon, jobs):
     configs = {int(jobs.run(compile_kernel, device).stdout) for device in (0, 1)}
     assert configs == {ptxas.runs}
     daemon.expect(leases=ptxas.runs)
+
+
+def test_dynamo_leaves_the_adapters_own_code_alone(daemon, jobs):
+    def kernel_after_graph_break():
+        import torch
+        import triton_cases
+
+        def function(x):
+            torch._dynamo.graph_break()
+            torch._dynamo.disable(triton_cases.build, recursive=False)()
+            return x @ x
+
+        torch.compile(function)(torch.rand(4, 4))
+
+    assert (
+        "oncecache"
+        not in jobs.run(kernel_after_graph_break, env={"TORCH_LOGS": "graph_breaks"}).stderr
+    )
+    assert len(entries_named(daemon, "scale")) == 1

@@ -274,6 +274,49 @@ for source, factor in zip(sources, [3, 3, 4]):
     assert uncached(daemon) == {}
 
 
+def test_kernels_that_are_called_are_shared(daemon, jobs, ptxas):
+    def call():
+        import types
+
+        import triton
+        import triton.language as tl
+        import triton_cases
+
+        triton.runtime.driver.set_active(
+            types.SimpleNamespace(
+                get_current_target=lambda: triton_cases.HOPPER,
+                get_current_device=lambda: 0,
+                get_current_stream=lambda _: 0,
+            )
+        )
+        kernel, x = triton_cases.source().fn, triton.MockTensor(tl.float32)
+        print(triton_cases.digest(kernel.warmup(x, 64, (triton_cases.double,), 1, grid=(1,))))
+
+    assert jobs.run(call).stdout == jobs.run(call).stdout
+    assert ptxas.runs == 1
+
+
+def test_a_kernel_that_reads_the_environment_is_not_cached(host, daemon, jobs):
+    script = host.write(
+        "reads.py",
+        """
+import os, triton, triton.language as tl, triton_cases
+
+@triton.constexpr_function
+def value():
+    return int(os.environ["VALUE"])
+
+@triton.jit
+def fill(x):
+    tl.store(x, value())
+
+triton.compile(triton.compiler.ASTSource(fill, {"x": "*i32"}), target=triton_cases.HOPPER)
+""",
+    )
+    jobs.run(sys.executable, script, env={"VALUE": "1"})
+    assert uncached(daemon) == {"triton.reads_environment": 1}
+
+
 def tune(model, pause=False):
     """Runs the real autotuner over a stand-in for the GPU, and prints what it measured."""
     import types

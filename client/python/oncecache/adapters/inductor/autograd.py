@@ -36,7 +36,12 @@ def _try_load(original: Callable[..., Any], mod: Any, *more: Any, **keywords: An
             # The key has a custom operator's name, but not its backward or its decomposition.
             results = None if keys.custom_operator_lines(getattr(mod, "gm", mod)) else scope.Scope()
     with scope.entered(scope.graph, graphs), scope.entered(scope.autograd, results):
-        return original(mod, *more, **keywords)
+        returned = original(mod, *more, **keywords)
+    compiled = returned[0] if isinstance(returned, tuple) else returned
+    if results and compiled is not None:
+        # Nothing will be written after a hit, so this need not stay in memory.
+        results.offered = None
+    return returned
 
 
 def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:

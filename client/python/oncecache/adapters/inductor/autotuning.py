@@ -25,20 +25,31 @@ def attach(remote_cache: ModuleType) -> None:
 
 
 def _get(original: Callable[..., Any], self: Any, key: str) -> Any:
-    if (our_key := _key(key)) and (entry := core.recall(our_key)):
+    our_key = _key(key)
+    if our_key is None:
+        return original(self, key)
+    if entry := core.recall(our_key):
         if _parsed(entry.executable.tobytes()):
             return entry.executable.tobytes()
         core.reject(our_key, entry, ValueError("it is not a configuration"))
-    return original(self, key)
+    return _in_folder(original, self, key)
 
 
 def _put(original: Callable[..., Any], self: Any, key: str, data: bytes) -> Any:
-    if our_key := _key(key):
-        entry = core.recall(our_key)
-        core.share(
-            our_key, Draft(data, replaces=entry.id if entry and _outdoes(data, entry) else None)
-        )
-    return original(self, key, data)
+    our_key = _key(key)
+    if our_key is None:
+        return original(self, key, data)
+    entry = core.recall(our_key)
+    outdone = entry.id if entry and _outdoes(data, entry) else None
+    core.share(our_key, Draft(data, replaces=outdone))
+    return _in_folder(original, self, key, data)
+
+
+def _in_folder(original: Callable[..., Any], *arguments: Any) -> Any:
+    """The kernels of a loaded graph name their publisher's folder, which may be closed to us."""
+    with contextlib.suppress(OSError):
+        return original(*arguments)
+    return None
 
 
 def _key(path: str) -> Key | None:

@@ -95,7 +95,8 @@ def _load_through_cache(current: scope.Scope, key: Key, own_key: str, load: Any)
         current.offered = Variants(offered.entry)
         return load()
     if graph is not None:
-        _keep_in_folder(own_key, next(c for loaded, c in offered.loaded if loaded is graph))
+        current.key = None
+        _keep_in_folder(own_key, graph, offered)
     elif current.compiles:
         core.count(core.StepAside("inductor.guard_miss"))
     return graph, details
@@ -127,10 +128,11 @@ def look_up(key: Key) -> Variants | None:
         return Variants(entry)
 
 
-def _keep_in_folder(own_key: str, content: bytes) -> None:
+def _keep_in_folder(own_key: str, graph: Any, offered: Variants) -> None:
     """As if it had been compiled here: for a run without the cache, and for servers that look."""
     codecache = sys.modules["torch._inductor.codecache"]
     with contextlib.suppress(Exception):
+        content = next(content for loaded, content in offered.loaded if loaded is graph)
         folder = codecache.FxGraphCache._get_tmp_dir_for_key(own_key)
         if not os.path.exists(os.path.join(folder, codecache.sha256_hash(content))):
             codecache.FxGraphCache._write_to_local_cache.__wrapped__(own_key, content)

@@ -10,11 +10,14 @@ import enum
 import functools
 import hashlib
 import inspect
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
+
+from ..core import StepAside
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum)
 _MISSING = object()
@@ -106,6 +109,9 @@ class _Values:
             return value.__name__
         if isinstance(value, type | FunctionType):
             return self._describe_definition(value)
+        if value is os.environ:
+            # It differs for each job, and is not for whoever else may read the key.
+            raise StepAside("triton.reads_environment")
         if isinstance(value, Mapping):
             return self.describe(list(value.items()))
         if isinstance(value, set | frozenset):
