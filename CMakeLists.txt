@@ -9,6 +9,10 @@ set(ONCECACHE_PYTHONS python3 CACHE STRING "The Pythons that installing byte-com
 # One layout on every distribution, unless a packager says otherwise. Not a PATH, for which CMake
 # would take -DCMAKE_INSTALL_LIBDIR=lib64 as relative to the working folder.
 set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, below the prefix")
+if(SKBUILD)
+    # Beside the bin/ that pip puts on PATH, which is where man and the shells look.
+    set(CMAKE_INSTALL_DATAROOTDIR ${SKBUILD_DATA_DIR}/share)
+endif()
 include(GNUInstallDirs)
 if(IS_ABSOLUTE ${CMAKE_INSTALL_LIBDIR})
     file(RELATIVE_PATH CMAKE_INSTALL_LIBDIR ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_LIBDIR})

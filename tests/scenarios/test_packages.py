@@ -103,6 +103,13 @@ def assert_frameworks_find_the_hooks(machine, *python):
     assert machine.run(*python, *code).stdout == expected
 
 
+def assert_documented(machine, prefix, zsh):
+    for page in "oncecache", "oncecache-units", "oncecached", "oncecached.conf":
+        assert machine.shell(f"man --where {page}").startswith(f"{prefix}/share/man/")
+    assert machine.exists(f"{prefix}/share/bash-completion/completions/oncecache")
+    assert machine.exists(f"{prefix}/share/zsh/{zsh}/_oncecache")
+
+
 # ---- The .deb ----
 
 
@@ -162,6 +169,7 @@ def test_deb_serves_programs_and_the_system_python(machine, deb):
     machine.run("dpkg", "--install", deb)
     compiled = machine.shell("find /usr/lib/*/oncecache -name '*.pyc'")
     assert "/__pycache__/client." in compiled
+    assert_documented(machine, "/usr", zsh="vendor-completions")
     service_start(machine)
 
     machine.shell(f"c++ {EXAMPLES}/formula.cc $(pkg-config --cflags --libs oncecache) -o formula")
@@ -206,6 +214,7 @@ def test_wheel_runs_the_main_job_with_its_own_libraries(machine, wheel):
     assert_compiled_once(machine, workers=WORKERS + 1)
     assert machine.shell("oncecache ls").count("jit_") == programs
     assert_frameworks_find_the_hooks(machine, "python")
+    assert_documented(machine, packages.parents[2], zsh="site-functions")
 
     machine.shell("pip uninstall --yes oncecache")
     assert not list(packages.parents[2].rglob("*oncecache*"))
