@@ -15,3 +15,7 @@ add_library(proto OBJECT
     payload.c places.c roff.c spelling.c text.c units.c)
 target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(proto PUBLIC PkgConfig::crypto PkgConfig::protobuf Threads::Threads)
+
+# SOURCE_DATE_EPOCH fixes it, for builds that must be reproducible.
+string(TIMESTAMP today %Y-%m-%d UTC)
+set_source_files_properties(roff.c PROPERTIES COMPILE_DEFINITIONS BUILD_DATE="${today}")

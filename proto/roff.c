@@ -33,7 +33,7 @@ void roff_begin(FILE *out, const char *name, int section, const char *summary, c
     for (const char *c = name; *c; c++)
         fputc(toupper((unsigned char)*c), out);
     /* Without hyphenation, which would break commands and paths. */
-    fprintf(out, " %d \"\" \"oncecache " ONCECACHE_VERSION "\"\n.nh\n.ad l\n", section);
+    fprintf(out, " %d " BUILD_DATE " \"oncecache " ONCECACHE_VERSION "\"\n.nh\n.ad l\n", section);
     fprintf(out, ".SH NAME\n%s \\- %c", name, tolower((unsigned char)summary[0]));
     text_print(out, summary + 1, false);
     roff_section(out, "SYNOPSIS");

@@ -4,7 +4,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(unit_tests
     unit/main.c unit/test_frame.c unit/test_key.c unit/test_lease_simulation.c unit/test_leases.c
-    unit/test_library.c unit/test_settings.c unit/test_store.c unit/test_text.c)
+    unit/test_library.c unit/test_settings.c unit/test_store.c unit/test_text.c
+    ${PROJECT_SOURCE_DIR}/client/cli/difference.c)
 # The static library, which also shows that its own copy of proto/ stays out of a program's way.
 target_link_libraries(unit_tests PRIVATE
     daemon_parts proto oncecache_static PkgConfig::check PkgConfig::jansson)

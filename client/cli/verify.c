@@ -131,6 +131,7 @@ static int verify(Invocation *invocation) {
     bool chosen = *verifying.client->endpoint.space;
     bool all = !chosen && admin_connect(verifying.client) == ONCECACHE_OK;
 
+    progress_wait("verifying");
     Status status = all ? all_verify(&verifying) : own_verify(&verifying);
     if (status >= 0 && !chosen)
         status = bookkeeping_audit(&verifying);
@@ -159,9 +160,8 @@ const Command verify_command = {
     .name = "verify",
     .operands = "",
     .summary = "Check what is on disk against its digests",
-    .details =
-        "It checks every namespace for an administrator, and else your own. The exit status\n"
-        "is 1 if it found damage, repaired or not. A hit is always checked anyway.",
+    .details = "It checks every namespace for an administrator, and else your own. The exit\n"
+               "status is 1 if it found damage, repaired or not. A hit is always checked anyway.",
     .example = "sudo oncecache verify --repair",
     .options = {[REPAIR] = {"repair", 0, OPTION_FLAG, NULL,
                             "drop damaged entries, and mend the rest"}},

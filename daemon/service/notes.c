@@ -46,11 +46,11 @@ void note_wait_ended(Session *session) {
     if (began == 0)
         return;
     session->wait_began_ns = 0;
-    session->step_began_ns = now;
     session_count(session, COUNTER_WAITED_NS, now - began);
     duration_note(session, HISTOGRAM_WAIT, now - began);
     watch_note(session, (Step){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
                                began, ""});
+    session->step_began_ns = uv_hrtime();
 }
 
 /* The job asked for dumps and gets none: `run` will say where to find them. */

@@ -1,10 +1,13 @@
 """Writes valid inputs for each fuzzer to start from. Usage: seeds.py FOLDER"""
 
 import hashlib
+import json
 import sys
+import tarfile
 from pathlib import Path
 
 import wire
+from entries import key_message
 from harness import ROOT
 from wire import encode, frame, part
 
@@ -25,10 +28,20 @@ def requests():
     publish = frame({wire.PUBLISH: {1: {1: KEY}, 2: part("executable", 4), 4: 1}}, b"code")
     yield hello + fetch + attach + publish + fetch + frame({wire.READ: {1: KEY, 3: "a/b"}})
     yield hello + frame({wire.RESUME: {1: KEY}}) + frame({wire.RELEASE: {1: 1, 2: "why"}})
-    for kind in (wire.REJECT, wire.PIN, wire.VERIFY, wire.LIST, wire.REMOVE):
+    for kind in (
+        wire.REVOKE,
+        wire.LOADED,
+        wire.REJECT,
+        wire.PIN,
+        wire.VERIFY,
+        wire.LIST,
+        wire.REMOVE,
+    ):
         yield hello + publish + frame({kind: {1: KEY}})
     for kind in (wire.STATS, wire.AUDIT, wire.COMPACT, wire.SURVEY, wire.RENEW):
         yield hello + frame({kind: {}})
+    for kind in (wire.REPORT, wire.LEASES, wire.MISSES, wire.WATCH, wire.COLLECT):
+        yield hello + frame({wire.WATCH: {}}) + fetch + frame({kind: {1: 1}}) + publish + fetch
 
 
 def replies():
@@ -62,7 +75,39 @@ def records():
     yield len(record).to_bytes(2, "little") + record + zstd_frame(b"code") + zstd_frame(index)
 
 
-for seeds in (config, records, replies, requests):
+def description():
+    code = {"name": "executable", "sha256": hashlib.sha256(b"code").hexdigest()}
+    entry = {"format": 1, "key": "a" * 64, "name": "n", "compile_ns": 1, "fields": []}
+    entry |= {"parts": [code], "attachments": [{"name": "ir", "size": 9, "state": "evicted"}]}
+    yield json.dumps(entry).encode()
+    yield json.dumps(entry | {"fields": [code | {"name": "unit", "text": "t"}]}).encode()
+
+
+def archive():
+    entry = next(description())
+    files = {
+        f"{'a' * 64}/parts/executable": b"code",
+        f"{'a' * 64}/entry.json": entry,
+        f"{'a' * 64}/entry.json.sha256": hashlib.sha256(entry).hexdigest().encode(),
+        "manifest.jsonl": b'{"format": 1}\n' + entry,
+    }
+    packed = b""
+    for name, data in files.items():
+        member = tarfile.TarInfo(name)
+        member.size = len(data)
+        packed += member.tobuf(tarfile.GNU_FORMAT) + data + bytes(-len(data) % 512)
+    yield packed + bytes(1024)
+
+
+def history():
+    absence = {1: KEY, 2: 7, 3: 1, 4: "why"}
+    keys = [key_message("step", flags=flags) for flags in ("a=1, b=2", "a=2; c", "-a -b -c -d")]
+    misses = [{1: key, 2: 5, 3: 1, 4: "lease", 5: absence, 7: "job"} for key in keys]
+    counters = {1: {1: "hits", 2: 3}, 2: {1: "cc.link", 2: 1}, 5: {1: "jax", 2: 1}, 6: {1: "hit"}}
+    yield encode({1: counters, 2: misses, 3: absence})
+
+
+for seeds in (archive, config, description, history, records, replies, requests):
     folder = Path(sys.argv[1]) / seeds.__name__
     folder.mkdir(parents=True)
     for number, seed in enumerate(seeds()):

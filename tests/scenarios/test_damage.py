@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import random
+import re
 import shutil
 import subprocess
 
@@ -172,7 +173,7 @@ def test_verify_shows_progress_at_a_terminal_only(daemon):
     assert daemon.cli("verify").stderr == ""
     screen, terminal = pty.openpty()
     daemon.cli("verify", stderr=terminal)
-    assert b"verifying: 100% (49 entries" in os.read(screen, 1000)
+    assert re.fullmatch(rb"\r\x1b\[Kverifying.*\r\x1b\[K", os.read(screen, 10000))
     os.close(screen)
     os.close(terminal)
 

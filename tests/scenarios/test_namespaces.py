@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -210,3 +211,25 @@ def test_clients_text_stays_text_everywhere(host):
     assert log.count("forged") >= 3
     assert all(line.startswith("oncecached: ") for line in log.splitlines())
     assert all(character.isprintable() or character == "\n" for character in log + shown)
+
+
+def test_misses_leases_and_counters_stay_within_what_a_user_may_read(host, daemon):
+    def seen(command, *identity):
+        return host.cli(*command.split(), **who(*identity)).stdout
+
+    private = daemon.holder("alices_secret", **who(ALICE))
+    shared = daemon.holder("teams_step", **who(ALICE, **TEAM))
+    for command in ("leases", "explain", "stats --all", "stats --prometheus"):
+        assert not re.search(f"secret|team|{ALICE}", seen(command, BOB)), command
+    assert "store_used" not in seen("stats --prometheus", BOB)
+    assert re.findall("secret|teams_step", seen("leases", CAROL, READERS)) == ["teams_step"]
+    assert "alices_secret" in seen("leases", DAVE, ADMINS)
+    assert f"uid:{ALICE}" in seen("stats", DAVE, ADMINS)
+
+    host.cli("leases", "--revoke", private.key, status=1, **who(BOB))
+    for command in (f"leases --revoke {shared.key}", "stats --zero", "gc"):
+        result = host.cli(*command.split(), status=4, **who(CAROL, READERS, **TEAM))
+        assert "may not change" in result.stderr
+    seen("stats --zero --all", CAROL, READERS)
+    assert json.loads(seen("stats --json --namespace=team", ALICE))["leases"] == 1
+    assert "revoked" in seen(f"leases --revoke {private.key}", DAVE, ADMINS)

@@ -1,4 +1,5 @@
 /* Text, names, sizes and durations. */
+#include "client/cli/difference.h"
 #include "proto/bounds.h"
 #include "proto/parts.h"
 #include "proto/text.h"
@@ -118,7 +119,29 @@ START_TEST(part_name_has_a_limit) {
     assert_fails(part_name_check(memset(name, 'x', PART_NAME_MAX + 1)), ONCECACHE_E_LIMIT, "1024");
 }
 
+static const struct {
+    const char *before, *after, *change;
+} changes[] = {
+    {"jaxlib 0.9.0", "jaxlib 0.10.2", "jaxlib 0.9.0 → 0.10.2"},
+    {"a=1, b=2, c=3", "a=1, b=5, d=4, e=5", "b=2 → 5, without c=3, with d=4, with e=5"},
+    {"-c -O2 -g -DX=1", "-c -O3 -g -DX=2", "-O2 → -O3, -DX=1 → 2"},
+    {"argument f32[8], result f32[]", "argument f32[16], result f32[]",
+     "argument f32[8] → f32[16]"},
+    {"", "a=1", "with a=1"},
+    {"a, b", "b, a", "the same in another order"},
+    {"build 0123456789abcdef0123456789abcdef", "build fedcba9876543210fedcba9876543210",
+     "build 0123456789ab → fedcba987654"},
+};
+
+START_TEST(change_is_told_in_few_words) {
+    char *change = change_describe(changes[_i].before, changes[_i].after);
+
+    ck_assert_str_eq(change, changes[_i].change);
+    free(change);
+}
+
 void text_tests(TCase *tests) {
+    tcase_add_loop_test(tests, change_is_told_in_few_words, 0, COUNT_OF(changes));
     tcase_add_loop_test(tests, size_is_read_as_typed, 0, COUNT_OF(sizes));
     tcase_add_loop_test(tests, bad_size_is_refused, 0, COUNT_OF(bad_sizes));
     tcase_add_loop_test(tests, duration_is_read_as_typed, 0, COUNT_OF(durations));

@@ -1,0 +1,46 @@
+"""Entries with names and fields of a test's choosing, published and fetched over the wire."""
+
+import hashlib
+
+import wire
+from wire import Wire
+
+
+def key_message(name, **texts):
+    """A key whose fields are these texts. What follows a # is hashed, and not shown."""
+
+    def sized(data):
+        return len(data).to_bytes(4, "big") + data
+
+    texts = {"unit": name or "unit", "compiler": "c 1", "target": "t"} | texts
+    fields = [
+        {1: field, 2: hashlib.sha256(text.encode()).digest(), 3: text.partition("#")[0]}
+        for field, text in sorted(texts.items())
+    ]
+    body = b"".join(sized(field[1].encode()) + sized(field[2]) for field in fields)
+    return {1: hashlib.sha256(sized(b"oncecache key v1") + body).digest(), 2: name, 3: fields}
+
+
+def compile_once(daemon, name, content=b"code", compile_ms=0, irs=None, namespace="", **texts):
+    """Fetches, publishes if that is a lease, and returns the key in hex."""
+    key = key_message(name, **texts)
+    with Wire(daemon.socket, namespace=namespace) as client:
+        if client.call({wire.FETCH: {1: key}})[0] == wire.LEASE:
+            parts, payload = [], b""
+            for ir, data in (irs or {}).items():
+                payload += bytes(-len(payload) % 64)
+                parts.append(wire.part(ir, len(data), len(payload)))
+                payload += data
+            assert client.call({wire.ATTACH: {1: parts}}, payload)[0] == wire.DONE
+            publish = {
+                1: key,
+                2: wire.part("executable", len(content)),
+                3: compile_ms * 10**6,
+                4: 1,
+            }
+            assert client.call({wire.PUBLISH: publish}, content)[0] == wire.PUBLISHED
+    return key[1].hex()
+
+
+def names(daemon, *arguments):
+    return [entry["name"] for entry in daemon.json("ls", *arguments)]

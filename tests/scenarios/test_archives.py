@@ -1,0 +1,266 @@
+"""export, import, and baking a warm cache."""
+
+import io
+import json
+import random
+import sys
+import tarfile
+
+import pytest
+
+from disks import KIB, MIB
+from entries import compile_once, names
+from harness import ROOT, WORKLOADS
+from python_children import under_run
+from terminals import AtTerminal, require
+from wire import content_of
+
+LONG_NAME = "dümp/" + "x" * 200 + " y.txt"
+ARCHIVES = sorted(ROOT.glob("tests/fixtures/format-*/archive.tar.zst"))
+
+
+@pytest.fixture
+def keys(host, daemon):
+    require("zstd")
+    irs = {"ir": b"text", LONG_NAME: content_of(9, 70 * KIB), "empty": b""}
+    keys = [compile_once(daemon, "stép", content_of(1, 300 * KIB), 1500, irs, flags="-O3")]
+    keys += [compile_once(daemon, "empty", b""), "ab" * 32]
+    host.write("program", content_of(2, 5000)).chmod(0o755)
+    host.cli("put", keys[2], "program")
+    return keys
+
+
+@pytest.fixture
+def other(host):
+    return host.start_daemon(name="other")
+
+
+def contents(daemon):
+    """All that an archive is to carry."""
+    shown = [daemon.json("show", entry["key"]) for entry in daemon.json("ls")]
+    kept = ("key", "name", "compile_ns", "fields", "parts", "attachments")
+    return {entry["key"]: {name: entry[name] for name in kept} for entry in shown}
+
+
+def members(host, archive="a.tar.zst"):
+    host.run("zstd", "-qdf", archive, "-o", "plain.tar")
+    with tarfile.open(host.folder / "plain.tar") as tar:
+        return {member.name: tar.extractfile(member).read() for member in tar}
+
+
+def repack(host, files):
+    with tarfile.open(host.folder / "b.tar", "w", format=tarfile.GNU_FORMAT) as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return "b.tar"
+
+
+def test_round_trip_can_be_repeated_and_is_no_use_of_the_entries(host, daemon, other, keys):
+    assert daemon.json("export", "a.tar.zst")["entries"] == 3
+    daemon.expect(hits=0)
+    assert [entry["hits"] for entry in daemon.json("ls")] == [0] * 3
+    assert "imported 3 entries" in other.cli("import", "a.tar.zst").stdout
+    other.kill()
+    other.start()
+    assert contents(other) == contents(daemon)
+
+    ids = [entry["id"] for entry in other.json("ls")]
+    assert other.json("import", "a.tar.zst")["already_there"] == 3
+    assert [entry["id"] for entry in other.json("ls")] == ids
+    assert other.json("import", "--replace", "a.tar.zst")["entries"] == 3
+    assert not {entry["id"] for entry in other.json("ls")} & set(ids)
+
+
+def test_through_a_pipe_with_a_filter(host, daemon, other, keys):
+    cli = host.build.cli
+    line = f"{cli} export --name 'st*' --no-attachments - | "
+    line += f"ONCECACHE_SOCKET={other.socket} {cli} import -"
+    assert "exported 1 entry" in host.run("sh", "-c", line).stderr
+    [entry] = contents(other).values()
+    assert entry["parts"] == contents(daemon)[keys[0]]["parts"]
+    assert {item["name"]: item["state"] for item in entry["attachments"]} == dict.fromkeys(
+        ["ir", LONG_NAME, "empty"], "left_out"
+    )
+
+
+def test_ordinary_tools_read_it_and_may_pack_it_again(host, daemon, other, keys):
+    host.cli("export", "a.tar.zst")
+    (host.folder / "x").mkdir()
+    host.run("tar", "-xf", "a.tar.zst", "-C", "x")
+    head, *lines = map(json.loads, (host.folder / "x/manifest.jsonl").read_text().splitlines())
+    assert head["format"] == 1
+    assert {line["key"]: line["name"] for line in lines} == dict(
+        zip(keys, ["stép", "empty", "program"], strict=True)
+    )
+    host.run("sha256sum", "-c", "entry.json.sha256", cwd=host.folder / "x" / keys[0])
+    assert (host.folder / "x" / keys[0] / "attachments" / "ir").read_text() == "text"
+
+    host.run("tar", "--zstd", "-cf", "again.tar.zst", "-C", "x", ".")
+    other.cli("import", "again.tar.zst")
+    assert other.json("show", keys[2])["parts"] == daemon.json("show", keys[2])["parts"]
+    other.expect(entries=3)
+
+
+def flip(data):
+    return data[:-1] + bytes([data[-1] ^ 1])
+
+
+@pytest.mark.parametrize(
+    ("member", "change", "words"),
+    [
+        ("parts/executable", flip, "'executable' fails its digest"),
+        ("parts/executable", lambda data: data[:-1], "'executable' fails its digest"),
+        ("parts/executable", None, "'executable' is missing"),
+        ("attachments/ir", flip, "'ir' fails its digest"),
+        ("parts/extra", lambda _: b"more", "'extra' does not belong"),
+        ("parts/../../up", lambda _: b"more", "climbs out of its folder"),
+        ("entry.json", lambda data: data.replace(b"1500", b"1501"), "entry.json fails its digest"),
+        ("entry.json", None, "entry.json is missing"),
+        ("", None, "the archive lacks it"),
+    ],
+)
+def test_damage_names_its_entry_and_spares_the_rest(
+    host, daemon, other, keys, member, change, words
+):
+    host.cli("export", "a.tar.zst")
+    files, name = members(host), f"{keys[0]}/{member}"
+    if change:
+        files[name] = change(files.get(name))
+    else:
+        files = {
+            other: data
+            for other, data in files.items()
+            if not other.startswith(name) or (other.endswith("256") and member)
+        }
+    [line] = other.cli(
+        "import", repack(host, dict(sorted(files.items()))), status=1
+    ).stderr.splitlines()
+    assert keys[0] in line
+    assert words in line
+    assert sorted(contents(other)) == sorted(keys[1:])
+    other.cli("import", "a.tar.zst")
+    assert contents(other) == contents(daemon)
+
+
+def test_entry_in_another_keys_folder_is_refused(host, daemon, other, keys):
+    host.cli("export", "a.tar.zst", keys[2])
+    files = {name.replace(keys[2], "cd" * 32): data for name, data in members(host).items()}
+    assert "the name of another key" in other.cli("import", repack(host, files), status=1).stderr
+    other.expect(entries=0)
+
+
+@pytest.mark.parametrize("form", ["a.tar.zst", "plain.tar"])
+def test_no_flip_and_no_cut_imports_anything_wrong(host, daemon, other, keys, form):
+    host.cli("rm", keys[0])
+    compile_once(daemon, "text", b"compressible " * 3000, irs={"ir": b"more " * 100})
+    host.cli("export", "a.tar.zst")
+    members(host)
+    whole, right, dice = (host.folder / form).read_bytes(), contents(daemon), random.Random(1)
+    refused = 0
+    for turn in range(24):
+        data, place = bytearray(whole), dice.randrange(len(whole) - 1100)
+        data[place:] = b"" if turn % 3 == 0 else [data[place] ^ 1 << turn % 8, *data[place + 1 :]]
+        result = other.cli("import", host.write("bad", bytes(data)), status=None)
+        found = contents(other)
+        assert found.items() <= right.items()
+        assert (found == right) if result.returncode == 0 else result.returncode in (1, 4)
+        assert result.returncode != 0 or turn % 3 != 0
+        refused += result.returncode != 0
+        other.cli("clear", "-y")
+    assert refused > 12
+
+
+def test_what_is_no_archive_is_refused(host, daemon):
+    host.write("junk", content_of(0, 5000))
+    repack(host, {"README": b"hello"})
+    for name in ("junk", "b.tar", "/dev/null"):
+        assert "not an archive of `oncecache export`" in host.cli("import", name, status=4).stderr
+    assert "is a folder" in host.cli("import", ".", status=2).stderr
+    assert "not for a terminal" in AtTerminal(host, host.build.cli, "export", "-").finish(2)
+
+
+def test_part_past_the_limit_is_refused_from_its_header(host, daemon):
+    member = tarfile.TarInfo(f"{'ab' * 32}/parts/executable")
+    member.size = 9 << 30
+    result = host.cli("import", host.write("huge", member.tobuf(tarfile.GNU_FORMAT)), status=1)
+    assert "larger than the limit of 8.0 GiB" in result.stderr
+
+
+def test_empty_archive_and_a_check_without_a_daemon(host, daemon):
+    host.cli("export", "none.tar.zst")
+    assert "imported 0 entries" in host.cli("import", "none.tar.zst").stdout
+    compile_once(daemon, "step")
+    host.cli("export", "a.tar.zst")
+    daemon.stop()
+    assert "checked 1 entry" in host.cli("import", "-n", "a.tar.zst").stdout
+
+
+def test_failed_export_leaves_the_old_file(host, daemon):
+    host.write("a.tar.zst", "old")
+    assert "No space left" in host.cli("export", "/dev/full", status=4).stderr
+    daemon.stop()
+    host.cli("export", "a.tar.zst", status=3)
+    assert (host.folder / "a.tar.zst").read_text() == "old"
+    assert not list(host.folder.glob(".oncecache-*"))
+
+
+def test_store_that_is_too_small_is_pointed_out(host, daemon):
+    for number in range(8):
+        compile_once(daemon, f"p{number}", content_of(number, MIB if number else 4 * MIB))
+    host.cli("export", "a.tar.zst")
+    result = host.start_daemon("store.max_size=4M", name="small").cli(
+        "import", "a.tar.zst", status=1
+    )
+    assert "p0: " in result.stderr
+    assert "raise store.max_size" in result.stderr
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.parent.name)
+def test_released_archive_imports_whole(daemon, archive):
+    assert daemon.json("import", archive)["entries"] == 5
+
+
+def builds(host, *letters, flags=(), **options):
+    """A job that makes one file for each letter."""
+    steps = [f"{host.build.cli} exec -k {x * 64} -o {x} -- sh -c 'echo made >{x}'" for x in letters]
+    return host.run(
+        *under_run(host, "sh", "-c", ";".join(["true", *steps]), flags=flags), **options
+    )
+
+
+def test_run_exports_just_what_it_used(host, daemon, other):
+    builds(host, "a", "b")
+    assert "exported 2 entries" in builds(host, "b", "c", "c", flags=["--export=used"]).stderr
+    other.cli("import", "used")
+    assert names(other) == ["b", "c"]
+
+
+def test_require_hits(host, daemon):
+    strict, lenient = ["--require-hits"], ["--require-hits=cacheable"]
+    assert "had to compile" in builds(host, "a", flags=strict, status=1).stderr
+    assert builds(host, "a", flags=[*strict, "-q"]).stderr == ""
+    assert "loaded nothing" in builds(host, flags=strict, status=1).stderr
+
+    cli = host.build.cli
+    mixed = ["sh", "-c", f"{cli} cc true; {cli} get {'a' * 64} -o a"]
+    assert "1 not cached" in host.run(*under_run(host, *mixed, flags=strict), status=1).stderr
+    host.run(*under_run(host, *mixed, flags=lenient))
+    host.run(*under_run(host, "sh", "-c", "exit 7", flags=strict), status=7)
+    host.run(*under_run(host, "true", flags=["--require-hits=some"]), status=2)
+    daemon.stop()
+    assert "may have compiled" in builds(host, "a", flags=strict, status=1).stderr
+
+
+@pytest.mark.jax
+def test_jax_job_on_an_empty_daemon_compiles_nothing_after_an_import(host, daemon, other):
+    train = [sys.executable, WORKLOADS / "count_compiles.py", WORKLOADS / "jax_train.py"]
+    cold = host.run(*under_run(host, *train, flags=["--export=warm.tar.zst"])).stdout.splitlines()
+    other.cli("import", "warm.tar.zst")
+    flags = ["--require-hits", "--trace=t"]
+    warm = host.run(*under_run(host, *train, flags=flags), env=other.env).stdout.splitlines()
+    assert int(cold[-1].split()[1]) > 10
+    assert warm[-1] == "compiles 0 0"
+    events = json.loads((host.folder / "t").read_text())["traceEvents"]
+    assert {event.get("cat") for event in events} == {None, "loading"}

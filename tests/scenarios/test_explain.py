@@ -1,0 +1,209 @@
+"""Why did it recompile?"""
+
+import importlib.metadata
+import os
+import sys
+
+import pytest
+
+from disks import KIB, MIB
+from entries import compile_once
+from python_children import calling, run_jax, under_run
+from wire import content_of
+
+
+def latest(daemon, *topic):
+    return daemon.json("explain", *topic)[-1]
+
+
+def changes(miss):
+    return {item["field"]: item["change"] for item in miss["differences"] if item["change"]}
+
+
+def test_nothing_to_explain(host, daemon):
+    assert "Nothing has missed" in host.cli("explain").stdout
+    assert daemon.json("explain") == []
+    assert "no recent miss" in host.cli("explain", "step", status=1).stderr
+
+
+def test_first_seen_and_hits_are_not_misses(host, daemon):
+    key = compile_once(daemon, "step")
+    compile_once(daemon, "step")
+    [miss] = daemon.json("explain")
+    assert (miss["key"], miss["cause"], miss["outcome"]) == (key, "first_seen", "lease")
+    assert "First seen" in host.cli("explain").stdout
+
+
+def test_names_the_fields_that_differ_from_the_nearest_entry(host, daemon):
+    nearest = compile_once(daemon, "step", compiler="jaxlib 0.9.0", flags="a=1, b=2")
+    compile_once(daemon, "step", compiler="jaxlib 0.6.2", flags="a=1", target="other")
+    compile_once(daemon, "other", unit="step", compiler="jaxlib 0.10.2", flags="a=1, b=2", x="1")
+    key = compile_once(daemon, "step", compiler="jaxlib 0.10.2", flags="a=1, b=2", x="#hidden")
+    # Nearer still, but it came too late to be the cause.
+    compile_once(daemon, "step", compiler="jaxlib 0.10.2", flags="a=1, b=2", x="#other")
+
+    assert latest(daemon, key[:8].upper())["nearest"] == nearest
+    lines = host.cli("explain", key).stdout.splitlines()
+    assert lines[2:] == ["    compiler: jaxlib 0.9.0 → 0.10.2", "    and the content of x"]
+    assert [miss["name"] for miss in daemon.json("explain", "st*")] == ["step"] * 4
+    assert "3 earlier misses" in host.cli("explain", "step", "-n1").stdout
+
+
+def test_shows_how_the_irs_differ(host, daemon):
+    lines = [f"line {number}\n" for number in range(200)]
+    before = {"same": b"x\n", "ir": "".join(lines).encode()}
+    compile_once(daemon, "step", unit="#1", irs=before)
+    lines[::4] = ["\x1b[2Jchanged\n"] * 50
+    compile_once(daemon, "step", unit="#2", irs=before | {"ir": "".join(lines).encode()})
+
+    shown = host.cli("explain", "-n1").stdout
+    assert "  ir differs:\n    @@ -1,2 +1,2 @@\n    -line 0\n    +?[2Jchanged\n" in shown
+    assert "which --full shows" in shown
+    assert host.cli("explain", "--full").stdout.count("changed") == 50
+    assert latest(daemon)["ir"]["diff"].count("changed") == 50
+    assert "there is no diff(1)" in host.cli("explain", env={"PATH": "/nowhere"}).stdout
+
+    compile_once(daemon, "step", unit="#3")
+    assert "--keep-ir" in host.cli("explain", "-n1").stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("store.max_size=4M", "to stay within store.max_size"),
+        ("store.max_size_per_user=1M", "to stay within the namespace's quota"),
+    ],
+)
+def test_evicted_and_that_outlasts_a_restart(host, settings, words):
+    daemon = host.start_daemon(settings)
+    compile_once(daemon, "cheap", content_of(0, 300 * KIB))
+    for number in range(16):
+        compile_once(daemon, f"dear{number}", content_of(number, 300 * KIB), compile_ms=60_000)
+    daemon.restart()
+    compile_once(daemon, "cheap")
+    miss = latest(daemon)
+    assert miss["cause"] == "evicted"
+    assert words in miss["text"]
+    assert 0 < miss["cause_ms"] <= miss["at_ms"]
+
+
+def test_expired(host):
+    daemon = host.start_daemon("store.max_age=200ms")
+    compile_once(daemon, "step")
+    daemon.wait_for(expired=1)
+    compile_once(daemon, "step")
+    assert latest(daemon)["cause"] == "expired"
+
+
+def test_removed_and_collected(host, daemon):
+    host.cli("rm", compile_once(daemon, "step"))
+    compile_once(daemon, "step", content_of(0, MIB))
+    assert latest(daemon)["text"].endswith(f"by uid {os.geteuid()}.")
+    host.cli("gc", "--max-size=0", "--yes")
+    compile_once(daemon, "step")
+    assert "by `oncecache gc`" in latest(daemon)["text"]
+
+
+def test_rejected_failed_died_and_recompiled(host, daemon):
+    worker = daemon.holder()
+    for step in ("publish code", "fetch", "reject"):
+        worker.ask(step)
+    assert worker.ask("fetch") == "lease"
+    assert latest(daemon)["cause"] == "rejected"
+
+    waiters = daemon.queue(3)
+    worker.ask("fail out_of_registers")
+    for waiter in waiters:
+        waiter.read_line()
+    miss = latest(daemon)
+    assert (miss["cause"], miss["outcome"], miss["count"]) == ("compile_failed", "holder_failed", 3)
+    assert miss["text"].endswith(": out_of_registers")
+
+    holder = daemon.holder()
+    [heir] = daemon.queue(1)
+    holder.kill()
+    assert heir.read_line() == "lease"
+    assert (latest(daemon)["cause"], latest(daemon)["pid"]) == ("holder_died", heir.pid)
+
+    heir.ask("publish code")
+    daemon.holder(env={"ONCECACHE_RECOMPILE": "token"})
+    assert latest(daemon)["cause"] == "recompile"
+
+
+def test_entry_is_explained_after_its_miss_is_forgotten(host, daemon):
+    compile_once(daemon, "step", target="sm_80")
+    key = compile_once(daemon, "step", target="sm_90")
+    daemon.stop()
+    [history] = daemon.store.glob("history-*")
+    history.write_bytes(history.read_bytes()[:-9] + bytes(9))
+    daemon.start()
+    assert "start again" in daemon.log.read_text()
+    assert daemon.json("explain") == []
+    assert changes(latest(daemon, key)) == {"target": "sm_80 → sm_90"}
+
+
+def test_journal_is_bounded(host, daemon):
+    host.worker().ask("threads 1 1100")
+    assert len(daemon.json("explain", "--limit=5000")) == 1000
+
+
+def test_bookkeeping_is_neither_counted_nor_explained(daemon):
+    for _ in range(2):
+        compile_once(daemon, ".autotune add")
+    daemon.expect(hits=0, misses=0, leases=0, publishes=0, entries=1)
+    assert daemon.json("explain") == []
+
+
+def step(rows=8, cores=None):
+    import os
+
+    if cores:
+        os.sched_setaffinity(0, cores)
+    import jax
+    import numpy
+
+    def train_step(x, w):
+        return jax.numpy.tanh(x @ w).sum()
+
+    jax.jit(train_step)(numpy.ones((rows, 16), "f"), numpy.ones((16, 4), "f"))
+
+
+@pytest.mark.jax
+def test_jax_shape_flag_and_cores(host, daemon):
+    def changed(*arguments, env=None):
+        run_jax(host, step, *arguments, flags=["--keep-ir"], env=env)
+        return latest(daemon, "jit_train_step")
+
+    assert changed()["cause"] == "first_seen"
+    miss = changed(32)
+    assert changes(miss) == {"unit": "argument f32[8,16] → f32[32,16]"}
+    assert miss["ir"]["name"] == "stablehlo.mlir"
+    assert "+  func.func public @main(%arg0: tensor<32x16xf32>" in miss["ir"]["diff"]
+
+    miss = changed(env={"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"})
+    assert changes(miss) == {"flags": "with xla_cpu_enable_fast_math=true"}
+
+    cores = os.sched_getaffinity(0)
+    if len(cores) > 1:
+        assert f"usable {len(cores)} → 1" in changes(changed(8, [min(cores)]))["cores"]
+
+
+@pytest.mark.jax
+def test_jax_version(host, daemon):
+    other = os.environ.get("OTHER_JAX_PYTHON")
+    if not other:
+        pytest.skip("needs OTHER_JAX_PYTHON, a Python with another JAX")
+    script = "import importlib.metadata; print(importlib.metadata.version('jaxlib'))"
+    before, after = (
+        host.run(other, "-c", script).stdout.strip(),
+        importlib.metadata.version("jaxlib"),
+    )
+    if before == after:
+        pytest.skip("OTHER_JAX_PYTHON has this JAX")
+    for python in (other, sys.executable):
+        # The second shape is nearer to the first than either is to its old self.
+        for rows in (8, 32):
+            host.run(*under_run(host, python, *calling(step, rows)[1:]))
+    miss = latest(daemon)
+    assert f"jaxlib {before} → {after}" in changes(miss)["compiler"]
+    assert "unit" not in changes(miss)
