@@ -29,6 +29,7 @@ def test_help_fits_and_has_examples_that_use_real_options(host, helps):
         assert text.startswith(f"Usage: oncecache {command} ")
         body, examples = re.split(r"\nExamples?:\n", text)
         assert max(map(len, body.splitlines()[1:])) <= 80, command
+        examples = re.sub(r"\$\(.*?\)", "", examples)
         used = re.findall(rf"oncecache {command}\b((?: (?!--? )[^|\s]+)*)", examples)
         assert used, command
         if command != "cc":
