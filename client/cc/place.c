@@ -122,8 +122,8 @@ static const char *path_map(const Job *job, const char *path) {
     return rests.count > 0 ? words_join(job->arena, rests, " ") : path;
 }
 
-/* The paths as debugging information will have them. */
-static void debug_paths_add(const Job *job, const Place *place, oncecache_key *key) {
+/* The paths as debugging information has them, and under -ffile-prefix-map also the code. */
+static void mapped_paths_add(const Job *job, const Place *place, oncecache_key *key) {
     const char *const *facts = place->facts.items;
     bool is_header = job->call.mode == MODE_HEADER;
     /* A header that only includes others leaves no trace of itself in what is compiled with it. */
@@ -168,10 +168,12 @@ Status place_key(const Job *job, const Place *place, bool apart, oncecache_key *
     if (environment.count > 0)
         field_add(key, "environment", words_pack(job->arena, environment),
                   words_join(job->arena, environment, " "));
-    if (apart || (survey->traits & TRAIT_PLACED))
+    bool asks_for_names = survey->traits & TRAIT_ASKS_FOR_NAMES;
+    if (apart || (survey->traits & TRAIT_PLACED) ||
+        (asks_for_names && call_has(&job->call, "-fdebug-prefix-map=*")))
         paths_add(job, place, key);
-    else if (job->call.roles & (ROLE_DEBUG | ROLE_MAP))
-        debug_paths_add(job, place, key);
+    else if (asks_for_names || (job->call.roles & (ROLE_DEBUG | ROLE_MAP)))
+        mapped_paths_add(job, place, key);
     if (apart)
         oncecache_key_add_text(key, "terminal", place->facts.items[FACT_TERMINAL]);
     if (job->call.roles & ROLE_DUMP)

@@ -21,14 +21,16 @@ typedef enum Field {
 typedef enum Trait {
     /* Paths will be in the output, in ways that cannot be searched for. */
     TRAIT_PLACED = 1 << 0,
+    /* They will be as __builtin_FILE() gives them. */
+    TRAIT_ASKS_FOR_NAMES = 1 << 1,
     /* The source's name might be, even if it has no folder. */
-    TRAIT_MAY_GET_NAMES = 1 << 1,
+    TRAIT_MAY_GET_NAMES = 1 << 2,
     /* The source holds nothing but directives. */
-    TRAIT_BARE_SOURCE = 1 << 2,
+    TRAIT_BARE_SOURCE = 1 << 3,
     /* The probes might answer otherwise in another working folder. */
-    TRAIT_OF_THIS_FOLDER = 1 << 3,
+    TRAIT_OF_THIS_FOLDER = 1 << 4,
     /* Or next time, though no input has changed. */
-    TRAIT_OF_THIS_MOMENT = 1 << 4,
+    TRAIT_OF_THIS_MOMENT = 1 << 5,
 } Trait;
 
 typedef struct Survey {

@@ -155,7 +155,7 @@ static Status headers_add(const Driver *driver) {
     if (driver->call->mode == MODE_HEADER)
         TRY(precompiled_rule_out(
             surveyor, (Words){preprocessed.files.items + 1, preprocessed.files.count - 1}));
-    surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_PLACED : 0) |
+    surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_ASKS_FOR_NAMES : 0) |
                                 (preprocessed.may_get_names ? TRAIT_MAY_GET_NAMES : 0) |
                                 (preprocessed.source_has_code ? 0 : TRAIT_BARE_SOURCE);
     return driver->call->rule_file ? surveyor_take_rule(surveyor) : ONCECACHE_OK;

@@ -153,6 +153,18 @@ def test_a_prefix_map_lets_debug_builds_hit_across_folders(project, compiler):
     other.check((command % "/src").replace("{}=", "{}/src="), MISS)
 
 
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_only_a_map_that_reaches_the_code_hides_a_name_that_it_asks_for(daemon, compiler):
+    # The one letter in which the folders differ, so no search of the output could find the path.
+    letter = f"__builtin_FILE()[{len(str(daemon.host.folder)) + 1}]"
+    first = Project(daemon, "a", {"k.c": f"char f(void) {{ return {letter}; }}\n"})
+    second = first.copy("b")
+    for flag, outcome in (("-ffile-prefix-map", HIT), ("-fdebug-prefix-map", MISS)):
+        command = f"{compiler} -O2 -w {flag}={{}}=/{'x' * 80} -c {{}}/k.c"
+        first.check(command, MISS)
+        second.check(command, outcome)
+
+
 def test_the_compilers_own_parts_count_by_their_bytes(project):
     for folder in ("one", "two"):
         (project.folder / folder).mkdir()
