@@ -47,8 +47,10 @@ const Flag gcc_flags[] = {
     {"-fdebug-prefix-map= -ffile-prefix-map=", FORM_EITHER, ROLE_MAP},
     {"-gz -gz=* -fsanitize=* -fmacro-prefix-map=*", FORM_ALONE, ROLE_PLACED},
 
-    /* Among the families below, these few name files or hold other flags. */
-    {"-mllvm* -module* -mcpu=help -mtune=help", FORM_ALONE, ROLE_UNKNOWN},
+    /* Among the families below, these few hold other flags, or depend on files that are not read.
+     */
+    {"-mllvm* -module* -mcpu=help -mtune=help -Wmissing-include-dirs -Werror=missing-include-dirs",
+     FORM_ALONE, ROLE_UNKNOWN},
     {"-O* -W* -m* -std=* --std=* -stdlib=* -rtlib=* --target=* --param=* -w -ansi -pedantic "
      "-pedantic-errors -pthread -pipe -pg -s -rdynamic -pie -no-pie -nostdinc -nostdinc++ "
      "-nostdlib -nostdlib++ -nodefaultlibs -nostartfiles -static-libgcc -static-libstdc++ "

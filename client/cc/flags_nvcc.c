@@ -13,7 +13,8 @@ static const char ptxas_flags[] =
     "--allow-expensive-optimizations= -warn-spills --warn-on-spills -warn-lmem-usage "
     "--warn-on-local-memory-usage -warn-double-usage --warn-on-double-precision-use "
     "-suppress-stack-size-warning --suppress-stack-size-warning -minnctapersm= --minnctapersm= "
-    "-maxntid= --maxntid= -disable-optimizer-consts --disable-optimizer-constants";
+    "-maxntid= --maxntid= -disable-optimizer-consts --disable-optimizer-constants "
+    "-lineinfo --generate-line-info -g --device-debug";
 
 static const char fatbinary_flags[] =
     "-compress-all --compress-all -compress= --compress= -compress-mode= --compress-mode=";

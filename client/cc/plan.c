@@ -37,7 +37,7 @@ static Status gcc_line_read(Arena *arena, Plan *plan, const char *line) {
 
 static Status nvcc_line_read(Arena *arena, Plan *plan, const char *line) {
     if (!word_starts_with(line, NVCC_PREFIX))
-        return ONCECACHE_OK; /* a warning */
+        return ONCECACHE_OK;
     line += strlen(NVCC_PREFIX);
     if (line[strspn(line, NAME_LETTERS)] == '=') {
         words_add(arena, &plan->variables, line);
@@ -61,11 +61,21 @@ static Status nvcc_line_read(Arena *arena, Plan *plan, const char *line) {
     return step_add(arena, plan, QUOTING_SHELL, line);
 }
 
+/* "clang: warning: ..." or "nvcc warning : ...". */
+static bool line_is_remark(const char *line) {
+    const char *second = strchr(line, ' ');
+
+    return second && second > line && word_matches(second + 1, "warning* error*");
+}
+
 Status plan_parse(Arena *arena, Family family, Bytes text, Plan *plan) {
     *plan = (Plan){0};
     for (Bytes bytes; bytes_next_line(&text, &bytes);) {
         const char *line = arena_copy(arena, bytes.data, bytes.size);
-        TRY((family == FAMILY_GCC ? gcc_line_read : nvcc_line_read)(arena, plan, line));
+        if (line_is_remark(line))
+            words_add(arena, &plan->remarks, line);
+        else
+            TRY((family == FAMILY_GCC ? gcc_line_read : nvcc_line_read)(arena, plan, line));
     }
     if (plan->count == 0 || (family == FAMILY_GCC && !plan->version))
         return refuse(REFUSAL_UNKNOWN_COMPILER, "the compiler does not tell what it would run");

@@ -10,6 +10,7 @@ typedef struct Plan {
     Words *steps; /* commands, none of them empty */
     size_t count;
     Words variables;     /* NAME=VALUE, as nvcc sets them for its steps */
+    Words remarks;       /* the driver's own warnings, such as of a flag that it will not use */
     const char *version; /* "gcc 12.2.0" or "clang 14.0.6"; NULL for nvcc */
 } Plan;
 

@@ -23,7 +23,8 @@ static const char target_joined[] = "-m* -arch=* --arch=*";
 
 /* What a specs file or a wrapper script could add, and would read or write files of its own. */
 static const char hidden_work[] = "-fplugin* -load -fpass-plugin* -fprofile-* -fauto-profile* "
-                                  "-ftest-coverage -gsplit-dwarf -split-dwarf* -flto* -fmodules*";
+                                  "-ftest-coverage -gsplit-dwarf -split-dwarf* -flto* -fmodules* "
+                                  "--options-file* -optf*";
 
 void surveyor_add(Surveyor *surveyor, Field field, const char *value) {
     words_add(surveyor->arena, &surveyor->values[field], value);

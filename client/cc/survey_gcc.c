@@ -79,6 +79,7 @@ static Status plan_add(Driver *driver) {
     driver->is_clang = word_starts_with(plan.version, "clang");
     surveyor->survey->texts[driver->field] = plan.version;
     surveyor_add(surveyor, driver->field, plan.version);
+    words_add_all(surveyor->arena, &surveyor->values[FIELD_FLAGS], plan.remarks);
 
     for (size_t i = 0; i < plan.count; i++) {
         Words step = plan.steps[i];

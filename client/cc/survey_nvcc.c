@@ -135,6 +135,7 @@ Status survey_nvcc(Surveyor *surveyor, const Call *call) {
         TRY(rule_add(surveyor, call));
 
     words_add_all(surveyor->arena, &surveyor->prober->variables, plan.variables);
+    words_add_all(surveyor->arena, &surveyor->values[FIELD_FLAGS], plan.remarks);
     TRY(toolkit_add(surveyor, &plan));
     for (size_t i = 0; i < plan.count; i++) {
         Words step = plan.steps[i];

@@ -1,10 +1,13 @@
 """`oncecache cc` with gcc and clang: each input is changed alone, and the result stays right."""
 
+import os
 import shutil
+import time
 
 import pytest
 
 from cc_projects import HIT, MISS, Project, needs, needs_watch
+from harness import wait_until
 
 pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
 
@@ -249,6 +252,24 @@ def test_linked_files_and_variables_count(library):
     library.check(f"{link} one.o", MISS)
     library.plain("ar rcT thin.a two.o")
     library.check(f"{link} thin.a", "cc.hidden_input")
+
+
+def test_a_large_files_remembered_digest_does_not_outlive_its_bytes(library):
+    library.write({"large.c": 'char large[1 << 20] = "first";\n'})
+    library.plain("gcc -fPIC -c large.c")
+    large, command = library.folder / "large.o", "gcc -shared -fPIC k.c large.o -o k.so"
+    before = large.stat()
+
+    def let_it_settle():
+        wait_until(lambda: time.time() > large.stat().st_ctime + 2.1, "its digest may be kept")
+
+    let_it_settle()
+    library.check(command, MISS)
+    assert ".digest large.o" in (entry["name"] for entry in library.daemon.json("ls"))
+    large.write_bytes(large.read_bytes().replace(b"first", b"other"))
+    os.utime(large, ns=(before.st_atime_ns, before.st_mtime_ns))
+    let_it_settle()
+    library.check(command, MISS)
 
 
 def test_a_library_that_is_named_by_its_path_binds_the_result(library):

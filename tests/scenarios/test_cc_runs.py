@@ -59,6 +59,12 @@ def test_warnings_are_replayed_with_the_callers_paths(project, compiler, colours
     assert f"{other.folder}/my dir/k.h:3" in other.check(command, HIT)["stderr"]
 
 
+@needs("clang")
+def test_a_warning_about_a_flag_that_is_not_in_the_key_is_not_lost(project):
+    project.check("clang -c k.c", MISS)
+    assert "unused" in project.check("clang -c k.c -L/nowhere", MISS, HIT)["stderr"]
+
+
 def test_the_locale_matters_only_if_there_are_messages(project):
     for locale, quiet in (("C", MISS), ("C.UTF-8", HIT)):
         project.check("gcc -c k.c", quiet, env={"LC_ALL": locale})
