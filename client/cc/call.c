@@ -44,7 +44,9 @@ static const char *response_file_at(Family family, Words command, size_t at, siz
         return word[0] == '@' ? word + 1 : NULL;
     if (word_matches(word, "-optf=* --options-file=*"))
         return strchr(word, '=') + 1;
-    return word_matches(word, "-optf --options-file") ? command.items[(*end)++] : NULL;
+    return word_matches(word, "-optf --options-file") && *end < command.count
+               ? command.items[(*end)++]
+               : NULL;
 }
 
 Status command_expand(Arena *arena, Family family, Words *command, CallReader *read,
@@ -55,7 +57,7 @@ Status command_expand(Arena *arena, Family family, Words *command, CallReader *r
         Bytes text;
 
         if (!path) {
-            at++;
+            at = end;
             continue;
         }
         if (++files > RESPONSE_FILES_MAX || (family == FAMILY_NVCC && strchr(path, ',')))

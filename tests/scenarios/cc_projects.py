@@ -21,9 +21,8 @@ def needs(*tools):
 
 def tally(daemon):
     """Compiles that were published, hits, and each reason for not caching."""
-    results = [entry for entry in daemon.json("ls") if not entry["name"].startswith(".")]
-    hits = sum(entry["hits"] for entry in results)
-    return +Counter({MISS: len(results), HIT: hits, **daemon.stats()["uncached"]})
+    stats = daemon.stats()
+    return +Counter({MISS: stats["publishes"], HIT: stats["hits"], **stats["uncached"]})
 
 
 class Project:

@@ -183,7 +183,9 @@ def test_kept_files_are_dumped_once(project):
     assert tally(project.daemon) == {MISS: 1, HIT: 2}
     (dump,) = kept.iterdir()
     assert dump.name.startswith("k.cu-") and (dump / "k.ptx").exists()
-    assert {(folder.folder / "k.cubin").read_bytes() for folder in folders} == {wanted["k.cubin"][0]}
+    assert {(folder.folder / "k.cubin").read_bytes() for folder in folders} == {
+        wanted["k.cubin"][0]
+    }
 
 
 @needs("cmake", "make")
