@@ -314,13 +314,20 @@ def container(*writable):
     return ["unshare", "--mount-proc", "--pid", "--fork", "sh", "-ec", script, "-"]
 
 
-def test_docker_recipe_keeps_its_store_in_a_volume(machine, wheel):
+def test_docker_recipe_keeps_its_store_in_a_volume_or_a_layer(machine, wheel):
     command = image_build(machine)
     machine.env |= {"HOME": "/root", "XDG_CACHE_HOME": None}
     # The daemon dies with the container, and the disk may be slow.
     drained = """ "$@"; until oncecache stats --json | grep -q '"writing": 0'; do :; done """
     run = [*container("/root/.cache/oncecache", "/tmp"), "sh", "-ec", drained, "-", *command]
     programs = re.search(r"(\d+) compiled, 0 loaded", machine.run(*run).stderr)[1]
+    assert f"0 compiled, {programs} loaded" in machine.run(*run).stderr
+
+    # Each is a container of its own, as the steps of a build are.
+    step = container("/root/.cache/oncecache", "/tmp")
+    machine.run(*step, "oncecache", "export", "/tmp/warm.tar.zst")
+    machine.shell("rm -r /root/.cache/oncecache")
+    machine.run(*step, "oncecache", "import", "/tmp/warm.tar.zst")
     assert f"0 compiled, {programs} loaded" in machine.run(*run).stderr
 
 
