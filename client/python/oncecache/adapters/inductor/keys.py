@@ -21,6 +21,7 @@ from ..triton import toolchain
 
 # One of the lines in which torch lists what it has hashed.
 _LINE = re.compile(r"\[(?P<digest>\w*)\] (?P<item>\w+)(?:\[(?P<part>.*?)\])?: (?P<text>.*)", re.S)
+_OPERATOR = re.compile(r"torch\.ops\.\w+\.(\w+)")
 _FIELD_OF_ITEM = {
     "gm": "graph",
     "example_inputs": "inputs",
@@ -45,8 +46,11 @@ def for_graph(own_key: str, lines: list[str], inputs: Sequence[Any], is_backward
         if line["item"] in _FIELD_OF_ITEM:
             parts[_FIELD_OF_ITEM[line["item"]]].append(line)
     fields = {field: " ".join(line["digest"] for line in parts[field]) for field in parts}
+    operators = [name for line in parts["graph"] for name in _OPERATOR.findall(line["text"])]
     descriptions = {
-        "inputs": " ".join(map(_describe_input, inputs)),
+        "unit": own_key[:12],
+        "graph": " ".join(dict.fromkeys(operators)),
+        "inputs": " ".join(dict.fromkeys(map(_describe_input, inputs))),
         "config": _describe_config(),
         "custom_operators": " ".join(line["text"] for line in parts["custom_operators"]),
     }
