@@ -55,7 +55,7 @@ static Status nvcc_line_read(Arena *arena, Plan *plan, const char *line) {
             line = arena_format(arena, "\"%s%s", value, line + 2 + length);
     }
     /* Under --threads, each step prints into files of its own. */
-    const char *redirection = strstr(line, "  > /");
+    const char *redirection = strstr(line, " > /");
     if (redirection && strstr(redirection, "_stdout 2>/") && !strchr(redirection, '"'))
         line = arena_copy(arena, line, (size_t)(redirection - line));
     return step_add(arena, plan, QUOTING_SHELL, line);

@@ -1,13 +1,10 @@
 #include "client/cli/output.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "proto/digest.h"
 #include "proto/files.h"
-#include "proto/text.h"
 
 Status stream_write(int fd, const char *path, const char *data, size_t size) {
     for (size_t done = 0; done < size;) {
@@ -20,23 +17,11 @@ Status stream_write(int fd, const char *path, const char *data, size_t size) {
 }
 
 Status output_replace(const char *path, const void *data, size_t size, bool executable) {
-    char folder[PATH_MAX], temporary[PATH_MAX], hex[17];
-    uint8_t random[8];
+    AUTO(replacement_abandon) Replacement replacement;
 
-    path_parent(folder, path);
-    TRY(random_fill(random, sizeof random));
-    TRY(path_format(temporary, "%s/.oncecache-%s", folder, hex_encode(hex, random, sizeof random)));
-    int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, executable ? 0777 : 0666);
-    if (fd < 0)
-        return error_from_errno("cannot write %s", path);
-
-    Status status = stream_write(fd, path, data, size);
-    /* On a network file system, close() is where a full disk shows. */
-    if (close(fd) < 0 || (status >= 0 && rename(temporary, path) < 0))
-        status = error_from_errno("cannot write %s", path);
-    if (status < 0)
-        unlink(temporary);
-    return status;
+    TRY(replacement_begin(&replacement, path, executable ? 0777 : 0666));
+    TRY(stream_write(replacement.fd, path, data, size));
+    return replacement_commit(&replacement);
 }
 
 Status output_write_part(const char *path, const oncecache_entry *entry, const char *name) {
