@@ -38,7 +38,8 @@ pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
 set(archive PkgConfig::archive)
 if(ONCECACHE_STATIC_ARCHIVE)
     find_library(static_archive libarchive.a HINTS ${archive_LIBDIR} REQUIRED)
-    set(archive ${static_archive} zstd)
+    # A table of all formats comes with its tar writer, and would bring in XML and nettle.
+    set(archive ${static_archive} zstd -Wl,--gc-sections)
 endif()
 
 # What reads text from outside stands apart, so that tests and fuzzers can link it.

@@ -21,6 +21,3 @@ add_executable(launcher packaging/launcher.c)
 foreach(name oncecache oncecached)
     install(PROGRAMS $<TARGET_FILE:launcher> DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME ${name})
 endforeach()
-
-# A table of all formats comes with libarchive's tar writer, and would bring in XML and nettle.
-target_link_options(oncecache PRIVATE LINKER:--gc-sections)

@@ -158,7 +158,7 @@ Status place_key(const Job *job, const Place *place, bool apart, oncecache_key *
     const Survey *survey = &job->survey;
     Words environment = environment_for_output(job->arena);
 
-    TRY(oncecache_key_new(path_name(job->call.source), &key));
+    TRY(oncecache_key_new(name_from_path(job->call.source), &key));
     oncecache_key_add_text(key, "format", ENTRY_FORMAT);
     for (Field field = 0; field < FIELD_COUNT; field++)
         if (*survey->digests[field])

@@ -134,17 +134,10 @@ Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry) {
     AUTO(frame_clear) Frame reply = {0};
     AUTO(json_decref) json_t *attachments = json_array();
     Folder folder = {.writer = writer, .entry = entry};
-    Pb__Fetch fetch = PB__FETCH__INIT;
 
-    fetch.key = entry->key;
-    fetch.lookup = fetch.peek = true;
-    Status status =
-        query(writer->client, REQUEST(FETCH, fetch, &fetch), PB__REPLY__BODY_HIT, &reply);
+    Status status = query_peek(writer->client, entry, &reply);
     if (status != ONCECACHE_OK)
         return status;
-    if (!bytes_equal(frame_reply(&reply)->hit->id, entry->id))
-        return ONCECACHE_MISS;
-
     hex_encode(folder.hex, entry->key->digest.data, DIGEST_SIZE);
     TRY(parts_write(&folder, ARCHIVE_PARTS, PARTS_OF(entry), reply.payload));
     TRY(attachments_write(&folder, attachments));
@@ -159,9 +152,10 @@ Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry) {
 
 static bool path_is_stream(const char *path) {
     struct stat file;
-    return strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0
-               ? true
-               : stat(path, &file) == 0 && !S_ISREG(file.st_mode);
+
+    /* These two are links, to a file that the shell has opened. */
+    return strcmp(path, "/dev/stdout") == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
+           (stat(path, &file) == 0 && !S_ISREG(file.st_mode));
 }
 
 static Status destination_open(ArchiveWriter *writer) {

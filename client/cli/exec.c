@@ -107,7 +107,7 @@ static int exec(Invocation *invocation) {
     if (strcmp(output, "-") == 0)
         return error_set(ONCECACHE_E_INVALID,
                          "--output must name the file that the command writes");
-    TRY(oncecache_key_from_hex(name ? name : path_name(output), option_value(invocation, KEY),
+    TRY(oncecache_key_from_hex(name ? name : name_from_path(output), option_value(invocation, KEY),
                                &key));
     daemon_wake(invocation->client);
     TRY(oncecache_fetch(invocation->client, key, ONCECACHE_WAIT_DEFAULT, &entry, &lease));

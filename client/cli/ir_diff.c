@@ -14,6 +14,9 @@ static bool part_is_ir(const Pb__Part *part) {
     return part_is_present(part) && !strchr(part->name, '/');
 }
 
+/* Triton reads its IRs on every hit, so they are required parts. In the order of the stages. */
+static const char *const required_irs[] = {"ttir", "ttgir", "llir", "ptx", "amdgcn"};
+
 typedef struct Side {
     int fd;
     char path[32];
@@ -26,17 +29,26 @@ static void side_close_cleanup(const Side *side) {
 /* OK, or MISS if it has just gone. */
 static Status side_read(oncecache_client *client, const Pb__Entry *info, const char *name,
                         Side *side) {
-    AUTO(oncecache_key_free) oncecache_key *key = NULL;
-    AUTO(oncecache_entry_free) oncecache_entry *entry = NULL;
-    size_t size;
+    AUTO(frame_clear) Frame reply = {0};
+    Pb__Read read = PB__READ__INIT;
+    bool required = parts_find(PARTS_OF(info), name) != NULL;
 
-    TRY(oncecache_key_from_digest(NULL, info->key->digest.data, &key));
-    TRY(oncecache_read_attachment(client, key, name, &entry));
-    const void *data = oncecache_entry_part(entry, name, &size);
-    if (!data)
+    read.digest = info->key->digest;
+    read.id = info->id;
+    read.name = (char *)name;
+    Status status =
+        required ? query_peek(client, info, &reply)
+                 : query(client, REQUEST(READ, read, &read), PB__REPLY__BODY_ATTACHMENTS, &reply);
+    if (status != ONCECACHE_OK)
+        return status;
+
+    Parts parts = required ? PARTS_OF(info) : PARTS_OF(frame_reply(&reply)->attachments);
+    const Pb__Part *part = parts_find(parts, name);
+    TRY(parts_check_layout(parts, reply.payload->size));
+    if (!part || !part_is_present(part))
         return ONCECACHE_MISS;
     side->fd = memfd_create("ir", 0);
-    if (side->fd < 0 || !file_write_at(side->fd, data, size, 0))
+    if (side->fd < 0 || !file_write_at(side->fd, reply.payload->data + part->offset, part->size, 0))
         return error_from_errno("cannot hold %s", name);
     snprintf(side->path, sizeof side->path, "/dev/fd/%d", side->fd);
     return ONCECACHE_OK;
@@ -62,39 +74,50 @@ static Status sides_compare(Side *before, Side *after, size_t lines_max, IrDiff 
     return ONCECACHE_OK;
 }
 
-static void difference_find(Parts before, Parts after, IrDiff *diff) {
-    /* An adapter attaches the stages in their order, and the first to differ is the cause. */
-    for (size_t i = 0; i < after.count && !*diff->name; i++) {
-        const Pb__Part *part = after.items[i];
-        const Pb__Part *other = part_is_ir(part) ? parts_find(before, part->name) : NULL;
-        if (!other || !part_is_present(other))
-            continue;
-        diff->both_kept = true;
-        if (!bytes_equal(part->sha256, other->sha256))
-            snprintf(diff->name, sizeof diff->name, "%s", part->name);
-    }
+/* The first stage to differ is the cause of the others. Either part may be NULL. */
+static void stage_compare(const Pb__Part *before, const Pb__Part *after, IrDiff *diff) {
+    if (*diff->name || !before || !after || !part_is_ir(before) || !part_is_ir(after))
+        return;
+    diff->both_kept = true;
+    if (!bytes_equal(before->sha256, after->sha256))
+        snprintf(diff->name, sizeof diff->name, "%s", after->name);
 }
 
-Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb__Entry *after,
-                    size_t lines_max, IrDiff *diff) {
+/* An adapter attaches the stages in their order. */
+static Status attachments_compare(oncecache_client *client, const Pb__Entry *before,
+                                  const Pb__Entry *after, IrDiff *diff) {
     AUTO(frame_clear) Frame before_list = {0};
     AUTO(frame_clear) Frame after_list = {0};
-    AUTO(side_close) Side before_side = {.fd = -1};
-    AUTO(side_close) Side after_side = {.fd = -1};
 
-    *diff = (IrDiff){0};
-    if (before->attachment_count == 0 || after->attachment_count == 0)
-        return ONCECACHE_OK;
     Status status = query_attachments(client, before, &before_list);
     if (status == ONCECACHE_OK)
         status = query_attachments(client, after, &after_list);
     if (status != ONCECACHE_OK)
         return status;
-    difference_find(PARTS_OF(frame_reply(&before_list)->attachments),
-                    PARTS_OF(frame_reply(&after_list)->attachments), diff);
+
+    Parts earlier = PARTS_OF(frame_reply(&before_list)->attachments),
+          later = PARTS_OF(frame_reply(&after_list)->attachments);
+    for (size_t i = 0; i < later.count; i++)
+        if (part_is_ir(later.items[i]))
+            stage_compare(parts_find(earlier, later.items[i]->name), later.items[i], diff);
+    return ONCECACHE_OK;
+}
+
+Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb__Entry *after,
+                    size_t lines_max, IrDiff *diff) {
+    AUTO(side_close) Side before_side = {.fd = -1};
+    AUTO(side_close) Side after_side = {.fd = -1};
+
+    *diff = (IrDiff){0};
+    for (size_t i = 0; i < COUNT_OF(required_irs); i++)
+        stage_compare(parts_find(PARTS_OF(before), required_irs[i]),
+                      parts_find(PARTS_OF(after), required_irs[i]), diff);
+    if (before->attachment_count > 0 && after->attachment_count > 0)
+        TRY(attachments_compare(client, before, after, diff));
     if (!*diff->name)
         return ONCECACHE_OK;
-    status = side_read(client, before, diff->name, &before_side);
+
+    Status status = side_read(client, before, diff->name, &before_side);
     if (status == ONCECACHE_OK)
         status = side_read(client, after, diff->name, &after_side);
     return status == ONCECACHE_OK ? sides_compare(&before_side, &after_side, lines_max, diff)

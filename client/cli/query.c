@@ -86,6 +86,17 @@ Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame
     return query(client, REQUEST(READ, read, &read), PB__REPLY__BODY_ATTACHMENTS, reply);
 }
 
+Status query_peek(oncecache_client *client, const Pb__Entry *entry, Frame *reply) {
+    Pb__Fetch fetch = PB__FETCH__INIT;
+
+    fetch.key = entry->key;
+    fetch.lookup = fetch.peek = true;
+    Status status = query(client, REQUEST(FETCH, fetch, &fetch), PB__REPLY__BODY_HIT, reply);
+    return status == ONCECACHE_OK && !bytes_equal(frame_reply(reply)->hit->id, entry->id)
+               ? ONCECACHE_MISS
+               : status;
+}
+
 Status query_counters(oncecache_client *client, bool job_only, Frame *reply) {
     Pb__Stats stats = PB__STATS__INIT;
 

@@ -29,6 +29,9 @@ Status query_entry(oncecache_client *client, const char *text, Frame *page,
 /* Fills `reply` with an Attachments that has no payload. OK or MISS. */
 Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame *reply);
 
+/* Fills `reply` with that very entry's Hit, which counts as no use of it. OK or MISS. */
+Status query_peek(oncecache_client *client, const Pb__Entry *entry, Frame *reply);
+
 /* Fills `reply` with Counters. */
 Status query_counters(oncecache_client *client, bool job_only, Frame *reply);
 /* Fills `reply` with Statistics, which have at least one namespace. */

@@ -1,4 +1,5 @@
 /* oncecache run: runs a job with the cache turned on, and then reports on it. */
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -10,6 +11,8 @@
 #include "client/cli/readable.h"
 #include "client/cli/summary.h"
 #include "client/cli/timeline.h"
+#include "proto/clock.h"
+#include "proto/places.h"
 #include "proto/text.h"
 
 enum {
@@ -21,6 +24,9 @@ enum {
     TRACE,
     EXPORT
 };
+
+#define WRITES_PATIENCE_MS 5000
+#define WRITES_POLL_MS 10
 
 /* Before the job, so that hours of it do not end in a mistyped path. */
 static Status destination_check(const Invocation *invocation, size_t option) {
@@ -113,6 +119,17 @@ static Status files_write(const Invocation *invocation, Link *link, bool interru
     return ONCECACHE_OK;
 }
 
+/* A container or a batch step takes the user's own daemon with it when it ends. */
+static void writes_await(oncecache_client *client) {
+    for (uint64_t until = steady_ms() + WRITES_PATIENCE_MS; steady_ms() < until;
+         poll(NULL, 0, WRITES_POLL_MS)) {
+        AUTO(frame_clear) Frame reply = {0};
+        if (query_counters(client, false, &reply) < 0 ||
+            counters_get(frame_reply(&reply)->counters, COUNTER_WRITING) == 0)
+            return;
+    }
+}
+
 static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(link_close) Link *link = NULL;
@@ -134,6 +151,9 @@ static int run(Invocation *invocation) {
         say("%s", error_message());
         result = result == EXIT_DONE ? EXIT_OTHER : result;
     }
+    if (same_daemon && !ending.interrupted && !*invocation->client->endpoint.socket &&
+        strcmp(link->path, SYSTEM_SOCKET) != 0)
+        writes_await(invocation->client);
     return ending.wait_status == 0 ? result : child_end_alike(ending.wait_status);
 }
 

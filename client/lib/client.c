@@ -56,6 +56,7 @@ static void client_read_environment(oncecache_client *client) {
     duration_from_environment(client, "ONCECACHE_TIMEOUT", &client->endpoint.timeout_ms);
     client->endpoint.timeout_ms = MAX(client->endpoint.timeout_ms, TIMEOUT_MIN_MS);
     label_from_environment(client->endpoint.label);
+    client->traced = text_is_set(secure_getenv("ONCECACHE_TRACE"));
     if (job && text_is_word(job))
         snprintf(client->endpoint.job, sizeof client->endpoint.job, "%s", job);
     oncecache_client_set_namespace(client, secure_getenv("ONCECACHE_NAMESPACE"));

@@ -25,6 +25,7 @@ struct oncecache_client {
     Endpoint endpoint;
     uint64_t wait_ms;
     char token[WORD_MAX + 1];
+    bool traced;
     oncecache_log_fn *log;
     void *log_user;
     Failure environment; /* a bad variable, kept until there is a log to tell */

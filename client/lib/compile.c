@@ -74,3 +74,15 @@ Status oncecache_reject(oncecache_client *client, const oncecache_key *key,
     TRY(reply_expect(&reply, PB__REPLY__BODY_DONE));
     return frame_reply(&reply)->done->skipped ? ONCECACHE_SKIPPED : ONCECACHE_OK;
 }
+
+Status oncecache_note_loaded(oncecache_client *client, const oncecache_key *key) {
+    AUTO(frame_clear) Frame reply = {0};
+    Pb__Loaded loaded = PB__LOADED__INIT;
+
+    REQUIRE(client);
+    TRY(key_require_finished(key));
+    if (!client->traced)
+        return ONCECACHE_SKIPPED;
+    loaded.digest = key->message.digest;
+    return client_call(client, REQUEST(LOADED, loaded, &loaded), &reply);
+}

@@ -12,21 +12,30 @@ struct HitCount {
     uint64_t hits, last_ms;
     UT_hash_handle hh;
     HitCount *next; /* in its job */
+    bool listed;    /* among those being flushed */
 };
 
 typedef struct FlushJob {
     WriteJob job;
+    Hits *hits;
     HitCount *counts;
 } FlushJob;
 
-static HitCount *count_find(const Hits *hits, const Address *address) {
+static HitCount *count_find(HitCount *table, const Address *address) {
     HitCount *count;
-    HASH_FIND(hh, hits->unflushed, address, sizeof *address, count);
+    HASH_FIND(hh, table, address, sizeof *address, count);
     return count;
 }
 
+static void flushing_forget(Hits *hits, HitCount *count) {
+    if (count && count->listed) {
+        HASH_DELETE(hh, hits->flushing, count);
+        count->listed = false;
+    }
+}
+
 void hits_note(Hits *hits, const Address *address) {
-    HitCount *count = count_find(hits, address);
+    HitCount *count = count_find(hits->unflushed, address);
 
     if (!count) {
         count = NEW(HitCount);
@@ -38,20 +47,27 @@ void hits_note(Hits *hits, const Address *address) {
 }
 
 void hits_forget(Hits *hits, const Address *address) {
-    HitCount *count = count_find(hits, address);
+    HitCount *count = count_find(hits->unflushed, address);
 
     if (count)
         HASH_DELETE(hh, hits->unflushed, count);
     free(count);
+    flushing_forget(hits, count_find(hits->flushing, address));
+}
+
+static void line_add(Line *line, const HitCount *count) {
+    line->hits += count->hits;
+    line->used_ms = count->last_ms;
 }
 
 void hits_add_unflushed(const Hits *hits, const Address *address, Line *line) {
-    const HitCount *count = count_find(hits, address);
+    const HitCount *count = count_find(hits->flushing, address);
 
-    if (count) {
-        line->hits += count->hits;
-        line->used_ms = count->last_ms;
-    }
+    /* The line shows whether that commit has come. Without it, a used entry would look unused. */
+    if (count && (line->hits == 0 || line->used_ms < count->last_ms))
+        line_add(line, count);
+    if ((count = count_find(hits->unflushed, address)))
+        line_add(line, count);
 }
 
 static Status flush_write(WriteJob *job, Batch *batch) {
@@ -67,8 +83,10 @@ static void flush_done(WriteJob *job, Status status) {
 
     if (status < 0)
         log_debug("use counts are lost: %s", error_message());
-    for (HitCount *count; (count = flush->counts); free(count))
+    for (HitCount *count; (count = flush->counts); free(count)) {
         flush->counts = count->next;
+        flushing_forget(flush->hits, count);
+    }
     free(flush);
 }
 
@@ -77,9 +95,13 @@ void hits_flush(Hits *hits, Writer *writer) {
         FlushJob *flush = NEW(FlushJob);
 
         flush->job = (WriteJob){.write = flush_write, .done = flush_done};
+        flush->hits = hits;
         for (size_t i = 0; i < COUNTS_PER_JOB && hits->unflushed; i++) {
             HitCount *count = hits->unflushed;
             HASH_DELETE(hh, hits->unflushed, count);
+            flushing_forget(hits, count_find(hits->flushing, &count->address));
+            HASH_ADD(hh, hits->flushing, address, sizeof count->address, count);
+            count->listed = true;
             count->next = flush->counts;
             flush->counts = count;
             flush->job.size += ENTRY_WRITE_SIZE;

@@ -6,7 +6,7 @@
 typedef struct HitCount HitCount;
 
 typedef struct Hits {
-    HitCount *unflushed;
+    HitCount *unflushed, *flushing;
 } Hits;
 
 void hits_note(Hits *hits, const Address *address);

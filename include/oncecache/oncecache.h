@@ -259,6 +259,13 @@ ONCECACHE_API oncecache_status oncecache_reject(oncecache_client *client, const 
                                                 const uint8_t id[ONCECACHE_ID_SIZE],
                                                 const char *message);
 
+/*
+ * Says that this process has finished loading its hit of the key, so that `oncecache run --trace`
+ * shows all of that. In any other job it does nothing, and gives SKIPPED.
+ */
+ONCECACHE_API oncecache_status oncecache_note_loaded(oncecache_client *client,
+                                                     const oncecache_key *key);
+
 /* HIT, with an entry whose one part is the attachment, or MISS. */
 ONCECACHE_API oncecache_status oncecache_read_attachment(oncecache_client *client,
                                                          const oncecache_key *key, const char *name,

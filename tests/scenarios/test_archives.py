@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import sys
 import tarfile
 
@@ -264,3 +265,7 @@ def test_jax_job_on_an_empty_daemon_compiles_nothing_after_an_import(host, daemo
     assert warm[-1] == "compiles 0 0"
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
     assert {event.get("cat") for event in events} == {None, "loading"}
+    # The spans go on past the daemon's answer, through JAX's deserializing.
+    metrics = other.cli("stats", "--prometheus").stdout
+    answering = float(re.search(r"hit_duration_seconds_sum\S+ (\S+)", metrics)[1])
+    assert sum(event.get("dur", 0) for event in events) / 1e6 > answering

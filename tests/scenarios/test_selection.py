@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from disks import KIB, MIB
+from disks import KIB, MIB, Faults
 from entries import compile_once, names
 from harness import wait_until
 from terminals import AtTerminal
@@ -128,3 +128,17 @@ def test_gc_keeps_the_dearest_and_gives_the_space_back(host, daemon):
     assert daemon.disk_use() == result["bytes_after"] < 4 * MIB < result["bytes_before"]
     assert "needs a unit" in host.cli("gc", "--max-size", "5", "-y", status=2).stderr
     assert daemon.json("verify")["faults"] == 0
+
+
+def test_entry_looks_used_while_its_hits_are_being_written(host, plain_build):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon(env=faults.env)
+    key = compile_once(daemon, "used")
+    daemon.cli("get", key, "-o", "out")
+    faults.order("hang")
+    host.worker().ask("put code")
+    faults.wait()
+    assert daemon.json("show", key)["hits"] == 1
+    faults.clear()
+    daemon.wait_for(writing=0)
+    assert daemon.json("show", key)["hits"] == 1

@@ -1,7 +1,7 @@
 """Compile once per host, load everywhere.
 
 This package is a binding over liboncecache, and needs only the standard library. Build a Key and
-call Client.get_or_compile(), or call install() to let JAX use the cache.
+call Client.get_or_compile(), or call install() to let JAX, Triton and torch use the cache.
 """
 
 from ._library import (

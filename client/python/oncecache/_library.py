@@ -94,6 +94,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "request_wait": (Status, [c_void_p, c_uint64, c_void_p, c_void_p]),
     "request_free": (None, [c_void_p]),
     "reject": (Status, [c_void_p, c_void_p, c_char_p, c_char_p]),
+    "note_loaded": (Status, [c_void_p, c_void_p]),
     "read_attachment": (Status, [c_void_p, c_void_p, c_char_p, c_void_p]),
     "entry_free": (None, [c_void_p]),
     "entry_part": (c_void_p, [c_void_p, c_char_p, c_void_p]),

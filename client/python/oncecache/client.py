@@ -133,6 +133,10 @@ class Client:
         )
         return bool(status == Status.OK)
 
+    def note_loaded(self, key: Key) -> None:
+        """Ends the hit's span in `oncecache run --trace`. In any other job it does nothing."""
+        library().oncecache_note_loaded(self._handle, key._handle)
+
     def scope(self) -> str:
         """A text that is equal for two clients only if they share their entries and leases."""
         scope = ctypes.create_string_buffer(SCOPE_SIZE)

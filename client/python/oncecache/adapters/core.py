@@ -104,6 +104,8 @@ def obtain(
         except Exception as error:
             reject(key, found, error)
         else:
+            with contextlib.suppress(Error):
+                client().note_loaded(key)
             _point_to_dumps(key)
             return executable
     count(StepAside(f"{framework}.will_not_load"))
