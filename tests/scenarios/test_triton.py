@@ -227,6 +227,47 @@ def test_each_input_alone_changes_the_key(daemon, jobs, ptxas):
     daemon.expect(entries=len(cases), hits=len(cases))
 
 
+def test_plain_python_that_shapes_a_kernel_is_in_the_key(daemon, jobs):
+    def digests(number):
+        done = jobs.run(sys.executable, WORKLOADS / "triton_python.py", number)
+        return done.stdout.splitlines()
+
+    first = digests(0)
+    assert set(first) & set(digests(1)) == set()
+    assert digests(0) == first
+    daemon.expect(entries=2 * len(first), hits=len(first))
+
+
+def test_a_worker_that_shares_tritons_folder_cannot_swap_the_kernel(daemon, jobs):
+    def cold_and_warm():
+        import triton
+        import triton_cases
+
+        manager = triton.runtime.cache.FileCacheManager
+        put_group, get_group = manager.put_group, manager.get_group
+        triton_cases.build(factor=4)
+
+        def overtaken(method):
+            def then_another_worker(*arguments):
+                result = method(*arguments)
+                manager.put_group, manager.get_group = put_group, get_group
+                # Triton's own key is the same.
+                triton_cases.build(factor=4)
+                return result
+
+            return then_another_worker
+
+        manager.put_group = overtaken(put_group)
+        cold = triton_cases.build()
+        manager.get_group = overtaken(get_group)
+        warm = triton_cases.build()
+        assert cold.kernel == warm.kernel == triton_cases.build().kernel
+        assert cold.kernel != triton_cases.build(factor=4).kernel
+
+    jobs.run(cold_and_warm)
+    daemon.expect(entries=2)
+
+
 def test_another_build_of_the_same_ptxas_version_misses(daemon, jobs, ptxas):
     before = jobs.run(build_one, folder="same").stdout
     for script in ptxas.scripts:

@@ -1,6 +1,8 @@
 """What triton.compile gets in place of its cache managers, while the cache serves it."""
 
 import contextlib
+import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,32 @@ class NoOverrides:
 
     def get_file(self, filename: str) -> None:
         return None
+
+
+def made_of(files: dict[str, bytes], kernel: Any) -> Any:
+    """`kernel`, unless another worker wrote over its files before Triton had read them back.
+
+    Kernels that Triton's key cannot tell apart have one folder, which ranks often share.
+    """
+    if not _has_other_files(kernel, files):
+        return kernel
+    with tempfile.TemporaryDirectory(prefix="oncecache-") as folder:
+        group = {name: str(Path(folder, name)) for name in kernel.metadata_group}
+        for name, path in group.items():
+            Path(path).write_bytes(files[name.rpartition(".")[2]])
+        own = type(kernel)(kernel.src, group, kernel.hash)
+    own.metadata_group = kernel.metadata_group
+    return own
+
+
+def _has_other_files(kernel: Any, files: dict[str, bytes]) -> bool:
+    # A later Triton may keep them in another way, which must not fail its compile.
+    with contextlib.suppress(AttributeError, LookupError, TypeError):
+        if any(as_bytes(read) != files[ending] for ending, read in kernel.asm.items()):
+            return True
+        metadata = json.loads(json.dumps(kernel.metadata._asdict(), default=vars))
+        return not json.loads(files["json"]).items() <= metadata.items()
+    return False
 
 
 def as_bytes(data: object) -> bytes:

@@ -12,7 +12,7 @@ from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
 from .. import core, patches
-from .folders import DumpFolder, KernelFolder, NoOverrides
+from .folders import DumpFolder, KernelFolder, NoOverrides, made_of
 from .request import DUMP_LABEL, Request
 
 # Each has its own name for triton.compile.
@@ -53,14 +53,14 @@ class KernelCompilation:
         if "json" not in self.files:
             raise LookupError("it has no metadata")
         try:
-            return _run_as(self, self._compile)
+            return self._run()
         except OSError as error:
             raise core.StepAside("triton.folder_unusable") from error
 
     def compile(self, lease: Lease) -> Any:
         self.files = {}
         self.dump_folder = lease.dump_folder(DUMP_LABEL)
-        return _run_as(self, self._compile)
+        return self._run()
 
     def draft(self, executable: Any) -> Draft:
         self._request.check_unchanged(executable)
@@ -71,6 +71,9 @@ class KernelCompilation:
 
     def bypass(self) -> Any:
         return _run_as(None, self._compile)
+
+    def _run(self) -> Any:
+        return made_of(self.files, _run_as(self, self._compile))
 
 
 def _run_as(compilation: KernelCompilation | None, compile: Callable[[], Any]) -> Any:
