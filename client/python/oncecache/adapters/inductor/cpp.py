@@ -31,14 +31,7 @@ def _through_cache(command: str) -> str:
     oncecache = program.find()
     if oncecache is None:
         raise LookupError("cannot find the program `oncecache`")
-    return shlex.join([oncecache, "cc", *words, *_system_folders(words), *_prefix_maps(words)])
-
-
-def _system_folders(words: list[str]) -> list[str]:
-    """Torch's headers ask for their caller's path, which `cc` allows only of system headers."""
-    torch_headers = f"-I{os.path.join(sys.modules['torch'].__path__[0], 'include')}"
-    folders = [word.removeprefix("-I") for word in words if word.startswith(torch_headers)]
-    return [word for folder in folders for word in ("-isystem", folder)]
+    return shlex.join([oncecache, "cc", *words, *_prefix_maps(words)])
 
 
 def _prefix_maps(words: list[str]) -> list[str]:
