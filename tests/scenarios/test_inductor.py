@@ -151,27 +151,73 @@ def test_what_torch_leaves_out_is_in_the_key(host, daemon, jobs):
     jobs.run(cases, str(compiler))
 
 
-def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(daemon, jobs):
+def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(host, daemon, jobs):
     def cases():
+        import os
         import types
         from unittest import mock
 
         import torch
         import triton
-        import triton_cases
+        from torch._inductor.runtime import compile_tasks
 
         from oncecache.adapters.inductor import keys
 
-        triton.runtime.driver.set_active(
-            types.SimpleNamespace(get_current_target=lambda: triton_cases.HOPPER)
-        )
+        target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+        triton.runtime.driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))
+        compile_tasks.__file__ = os.path.abspath("wheel/_inductor/runtime/compile_tasks.py")
         with mock.patch.object(torch.cuda, "is_initialized", lambda: True):
             before = keys.for_autograd("same")
+            # As at Inductor's first compile.
+            compile_tasks._set_triton_ptxas_path()
+            assert "wheel" in triton.knobs.nvidia.ptxas.path
             assert keys.for_autograd("same") == before
             triton.knobs.nvidia.disable_ptxas_opt = True
             assert keys.for_autograd("same") != before
 
+    (host.folder / "wheel/bin").mkdir(parents=True)
+    host.write("wheel/bin/ptxas", "#!/bin/sh\necho release 13.0").chmod(0o755)
     jobs.run(cases)
+
+
+def test_the_choice_of_attention_kernels_is_in_the_key(daemon, jobs):
+    def attention():
+        import torch
+        import torch_cases
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        def attend(x):
+            return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+        torch.compile(attend)(torch.rand(1, 1, 4, 8))
+        torch_cases.start_afresh()
+        # That it comes to a compile is enough: this graph would need C++.
+        torch_cases.during_compile.append(lambda: print("another graph") or exit())
+        with sdpa_kernel(SDPBackend.MATH):
+            torch.compile(attend)(torch.rand(1, 1, 4, 8))
+
+    assert jobs.run(attention).stdout == "another graph\n"
+
+
+def test_a_graphs_kernels_replace_those_in_tritons_folder(daemon, jobs):
+    def bundled_kernel():
+        import os
+        import pathlib
+
+        import torch_cases
+        from torch._inductor import triton_bundler as bundler
+
+        cubin = bundler.TritonKernelArtifact("k.cubin", b"the graph's")
+        bundle = bundler.TritonBundle([bundler.TritonKernelArtifacts("HASH", 0, [cubin])], [])
+        bundler.TritonBundler.collect = lambda: (bundle, None)
+        assert torch_cases.count() == 1
+        path = pathlib.Path(os.environ["TRITON_CACHE_DIR"], "HASH", "k.cubin")
+        path.parent.mkdir(parents=True)
+        path.write_text("an override")
+        assert torch_cases.count() == 0
+        assert path.read_bytes() == cubin.payload
+
+    jobs.run(bundled_kernel)
 
 
 def test_an_edited_custom_operator_is_not_served_stale(daemon, jobs):
@@ -197,6 +243,23 @@ def test_an_edited_custom_operator_is_not_served_stale(daemon, jobs):
     assert jobs.run(with_operator, 2, False).stdout == "1\n"
     jobs.run(with_operator, 2, True)
     assert entries_named(daemon, ".autograd") == []
+
+
+def test_a_custom_operator_that_mutates_is_in_the_key_too(daemon, jobs):
+    def in_two_layouts():
+        import torch
+        import torch_cases
+
+        for layout in (lambda y: y, lambda y: y.t().contiguous().t()):
+
+            @torch.library.custom_op("mine::take", mutates_args=["x"])
+            def take(x: torch.Tensor) -> torch.Tensor:
+                return layout(x.clone())  # noqa: B023
+
+            take.register_fake(lambda x: layout(torch.empty_like(x)))  # noqa: B023
+            assert torch_cases.count(lambda x, w: take(x @ w) @ w) == 1
+
+    jobs.run(in_two_layouts)
 
 
 def test_hits_that_will_not_load_are_replaced(daemon, jobs):

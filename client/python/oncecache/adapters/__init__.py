@@ -20,6 +20,7 @@ _ATTACHED_TO = {
     "triton.compiler.compiler": "triton",
     "torch._inductor.compile_fx": "inductor.graphs",
     "torch._inductor.codecache": "inductor.graph_cache",
+    "torch._inductor.triton_bundler": "inductor.bundles",
     "torch._inductor.cpp_builder": "inductor.cpp",
     "torch._inductor.remote_cache": "inductor.autotuning",
     "torch._functorch._aot_autograd.autograd_cache": "inductor.autograd",

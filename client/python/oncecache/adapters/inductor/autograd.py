@@ -45,7 +45,7 @@ def _try_load(original: Callable[..., Any], mod: Any, *more: Any, **keywords: An
 
 
 def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
-    _awaited.pop(key, None)
+    earlier = _awaited.pop(key, None)
     current = None if key in scope.preloaded else scope.autograd.get()
     if current:
         with contextlib.suppress(Exception):
@@ -53,6 +53,9 @@ def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, ke
             current.offered = graph_cache.look_up(current.key)
     if current is None or current.offered is None:
         return original(local, remote_cache, key)
+    if earlier and earlier.offered and earlier.key != current.key:
+        # Torch has one key for both, so there is no telling whose result will be written.
+        current.key = None
     _awaited[key] = current
     return current.candidates()
 

@@ -36,6 +36,12 @@ _UNHASHED_VARIABLES = re.compile(r"CACHE|COMPILE_THREADS|WORKER|REDIS|_LOG")
 _OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
 _OWN_NAMESPACES |= {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
 
+_BACKEND_SETTINGS = (
+    *("flash_sdp_enabled", "mem_efficient_sdp_enabled", "math_sdp_enabled", "cudnn_sdp_enabled"),
+    *("overrideable_sdp_enabled", "sdp_priority_order", "math_sdp_allow_fp16_bf16_reduction"),
+    *("cudnn_enabled", "mkldnn_enabled"),
+)
+
 _VERSION_TIMEOUT = 60
 
 
@@ -59,7 +65,8 @@ def for_graph(own_key: str, lines: list[str], inputs: Sequence[Any], is_backward
 
 
 def for_autograd(own_key: str) -> Key:
-    return Key({"unit": own_key, **_surroundings()}, name=f".autograd {_function_name()}")
+    fields = {"unit": own_key, "backends": _describe_backends(), **_surroundings()}
+    return Key(fields, name=f".autograd {_function_name()}")
 
 
 def custom_operator_lines(gm: Any) -> list[str]:
@@ -67,10 +74,11 @@ def custom_operator_lines(gm: Any) -> list[str]:
     torch = sys.modules["torch"]
     graphs = [module.graph for module in gm.modules() if isinstance(module, torch.fx.GraphModule)]
     texts = [
-        f"{node.target} {_describe_result(node.meta.get('val'))}"
+        f"{_describe_operator(operator)} {_describe_result(node.meta.get('val'))}"
         for graph in graphs
         for node in graph.nodes
-        if _is_custom_operator(node.target)
+        # One that mutates or has effects is an argument of the operator that stands in for it.
+        for operator in filter(_is_custom_operator, (node.target, *node.args))
     ]
     return [f"[{_digest(text)}] custom_operator: {text}" for text in texts]
 
@@ -105,6 +113,13 @@ def _build() -> str:
     return _digest(f"{torch._C._cxx_flags()} {torch.version.cuda} {torch.version.hip}")
 
 
+def _describe_backends() -> str:
+    """They choose the operators that attention, convolutions and the like are traced into."""
+    native = sys.modules["torch"]._C
+    found = [(name, getattr(native, f"_get_{name}", None)) for name in _BACKEND_SETTINGS]
+    return " ".join(f"{name}={read()}" for name, read in found if read)
+
+
 def _describe_cxx() -> str:
     """It decides which vector instructions Inductor uses. A job on a GPU may have none."""
     with contextlib.suppress(Exception):
@@ -122,6 +137,9 @@ def _version_of(compiler: str) -> str:
 def _describe_triton() -> str:
     if "triton.knobs" not in sys.modules or not sys.modules["torch"].cuda.is_initialized():
         return "no GPU"
+    # Inductor turns to torch's own ptxas at its first compile, which a run that hits never reaches.
+    tasks = sys.modules.get("torch._inductor.runtime.compile_tasks")
+    getattr(tasks, "_set_triton_ptxas_path", lambda: None)()
     compiler = sys.modules["triton.compiler.compiler"]
     target = compiler.driver.active.get_current_target()
     settings = triton_settings.describe(compiler.get_cache_invalidating_env_vars())
@@ -133,6 +151,12 @@ def _is_custom_operator(target: Any) -> bool:
     if isinstance(target, operators.OpOverloadPacket):
         return target._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES
     return isinstance(target, operators.OpOverload) and target.namespace not in _OWN_NAMESPACES
+
+
+def _describe_operator(operator: Any) -> str:
+    """Its tags say which layout Inductor must give its inputs."""
+    tags = sorted(tag.name for tag in getattr(operator, "tags", ()))
+    return " ".join([str(operator), *tags])
 
 
 def _describe_result(value: Any) -> str:

@@ -1,0 +1,43 @@
+"""The Triton kernels inside a graph's entry, which torch writes to Triton's folder and runs there.
+
+It keeps whatever that folder has under the same name, which may be an override, or the work of
+another ptxas.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .. import patches
+from . import scope
+
+
+def attach(triton_bundler: ModuleType) -> None:
+    patches.wrap(triton_bundler.TritonBundler, read_and_emit=_emit)
+
+
+def _emit(original: Callable[..., Any], bundle: Any, *more: Any, **keywords: Any) -> Any:
+    current = scope.graph.get()
+    if current and current.offered:
+        for kernel in bundle.kernel_artifacts:
+            _replace_other_files(kernel)
+    return original(bundle, *more, **keywords)
+
+
+def _replace_other_files(kernel: Any) -> None:
+    bundler = sys.modules["torch._inductor.triton_bundler"]
+    device = kernel.device
+    if device is None:
+        device = sys.modules["torch"].accelerator.current_device_index()
+    folder = Path(bundler.triton_cache_dir(device), kernel.kernel_hash)
+    if not folder.is_dir() or not any(folder.iterdir()):
+        return
+    for artifact in kernel.artifacts:
+        path, content = folder / artifact.filename, artifact.payload
+        if path.suffix == ".json":
+            content = content.replace(bundler.TritonBundler._REPLACE_BYTES, os.fsencode(folder))
+        if not path.exists() or path.read_bytes() != content:
+            sys.modules["torch._inductor.codecache"].write_atomic(str(path), content)
