@@ -25,10 +25,20 @@ void job_count_uncached(const Job *job) {
 
 /* What we read from a pipe, the compiler would miss. */
 static Status input_require_regular(Job *job, const char *path) {
-    if (!inputs_find_file(&job->named, path, false) ||
-        word_matches(path, "/dev/std* /dev/fd/* /proc/*"))
+    if (!inputs_find_file(&job->named, path, false) || path_is_stream(path) ||
+        word_starts_with(path, "/proc/"))
         return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", path);
     return inputs_look(&job->named, LOOK_AT_CONTENTS, path, NULL);
+}
+
+/* As in -include <(...). The watch would stop a probe too, but there is not always one. */
+static Status streams_rule_out(const Call *call) {
+    for (size_t i = 0; i < call->count; i++) {
+        const Argument *argument = &call->arguments[i];
+        if ((argument->role & (ROLE_SEARCH | ROLE_LINKED)) && path_is_stream(argument->value))
+            return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", argument->value);
+    }
+    return ONCECACHE_OK;
 }
 
 static Status response_file_read(void *context, const char *path, Bytes *text) {
@@ -66,6 +76,7 @@ static Status job_read(Job *job) {
     TRY(call_complete(job->arena, &job->call));
     TRY(environment_check(job->arena, &job->call));
     TRY(input_require_regular(job, job->call.source));
+    TRY(streams_rule_out(&job->call));
     TRY(output_check(job, job->call.output));
     if (job->call.rule_file)
         TRY(output_check(job, job->call.rule_file));

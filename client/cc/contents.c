@@ -12,7 +12,6 @@
 
 /* Below this, hashing takes about as long as asking. */
 #define REMEMBERED_SIZE_MIN (512 * KIB)
-#define NS_PER_SECOND (1000 * NS_PER_MS)
 /* Some file systems count whole seconds, and a second write within one would leave no trace. */
 #define SETTLING_NS (2 * NS_PER_SECOND)
 #define FUSE_MAGIC 0x65735546

@@ -7,6 +7,9 @@
 #include <sys/stat.h>
 
 #include "client/cc/arena.h"
+#include "proto/clock.h"
+
+#define NS_PER_SECOND (1000 * NS_PER_MS)
 
 /* What the file system says of a file, of which any write changes something. */
 typedef struct Stamp {

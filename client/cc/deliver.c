@@ -198,9 +198,17 @@ static Status part_add(oncecache_draft *draft, const char *name, Bytes bytes) {
     return bytes.size > 0 ? oncecache_draft_add(draft, name, bytes.data, bytes.size) : ONCECACHE_OK;
 }
 
+static Bytes printed_join(Arena *arena, Printed printed) {
+    size_t size = printed.out.size + printed.err.size;
+    char *all = arena_allocate(arena, size + 1);
+
+    memcpy(mempcpy(all, printed.out.data, printed.out.size), printed.err.data, printed.err.size);
+    return (Bytes){all, size};
+}
+
 static Status draft_fill(Delivery *delivery, oncecache_draft *draft, Bytes *bindings) {
     Job *job = delivery->job;
-    bool has_messages = delivery->printed.out.size + delivery->printed.err.size > 0;
+    Bytes messages = printed_join(job->arena, delivery->printed);
     Bytes output;
 
     TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, job->call.output));
@@ -210,11 +218,11 @@ static Status draft_fill(Delivery *delivery, oncecache_draft *draft, Bytes *bind
     TRY(rule_check(job));
     TRY(survey_recheck(job));
 
-    *bindings = place_bind(job, &delivery->place, output, has_messages);
+    *bindings = place_bind(job, &delivery->place, output, messages);
     TRY(part_add(draft, PART_BINDINGS, *bindings));
     TRY(part_add(draft, PART_OUT, delivery->printed.out));
     TRY(part_add(draft, PART_ERR, delivery->printed.err));
-    if (has_messages)
+    if (messages.size > 0)
         TRY(part_add(draft, PART_PATHS, words_pack(job->arena, job->survey.paths)));
     oncecache_draft_set_compile_ns(draft, delivery->compile_ns);
     return ONCECACHE_OK;

@@ -6,6 +6,7 @@
 
 #include "client/cc/notes.h"
 #include "client/cc/refusal.h"
+#include "proto/clock.h"
 
 #define DEFAULT_SEARCH_PATH "/bin:/usr/bin"
 
@@ -122,6 +123,34 @@ const char *inputs_find_program(Inputs *inputs, const char *name, const char *se
         if (!*(folder += length))
             return NULL;
     }
+}
+
+Status inputs_digest_twins(const Inputs *inputs, const char **hex) {
+    Arena *arena = inputs->arena;
+    WordSet seen = {0};
+    Words groups = {0};
+
+    for (size_t i = 0; i < inputs->questions.words.count; i++) {
+        const Answer *answer = &inputs->answers[i];
+        if (answer->stamp.size == 0)
+            continue;
+        size_t by_inode = word_set_add(arena, &seen,
+                                       arena_format(arena, "%s %ju %ju", answer->text,
+                                                    (uintmax_t)answer->stamp.device,
+                                                    (uintmax_t)answer->stamp.inode));
+        uintmax_t second = answer->stamp.modified_ns / NS_PER_SECOND;
+        size_t by_time =
+            word_set_add(arena, &seen, arena_format(arena, "%s %ju", answer->text, second));
+        words_add(arena, &groups, arena_format(arena, "%zu %zu", by_inode, by_time));
+    }
+    return digest_text(arena, words_pack(arena, groups), hex);
+}
+
+bool path_is_stream(const char *path) {
+    struct stat file;
+
+    return word_matches(path, "/dev/std* /dev/fd/* /proc/self/fd/*") ||
+           (stat(path, &file) == 0 && S_ISFIFO(file.st_mode));
 }
 
 Status inputs_recheck(Inputs *inputs) {

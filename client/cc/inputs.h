@@ -43,5 +43,15 @@ bool inputs_find_file(Inputs *inputs, const char *path, bool program);
 /* Finds a program as execvp() does, or gives NULL. */
 const char *inputs_find_program(Inputs *inputs, const char *name, const char *search_path);
 
+/*
+ * Tells which files with equal bytes also share their inode, and which their time. That is how
+ * clang and gcc decide whether `#pragma once` has seen a file before.
+ */
+Status inputs_digest_twins(const Inputs *inputs, const char **hex);
+
+/* Whether it is a pipe or names a descriptor, so that a probe cannot read what the compile would.
+ */
+bool path_is_stream(const char *path);
+
 /* Asks everything again, and refuses if anything has changed, even if it has changed back. */
 Status inputs_recheck(Inputs *inputs);

@@ -1,12 +1,13 @@
 /*
- * The stored form is a list of words: traits, folder, rule, each field's digest and text, the
- * number of paths, the paths, and then each question with its answer.
+ * The stored form is a list of words: traits, folder, twins, rule, each field's digest and text,
+ * the number of paths, the paths, and then each question with its answer.
  */
 #include "client/cc/manifest.h"
 
 enum {
     AT_TRAITS,
     AT_FOLDER,
+    AT_TWINS,
     AT_RULE,
     AT_FIELDS,
     AT_PATH_COUNT = AT_FIELDS + 2 * FIELD_COUNT,
@@ -18,7 +19,8 @@ Bytes manifest_pack(Arena *arena, const Manifest *manifest) {
     Words words = {0};
 
     words_add_all(arena, &words,
-                  WORDS(arena_format(arena, "%u", survey->traits), manifest->folder, survey->rule));
+                  WORDS(arena_format(arena, "%u", survey->traits), manifest->folder,
+                        manifest->twins, survey->rule));
     for (Field field = 0; field < FIELD_COUNT; field++)
         words_add_all(arena, &words, WORDS(survey->digests[field], survey->texts[field]));
     words_add(arena, &words, arena_format(arena, "%zu", survey->paths.count));
@@ -40,7 +42,7 @@ bool manifest_unpack(Arena *arena, Bytes packed, Manifest *manifest) {
         (words.count - AT_PATHS - path_count) % 2 != 0)
         return false;
 
-    *manifest = (Manifest){.folder = words.items[AT_FOLDER]};
+    *manifest = (Manifest){.folder = words.items[AT_FOLDER], .twins = words.items[AT_TWINS]};
     survey->traits = (unsigned)strtoul(words.items[AT_TRAITS], NULL, 10);
     survey->rule = words.items[AT_RULE];
     survey->paths = (Words){words.items + AT_PATHS, path_count};

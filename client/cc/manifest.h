@@ -9,6 +9,7 @@
 typedef struct Manifest {
     Survey survey;
     const char *folder; /* the only working folder in which it holds, or empty */
+    const char *twins;  /* as inputs_digest_twins() gave it */
     Words questions, answers;
 } Manifest;
 

@@ -205,3 +205,11 @@ Bytes messages_relocate(Arena *arena, Bytes messages, Words theirs, Words ours) 
     const char *text = words_join(arena, pieces, "");
     return (Bytes){text, strlen(text)};
 }
+
+Bytes messages_without_locations(Arena *arena, Bytes messages, Words paths) {
+    Words blanks = {0};
+
+    while (blanks.count < paths.count)
+        words_add(arena, &blanks, "");
+    return messages_relocate(arena, messages, paths, blanks);
+}

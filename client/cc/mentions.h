@@ -24,3 +24,6 @@ bool haystack_has_module_id(const Haystack *haystack, const char *source);
 
 /* Puts each of `ours` where a message has the one of `theirs` with the same index as a location. */
 Bytes messages_relocate(Arena *arena, Bytes messages, Words theirs, Words ours);
+
+/* Takes out each of `paths` where messages_relocate() would exchange it. */
+Bytes messages_without_locations(Arena *arena, Bytes messages, Words paths);

@@ -6,7 +6,7 @@
 #include "proto/files.h"
 
 /* Raise it with any change to what a key means, or to what an entry holds. */
-#define ENTRY_FORMAT "oncecache cc 1"
+#define ENTRY_FORMAT "oncecache cc 2"
 
 enum {
     FACT_TERMINAL,
@@ -57,15 +57,18 @@ static bool output_depends_on(const Job *job, Haystack *output, size_t fact, con
     return !word_is(value, "/") && haystack_has_path(output, value);
 }
 
-Bytes place_bind(const Job *job, const Place *place, Bytes output, bool has_messages) {
+Bytes place_bind(const Job *job, const Place *place, Bytes output, Bytes messages) {
     /* A precompiled header holds every path, but passes them on only to messages and to -g. */
     Haystack haystack =
         haystack_make(job->arena, job->call.mode == MODE_HEADER ? (Bytes){"", 0} : output);
+    Bytes wording = messages_without_locations(job->arena, messages, job->survey.paths);
     Words bindings = {0};
 
     for (size_t fact = 0; fact < place->facts.count; fact++) {
         const char *value = place->facts.items[fact];
-        if (fact == FACT_TERMINAL ? has_messages : output_depends_on(job, &haystack, fact, value))
+        bool is_said = fact >= FACT_SOURCE && bytes_contain(wording, value);
+        if (fact == FACT_TERMINAL ? messages.size > 0
+                                  : is_said || output_depends_on(job, &haystack, fact, value))
             words_add_all(job->arena, &bindings,
                           WORDS(arena_format(job->arena, "%zu", fact), value));
     }

@@ -12,7 +12,7 @@ typedef struct Reader {
     Arena *arena;
     Hasher *hasher;
     WordSet files;
-    bool in_system_header, in_source;
+    bool in_system_header, in_gcc_header, in_source;
     Preprocessed *result;
 } Reader;
 
@@ -52,6 +52,7 @@ static Status marker_read(Reader *reader, Bytes line, const char *quote) {
         (reader->files.words.count == 0 || bytes_start_with(flags, "\" 1")))
         word_set_add(reader->arena, &reader->files, name);
     reader->in_system_header = bytes_contain(flags, " 3");
+    reader->in_gcc_header = reader->in_system_header && strstr(name, "/gcc/");
 
     /* A file stands as its number, so that it may lie anywhere. A name from #line stands as it is.
      */
@@ -78,6 +79,9 @@ static Status line_read(Reader *reader, Bytes line) {
         return hasher_add(reader->hasher, line.data, start);
     }
     result->source_has_code |= reader->in_source && line.size > 0;
+    if (!reader->in_gcc_header)
+        result->sets_options |= bytes_start_with(line, "#pragma GCC target") ||
+                                bytes_start_with(line, "#pragma GCC optimize");
     if (!reader->in_system_header)
         result->asks_for_names |= bytes_contain(line, "__builtin_FILE") ||
                                   bytes_contain(line, "source_location::current");
@@ -154,7 +158,7 @@ Status preprocessed_read(Arena *arena, Bytes text, Preprocessed *preprocessed) {
 
     TRY(hasher_new(&hasher));
     Reader reader = {.arena = arena, .hasher = hasher, .result = preprocessed};
-    for (Bytes line; bytes_next_line(&text, &line);) {
+    for (Bytes rest = text, line; bytes_next_line(&rest, &line);) {
         TRY(line_read(&reader, line));
         TRY(hasher_add(hasher, "\n", 1));
     }

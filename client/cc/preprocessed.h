@@ -13,6 +13,7 @@ typedef struct Preprocessed {
     bool asks_for_names;  /* code outside the system's headers does */
     bool may_get_names;   /* any code might */
     bool source_has_code; /* of its own, beside what it includes */
+    bool sets_options;    /* by a pragma, outside gcc's own headers */
     const char *digest;   /* in hex */
 } Preprocessed;
 

@@ -184,6 +184,8 @@ Status probe_run(Prober *prober, Words command, Printed *printed) {
     TRY(probe_launch(prober, &launch, &wait_status));
     TRY(arena_read(prober->arena, out, &printed->out));
     TRY(arena_read(prober->arena, err, &printed->err));
+    if (prober->watch.stream)
+        return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", prober->watch.stream);
     if (wait_status != 0)
         return refuse(REFUSAL_PROBE_FAILED, "%s failed when asked about the compile: %.500s",
                       command.items[0], printed->err.data);

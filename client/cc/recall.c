@@ -56,6 +56,7 @@ static Status slot_fetch(Job *job, Words facts, int number, Slot *slot) {
 
 static bool manifest_adopt(Job *job, const Manifest *manifest) {
     Inputs inputs = {job->arena, job->client};
+    const char *twins;
 
     if (*manifest->folder && !word_is(manifest->folder, job->folder))
         return false;
@@ -65,6 +66,8 @@ static bool manifest_adopt(Job *job, const Manifest *manifest) {
             !word_is(answer, manifest->answers.items[i]))
             return false;
     }
+    if (inputs_digest_twins(&inputs, &twins) < 0 || !word_is(twins, manifest->twins))
+        return false;
     job->survey = manifest->survey;
     job->surveyed = inputs;
     return true;
@@ -79,9 +82,10 @@ static bool question_is_idle(const Job *job, const char *question, const char *a
            word_starts_with(question + 1, job->folder);
 }
 
-static Bytes manifest_make(const Job *job) {
+static Bytes manifest_make(const Job *job, const char *twins) {
     Words questions = job->surveyed.questions.words;
-    Manifest manifest = {job->survey, job->survey.traits & TRAIT_OF_THIS_FOLDER ? job->folder : ""};
+    Manifest manifest = {job->survey, job->survey.traits & TRAIT_OF_THIS_FOLDER ? job->folder : "",
+                         twins};
 
     for (size_t i = 0; i < questions.count; i++) {
         const char *answer = job->surveyed.answers[i].text;
@@ -95,13 +99,15 @@ static Bytes manifest_make(const Job *job) {
 
 static Status survey_anew(Job *job, const Slot *slot) {
     Failure outcome;
+    const char *twins;
 
     failure_keep(&outcome, survey_make(&job->call, &job->surveyed, &job->survey));
     /* The key holds the source's digest, from before the probes. */
     if (outcome.status >= 0)
         failure_keep(&outcome, inputs_recheck(&job->named));
-    if (outcome.status >= 0 && boot_id() && !(job->survey.traits & TRAIT_OF_THIS_MOMENT))
-        note_publish(job->client, slot->key, slot->lease, slot->entry, manifest_make(job));
+    if (outcome.status >= 0 && boot_id() && !(job->survey.traits & TRAIT_OF_THIS_MOMENT) &&
+        inputs_digest_twins(&job->surveyed, &twins) >= 0)
+        note_publish(job->client, slot->key, slot->lease, slot->entry, manifest_make(job, twins));
     /* An empty one lets the waiters probe all at once, instead of in turn. */
     else if (slot->lease)
         note_publish(job->client, slot->key, slot->lease, NULL, (Bytes){"", 0});

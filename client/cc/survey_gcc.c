@@ -1,9 +1,11 @@
 /* Asks gcc or clang three things: what it would run, what it would read, and what it would link. */
 #include <fcntl.h>
 
+#include "client/cc/mentions.h"
 #include "client/cc/preprocessed.h"
 #include "client/cc/refusal.h"
 #include "client/cc/surveyor.h"
+#include "proto/files.h"
 
 #define EMPTY_ARCHIVE "!<arch>\n"
 #define THIN_ARCHIVE "!<thin>\n"
@@ -13,6 +15,7 @@ typedef struct Driver {
     const Call *call;
     Field field;
     bool is_clang;
+    bool runs_cc1; /* gcc's compiler of C */
 } Driver;
 
 /* gcc's collect2 looks for the linker itself, and the driver knows where it will find it. */
@@ -86,12 +89,27 @@ static Status plan_add(Driver *driver) {
         /* Under -pipe, a step that feeds the next one ends in this. */
         step.count -= step.count > 1 && word_is(step.items[step.count - 1], "|");
         TRY(surveyor_add_step(surveyor, driver->field, step, driver->call->source));
+        driver->runs_cc1 |= word_is(path_name(step.items[0]), "cc1");
         if (step_puts_paths_unasked(driver->call, step))
             surveyor->survey->traits |= TRAIT_PLACED;
         if (step_has_relative_system_folder(step) || environment_has_relative_system_folder())
             surveyor->survey->traits |= TRAIT_OF_THIS_FOLDER;
     }
     return ONCECACHE_OK;
+}
+
+/* Preprocessing alone gets warnings that the compile would not, so none may be an error. */
+static void command_spare_warnings(const Driver *driver, Words *command) {
+    Arena *arena = driver->surveyor->arena;
+
+    words_add(arena, command, "-Wno-error");
+    if (driver->is_clang)
+        words_add(arena, command, "-Qunused-arguments");
+    for (size_t i = 0; i < driver->call->count; i++) {
+        const char *flag = driver->call->arguments[i].words.items[0];
+        if (word_starts_with(flag, "-Werror="))
+            words_add(arena, command, arena_format(arena, "-Wno-%s", flag + strlen("-W")));
+    }
 }
 
 static Words preprocess_command(const Driver *driver) {
@@ -101,7 +119,11 @@ static Words preprocess_command(const Driver *driver) {
         call_command(surveyor->arena, call,
                      ROLE_MODE | ROLE_OUTPUT | ROLE_LINKED | ROLE_RULE_FILE | ROLES_OF_DUMP);
 
-    words_add_all(surveyor->arena, &command, WORDS("-E", "-w"));
+    words_add(surveyor->arena, &command, "-E");
+    command_spare_warnings(driver, &command);
+    /* A precompiled header also holds the macros that nothing has used yet. */
+    if (call->mode == MODE_HEADER)
+        words_add(surveyor->arena, &command, "-dD");
     /*
      * Without this it would read the headers, where the compile loads a .gch that may be older. But
      * with it, an earlier .gch would stand in for the very header that is to be precompiled.
@@ -140,6 +162,14 @@ static Status precompiled_add(Surveyor *surveyor, const char *path, const char *
     return surveyor_add_file(surveyor, FIELD_HEADERS, path);
 }
 
+/* One may hang on a file that is only looked for, and under -Werror so does the exit status. */
+static void warnings_add(Surveyor *surveyor, Bytes warnings, Words files) {
+    Bytes placeless = messages_without_locations(surveyor->arena, warnings, files);
+
+    surveyor_add(surveyor, FIELD_HEADERS,
+                 arena_copy(surveyor->arena, placeless.data, placeless.size));
+}
+
 /* The preprocessed text shows what was chosen; the files add the comments and columns. */
 static Status headers_add(const Driver *driver) {
     Surveyor *surveyor = driver->surveyor;
@@ -148,7 +178,11 @@ static Status headers_add(const Driver *driver) {
 
     TRY(probe_run(surveyor->prober, preprocess_command(driver), &printed));
     TRY(preprocessed_read(surveyor->arena, printed.out, &preprocessed));
+    /* It then defines macros such as __AVX2__, but not under -E, and may include other headers. */
+    if (driver->runs_cc1 && preprocessed.sets_options)
+        return refuse(REFUSAL_HIDDEN_INPUT, "it is C with #pragma GCC target or optimize");
     surveyor_add(surveyor, FIELD_HEADERS, preprocessed.digest);
+    warnings_add(surveyor, printed.err, preprocessed.files);
     for (size_t i = 0; i < preprocessed.files.count; i++)
         TRY(surveyor_add_file(surveyor, FIELD_HEADERS, preprocessed.files.items[i]));
     if (preprocessed.precompiled)
@@ -156,6 +190,8 @@ static Status headers_add(const Driver *driver) {
     if (driver->call->mode == MODE_HEADER)
         TRY(precompiled_rule_out(
             surveyor, (Words){preprocessed.files.items + 1, preprocessed.files.count - 1}));
+    /* gcc's assembly tells where each asm statement stood. */
+    preprocessed.may_get_names |= call_has(driver->call, "-S");
     surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_ASKS_FOR_NAMES : 0) |
                                 (preprocessed.may_get_names ? TRAIT_MAY_GET_NAMES : 0) |
                                 (preprocessed.source_has_code ? 0 : TRAIT_BARE_SOURCE);

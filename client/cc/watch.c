@@ -168,6 +168,14 @@ static void call_note(Watch *watch, const PathCall *call, const struct seccomp_n
         watch->blind = true;
         return;
     }
+    if (call->purpose == TO_OPEN && (arguments[1] & O_ACCMODE) == O_RDONLY &&
+        path_is_stream(path)) {
+        watch->stream = arena_format(watch->inputs->arena, "%s", path);
+        return;
+    }
+    /* These lead back to ordinary files, as Bazel's /proc/self/cwd does. */
+    watch->blind |=
+        word_starts_with(path, "/proc/") && (strstr(path, "/cwd") || strstr(path, "/root"));
     /* No path is fstat(). What /proc and /sys tell a compiler lasts as long as the boot. */
     if (!*path || word_starts_with(path, watch->scratch) ||
         word_matches(path, "/proc/* /sys/* /dev/null /dev/tty /dev/urandom"))
@@ -197,6 +205,8 @@ bool watch_serve(Watch *watch, int listener) {
 
     struct seccomp_notif_resp response = {.id = request.id,
                                           .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    if (watch->stream)
+        response = (struct seccomp_notif_resp){.id = request.id, .error = -EACCES};
     return TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response)) == 0 ||
            errno == ENOENT;
 }

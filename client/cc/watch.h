@@ -15,6 +15,7 @@ typedef struct Watch {
     Inputs *inputs;
     const char *scratch; /* a folder of the probes' own, which is no input */
     bool blind;          /* the probes may have depended on something that `inputs` lacks */
+    const char *stream;  /* a pipe that a probe was about to drain, or NULL */
 } Watch;
 
 /* In the child, just before exec. Says on `socket` whether it worked. */
@@ -23,7 +24,8 @@ void watch_install(int socket);
 /* In the parent: the descriptor to poll, or -1. */
 int watch_receive(int socket);
 
-/* Notes one call, and lets it go on. False if the listener is of no more use. */
+/* Notes one call, and lets it go on unless it opens a pipe. False if the listener is of no more
+ * use. */
 bool watch_serve(Watch *watch, int listener);
 
 /* Notes that a program is run. A script makes the watch blind, as it may depend on anything. */

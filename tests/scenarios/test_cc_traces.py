@@ -1,0 +1,138 @@
+"""`oncecache cc`, with inputs that leave no trace in the preprocessed text or in a file's bytes."""
+
+import os
+import shlex
+
+import pytest
+
+from cc_projects import HIT, MISS, Project, needs, needs_watch, tally
+
+pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
+
+COMPILERS = ["gcc", pytest.param("clang", marks=needs("clang"))]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        pytest.param(
+            "clang -x c++ -c",
+            "template <class T> auto f(T) { return __PRETTY_FUNCTION__; } auto name = f([] {});",
+            marks=needs("clang"),
+        ),
+        ("gcc -isystem system -c", "#include <where.h>\nconst char *name = WHERE;"),
+        ("gcc -S", 'void f(void) { __asm__("nop"); }'),
+    ],
+)
+def test_a_source_without_a_folder_can_still_be_named_in_the_output(daemon, flags, code):
+    files = {"k.c": f"{code}\n", "system/where.h": "#define WHERE __builtin_FILE()\n"}
+    project = Project(daemon, "a", files)
+    assert project.check(f"{flags} k.c", MISS, HIT) != project.check(f"{flags} {{}}/k.c", MISS)
+
+
+def test_a_precompiled_header_depends_on_its_macros(daemon):
+    header = "#if __has_include(<extra.h>)\n#define V 1\n#else\n#define V 2\n#endif\n"
+    project = Project(daemon, "a", {"all.h": header, "k.c": "int v = V;\n"})
+    project.cached("gcc -I. all.h", MISS)
+    without = project.collect(lambda: project.plain("gcc -include all.h -S k.c"))
+    project.write({"extra.h": ""})
+    project.cached("gcc -I. all.h", MISS)
+    assert project.collect(lambda: project.plain("gcc -include all.h -S k.c")) != without
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_warning_of_the_preprocessor_alone_is_not_lost(daemon, compiler):
+    source = "#if !__has_include(<fast.h>)\n#warning slow\n#endif\n"
+    project = Project(daemon, "a", {"k.c": source, "fast.h": ""})
+    command = f"{compiler} -I. -c {{}}/k.c"
+    project.check(command, MISS)
+    project.check(f"{command} -Werror", MISS)
+    project.write({"fast.h": None})
+    assert "slow" in project.check(command, MISS, HIT)["stderr"]
+    project.check(f"{command} -Werror", None, status=1)
+    other = project.copy("b")
+    other.write({"fast.h": None})
+    other.check(command, HIT)
+
+
+def test_a_warning_about_a_file_that_is_not_used_is_not_lost(daemon):
+    project = Project(daemon, "a", {"k.c": "int k;\n", "all.h": ""})
+    command = "gcc -Winvalid-pch -Ifolder -include all.h -c k.c"
+    project.check(command, MISS)
+    for name in ("folder", "all.h.gch"):
+        project.write({name: "neither a folder nor a precompiled header\n"})
+        assert name in project.check(command, MISS, HIT)["stderr"]
+
+
+@needs("clang")
+def test_a_warning_that_only_a_probe_gets_is_no_error(daemon):
+    project = Project(daemon, "a", {"k.c": "int k;\n"})
+    for flag in ("-Werror", "-Werror=unused-command-line-argument"):
+        project.check(f"clang {flag} -shared k.c -o k.so -lm -Wl,-z,now", MISS, HIT)
+
+
+@needs("clang")
+def test_a_path_in_the_words_of_a_warning_keeps_folders_apart(daemon):
+    project = Project(daemon, "a", {"k.c": '#include "k.h"\n#include "k.h"\n'})
+    project.files["k.h"] = "typedef int number;\n"
+    project.write(project.files)
+    for each in (project, project.copy("b")):
+        made = each.check("clang -std=c99 -c {}/k.c", MISS, HIT)
+        assert f"'{each.folder}/k.h' included multiple times" in made["stderr"]
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_it_counts_whether_two_equal_headers_are_one(daemon, compiler):
+    """For `#pragma once`, gcc goes by the time and clang by the inode."""
+    header = "#pragma once\n1,\n"
+    source = 'int list[] = {\n#include "one.h"\n#include "two.h"\n};\n'
+    project = Project(daemon, "a", {"k.c": source, "one.h": header})
+    two = project.folder / "two.h"
+    two.symlink_to("one.h")
+    once = project.check(f"{compiler} -c k.c", MISS, HIT)
+    two.unlink()
+    two.write_text(header)
+    os.utime(two, (1, 1))
+    assert project.check(f"{compiler} -c k.c", MISS, HIT) != once
+    os.utime(project.folder / "one.h", (1, 1))
+    project.check(f"{compiler} -c k.c", HIT)
+
+
+def test_a_header_behind_a_macro_that_a_pragma_defines_is_not_missed(daemon):
+    source = '#pragma GCC optimize("O2")\n#ifdef __OPTIMIZE__\n#include "fast.h"\n#endif\n'
+    project = Project(daemon, "a", {"k.c": source, "fast.h": "int v = 1;\n"})
+    project.check("gcc -c k.c", "cc.hidden_input")
+    project.check("g++ -c k.c", MISS)
+    if os.uname().machine == "x86_64":
+        project.write({"k.c": "#include <emmintrin.h>\n#include <pmmintrin.h>\n"})
+        project.check("gcc -c k.c", MISS, HIT)
+
+
+@needs_watch
+def test_a_shadow_is_noticed_through_the_working_folders_name_in_proc(daemon):
+    files = {"k.c": "#include <v.h>\n", "first/.keep": "", "second/v.h": "int v = 1;\n"}
+    project = Project(daemon, "a", files)
+    command = "gcc -I/proc/self/cwd/first -Isecond -c k.c"
+    project.check(command, MISS, HIT)
+    project.write({"first/v.h": "int v = 2;\n"})
+    project.check(command, MISS)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "-include <(echo '#define V 1') k.c",
+        "-imacros <(echo '#define V 1') k.c",
+        pytest.param("includes.c 9< <(echo '#define V 1')", marks=needs_watch),
+    ],
+)
+def test_a_probe_does_not_drain_a_pipe(daemon, rest):
+    source = "#ifdef V\nint v;\n#endif\n"
+    project = Project(daemon, "a", {"k.c": source, "includes.c": f'#include "/dev/fd/9"\n{source}'})
+
+    def run(launcher):
+        line = shlex.quote(f"{launcher} gcc -S -o k.s {rest}")
+        return project.collect(lambda: project.plain(f"bash -c {line}"))
+
+    assert run(f"{daemon.host.build.cli} cc") == run("")
+    assert tally(daemon) == {"cc.hidden_input": 1}
