@@ -267,6 +267,9 @@ static int compile(Delivery *delivery) {
 int job_deliver(Job *job) {
     AUTO(delivery_clear) Delivery delivery = {job, place_find(job), .overlap.fd = -1};
 
+    if ((job->call.roles & ROLE_DUMP) && (job->survey.traits & TRAIT_NAMES_TEMPS))
+        return refuse(REFUSAL_UNKNOWN_FLAG,
+                      "with -save-temps, the output would name a dump folder");
     TRY(entry_fetch(&delivery));
     overlap_begin(&delivery.overlap, job->call.output, delivery.lease != NULL);
     if (delivery.lease)

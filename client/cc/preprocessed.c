@@ -11,7 +11,7 @@
 typedef struct Reader {
     Arena *arena;
     Hasher *hasher;
-    WordSet files;
+    WordSet files, aliases;
     bool in_system_header, in_gcc_header, in_source;
     Preprocessed *result;
 } Reader;
@@ -58,6 +58,8 @@ static Status marker_read(Reader *reader, Bytes line, const char *quote) {
      */
     uint64_t index = word_set_find(&reader->files, name);
     reader->in_source = index == 0 || (index == NOT_IN_SET && *name != '<');
+    if (index == NOT_IN_SET && *name != '<')
+        word_set_add(reader->arena, &reader->aliases, name);
     if (index == NOT_IN_SET)
         return hasher_add(reader->hasher, line.data, line.size);
     TRY(hasher_add(reader->hasher, line.data, (size_t)(quote - line.data)));
@@ -79,6 +81,8 @@ static Status line_read(Reader *reader, Bytes line) {
         return hasher_add(reader->hasher, line.data, start);
     }
     result->source_has_code |= reader->in_source && line.size > 0;
+    result->asks_for_libraries |=
+        bytes_start_with(line, "#pragma comment") && bytes_contain(line, "lib");
     if (!reader->in_gcc_header)
         result->sets_options |= bytes_start_with(line, "#pragma GCC target") ||
                                 bytes_start_with(line, "#pragma GCC optimize");
@@ -165,11 +169,12 @@ Status preprocessed_read(Arena *arena, Bytes text, Preprocessed *preprocessed) {
     if (reader.files.words.count == 0)
         return refuse(REFUSAL_PROBE_FAILED, "the preprocessor named no files");
     preprocessed->files = reader.files.words;
-    /* clang's name for a lambda holds its file. */
-    preprocessed->may_get_names = preprocessed->precompiled ||
-                                  bytes_contain(text, "__builtin_FILE") ||
-                                  bytes_contain(text, "__builtin_source_location") ||
-                                  bytes_contain(text, "__PRETTY_FUNCTION__");
+    preprocessed->aliases = reader.aliases.words;
+    /* clang's name for a lambda, or any unnamed type, holds its file. */
+    preprocessed->may_get_names =
+        preprocessed->precompiled || bytes_contain(text, "__builtin_FILE") ||
+        bytes_contain(text, "__builtin_source_location") ||
+        bytes_contain(text, "__builtin_dump_struct") || bytes_contain(text, "__PRETTY_FUNCTION__");
     TRY(hasher_finish(hasher, digest));
     preprocessed->digest = hex_encode(arena_allocate(arena, DIGEST_HEX_SIZE), digest, DIGEST_SIZE);
     return ONCECACHE_OK;

@@ -31,6 +31,8 @@ typedef enum Trait {
     TRAIT_OF_THIS_FOLDER = 1 << 4,
     /* Or next time, though no input has changed. */
     TRAIT_OF_THIS_MOMENT = 1 << 5,
+    /* Under -save-temps, the output would name the folder of the intermediate files. */
+    TRAIT_NAMES_TEMPS = 1 << 6,
 } Trait;
 
 typedef struct Survey {

@@ -170,6 +170,23 @@ static void warnings_add(Surveyor *surveyor, Bytes warnings, Words files) {
                  arena_copy(surveyor->arena, placeless.data, placeless.size));
 }
 
+static Status pragmas_check(const Driver *driver, const Preprocessed *preprocessed) {
+    /* It then defines macros such as __AVX2__, but not under -E, and may include other headers. */
+    if (driver->runs_cc1 && preprocessed->sets_options)
+        return refuse(REFUSAL_HIDDEN_INPUT, "it is C with #pragma GCC target or optimize");
+    if (driver->is_clang && driver->call->mode == MODE_SHARED && preprocessed->asks_for_libraries)
+        return refuse(REFUSAL_HIDDEN_INPUT, "it names a library with #pragma comment");
+    return ONCECACHE_OK;
+}
+
+/* gcc's warnings quote the file that #line names, such as a parser's grammar. */
+static Status aliases_add(Surveyor *surveyor, Words aliases) {
+    for (size_t i = 0; i < aliases.count; i++)
+        if (inputs_find_file(surveyor->inputs, aliases.items[i], false))
+            TRY(surveyor_add_contents(surveyor, FIELD_HEADERS, aliases.items[i]));
+    return ONCECACHE_OK;
+}
+
 /* The preprocessed text shows what was chosen; the files add the comments and columns. */
 static Status headers_add(const Driver *driver) {
     Surveyor *surveyor = driver->surveyor;
@@ -178,13 +195,12 @@ static Status headers_add(const Driver *driver) {
 
     TRY(probe_run(surveyor->prober, preprocess_command(driver), &printed));
     TRY(preprocessed_read(surveyor->arena, printed.out, &preprocessed));
-    /* It then defines macros such as __AVX2__, but not under -E, and may include other headers. */
-    if (driver->runs_cc1 && preprocessed.sets_options)
-        return refuse(REFUSAL_HIDDEN_INPUT, "it is C with #pragma GCC target or optimize");
+    TRY(pragmas_check(driver, &preprocessed));
     surveyor_add(surveyor, FIELD_HEADERS, preprocessed.digest);
     warnings_add(surveyor, printed.err, preprocessed.files);
     for (size_t i = 0; i < preprocessed.files.count; i++)
         TRY(surveyor_add_file(surveyor, FIELD_HEADERS, preprocessed.files.items[i]));
+    TRY(aliases_add(surveyor, preprocessed.aliases));
     if (preprocessed.precompiled)
         TRY(precompiled_add(surveyor, preprocessed.precompiled, driver->call->source));
     if (driver->call->mode == MODE_HEADER)
@@ -243,6 +259,9 @@ Status survey_gcc(Surveyor *surveyor, const Call *call, Field field) {
                       "clang's precompiled headers hold the times of their files");
     if (field == FIELD_HOST_COMPILER && (call->roles & (ROLE_PLACED | ROLE_DEBUG | ROLE_MAP)))
         surveyor->survey->traits |= TRAIT_PLACED;
+    if (field == FIELD_COMPILER && driver.is_clang &&
+        ((call->roles & ROLE_DEBUG) || (surveyor->survey->traits & TRAIT_PLACED)))
+        surveyor->survey->traits |= TRAIT_NAMES_TEMPS;
     if (call->source)
         TRY(headers_add(&driver));
     return call->mode == MODE_SHARED ? libraries_add(&driver) : ONCECACHE_OK;

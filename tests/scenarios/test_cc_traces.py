@@ -20,6 +20,12 @@ COMPILERS = ["gcc", pytest.param("clang", marks=needs("clang"))]
             "template <class T> auto f(T) { return __PRETTY_FUNCTION__; } auto name = f([] {});",
             marks=needs("clang"),
         ),
+        pytest.param(
+            "clang -c",
+            "struct { int a; } s; int printf(const char *, ...);"
+            "void f(void) { __builtin_dump_struct(&s, &printf); }",
+            marks=needs("clang"),
+        ),
         ("gcc -isystem system -c", "#include <where.h>\nconst char *name = WHERE;"),
         ("gcc -S", 'void f(void) { __asm__("nop"); }'),
     ],
@@ -73,9 +79,8 @@ def test_a_warning_that_only_a_probe_gets_is_no_error(daemon):
 
 @needs("clang")
 def test_a_path_in_the_words_of_a_warning_keeps_folders_apart(daemon):
-    project = Project(daemon, "a", {"k.c": '#include "k.h"\n#include "k.h"\n'})
-    project.files["k.h"] = "typedef int number;\n"
-    project.write(project.files)
+    files = {"k.c": '#include "k.h"\n#include "k.h"\n', "k.h": "typedef int number;\n"}
+    project = Project(daemon, "a", files)
     for each in (project, project.copy("b")):
         made = each.check("clang -std=c99 -c {}/k.c", MISS, HIT)
         assert f"'{each.folder}/k.h' included multiple times" in made["stderr"]
@@ -136,3 +141,26 @@ def test_a_probe_does_not_drain_a_pipe(daemon, rest):
 
     assert run(f"{daemon.host.build.cli} cc") == run("")
     assert tally(daemon) == {"cc.hidden_input": 1}
+
+
+def test_a_warning_quotes_the_file_that_a_line_directive_names(daemon):
+    project = Project(daemon, "a", {"k.c": '#line 1 "k.y"\nvoid f(void) { int unused; }\n'})
+    project.check("gcc -Wall -c k.c", MISS)
+    for grammar in ("first", "second"):
+        project.write({"k.y": f"{grammar}\n"})
+        assert grammar in project.check("gcc -Wall -c k.c", MISS, HIT)["stderr"]
+
+
+@needs("clang")
+def test_a_library_that_only_the_source_names_is_not_missed(daemon):
+    project = Project(daemon, "a", {"k.c": '#pragma comment ( lib, "m")\n'})
+    project.cached("clang -shared k.c -o k.so", "cc.hidden_input")
+    project.cached("clang -c k.c", MISS)
+
+
+@needs("clang")
+@pytest.mark.parametrize("flag", ["-g", "-fsanitize=undefined"])
+def test_the_output_never_names_the_folder_of_a_dump(daemon, flag):
+    project = Project(daemon, "a", {"k.c": "int k;\n"})
+    project.check(f"clang {flag} -c k.c", MISS)
+    project.check(f"clang {flag} -save-temps -c k.c", "cc.unknown_flag")
