@@ -175,8 +175,10 @@ def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(host, daemon, jobs):
             triton.knobs.nvidia.disable_ptxas_opt = True
             assert keys.for_autograd("same") != before
 
-    (host.folder / "wheel/bin").mkdir(parents=True)
-    host.write("wheel/bin/ptxas", "#!/bin/sh\necho release 13.0").chmod(0o755)
+    # Versions of torch look in different places.
+    for folder in ("wheel/bin", "wheel/_inductor/bin"):
+        (host.folder / folder).mkdir(parents=True)
+        host.write(f"{folder}/ptxas", "#!/bin/sh\necho release 13.0").chmod(0o755)
     jobs.run(cases)
 
 
