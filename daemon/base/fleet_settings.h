@@ -1,0 +1,44 @@
+/* The section [fleet]. No setting is a secret: those are in files that the settings name. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SETTING_TEXT_SIZE 1024
+
+/* A setting that is one of some words is kept as the word's number. */
+typedef unsigned Choice;
+
+enum {
+    PATH_STYLE_AUTO, /* yes with an endpoint, and else no */
+    PATH_STYLE_YES,
+    PATH_STYLE_NO,
+};
+
+/* With whom on other hosts a user's private namespace is shared. */
+enum {
+    MATCH_USERS_BY_NAME,
+    MATCH_USERS_BY_UID,
+    MATCH_USERS_NEVER,
+};
+
+/* Texts and paths are empty where they are not set. */
+typedef struct FleetSettings {
+    char url[SETTING_TEXT_SIZE];
+    char secret_file[PATH_MAX];
+    uint64_t timeout_ms;
+    bool read_only;
+    Choice match_users;
+    char ca_file[PATH_MAX];
+
+    /* Redis. The ACL user is in the URL. */
+    char password_file[PATH_MAX];
+    uint64_t max_age_ms; /* above 0 */
+
+    /* S3. */
+    char endpoint[SETTING_TEXT_SIZE], region[SETTING_TEXT_SIZE];
+    Choice path_style;
+    char credentials_file[PATH_MAX];
+    char profile[SETTING_TEXT_SIZE], credential_process[SETTING_TEXT_SIZE];
+} FleetSettings;

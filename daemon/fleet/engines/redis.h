@@ -1,0 +1,6 @@
+/* The engine for Redis and Valkey. */
+#pragma once
+
+#include "daemon/fleet/engines/engine.h"
+
+extern const EngineKind redis_kind;

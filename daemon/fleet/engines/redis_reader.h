@@ -1,0 +1,39 @@
+/*
+ * hiredis's parser, within bounds. Left to itself it buffers a string of any length, and allocates
+ * for as many elements as an array claims to have.
+ */
+#pragma once
+
+#include <hiredis.h>
+
+#include "daemon/fleet/engines/engine.h"
+
+typedef redisReply Reply;
+
+static inline void reply_free_cleanup(Reply **reply) {
+    if (*reply)
+        freeReplyObject(*reply);
+}
+
+/* Must not move while it is open. */
+typedef struct RedisReader {
+    redisReader *parser;
+    const redisReplyObjectFunctions *plain;
+    redisReplyObjectFunctions bounded;
+    size_t size, elements; /* of the reply so far */
+} RedisReader;
+
+Status redis_reader_open(RedisReader *reader);
+void redis_reader_close(RedisReader *reader);
+
+Status redis_reader_feed(RedisReader *reader, const void *data, size_t size);
+
+/* PENDING if it needs more. After an error it can only be closed. */
+Status redis_reader_next(RedisReader *reader, Reply **reply);
+
+bool reply_is_text(const Reply *reply, const char *text);
+bool reply_is_array(const Reply *reply, size_t count);
+/* The error for a key that is no string. */
+bool reply_is_wrong_type(const Reply *reply);
+/* From a string of digits. */
+bool reply_to_number(const Reply *reply, uint64_t *number);

@@ -1,0 +1,444 @@
+"""Real servers for the fleet's engines, and clients that reach past the daemon into them.
+
+A cell NAME is the key `oncecache:cell/NAME` in Redis, where its value starts with a head of 32
+bytes, and the object `fleet/cell/NAME` in S3. A blob is `oncecache:blob/NAME:0`, `:1` and so on, or
+`fleet/blob/NAME`. `cells()`, `get_cell()` and `set_cell()` hide the difference.
+"""
+
+import contextlib
+import hashlib
+import hmac
+import http.client
+import http.server
+import shutil
+import socket
+import ssl
+import threading
+import time
+import urllib.parse
+from dataclasses import dataclass
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import PATIENCE, wait_until
+
+
+def free_port(address):
+    with socket.create_server((address, 0), family=family_of(address)) as probe:
+        return probe.getsockname()[1]
+
+
+def family_of(address):
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def keep_off_the_cloud(host):
+    """Takes the tester's own credentials, endpoints and proxies from what the host starts."""
+    for name in list(host.env):
+        if name.startswith(("AWS_", "MINIO_")) or name.lower().endswith("_proxy"):
+            del host.env[name]
+    host.env["AWS_CONFIG_FILE"] = host.folder / "no-aws-config"
+    host.env["AWS_SHARED_CREDENTIALS_FILE"] = host.folder / "no-aws-credentials"
+
+
+class Server:
+    """A server on a free port. It runs from start() on, and ends with its host at the latest."""
+
+    program = None
+
+    def __init__(self, host, address="127.0.0.1", arguments=()):
+        if not shutil.which(self.program):
+            pytest.skip(f"{self.program} is not on PATH")
+        keep_off_the_cloud(host)
+        self.host, self.address, self.arguments = host, address, arguments
+        self.port = free_port(address)
+        self.authority = f"[{address}]:{self.port}" if ":" in address else f"{address}:{self.port}"
+        self.folder = host.folder / f"{self.program}-{self.port}"
+        self.folder.mkdir()
+        self.process = None
+
+    def launch(self, *command, env=None):
+        if self.process is not None:
+            return self
+        log = self.folder / "log"
+        with log.open("w") as output:
+            self.process = self.host.spawn(
+                self.program, *command, *self.arguments, env=env, stdout=output, stderr=output
+            )
+
+        def ready():
+            assert self.process.poll() is None, log.read_text()
+            with contextlib.suppress(OSError):
+                return self.answers()
+
+        wait_until(ready, f"{self.program} answers")
+        return self
+
+    def stop(self):
+        if self.process is not None:
+            self.thaw()
+            self.process.terminate()
+            self.process.wait(PATIENCE)
+            self.process = None
+
+    def kill(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def freeze(self):
+        self.process.freeze()
+
+    def thaw(self):
+        self.process.thaw()
+
+    def cells(self):
+        start = f"{self.prefix}cell/"
+        return [name.removeprefix(start) for name in self.names() if name.startswith(start)]
+
+    def blobs(self):
+        """The raw names of all blobs, or of their chunks."""
+        return [name for name in self.names() if name.startswith(f"{self.prefix}blob/")]
+
+    def get_cell(self, name):
+        value = self.get(f"{self.prefix}cell/{name}")
+        return value and value[len(self.cell_head()) :]
+
+    def set_cell(self, name, data):
+        self.set(f"{self.prefix}cell/{name}", self.cell_head() + data)
+
+
+class RedisError(Exception):
+    pass
+
+
+class Redis(Server):
+    program = "redis-server"
+    prefix = "oncecache:"
+    # For command(), once a test has given the server one.
+    password = None
+
+    @property
+    def settings(self):
+        return [f"fleet.url=redis://{self.authority}"]
+
+    def start(self):
+        place = ["--bind", self.address, "--port", self.port, "--dir", self.folder]
+        return self.launch(*place, "--save", "", "--protected-mode", "no")
+
+    def answers(self):
+        with contextlib.suppress(RedisError):
+            self.command("PING")
+        return True
+
+    def command(self, *words):
+        commands = [("AUTH", self.password), words] if self.password else [words]
+        with (
+            socket.create_connection((self.address, self.port), PATIENCE) as connection,
+            connection.makefile("rb") as replies,
+        ):
+            for command in commands:
+                parts = [w if isinstance(w, bytes) else str(w).encode() for w in command]
+                body = b"".join(b"$%d\r\n%b\r\n" % (len(part), part) for part in parts)
+                connection.sendall(b"*%d\r\n%b" % (len(parts), body))
+                reply = self.read_reply(replies)
+            return reply
+
+    @classmethod
+    def read_reply(cls, stream):
+        line = stream.readline()
+        if not line:
+            raise ConnectionResetError
+        kind, rest = line[:1], line[1:-2]
+        if kind == b"-":
+            raise RedisError(rest.decode())
+        if kind in b"+:":
+            return rest if kind == b"+" else int(rest)
+        if int(rest) < 0:
+            return None
+        if kind == b"$":
+            return stream.read(int(rest) + 2)[:-2]
+        return [cls.read_reply(stream) for _ in range(int(rest))]
+
+    def cell_head(self):
+        return b"%016x%015d\n" % (time.monotonic_ns(), time.time() * 1000)
+
+    def names(self):
+        return sorted(name.decode() for name in self.command("KEYS", "*"))
+
+    def get(self, name):
+        return self.command("GET", name)
+
+    def set(self, name, data):
+        self.command("SET", name, data)
+
+    def delete(self, name):
+        self.command("DEL", name)
+
+    def listeners(self, database=0):
+        return self.command("PUBSUB", "NUMSUB", f"oncecache:changes:{database}")[1]
+
+
+class Valkey(Redis):
+    program = "valkey-server"
+
+
+def signature_of(method, target, headers, secret, region):
+    """SigV4's scope, signed headers and signature. `headers` has lower-case names."""
+    path, _, query = target.partition("?")
+    pairs = urllib.parse.parse_qsl(query, keep_blank_values=True)
+    query = urllib.parse.urlencode(sorted(pairs), quote_via=urllib.parse.quote)
+    signed = ";".join(sorted(headers))
+    lines = "".join(f"{name}:{headers[name]}\n" for name in sorted(headers))
+    request = "\n".join([method, path, query, lines, signed, headers["x-amz-content-sha256"]])
+    stamp = headers["x-amz-date"]
+    scope = f"{stamp[:8]}/{region}/s3/aws4_request"
+    text = f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
+    key = f"AWS4{secret}".encode()
+    for step in [*scope.split("/"), text]:
+        key = hmac.digest(key, step.encode(), "sha256")
+    return scope, signed, key.hex()
+
+
+class Minio(Server):
+    program = "minio"
+    bucket, prefix, region = "oncecache", "fleet/", "us-east-1"
+    key_id, secret = "tester", "not/a+real-secret"
+    # The authority's file, if a test has put a certificate into `folder`/certs.
+    ca_file = None
+
+    @property
+    def settings(self):
+        return self.settings_for(f"{'https' if self.ca_file else 'http'}://{self.authority}")
+
+    def settings_for(self, endpoint):
+        credentials = self.folder / "credentials"
+        if not credentials.exists():
+            credentials.write_text(
+                f"[default]\naws_access_key_id = {self.key_id}\n"
+                f"aws_secret_access_key = {self.secret}\n"
+            )
+        return [
+            f"fleet.url=s3://{self.bucket}/{self.prefix.rstrip('/')}",
+            f"fleet.endpoint={endpoint}",
+            f"fleet.credentials_file={credentials}",
+        ]
+
+    def start(self):
+        env = {
+            "HOME": self.folder,
+            "MINIO_ROOT_USER": self.key_id,
+            "MINIO_ROOT_PASSWORD": self.secret,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+            # Or it refuses a folder on the root disk.
+            "MINIO_CI_CD": "on",
+        }
+        place = ["--address", self.authority, "--certs-dir", self.folder / "certs"]
+        return self.launch("server", "--quiet", *place, self.folder / "data", env=env)
+
+    def answers(self):
+        return self.request("PUT", f"/{self.bucket}")[0] in (200, 409)
+
+    def request(self, method, target, body=b"", headers=None):
+        """Signs and sends a request. Returns the status, the headers and the body."""
+        headers = {
+            **(headers or {}),
+            "host": self.authority,
+            "x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()),
+            "x-amz-content-sha256": hashlib.sha256(body).hexdigest(),
+        }
+        scope, signed, signature = signature_of(method, target, headers, self.secret, self.region)
+        headers["authorization"] = (
+            f"AWS4-HMAC-SHA256 Credential={self.key_id}/{scope}, "
+            f"SignedHeaders={signed}, Signature={signature}"
+        )
+        return self.send(method, target, body, headers)
+
+    def send(self, method, target, body, headers):
+        if self.ca_file:
+            trust = ssl.create_default_context(cafile=self.ca_file)
+            connection = http.client.HTTPSConnection(
+                self.authority, timeout=PATIENCE, context=trust
+            )
+        else:
+            connection = http.client.HTTPConnection(self.authority, timeout=PATIENCE)
+        with contextlib.closing(connection):
+            # It may refuse, and hang up, before it has the whole body.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, target, body, headers)
+            response = connection.getresponse()
+            return response.status, dict(response.getheaders()), response.read()
+
+    def listing(self, query):
+        status, _, body = self.request("GET", f"/{self.bucket}?{query}")
+        assert status == 200, body
+        return [key.text for key in ElementTree.fromstring(body).iterfind("*/{*}Key")]
+
+    def cell_head(self):
+        return b""
+
+    def names(self):
+        names = []
+        while page := self.listing(f"marker={urllib.parse.quote(names[-1], '') if names else ''}"):
+            names += page
+        return names
+
+    def target_of(self, name):
+        return f"/{self.bucket}/{urllib.parse.quote(name)}"
+
+    def uploads(self):
+        """The multipart uploads that were neither completed nor aborted."""
+        return self.listing("uploads=")
+
+    def get(self, name):
+        status, _, body = self.request("GET", self.target_of(name))
+        assert status in (200, 404), body
+        return body if status == 200 else None
+
+    def set(self, name, data):
+        status, _, body = self.request("PUT", self.target_of(name), data)
+        assert status == 200, body
+
+    def delete(self, name):
+        status, _, body = self.request("DELETE", self.target_of(name))
+        assert status == 204, body
+
+
+@dataclass
+class Request:
+    method: str
+    target: str
+    headers: dict  # with lower-case names
+    body: bytes
+
+
+def s3_error(status, code, **headers):
+    return (
+        status,
+        headers,
+        f"<Error><Code>{code}</Code><Message>As told.</Message></Error>".encode(),
+    )
+
+
+class Relay(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        response = self.server.proxy.serve(Request(self.command, self.path, headers, body))
+        if response is None:
+            self.close_connection = True
+            return
+        status, headers, body = response
+        self.send_response_only(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            if name.lower() not in ("transfer-encoding", "connection"):
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+        self.close_connection = int(headers.get("Content-Length", 0)) > len(body)
+
+    do_GET = do_PUT = do_POST = do_DELETE = relay
+
+    def handle(self):
+        with contextlib.suppress(OSError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+class Proxy:
+    """Stands before MinIO on loopback from the start, until its host closes. A test may set:
+
+    ignore_conditions   to strip If-Match and If-None-Match from writes
+    refuse_conditions   to answer 501 to writes that have them
+    unavailable         to answer 503 to that many requests
+    delay               to hold each request for that many seconds
+    gate                an Event that, while it is clear, holds all requests
+    intercept           a function from a Request to (status, headers, body), or to None for a
+                        connection that is cut. It may call forward().
+
+    `requests` has all that came, without their bodies. With None for MinIO, `intercept` must
+    answer everything.
+    """
+
+    def __init__(self, host, minio):
+        self.minio, self.requests, self.lock = minio, [], threading.Lock()
+        self.ignore_conditions = self.refuse_conditions = False
+        self.unavailable = self.delay = 0
+        self.intercept = self.forward
+        self.gate = threading.Event()
+        self.gate.set()
+        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay)
+        self.server.socket.listen(1024)
+        self.server.proxy = self
+        self.port = self.server.server_port
+        endpoint = f"http://127.0.0.1:{self.port}"
+        self.settings = (
+            minio.settings_for(endpoint)
+            if minio
+            else ["fleet.url=s3://bucket", f"fleet.endpoint={endpoint}"]
+        )
+        threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
+        at_close(host, self.close)
+
+    def close(self):
+        self.gate.set()
+        self.server.shutdown()
+        self.server.server_close()
+
+    def serve(self, request):
+        with self.lock:
+            self.requests.append(Request(request.method, request.target, request.headers, b""))
+            unavailable, self.unavailable = self.unavailable, max(self.unavailable - 1, 0)
+        self.gate.wait()
+        time.sleep(self.delay)
+        if unavailable:
+            return s3_error(503, "SlowDown")
+        if request.method == "PUT" and {"if-match", "if-none-match"} & request.headers.keys():
+            if self.refuse_conditions:
+                return s3_error(501, "NotImplemented")
+            if self.ignore_conditions:
+                return self.minio.request(request.method, request.target, request.body)
+        return self.intercept(request)
+
+    def forward(self, request):
+        """With the client's own signature, for MinIO to check."""
+        return self.minio.send(request.method, request.target, request.body, request.headers)
+
+
+def at_close(host, action):
+    """Has the host do something more when it closes, after its daemons have stopped."""
+    close = host.close
+
+    def close_and_act():
+        try:
+            close()
+        finally:
+            action()
+
+    host.close = close_and_act
+
+
+SERVERS = [
+    pytest.param(Redis, id="redis"),
+    pytest.param(Valkey, id="valkey", marks=pytest.mark.fleet),
+    pytest.param(Minio, id="minio", marks=pytest.mark.fleet),
+]
+
+
+@pytest.fixture(params=SERVERS)
+def engine(request, host):
+    """Each server in turn, started."""
+    return request.param(host).start()
