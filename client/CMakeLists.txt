@@ -49,9 +49,9 @@ target_link_libraries(cli_parts PUBLIC proto PkgConfig::jansson ${archive})
 add_executable(oncecache
     cli/adapters.c cli/admin.c cli/archive_writer.c cli/capture.c cli/cause.c cli/child.c
     cli/command.c cli/commands.c cli/compiles.c cli/completion.c cli/doctor.c cli/exec.c
-    cli/explain.c cli/export.c cli/findings.c cli/help.c cli/import.c cli/inquiry.c cli/ir_diff.c
+    cli/explain.c cli/export.c cli/findings.c cli/fleet.c cli/help.c cli/import.c cli/inquiry.c cli/ir_diff.c
     cli/job.c cli/json.c cli/key.c cli/launch.c cli/leases.c cli/ls.c cli/main.c cli/manual.c
-    cli/output.c cli/overlap.c cli/probe.c cli/query.c cli/readable.c cli/retention.c cli/rows.c
+    cli/misses.c cli/output.c cli/overlap.c cli/probe.c cli/query.c cli/readable.c cli/retention.c cli/rows.c
     cli/run.c cli/selection.c cli/show.c cli/stats.c cli/store.c cli/summary.c cli/terminal.c
     cli/timeline.c cli/top.c cli/transfer.c cli/verify.c)
 target_link_libraries(oncecache PRIVATE cli_parts library_parts proto PkgConfig::curses)

@@ -125,7 +125,8 @@ int main(int argc, char **argv) {
     static Daemon daemon;
     Action action;
 
-    if (arguments_parse(argc, argv, true, &daemon.settings, &action) < 0) {
+    if (arguments_parse(argc, argv, true, &daemon.settings, &action) < 0 ||
+        fleet_check(&daemon.settings.fleet, &(Secrets){0}) < 0) {
         log_error("%s", error_message());
         return EXIT_USAGE;
     }

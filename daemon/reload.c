@@ -4,7 +4,9 @@
 
 static Status reload_work(Task *task) {
     Reloader *reloader = CONTAINER_OF(task, Reloader, task);
-    return arguments_parse(reloader->argc, reloader->argv, false, &reloader->fresh, &(Action){0});
+
+    TRY(arguments_parse(reloader->argc, reloader->argv, false, &reloader->fresh, &(Action){0}));
+    return fleet_check(&reloader->fresh.fleet, &reloader->secrets);
 }
 
 static void path_keep(const char *name, const char *old, char fresh[PATH_MAX]) {
@@ -19,9 +21,14 @@ static void settings_apply(Reloader *reloader) {
     path_keep("server.socket", settings->socket, fresh->socket);
     path_keep("admin.socket", settings->admin_socket, fresh->admin_socket);
     path_keep("store.path", settings->store_path, fresh->store_path);
+    memcpy(settings->fleet.secret_file, fresh->fleet.secret_file, PATH_MAX);
+    if (memcmp(&settings->fleet, &fresh->fleet, sizeof fresh->fleet) !=
+        0) /* NOLINT: settings_init() zeroes padding */
+        log_warning("[fleet] stays as it is, but for its secret, until the daemon is restarted");
+    memcpy(&fresh->fleet, &settings->fleet, sizeof fresh->fleet);
     *settings = *fresh;
     log_set_level(settings->log_level);
-    service_configure(reloader->server->connections.service);
+    service_configure(reloader->server->connections.service, &reloader->secrets);
     server_configure(reloader->server);
     log_info("reloaded the settings");
 }

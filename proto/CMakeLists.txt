@@ -1,6 +1,6 @@
 find_program(PROTOC NAMES protoc-c protoc REQUIRED)
 
-set(schemas activity.proto entry.proto wire.proto store.proto)
+set(schemas activity.proto entry.proto fleet.proto wire.proto store.proto)
 list(TRANSFORM schemas REPLACE "\\.proto$" ".pb-c.c" OUTPUT_VARIABLE generated)
 list(TRANSFORM schemas REPLACE "\\.proto$" ".pb-c.h" OUTPUT_VARIABLE generated_headers)
 add_custom_command(

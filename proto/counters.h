@@ -24,6 +24,7 @@ typedef enum CounterUnit {
     X(WAITS, "waits", UNIT_COUNT, "fetches that waited for a compile")                             \
     X(PUBLISHES, "publishes", UNIT_COUNT, "publishes that won")                                    \
     X(PUBLISHES_LOST, "publishes_lost", UNIT_COUNT, "publishes that came second")                  \
+    X(IMPORTS, "imports", UNIT_COUNT, "entries that came from an archive")                         \
     X(REPLACEMENTS, "replacements", UNIT_COUNT, "publishes that replaced an entry")                \
     X(REJECTED_HITS, "rejected_hits", UNIT_COUNT, "hits that would not load")                      \
     X(REJECTIONS, "rejections", UNIT_COUNT, "entries removed for that")                            \
@@ -44,6 +45,20 @@ typedef enum CounterUnit {
       "entries that lost their attachments")                                                       \
     X(EXPIRED, "expired", UNIT_COUNT, "entries evicted for store.max_age")                         \
     X(REMOVALS, "removals", UNIT_COUNT, "entries removed by hand")                                 \
+    X(FLEET_HITS, "fleet_hits", UNIT_COUNT, "entries that came from the fleet")                    \
+    X(FLEET_MISSES, "fleet_misses", UNIT_COUNT, "keys that the fleet had no entry for")            \
+    X(FLEET_WAITS, "fleet_waits", UNIT_COUNT, "keys that another host was compiling")              \
+    X(FLEET_UPLOADS, "fleet_uploads", UNIT_COUNT, "entries that went to the fleet")                \
+    X(FLEET_BYTES_IN, "fleet_received_bytes", UNIT_BYTES, "compressed bytes from the fleet")       \
+    X(FLEET_BYTES_OUT, "fleet_sent_bytes", UNIT_BYTES, "compressed bytes to the fleet")            \
+    X(FLEET_SKIPS, "fleet_skips", UNIT_COUNT, "misses while the fleet was down")                   \
+    X(FLEET_REFUSED, "fleet_refused", UNIT_COUNT,                                                  \
+      "fleet entries that were forged, moved or damaged")                                          \
+    X(FLEET_INCOMPLETE, "fleet_incomplete", UNIT_COUNT,                                            \
+      "fleet entries that the engine had partly evicted")                                          \
+    X(FLEET_UPLOADS_LOST, "fleet_uploads_lost", UNIT_COUNT,                                        \
+      "uploads that came second, or met a tombstone")                                              \
+    X(FLEET_UPLOADS_DROPPED, "fleet_uploads_dropped", UNIT_COUNT, "uploads that were given up")    \
     X(SAVED_NS, "saved_ns", UNIT_NS, "compile time that hits stood in for")                        \
     X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time that publishes reported")                   \
     X(WAITED_NS, "waited_ns", UNIT_NS, "time that fetches waited for compiles")                    \

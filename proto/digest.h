@@ -38,6 +38,11 @@ static inline bool name_is_bookkeeping(const char *name) {
     return name[0] == '.';
 }
 
+/* With two dots, a note is about this host, and stays out of the fleet. */
+static inline bool name_is_local(const char *name) {
+    return name[0] == '.' && name[1] == '.';
+}
+
 /* A file's name, as the name of an entry that is counted. */
 const char *name_from_path(const char *path);
 

@@ -195,8 +195,32 @@ static void daemon_print(const Pb__Statistics *statistics, FILE *out) {
     }
 }
 
+static void fleet_print(const Pb__FleetState *fleet, bool whole, FILE *out) {
+    const struct {
+        CounterInfo info;
+        const char *type;
+        uint64_t value;
+    } series[] = {
+        {{"fleet_up", UNIT_COUNT, "1 unless the daemon is staying local"}, "gauge", fleet->up},
+        {{"fleet_outages", UNIT_COUNT, "times that it began to stay local"},
+         "counter",
+         fleet->outages},
+        {{"fleet_requests", UNIT_COUNT, "requests to the engine"}, "counter", fleet->requests},
+        {{"fleet_owing", UNIT_COUNT, "keys with an upload or a tombstone on its way"},
+         "gauge",
+         fleet->owing},
+    };
+
+    for (size_t i = 0; i < (whole ? COUNT_OF(series) : 2); i++) {
+        Family family = family_begin(out, &series[i].info, series[i].type);
+        family_add(&family, (Labels){0}, series[i].value);
+    }
+}
+
 void metrics_print(const Pb__Statistics *statistics, FILE *out) {
     daemon_print(statistics, out);
+    if (statistics->fleet)
+        fleet_print(statistics->fleet, statistics->whole, out);
     counters_print(statistics, out);
     reasons_print(statistics, out);
     compilers_print(statistics, out);

@@ -4,16 +4,19 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(unit_tests
     unit/main.c unit/test_frame.c unit/test_key.c unit/test_lease_simulation.c unit/test_leases.c
-    unit/test_library.c unit/test_settings.c unit/test_store.c unit/test_text.c
+    unit/test_library.c unit/test_settings.c unit/test_slot.c
+    unit/test_store.c unit/test_text.c
     ${PROJECT_SOURCE_DIR}/client/cli/difference.c)
 # The static library, which also shows that its own copy of proto/ stays out of a program's way.
 target_link_libraries(unit_tests PRIVATE
-    daemon_parts proto oncecache_static PkgConfig::check PkgConfig::jansson)
+    daemon_parts engines proto oncecache_static PkgConfig::check PkgConfig::jansson)
 target_compile_definitions(unit_tests PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME unit_tests COMMAND unit_tests)
 
 add_executable(worker scenarios/worker.c)
 target_link_libraries(worker PRIVATE oncecache_shared Threads::Threads)
+
+add_subdirectory(engines)
 
 add_library(faults MODULE scenarios/faults.c)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
@@ -32,5 +35,5 @@ foreach(source ${fuzzers})
         add_library(fuzz_${target} OBJECT fuzz/${target}.c fuzz/fuzz.c)
     endif()
     target_link_libraries(fuzz_${target} PRIVATE
-        cc_parts cli_parts fatbin_parts library_parts daemon_parts proto)
+        cc_parts cli_parts fatbin_parts library_parts daemon_parts engines proto)
 endforeach()

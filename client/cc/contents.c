@@ -73,7 +73,7 @@ Status contents_digest(Arena *arena, oncecache_client *client, int fd, const cha
         return file_hash(arena, fd, path, stamp, hex);
 
     hex_encode(stamp_hex, (const uint8_t *)&stamp, sizeof stamp);
-    TRY(note_key(arena, "digest", path, WORDS(boot_id(), stamp_hex), &key));
+    TRY(note_key(arena, ".digest", path, WORDS(boot_id(), stamp_hex), &key));
     TRY(oncecache_fetch(client, key, WAIT_FOR_OTHER_MS, &entry, &lease));
     Bytes known = entry ? entry_bytes(entry, ONCECACHE_EXECUTABLE) : (Bytes){0};
     if (known.size == DIGEST_HEX_SIZE - 1) {

@@ -8,7 +8,8 @@
 #include "client/lib/entry.h"
 #include "client/lib/lease.h"
 
-/* `kind` and `subject` make the name; `kind` and `facts` make the key. */
+/* `kind` and `subject` make the name, and `kind` and `facts` the key. A `kind` that starts with a
+ * dot stays on this host. */
 Status note_key(Arena *arena, const char *kind, const char *subject, Words facts,
                 oncecache_key **key);
 

@@ -49,7 +49,7 @@ static Status slot_fetch(Job *job, Words facts, int number, Slot *slot) {
     slot_clear(slot);
     words_add(job->arena, &numbered, arena_format(job->arena, "%d", number));
     words_add_all(job->arena, &numbered, facts);
-    TRY(note_key(job->arena, "manifest", job->call.source, numbered, &slot->key));
+    TRY(note_key(job->arena, ".manifest", job->call.source, numbered, &slot->key));
     return oncecache_fetch(job->client, slot->key, ONCECACHE_WAIT_DEFAULT, &slot->entry,
                            &slot->lease);
 }

@@ -153,6 +153,19 @@ static Status folder_enter(Reader *reader, const char *name) {
     return oncecache_draft_new(&reader->folder.draft);
 }
 
+/* Archives that were joined with cat have one each. */
+static Status manifest_read(Reader *reader, uint64_t size) {
+    TRY(folder_end(reader));
+    if (!reader->manifest)
+        TRY(payload_new(&reader->manifest));
+    if (size > MANIFEST_SIZE_MAX - reader->manifest->size)
+        return error_set(ONCECACHE_E_INVALID, ARCHIVE_MANIFEST " is larger than %s",
+                         size_readable(MANIFEST_SIZE_MAX).text);
+
+    Status status = member_stream(reader, payload_sink, reader->manifest);
+    return reader->broken ? ONCECACHE_OK : status;
+}
+
 static Status member_read(Reader *reader, struct archive_entry *header) {
     const char *name = archive_entry_pathname(header);
     uint64_t size = (uint64_t)MAX(archive_entry_size(header), 0);
@@ -161,10 +174,8 @@ static Status member_read(Reader *reader, struct archive_entry *header) {
     if (!name || archive_entry_filetype(header) != AE_IFREG)
         return ONCECACHE_OK;
     name = after(name, "./") ? after(name, "./") : name;
-    if (strcmp(name, ARCHIVE_MANIFEST) == 0) {
-        Status status = member_keep(reader, name, size, MANIFEST_SIZE_MAX, &reader->manifest);
-        return reader->broken ? ONCECACHE_OK : status;
-    }
+    if (strcmp(name, ARCHIVE_MANIFEST) == 0)
+        return manifest_read(reader, size);
     Status status = folder_enter(reader, name);
     if (status == ONCECACHE_OK && folder->failure.status >= 0)
         failure_keep(&folder->failure, folder_read_member(reader, name + HEX_DIGITS + 1, size));
@@ -175,11 +186,12 @@ static int digest_compare(const void *left, const void *right) {
     return memcmp(left, right, DIGEST_SIZE);
 }
 
-/* Finds the entries that are gone altogether. */
-static void manifest_check(Reader *reader) {
+/* Finds the entries that are gone altogether. Gives the number that it lists. */
+static size_t manifest_check(Reader *reader) {
     const ArchiveVisitor *visitor = reader->visitor;
     const char *line = (const char *)reader->manifest->data, *end = line + reader->manifest->size;
     bool sound = true;
+    size_t listed = 0;
 
     vector_sort(&reader->seen, DIGEST_SIZE, digest_compare);
     for (const char *next; line < end; line = next) {
@@ -189,6 +201,7 @@ static void manifest_check(Reader *reader) {
         const char *hex = json_string_value(json_object_get(item, "key"));
         const char *name = json_string_value(json_object_get(item, "name"));
         uint8_t digest[DIGEST_SIZE];
+        listed += hex != NULL;
         if (!hex || hex_decode(digest, sizeof digest, hex) != HEX_DIGITS)
             sound &= json_object_get(item, "format") != NULL;
         else if (reader->seen.count == 0 || !bsearch(digest, reader->seen.items, reader->seen.count,
@@ -198,6 +211,7 @@ static void manifest_check(Reader *reader) {
     }
     if (!sound)
         visitor->on_damage(visitor->context, NULL, "", ARCHIVE_MANIFEST " is malformed");
+    return listed;
 }
 
 static Status reader_conclude(Reader *reader) {
@@ -209,12 +223,13 @@ static Status reader_conclude(Reader *reader) {
             "it is not an archive of `oncecache export`, or is damaged at its start%s%s",
             reader->broken ? ": " : "", reader->broken ? archive_cause(reader->tar) : "");
     if (reader->manifest)
-        manifest_check(reader);
-    if (reader->manifest && !reader->broken)
+        TRY(payload_seal(reader->manifest));
+    if (reader->manifest && manifest_check(reader) >= reader->seen.count && !reader->broken)
         return ONCECACHE_OK;
     snprintf(cause, sizeof cause,
              "the archive is damaged or cut short after the start of entry %s: %s", reader->last,
-             reader->broken ? archive_cause(reader->tar) : ARCHIVE_MANIFEST " is missing");
+             reader->broken ? archive_cause(reader->tar)
+                            : ARCHIVE_MANIFEST " is missing, or lists fewer");
     text_copy_clean(cause, sizeof cause, cause);
     reader->visitor->on_damage(reader->visitor->context, NULL, "", cause);
     return ONCECACHE_OK;
@@ -228,6 +243,7 @@ Status archive_read_entries(int fd, const ArchiveVisitor *visitor) {
         return error_no_memory();
     archive_read_support_filter_zstd(reader.tar);
     archive_read_support_format_tar(reader.tar);
+    archive_read_set_format_option(reader.tar, "tar", "read_concatenated_archives", "1");
     reader.broken = archive_read_open_fd(reader.tar, fd, READ_SIZE) != ARCHIVE_OK;
     while (!reader.broken) {
         int result = archive_read_next_header(reader.tar, &header);

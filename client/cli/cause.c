@@ -22,6 +22,7 @@ static const struct {
     CAUSE(COMPILE_FAILED) = {"compile_failed", "Its compile failed", ": "},
     CAUSE(HOLDER_DIED) = {"holder_died", "The worker that compiled it died", ""},
     CAUSE(HOLDER_GAVE_UP) = {"holder_gave_up", "The worker that compiled it gave up", ""},
+    CAUSE(REVOKED) = {"revoked", "Its lease was revoked", ", by "},
 #undef CAUSE
 };
 
@@ -59,9 +60,11 @@ Cause cause_of(const Case *item) {
 
     if (missed->absence)
         return cause_of_absence(missed);
+    if (strcmp(missed->outcome, "imported") == 0)
+        return cause_say("imported", "It came from an archive, and has not missed here.");
     if (!nearest)
         return cause_say("first_seen", *missed->key->name
-                                           ? "First seen: there was no entry of this name."
+                                           ? "First seen: nothing earlier of this name is known."
                                            : "First seen.");
 
     bool compares = nearest->key->n_fields > 0 && missed->key->n_fields > 0;
@@ -75,20 +78,39 @@ Cause cause_of(const Case *item) {
     return cause;
 }
 
+typedef struct Saying {
+    const char *word, *sentence;
+} Saying;
+
+static const char *saying_find(const Saying *sayings, size_t count, const char *word) {
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(sayings[i].word, word) == 0)
+            return sayings[i].sentence;
+    return NULL;
+}
+
 const char *pass_explain(const Pb__Missed *missed) {
-    static const struct {
-        const char *outcome, *sentence;
-    } passes[] = {
+    static const Saying passes[] = {
         {"no_wait", "Another worker was compiling it, and this one was not allowed to wait."},
         {"deadline", "Another worker was still compiling it when ONCECACHE_WAIT ran out."},
-        {"holder_failed", "So all who had waited compiled for themselves."},
-        {"holders_died", "After two such deaths, all who had waited compiled for themselves."},
+        {"holder_failed", "The compile that it waited for failed, so it compiled for itself."},
+        {"holders_died",
+         "Two workers died compiling it, so all who had waited compiled for themselves."},
         {"rejected", "After two rejections, the key goes around the cache for ten minutes."},
         {"read_only", "This user may not publish in the namespace, so it will miss again."},
     };
+    return saying_find(passes, COUNT_OF(passes), missed->outcome);
+}
 
-    for (size_t i = 0; i < COUNT_OF(passes); i++)
-        if (strcmp(passes[i].outcome, missed->outcome) == 0)
-            return passes[i].sentence;
-    return NULL;
+const char *fleet_explain(const Pb__Missed *missed) {
+    static const Saying answers[] = {
+        {"absent", "The fleet did not have it either."},
+        {"compiling", "It was being compiled elsewhere, and no entry came of that in time."},
+        {"down", "The fleet was down, and may have had it."},
+        {"refused",
+         "What the fleet had was forged, moved, damaged, or sealed with another secret."},
+        {"incomplete", "The fleet's engine had evicted a part of it."},
+        {"unshared", "The fleet was not asked, as this namespace is not shared with other hosts."},
+    };
+    return saying_find(answers, COUNT_OF(answers), missed->fleet);
 }

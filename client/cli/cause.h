@@ -13,3 +13,6 @@ Cause cause_of(const Case *item);
 
 /* NULL unless the fetch passed. */
 const char *pass_explain(const Pb__Missed *missed);
+
+/* NULL where there is no fleet. */
+const char *fleet_explain(const Pb__Missed *missed);

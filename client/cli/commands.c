@@ -28,6 +28,11 @@ const CommandGroup command_groups[] = {
 static const struct {
     const char *word, *ours;
 } habits[] = {
+    {"-s", "stats"},
+    {"--show-stats", "stats"},
+    {"-z", "stats --zero"},
+    {"-C", "clear"},
+    {"-c", "gc"},
     {"list", "ls"},
     {"images", "ls"},
     {"inspect", "show"},

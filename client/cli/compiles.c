@@ -30,7 +30,7 @@ Status compiles_query(oncecache_client *client, bool all, Frame *reply) {
 }
 
 CompileRow compile_row(const Pb__Compile *compile, bool with_namespace) {
-    char holder[WORD_MAX + 16] = "(restarting)", space[64] = "";
+    char holder[2 * WORD_MAX] = "(restarting)", space[64] = "";
     int space_width = with_namespace ? 12 : 0;
     CompileRow row;
 
@@ -42,7 +42,8 @@ CompileRow compile_row(const Pb__Compile *compile, bool with_namespace) {
         return row;
     }
     if (compile->holder)
-        snprintf(holder, sizeof holder, "%u %s", compile->holder->pid, compile->holder->label);
+        snprintf(holder, sizeof holder, "%u %s%s", compile->holder->pid,
+                 *compile->holder->host ? "on " : compile->holder->label, compile->holder->host);
     snprintf(row.text, sizeof row.text, ROW_FORMAT, digest_readable(compile->digest).text,
              duration_readable(compile_age(&compile)).text, count_readable(compile->n_waiters).text,
              holder, space_width, space, compile->name);

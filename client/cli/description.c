@@ -106,5 +106,6 @@ Status description_apply(const char *text, size_t size, const char *hex, oncecac
     TRY(parts_apply(draft, true, parts));
     TRY(parts_apply(draft, false, attachments));
     oncecache_draft_set_compile_ns(draft, (uint64_t)MAX(compile_ns, 0));
+    draft->imported = true;
     return draft_seal(draft);
 }

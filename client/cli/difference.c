@@ -42,6 +42,7 @@ bool pair_is_visible(const FieldPair *pair) {
 typedef struct Item {
     const char *text;
     size_t size;
+    unsigned long times; /* that are left over */
     bool settled;
     const struct Item *became;
 } Item;
@@ -64,12 +65,25 @@ static const char *list_break(const char *text) {
     return !comma || (semicolon && semicolon < comma) ? semicolon : comma;
 }
 
+/* "f32[8] (3 times)" is three items. */
+static Item item_make(const char *text, size_t size) {
+    static const char ending[] = " times)";
+    size_t digits = size - MIN(size, strlen(ending));
+
+    if (digits > 0 && memcmp(text + digits, ending, strlen(ending)) == 0)
+        while (digits > 0 && isdigit((unsigned char)text[digits - 1]))
+            digits--;
+    if (digits > 2 && digits + strlen(ending) < size && memcmp(text + digits - 2, " (", 2) == 0)
+        return (Item){text, digits - 2, strtoul(text + digits, NULL, 10)};
+    return (Item){text, size, 1};
+}
+
 static void items_split(Items *items, const char *text, bool by_words) {
     while (*text && items->count < ITEMS_MAX) {
         const char *end = by_words ? strchr(text, ' ') : list_break(text);
         size_t size = end ? (size_t)(end - text) : strlen(text);
         if (size > 0)
-            items->items[items->count++] = (Item){.text = text, .size = size};
+            items->items[items->count++] = item_make(text, size);
         text += size + (end ? 2 - by_words : 0);
     }
 }
@@ -107,10 +121,14 @@ static void items_pair(Items *before, Items *after,
                 best = fresh;
             }
         }
-        if (best) {
-            old->settled = best->settled = true;
-            old->became = likeness == items_identity ? NULL : best;
-        }
+        if (!best)
+            continue;
+        unsigned long common = likeness == items_identity ? MIN(old->times, best->times) : 0;
+        old->times -= common;
+        best->times -= common;
+        old->became = likeness == items_identity ? NULL : best;
+        old->settled = old->became || old->times == 0;
+        best->settled = old->became || best->times == 0;
     }
 }
 
@@ -133,6 +151,8 @@ static void item_print(FILE *out, const char *lead, const Item *item, size_t fro
                digits >= DIGEST_DIGITS_MIN ? DIGEST_DIGITS_SHOWN : MAX(digits, 1), out);
         from += MAX(digits, 1);
     }
+    if (item->times > 1)
+        fprintf(out, " (%lu times)", item->times);
 }
 
 static void changes_print(FILE *out, const Items *before, const Items *after) {

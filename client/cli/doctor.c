@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "client/cli/command.h"
+#include "client/cli/fleet.h"
 #include "client/cli/job.h"
 #include "client/cli/launch.h"
 #include "client/cli/probe.h"
@@ -136,6 +137,33 @@ static void space_check(Findings *findings, const Pb__Statistics *statistics) {
                     entries_readable(counters_get(counters, COUNTER_DAMAGED)).text);
 }
 
+static void fleet_check(Findings *findings, const Pb__FleetState *fleet,
+                        const Pb__Counters *counters) {
+    uint64_t refused = counters_get(counters, COUNTER_FLEET_REFUSED);
+    Verdict verdict = {"fleet", HEALTH_OK};
+
+    if (!fleet->up)
+        verdict = (Verdict){"fleet", HEALTH_PROBLEM,
+                            "Check the engine and [fleet]. Under systemd, the daemon needs the "
+                            "drop-in that allows the network."};
+    else if (!fleet->leases)
+        verdict = (Verdict){
+            "fleet", HEALTH_WARNING,
+            "Hosts that miss together each compile. Use a server that has conditional writes."};
+    finding_add(findings, verdict, "%s, %s", fleet->url, fleet_state_line(fleet).text);
+    if (counters->unshared)
+        finding_add(findings,
+                    (Verdict){"fleet", HEALTH_WARNING,
+                              "Give the uid a name on this host, use a shared namespace, or see "
+                              "fleet.match_users."},
+                    "%s is not shared with other hosts", counters->space);
+    if (refused > 0)
+        finding_add(findings,
+                    (Verdict){"fleet", HEALTH_WARNING,
+                              "Check that all hosts have the same fleet.secret_file."},
+                    "%s were forged, moved or damaged", entries_readable(refused).text);
+}
+
 static void statistics_check(Findings *findings, oncecache_client *client) {
     AUTO(frame_clear) Frame reply = {0};
 
@@ -147,6 +175,10 @@ static void statistics_check(Findings *findings, oncecache_client *client) {
     }
     daemon_check(findings, frame_reply(&reply)->statistics);
     space_check(findings, frame_reply(&reply)->statistics);
+
+    const Pb__Statistics *statistics = frame_reply(&reply)->statistics;
+    if (statistics->fleet)
+        fleet_check(findings, statistics->fleet, statistics->spaces[0]);
 }
 
 static int doctor(Invocation *invocation) {

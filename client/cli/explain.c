@@ -52,7 +52,7 @@ static json_t *json_from_explanation(const Explanation *explanation) {
     for (size_t i = 0; i < explanation->differences.count; i++)
         json_array_append_new(differences, json_from_pair(&explanation->differences.items[i]));
     /* clang-format off */
-    return json_pack("{so ss so so so ss ss ss ss so so so so so}",
+    return json_pack("{so ss so so so ss ss ss ss so so so so so ss?}",
                      "key", json_from_digest(missed->key->digest),
                      "name", missed->key->name,
                      "at_ms", json_from_count(missed->at_ms),
@@ -68,7 +68,8 @@ static json_t *json_from_explanation(const Explanation *explanation) {
                      "nearest", explanation->cause.compares
                                 ? json_from_digest(item->nearest->key->digest) : json_null(),
                      "differences", differences,
-                     "ir", *ir->name ? json_pack("{ss ss?}", "name", ir->name, "diff", ir->text) : json_null());
+                     "ir", *ir->name ? json_pack("{ss ss?}", "name", ir->name, "diff", ir->text) : json_null(),
+                     "fleet", *missed->fleet ? missed->fleet : NULL);
     /* clang-format on */
 }
 
@@ -83,9 +84,10 @@ static void heading_print(const Case *item) {
     printf("%s, %s ago: ", digest_readable(missed->key->digest).text,
            age_readable(missed->at_ms).text);
     printf("%s by pid %u",
-           leased                 ? "compiled"
-           : pass_explain(missed) ? "compiled alone"
-                                  : "looked up",
+           leased                                     ? "compiled"
+           : strcmp(missed->outcome, "imported") == 0 ? "imported"
+           : pass_explain(missed)                     ? "compiled alone"
+                                                      : "looked up",
            missed->pid);
     if (missed->count > 1)
         printf(", and %u more %s", missed->count - 1, missed->count == 2 ? "time" : "times");
@@ -154,6 +156,8 @@ static void explanation_print(const Explanation *explanation, bool full) {
     printf("  %s\n", explanation->cause.sentence);
     differences_print(&explanation->differences);
     ir_print(&explanation->ir, full);
+    if (fleet_explain(explanation->item->missed))
+        printf("  %s\n", fleet_explain(explanation->item->missed));
     if (pass)
         printf("  %s\n", pass);
 }

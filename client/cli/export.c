@@ -3,6 +3,7 @@
 
 #include "client/cli/archive_writer.h"
 #include "client/cli/json.h"
+#include "client/cli/query.h"
 #include "client/cli/readable.h"
 #include "client/cli/selection.h"
 
@@ -32,10 +33,20 @@ static int export(Invocation *invocation) {
     if (piped && invocation->json)
         return error_set(ONCECACHE_E_INVALID,
                          "--json needs standard output; give the archive a file");
+    if (strlen(writer.path) >= 8 && query_check_prefix(writer.path) >= 0)
+        return error_set(ONCECACHE_E_INVALID,
+                         "FILE comes first, and %s looks like a key; for a file, put ./ in front",
+                         writer.path);
     TRY(selection_parse(invocation, invocation->operands + 1, &selection));
     selection.doing = "exporting";
     TRY(archive_writer_open(&writer));
     TRY(selection_visit(&selection, entry_export, &writer));
+    /* An archive that silently lacked them would bake a cold image. */
+    if ((selection.keys && selection.missed) || (selection.filters && writer.entries == 0)) {
+        say("not writing the archive, as %s",
+            selection.missed ? "an entry is missing" : "no entry matches");
+        return EXIT_MISS;
+    }
     TRY(archive_writer_finish(&writer));
     if (invocation->json)
         TRY(json_print_whole(json_pack("{so so}", "entries", json_from_count(writer.entries),
@@ -43,7 +54,7 @@ static int export(Invocation *invocation) {
     else
         fprintf(piped ? stderr : stdout, "exported %s (%s before compression)\n",
                 entries_readable(writer.entries).text, size_readable(writer.bytes).text);
-    return selection.missed ? EXIT_MISS : EXIT_DONE;
+    return EXIT_DONE;
 }
 
 const Command export_command = {

@@ -10,6 +10,8 @@
 #include "client/cli/query.h"
 #include "client/cli/readable.h"
 #include "client/cli/terminal.h"
+#include "client/cli/vector.h"
+#include "proto/message.h"
 #include "proto/text.h"
 
 enum {
@@ -23,7 +25,13 @@ typedef struct Import {
     uint64_t input_size; /* 0 for a pipe */
     uint64_t imported, present, bytes;
     json_t *failures;
+    Vector digests; /* of those that should now be there */
 } Import;
+
+static void import_clear_cleanup(Import *import) {
+    json_decref(import->failures);
+    free(import->digests.items);
+}
 
 static void on_damage(void *context, const char *key, const char *name, const char *cause) {
     Import *import = context;
@@ -60,7 +68,7 @@ static Status on_entry(void *context, const oncecache_key *key, oncecache_draft 
     import->imported += status == ONCECACHE_OK;
     import->bytes +=
         status == ONCECACHE_OK ? draft->required.payload->size + draft->attached.payload->size : 0;
-    return ONCECACHE_OK;
+    return vector_append(&import->digests, key->digest, DIGEST_SIZE);
 }
 
 static Status input_open(const char *path, int *fd, uint64_t *size) {
@@ -86,6 +94,28 @@ static Status evictions_count(const Import *import, uint64_t *count) {
     return ONCECACHE_OK;
 }
 
+/* Later entries may have pushed earlier ones out. */
+static Status losses_find(Import *import) {
+    const uint8_t(*digests)[DIGEST_SIZE] = import->digests.items;
+    char cause[128];
+    uint64_t lost = 0;
+
+    for (size_t i = 0; i < import->digests.count; i++) {
+        AUTO(frame_clear) Frame page = {0};
+        const Pb__Listed *listed;
+        Status status =
+            query_listed(import->client, bytes_view(digests[i], DIGEST_SIZE), &page, &listed);
+        TRY(status);
+        lost += status == ONCECACHE_MISS;
+    }
+    snprintf(cause, sizeof cause, "there was no room to keep %s; raise store.max_size or the quota",
+             entries_readable(lost).text);
+    if (lost > 0)
+        on_damage(import, NULL, "", cause);
+    import->imported -= MIN(import->imported, lost);
+    return ONCECACHE_OK;
+}
+
 static Status import_report(const Import *import, bool json) {
     size_t failures = json_array_size(import->failures);
 
@@ -99,23 +129,23 @@ static Status import_report(const Import *import, bool json) {
     if (import->present > 0)
         printf("; %s already there", count_readable(import->present).text);
     if (failures > 0)
-        printf("; %zu %s, so get the archive again and repeat this", failures,
+        printf("; %zu %s, after which this can be repeated", failures,
                failures == 1 ? "fault" : "faults");
     putchar('\n');
     return ONCECACHE_OK;
 }
 
 static int import_run(Invocation *invocation) {
-    AUTO(json_decref) json_t *failures = json_array();
     AUTO(link_close) Link *link = NULL;
     AUTO(close) int fd = -1;
     const char *path = invocation->operands[0];
     uint64_t evicted_before = 0, evicted = 0;
+    AUTO(import_clear)
     Import import = {
         .client = invocation->client,
         .replace = option_value(invocation, REPLACE) != NULL,
         .dry_run = option_value(invocation, DRY_RUN) != NULL,
-        .failures = failures,
+        .failures = json_array(),
     };
 
     TRY(input_open(path, &fd, &import.input_size));
@@ -129,10 +159,9 @@ static int import_run(Invocation *invocation) {
     progress_erase();
     TRY(evictions_count(&import, &evicted));
     if (evicted > evicted_before)
-        say("%s made room meanwhile, perhaps imported ones; raise store.max_size or the quota",
-            entries_readable(evicted - evicted_before).text);
+        TRY(losses_find(&import));
     TRY(import_report(&import, invocation->json));
-    return json_array_size(failures) > 0 ? EXIT_MISS : EXIT_DONE;
+    return json_array_size(import.failures) > 0 ? EXIT_MISS : EXIT_DONE;
 }
 
 const Command import_command = {

@@ -60,13 +60,7 @@ static Status search_add(const Search *search, const Pb__Missed *missed) {
     return ONCECACHE_OK;
 }
 
-static Status journal_search(oncecache_client *client, const Search *search) {
-    AUTO(frame_clear) Frame reply = {0};
-    Pb__Misses misses = PB__MISSES__INIT;
-
-    TRY(query_always(client, REQUEST(MISSES, misses, &misses), PB__REPLY__BODY_JOURNAL, &reply));
-
-    const Pb__Journal *journal = frame_reply(&reply)->journal;
+static Status journal_search(const Pb__Journal *journal, const Search *search) {
     for (size_t i = 0; i < journal->n_misses; i++)
         if (journal->misses[i]->key && search_is_about(search, journal->misses[i]->key))
             TRY(search_add(search, journal->misses[i]));
@@ -84,7 +78,7 @@ static Status entry_search(void *context, const Pb__Listed *listed) {
     missed.key = listed->entry->key;
     missed.at_ms = listed->entry->published_ms;
     missed.count = 1;
-    missed.outcome = "published";
+    missed.outcome = listed->entry->imported ? "imported" : "published";
     missed.pid = listed->entry->pid;
     missed.job = listed->entry->job;
     TRY(search_add(search, &missed));
@@ -126,13 +120,16 @@ static Status case_consider(Case *item, const Pb__Entry *entry) {
     const Pb__Missed *missed = item->missed;
 
     if (bytes_equal(entry->key->digest, missed->key->digest))
-        return message_clone(entry, &item->current);
+        return entry->n_parts > 0 ? message_clone(entry, &item->current) : ONCECACHE_OK;
     if (!*entry->key->name || strcmp(entry->key->name, missed->key->name) != 0 ||
         entry->published_ms > missed->at_ms)
         return ONCECACHE_OK;
 
     Distance distance = distance_measure(missed, entry);
-    if (item->nearest && !distance_is_less(&distance, &item->distance))
+    /* An entry has the IRs that the journal's note of it lacks. */
+    bool completes = item->nearest && entry->n_parts > 0 &&
+                     bytes_equal(item->nearest->key->digest, entry->key->digest);
+    if (item->nearest && !completes && !distance_is_less(&distance, &item->distance))
         return ONCECACHE_OK;
     item->distance = distance;
     message_free(take(item->nearest));
@@ -147,16 +144,35 @@ static Status entry_consider(void *context, const Pb__Listed *listed) {
     return ONCECACHE_OK;
 }
 
+/* What was compiled earlier may have gone since, perhaps to make room for the very entry in
+ * question. */
+static Status journal_consider(const Pb__Journal *journal, Inquiry *inquiry) {
+    for (size_t i = 0; i < journal->n_misses; i++) {
+        const Pb__Missed *missed = journal->misses[i];
+        Pb__Entry entry = PB__ENTRY__INIT;
+        entry.key = missed->key;
+        entry.published_ms = missed->at_ms + 1;
+        entry.job = missed->job;
+        if (missed->key && strcmp(missed->outcome, "lease") == 0)
+            TRY(entry_consider(inquiry, &(Pb__Listed){.entry = &entry}));
+    }
+    return ONCECACHE_OK;
+}
+
 Status inquiry_make(oncecache_client *client, const char *topic, uint64_t limit, Inquiry *inquiry) {
+    AUTO(frame_clear) Frame reply = {0};
     Selection everything = {.client = client, .doing = "searching"};
     Search search = {inquiry, topic, limit};
+    Pb__Misses misses = PB__MISSES__INIT;
 
-    TRY(journal_search(client, &search));
+    TRY(query_always(client, REQUEST(MISSES, misses, &misses), PB__REPLY__BODY_JOURNAL, &reply));
+    TRY(journal_search(frame_reply(&reply)->journal, &search));
     if (topic && inquiry->cases.count == 0) {
         TRY(selection_visit(&everything, entry_search, &search));
         vector_sort(&inquiry->cases, sizeof(Case), case_compare);
     }
     search_trim(&search);
+    TRY(journal_consider(frame_reply(&reply)->journal, inquiry));
     return inquiry->cases.count > 0 ? selection_visit(&everything, entry_consider, inquiry)
                                     : ONCECACHE_OK;
 }

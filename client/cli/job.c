@@ -1,5 +1,7 @@
 #include "client/cli/job.h"
 
+#include <string.h>
+
 #include "client/cli/adapters.h"
 #include "client/cli/child.h"
 #include "client/cli/command.h"
@@ -7,10 +9,15 @@
 #include "proto/text.h"
 
 Status job_begin(oncecache_client *client) {
-    uint8_t random[ONCECACHE_ID_SIZE];
+    char *job = client->endpoint.job;
+    size_t size = strlen(job);
+    uint8_t random[8];
 
+    /* Within another job, the name goes on from that one's, so that it counts there too. */
     TRY(random_fill(random, sizeof random));
-    TRY(variable_set("ONCECACHE_JOB", hex_encode(client->endpoint.job, random, sizeof random)));
+    if (size + 1 + 2 * sizeof random <= WORD_MAX)
+        hex_encode(size > 0 ? stpcpy(job + size, ".") : job, random, sizeof random);
+    TRY(variable_set("ONCECACHE_JOB", job));
     /* Without the adapters the command still runs. */
     if (adapters_announce() < 0)
         say("%s", error_message());

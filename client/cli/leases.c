@@ -16,9 +16,9 @@ enum {
 static json_t *json_from_worker(const Pb__Worker *worker) {
     if (!worker)
         return json_null();
-    return json_pack("{so so ss ss so}", "pid", json_from_count(worker->pid), "uid",
-                     json_from_count(worker->uid), "label", worker->label, "job", worker->job,
-                     "for_ms", json_from_count(worker->for_ms));
+    return json_pack("{ss? so so ss ss so}", "host", *worker->host ? worker->host : NULL, "pid",
+                     json_from_count(worker->pid), "uid", json_from_count(worker->uid), "label",
+                     worker->label, "job", worker->job, "for_ms", json_from_count(worker->for_ms));
 }
 
 static json_t *json_from_compile(const Pb__Compile *compile) {

@@ -38,6 +38,17 @@ Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t 
     return ONCECACHE_OK;
 }
 
+Status query_listed(oncecache_client *client, ProtobufCBinaryData digest, Frame *page,
+                    const Pb__Listed **listed) {
+    TRY(query_page(client, digest, 1, page));
+
+    const Pb__Listing *listing = frame_reply(page)->listing;
+    *listed = listing->n_entries > 0 && bytes_equal(listing->entries[0]->entry->key->digest, digest)
+                  ? listing->entries[0]
+                  : NULL;
+    return *listed ? ONCECACHE_OK : ONCECACHE_MISS;
+}
+
 bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix) {
     char hex[DIGEST_HEX_SIZE];
 
@@ -53,9 +64,25 @@ static bool listing_matches(const Pb__Listing *listing, size_t index, const char
 Status query_check_prefix(const char *text) {
     if (hex_decode((uint8_t[DIGEST_SIZE]){0}, DIGEST_SIZE, text) < PREFIX_DIGITS_MIN)
         return error_set(ONCECACHE_E_INVALID,
-                         "malformed key '%.80s': give its %d hex digits, or at least the first %d",
+                         "malformed key '%.80s': give its %d hex digits, or at least the first %d, "
+                         "as `oncecache ls` and `oncecache leases` show them",
                          text, 2 * DIGEST_SIZE, PREFIX_DIGITS_MIN);
     return ONCECACHE_OK;
+}
+
+Status query_pull(oncecache_client *client, const char *text) {
+    AUTO(frame_clear) Frame page = {0};
+    AUTO(frame_clear) Frame reply = {0};
+    Pb__Pull pull = PB__PULL__INIT;
+    uint8_t first[DIGEST_SIZE];
+
+    TRY(query_check_prefix(text));
+    hex_decode(first, sizeof first, text);
+    TRY(query_page(client, bytes_view(first, sizeof first), 1, &page));
+    pull.prefix = (char *)text;
+    if (listing_matches(frame_reply(&page)->listing, 0, text))
+        return ONCECACHE_OK;
+    return query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
 }
 
 Status query_entry(oncecache_client *client, const char *text, Frame *page,
@@ -125,11 +152,11 @@ uint64_t counters_uncached(const Pb__Counters *counters) {
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
                              const oncecache_key *key) {
     AUTO(frame_clear) Frame page = {0};
+    const Pb__Listed *listed;
 
-    TRY(query_page(client, key->message.digest, 1, &page));
-    /* The first entry from this key on may be another's, and then its id replaces nothing. */
-    const Pb__Listing *listing = frame_reply(&page)->listing;
-    if (listing->n_entries > 0 && listing->entries[0]->entry->id.len == ONCECACHE_ID_SIZE)
-        oncecache_draft_set_replaces(draft, listing->entries[0]->entry->id.data);
+    TRY(query_pull(client, key->hex));
+    TRY(query_listed(client, key->message.digest, &page, &listed));
+    if (listed && listed->entry->id.len == ONCECACHE_ID_SIZE)
+        oncecache_draft_set_replaces(draft, listed->entry->id.data);
     return ONCECACHE_OK;
 }

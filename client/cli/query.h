@@ -14,10 +14,17 @@ Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__B
 /* Fills `page` with a Listing from the key `first` on; an empty one is the start. */
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit, Frame *page);
 
+/* That key's entry on this host, which lies in `page`. OK or MISS. */
+Status query_listed(oncecache_client *client, ProtobufCBinaryData digest, Frame *page,
+                    const Pb__Listed **listed);
+
 bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
 
 /* Whether `text` can be a key, or the start of one. */
 Status query_check_prefix(const char *text);
+
+/* Brings the entry whose key starts so from the fleet, if this host has none. OK or MISS. */
+Status query_pull(oncecache_client *client, const char *text);
 
 /*
  * Finds the entry whose key is `text`, or starts with it. OK with `listed`, which lies in `page`;

@@ -14,7 +14,8 @@
 
 enum {
     DRY_RUN = SELECT_COUNT,
-    YES
+    YES,
+    FLEET
 };
 
 enum {
@@ -30,7 +31,7 @@ enum {
 /* First all is chosen, so that what goes is exactly what the user agreed to. */
 typedef struct Removal {
     Selection selection;
-    bool spares_pinned, dry_run, asks, json;
+    bool spares_pinned, dry_run, asks, json, from_fleet;
     Rows rows;
     Vector digests;
     uint64_t stored_bytes, pinned, spared;
@@ -61,6 +62,7 @@ static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
     Pb__Remove remove = PB__REMOVE__INIT;
 
     remove.digests = batch;
+    remove.from_fleet = removal->from_fleet;
     *removed = 0;
     for (size_t done = 0; done < removal->digests.count; done += remove.n_digests) {
         AUTO(frame_clear) Frame reply = {0};
@@ -130,6 +132,9 @@ static int rm(Invocation *invocation) {
                        .json = invocation->json};
 
     TRY(selection_parse_some(invocation, &removal.selection));
+    removal.from_fleet = option_value(invocation, FLEET) != NULL;
+    for (char **key = invocation->operands; removal.from_fleet && *key; key++)
+        TRY(query_pull(invocation->client, *key));
     removal.spares_pinned = !removal.selection.keys && !removal.selection.pinned;
     removal.asks = !removal.selection.keys && !option_value(invocation, YES);
     return removal_run(&removal);
@@ -146,7 +151,9 @@ const Command rm_command = {
     .example = "oncecache rm 3f9a1c07b2e4\n"
                "oncecache rm --compiler 'jaxlib 0.9.0' --dry-run\n"
                "oncecache rm --unused-for 30d --yes",
-    .options = {SELECTION_OPTIONS, [DRY_RUN] = DRY_RUN_OPTION, [YES] = YES_OPTION},
+    .options = {SELECTION_OPTIONS, [DRY_RUN] = DRY_RUN_OPTION, [YES] = YES_OPTION,
+                [FLEET] = {"fleet", 0, OPTION_FLAG, NULL,
+                           "also from the fleet, or they come back from there"}},
     .prints_data = true,
     .administers = true,
     .run = rm,

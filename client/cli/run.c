@@ -7,6 +7,7 @@
 #include "client/cli/command.h"
 #include "client/cli/job.h"
 #include "client/cli/launch.h"
+#include "client/cli/misses.h"
 #include "client/cli/query.h"
 #include "client/cli/readable.h"
 #include "client/cli/summary.h"
@@ -76,7 +77,8 @@ static Status environment_prepare(const Invocation *invocation) {
 }
 
 /* False if the job does not meet --require-hits. */
-static bool job_report(const Invocation *invocation, bool had_daemon, bool same_daemon) {
+static bool job_report(const Invocation *invocation, const MissFile *misses, bool had_daemon,
+                       bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
     const char *required = option_value(invocation, REQUIRE_HITS);
     bool quiet = option_value(invocation, QUIET);
@@ -91,13 +93,14 @@ static bool job_report(const Invocation *invocation, bool had_daemon, bool same_
     if (!required)
         return true;
     if (counted && same_daemon)
-        return summary_has_only_hits(frame_reply(&reply)->counters, *required);
+        return summary_has_only_hits(frame_reply(&reply)->counters, miss_file_is_marked(misses),
+                                     *required);
     say("--require-hits: the daemon was not there throughout, so the job may have compiled");
     return false;
 }
 
 /* `link` is the one that has been watching, or NULL. */
-static Status files_write(const Invocation *invocation, Link *link, bool interrupted) {
+static Status files_write(const Invocation *invocation, Link *link, bool succeeded) {
     AUTO(timeline_clear) Timeline timeline = {0};
     const char *trace = option_value(invocation, TRACE),
                *archive = option_value(invocation, EXPORT);
@@ -111,8 +114,11 @@ static Status files_write(const Invocation *invocation, Link *link, bool interru
     TRY(timeline_read(link, &timeline));
     if (trace)
         TRY(timeline_write_trace(&timeline, trace));
-    if (!archive || interrupted)
+    if (!archive)
         return ONCECACHE_OK;
+    if (!succeeded)
+        return error_set(ONCECACHE_E_SYSTEM, "not writing %s, as the job did not get to its end",
+                         archive);
     TRY(timeline_write_archive(&timeline, invocation->client, archive, &entries));
     if (!option_value(invocation, QUIET))
         say("exported %s to %s", entries_readable(entries).text, archive);
@@ -134,9 +140,12 @@ static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(link_close) Link *link = NULL;
     bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
+    AUTO(miss_file_end) MissFile misses = {"", ""};
     Ending ending;
 
     TRY(options_check(invocation));
+    if (option_value(invocation, REQUIRE_HITS))
+        TRY(miss_file_begin(&misses));
     TRY(environment_prepare(invocation));
     if (daemon_reach(invocation->client, &link) < 0 && !*invocation->client->endpoint.socket)
         say("%s", error_message());
@@ -146,14 +155,17 @@ static int run(Invocation *invocation) {
 
     TRY(child_run(invocation->operands, &ending));
     bool same_daemon = link && !link_is_lost(link);
-    int result = job_report(invocation, link != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
-    if (files_write(invocation, watched && same_daemon ? link : NULL, ending.interrupted) < 0) {
+    int result = job_report(invocation, &misses, link != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
+    if (files_write(invocation, watched && same_daemon ? link : NULL,
+                    ending.wait_status == 0 && !ending.interrupted) < 0) {
         say("%s", error_message());
         result = result == EXIT_DONE ? EXIT_OTHER : result;
     }
     if (same_daemon && !ending.interrupted && !*invocation->client->endpoint.socket &&
         strcmp(link->path, SYSTEM_SOCKET) != 0)
         writes_await(invocation->client);
+    /* Ending by a signal runs no cleanup. */
+    miss_file_end_cleanup(&misses);
     return ending.wait_status == 0 ? result : child_end_alike(ending.wait_status);
 }
 

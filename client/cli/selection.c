@@ -9,6 +9,7 @@
 #include "proto/clock.h"
 #include "proto/message.h"
 #include "proto/parts.h"
+#include "proto/text.h"
 
 static Status moment_parse(const Invocation *invocation, size_t option, uint64_t *moment_ms) {
     uint64_t age = 0, now = calendar_ms();
@@ -66,6 +67,15 @@ bool name_matches(const char *pattern, const char *name) {
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
+static bool keys_name_earlier(char **first, char **key, const Pb__Listed *listed) {
+    char hex[DIGEST_HEX_SIZE];
+
+    hex_encode(hex, listed->entry->key->digest.data, DIGEST_SIZE);
+    while (first < key && strncasecmp(hex, *first, strlen(*first)) != 0)
+        first++;
+    return first < key;
+}
+
 static Status keys_visit(Selection *selection, EntryVisitor *visit, void *context) {
     Status status = ONCECACHE_OK;
 
@@ -73,7 +83,8 @@ static Status keys_visit(Selection *selection, EntryVisitor *visit, void *contex
         AUTO(frame_clear) Frame page = {0};
         const Pb__Listed *listed;
         status = query_entry(selection->client, *key, &page, &listed);
-        if (status == ONCECACHE_OK && selection_matches(selection, listed))
+        if (status == ONCECACHE_OK && selection_matches(selection, listed) &&
+            !keys_name_earlier(selection->keys, key, listed))
             status = visit(context, listed);
         TRY(status);
         selection->missed |= status == ONCECACHE_MISS;

@@ -28,8 +28,8 @@ static void details_print(const Pb__Listed *listed, Parts attachments) {
     printf("Key        %s\n", hex_encode(hex, entry->key->digest.data, DIGEST_SIZE));
     printf("Name       %s\n", entry->key->name);
     printf("Id         %s\n", hex_encode(hex, entry->id.data, MIN(entry->id.len, DIGEST_SIZE)));
-    printf("Published  %s ago, by pid %u of uid %u\n", age_readable(entry->published_ms).text,
-           entry->pid, entry->uid);
+    printf("Published  %s ago, by pid %u of uid %u%s%s\n", age_readable(entry->published_ms).text,
+           entry->pid, entry->uid, *entry->host ? " on " : "", entry->host);
     printf("Compile    %s\n", duration_readable(entry->compile_ns / NS_PER_MS).text);
     printf("Stored     %s%s\n",
            listed->on_disk ? size_readable(listed->stored_bytes).text : "in memory only",
@@ -46,6 +46,9 @@ static void details_print(const Pb__Listed *listed, Parts attachments) {
     }
     parts_print("Parts", PARTS_OF(entry));
     parts_print("Attachments", attachments);
+    if (entry->fleet_attachments > 0)
+        printf("\nIts attachments (%u) are in the fleet; `oncecache dump` gets them.\n",
+               entry->fleet_attachments);
 }
 
 static int show(Invocation *invocation) {
@@ -53,6 +56,7 @@ static int show(Invocation *invocation) {
     AUTO(frame_clear) Frame reply = {0};
     const Pb__Listed *listed;
 
+    TRY(query_pull(invocation->client, invocation->operands[0]));
     Status status = query_entry(invocation->client, invocation->operands[0], &page, &listed);
     if (status != ONCECACHE_OK)
         return status < 0 ? status : EXIT_MISS;

@@ -4,6 +4,7 @@
 
 #include "client/cli/admin.h"
 #include "client/cli/command.h"
+#include "client/cli/fleet.h"
 #include "client/cli/json.h"
 #include "client/cli/query.h"
 #include "client/cli/readable.h"
@@ -45,6 +46,17 @@ static json_t *json_from_counters(const Pb__Counters *counters) {
                                  "compilers", compilers));
 }
 
+static json_t *json_from_fleet(const Pb__FleetState *fleet, bool whole) {
+    if (!fleet)
+        return json_null();
+    return json_pack("{ss sb sb ss? sb sb so so so}", "url", fleet->url, "up", fleet->up, "joined",
+                     fleet->joined, "cause", fleet->up ? NULL : fleet->cause, "leases",
+                     fleet->leases, "read_only", fleet->read_only, "outages",
+                     json_from_count(fleet->outages), "requests",
+                     whole ? json_from_count(fleet->requests) : json_null(), "owing",
+                     whole ? json_from_count(fleet->owing) : json_null());
+}
+
 static json_t *json_from_statistics(const Pb__Statistics *statistics, bool all) {
     bool whole = statistics->whole;
     /* clang-format off */
@@ -58,6 +70,7 @@ static json_t *json_from_statistics(const Pb__Statistics *statistics, bool all) 
                              "memory_max_size", json_from_count(statistics->memory_max_size),
                              "memory_used_bytes", whole ? json_from_count(statistics->memory_used_bytes) : json_null());
     /* clang-format on */
+    json_object_set_new(rest, "fleet", json_from_fleet(statistics->fleet, whole));
     if (all) {
         json_t *spaces = json_array();
         for (size_t i = 0; i < statistics->n_spaces; i++)
@@ -95,6 +108,10 @@ static void headline_print(const Pb__Counters *counters) {
     if (GET(PINNED_BYTES) > 0)
         printf(", %s pinned", size_readable(GET(PINNED_BYTES)).text);
     printf(", %s in memory\n", size_readable(GET(MEMORY_BYTES)).text);
+    if (GET(FLEET_HITS) + GET(FLEET_MISSES) + GET(FLEET_UPLOADS) > 0)
+        printf(LINE "entries came from it (%s), and %s went to it (%s)\n", "Fleet",
+               count_readable(GET(FLEET_HITS)).text, size_readable(GET(FLEET_BYTES_IN)).text,
+               count_readable(GET(FLEET_UPLOADS)).text, size_readable(GET(FLEET_BYTES_OUT)).text);
     if (GET(COMPILING) + GET(WAITING) > 0)
         printf(LINE "with %s waiting; see `oncecache leases`\n", "Compiling",
                count_readable(GET(COMPILING)).text, count_readable(GET(WAITING)).text);
@@ -133,7 +150,9 @@ static void reasons_print(const Pb__Counters *counters) {
 /* Those that the headline has, or that every job causes. */
 static bool counter_is_routine(Counter counter) {
     return counter <= COUNTER_LEASES || counter == COUNTER_WAITS || counter == COUNTER_PUBLISHES ||
-           counter == COUNTER_DISK_READS || counter >= COUNTER_SAVED_NS;
+           counter == COUNTER_DISK_READS ||
+           (counter >= COUNTER_FLEET_HITS && counter <= COUNTER_FLEET_BYTES_OUT) ||
+           counter >= COUNTER_SAVED_NS;
 }
 
 static void events_print(const Pb__Counters *counters) {
@@ -182,6 +201,11 @@ static void statistics_print(const Pb__Statistics *statistics, bool all) {
         puts(", not counting what other users keep");
     printf(LINE "of %s\n", "Memory", size_readable(statistics->memory_used_bytes).text,
            size_readable(statistics->memory_max_size).text);
+    if (statistics->fleet)
+        printf("  %-11s %s, %s\n", "Fleet", statistics->fleet->url,
+               fleet_state_line(statistics->fleet).text);
+    if (statistics->fleet && statistics->fleet->owing > 0)
+        printf(LINE "uploads are waiting\n", "", count_readable(statistics->fleet->owing).text);
     if (statistics->n_spaces > 1) {
         putchar('\n');
         spaces_print(statistics);

@@ -60,12 +60,14 @@ void summary_point_to_dumps(const Pb__Counters *counters) {
             digest_readable(counters->undumped).text);
 }
 
-bool summary_has_only_hits(const Pb__Counters *counters, bool allow_uncached) {
+bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow_uncached) {
     char uncached[512] = "";
 
     uncached_describe(counters, uncached, sizeof uncached);
     if (counters_compiled(counters) > 0 || counters_get(counters, COUNTER_REJECTED_HITS) > 0)
         say("--require-hits: the job had to compile; `oncecache explain` says why");
+    else if (marked)
+        say("--require-hits: a worker had to compile, without this daemon or in another namespace");
     else if (*uncached && !allow_uncached)
         say("--require-hits: the job had%s; --require-hits=cacheable allows that", uncached + 1);
     else if (counters_loaded(counters) == 0)

@@ -9,5 +9,5 @@ void summary_print(const Pb__Counters *counters, bool restarted);
 /* For a job that asked for dumps, and loaded what it would have dumped. */
 void summary_point_to_dumps(const Pb__Counters *counters);
 
-/* Says why not. */
-bool summary_has_only_hits(const Pb__Counters *counters, bool allow_uncached);
+/* Says why not. `marked` is the word of the workers themselves that they compiled. */
+bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow_uncached);

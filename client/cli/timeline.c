@@ -141,21 +141,18 @@ static int span_compare_by_key(const void *left, const void *right) {
 }
 
 static bool span_had_entry(const Pb__Span *span) {
-    return span->kind == PB__SPAN__KIND__LOADING || strcmp(span->outcome, "published") == 0 ||
-           strcmp(span->outcome, "came second") == 0;
+    return !name_is_local(span->name) &&
+           (span->kind == PB__SPAN__KIND__LOADING || strcmp(span->outcome, "published") == 0 ||
+            strcmp(span->outcome, "came second") == 0);
 }
 
 /* OK, or MISS. */
 static Status span_export(const Pb__Span *span, ArchiveWriter *writer) {
     AUTO(frame_clear) Frame page = {0};
+    const Pb__Listed *listed;
 
-    TRY(query_page(writer->client, span->digest, 1, &page));
-
-    const Pb__Listing *listing = frame_reply(&page)->listing;
-    if (listing->n_entries == 0 ||
-        !bytes_equal(listing->entries[0]->entry->key->digest, span->digest))
-        return ONCECACHE_MISS;
-    return archive_writer_add(writer, listing->entries[0]->entry);
+    TRY(query_listed(writer->client, span->digest, &page, &listed));
+    return listed ? archive_writer_add(writer, listed->entry) : ONCECACHE_MISS;
 }
 
 Status timeline_write_archive(Timeline *timeline, oncecache_client *client, const char *path,
@@ -174,14 +171,15 @@ Status timeline_write_archive(Timeline *timeline, oncecache_client *client, cons
         progress_show("exporting", i, timeline->spans.count, "%s", "");
         Status status = span_export(span, &writer);
         TRY(status);
-        lost = status == ONCECACHE_MISS ? span : lost;
+        lost = status == ONCECACHE_MISS && !name_is_bookkeeping(span->name) ? span : lost;
     }
-    TRY(archive_writer_finish(&writer));
-    *entries = writer.entries;
     if (lost)
         return error_set(ONCECACHE_E_STORE,
-                         "%s lacks %s, which has left the cache; `oncecache explain` "
-                         "says why once it has missed",
+                         "not writing %s, as %s has left the cache; is store.max_size too small?",
                          path, lost->name);
-    return ONCECACHE_OK;
+    if (writer.entries == 0)
+        return error_set(ONCECACHE_E_STORE,
+                         "not writing %s, as the job used no entry; see `oncecache doctor`", path);
+    *entries = writer.entries;
+    return archive_writer_finish(&writer);
 }

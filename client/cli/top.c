@@ -9,6 +9,7 @@
 #include "client/cli/admin.h"
 #include "client/cli/command.h"
 #include "client/cli/compiles.h"
+#include "client/cli/fleet.h"
 #include "client/cli/query.h"
 #include "client/cli/readable.h"
 #include "client/cli/terminal.h"
@@ -147,6 +148,11 @@ static void totals_draw(View *view) {
               count_readable(view_sum(view, COUNTER_COMPILING)).text,
               count_readable(view_sum(view, COUNTER_WAITING)).text,
               entries_readable(view_sum(view, COUNTER_ENTRIES)).text);
+    if (statistics->fleet)
+        line_draw(view, statistics->fleet->up ? A_NORMAL : A_STANDOUT, "%-7s %s in, %s out; %s",
+                  "Fleet", count_readable(view_sum(view, COUNTER_FLEET_HITS)).text,
+                  count_readable(view_sum(view, COUNTER_FLEET_UPLOADS)).text,
+                  fleet_state_line(statistics->fleet).text);
     gauge_draw(view, "Store", statistics->store_used_bytes, statistics->store_max_size);
     gauge_draw(view, "Memory", statistics->memory_used_bytes, statistics->memory_max_size);
 }

@@ -192,7 +192,7 @@ static Status key_finish(oncecache_key *key) {
     key->keeps_ir = key->offers_ir &&
                     (key->dump_count > 0 || (text_is_set(keep_ir) && strcmp(keep_ir, "0") != 0));
     if (key->keeps_ir)
-        TRY(field_add_text(key, "keep_ir", "1"));
+        TRY(field_add(key, "keep_ir", "1", 1, "--keep-ir"));
     for (size_t i = 0; i < key->message.n_fields; i++)
         TRY(field_end(field_of(key->fields[i])));
     qsort(key->fields, key->message.n_fields, sizeof(Pb__Field *), field_compare);

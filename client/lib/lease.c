@@ -1,5 +1,6 @@
 #include "client/lib/lease.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -225,4 +226,11 @@ void oncecache_lease_free(oncecache_lease *lease) {
     oncecache_key_free(lease->key);
     oncecache_client_free(lease->client);
     free(lease);
+}
+
+void miss_file_mark(const char *path) {
+    AUTO(close) int fd = path ? open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK) : -1;
+
+    if (fd >= 0)
+        (void)file_write_at(fd, "1", 1, 0);
 }

@@ -41,3 +41,8 @@ Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const
 /* For the error that has just happened. */
 Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Status fault,
                         oncecache_lease **lease);
+
+/* Names a file that `run --require-hits` has made, to be marked by any worker that compiles. */
+#define MISS_FILE_VARIABLE "ONCECACHE_MISS_FILE"
+/* Accepts NULL. */
+void miss_file_mark(const char *path);

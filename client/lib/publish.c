@@ -49,6 +49,7 @@ static Status publish_on(oncecache_client *client, Link *link, const oncecache_k
     publish.n_parts = draft->required.parts.count;
     publish.compile_ns = draft->compile_ns;
     publish.durable = draft->durable;
+    publish.imported = draft->imported;
     publish.replaces = bytes_view(draft->replaced_id, draft->replaces ? ONCECACHE_ID_SIZE : 0);
     publish.token = client->token;
     TRY(link_call(link, REQUEST(PUBLISH, publish, &publish), draft->required.payload, &reply));

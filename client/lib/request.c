@@ -52,7 +52,8 @@ static void request_announce(oncecache_request *request, const Pb__Heartbeat *he
         return;
     request->announced = true;
     client_tell(request->client, NOTICE_ALWAYS, ONCECACHE_LOG_INFO,
-                "waiting for pid %u, which has been compiling %s for %s", heartbeat->holder_pid,
+                "waiting for pid %u%s%s, which has been compiling %s for %s", heartbeat->holder_pid,
+                *heartbeat->holder_host ? " on " : "", heartbeat->holder_host,
                 key_label(request->key), duration_readable(heartbeat->holder_ms).text);
 }
 
@@ -166,6 +167,8 @@ Status oncecache_request_wait(oncecache_request *request, uint64_t slice_ms,
         status = request_conclude(request, &answer, entry, lease);
     link_close(take(request->link));
     status = client_fault(request->client, status);
+    if (status != ONCECACHE_HIT && !request->lookup && !name_is_bookkeeping(request->key->name))
+        miss_file_mark(secure_getenv(MISS_FILE_VARIABLE));
     if (status < 0 && !request->lookup)
         return lease_from_fault(request->client, request->key, status, lease);
     return status;

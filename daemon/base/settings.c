@@ -9,6 +9,7 @@
 #include "proto/cleanup.h"
 #include "proto/places.h"
 #include "proto/spelling.h"
+#include "proto/text.h"
 #include "proto/units.h"
 
 #define NAME_SIZE 128
@@ -28,6 +29,10 @@ typedef enum SettingType {
     TYPE_AGE,
     TYPE_COUNT,
     TYPE_LEVEL,
+    TYPE_TEXT,
+    TYPE_URL,
+    TYPE_SWITCH,
+    TYPE_CHOICE,
     TYPE_MEMBERS,
     TYPE_GROUP,
 } SettingType;
@@ -39,6 +44,7 @@ typedef struct Setting {
     const char *initial; /* NULL for none, or one that depends on the user */
     uint64_t minimum;
     const char *meaning;
+    const char *const *choices; /* ends with NULL */
 } Setting;
 
 #define AT(member) offsetof(Settings, member)
@@ -72,6 +78,34 @@ static const Setting table[] = {
     {"limits.bytes", TYPE_SIZE, AT(limit_bytes), "32 GiB", MIB, "bytes in transit for each uid"},
     {"limits.descriptors", TYPE_COUNT, AT(limit_descriptors), "1024", 0,
      "unread descriptors for each uid; then it gets bytes"},
+    {"fleet.url", TYPE_URL, AT(fleet.url), NULL, 0,
+     "redis://host:port/db or s3://bucket/prefix, to share with other hosts"},
+    {"fleet.secret_file", TYPE_OPTIONAL_PATH, AT(fleet.secret_file), NULL, 0,
+     "the secret that seals entries; a second line is also accepted"},
+    {"fleet.timeout", TYPE_DURATION, AT(fleet.timeout_ms), "2s", 100,
+     "how long a miss waits for the engine"},
+    {"fleet.read_only", TYPE_SWITCH, AT(fleet.read_only), "no", 0,
+     "whether this host only takes entries from it"},
+    {"fleet.match_users", TYPE_CHOICE, AT(fleet.match_users), "name", 0,
+     "who shares a private namespace: name, uid or never",
+     (const char *const[]){"name", "uid", "never", NULL}},
+    {"fleet.ca_file", TYPE_OPTIONAL_PATH, AT(fleet.ca_file), NULL, 0,
+     "the authorities to trust for TLS, if not the system's"},
+    {"fleet.password_file", TYPE_OPTIONAL_PATH, AT(fleet.password_file), NULL, 0,
+     "Redis: the password"},
+    {"fleet.max_age", TYPE_AGE, AT(fleet.max_age_ms), "30 days", 3600000,
+     "Redis: when what this host writes expires"},
+    {"fleet.endpoint", TYPE_URL, AT(fleet.endpoint), NULL, 0,
+     "S3: the server's URL, if it is not Amazon's"},
+    {"fleet.region", TYPE_TEXT, AT(fleet.region), NULL, 0, "S3: the region"},
+    {"fleet.path_style", TYPE_CHOICE, AT(fleet.path_style), "auto", 0,
+     "S3: the bucket goes in the path: auto, yes or no",
+     (const char *const[]){"auto", "yes", "no", NULL}},
+    {"fleet.credentials_file", TYPE_OPTIONAL_PATH, AT(fleet.credentials_file), NULL, 0,
+     "S3: a file like ~/.aws/credentials"},
+    {"fleet.profile", TYPE_TEXT, AT(fleet.profile), NULL, 0, "S3: the profile in it"},
+    {"fleet.credential_process", TYPE_TEXT, AT(fleet.credential_process), NULL, 0,
+     "S3: a command that prints credentials"},
     {"metrics.file", TYPE_OPTIONAL_PATH, AT(metrics_file), NULL, 0,
      "a file of Prometheus text to keep current, for node_exporter"},
     {"metrics.interval", TYPE_DURATION, AT(metrics_interval_ms), "15s", 100,
@@ -159,10 +193,54 @@ static Status count_parse(const Setting *setting, const char *value, uint64_t *c
     return ONCECACHE_OK;
 }
 
+/* The ways in which people write yes and no, as those two words. */
+static const char *word_plain(const char *value) {
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (strcasecmp(value, words[i]) == 0)
+            return words[i % 2];
+    return value;
+}
+
+static Status switch_parse(const char *value, bool *on) {
+    *on = strcmp(word_plain(value), "yes") == 0;
+    if (!*on && strcmp(word_plain(value), "no") != 0)
+        return error_set(ONCECACHE_E_INVALID, "'%s' is not yes or no", value);
+    return ONCECACHE_OK;
+}
+
+static Status choice_parse(const Setting *setting, const char *value, Choice *choice) {
+    for (*choice = 0; setting->choices[*choice]; ++*choice)
+        if (strcasecmp(word_plain(value), setting->choices[*choice]) == 0)
+            return ONCECACHE_OK;
+    return error_set(ONCECACHE_E_INVALID, "'%s' is not %s", value,
+                     strrchr(setting->meaning, ':') + 2);
+}
+
+/* No error repeats the value, in case it holds a secret after all. */
+static Status text_parse(const Setting *setting, const char *value, char text[SETTING_TEXT_SIZE]) {
+    const char *scheme_end = strstr(value, "://"), *at = strrchr(value, '@');
+    const char *colon = strchr(scheme_end ? scheme_end + 3 : value, ':');
+
+    if (strlen(value) >= SETTING_TEXT_SIZE || !text_is_clean(value))
+        return error_set(ONCECACHE_E_INVALID, "the value is not a text of under %d bytes",
+                         SETTING_TEXT_SIZE);
+    if (setting->type == TYPE_URL && ((at && colon && colon < at) || strchr(value, '?')))
+        return error_set(ONCECACHE_E_INVALID,
+                         "a URL is logged, so it may hold no password or query; "
+                         "use fleet.password_file or fleet.credentials_file");
+    memset(text, 0, SETTING_TEXT_SIZE);
+    memcpy(text, value, strlen(value));
+    return ONCECACHE_OK;
+}
+
 static Status setting_parse(const Setting *setting, const char *value, const char *folder,
                             void *field) {
     if (setting->type == TYPE_MEMBERS || setting->type == TYPE_GROUP)
         return members_parse(field, value, setting->type == TYPE_GROUP);
+    if (setting->type == TYPE_TEXT || setting->type == TYPE_URL)
+        return text_parse(setting, value, field);
     if (*value == '\0' && setting->type == TYPE_OPTIONAL_PATH) {
         *(char *)field = '\0';
         return ONCECACHE_OK;
@@ -175,6 +253,10 @@ static Status setting_parse(const Setting *setting, const char *value, const cha
         return path_parse(value, folder, field);
     case TYPE_LEVEL:
         return level_parse(value, field);
+    case TYPE_SWITCH:
+        return switch_parse(value, field);
+    case TYPE_CHOICE:
+        return choice_parse(setting, value, field);
     case TYPE_COUNT:
         return count_parse(setting, value, field);
     case TYPE_DURATION:
@@ -306,8 +388,13 @@ void settings_list(ItemVisitor *visit, void *context) {
 static void value_print(const Setting *setting, const void *field, FILE *out) {
     const uint64_t *number = field;
 
-    if (setting->type == TYPE_PATH || setting->type == TYPE_OPTIONAL_PATH)
+    if (setting->type == TYPE_PATH || setting->type == TYPE_OPTIONAL_PATH ||
+        setting->type == TYPE_TEXT || setting->type == TYPE_URL)
         fputs(field, out);
+    else if (setting->type == TYPE_SWITCH)
+        fputs(*(const bool *)field ? "yes" : "no", out);
+    else if (setting->type == TYPE_CHOICE)
+        fputs(setting->choices[*(const Choice *)field], out);
     else if (setting->type == TYPE_LEVEL)
         fputs(log_level_names[*(const LogLevel *)field], out);
     else if (setting->type == TYPE_MEMBERS || setting->type == TYPE_GROUP)

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "daemon/base/fleet_settings.h"
 #include "daemon/base/log.h"
 #include "daemon/base/members.h"
 #include "proto/files.h"
@@ -29,6 +30,7 @@ typedef struct Settings {
     uint64_t memory_max_size;
     uint64_t lease_ttl_ms;
     uint64_t limit_connections, limit_bytes, limit_descriptors;
+    FleetSettings fleet;
     char metrics_file[PATH_MAX];
     uint64_t metrics_interval_ms;
     LogLevel log_level;

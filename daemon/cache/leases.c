@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "daemon/base/allocate.h"
+#include "proto/clock.h"
 
 /* Exists only while it has a holder or a waiter. */
 struct Lease {
@@ -51,6 +52,8 @@ static void lease_end(LeaseTable *table, Lease *lease, Verdict verdict, const ch
     HASH_DELETE(hh, table->leases, lease);
     if (lease->holder)
         claim_detach(lease->holder);
+    if (table->on_end)
+        table->on_end(table, &lease->address, lease->deaths, message);
     for (Claim *waiter; (waiter = lease->waiters);) {
         claim_detach(waiter);
         table->on_verdict(waiter, verdict, message);
@@ -149,6 +152,27 @@ void leases_published(LeaseTable *table, const Address *address) {
         lease_end(table, lease, VERDICT_PUBLISHED, NULL);
 }
 
+void leases_block(LeaseTable *table, const Address *address) {
+    Lease *lease = lease_find(table, address);
+
+    if (!lease || !lease->holder)
+        (lease ? lease : lease_new(table, address))->expires = UINT64_MAX;
+}
+
+void leases_unblock(LeaseTable *table, const Address *address, uint64_t now) {
+    Lease *lease = lease_find(table, address);
+
+    if (lease && !lease->holder)
+        lease_hand_on(table, lease, now);
+}
+
+void leases_pass_all(LeaseTable *table, const Address *address, const char *failure) {
+    Lease *lease = lease_find(table, address);
+
+    if (lease && !lease->holder)
+        lease_end(table, lease, failure ? VERDICT_HOLDER_FAILED : VERDICT_HOLDERS_DIED, failure);
+}
+
 static void lease_tick(LeaseTable *table, Lease *lease, uint64_t now) {
     Claim *holder = lease->holder, *waiter, *following;
 
@@ -177,7 +201,7 @@ void leases_tick(LeaseTable *table, uint64_t now) {
 
 void leases_extend(LeaseTable *table, uint64_t interval) {
     for (Lease *lease = table->leases; lease; lease = lease->hh.next)
-        lease->expires += interval;
+        lease->expires = time_after(lease->expires, interval);
 }
 
 const Claim *claim_awaited(const Claim *claim) {

@@ -44,11 +44,18 @@ typedef enum Verdict {
 /* May call the table only for VERDICT_PUBLISHED, and only to request again for that claim. */
 typedef void VerdictHandler(Claim *claim, Verdict verdict, const char *message);
 
-typedef struct LeaseTable {
+typedef struct LeaseTable LeaseTable;
+
+/* Nobody holds or waits for the key any more. `failure` may be NULL. May only look at the table. */
+typedef void EndHandler(LeaseTable *table, const Address *address, unsigned deaths,
+                        const char *failure);
+
+struct LeaseTable {
     Lease *leases;
     uint64_t ttl;
     VerdictHandler *on_verdict;
-} LeaseTable;
+    EndHandler *on_end; /* or NULL */
+};
 
 /* For an idle claim that missed. With `hold_back`, a free key is first kept for its old holder. */
 void leases_request(LeaseTable *table, Claim *claim, const Address *address, uint64_t now,
@@ -70,6 +77,13 @@ void leases_revoke(LeaseTable *table, const Address *address, uint64_t now);
 
 /* Ends the key's lease, whoever holds it. */
 void leases_published(LeaseTable *table, const Address *address);
+
+/* Another host compiles: unless a worker here does too, requests wait behind no holder. */
+void leases_block(LeaseTable *table, const Address *address);
+/* Each ends that: the oldest waiter gets the lease; or all pass, after a `failure` or else deaths.
+ */
+void leases_unblock(LeaseTable *table, const Address *address, uint64_t now);
+void leases_pass_all(LeaseTable *table, const Address *address, const char *failure);
 
 /* Applies deadlines and expiries. */
 void leases_tick(LeaseTable *table, uint64_t now);

@@ -36,7 +36,7 @@ static void account_forget_jobs(Account *account, unsigned kept) {
     }
 }
 
-Job *account_job(Account *account, const char *name) {
+static Job *account_job(Account *account, const char *name) {
     Job *job;
 
     HASH_FIND_STR(account->jobs, name, job);
@@ -47,6 +47,27 @@ Job *account_job(Account *account, const char *name) {
         HASH_ADD_STR(account->jobs, name, job);
     }
     return job;
+}
+
+Job *job_enter(Account *account, const char *name) {
+    char prefix[WORD_MAX + 1];
+    Job *job = NULL;
+
+    for (size_t size = 1; size <= strlen(name); size++) {
+        if (name[size] && name[size] != '.')
+            continue;
+        Job *outer = job;
+        snprintf(prefix, sizeof prefix, "%.*s", (int)size, name);
+        job = account_job(account, prefix);
+        job->outer = outer;
+        job->sessions++;
+    }
+    return job;
+}
+
+void job_leave(Job *job) {
+    for (; job; job = job->outer)
+        job->sessions--;
 }
 
 void accounts_clear(Account **accounts) {
@@ -72,4 +93,12 @@ void account_note_absence(Account *account, const Address *address, Pb__Absence_
         absence.message = (char *)message;
     journal_note_absence(&account->journal, &absence);
     account->changed = true;
+}
+
+void account_note_deed(Account *account, const Address *address, Pb__Absence__Cause cause,
+                       uid_t uid) {
+    char who[32];
+
+    snprintf(who, sizeof who, "uid %u", uid);
+    account_note_absence(account, address, cause, who);
 }

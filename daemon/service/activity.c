@@ -22,6 +22,17 @@ static Pb__Worker *worker_describe(const Claim *claim, Arena *arena) {
     return worker;
 }
 
+static Pb__Worker *remote_describe(const Service *service, const Address *address, Arena *arena) {
+    Pb__Worker *worker = arena_message(arena, &pb__worker__descriptor);
+    const Pb__Holder *holder = errands_awaited(&service->errands, address, &worker->for_ms);
+
+    if (!holder)
+        return NULL;
+    worker->pid = holder->pid;
+    worker->host = holder->host;
+    return worker;
+}
+
 /* NULL unless the session is the first of its lease: the holder, or else the oldest waiter. */
 static Pb__Compile *compile_describe(const Session *session, Arena *arena) {
     const Address *address = claim_address(&session->claim);
@@ -36,7 +47,8 @@ static Pb__Compile *compile_describe(const Session *session, Arena *arena) {
     compile->digest = bytes_view(address->digest, DIGEST_SIZE);
     compile->name = (char *)session->subject_name;
     compile->space = (char *)address->space.name;
-    compile->holder = holder ? worker_describe(holder, arena) : NULL;
+    compile->holder =
+        holder ? worker_describe(holder, arena) : remote_describe(session->service, address, arena);
     DL_COUNT(waiters, waiter, count);
     compile->waiters = ARENA_LIST(arena, count);
     DL_FOREACH (waiters, waiter)
@@ -77,6 +89,8 @@ Status handle_revoke(Session *session) {
         log_info("uid %u revoked the lease of pid %d on %s", session->peer.uid,
                  claim_session(holder)->peer.pid, claim_session(holder)->subject_name);
     session_count(session, COUNTER_REVOCATIONS, 1);
+    account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REVOKED,
+                      session->peer.uid);
     leases_revoke(leases, &session->address, session_now(session));
     session_reply_done(session, false);
     return ONCECACHE_OK;

@@ -1,5 +1,6 @@
 #include "daemon/service/handlers.h"
 #include "daemon/service/notes.h"
+#include "daemon/service/remote.h"
 #include "proto/clock.h"
 #include "proto/text.h"
 
@@ -62,6 +63,12 @@ static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
 }
 
 static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
+    Asker question = {.token = fetch->token,
+                      .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
+
+    if (!session->fleet_answer && !name_is_local(fetch->key->name) &&
+        session_ask_fleet(session, question, fetch_retry))
+        return;
     if (fetch->lookup) {
         note_lookup_missed(session);
         session_reply_miss(session);
@@ -110,6 +117,8 @@ Status handle_fetch(Session *session) {
 
     if (!fetch->key)
         return error_set(ONCECACHE_E_INVALID, "the fetch has no key");
+    if (strlen(fetch->token) > WORD_MAX)
+        return error_set(ONCECACHE_E_INVALID, "the token is longer than %d bytes", WORD_MAX);
     if (!fetch->lookup)
         TRY(claim_require_idle(session));
     TRY(session_address(session, fetch->key->digest));
@@ -129,6 +138,7 @@ void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
     case VERDICT_PUBLISHED:
         /* Whoever held the key before a restart has had its say. */
         session_request(session)->fetch->hold_back = false;
+        session->fleet_answer = NULL;
         fetch_retry(session);
         break;
     case VERDICT_NO_WAIT:
@@ -157,10 +167,13 @@ Status handle_resume(Session *session) {
     TRY(session_address(session, resume->digest));
     note_resumed(session, resume->name);
     if (leases_resume(&session->service->leases, &session->claim, &session->address,
-                      session_now(session)))
+                      session_now(session))) {
+        if (!name_is_local(resume->name))
+            errands_resumed(&session->service->errands, &session->address);
         reply_lease(session);
-    else
+    } else {
         reply_pass(session, PB__PASS__REASON__NO_WAIT, NULL);
+    }
     return ONCECACHE_OK;
 }
 

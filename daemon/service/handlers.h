@@ -26,6 +26,9 @@ Handler handle_stats, handle_report, handle_uncached;
 /* activity.c: the compiles in flight, and the misses that led to them. */
 Handler handle_leases, handle_revoke, handle_misses;
 
+/* remote.c */
+Handler handle_pull;
+
 /* watch.c */
 Handler handle_watch, handle_loaded;
 

@@ -23,7 +23,7 @@ DEFINE_CLEANUP(DIR *, closedir)
 
 static bool missed_is_sound(Pb__Missed *missed) {
     return missed->key && key_vet(missed->key) >= 0 && text_is_word(missed->outcome) &&
-           (!*missed->job || text_is_word(missed->job)) &&
+           text_is_clean(missed->fleet) && (!*missed->job || text_is_word(missed->job)) &&
            (!missed->absence || text_is_clean(missed->absence->message));
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/base/allocate.h"
 #include "daemon/base/task.h"
 #include "daemon/service/handlers.h"
+#include "daemon/service/remote.h"
 #include "daemon/store/load.h"
 #include "daemon/store/survey.h"
 #include "proto/message.h"
@@ -48,6 +49,23 @@ static void read_done(Task *task, Status status) {
     free(read);
 }
 
+static void read_after_fleet(Session *session) {
+    /* Whatever came of it, the fleet is asked once. */
+    session->fleet_answer = session->fleet_answer ? session->fleet_answer : "";
+
+    Status status = handle_read(session);
+    if (status < 0)
+        session_reply_error(session, status);
+}
+
+/* A host that hit an entry of the fleet's has its required parts, and so far no more. */
+static bool read_needs_fleet(const Pb__Read *request, const Entry *entry) {
+    if (!entry)
+        return request->id.len == 0;
+    return entry->info->fleet_attachments > 0 && !request->names_only &&
+           !parts_find(PARTS_OF(entry->info), request->name);
+}
+
 Status handle_read(Session *session) {
     AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Read *request = session_request(session)->read;
@@ -56,6 +74,13 @@ Status handle_read(Session *session) {
     if (*request->name)
         TRY(part_name_check(request->name));
     TRY(catalog_find(&session->service->catalog, &session->address, &entry));
+    if (!session->fleet_answer && read_needs_fleet(request, entry) &&
+        session_ask_fleet(session, (Asker){.token = "", .wants_attachments = true},
+                          read_after_fleet))
+        return ONCECACHE_OK;
+    if (entry && read_needs_fleet(request, entry) && !*request->name)
+        return error_set(ONCECACHE_E_STORE, "its attachments are in the fleet, which is down, has "
+                                            "lost them, or is still being sent them");
     if (!entry || (request->id.len > 0 && !bytes_equal(request->id, entry->info->id))) {
         session_reply_miss(session);
         return ONCECACHE_OK;

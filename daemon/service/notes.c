@@ -104,6 +104,8 @@ static void miss_note(Session *session, const char *outcome) {
                          ? &ruled_out
                          : (Pb__Absence *)journal_absence(journal, session->address.digest);
     missed.pid = (uint32_t)session->peer.pid;
+    if (session->fleet_answer)
+        missed.fleet = (char *)session->fleet_answer;
     if (session->job)
         missed.job = session->job->name;
     journal_note_miss(journal, &missed);
@@ -150,8 +152,11 @@ void note_publish(Session *session, bool replaced) {
     /* Without a lease, only the publisher knows when it began. */
     watch_note(session, (Step){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
                                began ? began : now - MIN(now, publish->compile_ns),
-                               session->won ? "published" : "came second"});
-    if (name_is_bookkeeping(publish->key->name))
+                               publish->imported ? "imported"
+                               : session->won    ? "published"
+                                                 : "came second"});
+    session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
+    if (publish->imported || name_is_bookkeeping(publish->key->name))
         return;
     tally_compiler(&session->account->tally, publish->key)->compile_ns += publish->compile_ns;
     session_count(session, session->won ? COUNTER_PUBLISHES : COUNTER_PUBLISHES_LOST, 1);

@@ -116,6 +116,7 @@ static Status entry_from_publish(Session *session, Entry **entry) {
     info.uid = session->peer.uid;
     info.pid = (uint32_t)session->peer.pid;
     info.token = publish->token;
+    info.imported = publish->imported;
     if (session->job)
         info.job = session->job->name;
     if (session->staged) {
@@ -192,6 +193,7 @@ static Status publish_decide(Session *session) {
     catalog_insert(&service->catalog, entry);
     note_publish(session, old != NULL);
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
+    errands_published(&service->errands, entry, old);
     leases_published(&service->leases, &entry->address);
     publish_answer(session, entry, backlogged);
     return ONCECACHE_OK;
@@ -243,6 +245,7 @@ Status handle_reject(Session *session) {
         account_note_absence(session->account, &session->address, PB__ABSENCE__CAUSE__REJECTED,
                              reject->message);
         rejections_note(&service->rejections, &session->address, session_now(session));
+        errands_bury(&service->errands, entry);
         catalog_remove(&service->catalog, &session->address);
     }
     session_reply_done(session, stale);

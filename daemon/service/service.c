@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "daemon/service/handlers.h"
+#include "daemon/service/remote.h"
 #include "daemon/store/survey.h"
 #include "proto/clock.h"
 #include "proto/text.h"
@@ -27,6 +28,14 @@ static void session_heartbeat(Session *session, uint64_t now) {
     if (holder) {
         heartbeat.holder_pid = (uint32_t)CONTAINER_OF(holder, const Session, claim)->peer.pid;
         heartbeat.holder_ms = now - holder->since;
+    }
+    const Pb__Holder *remote =
+        heartbeat.waiting && !holder
+            ? errands_awaited(&session->service->errands, &session->address, &heartbeat.holder_ms)
+            : NULL;
+    if (remote) {
+        heartbeat.holder_pid = remote->pid;
+        heartbeat.holder_host = remote->host;
     }
     session_send(session, REPLY(HEARTBEAT, heartbeat, &heartbeat));
 }
@@ -82,6 +91,7 @@ static Status namespace_enter(Session *session, const char *name) {
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
                          name);
     session->account = accounts_get(&service->accounts, &space);
+    account_locate(service, session->account);
     return ONCECACHE_OK;
 }
 
@@ -90,6 +100,10 @@ static Status scope_format(const Session *session, char scope[ONCECACHE_SCOPE_SI
     uint8_t instance[ONCECACHE_ID_SIZE];
     char hex[2 * ONCECACHE_ID_SIZE + 1];
 
+    const Fleet *fleet = session->service->errands.fleet;
+    if (fleet && session_may(session, RIGHT_PUBLISH) &&
+        fleet_scope(fleet, &session->account->fleet_space, scope))
+        return ONCECACHE_OK;
     memcpy(instance, session->service->instance, sizeof instance);
     if (!session_may(session, RIGHT_PUBLISH))
         TRY(random_fill(instance, sizeof instance));
@@ -113,10 +127,7 @@ static Status handle_hello(Session *session) {
         return error_set(ONCECACHE_E_INVALID, "the job '%.100s' is not one word", hello->job);
 
     TRY(namespace_enter(session, hello->space));
-    if (*hello->job) {
-        session->job = account_job(session->account, hello->job);
-        session->job->sessions++;
-    }
+    session->job = job_enter(session->account, hello->job);
     text_copy_clean(session->label, sizeof session->label, hello->label);
     TRY(scope_format(session, scope));
     welcome.admin_socket = (char *)session->service->settings->admin_socket;
@@ -150,6 +161,7 @@ static const struct {
     [PB__REQUEST__BODY_MISSES] = {handle_misses, RIGHT_READ},
     [PB__REQUEST__BODY_WATCH] = {handle_watch, RIGHT_READ},
     [PB__REQUEST__BODY_LOADED] = {handle_loaded, RIGHT_READ},
+    [PB__REQUEST__BODY_PULL] = {handle_pull, RIGHT_READ},
     [PB__REQUEST__BODY_REVOKE] = {handle_revoke, RIGHT_PUBLISH},
     [PB__REQUEST__BODY_COLLECT] = {handle_collect, RIGHT_PUBLISH},
     [PB__REQUEST__BODY_ATTACH] = {handle_attach, RIGHT_PUBLISH},
@@ -183,6 +195,8 @@ bool service_handle(Session *session, Frame *frame) {
     session->frame = *frame;
     *frame = (Frame){0};
     session->opened_at = session->last_heartbeat = session_now(session);
+
+    session->fleet_answer = NULL;
 
     Status status = request_dispatch(session);
     if (status < 0)
@@ -221,23 +235,37 @@ static void on_catalog_event(void *context, const Address *address, Counter even
         account_note_absence(account, address, causes[event], NULL);
 }
 
+static void on_saved(void *context, const Address *address) {
+    errands_saved(&((Service *)context)->errands, address);
+}
+
+static void on_lease_end(LeaseTable *table, const Address *address, unsigned deaths,
+                         const char *failure) {
+    errands_lease_ended(&CONTAINER_OF(table, Service, leases)->errands, address, deaths, failure);
+}
+
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
     *service = (Service){
         .loop = loop,
         .settings = settings,
         .own_uid = geteuid(),
         .started_ms = calendar_ms(),
-        .leases = {.ttl = settings->lease_ttl_ms, .on_verdict = fetch_on_verdict},
+        .leases = {.ttl = settings->lease_ttl_ms,
+                   .on_verdict = fetch_on_verdict,
+                   .on_end = on_lease_end},
     };
     TRY(random_fill(service->instance, sizeof service->instance));
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
+    service->catalog.on_saved = on_saved;
     history_open(&service->history, loop, settings, &service->accounts);
     metrics_file_open(&service->metrics, service);
     uv_timer_init(loop, &service->tick);
-    return ONCECACHE_OK;
+    return errands_open(&service->errands, service);
 }
 
-void service_configure(Service *service) {
+void service_configure(Service *service, const Secrets *secrets) {
+    if (service->errands.fleet)
+        fleet_configure(service->errands.fleet, service->settings, secrets);
     service->leases.ttl = service->settings->lease_ttl_ms;
     catalog_configure(&service->catalog, service->settings);
     metrics_file_configure(&service->metrics);
@@ -251,6 +279,7 @@ void service_stop(Service *service) {
 }
 
 void service_close(Service *service) {
+    errands_close(&service->errands);
     catalog_drain(&service->catalog);
     /* While the store's lock is still ours. */
     history_save(&service->history, service->loop);

@@ -34,8 +34,7 @@ void session_unref(Session *session) {
         note_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
     watch_end(session);
     leases_drop(&service->leases, &session->claim, session_now(session));
-    if (session->job)
-        session->job->sessions--;
+    job_leave(session->job);
     attached_unref(take(session->staged));
     session_settle(session);
     quota_leave(&service->quotas, session->quota);
@@ -107,8 +106,8 @@ void session_settle(Session *session) {
 void session_count(Session *session, Counter counter, uint64_t amount) {
     session->account->tally.counters[counter] += amount;
     session->account->changed = true;
-    if (session->job)
-        session->job->tally.counters[counter] += amount;
+    for (Job *job = session->job; job; job = job->outer)
+        job->tally.counters[counter] += amount;
 }
 
 static void session_transmit(Session *session, const Pb__Reply *reply, Payload *payload,

@@ -9,6 +9,7 @@
 #include "daemon/cache/quotas.h"
 #include "daemon/cache/rejections.h"
 #include "daemon/service/accounts.h"
+#include "daemon/service/errands.h"
 #include "daemon/service/history.h"
 #include "daemon/service/metrics_file.h"
 #include "daemon/store/catalog.h"
@@ -26,6 +27,7 @@ typedef struct Service {
     LeaseTable leases;
     Rejections rejections;
     Account *accounts;
+    Errands errands;
     History history;
     MetricsFile metrics;
     Session *sessions;
@@ -68,9 +70,12 @@ struct Session {
     Address address;
     uint64_t opened_at, last_heartbeat;
     Waiter waiter;
-    bool ruled_out; /* a fetch found an entry that its token does not allow */
-    bool won;       /* of a publish */
-    Entry *held_up; /* an ordinary publish that waits for a slow disk */
+    Asker asker;
+    void (*after_fleet)(Session *session);
+    const char *fleet_answer; /* NULL until the fleet has said that it has no entry */
+    bool ruled_out;           /* a fetch found an entry that its token does not allow */
+    bool won;                 /* of a publish */
+    Entry *held_up;           /* an ordinary publish that waits for a slow disk */
     uint64_t held_up_at;
 
     Session *prev, *next;

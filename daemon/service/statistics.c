@@ -19,6 +19,7 @@ static Status account_describe(const Service *service, Account *account, Arena *
     TRY(survey_count(&service->catalog, &account->space, gauges));
     *counters = tally_describe(&account->tally, gauges, arena);
     (*counters)->space = account->space.name;
+    (*counters)->unshared = account->located_at > 0 && !*account->fleet_space.name;
     (*counters)->max_size = settings_quota(service->settings, account->space.name);
     return ONCECACHE_OK;
 }
@@ -50,6 +51,10 @@ static Status statistics_begin(const Service *service, Arena *arena, Pb__Statist
     statistics->disk_free_bytes = disk.free;
     statistics->disk_is_full = disk.free <= room_floor(service->settings, &disk);
     statistics->whole = true;
+    if (service->errands.fleet) {
+        statistics->fleet = fleet_describe(service->errands.fleet, arena);
+        statistics->fleet->owing = errands_owed(&service->errands);
+    }
     statistics->memory_max_size = service->settings->memory_max_size;
     statistics->memory_used_bytes = service->catalog.memory.used.bytes;
     return ONCECACHE_OK;
@@ -71,6 +76,8 @@ Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statis
 /* The daemon's own figures would show what other users are doing. */
 static void statistics_narrow(Pb__Statistics *statistics) {
     statistics->whole = false;
+    if (statistics->fleet)
+        statistics->fleet->requests = statistics->fleet->owing = 0;
     statistics->store_file_bytes = statistics->disk_free_bytes = 0;
     statistics->store_used_bytes = statistics->memory_used_bytes = 0;
     for (size_t i = 0; i < statistics->n_spaces; i++) {
@@ -136,8 +143,8 @@ Status handle_uncached(Session *session) {
         return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
     tally_note_uncached(&session->account->tally, reason, 1);
     session->account->changed = true;
-    if (session->job)
-        tally_note_uncached(&session->job->tally, reason, 1);
+    for (Job *job = session->job; job; job = job->outer)
+        tally_note_uncached(&job->tally, reason, 1);
     session_reply_done(session, false);
     return ONCECACHE_OK;
 }

@@ -53,11 +53,11 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     TRY(catalog_find(catalog, &session->address, &entry));
     removal->count += entry != NULL;
     session_count(session, COUNTER_REMOVALS, entry != NULL);
-    if (entry) {
-        char who[32];
-        snprintf(who, sizeof who, "uid %u", session->peer.uid);
-        account_note_absence(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED, who);
-    }
+    if (entry && session_request(session)->remove->from_fleet)
+        errands_bury(&session->service->errands, entry);
+    if (entry)
+        account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED,
+                          session->peer.uid);
 
     /* An earlier removal may not have reached the disk yet. */
     Entry *tombstone = entry ? catalog_remove(catalog, &session->address)

@@ -44,11 +44,7 @@ static bool watch_make_room(Watch *watch, const Account *account) {
     return grown != NULL;
 }
 
-void watch_note(const Session *session, Step step) {
-    Watch *watch = session_watch(session);
-
-    if (!watch)
-        return;
+static void watch_add(Watch *watch, const Session *session, Step step) {
     if (!watch_make_room(watch, session->account)) {
         watch->incomplete = true;
         return;
@@ -70,6 +66,12 @@ void watch_note(const Session *session, Step step) {
     span->outcome = (char *)step.outcome;
     watch->spans[watch->count++] = span;
     session->account->spans++;
+}
+
+void watch_note(const Session *session, Step step) {
+    for (const Job *job = session->job; job; job = job->outer)
+        if (job->watch)
+            watch_add(job->watch, session, step);
 }
 
 void watch_end(const Session *session) {
@@ -105,19 +107,22 @@ Status handle_watch(Session *session) {
     return ONCECACHE_OK;
 }
 
-Status handle_loaded(Session *session) {
-    ProtobufCBinaryData digest = session_request(session)->loaded->digest;
-    const Watch *watch = session_watch(session);
-    Pb__Span *found = NULL;
-
-    for (size_t i = 1; watch && !found && i <= MIN(watch->count, LOADED_DEPTH); i++) {
+static void watch_end_loading(const Watch *watch, uint32_t pid, ProtobufCBinaryData digest) {
+    for (size_t i = 1; i <= MIN(watch->count, LOADED_DEPTH); i++) {
         Pb__Span *span = watch->spans[watch->count - i];
-        if (span->kind == PB__SPAN__KIND__LOADING && span->pid == (uint32_t)session->peer.pid &&
-            bytes_equal(span->digest, digest))
-            found = span;
+        if (span->kind == PB__SPAN__KIND__LOADING && span->pid == pid &&
+            bytes_equal(span->digest, digest)) {
+            span->duration_ns = uv_hrtime() - watch->began_ns - span->start_ns;
+            return;
+        }
     }
-    if (found)
-        found->duration_ns = uv_hrtime() - watch->began_ns - found->start_ns;
-    session_reply_done(session, !found);
+}
+
+Status handle_loaded(Session *session) {
+    for (const Job *job = session->job; job; job = job->outer)
+        if (job->watch)
+            watch_end_loading(job->watch, (uint32_t)session->peer.pid,
+                              session_request(session)->loaded->digest);
+    session_reply_done(session, false);
     return ONCECACHE_OK;
 }

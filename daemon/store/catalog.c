@@ -141,6 +141,8 @@ static void save_done(WriteJob *job, Status status) {
                     (!entry->info || ++entry->failures < FAILURES_MAX);
     entry_set_retry(catalog, entry, entry->listed && may_pass);
     waiters_wake(&entry->syncers, entry, status);
+    if (catalog->on_saved)
+        catalog->on_saved(catalog->observer, &entry->address);
     if (status >= 0 && !entry->info && entry->listed)
         entry_unlist(catalog, entry);
     catalog_trim(catalog);
@@ -201,7 +203,11 @@ void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
 
 void catalog_forgo_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
     DL_DELETE(entry->syncers, waiter);
-    if (!entry->syncers && writer_cancel(catalog->writer, entry->write))
+    catalog_forgo_write(catalog, entry);
+}
+
+void catalog_forgo_write(Catalog *catalog, Entry *entry) {
+    if (entry->write && !entry->syncers && writer_cancel(catalog->writer, entry->write))
         save_done(entry->write, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
 }
 

@@ -25,6 +25,7 @@ typedef struct Catalog {
     uint64_t retry_after;
     uv_timer_t flush_timer, sweep_timer;
     CatalogObserver *observe;
+    void (*on_saved)(void *observer, const Address *address); /* a write has ended; may be NULL */
     void *observer;
 } Catalog;
 
@@ -61,6 +62,9 @@ void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 
 /* Stops waiting. Unless its write has begun or another waits for it, the entry stays in memory. */
 void catalog_forgo_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
+
+/* The same, for an entry that nobody was going to wait for. */
+void catalog_forgo_write(Catalog *catalog, Entry *entry);
 
 /* The entry or tombstone that memory holds for the address, borrowed; or NULL. */
 Entry *catalog_overlay(const Catalog *catalog, const Address *address);

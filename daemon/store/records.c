@@ -14,7 +14,7 @@ static Status record_digest(const AddressKey *key, Slice value, uint8_t digest[D
     return hasher_finish(hasher, digest);
 }
 
-static bool record_is_whole(const Pb__Record *record) {
+bool record_is_whole(const Pb__Record *record) {
     const Pb__Entry *entry = record->entry;
 
     if (!entry || !entry->key || entry->key->digest.len != DIGEST_SIZE ||

@@ -10,6 +10,9 @@
 /* OK, MISS or DAMAGED. */
 Status record_get(Transaction *transaction, const Address *address, Pb__Record **record);
 
+/* Whether it has all that its readers rely on. */
+bool record_is_whole(const Pb__Record *record);
+
 /* Moves `*address` to the namespace's first record at or after it. OK or MISS. */
 Status record_seek(Transaction *transaction, Address *address);
 

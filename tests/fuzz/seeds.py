@@ -40,6 +40,7 @@ def requests():
         yield hello + publish + frame({kind: {1: KEY}})
     for kind in (wire.STATS, wire.AUDIT, wire.COMPACT, wire.SURVEY, wire.RENEW):
         yield hello + frame({kind: {}})
+    yield hello + frame({wire.PULL: {1: "abcdef"}})
     for kind in (wire.REPORT, wire.LEASES, wire.MISSES, wire.WATCH, wire.COLLECT):
         yield hello + frame({wire.WATCH: {}}) + fetch + frame({kind: {1: 1}}) + publish + fetch
 
@@ -107,7 +108,17 @@ def history():
     yield encode({1: counters, 2: misses, 3: absence})
 
 
-for seeds in (archive, config, description, history, records, replies, requests):
+def fleet():
+    code = part("executable", 4) | {4: hashlib.sha256(b"code").digest()}
+    record = {1: {1: {1: bytes(32)}, 2: bytes(16), 3: code}, 3: {}}
+    holder = {1: bytes(16), 2: 1, 3: 50, 5: "host"}
+    for rest in ({4: record}, {5: holder, 6: 1, 7: {1: bytes(16), 2: 1}, 8: {1: bytes(16), 2: 9}}):
+        slot = encode({1: "s", 2: bytes(32)} | rest)
+        yield len(slot).to_bytes(2, "little") + slot + zstd_frame(b"code")
+    yield b"# old\r\n" + b"a" * 32 + b"\n" + b"b" * 40
+
+
+for seeds in (archive, config, description, fleet, history, records, replies, requests):
     folder = Path(sys.argv[1]) / seeds.__name__
     folder.mkdir(parents=True)
     for number, seed in enumerate(seeds()):

@@ -13,5 +13,8 @@ ENTRIES = {
 }
 
 
+FLEET_KEY = "01" * 32
+
+
 def describe_store(daemon):
     return [daemon.json("show", entry["key"]) for entry in daemon.json("ls")]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from engines import engine  # noqa: F401
+from fleets import Fleet
 from harness import ROOT, Build, Host
 
 FOREIGN_PREFIXES = ("ONCECACHE_", "JAX_", "XLA_", "XDG_", "PYTHONPATH")
@@ -68,3 +70,8 @@ def host(build, plain_build):
 @pytest.fixture
 def daemon(host):
     return host.start_daemon()
+
+
+@pytest.fixture
+def fleet(host, engine):  # noqa: F811
+    return Fleet(host, engine)

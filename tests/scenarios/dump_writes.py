@@ -1,5 +1,6 @@
 """Which files a process opens for writing, as strace sees it."""
 
+import collections
 import re
 
 _CALL = re.compile(r'(?P<call>\w+)\((?:[^,"]+, )?"(?P<path>[^"]*)"(?:, (?P<flags>[\w|]+))?')
@@ -18,3 +19,16 @@ def opened_for_writing(log, cwd, folder):
     writes = [c for c in calls if c["call"] == "creat" or _WRITING.search(c["flags"] or "")]
     paths = [cwd / call["path"] for call in writes]
     return [path.relative_to(folder) for path in paths if path.is_relative_to(folder)]
+
+
+def dump_sets(folder):
+    """For each compile under `folder`: its input, and the names of its files without its number."""
+    compiles = collections.defaultdict(dict)
+    for file in folder.rglob("module_*"):
+        number, name = file.name.split(".", 1)
+        if file.is_file():
+            compiles[file.parent, number][name] = file
+    return collections.Counter(
+        (next(f.read_text() for n, f in files.items() if "before_opt" in n), frozenset(files))
+        for files in compiles.values()
+    )

@@ -191,8 +191,9 @@ class Daemon:
         self.env = {"ONCECACHE_SOCKET": self.socket}
         self.process = None
 
-    def start(self, **options):
-        command = [self.host.build.daemon, "--socket", self.socket, "--store", self.store]
+    def start(self, before=(), **options):
+        """`before` is a command that becomes the daemon."""
+        command = [*before, self.host.build.daemon, "--socket", self.socket, "--store", self.store]
         command += [word if word[0] == "-" else f"--set={word}" for word in self.settings]
         with self.log.open("w") as log:
             self.process = self.host.spawn(*command, stderr=log, **options)

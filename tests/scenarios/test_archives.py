@@ -66,12 +66,14 @@ def test_round_trip_can_be_repeated_and_is_no_use_of_the_entries(host, daemon, o
     other.kill()
     other.start()
     assert contents(other) == contents(daemon)
+    assert other.json("explain", keys[0])[0]["cause"] == "imported"
 
     ids = [entry["id"] for entry in other.json("ls")]
     assert other.json("import", "a.tar.zst")["already_there"] == 3
     assert [entry["id"] for entry in other.json("ls")] == ids
     assert other.json("import", "--replace", "a.tar.zst")["entries"] == 3
     assert not {entry["id"] for entry in other.json("ls")} & set(ids)
+    other.expect(compile_ns=0, publishes=0, publishes_lost=0)
 
 
 def test_through_a_pipe_with_a_filter(host, daemon, other, keys):
@@ -198,13 +200,29 @@ def test_empty_archive_and_a_check_without_a_daemon(host, daemon):
     assert "checked 1 entry" in host.cli("import", "-n", "a.tar.zst").stdout
 
 
-def test_failed_export_leaves_the_old_file(host, daemon):
+def test_failed_or_empty_export_leaves_the_old_file(host, daemon):
     host.write("a.tar.zst", "old")
+    key = compile_once(daemon, "step")
     assert "No space left" in host.cli("export", "/dev/full", status=4).stderr
+    assert "looks like a key" in host.cli("export", key[:12], status=2).stderr
+    host.cli("export", "a.tar.zst", key, "deadbeef", status=1)
+    host.cli("export", "a.tar.zst", "--name=none", status=1)
+    for script, status in ((f"{host.build.cli} get {key} -o out; exit 3", 3), ("true", 4)):
+        result = host.cli("run", "--export=a.tar.zst", "--", "sh", "-c", script, status=status)
+        assert "not writing a.tar.zst" in result.stderr
     daemon.stop()
     host.cli("export", "a.tar.zst", status=3)
     assert (host.folder / "a.tar.zst").read_text() == "old"
     assert not list(host.folder.glob(".oncecache-*"))
+
+
+def test_archives_may_be_joined(host, daemon, other, keys):
+    host.cli("export", "first", keys[2])
+    host.cli("export", "second", keys[1], keys[0])
+    both = (host.folder / "first").read_bytes() + (host.folder / "second").read_bytes()
+    assert "cut short" in other.cli("import", host.write("cut", both[:-99]), status=1).stderr
+    other.cli("import", host.write("both", both))
+    assert contents(other) == contents(daemon)
 
 
 def test_store_that_is_too_small_is_pointed_out(host, daemon):
@@ -236,6 +254,29 @@ def test_run_exports_just_what_it_used(host, daemon, other):
     assert "exported 2 entries" in builds(host, "b", "c", "c", flags=["--export=used"]).stderr
     other.cli("import", "used")
     assert names(other) == ["b", "c"]
+
+
+def test_run_within_a_run_counts_in_both(host, daemon, other):
+    builds(host, "a")
+    step = f"{host.build.cli} exec -k {'b' * 64} -o b -- touch b"
+    script = f"{host.build.cli} get {'a' * 64} -o a; {host.build.cli} run -- {step}"
+    flags = ["--require-hits", "--export=used"]
+    inner, outer, *_ = host.run(
+        *under_run(host, "sh", "-c", script, flags=flags), status=1
+    ).stderr.splitlines()
+    assert ("1 compiled, 0 loaded" in inner, "1 compiled, 1 loaded" in outer) == (True, True)
+    other.cli("import", "used")
+    assert names(other) == ["a", "b"]
+
+
+@pytest.mark.parametrize("astray", ["ONCECACHE_SOCKET=absent", "ONCECACHE_NAMESPACE=none"])
+def test_require_hits_knows_of_a_worker_that_the_daemon_never_saw(host, daemon, astray):
+    builds(host, "a")
+    step = f"{host.build.cli} exec -k {'a' * 64} -o a -- touch a"
+    job = under_run(host, "sh", "-c", f"{step}; {astray} {step}", flags=["--require-hits"])
+    result = host.run(*job, status=1, env={"TMPDIR": host.folder})
+    assert "a worker had to compile" in result.stderr
+    assert not list(host.folder.glob("oncecache-misses-*"))
 
 
 def test_require_hits(host, daemon):

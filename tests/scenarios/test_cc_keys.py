@@ -265,7 +265,7 @@ def test_a_large_files_remembered_digest_does_not_outlive_its_bytes(library):
 
     let_it_settle()
     library.check(command, MISS)
-    assert ".digest large.o" in (entry["name"] for entry in library.daemon.json("ls"))
+    assert "..digest large.o" in (entry["name"] for entry in library.daemon.json("ls"))
     large.write_bytes(large.read_bytes().replace(b"first", b"other"))
     os.utime(large, ns=(before.st_atime_ns, before.st_mtime_ns))
     let_it_settle()

@@ -15,6 +15,8 @@ FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
 VOLATILE = {wire.WELCOME: {2}, wire.PUBLISHED: {2}, wire.ATTACHMENTS: {1}, wire.COUNTERS: {1}}
 # The size of an entry that the conversation publishes, which holds this process's pid.
 VOLATILE[wire.VERIFIED] = {2}
+# Counters, the version, the time of the start, and sizes on this machine.
+VOLATILE[wire.STATISTICS] = {1, 2, 3, 9, 10, 11, 12}
 
 pytestmark = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 

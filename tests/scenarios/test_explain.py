@@ -49,6 +49,12 @@ def test_names_the_fields_that_differ_from_the_nearest_entry(host, daemon):
     assert "3 earlier misses" in host.cli("explain", "step", "-n1").stdout
 
 
+def test_answer_stays_when_the_earlier_entry_has_gone(host, daemon):
+    host.cli("rm", compile_once(daemon, "step", compiler="jaxlib 0.9.0"))
+    compile_once(daemon, "step", compiler="jaxlib 0.10.2")
+    assert changes(latest(daemon)) == {"compiler": "jaxlib 0.9.0 → 0.10.2"}
+
+
 def test_shows_how_the_irs_differ(host, daemon):
     lines = [f"line {number}\n" for number in range(200)]
     before = {"same": b"x\n", "ir": "".join(lines).encode()}
@@ -175,6 +181,9 @@ def test_jax_shape_flag_and_cores(host, daemon):
         return latest(daemon, "jit_train_step")
 
     assert changed()["cause"] == "first_seen"
+    shown = daemon.json("show", latest(daemon)["key"])
+    [target] = (field["text"] for field in shown["fields"] if field["name"] == "target")
+    assert {"sse2", "asimd"} & set(target.split(", "))
     miss = changed(32)
     assert changes(miss) == {"unit": "argument f32[8,16] → f32[32,16]"}
     assert miss["ir"]["name"] == "stablehlo.mlir"

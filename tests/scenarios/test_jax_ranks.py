@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from engines import Redis
+from fleets import Fleet
 from harness import PATIENCE, WORKLOADS
 from python_children import our_lines, under_run
 
@@ -110,6 +112,14 @@ def test_collective_compiles_are_shared_only_when_all_ranks_agree(host, daemon):
     assert_left_to_jax("the same daemon", SHARING, (flags, cold.env))
     assert_left_to_jax("differ in their flags", SHARING, (flags, {"JAX_DUMP_IR_TO": "dumps"}))
     daemon.expect(uncached={"jax.collective_compile": 2, "jax.ranks_differ": 5})
+
+
+def test_daemons_of_one_fleet_count_as_one_in_the_roll_call(host):
+    fleet = Fleet(host, Redis(host).start())
+    expected = lines(run_job(host, RING, PLAIN, PLAIN), "result")
+    flags, _ = SHARING
+    job = run_job(host, COLLECTIVE, *[(flags, fleet.join().env) for _ in range(2)])
+    assert (lines(job, "result"), spanning_compiles(job)) == (expected, ["alone"])
 
 
 def test_a_rank_that_compiles_out_of_turn_hangs_nobody(host, daemon):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dump_writes import opened_for_writing, strace
+from dump_writes import dump_sets, opened_for_writing, strace
 from harness import WORKLOADS
 from python_children import our_lines, under_run
 
@@ -26,19 +26,6 @@ def run_workers(host):
     done = host.run(*under_run(host, "sh", "-c", loop), env=env)
     logs = [host.folder / f"trace.{worker}" for worker in WORKERS]
     return done, [opened_for_writing(log, host.folder, host.folder / "dumps") for log in logs]
-
-
-def dump_sets(folder):
-    """For each compile under `folder`: its input, and the names of its files without its number."""
-    compiles = collections.defaultdict(dict)
-    for file in folder.rglob("module_*"):
-        number, name = file.name.split(".", 1)
-        if file.is_file():
-            compiles[file.parent, number][name] = file
-    return collections.Counter(
-        (next(f.read_text() for n, f in files.items() if "before_opt" in n), frozenset(files))
-        for files in compiles.values()
-    )
 
 
 def other_dumps(folder):

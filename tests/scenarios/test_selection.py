@@ -72,6 +72,7 @@ def test_rm_by_filter_lists_first_and_spares_pins(host, daemon, keys):
     shown = host.cli("rm", "--name", "step*", "--dry-run").stdout
     assert [name for name in keys if name in shown] == ["step10", "step9"]
     assert "would remove 2 entries" in shown
+    assert daemon.json("rm", "-n", keys["step9"][:8], keys["step9"])["entries"] == 1
     assert "add --yes" in host.cli("rm", "--name", "step*", status=2).stderr
     daemon.expect(entries=3)
 

@@ -39,6 +39,7 @@ def test_revoke_frees_the_waiters_of_a_stuck_holder(host, daemon):
     assert [other.read_line() for other in others] == ["hit fresh 5"] * 2
     assert stuck.ask("publish late") == "exists"
     daemon.expect(revocations=1, compiling=0)
+    assert daemon.json("explain")[-1]["cause"] == "revoked"
     assert "nobody holds" in host.cli("leases", "--revoke", stuck.key, status=1).stderr
 
 

@@ -28,7 +28,8 @@ int main(void) {
         {"frame", frame_tests},     {"key", key_tests},
         {"leases", lease_tests},    {"lease simulation", lease_simulation_tests},
         {"library", library_tests}, {"settings", settings_tests},
-        {"store", store_tests},     {"text", text_tests},
+        {"slot", slot_tests},       {"store", store_tests},
+        {"text", text_tests},
     };
     Suite *suite = suite_create("oncecache");
 

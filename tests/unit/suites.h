@@ -12,6 +12,7 @@ void lease_simulation_tests(TCase *tests);
 void lease_tests(TCase *tests);
 void library_tests(TCase *tests);
 void settings_tests(TCase *tests);
+void slot_tests(TCase *tests);
 void store_tests(TCase *tests);
 void text_tests(TCase *tests);
 

@@ -4,19 +4,36 @@ Each is a list of items between commas, which are compared one by one. None is h
 """
 
 import collections
+import functools
 import re
 
-from . import flags
+from . import flags, target
 from .program import Program
 
 _TENSOR = re.compile(r"tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)")
 
 
+# Of a processor's hundreds of flags, those that compilers make use of: on x86, and on Arm.
+_FEATURE = re.compile(r"avx|amx|apx|sse|fma|bmi|f16c|gfni|asimd|sve|sme|bf16|i8mm|fphp")
+# A description is cut at 2,000 bytes, and the batch is among the first or the last arguments.
+_SHAPES_AT_EACH_END = {"argument": 18, "result": 3}
+
+
 def describe_fields(program: Program, in_effect: list[flags.Flag]) -> dict[str, str]:
     return {
         "unit": _signature(program),
+        "target": _features_listed(target.describe_target(program)),
         "flags": ", ".join(f"{name}={value}" for name, value in flags.hashed(in_effect)),
     }
+
+
+@functools.cache
+def _features_listed(described: str) -> str:
+    items = []
+    for item in described.split("; "):
+        name, _, value = item.partition("=")
+        items += filter(_FEATURE.search, value.split()) if name in ("flags", "Features") else [item]
+    return ", ".join(items)
 
 
 def _signature(program: Program) -> str:
@@ -30,7 +47,9 @@ def _signature(program: Program) -> str:
 
 def _shapes(role: str, types: str) -> list[str]:
     """A model has hundreds of arguments, and few shapes."""
-    return [
+    shapes = [
         f"{role} {element}[{sizes[:-1].replace('x', ',')}]" + (f" ({count} times)" * (count > 1))
         for (sizes, element), count in collections.Counter(_TENSOR.findall(types)).items()
     ]
+    kept = _SHAPES_AT_EACH_END[role]
+    return shapes[:kept] + shapes[kept:][-kept:]

@@ -2,7 +2,8 @@
 
 On GPU their ranks share out the autotuning, and so wait for each other inside the compile. One rank
 that hits, or waits for a lease, would hang the others. With that sharing off they must all run the
-same executable instead, which they do only if they all use one daemon. And where ranks must be kept
+same executable instead, which they do only if they all use one daemon or fleet. And
+where ranks must be kept
 in lockstep, on any platform, they must all have the adapter.
 
 Ranks do not compile the same programs in the same order, so they cannot confer on each. There is
@@ -61,12 +62,12 @@ def _check_all_share() -> None:
     if not _sharing_is_asked_for():
         raise _step_aside(
             "jax.collective_compile",
-            "if all ranks are on one host, `oncecache run --share-across-ranks` compiles them once",
+            "on one daemon or fleet, `oncecache run --share-across-ranks` compiles them once",
         )
     sharing = [answer for answer in _answers() if answer != _NOT_SHARING]
     _check_all_ranks("have a daemon and --share-across-ranks", sharing)
     if len({answer.rpartition(" ")[0] for answer in sharing}) > 1:
-        raise _step_aside("jax.ranks_differ", "the ranks do not all use the same daemon")
+        raise _step_aside("jax.ranks_differ", "the ranks do not all use the same daemon or fleet")
     if len(set(sharing)) > 1:
         raise _step_aside("jax.ranks_differ", "the ranks differ in their flags, dumps or JAX build")
 

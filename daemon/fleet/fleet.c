@@ -1,0 +1,221 @@
+#include "daemon/fleet/fleet.h"
+
+#include <openssl/crypto.h>
+
+#include "daemon/base/allocate.h"
+#include "proto/clock.h"
+#include "proto/text.h"
+#include "proto/units.h"
+
+#define DEADLINE_CHECK_MS 50
+/* While all is well, so that `stats` is current and a new engine's identity is noticed. */
+#define PROBE_EVERY_MS 60000
+
+uint64_t interval_jittered(uint64_t ms) {
+    return ms - uv_hrtime() / 1000 % (ms / 4 + 1);
+}
+
+static void probe_start(uv_timer_t *timer);
+
+static void probe_plan(Fleet *fleet) {
+    if (!fleet->probing && !fleet->site.stopping)
+        uv_timer_start(
+            &fleet->probe_timer, probe_start,
+            interval_jittered(fleet->breaker.open ? fleet->breaker.pause : PROBE_EVERY_MS), 0);
+}
+
+static void fleet_fail(Fleet *fleet, const char *cause) {
+    bool was_open = fleet->breaker.open;
+
+    text_copy_clean(fleet->cause, sizeof fleet->cause, cause);
+    breaker_fail(&fleet->breaker, steady_ms(), fleet->settings.timeout_ms);
+    fleet->tested = false;
+    probe_plan(fleet);
+    if (was_open)
+        return;
+    log_warning("staying local until the fleet is back: %s", fleet->cause);
+    fleet->outages++;
+    crew_recall(fleet->crew);
+    fleet->observer.on_breaker(fleet->observer.context);
+}
+
+static void probe_done(Trip *trip, Status status) {
+    Fleet *fleet = CONTAINER_OF(trip, Fleet, probe.trip);
+    const Probe *probe = &fleet->probe;
+    bool was_open = fleet->breaker.open;
+
+    fleet->probing = false;
+    if (fleet->site.stopping)
+        return;
+    if (status < 0) {
+        fleet_fail(fleet, trip->result.message);
+        return;
+    }
+    if (probe->tests_conditions) {
+        if (fleet->conditional && !probe->conditional)
+            log_warning(
+                "the engine ignores conditional writes, so hosts share entries and not leases");
+        fleet->conditional = probe->conditional;
+        fleet->tested = true;
+        breaker_succeed(&fleet->breaker, steady_ms());
+        log_info("%s the fleet at %s", was_open ? "back in" : "joined", fleet->settings.url);
+    }
+    fleet->identified = probe->identified;
+    memcpy(fleet->identity, probe->identity, sizeof fleet->identity);
+    probe_plan(fleet);
+    if (was_open != fleet->breaker.open)
+        fleet->observer.on_breaker(fleet->observer.context);
+}
+
+static void probe_start(uv_timer_t *timer) {
+    Fleet *fleet = CONTAINER_OF(timer, Fleet, probe_timer);
+
+    fleet->probing = true;
+    fleet->probe = (Probe){
+        .trip = {.work = probe_work, .done = probe_done, .urgent = true},
+        .tests_conditions = !fleet->tested,
+        .conditional = true,
+    };
+    fleet_send(fleet, &fleet->probe.trip);
+}
+
+/* The engine has timeouts of its own, but a name lookup has none, and a trickle escapes them. */
+static void on_deadline_timer(uv_timer_t *timer) {
+    Fleet *fleet = CONTAINER_OF(timer, Fleet, deadline_timer);
+    char cause[128];
+
+    if (!crew_is_late(fleet->crew, steady_ms()) || !fleet_is_up(fleet))
+        return;
+    snprintf(cause, sizeof cause, "no answer within fleet.timeout (%s)",
+             duration_readable(fleet->settings.timeout_ms).text);
+    fleet_fail(fleet, cause);
+}
+
+static void on_trip(void *context, const Trip *trip) {
+    Fleet *fleet = context;
+
+    if (--fleet->trips == 0)
+        uv_timer_stop(&fleet->deadline_timer);
+    if (trip->result.status < 0 && trip != &fleet->probe.trip && fleet_is_up(fleet))
+        fleet_fail(fleet, trip->result.message);
+}
+
+void fleet_send(Fleet *fleet, Trip *trip) {
+    if (fleet->trips++ == 0)
+        uv_timer_start(&fleet->deadline_timer, on_deadline_timer, DEADLINE_CHECK_MS,
+                       DEADLINE_CHECK_MS);
+    crew_send(fleet->crew, trip);
+}
+
+static Status site_open(EngineSite *site, const FleetSettings *settings, Secrets *secrets) {
+    if (!*settings->secret_file)
+        return error_set(ONCECACHE_E_INVALID,
+                         "fleet.url needs fleet.secret_file, as entries are code; "
+                         "`openssl rand -hex 32` makes a secret");
+    TRY(secrets_read(settings->secret_file, secrets));
+    return engine_site_open(site, settings);
+}
+
+Status fleet_check(const FleetSettings *settings, Secrets *secrets) {
+    EngineSite site = {0};
+
+    *secrets = (Secrets){.count = 0};
+    if (!*settings->url)
+        return ONCECACHE_OK;
+    TRY(site_open(&site, settings, secrets));
+    engine_site_close(&site);
+    return ONCECACHE_OK;
+}
+
+static Status names_find(Fleet *fleet, const Settings *settings) {
+    char both[sizeof fleet->host + PATH_MAX];
+
+    if (gethostname(fleet->host, sizeof fleet->host - 1) < 0)
+        return error_from_errno("cannot get this host's name");
+    text_copy_clean(fleet->host, sizeof fleet->host, fleet->host);
+    snprintf(both, sizeof both, "%s:%s", fleet->host, settings->store_path);
+    return digest_of(both, strlen(both), fleet->daemon);
+}
+
+Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
+                  FleetObserver observer, Fleet **out) {
+    *out = NULL;
+    if (!*settings->fleet.url)
+        return ONCECACHE_OK;
+
+    AUTO(free) Fleet *fleet = NEW(Fleet);
+    fleet->settings = settings->fleet;
+    fleet->database = database;
+    fleet->observer = observer;
+    fleet->conditional = true;
+    fleet->breaker.since = steady_ms();
+    TRY(names_find(fleet, settings));
+    TRY(site_open(&fleet->site, &fleet->settings, &fleet->secrets));
+    fleet_configure(fleet, settings, &fleet->secrets);
+    fleet->crew = crew_new(loop, &fleet->site, on_trip, fleet);
+    fleet->herald = herald_start(loop, &fleet->site, observer.on_change, observer.context);
+    uv_timer_init(loop, &fleet->deadline_timer);
+    uv_timer_init(loop, &fleet->probe_timer);
+    probe_start(&fleet->probe_timer);
+    *out = take(fleet);
+    return ONCECACHE_OK;
+}
+
+void fleet_configure(Fleet *fleet, const Settings *settings, const Secrets *secrets) {
+    if (secrets->count > 0 && secrets != &fleet->secrets)
+        fleet->secrets = *secrets;
+    /* A renewal may take a timeout to get there. */
+    fleet->lease_ttl_ms = MAX(settings->lease_ttl_ms, 2 * fleet->settings.timeout_ms);
+}
+
+static void on_closed(uv_handle_t *handle) {
+    handle->data = NULL;
+}
+
+void fleet_close(Fleet *fleet) {
+    uv_timer_t *timers[] = {&fleet->probe_timer, &fleet->deadline_timer};
+
+    fleet->site.stopping = true;
+    uv_timer_stop(&fleet->probe_timer);
+    crew_stop(fleet->crew);
+    herald_stop(fleet->herald);
+    for (size_t i = 0; i < COUNT_OF(timers); i++) {
+        timers[i]->data = fleet;
+        uv_close((uv_handle_t *)timers[i], on_closed);
+        while (timers[i]->data)
+            uv_run(timers[i]->loop, UV_RUN_NOWAIT);
+    }
+    engine_site_close(&fleet->site);
+    OPENSSL_cleanse(&fleet->secrets, sizeof fleet->secrets);
+    free(fleet);
+}
+
+bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECACHE_SCOPE_SIZE]) {
+    uint8_t mac[DIGEST_SIZE];
+    char hex[DIGEST_HEX_SIZE];
+
+    /* Hosts with another secret share the engine, and nothing in it. No slot has this size. */
+    if (!fleet_is_up(fleet) || !fleet->tested || !fleet_can_lead(fleet) || !fleet->identified ||
+        !*space->name ||
+        secrets_sign(&fleet->secrets, fleet->identity, sizeof fleet->identity, mac) < 0)
+        return false;
+    snprintf(scope, ONCECACHE_SCOPE_SIZE, "%.24s/%s", hex_encode(hex, mac, sizeof mac),
+             space->name);
+    return true;
+}
+
+Pb__FleetState *fleet_describe(const Fleet *fleet, Arena *arena) {
+    Pb__FleetState *state = arena_message(arena, &pb__fleet_state__descriptor);
+
+    state->url = (char *)fleet->settings.url;
+    state->up = fleet_is_up(fleet);
+    state->joined = fleet->tested;
+    if (!state->up)
+        state->cause = (char *)fleet->cause;
+    state->for_ms = steady_ms() - fleet->breaker.since;
+    state->leases = fleet->conditional;
+    state->read_only = fleet->settings.read_only;
+    state->outages = fleet->outages;
+    state->requests = fleet->site.requests;
+    return state;
+}

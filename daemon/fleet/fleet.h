@@ -1,0 +1,75 @@
+/*
+ * The other hosts, as this daemon knows them: an engine, the secrets, and whether all that works at
+ * the moment. For the loop, though trips may read what never changes.
+ */
+#pragma once
+
+#include "daemon/base/arena.h"
+#include "daemon/base/settings.h"
+#include "daemon/cache/breaker.h"
+#include "daemon/fleet/herald.h"
+#include "daemon/fleet/names.h"
+#include "daemon/fleet/probe.h"
+#include "daemon/fleet/secrets.h"
+#include "wire.pb-c.h"
+
+typedef struct FleetObserver {
+    void (*on_breaker)(void *context); /* it has opened, or closed */
+    HeraldHandler *on_change;
+    void *context;
+} FleetObserver;
+
+typedef struct Fleet {
+    /* These never change. */
+    FleetSettings settings;
+    EngineSite site;
+    Crew *crew;
+    Herald *herald;
+    Database *database;
+    char host[HOST_NAME_MAX + 1];
+    uint8_t daemon[DIGEST_SIZE];
+
+    FleetObserver observer;
+    Secrets secrets;
+    uint64_t lease_ttl_ms;
+    Breaker breaker;
+    char cause[ERROR_MESSAGE_SIZE]; /* of the breaker's being open */
+    uint64_t outages;
+    bool conditional, tested, identified;
+    uint8_t identity[ONCECACHE_ID_SIZE];
+    Probe probe;
+    bool probing;
+    size_t trips;
+    uv_timer_t probe_timer, deadline_timer;
+} Fleet;
+
+/* For --check-config and a reload: all that can be known without the network. */
+Status fleet_check(const FleetSettings *settings, Secrets *secrets);
+
+/* Leaves `*fleet` NULL if there is no fleet.url. */
+Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
+                  FleetObserver observer, Fleet **fleet);
+/* Takes the secrets and lease.ttl anew. */
+void fleet_configure(Fleet *fleet, const Settings *settings, const Secrets *secrets);
+/* Runs the loop until all trips are done. */
+void fleet_close(Fleet *fleet);
+
+static inline bool fleet_is_up(const Fleet *fleet) {
+    return !fleet->breaker.open && !fleet->site.stopping;
+}
+
+/* Whether this host can hold a lease for all. */
+static inline bool fleet_can_lead(const Fleet *fleet) {
+    return fleet->conditional && !fleet->settings.read_only;
+}
+
+void fleet_send(Fleet *fleet, Trip *trip);
+
+/* A text that is equal on the hosts that share this namespace's entries and leases now; or false.
+ */
+bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECACHE_SCOPE_SIZE]);
+
+Pb__FleetState *fleet_describe(const Fleet *fleet, Arena *arena);
+
+/* Between three quarters and all of it, so that hosts do not move in step. */
+uint64_t interval_jittered(uint64_t ms);

@@ -1,0 +1,253 @@
+"""One compile per fleet: entries and leases across hosts, on each engine."""
+
+import json
+import re
+import shlex
+import sys
+
+import pytest
+
+from compatibility import ENTRIES, FLEET_KEY, NAMESPACE, SETTINGS
+from disks import MIB
+from dump_writes import dump_sets
+from entries import compile_once
+from fleets import Fleet, holder_on, publish_on, race, settle, waiters_on, worker_on
+from harness import ROOT, WORKLOADS, wait_until
+from python_children import under_run
+from terminals import screen_of
+from wire import Wire, content_of, key_of
+
+SHORT_LEASES = ("fleet.timeout=1.5s", "lease.ttl=3s")
+
+
+@pytest.mark.threads
+def test_one_host_compiles_and_the_others_wait_and_ask_once(fleet):
+    a, b, c = fleet.join(), fleet.join(), fleet.join()
+    holder = holder_on(a)
+    waiters = waiters_on(b, 3) + waiters_on(c, 1) + waiters_on(a, 1)
+    [lease] = b.json("leases")
+    assert (lease["holder"]["pid"], len(lease["waiters"])) == (holder.pid, 3)
+    assert lease["holder"]["host"]
+    assert worker_on(b).ask("fetch 0") == "pass no_wait"
+    assert worker_on(c).ask("lookup") == "miss"
+
+    assert holder.ask("publish code") == "ok"
+    assert [waiter.read_line() for waiter in waiters] == ["hit code 4"] * 5
+    b.expect(leases=0, hits=3, fleet_hits=1, fleet_waits=1)
+    shown = [daemon.json("show", holder.key) for daemon in (a, b)]
+    assert len({str([entry[n] for n in ("id", "name", "fields", "parts")]) for entry in shown}) == 1
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("size", [0, 100, 21 * MIB])
+def test_entry_travels_compressed_and_then_is_local(fleet, size):
+    a, b = fleet.join(), fleet.join()
+    content = content_of(1, size) + bytes(size)
+    with Wire(a.socket) as client:
+        client.put(key_of(1), content)
+    settle(a)
+    for _ in ("from the fleet", "from its own disk"):
+        with Wire(b.socket) as client:
+            assert client.get(key_of(1)) == content
+        b.restart()
+    b.expect(fleet_hits=1, fleet_received_bytes=a.stats()["fleet_sent_bytes"])
+    assert size <= b.stats()["fleet_received_bytes"] < size * 1.01 + 50
+
+
+def test_attachments_come_only_when_asked_for_and_dump_works_anywhere(host, fleet):
+    a, b, c = fleet.join(), fleet.join(), fleet.join()
+    irs = {"ir": b"text", "xla/big": content_of(1, 5 * MIB), "empty": b""}
+    key = compile_once(a, "step", irs=irs)
+    settle(a)
+    compile_once(b, "step")
+    assert "are in the fleet" in b.cli("show", key).stdout
+    assert b.stats()["fleet_received_bytes"] < 100
+    # The second has never heard of it.
+    for daemon in (b, c):
+        daemon.cli("dump", key[:12], daemon.socket.stem)
+        assert {name: (host.folder / daemon.socket.stem / name).read_bytes() for name in irs} == irs
+        assert daemon.json("show", key)["id"] == a.json("show", key)["id"]
+    fleet.engine.stop()
+    assert c.cli("get", key, "--part=ir", "-o-").stdout == "text"
+
+
+def test_failed_compile_frees_all_hosts_together_and_stores_nothing(fleet):
+    a, b, c = fleet.join(), fleet.join(), fleet.join()
+    holder = holder_on(a)
+    waiters = waiters_on(b, 2) + waiters_on(c, 1)
+    holder.ask("fail out_of_registers")
+    for waiter in waiters:
+        assert waiter.read_line() == "pass holder_failed"
+        assert "out_of_registers" in waiter.ask("message")
+    holder_on(b)
+
+
+@pytest.mark.parametrize("how", ["give_up", "kill"])
+def test_lease_goes_to_another_host(fleet, how):
+    a, b = fleet.join(), fleet.join()
+    holder = holder_on(a)
+    heir, other = waiters_on(b, 2)
+    holder.kill() if how == "kill" else holder.ask("give_up")
+    assert heir.read_line() == "lease"
+    [back] = waiters_on(a, 1)
+    heir.ask("publish code")
+    assert other.read_line() == back.read_line() == "hit code 4"
+
+
+def test_after_two_deaths_on_two_hosts_all_pass(fleet):
+    a, b, c = fleet.join(), fleet.join(), fleet.join()
+    first = holder_on(a)
+    [second] = waiters_on(b, 1)
+    first.kill()
+    assert second.read_line() == "lease"
+    waiters = waiters_on(a, 1) + waiters_on(c, 2)
+    second.kill()
+    assert [waiter.read_line() for waiter in waiters] == ["pass holders_died"] * 3
+
+
+def test_live_compile_outlasts_the_ttl_and_a_restart_of_its_daemon(fleet):
+    a, b = fleet.join(*SHORT_LEASES), fleet.join(*SHORT_LEASES)
+    holder = holder_on(a)
+    [waiter] = waiters_on(b, 1)
+    a.restart()
+    wait_until(lambda: b.json("leases")[0]["waiters"][0]["for_ms"] > 7000, "two ttls have passed")
+    holder.ask("publish code")
+    assert waiter.read_line() == "hit code 4"
+
+
+def test_waiter_keeps_its_deadline_and_a_stuck_holder_can_be_revoked(fleet):
+    a, b, c = fleet.join(), fleet.join(), fleet.join()
+    stuck = holder_on(a)
+    assert worker_on(b).ask("fetch 300") == "pass deadline"
+    [heir], [other] = waiters_on(b, 1), waiters_on(c, 1)
+    b.cli("leases", "--revoke", stuck.key)
+    assert heir.read_line() == "lease"
+    heir.ask("publish fresh")
+    assert other.read_line() == "hit fresh 5"
+
+
+def test_first_publish_wins_and_the_loser_takes_the_winner(fleet):
+    a, b = fleet.join(), fleet.join()
+    key = publish_on(a, "first")
+    blobs = fleet.engine.blobs()
+    b.cli("put", key, fleet.host.write("in", "second"))
+    settle(b)
+    b.expect(fleet_uploads=0, fleet_uploads_lost=1)
+    assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit first 5"
+    assert fleet.engine.blobs() == blobs
+
+
+@pytest.mark.parametrize("how", ["reject", "replace", "recompile", "rm"])
+def test_bad_entry_is_replaced_everywhere_with_one_compile(fleet, how):
+    a, b, c = fleet.join(), fleet.join(), fleet.join()
+    key, env = publish_on(a, "bad"), {"ONCECACHE_RECOMPILE": "job"} if how == "recompile" else {}
+    [old_blob] = fleet.engine.blobs()
+    worker = worker_on(b, **env)
+    if how == "replace":
+        b.cli("put", "--replace", key, fleet.host.write("in", "good"))
+    else:
+        if how == "reject":
+            assert worker.ask("fetch") == "hit bad 3"
+            worker.ask("reject")
+        if how == "rm":
+            b.cli("rm", "--fleet", key[:8])
+        assert worker.ask("fetch") == "lease"
+        [waiter] = waiters_on(a if env else c, 1, **env)
+        worker.ask("publish good")
+        assert waiter.read_line() == "hit good 4"
+    settle(b)
+    assert worker_on(fleet.join()).ask("fetch") == "hit good 4"
+    assert old_blob not in fleet.engine.blobs()
+
+
+def test_read_only_host_takes_and_waits_and_writes_nothing(fleet):
+    a, reader = fleet.join(), fleet.join("fleet.read_only=yes")
+    holder = holder_on(a)
+    [waiter] = waiters_on(reader, 1)
+    holder.ask("publish code")
+    assert waiter.read_line() == "hit code 4"
+    settle(a)
+
+    before = {name: fleet.engine.get(name) for name in fleet.engine.names()}
+    publish_on(reader, "own", "other")
+    waiter.ask("reject")
+    assert waiter.ask("fetch") == "lease"
+    reader.stop()
+    assert {name: fleet.engine.get(name) for name in fleet.engine.names()} == before
+
+
+def test_hundred_daemons_compile_once(host, plain_build, engine):
+    host.build = plain_build
+    fleet = Fleet(host, engine)
+    daemons = [fleet.join("store.max_size=16M", wait=False) for _ in range(100)]
+
+    def until_all_have_asked():
+        for daemon in daemons:
+            wait_until(lambda d=daemon: d.json("leases"), "it waits, or compiles too")
+
+    leases, got = race(daemons, key_of(1), until_all_have_asked)
+    assert len(leases) == 1
+    assert set(got) == {b"by %d" % leases[0]}
+
+
+def test_what_a_released_format_left_in_an_engine_is_read_whole(host, fleet):
+    folders = sorted(ROOT.glob("tests/fixtures/format-*"))
+    assert folders
+    for folder in folders:
+        recorded = json.loads((folder / "fleet.json").read_text())
+        for name, data in recorded["cells"].items():
+            fleet.engine.set_cell(name, bytes.fromhex(data))
+        for name, data in recorded["blobs"].items():
+            chunk = ":0" if fleet.engine.program != "minio" else ""
+            fleet.engine.set(f"{fleet.engine.prefix}blob/{name}{chunk}", bytes.fromhex(data))
+        daemon = fleet.join(*SETTINGS)
+        executable, attachments = ENTRIES[FLEET_KEY]
+        for name, content in {"executable": executable, **attachments}.items():
+            daemon.cli("get", FLEET_KEY, "--namespace", NAMESPACE, "--part", name, "-o", "out")
+            assert (host.folder / "out").read_bytes() == content
+
+
+def test_notes_about_one_host_stay_on_it(fleet):
+    a, b = fleet.join(), fleet.join()
+    for name in ("..manifest", ".autotune"):
+        publish_on(a, "note", name)
+    assert [worker_on(b, name).ask("fetch") for name in ("..manifest", ".autotune")] == [
+        "lease",
+        "hit note 4",
+    ]
+    assert len(fleet.engine.cells()) == 2
+
+
+def test_commands_show_the_fleet(host, fleet):
+    a, b = fleet.join(), fleet.join()
+    publish_on(a, "code", "first")
+    assert worker_on(b, "first").ask("fetch") == "hit code 4"
+    holder = holder_on(a)
+    waiters_on(b, 1)
+    assert "The fleet did not have it either" in a.cli("explain").stdout
+    shown = b.cli("stats").stdout
+    assert re.search(r"Fleet +1  entries came from it", shown)
+    assert re.search(r"Fleet +\w+://\S+, up for", shown)
+    assert "oncecache_fleet_up 1\n" in b.cli("stats", "--prometheus").stdout
+    doctor = host.cli("doctor", "--json", env=b.env | {"PATH": "/nowhere"}).stdout
+    assert {item["check"]: item["state"] for item in json.loads(doctor)}["fleet"] == "ok"
+    with screen_of(host, "env", f"ONCECACHE_SOCKET={b.socket}", host.build.cli, "top") as screen:
+        assert f"{holder.pid} on " in screen.wait_for("Fleet   1 in, 0 out; up for")
+
+
+@pytest.mark.jax
+def test_four_hosts_of_two_jax_workers_compile_once_and_dump_once(host, fleet):
+
+    train = [sys.executable, str(WORKLOADS / "jax_train.py")]
+    plain = host.run(*train, env={"XLA_FLAGS": "--xla_dump_to=plain"})
+    daemons = [fleet.join() for _ in range(4)]
+    two = under_run(host, "sh", "-c", f"{shlex.join(train)} & {shlex.join(train)}; wait")
+    env = {"XLA_FLAGS": "--xla_dump_to=dumps", "PYTHONUNBUFFERED": None}
+    jobs = [host.spawn(*two, env=daemon.env | env) for daemon in daemons]
+    assert [job.finish().stdout for job in jobs] == [plain.stdout * 2] * 4
+
+    programs = dump_sets(host.folder / "plain")
+    assert dump_sets(host.folder / "dumps") == programs
+    stats = [daemon.stats() for daemon in daemons]
+    totals = [sum(own[name] for own in stats) for name in ("leases", "passes", "hits")]
+    assert totals == [programs.total(), 0, 7 * programs.total()]
