@@ -11,8 +11,8 @@ add_library(daemon_parts OBJECT
     base/arena.c base/config.c base/log.c base/members.c base/settings.c base/systemd.c base/task.c
     cache/access.c cache/journal.c cache/leases.c cache/quotas.c cache/rejections.c cache/tally.c
     cache/slot.c cache/worth.c
-    fleet/cargo.c fleet/crew.c fleet/fleet.c fleet/herald.c fleet/names.c fleet/probe.c
-    fleet/secrets.c fleet/unpacker.c fleet/visit.c
+    fleet/cargo.c fleet/conveyor.c fleet/crew.c fleet/fleet.c fleet/herald.c fleet/names.c
+    fleet/probe.c fleet/secrets.c fleet/unpacker.c fleet/visit.c
     server/admission.c server/connection.c server/discard.c server/listener.c server/receipts.c
     server/server.c
     service/accounts.c service/activity.c service/errand.c service/errands.c service/fetch.c

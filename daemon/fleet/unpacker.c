@@ -3,8 +3,8 @@
 #include "daemon/store/codec.h"
 #include "proto/message.h"
 
-/* Small enough to stay in the processor's cache between decompressing, hashing and copying. */
-#define BUFFER_SIZE (256 * KIB)
+/* From here on, a second thread pays for its start. */
+#define THREADED_SIZE_MIN (4 * MIB)
 #define WINDOW_LOG_MAX 22
 _Static_assert(CODEC_FRAME_SIZE == 1 << WINDOW_LOG_MAX,
                "a frame needs no larger window than itself");
@@ -32,19 +32,10 @@ static Status unpacker_advance(Unpacker *unpacker) {
     return ONCECACHE_OK;
 }
 
-Status unpacker_begin(Unpacker *unpacker, Parts parts) {
-    *unpacker = (Unpacker){
-        .parts = parts, .decompressor = ZSTD_createDCtx(), .buffer = malloc(BUFFER_SIZE)};
-    if (!unpacker->decompressor || !unpacker->buffer)
-        return error_no_memory();
-    ZSTD_DCtx_setParameter(unpacker->decompressor, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
-    TRY(payload_new(&unpacker->payload));
-    TRY(payload_expect(unpacker->payload, parts_size(parts)));
-    return unpacker_advance(unpacker);
-}
+static Status unpacker_take(void *context, const void *bytes, size_t size) {
+    Unpacker *unpacker = context;
 
-static Status unpacker_take(Unpacker *unpacker, const uint8_t *data, size_t size) {
-    while (size > 0) {
+    for (const uint8_t *data = bytes; size > 0;) {
         if (unpacker->number == unpacker->parts.count)
             return error_set(STATUS_DAMAGED, "it holds more than its parts");
         size_t piece = MIN(size, unpacker->parts.items[unpacker->number]->size - unpacker->taken);
@@ -58,22 +49,36 @@ static Status unpacker_take(Unpacker *unpacker, const uint8_t *data, size_t size
     return ONCECACHE_OK;
 }
 
+Status unpacker_begin(Unpacker *unpacker, Parts parts) {
+    *unpacker = (Unpacker){.parts = parts, .decompressor = ZSTD_createDCtx()};
+    if (!unpacker->decompressor)
+        return error_no_memory();
+    ZSTD_DCtx_setParameter(unpacker->decompressor, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
+    TRY(payload_new(&unpacker->payload));
+    TRY(payload_expect(unpacker->payload, parts_size(parts)));
+    TRY(unpacker_advance(unpacker));
+    return conveyor_new(parts_size(parts) >= THREADED_SIZE_MIN, unpacker_take, unpacker,
+                        &unpacker->conveyor);
+}
+
 Status unpacker_feed(Unpacker *unpacker, const void *data, size_t size) {
     ZSTD_inBuffer in = {data, size, 0};
 
     for (bool more = size > 0; more;) {
-        ZSTD_outBuffer out = {unpacker->buffer, BUFFER_SIZE, 0};
+        ZSTD_outBuffer out = {conveyor_buffer(unpacker->conveyor), CONVEYOR_BUFFER_SIZE, 0};
         size_t result = ZSTD_decompressStream(unpacker->decompressor, &out, &in);
         if (ZSTD_isError(result))
             return error_set(STATUS_DAMAGED, "it does not decompress: %s",
                              ZSTD_getErrorName(result));
-        TRY(unpacker_take(unpacker, out.dst, out.pos));
+        if (out.pos > 0)
+            TRY(conveyor_send(unpacker->conveyor, out.pos));
         more = in.pos < in.size || out.pos == out.size;
     }
     return ONCECACHE_OK;
 }
 
 Status unpacker_finish(Unpacker *unpacker, Payload **payload) {
+    TRY(conveyor_finish(unpacker->conveyor));
     if (unpacker->number < unpacker->parts.count)
         return error_set(STATUS_DAMAGED, "the part '%s' is cut short",
                          unpacker->parts.items[unpacker->number]->name);
@@ -83,8 +88,8 @@ Status unpacker_finish(Unpacker *unpacker, Payload **payload) {
 }
 
 void unpacker_clear_cleanup(Unpacker *unpacker) {
+    conveyor_free(unpacker->conveyor);
     payload_unref(unpacker->payload);
     hasher_free(unpacker->hasher);
     ZSTD_freeDCtx(unpacker->decompressor);
-    free(unpacker->buffer);
 }

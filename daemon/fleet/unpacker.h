@@ -6,6 +6,7 @@
 
 #include <zstd.h>
 
+#include "daemon/fleet/conveyor.h"
 #include "daemon/store/database.h"
 #include "proto/digest.h"
 #include "proto/parts.h"
@@ -17,8 +18,8 @@ typedef struct Unpacker {
     uint64_t taken; /* of it */
     Payload *payload;
     Hasher *hasher;
+    Conveyor *conveyor; /* to hashing and copying, which have all of the above until it finishes */
     ZSTD_DCtx *decompressor;
-    uint8_t *buffer;
 } Unpacker;
 
 Status unpacker_begin(Unpacker *unpacker, Parts parts);

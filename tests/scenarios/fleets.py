@@ -141,10 +141,13 @@ def race(daemons, key, compiling):
             if clients[number].reply()[0] == wire.HIT:
                 return clients[number].payload
             leases.append(number)
-            compiling()
+            compile = pool.submit(compiling)
+            while not concurrent.futures.wait([compile], timeout=1).done:
+                clients[number].socket.sendall(wire.frame({wire.RENEW: {}}))
+            compile.result()
             clients[number].put(key, b"by %d" % number, durable=False)
             return b"by %d" % number
 
         leases = []
-        with concurrent.futures.ThreadPoolExecutor(len(clients)) as pool:
+        with concurrent.futures.ThreadPoolExecutor(2 * len(clients)) as pool:
             return leases, list(pool.map(follow, range(len(clients))))

@@ -12,11 +12,17 @@ from wire import Wire
 
 FIXTURES = sorted((ROOT / "tests" / "fixtures").glob("format-*"))
 # Reply kind: its fields that differ from run to run, or are meant to grow.
-VOLATILE = {wire.WELCOME: {2}, wire.PUBLISHED: {2}, wire.ATTACHMENTS: {1}, wire.COUNTERS: {1}}
-# The size of an entry that the conversation publishes, which holds this process's pid.
-VOLATILE[wire.VERIFIED] = {2}
-# Counters, the version, the time of the start, and sizes on this machine.
-VOLATILE[wire.STATISTICS] = {1, 2, 3, 9, 10, 11, 12}
+VOLATILE = {
+    wire.WELCOME: {2},
+    wire.PUBLISHED: {2},
+    wire.ATTACHMENTS: {1},
+    # Counts, and times.
+    wire.COUNTERS: {1, 5, 6, 7},
+    # The same, the version, and sizes on this machine.
+    wire.STATISTICS: {1, 2, 3, 9, 10, 11, 12},
+    # The size of an entry that the conversation publishes, which holds a pid.
+    wire.VERIFIED: {2},
+}
 
 pytestmark = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 

@@ -67,6 +67,18 @@ def test_what_is_forged_moved_or_damaged_is_a_counted_miss_and_is_mended(fleet, 
     assert worker_on(fleet.join()).ask("fetch") == "hit again 5"
 
 
+@pytest.mark.threads
+def test_large_entry_with_one_flipped_byte_is_a_miss(redis_fleet):
+    a, b, engine = redis_fleet.join(), redis_fleet.join(), redis_fleet.engine
+    with Wire(a.socket) as client:
+        client.put(wire.key_of(1), wire.content_of(1, 6 << 20))
+    settle(a)
+    engine.set(engine.blobs()[1], flip(engine.get(engine.blobs()[1]), 1000))
+    with Wire(b.socket) as client:
+        assert client.get(wire.key_of(1)) is None
+    assert "fails its digest" in b.log.read_text()
+
+
 def test_secret_is_rotated_without_a_restart(redis_fleet):
     fleet = redis_fleet
     a = fleet.join()
