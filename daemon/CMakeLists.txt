@@ -8,7 +8,7 @@ add_subdirectory(fleet/engines)
 
 # Apart from main(), so that unit tests can link it.
 add_library(daemon_parts OBJECT
-    base/arena.c base/config.c base/log.c base/members.c base/settings.c base/systemd.c base/task.c
+    base/scratch.c base/config.c base/log.c base/members.c base/settings.c base/systemd.c base/task.c
     cache/access.c cache/journal.c cache/leases.c cache/quotas.c cache/rejections.c cache/tally.c
     cache/slot.c cache/worth.c
     fleet/cargo.c fleet/conveyor.c fleet/crew.c fleet/fleet.c fleet/herald.c fleet/names.c

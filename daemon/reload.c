@@ -22,10 +22,9 @@ static void settings_apply(Reloader *reloader) {
     path_keep("admin.socket", settings->admin_socket, fresh->admin_socket);
     path_keep("store.path", settings->store_path, fresh->store_path);
     memcpy(settings->fleet.secret_file, fresh->fleet.secret_file, PATH_MAX);
-    if (memcmp(&settings->fleet, &fresh->fleet, sizeof fresh->fleet) !=
-        0) /* NOLINT: settings_init() zeroes padding */
+    if (!settings_agree(settings, fresh, "fleet."))
         log_warning("[fleet] stays as it is, but for its secret, until the daemon is restarted");
-    memcpy(&fresh->fleet, &settings->fleet, sizeof fresh->fleet);
+    fresh->fleet = settings->fleet;
     *settings = *fresh;
     log_set_level(settings->log_level);
     service_configure(reloader->server->connections.service, &reloader->secrets);

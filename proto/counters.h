@@ -51,7 +51,7 @@ typedef enum CounterUnit {
     X(FLEET_UPLOADS, "fleet_uploads", UNIT_COUNT, "entries that went to the fleet")                \
     X(FLEET_BYTES_IN, "fleet_received_bytes", UNIT_BYTES, "compressed bytes from the fleet")       \
     X(FLEET_BYTES_OUT, "fleet_sent_bytes", UNIT_BYTES, "compressed bytes to the fleet")            \
-    X(FLEET_SKIPS, "fleet_skips", UNIT_COUNT, "misses while the fleet was down")                   \
+    X(FLEET_SKIPS, "fleet_skips", UNIT_COUNT, "misses while the fleet was down, or too busy")      \
     X(FLEET_REFUSED, "fleet_refused", UNIT_COUNT,                                                  \
       "fleet entries that were forged, moved or damaged")                                          \
     X(FLEET_INCOMPLETE, "fleet_incomplete", UNIT_COUNT,                                            \

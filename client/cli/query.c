@@ -70,19 +70,27 @@ Status query_check_prefix(const char *text) {
     return ONCECACHE_OK;
 }
 
-Status query_pull(oncecache_client *client, const char *text) {
+Status query_pull(oncecache_client *client, const char *text, bool refresh) {
     AUTO(frame_clear) Frame page = {0};
     AUTO(frame_clear) Frame reply = {0};
     Pb__Pull pull = PB__PULL__INIT;
     uint8_t first[DIGEST_SIZE];
+    static bool told;
 
     TRY(query_check_prefix(text));
     hex_decode(first, sizeof first, text);
     TRY(query_page(client, bytes_view(first, sizeof first), 1, &page));
-    pull.prefix = (char *)text;
-    if (listing_matches(frame_reply(&page)->listing, 0, text))
+    if (!refresh && listing_matches(frame_reply(&page)->listing, 0, text))
         return ONCECACHE_OK;
-    return query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
+    pull.prefix = (char *)text;
+    pull.refresh = refresh;
+    Status status = query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
+    if (status != ONCECACHE_E_STORE)
+        return status;
+    if (!told)
+        say("%s", error_message());
+    told = true;
+    return ONCECACHE_MISS;
 }
 
 Status query_entry(oncecache_client *client, const char *text, Frame *page,
@@ -154,7 +162,7 @@ Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
     AUTO(frame_clear) Frame page = {0};
     const Pb__Listed *listed;
 
-    TRY(query_pull(client, key->hex));
+    TRY(query_pull(client, key->hex, true));
     TRY(query_listed(client, key->message.digest, &page, &listed));
     if (listed && listed->entry->id.len == ONCECACHE_ID_SIZE)
         oncecache_draft_set_replaces(draft, listed->entry->id.data);

@@ -23,8 +23,11 @@ bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
 /* Whether `text` can be a key, or the start of one. */
 Status query_check_prefix(const char *text);
 
-/* Brings the entry whose key starts so from the fleet, if this host has none. OK or MISS. */
-Status query_pull(oncecache_client *client, const char *text);
+/*
+ * Brings the entry whose key starts so from the fleet, if this host has none or, with `refresh`,
+ * has another. OK or MISS. A fleet that is down is a MISS, of which the user is told.
+ */
+Status query_pull(oncecache_client *client, const char *text, bool refresh);
 
 /*
  * Finds the entry whose key is `text`, or starts with it. OK with `listed`, which lies in `page`;

@@ -1,6 +1,7 @@
 /* oncecache rm, clear, pin and unpin: which entries go, and which stay. */
 #include <stdio.h>
 
+#include "client/cli/fleet.h"
 #include "client/cli/json.h"
 #include "client/cli/query.h"
 #include "client/cli/readable.h"
@@ -9,6 +10,7 @@
 #include "client/cli/terminal.h"
 #include "client/cli/vector.h"
 #include "proto/message.h"
+#include "proto/text.h"
 
 /* ---- rm and clear ---- */
 
@@ -67,8 +69,14 @@ static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
     for (size_t done = 0; done < removal->digests.count; done += remove.n_digests) {
         AUTO(frame_clear) Frame reply = {0};
         remove.n_digests = MIN(removal->digests.count - done, REMOVALS_MAX);
-        for (size_t i = 0; i < remove.n_digests; i++)
+        for (size_t i = 0; i < remove.n_digests; i++) {
+            char hex[DIGEST_HEX_SIZE];
             batch[i] = bytes_view(digests[done + i], DIGEST_SIZE);
+            /* A tombstone names an id, and this host's may not be the fleet's. */
+            if (removal->from_fleet)
+                TRY(query_pull(removal->selection.client,
+                               hex_encode(hex, batch[i].data, DIGEST_SIZE), true));
+        }
         progress_show("removing", done, removal->digests.count, "%s", entries_readable(done).text);
         TRY(query_always(removal->selection.client, REQUEST(REMOVE, remove, &remove),
                          PB__REPLY__BODY_REMOVED, &reply));
@@ -126,6 +134,22 @@ static Status selection_parse_some(const Invocation *invocation, Selection *sele
                      invocation->command->name, invocation->command->name);
 }
 
+static Status fleet_prepare(const Invocation *invocation) {
+    AUTO(frame_clear) Frame reply = {0};
+
+    TRY(query_statistics(invocation->client, false, false, &reply));
+
+    const Pb__FleetState *fleet = frame_reply(&reply)->statistics->fleet;
+    if (!fleet)
+        return error_set(ONCECACHE_E_INVALID, "--fleet: this daemon has no fleet.url");
+    if (!fleet->up || fleet->read_only)
+        return error_set(ONCECACHE_E_STORE, "removing nothing, as the fleet is %s",
+                         fleet_state_line(fleet).text);
+    for (char **key = invocation->operands; *key; key++)
+        TRY(query_pull(invocation->client, *key, false));
+    return ONCECACHE_OK;
+}
+
 static int rm(Invocation *invocation) {
     AUTO(removal_clear)
     Removal removal = {.dry_run = option_value(invocation, DRY_RUN) != NULL,
@@ -133,8 +157,8 @@ static int rm(Invocation *invocation) {
 
     TRY(selection_parse_some(invocation, &removal.selection));
     removal.from_fleet = option_value(invocation, FLEET) != NULL;
-    for (char **key = invocation->operands; removal.from_fleet && *key; key++)
-        TRY(query_pull(invocation->client, *key));
+    if (removal.from_fleet)
+        TRY(fleet_prepare(invocation));
     removal.spares_pinned = !removal.selection.keys && !removal.selection.pinned;
     removal.asks = !removal.selection.keys && !option_value(invocation, YES);
     return removal_run(&removal);

@@ -56,7 +56,7 @@ static int show(Invocation *invocation) {
     AUTO(frame_clear) Frame reply = {0};
     const Pb__Listed *listed;
 
-    TRY(query_pull(invocation->client, invocation->operands[0]));
+    TRY(query_pull(invocation->client, invocation->operands[0], false));
     Status status = query_entry(invocation->client, invocation->operands[0], &page, &listed);
     if (status != ONCECACHE_OK)
         return status < 0 ? status : EXIT_MISS;

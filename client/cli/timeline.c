@@ -77,7 +77,7 @@ static json_t *event_from_span(const Pb__Span *span, size_t row) {
                      "ph", instant ? "i" : "X",
                      "pid", (json_int_t)span->pid,
                      /* A thread's id must be unique in the whole trace, and pids end below 2^22. */
-                     "tid", (json_int_t)(span->pid + (row << 22)),
+                     "tid", span->pid + ((json_int_t)row << 22),
                      "ts", (double)span->start_ns / 1000,
                      "dur", instant ? 0 : (double)span->duration_ns / 1000,
                      "args", "key", json_from_digest(span->digest),

@@ -89,7 +89,7 @@ static Status key_resolve(oncecache_client *client, const char *text, oncecache_
 
     if (strlen(text) >= DIGEST_HEX_SIZE - 1)
         return oncecache_key_from_hex(NULL, text, key);
-    TRY(query_pull(client, text));
+    TRY(query_pull(client, text, false));
     Status status = query_entry(client, text, &page, &listed);
     return status == ONCECACHE_OK
                ? oncecache_key_from_digest(NULL, listed->entry->key->digest.data, key)
@@ -177,7 +177,7 @@ static int dump(Invocation *invocation) {
 
     if (!*dumping.folder)
         return error_set(ONCECACHE_E_INVALID, "the folder's name is empty");
-    TRY(query_pull(invocation->client, invocation->operands[0]));
+    TRY(query_pull(invocation->client, invocation->operands[0], false));
     Status status = query_entry(invocation->client, invocation->operands[0], &page, &listed);
     if (status != ONCECACHE_OK)
         return status < 0 ? status : EXIT_MISS;

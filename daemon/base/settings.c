@@ -230,8 +230,7 @@ static Status text_parse(const Setting *setting, const char *value, char text[SE
         return error_set(ONCECACHE_E_INVALID,
                          "a URL is logged, so it may hold no password or query; "
                          "use fleet.password_file or fleet.credentials_file");
-    memset(text, 0, SETTING_TEXT_SIZE);
-    memcpy(text, value, strlen(value));
+    snprintf(text, SETTING_TEXT_SIZE, "%s", value);
     return ONCECACHE_OK;
 }
 
@@ -406,6 +405,28 @@ static void value_print(const Setting *setting, const void *field, FILE *out) {
     else
         fputs(*number == SIZE_AUTO ? "auto" : size_readable(*number).text, out);
     fputc('\n', out);
+}
+
+static void value_format(const Setting *setting, const Settings *settings, char text[PATH_MAX]) {
+    FILE *out = fmemopen(text, PATH_MAX - 1, "w");
+
+    if (!out)
+        return;
+    value_print(setting, (const char *)settings + setting->offset, out);
+    fclose(out);
+}
+
+bool settings_agree(const Settings *left, const Settings *right, const char *prefix) {
+    for (const Setting *setting = table; !is_about_shared(setting); setting++) {
+        char left_text[PATH_MAX] = "", right_text[PATH_MAX] = "";
+        if (strncmp(setting->name, prefix, strlen(prefix)) != 0)
+            continue;
+        value_format(setting, left, left_text);
+        value_format(setting, right, right_text);
+        if (strcmp(left_text, right_text) != 0)
+            return false;
+    }
+    return true;
 }
 
 void settings_print(const Settings *settings, FILE *out) {

@@ -49,6 +49,9 @@ const SharedNamespace *settings_shared(const Settings *settings, const char *nam
 /* The most that a namespace, shared or private, may store; 0 for no limit of its own. */
 uint64_t settings_quota(const Settings *settings, const char *name);
 
+/* Whether two are the same in all settings whose names start with `prefix`. */
+bool settings_agree(const Settings *left, const Settings *right, const char *prefix);
+
 /* For --help and the man page: what each means. */
 typedef void ItemVisitor(void *context, const char *term, const char *meaning);
 void settings_list(ItemVisitor *visit, void *context);

@@ -113,11 +113,11 @@ void journal_note_miss(Journal *journal, const Pb__Missed *missed) {
         miss_forget_oldest(journal);
 }
 
-void journal_describe(const Journal *journal, Arena *arena, Pb__History *history) {
-    history->misses = ARENA_LIST(arena, journal->miss_count);
+void journal_describe(const Journal *journal, Scratch *scratch, Pb__History *history) {
+    history->misses = SCRATCH_LIST(scratch, journal->miss_count);
     for (const MissNote *note = journal->misses; note; note = note->next)
         history->misses[history->n_misses++] = note->missed;
-    history->absences = ARENA_LIST(arena, HASH_COUNT(journal->absences));
+    history->absences = SCRATCH_LIST(scratch, HASH_COUNT(journal->absences));
     for (AbsenceNote *note = journal->absences; note; note = note->hh.next)
         history->absences[history->n_absences++] = &note->absence;
 }

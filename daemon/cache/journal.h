@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/base/arena.h"
+#include "daemon/base/scratch.h"
 #include "proto/digest.h"
 #include "store.pb-c.h"
 
@@ -31,4 +31,4 @@ const Pb__Absence *journal_absence(const Journal *journal, const uint8_t digest[
 void journal_note_miss(Journal *journal, const Pb__Missed *missed);
 
 /* Sets the misses and the absences, which it borrows from the journal. */
-void journal_describe(const Journal *journal, Arena *arena, Pb__History *history);
+void journal_describe(const Journal *journal, Scratch *scratch, Pb__History *history);

@@ -6,6 +6,7 @@
 
 struct Rejection {
     Address address;
+    uint8_t id[ONCECACHE_ID_SIZE];
     uint64_t expires;
     bool repeated;
     UT_hash_handle hh;
@@ -28,11 +29,17 @@ static void rejections_forget_until(Rejections *rejections, uint64_t now) {
     }
 }
 
-void rejections_note(Rejections *rejections, const Address *address, uint64_t now) {
-    Rejection *earlier, *rejection = NEW(Rejection);
-
+void rejections_note(Rejections *rejections, const Address *address,
+                     const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now) {
     rejections_forget_until(rejections, now);
+
+    Rejection *earlier = rejection_find(rejections, address);
+    if (earlier && memcmp(earlier->id, id, ONCECACHE_ID_SIZE) == 0)
+        return;
+
+    Rejection *rejection = NEW(Rejection);
     *rejection = (Rejection){.address = *address, .expires = now + REJECTION_WINDOW_MS};
+    memcpy(rejection->id, id, ONCECACHE_ID_SIZE);
     HASH_REPLACE(hh, rejections->recent, address, sizeof *address, rejection, earlier);
     rejection->repeated = earlier != NULL;
     free(earlier);

@@ -14,7 +14,8 @@ typedef struct Rejections {
     Rejection *recent; /* oldest first */
 } Rejections;
 
-/* Notes that a rejection removed the key's entry. An entry can be removed only once. */
-void rejections_note(Rejections *rejections, const Address *address, uint64_t now);
+/* Notes that the entry with this id was rejected. To hear that again changes nothing. */
+void rejections_note(Rejections *rejections, const Address *address,
+                     const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now);
 bool rejections_bar(const Rejections *rejections, const Address *address, uint64_t now);
 void rejections_clear(Rejections *rejections);

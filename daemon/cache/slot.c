@@ -96,6 +96,10 @@ static Outcome offer_decide(const Pb__Record *offer, Moment now, Decision *decis
 
 /* ---- Leases ---- */
 
+static bool wish_waits(Wish wish) {
+    return wish == WISH_WAIT || wish == WISH_TAKE;
+}
+
 static bool lease_is_ours(const Pb__Slot *slot, const Intent *intent) {
     return slot->holder && bytes_equal(slot->holder->token, intent->holder.token);
 }
@@ -147,7 +151,7 @@ static Outcome lease_decide(const Intent *intent, Moment now, Sighting *sighting
                             Decision *decision) {
     Pb__Slot *slot = &decision->slot;
     const Pb__Holder *holder = slot->holder;
-    bool waits = intent->wish == WISH_WAIT || intent->wish == WISH_TAKE;
+    bool waits = wish_waits(intent->wish);
 
     if (intent->wish != WISH_WAIT && lease_is_ours(slot, intent))
         return lease_hold(intent, decision);
@@ -167,6 +171,19 @@ static Outcome lease_decide(const Intent *intent, Moment now, Sighting *sighting
     return lease_hold(intent, decision);
 }
 
+/* An engine that is too small evicts each upload as it comes, and hosts must not take turns at
+ * that. */
+static Outcome wait_fail(const Sighting *sighting, Decision *decision) {
+    pb__ending__init(&decision->ending);
+    decision->ending.token = id_view(&sighting->token);
+    decision->ending.failed = true;
+    decision->ending.message =
+        "its entry did not arrive whole; is the fleet's engine large enough?";
+    decision->slot.ending = &decision->ending;
+    decision->announce = true;
+    return OUTCOME_FAILED;
+}
+
 void slot_decide(const Pb__Slot *old, const Intent *intent, Moment now, Sighting *sighting,
                  Decision *decision) {
     *decision = (Decision){.slot = *old};
@@ -177,6 +194,9 @@ void slot_decide(const Pb__Slot *old, const Intent *intent, Moment now, Sighting
         decision->outcome = offer_decide(intent->offer, now, decision);
     else if (intent->wants_entry && record_suits(decision->slot.record, intent->token))
         decision->outcome = OUTCOME_FOUND;
+    else if (wish_waits(intent->wish) && sighting->any && decision->dropped &&
+             bytes_equal(decision->dropped->entry->id, intent->broken))
+        decision->outcome = wait_fail(sighting, decision);
     else if (intent->wish != WISH_NONE && intent->wish != WISH_RELEASE)
         decision->outcome = lease_decide(intent, now, sighting, decision);
     if (decision->outcome != OUTCOME_HELD && intent->wish != WISH_NONE)

@@ -71,22 +71,22 @@ Share *tally_compiler(Tally *tally, const Pb__Key *key) {
     return share_get(&tally->compilers, COMPILERS_MAX, name);
 }
 
-static Pb__Counter *counter_new(Arena *arena, const char *name, uint64_t value) {
-    Pb__Counter *counter = arena_message(arena, &pb__counter__descriptor);
+static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t value) {
+    Pb__Counter *counter = scratch_message(scratch, &pb__counter__descriptor);
 
     counter->name = (char *)name;
     counter->value = value;
     return counter;
 }
 
-static void shares_describe(const Tally *tally, Arena *arena, Pb__Counters *out) {
-    out->uncached = ARENA_LIST(arena, REASONS_MAX + 1);
+static void shares_describe(const Tally *tally, Scratch *scratch, Pb__Counters *out) {
+    out->uncached = SCRATCH_LIST(scratch, REASONS_MAX + 1);
     for (const Share *share = tally->uncached; share; share = share->next)
-        out->uncached[out->n_uncached++] = counter_new(arena, share->name, share->misses);
+        out->uncached[out->n_uncached++] = counter_new(scratch, share->name, share->misses);
 
-    out->compilers = ARENA_LIST(arena, COMPILERS_MAX + 1);
+    out->compilers = SCRATCH_LIST(scratch, COMPILERS_MAX + 1);
     for (const Share *share = tally->compilers; share; share = share->next) {
-        Pb__Compiler *compiler = arena_message(arena, &pb__compiler__descriptor);
+        Pb__Compiler *compiler = scratch_message(scratch, &pb__compiler__descriptor);
         compiler->name = (char *)share->name;
         compiler->hits = share->hits;
         compiler->misses = share->misses;
@@ -96,10 +96,10 @@ static void shares_describe(const Tally *tally, Arena *arena, Pb__Counters *out)
     }
 }
 
-static void histograms_describe(const Tally *tally, Arena *arena, Pb__Counters *out) {
-    out->histograms = ARENA_LIST(arena, HISTOGRAM_COUNT);
+static void histograms_describe(const Tally *tally, Scratch *scratch, Pb__Counters *out) {
+    out->histograms = SCRATCH_LIST(scratch, HISTOGRAM_COUNT);
     for (HistogramKind kind = 0; kind < HISTOGRAM_COUNT; kind++) {
-        Pb__Histogram *histogram = arena_message(arena, &pb__histogram__descriptor);
+        Pb__Histogram *histogram = scratch_message(scratch, &pb__histogram__descriptor);
         histogram->name = (char *)histogram_table[kind].name;
         histogram->bounds_ns = (uint64_t *)bounds_ns;
         histogram->n_bounds_ns = COUNT_OF(bounds_ns);
@@ -110,16 +110,16 @@ static void histograms_describe(const Tally *tally, Arena *arena, Pb__Counters *
     }
 }
 
-Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Arena *arena) {
-    Pb__Counters *out = arena_message(arena, &pb__counters__descriptor);
+Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Scratch *scratch) {
+    Pb__Counters *out = scratch_message(scratch, &pb__counters__descriptor);
 
     out->n_counters = gauges ? COUNTER_COUNT : COUNTER_FIRST_GAUGE;
-    out->counters = ARENA_LIST(arena, out->n_counters);
+    out->counters = SCRATCH_LIST(scratch, out->n_counters);
     for (size_t i = 0; i < out->n_counters; i++)
-        out->counters[i] = counter_new(arena, counter_table[i].name,
+        out->counters[i] = counter_new(scratch, counter_table[i].name,
                                        i < COUNTER_FIRST_GAUGE ? tally->counters[i] : gauges[i]);
-    shares_describe(tally, arena, out);
-    histograms_describe(tally, arena, out);
+    shares_describe(tally, scratch, out);
+    histograms_describe(tally, scratch, out);
     if (tally->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
         out->undumped = bytes_view(tally->undumped, DIGEST_SIZE);
     out->since_ms = tally->since_ms;

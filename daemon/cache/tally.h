@@ -1,7 +1,7 @@
 /* Counting: the counters, reasons, compilers and histograms of a namespace or a job. */
 #pragma once
 
-#include "daemon/base/arena.h"
+#include "daemon/base/scratch.h"
 #include "proto/bounds.h"
 #include "proto/counters.h"
 #include "proto/digest.h"
@@ -42,7 +42,7 @@ void tally_note_duration(Tally *tally, HistogramKind kind, uint64_t ns);
 Share *tally_compiler(Tally *tally, const Pb__Key *key);
 
 /* Borrows from the tally. With `gauges`, which has COUNTER_COUNT numbers, those are included. */
-Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Arena *arena);
+Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Scratch *scratch);
 
 /* Adds what tally_describe() once gave, as far as it makes sense. */
 void tally_restore(Tally *tally, const Pb__Counters *counters);

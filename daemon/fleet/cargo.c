@@ -73,7 +73,11 @@ static Status stream_sink(void *context, const void *data, size_t size) {
     const Fetching *fetching = context;
 
     TRY(fetching->cargo->progress(fetching->cargo->context, size));
-    return unpacking_judge(unpacker_feed(fetching->unpacker, data, size));
+
+    Failure unpacked;
+    failure_keep(&unpacked, unpacking_judge(unpacker_feed(fetching->unpacker, data, size)));
+    TRY(fetching->cargo->progress(fetching->cargo->context, 0));
+    return failure_raise(&unpacked);
 }
 
 static Status stream_fetch(const Cargo *cargo, StreamKind kind, Parts parts, Payload **payload) {

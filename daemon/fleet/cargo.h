@@ -13,7 +13,8 @@ typedef struct Cargo {
     Engine *engine;
     const FleetSpace *space;
     const Pb__Record *record;
-    /* After each piece. An error ends the transfer. */
+    /* For each piece; and with 0 once one that came has been unpacked. An error ends the transfer.
+     */
     Status (*progress)(void *context, uint64_t bytes);
     void *context;
 } Cargo;

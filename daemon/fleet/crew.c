@@ -68,6 +68,7 @@ static void *crew_main(void *context) {
         }
         DL_DELETE(crew->queued, trip);
         DL_APPEND(crew->running, trip);
+        trip->started = true;
         pthread_mutex_unlock(&crew->lock);
         trip_run(crew, trip);
         pthread_mutex_lock(&crew->lock);

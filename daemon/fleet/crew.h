@@ -22,6 +22,7 @@ struct Trip {
     /* When the loop stops waiting for it; 0 for never. Its work sets it, and moves it on. */
     _Atomic uint64_t deadline;
 
+    atomic_bool started;
     Failure result;
     Trip *prev, *next;
 };

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/base/arena.h"
+#include "daemon/base/scratch.h"
 #include "daemon/base/settings.h"
 #include "daemon/cache/breaker.h"
 #include "daemon/fleet/herald.h"
@@ -69,7 +69,7 @@ void fleet_send(Fleet *fleet, Trip *trip);
  */
 bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECACHE_SCOPE_SIZE]);
 
-Pb__FleetState *fleet_describe(const Fleet *fleet, Arena *arena);
+Pb__FleetState *fleet_describe(const Fleet *fleet, Scratch *scratch);
 
 /* Between three quarters and all of it, so that hosts do not move in step. */
 uint64_t interval_jittered(uint64_t ms);

@@ -14,7 +14,7 @@
 #define UPLOAD_GRACE_MS 30000
 /* Up to this, attachments go first, so that whoever sees the entry can have them. */
 #define ATTACHMENTS_FIRST_MAX (4 * MIB)
-#define LEASE_TTL_MAX_MS (3600 * 1000)
+#define LEASE_TTL_MAX_MS (UINT64_C(3600) * 1000)
 
 /* A visit on its thread. */
 typedef struct Stay {
@@ -24,7 +24,7 @@ typedef struct Stay {
     Pb__Record *offer;
     bool parts_sent, attachments_sent;
     EntryId broken;
-    uint64_t began, renewed;
+    uint64_t began, renewed, time_left;
 } Stay;
 
 /* A slot as it was read. */
@@ -105,16 +105,20 @@ static void decision_make(Visit *visit, const Intent *intent, const Reading *rea
 
 /* ---- Moving the bytes ---- */
 
+/* The clock stands still while this host works through a piece, and runs again after 0 bytes. */
 static Status on_fetched(void *context, uint64_t bytes) {
-    Visit *visit = ((Stay *)context)->visit;
-    uint64_t deadline = visit->trip.deadline;
+    Stay *stay = context;
+    Visit *visit = stay->visit;
+    uint64_t deadline = visit->trip.deadline, now = steady_ms();
 
     visit->bytes_in += bytes;
-    if (deadline == 0 && !visit->offers)
-        return error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
-    if (deadline > 0)
-        visit->trip.deadline = MIN(deadline + bytes / BYTES_PER_MS_MIN + 1,
-                                   steady_ms() + visit->fleet->settings.timeout_ms);
+    if (deadline == 0)
+        return visit->offers ? ONCECACHE_OK
+                             : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
+    if (bytes > 0)
+        stay->time_left = MIN(deadline - MIN(deadline, now) + bytes / BYTES_PER_MS_MIN + 1,
+                              visit->fleet->settings.timeout_ms);
+    visit->trip.deadline = bytes > 0 ? UINT64_MAX : now + stay->time_left;
     return ONCECACHE_OK;
 }
 
@@ -190,6 +194,8 @@ static Status record_fetch(Stay *stay, const Pb__Record *record) {
     TRY(status);
     if (message_clone(record->entry, &info) < 0)
         return STATUS_LOCAL_FAULT;
+    /* For store.max_age, its time on this host starts now. */
+    info->published_ms = calendar_ms();
     visit->entry = entry_new(&visit->address, info);
     visit->entry->required = take(required);
     if (visit->wants_attachments && info->attachment_count > 0)
@@ -274,8 +280,9 @@ static Status stay_run(Stay *stay) {
     return ONCECACHE_OK;
 }
 
-/* Or each host in turn would compile, and fail to upload, while the rest wait. */
-static void lease_fail_after(Stay *stay, Status status) {
+/* Our tombstones must get there anyway. And unless the lease fails, each host in turn would
+ * compile. */
+static void offer_give_up(Stay *stay, Status status) {
     Visit *visit = stay->visit;
     Failure cause;
 
@@ -304,9 +311,8 @@ static Status visit_work(Trip *trip, Engine *engine) {
         offer_read(&stay);
 
     Status status = stay_run(&stay);
-    if (status < 0 && status != ONCECACHE_E_UNAVAILABLE && stay.offer &&
-        visit->intent.wish == WISH_RELEASE)
-        lease_fail_after(&stay, status);
+    if (status < 0 && status != ONCECACHE_E_UNAVAILABLE && stay.offer)
+        offer_give_up(&stay, status);
     visit->nothing_to_offer |= visit->offers && status == STATUS_LOCAL_FAULT;
     message_free(stay.offer);
     return status == STATUS_LOCAL_FAULT ? ONCECACHE_OK : status;

@@ -13,7 +13,7 @@ typedef struct Visit {
     Fleet *fleet;
     Address address;
     Intent intent; /* its texts and bytes lie in this */
-    bool offers, wants_attachments;
+    bool offers, wants_attachments, refreshes;
     EntryId offered, lease;
     char token[WORD_MAX + 1], failure[REMARK_MAX + 1];
     Sighting sighting; /* comes back changed */

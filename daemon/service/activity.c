@@ -8,8 +8,8 @@ static const Session *claim_session(const Claim *claim) {
     return CONTAINER_OF(claim, const Session, claim);
 }
 
-static Pb__Worker *worker_describe(const Claim *claim, Arena *arena) {
-    Pb__Worker *worker = arena_message(arena, &pb__worker__descriptor);
+static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
+    Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
     const Session *session = claim_session(claim);
 
     worker->pid = (uint32_t)session->peer.pid;
@@ -22,8 +22,9 @@ static Pb__Worker *worker_describe(const Claim *claim, Arena *arena) {
     return worker;
 }
 
-static Pb__Worker *remote_describe(const Service *service, const Address *address, Arena *arena) {
-    Pb__Worker *worker = arena_message(arena, &pb__worker__descriptor);
+static Pb__Worker *remote_describe(const Service *service, const Address *address,
+                                   Scratch *scratch) {
+    Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
     const Pb__Holder *holder = errands_awaited(&service->errands, address, &worker->for_ms);
 
     if (!holder)
@@ -34,7 +35,7 @@ static Pb__Worker *remote_describe(const Service *service, const Address *addres
 }
 
 /* NULL unless the session is the first of its lease: the holder, or else the oldest waiter. */
-static Pb__Compile *compile_describe(const Session *session, Arena *arena) {
+static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
     const Address *address = claim_address(&session->claim);
     const Claim *holder, *waiters, *waiter;
     size_t count;
@@ -43,32 +44,32 @@ static Pb__Compile *compile_describe(const Session *session, Arena *arena) {
     if (&session->claim != (holder ? holder : waiters))
         return NULL;
 
-    Pb__Compile *compile = arena_message(arena, &pb__compile__descriptor);
+    Pb__Compile *compile = scratch_message(scratch, &pb__compile__descriptor);
     compile->digest = bytes_view(address->digest, DIGEST_SIZE);
     compile->name = (char *)session->subject_name;
     compile->space = (char *)address->space.name;
-    compile->holder =
-        holder ? worker_describe(holder, arena) : remote_describe(session->service, address, arena);
+    compile->holder = holder ? worker_describe(holder, scratch)
+                             : remote_describe(session->service, address, scratch);
     DL_COUNT(waiters, waiter, count);
-    compile->waiters = ARENA_LIST(arena, count);
+    compile->waiters = SCRATCH_LIST(scratch, count);
     DL_FOREACH (waiters, waiter)
-        compile->waiters[compile->n_waiters++] = worker_describe(waiter, arena);
+        compile->waiters[compile->n_waiters++] = worker_describe(waiter, scratch);
     return compile;
 }
 
 Status handle_leases(Session *asker) {
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Compiles reply = PB__COMPILES__INIT;
     bool all = session_request(asker)->leases->all;
     const Session *session;
     size_t count;
 
     DL_COUNT(asker->service->sessions, session, count);
-    reply.compiles = ARENA_LIST(&arena, count);
+    reply.compiles = SCRATCH_LIST(&scratch, count);
     DL_FOREACH (asker->service->sessions, session) {
         if (session->claim.state == CLAIM_IDLE || !session_sees(asker, session->account, all))
             continue;
-        Pb__Compile *compile = compile_describe(session, &arena);
+        Pb__Compile *compile = compile_describe(session, &scratch);
         if (compile)
             reply.compiles[reply.n_compiles++] = compile;
     }
@@ -97,11 +98,11 @@ Status handle_revoke(Session *session) {
 }
 
 Status handle_misses(Session *session) {
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     Pb__History history = PB__HISTORY__INIT;
     Pb__Journal reply = PB__JOURNAL__INIT;
 
-    journal_describe(&session->account->journal, &arena, &history);
+    journal_describe(&session->account->journal, &scratch, &history);
     reply.misses = history.misses;
     reply.n_misses = history.n_misses;
     session_reply(session, REPLY(JOURNAL, journal, &reply), NULL);

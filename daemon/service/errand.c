@@ -5,6 +5,8 @@
 #include "daemon/base/allocate.h"
 #include "proto/message.h"
 
+/* The other threads stay free for misses and renewals. */
+#define UPLOADS_MAX (CREW_SIZE / 3)
 #define BACKLOG_UPLOADS_MAX 2
 #define UPLOAD_FAILURES_MAX 5
 /* How long other hosts wait for this one's disk. */
@@ -34,11 +36,15 @@ void errand_recount(Errand *errand) {
     errand->owes = owes;
 }
 
-void errand_drop_debts(Errand *errand) {
+static void errand_drop_offer(Errand *errand) {
     errand_count(errand, COUNTER_FLEET_UPLOADS_DROPPED, errand->offers);
     errand->offers = false;
-    errand->burials.count = 0;
     errand_recount(errand);
+}
+
+void errand_drop_debts(Errand *errand) {
+    errand->burials.count = 0;
+    errand_drop_offer(errand);
 }
 
 void errand_end_lease(Errand *errand, unsigned deaths, const char *failure) {
@@ -89,17 +95,21 @@ static Wish wish_to_compile(const Errand *errand) {
 
 static Visit *visit_for_askers(Errand *errand) {
     const Asker *asker, *leader = NULL;
-    bool wants_attachments = false;
+    Visit *visit = visit_begin(errand, WISH_NONE);
 
-    snprintf(errand->token, sizeof errand->token, "%s", errand->askers->token);
     DL_FOREACH (errand->askers, asker) {
         leader = !leader && asker->wants_lease ? asker : leader;
-        wants_attachments |= asker->wants_attachments;
+        visit->wants_attachments |= asker->wants_attachments;
+        visit->refreshes |= asker->refreshes;
     }
-    Visit *visit = visit_begin(errand, leader ? wish_to_compile(errand) : WISH_NONE);
+    snprintf(visit->token, sizeof visit->token, "%s", (leader ? leader : errand->askers)->token);
     visit->intent.wants_entry = true;
-    visit->intent.holder.pid = leader ? leader->pid : 0;
-    visit->wants_attachments = wants_attachments;
+    if (leader) {
+        /* Later polls and renewals are on its behalf. */
+        memcpy(errand->token, visit->token, sizeof errand->token);
+        visit->intent.wish = wish_to_compile(errand);
+        visit->intent.holder.pid = leader->pid;
+    }
     return visit;
 }
 
@@ -127,7 +137,7 @@ static Visit *visit_for_offer(Errand *errand) {
     Durability durability = offer_durability(errand);
 
     if (durability == ON_DISK &&
-        (errand->holds || errand->errands->uploading < BACKLOG_UPLOADS_MAX)) {
+        errand->errands->uploading < (errand->holds ? UPLOADS_MAX : BACKLOG_UPLOADS_MAX)) {
         Visit *visit = visit_begin(errand, errand->holds ? WISH_RELEASE : WISH_NONE);
         visit->offers = true;
         visit->offered = errand->offered;
@@ -135,7 +145,8 @@ static Visit *visit_for_offer(Errand *errand) {
     }
     if (!errand->holds)
         return NULL;
-    if (durability == QUEUED && errand_now(errand) < errand->owed_at + SAVE_PATIENCE_MS)
+    if (durability == ON_DISK ||
+        (durability == QUEUED && errand_now(errand) < errand->owed_at + SAVE_PATIENCE_MS))
         return errand_now(errand) >= errand->due ? visit_begin(errand, WISH_KEEP) : NULL;
     errand_end_lease(errand, 0, "its entry could not be written to that host's disk");
     return visit_to_release(errand);
@@ -175,10 +186,6 @@ static Visit *visit_plan(Errand *errand) {
     return !visit && buries ? visit_begin(errand, WISH_NONE) : visit;
 }
 
-static bool visit_is_backlog(const Visit *visit) {
-    return visit->offers && !visit->trip.urgent;
-}
-
 void errand_advance(Errand *errand) {
     if (errand->visit || !fleet_is_up(errand->errands->fleet))
         return;
@@ -187,7 +194,7 @@ void errand_advance(Errand *errand) {
         return;
     visit->trip.done = visit_done;
     visit->trip.urgent = errand->holds;
-    errand->errands->uploading += visit_is_backlog(visit);
+    errand->errands->uploading += visit->offers;
     errand->stirred = false;
     fleet_send(errand->errands->fleet, &visit->trip);
 }
@@ -205,7 +212,8 @@ static void askers_answer(Errand *errand, const Visit *visit, const char *answer
             (visit->intent.wants_entry &&
              (about_lease || strcmp(asker->token, visit->token) == 0) &&
              (about_lease || !asker->wants_lease || wish_to_compile(errand) == WISH_NONE) &&
-             (visit->wants_attachments || !asker->wants_attachments));
+             (visit->wants_attachments || !asker->wants_attachments) &&
+             (visit->refreshes || !asker->refreshes));
         if (asked)
             asker->done(asker, answer);
         else
@@ -225,6 +233,17 @@ void errand_go_local(Errand *errand, const char *answer) {
     askers_answer(errand, NULL, answer);
 }
 
+void errand_mind_queue(Errand *errand) {
+    bool late =
+        errand->askers &&
+        errand_now(errand) >= errand->askers->since + errand->errands->fleet->settings.timeout_ms;
+
+    if (!late || !errand->visit || errand->visit->trip.started)
+        return;
+    errand_count(errand, COUNTER_FLEET_SKIPS, 1);
+    askers_answer(errand, NULL, "busy");
+}
+
 /* Whether the entry that has come may take the place of what this host has. */
 static bool arrival_is_welcome(const Errand *errand, const Visit *visit, const Entry *local) {
     const Entry *entry = visit->entry;
@@ -238,7 +257,7 @@ static bool arrival_is_welcome(const Errand *errand, const Visit *visit, const E
     if (visit->offers)
         return bytes_equal(local->info->id, bytes_view(visit->offered.bytes, ONCECACHE_ID_SIZE));
     /* Whoever asks for attachments wants them from an entry that has them. */
-    return !entry_suits_token(local, visit->token) ||
+    return visit->refreshes || !entry_suits_token(local, visit->token) ||
            (entry->attached && local->info->fleet_attachments > 0);
 }
 
@@ -256,10 +275,11 @@ static void entry_arrive(Errand *errand, const Visit *visit) {
         visit->entry->hides_record = local != NULL;
         catalog_insert(&service->catalog, visit->entry);
         errand_count(errand, COUNTER_FLEET_HITS, !visit->offers && !visit->entry->attached);
-        leases_published(&service->leases, &errand->address);
     }
-
-    askers_answer(errand, visit->wants_attachments ? NULL : visit, NULL);
+    /* Waiters look again, and ask again if they must. A compile here ends only for its like. */
+    if (errand->blocks || (welcome && entry_suits_token(visit->entry, errand->token)))
+        leases_published(&service->leases, &errand->address);
+    askers_answer(errand, visit, NULL);
     if (welcome && backlogged)
         catalog_forgo_write(&service->catalog, visit->entry);
 }
@@ -367,7 +387,7 @@ static void visit_done(Trip *trip, Status status) {
     Errands *errands = visit->fleet->observer.context;
     Errand *errand = errand_find(errands, &visit->address);
 
-    errands->uploading -= visit_is_backlog(visit);
+    errands->uploading -= visit->offers;
     errand_count(errand, COUNTER_FLEET_REFUSED, visit->refused);
     errand_count(errand, COUNTER_FLEET_INCOMPLETE, visit->incomplete);
     errand_count(errand, COUNTER_FLEET_BYTES_IN, visit->bytes_in);
@@ -376,7 +396,7 @@ static void visit_done(Trip *trip, Status status) {
     if (status >= 0)
         debts_settle(errand, visit);
     else if (visit->bytes_out > 0 && ++errand->failures == UPLOAD_FAILURES_MAX)
-        errand_drop_debts(errand);
+        errand_drop_offer(errand);
 
     if (status < 0 || !fleet_is_up(errands->fleet))
         errand_go_local(errand, "down");
@@ -387,6 +407,6 @@ static void visit_done(Trip *trip, Status status) {
     /* Only now, so that an asker who asks again starts no visit in the middle of this. */
     errand->visit = NULL;
     errand_advance(errand);
-    if (visit_is_backlog(visit))
+    if (visit->offers)
         errands_catch_up(errands);
 }

@@ -44,6 +44,9 @@ void errand_advance(Errand *errand);
 /* Lets all who wait for the fleet go on without it. */
 void errand_go_local(Errand *errand, const char *answer);
 
+/* Does so for askers whose visit has waited a whole timeout for a thread. */
+void errand_mind_queue(Errand *errand);
+
 /* Our lease is over on this host. */
 void errand_end_lease(Errand *errand, unsigned deaths, const char *failure);
 

@@ -30,6 +30,7 @@ static void on_tick(uv_timer_t *timer) {
     HASH_ITER (hh, errands->table, errand, following) {
         if (errand->owes && !errand->visit && uv_now(timer->loop) > errand->owed_at + OWED_MS_MAX)
             errand_drop_debts(errand);
+        errand_mind_queue(errand);
         errand_advance(errand);
         if (errand_is_idle(errand))
             errand_free(errand);
@@ -130,10 +131,12 @@ const char *errands_ask(Errands *errands, const Address *address, Asker *asker) 
     Errand *errand = errand_get(errands, address);
     bool uploading = (errand->visit && errand->visit->offers) || (errand->offers && errand->holds);
     if (!fleet_is_up(errands->fleet) || uploading) {
-        snprintf(errand->token, sizeof errand->token, "%s", asker->token);
+        if (asker->wants_lease)
+            snprintf(errand->token, sizeof errand->token, "%s", asker->token);
         errand_count(errand, COUNTER_FLEET_SKIPS, !uploading);
         return uploading ? "absent" : "down";
     }
+    asker->since = uv_now(errands->service->loop);
     DL_APPEND(errand->askers, asker);
     errand_advance(errand);
     return NULL;
@@ -176,12 +179,9 @@ static Errand *errand_owing(Errands *errands, const Address *address) {
     return errand;
 }
 
-static bool errands_cover(const Errands *errands, const Entry *entry) {
-    return errands->fleet && !name_is_local(entry->info->key->name);
-}
-
 void errands_published(Errands *errands, const Entry *entry, const Entry *replaced) {
-    bool shares = errands_cover(errands, entry) && !errands->fleet->settings.read_only;
+    bool shares = errands->fleet && !errands->fleet->settings.read_only &&
+                  !name_is_local(entry->info->key->name);
     Errand *errand = shares ? errand_owing(errands, &entry->address) : NULL;
 
     if (!errand)
@@ -200,13 +200,13 @@ void errands_saved(Errands *errands, const Address *address) {
         errand_advance(errand);
 }
 
-void errands_bury(Errands *errands, const Entry *entry) {
-    Errand *errand = errands_cover(errands, entry) ? errand_owing(errands, &entry->address) : NULL;
+void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]) {
+    Errand *errand = errands->fleet ? errand_owing(errands, address) : NULL;
 
     if (!errand)
         return;
-    burials_add(&errand->burials, entry->info->id.data);
-    errand->offers &= memcmp(errand->offered.bytes, entry->info->id.data, ONCECACHE_ID_SIZE) != 0;
+    burials_add(&errand->burials, id);
+    errand->offers &= memcmp(errand->offered.bytes, id, ONCECACHE_ID_SIZE) != 0;
     errand_recount(errand);
     errand_advance(errand);
 }

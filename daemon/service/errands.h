@@ -19,7 +19,7 @@ typedef struct Errands {
     Fleet *fleet; /* NULL without a fleet.url, and then none of these does anything */
     Errand *table;
     size_t owing;     /* errands with an upload or a tombstone to deliver */
-    size_t uploading; /* of those, on their way with no lease behind them */
+    size_t uploading; /* of those, on their way now */
     uv_timer_t tick;
 } Errands;
 
@@ -32,6 +32,8 @@ typedef struct Asker {
     void (*done)(struct Asker *asker, const char *answer);
     const char *token;
     bool wants_lease, wants_attachments;
+    bool refreshes; /* the fleet's entry is to take the place of another that this host has */
+    uint64_t since;
     uint32_t pid;
     struct Asker *prev, *next;
 } Asker;
@@ -52,7 +54,7 @@ void errands_lease_ended(Errands *errands, const Address *address, unsigned deat
                          const char *failure);
 void errands_published(Errands *errands, const Entry *entry, const Entry *replaced);
 void errands_saved(Errands *errands, const Address *address);
-void errands_bury(Errands *errands, const Entry *entry);
+void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]);
 
 /* The worker on another host that this key's waiters wait for, or NULL. */
 const Pb__Holder *errands_awaited(const Errands *errands, const Address *address, uint64_t *for_ms);

@@ -132,16 +132,17 @@ static void save_done(Task *task, Status status) {
 }
 
 static Status save_prepare(SaveTask *save) {
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     const Settings *settings = save->history->settings;
     Pb__History saved = PB__HISTORY__INIT;
 
     TRY(path_format(save->path, "%s/" FILE_PREFIX "%s", settings->store_path,
                     save->account->space.name));
-    save->size_max = settings->store_max_size / STORE_SHARE / HASH_COUNT(*save->history->accounts);
-    saved.counters = tally_describe(&save->account->tally, NULL, &arena);
+    save->size_max =
+        settings->store_max_size / STORE_SHARE / MAX(HASH_COUNT(*save->history->accounts), 1);
+    saved.counters = tally_describe(&save->account->tally, NULL, &scratch);
     TRY(message_pack(&saved, 0, &save->counters.data, &save->counters.size));
-    journal_describe(&save->account->journal, &arena, &saved);
+    journal_describe(&save->account->journal, &scratch, &saved);
     return message_pack(&saved, 0, &save->whole.data, &save->whole.size);
 }
 

@@ -37,10 +37,10 @@ static void write_done(Task *task, Status status) {
 }
 
 static Status text_make(Service *service, MetricsTask *write) {
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Statistics *statistics;
 
-    TRY(statistics_of_all(service, &arena, &statistics));
+    TRY(statistics_of_all(service, &scratch, &statistics));
     FILE *out = open_memstream(&write->text, &write->size);
     if (!out)
         return error_no_memory();

@@ -244,9 +244,13 @@ Status handle_reject(Session *session) {
         session_count(session, COUNTER_REJECTIONS, 1);
         account_note_absence(session->account, &session->address, PB__ABSENCE__CAUSE__REJECTED,
                              reject->message);
-        rejections_note(&service->rejections, &session->address, session_now(session));
-        errands_bury(&service->errands, entry);
         catalog_remove(&service->catalog, &session->address);
+    }
+    /* This host may have lost its copy since the hit, while the fleet still has that entry. */
+    if (!stale || (!entry && service->errands.fleet && reject->id.len == ONCECACHE_ID_SIZE)) {
+        rejections_note(&service->rejections, &session->address, reject->id.data,
+                        session_now(session));
+        errands_bury(&service->errands, &session->address, reject->id.data);
     }
     session_reply_done(session, stale);
     return ONCECACHE_OK;

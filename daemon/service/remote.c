@@ -76,17 +76,30 @@ typedef struct Search {
     Namespace space;
     char prefix[DIGEST_HEX_SIZE];
     char found[2][ENGINE_NAME_SIZE];
+    Failure result;
 } Search;
 
+static Status error_down(void) {
+    return error_set(ONCECACHE_E_STORE,
+                     "the fleet cannot be asked now; `oncecache doctor` says why");
+}
+
 static void pull_conclude(Session *session) {
-    if (session->fleet_answer)
-        session_reply_miss(session);
-    else
+    const char *answer = session->fleet_answer;
+
+    if (!answer)
         session_reply_done(session, false);
+    else if (strcmp(answer, "down") == 0 || strcmp(answer, "busy") == 0)
+        session_reply_error(session, error_down());
+    else
+        session_reply_miss(session);
 }
 
 static void pull_start(Session *session) {
-    if (!session_ask_fleet(session, (Asker){.token = ""}, pull_conclude))
+    /* A reader may not change what others hit. */
+    bool refreshes = session_request(session)->pull->refresh && session_may(session, RIGHT_PUBLISH);
+
+    if (!session_ask_fleet(session, (Asker){.token = "", .refreshes = refreshes}, pull_conclude))
         pull_conclude(session);
 }
 
@@ -94,9 +107,13 @@ static Status search_work(Trip *trip, Engine *engine) {
     Search *search = CONTAINER_OF(trip, Search, trip);
     FleetSpace space = fleet_space_of(&search->space, engine->site->settings->match_users);
 
-    return *space.name ? engine->site->kind->find(engine, slot_name(&space, search->prefix).text,
-                                                  search->found)
-                       : ONCECACHE_OK;
+    if (*space.name)
+        failure_keep(&search->result,
+                     engine->site->kind->find(engine, slot_name(&space, search->prefix).text,
+                                              search->found));
+    /* An engine that will not be searched still serves jobs. */
+    return search->result.status == ONCECACHE_E_UNAVAILABLE ? ONCECACHE_E_UNAVAILABLE
+                                                            : ONCECACHE_OK;
 }
 
 static void search_done(Trip *trip, Status status) {
@@ -104,12 +121,15 @@ static void search_done(Trip *trip, Status status) {
     AUTO(session_unref) Session *session = search->session;
     char hex[DIGEST_HEX_SIZE];
 
-    if (status >= 0 && *search->found[1])
+    if (status < 0 || failure_raise(&search->result) < 0)
+        session_reply_error(
+            session, error_set(ONCECACHE_E_STORE, "cannot search the fleet: %s", error_message()));
+    else if (*search->found[1])
         session_reply_error(session,
                             error_set(ONCECACHE_E_INVALID,
                                       "several keys of the fleet start with %s; give more digits",
                                       search->prefix));
-    else if (status >= 0 && slot_name_digest(search->found[0], session->address.digest) &&
+    else if (slot_name_digest(search->found[0], session->address.digest) &&
              strncmp(hex_encode(hex, session->address.digest, DIGEST_SIZE), search->prefix,
                      strlen(search->prefix)) == 0)
         pull_start(session);
@@ -125,7 +145,9 @@ Status handle_pull(Session *session) {
     int digits = hex_decode(session->address.digest, DIGEST_SIZE, prefix);
     if (digits <= 0)
         return error_set(ONCECACHE_E_INVALID, "malformed key '%.80s'", prefix);
-    if (!fleet || !fleet_is_up(fleet)) {
+    if (fleet && !fleet_is_up(fleet))
+        return error_down();
+    if (!fleet) {
         session_reply_miss(session);
     } else if (digits == 2 * DIGEST_SIZE) {
         pull_start(session);

@@ -15,6 +15,9 @@
 #define HEARTBEAT_MS 250
 /* A tick that is this late means that the daemon itself was not running. */
 #define STALL_MS 500
+#define LOCATING_MS_MAX 200
+
+static void hello_answer(Session *session);
 
 static void session_heartbeat(Session *session, uint64_t now) {
     Pb__Heartbeat heartbeat = PB__HEARTBEAT__INIT;
@@ -57,7 +60,10 @@ static void on_tick(uv_timer_t *timer) {
         /* A holder that waits for our answer cannot renew. */
         service_hear(session);
         session_heartbeat(session, now);
-        publish_tick(session);
+        if (session_request(session)->body_case == PB__REQUEST__BODY_HELLO)
+            hello_answer(session);
+        else
+            publish_tick(session);
     }
     leases_tick(&service->leases, now);
     if (!any_open && !service->leases.leases)
@@ -112,13 +118,35 @@ static Status scope_format(const Session *session, char scope[ONCECACHE_SCOPE_SI
     return ONCECACHE_OK;
 }
 
-static Status handle_hello(Session *session) {
-    const Pb__Hello *hello = session_request(session)->hello;
+static uint32_t version_agreed(const Pb__Hello *hello) {
+    return MIN(hello->max_version, PROTOCOL_VERSION_MAX);
+}
+
+/* In a fleet, a scope needs the user's name. A namespace's first greeting waits a moment for that.
+ */
+static void hello_answer(Session *session) {
     Pb__Welcome welcome = PB__WELCOME__INIT;
+    const Account *account = session->account;
     char scope[ONCECACHE_SCOPE_SIZE];
 
-    welcome.version = MIN(hello->max_version, PROTOCOL_VERSION_MAX);
-    if (welcome.version < MAX(hello->min_version, PROTOCOL_VERSION_MIN))
+    if (account->locating && account->located_at == 0 &&
+        session_now(session) < session->opened_at + LOCATING_MS_MAX)
+        return;
+    if (scope_format(session, scope) < 0) {
+        session_reply_error(session, ONCECACHE_E_SYSTEM);
+        return;
+    }
+    welcome.version = version_agreed(session_request(session)->hello);
+    welcome.admin_socket = (char *)session->service->settings->admin_socket;
+    welcome.scope = scope;
+    welcome.heartbeat_ms = HEARTBEAT_MS;
+    session_reply(session, REPLY(WELCOME, welcome, &welcome), NULL);
+}
+
+static Status handle_hello(Session *session) {
+    const Pb__Hello *hello = session_request(session)->hello;
+
+    if (version_agreed(hello) < MAX(hello->min_version, PROTOCOL_VERSION_MIN))
         return error_set(ONCECACHE_E_PROTOCOL,
                          "the client speaks protocol versions %u to %u, and the daemon %d to %d",
                          hello->min_version, hello->max_version, PROTOCOL_VERSION_MIN,
@@ -129,11 +157,7 @@ static Status handle_hello(Session *session) {
     TRY(namespace_enter(session, hello->space));
     session->job = job_enter(session->account, hello->job);
     text_copy_clean(session->label, sizeof session->label, hello->label);
-    TRY(scope_format(session, scope));
-    welcome.admin_socket = (char *)session->service->settings->admin_socket;
-    welcome.scope = scope;
-    welcome.heartbeat_ms = HEARTBEAT_MS;
-    session_reply(session, REPLY(WELCOME, welcome, &welcome), NULL);
+    hello_answer(session);
     return ONCECACHE_OK;
 }
 

@@ -6,7 +6,7 @@
 #include "proto/message.h"
 #include "proto/text.h"
 
-static Status account_describe(const Service *service, Account *account, Arena *arena,
+static Status account_describe(const Service *service, Account *account, Scratch *scratch,
                                Pb__Counters **counters) {
     uint64_t gauges[COUNTER_COUNT] = {0};
 
@@ -17,7 +17,7 @@ static Status account_describe(const Service *service, Account *account, Arena *
         gauges[COUNTER_WAITING] += session->claim.state == CLAIM_WAITING;
     }
     TRY(survey_count(&service->catalog, &account->space, gauges));
-    *counters = tally_describe(&account->tally, gauges, arena);
+    *counters = tally_describe(&account->tally, gauges, scratch);
     (*counters)->space = account->space.name;
     (*counters)->unshared = account->located_at > 0 && !*account->fleet_space.name;
     (*counters)->max_size = settings_quota(service->settings, account->space.name);
@@ -38,12 +38,12 @@ static Status accounts_complete(Service *service) {
 }
 
 /* With room for every namespace, and none yet. */
-static Status statistics_begin(const Service *service, Arena *arena, Pb__Statistics **out) {
-    Pb__Statistics *statistics = *out = arena_message(arena, &pb__statistics__descriptor);
+static Status statistics_begin(const Service *service, Scratch *scratch, Pb__Statistics **out) {
+    Pb__Statistics *statistics = *out = scratch_message(scratch, &pb__statistics__descriptor);
     DiskUse disk;
 
     TRY(database_measure(service->catalog.database, &disk, &statistics->store_used_bytes));
-    statistics->spaces = ARENA_LIST(arena, HASH_COUNT(service->accounts));
+    statistics->spaces = SCRATCH_LIST(scratch, HASH_COUNT(service->accounts));
     statistics->version = ONCECACHE_VERSION;
     statistics->started_ms = service->started_ms;
     statistics->store_max_size = service->settings->store_max_size;
@@ -52,7 +52,7 @@ static Status statistics_begin(const Service *service, Arena *arena, Pb__Statist
     statistics->disk_is_full = disk.free <= room_floor(service->settings, &disk);
     statistics->whole = true;
     if (service->errands.fleet) {
-        statistics->fleet = fleet_describe(service->errands.fleet, arena);
+        statistics->fleet = fleet_describe(service->errands.fleet, scratch);
         statistics->fleet->owing = errands_owed(&service->errands);
     }
     statistics->memory_max_size = service->settings->memory_max_size;
@@ -60,16 +60,16 @@ static Status statistics_begin(const Service *service, Arena *arena, Pb__Statist
     return ONCECACHE_OK;
 }
 
-static Status statistics_add(const Service *service, Account *account, Arena *arena,
+static Status statistics_add(const Service *service, Account *account, Scratch *scratch,
                              Pb__Statistics *statistics) {
-    return account_describe(service, account, arena, &statistics->spaces[statistics->n_spaces++]);
+    return account_describe(service, account, scratch, &statistics->spaces[statistics->n_spaces++]);
 }
 
-Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statistics) {
+Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics) {
     TRY(accounts_complete(service));
-    TRY(statistics_begin(service, arena, statistics));
+    TRY(statistics_begin(service, scratch, statistics));
     for (Account *account = service->accounts; account; account = account->hh.next)
-        TRY(statistics_add(service, account, arena, *statistics));
+        TRY(statistics_add(service, account, scratch, *statistics));
     return ONCECACHE_OK;
 }
 
@@ -99,7 +99,7 @@ static void accounts_zero(const Session *session, bool all) {
 }
 
 Status handle_report(Session *session) {
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     bool all = session_request(session)->report->all, zero = session_request(session)->report->zero;
     Service *service = session->service;
     Pb__Statistics *statistics;
@@ -108,12 +108,12 @@ Status handle_report(Session *session) {
         TRY(session_require(session, RIGHT_PUBLISH));
     if (all)
         TRY(accounts_complete(service));
-    TRY(statistics_begin(service, &arena, &statistics));
+    TRY(statistics_begin(service, &scratch, &statistics));
     statistics->may_publish = session_may(session, RIGHT_PUBLISH);
-    TRY(statistics_add(service, session->account, &arena, statistics));
+    TRY(statistics_add(service, session->account, &scratch, statistics));
     for (Account *account = service->accounts; account; account = account->hh.next)
         if (account != session->account && session_sees(session, account, all))
-            TRY(statistics_add(service, account, &arena, statistics));
+            TRY(statistics_add(service, account, &scratch, statistics));
     if (!session_may(session, RIGHT_MAINTAIN))
         statistics_narrow(statistics);
     session_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);
@@ -123,14 +123,14 @@ Status handle_report(Session *session) {
 }
 
 Status handle_stats(Session *session) {
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Counters *counters;
 
     if (session_request(session)->stats->job_only) {
         TRY(session_require_job(session));
-        counters = tally_describe(&session->job->tally, NULL, &arena);
+        counters = tally_describe(&session->job->tally, NULL, &scratch);
     } else {
-        TRY(account_describe(session->service, session->account, &arena, &counters));
+        TRY(account_describe(session->service, session->account, &scratch, &counters));
     }
     session_reply(session, REPLY(COUNTERS, counters, counters), NULL);
     return ONCECACHE_OK;

@@ -4,4 +4,4 @@
 #include "daemon/service/session.h"
 
 /* Of every namespace. It borrows from the service. */
-Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statistics);
+Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics);

@@ -54,7 +54,7 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     removal->count += entry != NULL;
     session_count(session, COUNTER_REMOVALS, entry != NULL);
     if (entry && session_request(session)->remove->from_fleet)
-        errands_bury(&session->service->errands, entry);
+        errands_bury(&session->service->errands, &session->address, entry->info->id.data);
     if (entry)
         account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED,
                           session->peer.uid);

@@ -20,7 +20,7 @@ static void keys_tell(const Pb__Key *before, const Pb__Key *after) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static FILE *nowhere;
-    AUTO(arena_clear) Arena arena = {0};
+    AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Statistics statistics = PB__STATISTICS__INIT;
     Pb__History history = PB__HISTORY__INIT;
     Account *accounts = NULL, *account = accounts_get(&accounts, &(Namespace){"fuzz"});
@@ -28,10 +28,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!nowhere && !(nowhere = fopen("/dev/null", "we")))
         abort();
     (void)history_restore(account, data, size);
-    journal_describe(&account->journal, &arena, &history);
+    journal_describe(&account->journal, &scratch, &history);
     for (size_t i = 1; i < history.n_misses; i++)
         keys_tell(history.misses[i - 1]->key, history.misses[i]->key);
-    history.counters = tally_describe(&account->tally, NULL, &arena);
+    history.counters = tally_describe(&account->tally, NULL, &scratch);
     statistics.spaces = &history.counters;
     statistics.n_spaces = 1;
     metrics_print(&statistics, nowhere);

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import wire
 from compatibility import ENTRIES, FLEET_KEY, NAMESPACE, SETTINGS
 from disks import MIB
 from dump_writes import dump_sets
@@ -251,3 +252,63 @@ def test_four_hosts_of_two_jax_workers_compile_once_and_dump_once(host, fleet):
     stats = [daemon.stats() for daemon in daemons]
     totals = [sum(own[name] for own in stats) for name in ("leases", "passes", "hits")]
     assert totals == [programs.total(), 0, 7 * programs.total()]
+
+
+def test_rejection_counts_when_this_host_has_lost_its_copy(fleet):
+    a, b = fleet.join(), fleet.join()
+    key, workers = publish_on(a, "bad"), [worker_on(b) for _ in range(3)]
+    assert [worker.ask("fetch") for worker in workers] == ["hit bad 3"] * 3
+    b.cli("rm", key)
+    for worker in workers:
+        worker.ask("reject")
+    holder_on(b)
+
+
+@pytest.mark.parametrize("how", ["rm", "put"])
+def test_operator_reaches_the_fleets_entry_where_this_host_has_another(host, fleet, how):
+    a, b = fleet.join(), fleet.join()
+    key = publish_on(a, "first")
+    b.cli("put", "--replace", key, host.write("in", "bad"))
+    settle(b)
+    if how == "rm":
+        a.cli("rm", "--fleet", key[:8])
+    else:
+        a.cli("put", "--replace", key, host.write("in", "good"))
+    settle(a)
+    for daemon in (a, fleet.join()):
+        assert worker_on(daemon).ask("lookup") == ("miss" if how == "rm" else "hit good 4")
+    reader = fleet.join("fleet.read_only=yes")
+    assert "removing nothing" in reader.cli("rm", "--fleet", key, status=4).stderr
+
+
+def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):
+    a, b = fleet.join(), fleet.join()
+    key = compile_once(a, "unit", irs={"ir": b"text"}, compiler="c")
+    settle(a)
+    compile_once(b, "unit", compiler="c")
+    for blob in fleet.engine.blobs():
+        if ".parts" not in blob:
+            fleet.engine.delete(blob)
+    holder, waiter = holder_on(a, ONCECACHE_RECOMPILE="t"), worker_on(b, ONCECACHE_RECOMPILE="t")
+    assert holder.key == key
+
+    # Both reach the daemon while its one visit is held up.
+    fleet.engine.freeze()
+    with Wire(b.socket) as fetcher, Wire(b.socket) as dumper:
+        digest = bytes.fromhex(key)
+        fetcher.socket.sendall(wire.frame({wire.FETCH: {1: {1: digest}, 3: 10**6, 4: "t"}}))
+        b.stats()
+        dumper.socket.sendall(wire.frame({wire.READ: {1: digest}}))
+        b.stats()
+        fleet.engine.thaw()
+        assert "has lost them" in wire.error_text(dumper.reply())
+        waiter.send("fetch")
+        holder.ask("publish new")
+        assert (fetcher.reply()[0], waiter.read_line()) == (wire.HIT, "hit new 3")
+
+
+def test_entry_is_as_old_as_its_arrival(fleet):
+    a = fleet.join()
+    key = publish_on(a, "code")
+    b = fleet.join()
+    assert b.json("show", key)["published_ms"] >= b.stats()["daemon"]["started_ms"]

@@ -1,10 +1,12 @@
 """The fleet is never the reason that a job fails or hangs."""
 
+import contextlib
 import errno
 import json
 
 import pytest
 
+import wire
 from disks import MIB, Faults
 from engines import SERVERS, Minio, Proxy, Redis
 from fleets import (
@@ -175,6 +177,53 @@ def test_full_engine_does_not_have_hosts_compile_one_after_another(host):
     assert "could not be uploaded" in waiters[0].ask("message")
     wait_for_fleet(a, up=False)
     assert fleet.engine.blobs() == []
+
+
+def test_engine_that_evicts_each_upload_does_not_either(host):
+    limits = ["--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru"]
+    fleet = Fleet(host, Redis(host, arguments=limits).start())
+    a, *others = (fleet.join() for _ in range(4))
+    holder = holder_on(a)
+    waiters = [waiters_on(daemon, 1)[0] for daemon in others]
+    # So that the lease is not what is evicted.
+    fleet.engine.command("PERSIST", f"oncecache:cell/{fleet.slot(holder.key)}")
+    with Wire(a.socket) as client:
+        assert client.put(bytes.fromhex(holder.key), content_of(1, 20 * MIB))
+    assert [waiter.read_line() for waiter in waiters] == ["pass holder_failed"] * 3
+
+
+def test_tombstone_arrives_though_the_replacement_cannot(host):
+    fleet = Fleet(host, Redis(host, arguments=["--maxmemory", "8mb"]).start())
+    a = fleet.join()
+    key = publish_on(a, "bad")
+    a.cli("put", "--replace", key, host.write("in", content_of(1, 20 * MIB)))
+    wait_for_fleet(a, up=False)
+    assert worker_on(fleet.join()).ask("lookup") == "miss"
+    assert "cannot be asked now" in a.cli("show", "abcdef", status=1).stderr
+
+
+def test_engine_that_will_not_be_searched_is_not_down(host):
+    fleet = Fleet(host, Redis(host).start())
+    a = fleet.join()
+    fleet.engine.command("ACL", "SETUSER", "default", "-scan")
+    assert "cannot search the fleet" in a.cli("show", "abcdef", status=1).stderr
+    assert a.stats()["fleet"]["outages"] == 0
+
+
+@pytest.mark.fleet
+def test_misses_do_not_queue_for_long_behind_each_other(host):
+    fleet = Fleet(host, Minio(host).start())
+    proxy = Proxy(host, fleet.engine)
+    a = fleet.join("fleet.timeout=2s", via=proxy)
+    proxy.delay = 0.9
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(Wire(a.socket)) for _ in range(200)]
+        for number, client in enumerate(clients):
+            client.socket.sendall(wire.frame(wire.lookup(key_of(number))))
+        assert {client.reply()[0] for client in clients} == {wire.MISS}
+    # In one timeout, the threads have time to begin three rounds.
+    assert sum(miss["fleet"] == "absent" for miss in a.json("explain", "-n200")) <= 4 * 24
+    proxy.delay = 0
 
 
 def test_holder_whose_disk_fails_frees_the_other_hosts(host, plain_build, engine):

@@ -165,8 +165,9 @@ def scope_of(daemon):
 
 def test_daemons_of_one_fleet_count_as_one_while_they_share_leases(host, redis_fleet):
     fleet = redis_fleet
-    a, b = fleet.join(), fleet.join(IMPATIENT)
-    wait_until(lambda: scope_of(a) == scope_of(b), "both know the user's name")
+    a, b = fleet.join(), fleet.join(IMPATIENT, wait=False)
+    wait_until(lambda: "joined the fleet" in b.log.read_text(), "it has joined")
+    assert scope_of(a) == scope_of(b)
     apart = [
         fleet.join(secrets=[OTHER_SECRET]),
         fleet.join("fleet.read_only=yes"),

@@ -90,7 +90,7 @@ typedef struct EngineKind {
     /* OK also if it is not there. */
     Status (*remove_blob)(Engine *engine, const char *name, uint64_t size);
 
-    /* Calls `changed` until the site is stopping (OK) or the connection fails. NULL if it cannot. */
+    /* Calls `changed` until the site is stopping (OK) or the connection fails. May be NULL. */
     Status (*listen)(Engine *engine, ChangeHandler *changed, void *context);
 } EngineKind;
 

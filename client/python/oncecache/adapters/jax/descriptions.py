@@ -29,7 +29,7 @@ def describe_fields(program: Program, in_effect: list[flags.Flag]) -> dict[str, 
 
 @functools.cache
 def _features_listed(described: str) -> str:
-    items = []
+    items: list[str] = []
     for item in described.split("; "):
         name, _, value = item.partition("=")
         items += filter(_FEATURE.search, value.split()) if name in ("flags", "Features") else [item]
