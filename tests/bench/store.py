@@ -26,7 +26,11 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
 def heap_mib(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return heap_of(daemon.process.pid)
+
+
+def heap_of(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(r"RssAnon:\s+(\d+)", status)[1]) / 1024
 
 
@@ -124,6 +128,14 @@ def million(host):
         f" heap {idle:.0f} MiB then, {heap_mib(daemon):.0f} MiB after 250,000 different hits,"
         f" at most {max(filling):.0f} MiB while filling"
     )
+    for arguments in (["ls"], ["ls", "--sort=hits", "--limit=10"]):
+        began = time.perf_counter()
+        lister, rows, peak = host.spawn(host.build.cli, *arguments, env=daemon.env), 0, 0
+        for rows, _ in enumerate(lister.stdout):
+            if rows % 10_000 == 5000:
+                peak = max(peak, heap_of(lister.pid))
+        heap = f", heap {peak:.1f} MiB" if peak else ""
+        print(f"{' '.join(arguments)}: {rows} rows in {time.perf_counter() - began:.1f} s{heap}")
 
 
 def kills(host):
