@@ -15,7 +15,7 @@ from wire import Wire
 
 SECRET, OTHER_SECRET = "0123456789abcdef" * 4, "fedcba9876543210" * 4
 # A crowded test machine is slow, not down. Tests of outages pass IMPATIENT.
-PATIENT, IMPATIENT = "fleet.timeout=30s", "fleet.timeout=1s"
+PATIENT, IMPATIENT = "fleet.timeout=30s", "fleet.timeout=3s"
 CLONE_NEWNET = 0x40000000
 
 

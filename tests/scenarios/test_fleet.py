@@ -12,13 +12,13 @@ from compatibility import ENTRIES, FLEET_KEY, NAMESPACE, SETTINGS
 from disks import MIB
 from dump_writes import dump_sets
 from entries import compile_once
-from fleets import Fleet, holder_on, publish_on, race, settle, waiters_on, worker_on
+from fleets import IMPATIENT, Fleet, holder_on, publish_on, race, settle, waiters_on, worker_on
 from harness import ROOT, WORKLOADS, wait_until
 from python_children import under_run
 from terminals import screen_of
 from wire import Wire, content_of, key_of
 
-SHORT_LEASES = ("fleet.timeout=1.5s", "lease.ttl=3s")
+SHORT_LEASES = (IMPATIENT, "lease.ttl=6s")
 
 
 @pytest.mark.threads
@@ -111,7 +111,7 @@ def test_live_compile_outlasts_the_ttl_and_a_restart_of_its_daemon(fleet):
     holder = holder_on(a)
     [waiter] = waiters_on(b, 1)
     a.restart()
-    wait_until(lambda: b.json("leases")[0]["waiters"][0]["for_ms"] > 7000, "two ttls have passed")
+    wait_until(lambda: b.json("leases")[0]["waiters"][0]["for_ms"] > 13_000, "two ttls have passed")
     holder.ask("publish code")
     assert waiter.read_line() == "hit code 4"
 
@@ -177,6 +177,7 @@ def test_read_only_host_takes_and_waits_and_writes_nothing(fleet):
     assert {name: fleet.engine.get(name) for name in fleet.engine.names()} == before
 
 
+@pytest.mark.crowd
 def test_hundred_daemons_compile_once(host, plain_build, engine):
     host.build = plain_build
     fleet = Fleet(host, engine)

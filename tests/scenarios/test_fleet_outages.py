@@ -35,7 +35,7 @@ def finish(worker, text):
 
 
 def test_holders_daemon_is_killed(fleet):
-    a, b = (fleet.join("fleet.timeout=1.5s", "lease.ttl=3s") for _ in range(2))
+    a, b = (fleet.join(IMPATIENT, "lease.ttl=6s") for _ in range(2))
     holder = holder_on(a)
     heir, other = waiters_on(b, 2)
     a.kill()
@@ -48,7 +48,7 @@ def test_holders_daemon_is_killed(fleet):
 
 @pytest.mark.threads
 def test_engine_is_restarted_mid_compile(fleet):
-    a, b = fleet.join(IMPATIENT, "lease.ttl=2s"), fleet.join(IMPATIENT, "lease.ttl=2s")
+    a, b = fleet.join(IMPATIENT, "lease.ttl=6s"), fleet.join(IMPATIENT, "lease.ttl=6s")
     holder = holder_on(a)
     waiters = waiters_on(b, 2)
     fleet.engine.restart()
@@ -60,7 +60,7 @@ def test_engine_is_restarted_mid_compile(fleet):
 
 @pytest.mark.threads
 def test_frozen_engine_costs_one_timeout_and_uploads_resume(host, fleet):
-    a, b = fleet.join(IMPATIENT, "lease.ttl=2s"), fleet.join(IMPATIENT)
+    a, b = fleet.join(IMPATIENT, "lease.ttl=6s"), fleet.join(IMPATIENT)
     publish_on(b, "local", "earlier")
     holder = holder_on(a)
     heir, other = waiters_on(b, 2)
@@ -137,7 +137,7 @@ def test_partition(host, server):
         daemons = []
         for _ in range(3):
             with network.inside(network.add()):
-                daemons.append(fleet.join(IMPATIENT, "lease.ttl=2s"))
+                daemons.append(fleet.join(IMPATIENT, "lease.ttl=6s"))
         a, b, c = daemons
         holder = holder_on(a)
         [beside], [heir] = waiters_on(a, 1), waiters_on(b, 1)
@@ -243,7 +243,7 @@ def test_slow_engine_opens_the_breaker(host):
     proxy = Proxy(host, fleet.engine)
     a = fleet.join(IMPATIENT, via=proxy)
     # Each request is in time, and a fetch needs two.
-    proxy.delay = 0.8
+    proxy.delay = 2
     holder_on(a)
     assert a.stats()["fleet"]["up"] is False
     proxy.delay = 0

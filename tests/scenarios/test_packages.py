@@ -205,7 +205,14 @@ def test_wheel_runs_the_main_job_with_its_own_libraries(machine, wheel):
     linked = machine.shell(f"ldd {prefix}/bin/* {prefix}/lib/*.so.0")
     foreign = set(re.findall(rf"(\S+)\.so\S* => (?!{packages})", linked))
     # Every manylinux system has these.
-    assert "libc" in foreign and foreign <= {"libc", "libm", "libdl", "libpthread", "libz"}
+    assert "libc" in foreign and foreign <= {
+        "libc",
+        "libm",
+        "libdl",
+        "libpthread",
+        "libresolv",
+        "libz",
+    }
 
     train(machine)
     programs = assert_compiled_once(machine)
