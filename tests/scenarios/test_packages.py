@@ -90,7 +90,7 @@ def assert_compiled_once(machine, workers=WORKERS):
     return programs
 
 
-def assert_frameworks_find_the_hooks(machine, *python):
+def assert_frameworks_find_the_hooks(machine, *python, group=""):
     def child():
         from importlib.metadata import distributions
 
@@ -100,7 +100,8 @@ def assert_frameworks_find_the_hooks(machine, *python):
     code = calling(child)[1:]
     expected = machine.run(sys.executable, *code, env={"PYTHONPATH": PYTHON_SOURCE}).stdout
     assert "torch.backends" in expected
-    assert machine.run(*python, *code).stdout == expected
+    found = machine.run(*python, *code).stdout.split()
+    assert found == [point for point in expected.split() if point.startswith(group)]
 
 
 def assert_documented(machine, prefix, zsh):
@@ -220,7 +221,8 @@ def test_wheel_runs_the_main_job_with_its_own_libraries(machine, wheel):
     machine.run("python", "-c", script)
     assert_compiled_once(machine, workers=WORKERS + 1)
     assert machine.shell("oncecache ls").count("jit_") == programs
-    assert_frameworks_find_the_hooks(machine, "python")
+    # Triton would list an idle backend for everyone, so only `run` declares that hook.
+    assert_frameworks_find_the_hooks(machine, "python", group="torch.")
     assert_documented(machine, packages.parents[2], zsh="site-functions")
 
     machine.shell("pip uninstall --yes oncecache")
