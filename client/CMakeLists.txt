@@ -3,7 +3,7 @@
 add_library(library_parts OBJECT
     lib/attachments.c lib/client.c lib/compile.c lib/draft.c lib/dumps.c lib/entry.c lib/fatbin.c
     lib/fatbin_cuda.c lib/fatbin_hip.c lib/forks.c lib/keeper.c lib/key.c lib/lease.c lib/link.c
-    lib/publish.c lib/request.c lib/tree.c)
+    lib/lookups.c lib/publish.c lib/request.c lib/tree.c)
 target_link_libraries(library_parts PUBLIC proto)
 
 add_library(oncecache_shared SHARED)

@@ -10,12 +10,13 @@ add_subdirectory(fleet/engines)
 add_library(daemon_parts OBJECT
     base/scratch.c base/config.c base/log.c base/members.c base/settings.c base/systemd.c base/task.c
     cache/access.c cache/journal.c cache/leases.c cache/quotas.c cache/rejections.c cache/tally.c
-    cache/slot.c cache/worth.c
+    cache/routines.c cache/slot.c cache/worth.c
     fleet/cargo.c fleet/conveyor.c fleet/crew.c fleet/fleet.c fleet/herald.c fleet/names.c
-    fleet/probe.c fleet/secrets.c fleet/unpacker.c fleet/visit.c
+    fleet/probe.c fleet/routine_trip.c fleet/secrets.c fleet/unpacker.c fleet/visit.c
     server/admission.c server/connection.c server/discard.c server/listener.c server/receipts.c
     server/server.c
     service/accounts.c service/activity.c service/errand.c service/errands.c service/fetch.c
+    service/convoy.c service/foresight.c service/lookups.c
     service/remote.c service/history.c service/inspect.c
     service/keys.c service/metrics_file.c service/notes.c service/publish.c service/service.c
     service/session.c service/statistics.c service/upkeep.c service/verify.c service/watch.c

@@ -62,6 +62,7 @@ static void process_prepare(void) {
     /* glibc would raise this as large buffers come and go, and then keep them, in each thread. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
     mallopt(M_ARENA_MAX, 4);
+    payloads_free_aside();
     /* Each client and each large entry in memory takes a descriptor. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

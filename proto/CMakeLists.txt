@@ -11,8 +11,8 @@ add_custom_command(
 
 add_library(proto OBJECT
     ${generated}
-    counters.c digest.c error.c files.c frame_read.c frame_write.c message.c metrics.c parts.c
-    payload.c places.c roff.c spelling.c text.c units.c)
+    counters.c digest.c error.c files.c frame_read.c frame_write.c huge_pages.c inbox.c message.c
+    metrics.c parts.c payload.c places.c roff.c spelling.c text.c units.c)
 target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(proto PUBLIC PkgConfig::crypto PkgConfig::protobuf Threads::Threads)
 

@@ -20,6 +20,7 @@
 #define PART_NAMES_SIZE_MAX (16 * MIB)
 #define PART_NAME_MAX 1024
 
+#define LOOKUPS_MAX 64
 #define REMOVALS_MAX 1024
 #define FIELDS_MAX 64
 /* Of a field, dump label, job, token or reason. */

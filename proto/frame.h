@@ -7,6 +7,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
+#include "proto/inbox.h"
 #include "proto/payload.h"
 
 /* A descriptor was sent, but the receiver had no room for it. Never leaves the library. */
@@ -42,7 +43,7 @@ typedef struct FrameReader {
     uint64_t unpack_margin; /* what unpacking may allocate beyond the message's size */
     /* If set, it can refuse a frame from its header alone. */
     Status (*admit)(struct FrameReader *reader, uint64_t size);
-    int (*discard)(int fd); /* closes a descriptor that is no memfd; close() by default */
+    bool heap_only; /* for payloads that come as bytes and will not be sent on */
 
     enum {
         READING_HEADER,
@@ -53,8 +54,7 @@ typedef struct FrameReader {
     FrameHeader header;
     uint8_t *packed;
     Payload *payload;
-    int fd;
-    bool fd_lost, fd_foreign;
+    Inbox inbox; /* may hold the next frames, of which the socket then gives no sign */
 } FrameReader;
 
 void frame_reader_init(FrameReader *reader, const ProtobufCMessageDescriptor *type);

@@ -1,15 +1,11 @@
 #include <endian.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/socket.h>
 
 #include "proto/bounds.h"
 #include "proto/frame.h"
 #include "proto/message.h"
 
 #define PAYLOAD_PIECE_SIZE (256 * KIB)
-/* The kernel's limit. It would itself close those that found no room, which can block. */
-#define DESCRIPTORS_PER_SEND_MAX 253
 
 void frame_clear(Frame *frame) {
     message_free(frame->message);
@@ -23,73 +19,21 @@ void frame_reader_init(FrameReader *reader, const ProtobufCMessageDescriptor *ty
         .message_size_max = MESSAGE_SIZE_MAX,
         .payload_size_max = PAYLOAD_SIZE_MAX,
         .unpack_margin = UNPACK_BUDGET,
-        .discard = close,
-        .fd = -1,
     };
+    inbox_init(&reader->inbox);
 }
 
 void frame_reader_clear(FrameReader *reader) {
     free(take(reader->packed));
     payload_unref(take(reader->payload));
-    if (reader->fd >= 0)
-        close(take_fd(&reader->fd));
-    reader->stage = READING_HEADER;
-    reader->filled = 0;
-    reader->fd_lost = reader->fd_foreign = false;
-}
-
-/* Closes all but one, so that a peer cannot fill our descriptor table. */
-static Status descriptors_collect(FrameReader *reader, struct msghdr *received) {
-    Status status = ONCECACHE_OK;
-
-    for (struct cmsghdr *item = CMSG_FIRSTHDR(received); item; item = CMSG_NXTHDR(received, item)) {
-        if (item->cmsg_level != SOL_SOCKET || item->cmsg_type != SCM_RIGHTS)
-            continue;
-        for (size_t i = 0; i < (item->cmsg_len - CMSG_LEN(0)) / sizeof(int); i++) {
-            int fd;
-            memcpy(&fd, CMSG_DATA(item) + i * sizeof fd, sizeof fd);
-            bool first = reader->fd < 0 && !reader->fd_foreign;
-            if (!first)
-                status = error_set(ONCECACHE_E_PROTOCOL, "a frame came with several descriptors");
-            if (first && fcntl(fd, F_GET_SEALS) >= 0) {
-                reader->fd = fd;
-            } else {
-                reader->fd_foreign = true;
-                reader->discard(fd);
-            }
-        }
-    }
-    reader->fd_lost |= (received->msg_flags & MSG_CTRUNC) != 0;
-    return status;
-}
-
-/* Never reads past the current stage, so a descriptor always belongs to the current frame. */
-static Status receive(FrameReader *reader, int socket, void *buffer, size_t size, size_t *got) {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(DESCRIPTORS_PER_SEND_MAX * sizeof(int))];
-    struct iovec piece = {buffer, size};
-    struct msghdr received = {
-        .msg_iov = &piece,
-        .msg_iovlen = 1,
-        .msg_control = control,
-        .msg_controllen = sizeof control,
-    };
-    ssize_t count = recvmsg(socket, &received, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-
-    if (count < 0 && (errno == EAGAIN || errno == EINTR))
-        return ONCECACHE_PENDING;
-    if (count == 0 || (count < 0 && errno == ECONNRESET))
-        return error_set(ONCECACHE_E_UNAVAILABLE, "the connection was closed");
-    if (count < 0)
-        return error_from_errno("cannot read from the socket");
-    *got = (size_t)count;
-    return descriptors_collect(reader, &received);
+    inbox_drop_descriptor(&reader->inbox);
 }
 
 static Status fill(FrameReader *reader, int socket, void *buffer, size_t size) {
     while (reader->filled < size) {
         size_t got = 0;
         Status status =
-            receive(reader, socket, (char *)buffer + reader->filled, size - reader->filled, &got);
+            inbox_take(&reader->inbox, socket, (char *)buffer + reader->filled, size - reader->filled, &got);
         if (status != ONCECACHE_OK)
             return status;
         reader->filled += got;
@@ -108,8 +52,11 @@ static Status size_check(const char *what, uint64_t size, uint64_t limit) {
 
 static Status header_read(FrameReader *reader, int socket) {
     FrameHeader *header = &reader->header;
-    Status status = fill(reader, socket, header, sizeof *header);
+    /* Only between frames, so that two frames' descriptors are never here together. */
+    Status status = reader->filled ? ONCECACHE_OK : inbox_refill(&reader->inbox, socket, false);
 
+    if (status == ONCECACHE_OK)
+        status = fill(reader, socket, header, sizeof *header);
     if (status != ONCECACHE_OK)
         return status;
     *header = (FrameHeader){le32toh(header->message_size), le32toh(header->flags),
@@ -136,38 +83,66 @@ static Status message_read(FrameReader *reader, int socket) {
     if (reader->header.flags & FRAME_HAS_DESCRIPTOR)
         return ONCECACHE_OK;
     TRY(payload_new(&reader->payload));
+    reader->payload->heap_only = reader->heap_only;
     return payload_expect(reader->payload, reader->header.payload_size);
+}
+
+/* Straight into the heap. A memfd must be written to, a piece at a time. */
+static Status payload_read_piece(FrameReader *reader, int socket, size_t size) {
+    Payload *payload = reader->payload;
+    size_t got = 0;
+
+    if (payload->fd < 0) {
+        TRY(inbox_take(&reader->inbox, socket, payload->data + payload->size, size, &got));
+        payload->size += got;
+        return ONCECACHE_OK;
+    }
+    AUTO(free) void *piece = malloc(size);
+    if (!piece)
+        return error_no_memory();
+    TRY(inbox_take(&reader->inbox, socket, piece, size, &got));
+    return payload_append(payload, piece, got);
 }
 
 static Status payload_read(FrameReader *reader, int socket) {
     Payload *payload = reader->payload;
-    size_t size = MIN(reader->header.payload_size - payload->size, PAYLOAD_PIECE_SIZE), got = 0;
+    uint64_t size = reader->header.payload_size;
 
-    if (size > 0) {
-        AUTO(free) void *piece = malloc(size);
-        if (!piece)
-            return error_no_memory();
-        TRY(receive(reader, socket, piece, size, &got));
-        TRY(payload_append(payload, piece, got));
-    }
-    return payload->size < reader->header.payload_size ? ONCECACHE_PENDING : payload_seal(payload);
+    if (payload->size < size && inbox_has_bytes(&reader->inbox))
+        TRY(payload_read_piece(reader, socket, MIN(size - payload->size, INBOX_SIZE)));
+    if (payload->size < size)
+        TRY(payload_read_piece(reader, socket, MIN(size - payload->size, PAYLOAD_PIECE_SIZE)));
+    return payload->size < size ? ONCECACHE_PENDING : payload_seal(payload);
 }
 
-static Status payload_collect(FrameReader *reader, Payload **payload) {
-    if (reader->fd_foreign)
+static Status payload_from_descriptor(FrameReader *reader, Payload **payload) {
+    Inbox *inbox = &reader->inbox;
+
+    if (inbox->fd_foreign)
         return error_set(ONCECACHE_E_INVALID, "the descriptor is not a sealed memfd");
+    if (reader->payload && inbox->fd >= 0)
+        return error_set(ONCECACHE_E_INVALID, "a descriptor came that the frame does not state");
     if (reader->payload) {
-        if (reader->fd >= 0)
-            return error_set(ONCECACHE_E_INVALID,
-                             "a descriptor came that the frame does not state");
         *payload = take(reader->payload);
         return ONCECACHE_OK;
     }
-    if (reader->fd >= 0)
-        return payload_adopt(take_fd(&reader->fd), reader->header.payload_size, payload);
-    if (reader->fd_lost)
+    if (inbox->fd >= 0)
+        return payload_adopt(take_fd(&inbox->fd), reader->header.payload_size, payload);
+    if (inbox->fd_lost)
         return error_set(STATUS_DESCRIPTOR_LOST, "out of descriptors");
     return error_set(ONCECACHE_E_INVALID, "the frame states a descriptor, but none came");
+}
+
+static Status payload_collect(FrameReader *reader, Payload **payload) {
+    /* Any descriptor is a later frame's. */
+    if (reader->payload && inbox_has_bytes(&reader->inbox)) {
+        *payload = take(reader->payload);
+        return ONCECACHE_OK;
+    }
+    Status status = payload_from_descriptor(reader, payload);
+    payload_unref(take(reader->payload));
+    inbox_drop_descriptor(&reader->inbox);
+    return status;
 }
 
 Status frame_read(FrameReader *reader, int socket, Frame *frame) {
@@ -188,6 +163,7 @@ Status frame_read(FrameReader *reader, int socket, Frame *frame) {
                               &frame->message));
     frame->message_size = size;
     frame->payload_status = payload_collect(reader, &frame->payload);
-    frame_reader_clear(reader);
+    free(take(reader->packed));
+    reader->stage = READING_HEADER;
     return ONCECACHE_OK;
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -10,8 +11,15 @@
 #include <sys/vfs.h>
 
 #include "proto/files.h"
+#include "proto/huge_pages.h"
 
 #define SEALS (F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
+/* So far ahead of the writing, huge pages are still in the processor's cache when it comes. */
+#define HUGE_LEAD_SIZE (16 * MIB)
+/* On small pages, freeing this much takes a millisecond. */
+#define FREED_ASIDE_MIN (8 * MIB)
+
+static bool frees_aside;
 
 Status payload_new(Payload **payload) {
     *payload = malloc(sizeof **payload);
@@ -27,15 +35,32 @@ Payload *payload_ref(Payload *payload) {
     return payload;
 }
 
-void payload_unref(Payload *payload) {
-    if (!payload || atomic_fetch_sub(&payload->references, 1) > 1)
-        return;
+static void *payload_free(void *argument) {
+    Payload *payload = argument;
+
     if (payload->mapped)
         munmap(payload->data, payload->size);
     else
         free(payload->data);
     payload_close_fd(payload);
     free(payload);
+    return NULL;
+}
+
+void payloads_free_aside(void) {
+    frees_aside = true;
+}
+
+void payload_unref(Payload *payload) {
+    pthread_t thread;
+
+    if (!payload || atomic_fetch_sub(&payload->references, 1) > 1)
+        return;
+    if (frees_aside && payload->size >= FREED_ASIDE_MIN &&
+        pthread_create(&thread, NULL, payload_free, payload) == 0)
+        pthread_detach(thread);
+    else
+        payload_free(payload);
 }
 
 void payload_close_fd(Payload *payload) {
@@ -44,9 +69,9 @@ void payload_close_fd(Payload *payload) {
 }
 
 static Status payload_map(Payload *payload) {
-    void *data = mmap(NULL, payload->size, PROT_READ, MAP_SHARED, payload->fd, 0);
+    void *data = huge_pages_map(payload->fd, 0, payload->size, MAP_SHARED);
 
-    if (data == MAP_FAILED)
+    if (!data)
         return error_from_errno("cannot map %zu bytes", payload->size);
     payload->data = data;
     payload->mapped = true;
@@ -58,7 +83,7 @@ static Status descriptor_check(int fd, uint64_t size) {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
 
-    /* Huge pages can be sealed too, but reading them can end in SIGBUS. */
+    /* A file of hugetlbfs can be sealed too, but reading it can end in SIGBUS. */
     if (seals < 0 || fstatfs(fd, &system) < 0 || system.f_type != TMPFS_MAGIC)
         return error_set(ONCECACHE_E_INVALID, "the descriptor is not a sealed memfd");
     if ((seals & SEALS) != SEALS)
@@ -126,16 +151,51 @@ Status payload_expect(Payload *payload, size_t size) {
     return payload_grow_heap(payload, size);
 }
 
-Status payload_append(Payload *payload, const void *data, size_t size) {
-    if (size == 0)
-        return ONCECACHE_OK;
-    TRY(payload_expect(payload, payload->size + size));
+Status payload_plan(Payload *payload, size_t size) {
+    payload->planned = MAX(payload->planned, size);
+    return payload_expect(payload, size);
+}
+
+/* Puts huge pages under as much of what comes before `end` as is planned and still unwritten. */
+static void payload_pave(Payload *payload, size_t end) {
+    if (payload->fd < 0 || end <= payload->paved)
+        return;
+    size_t from = MAX(payload->paved, payload->size) + HUGE_PAGE_SIZE - 1;
+    size_t to = MIN(payload->planned, end + HUGE_LEAD_SIZE);
+
+    from -= from % HUGE_PAGE_SIZE;
+    to -= to % HUGE_PAGE_SIZE;
+    if (from < to)
+        payload->paved = huge_pages_add(payload->fd, from, to) ? to : SIZE_MAX;
+}
+
+Status payload_extend(Payload *payload, size_t size) {
+    size_t end = payload->size + size;
+
+    TRY(payload_plan(payload, end));
+    payload_pave(payload, end);
+    payload->size = end;
+    return ONCECACHE_OK;
+}
+
+Status payload_write(const Payload *payload, size_t offset, const void *data, size_t size) {
     /* Not through a mapping: sealing fails while a writable one exists, even in a forked child. */
     if (payload->fd < 0)
-        memcpy(payload->data + payload->size, data, size);
-    else if (!file_write_at(payload->fd, data, size, payload->size))
+        memcpy(payload->data + offset, data, size);
+    else if (!file_write_at(payload->fd, data, size, offset))
         return error_from_errno("cannot write to shared memory");
-    payload->size += size;
+    return ONCECACHE_OK;
+}
+
+Status payload_append(Payload *payload, const void *data, size_t size) {
+    if (size > 0)
+        TRY(payload_plan(payload, payload->size + size));
+    for (size_t done = 0, piece; done < size; done += piece) {
+        piece = MIN(size - done, HUGE_PAGE_SIZE);
+        payload_pave(payload, payload->size + piece);
+        TRY(payload_write(payload, payload->size, (const uint8_t *)data + done, piece));
+        payload->size += piece;
+    }
     return ONCECACHE_OK;
 }
 

@@ -22,6 +22,7 @@ typedef struct Payload {
     size_t size;
     int fd; /* the memfd, or -1 */
     size_t capacity;
+    size_t planned, paved; /* how far huge pages may go, and how far they do */
     bool mapped;
     bool heap_only;
 } Payload;
@@ -34,10 +35,17 @@ Status payload_adopt(int fd, uint64_t size, Payload **payload);
 Payload *payload_ref(Payload *payload);
 void payload_unref(Payload *payload);
 DEFINE_CLEANUP(Payload *, payload_unref)
+/* From now on a large one is freed on a thread of its own. Call it before starting any other. */
+void payloads_free_aside(void);
 
 /* Says how large it will get, which saves copying as it grows. */
 Status payload_expect(Payload *payload, size_t size);
+/* The same for a size that can be believed, as memory is then taken ahead, in huge pages. */
+Status payload_plan(Payload *payload, size_t size);
 Status payload_append(Payload *payload, const void *data, size_t size);
+/* Appends room, which any threads then fill with payload_write(). */
+Status payload_extend(Payload *payload, size_t size);
+Status payload_write(const Payload *payload, size_t offset, const void *data, size_t size);
 /* Pads to where the next part starts. */
 Status payload_align(Payload *payload);
 /* Takes back what was appended after `size`. */

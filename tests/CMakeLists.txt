@@ -17,6 +17,7 @@ add_executable(worker scenarios/worker.c)
 target_link_libraries(worker PRIVATE oncecache_shared Threads::Threads)
 
 add_subdirectory(engines)
+add_subdirectory(bench/driver)
 
 add_library(faults MODULE scenarios/faults.c)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})

@@ -1,11 +1,13 @@
 #include "client/cli/job.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "client/cli/adapters.h"
 #include "client/cli/child.h"
 #include "client/cli/command.h"
 #include "client/cli/launch.h"
+#include "proto/message.h"
 #include "proto/text.h"
 
 Status job_begin(oncecache_client *client) {
@@ -28,4 +30,30 @@ Status job_pin_daemon(const oncecache_client *client, const Link *link) {
     if (!*client->endpoint.socket)
         TRY(variable_set(FOUND_SOCKET_VARIABLE, link->path));
     return variable_set("ONCECACHE_SOCKET", link->path);
+}
+
+/*
+ * Numbers among the options are mostly ranks, ports, seeds and dates, which change from run to run
+ * and from host to host, and do not change what is compiled.
+ */
+static Status routine_name(char **command, uint8_t name[DIGEST_SIZE]) {
+    AUTO(hasher_free) Hasher *hasher = NULL;
+
+    TRY(hasher_new(&hasher));
+    for (; *command; command++)
+        for (size_t i = 0, size = strlen(*command); i <= size; i++)
+            if (!isdigit((unsigned char)(*command)[i]))
+                TRY(hasher_add(hasher, *command + i, 1));
+    return hasher_finish(hasher, name);
+}
+
+Status job_announce(Link *link, char **command) {
+    AUTO(frame_clear) Frame reply = {0};
+    Pb__Begin begin = PB__BEGIN__INIT;
+    uint8_t name[DIGEST_SIZE];
+
+    TRY(routine_name(command, name));
+    begin.routine = bytes_view(name, sizeof name);
+    begin.afresh = text_is_set(getenv("ONCECACHE_RECOMPILE"));
+    return link_call(link, REQUEST(BEGIN, begin, &begin), NULL, &reply);
 }

@@ -151,6 +151,9 @@ static int run(Invocation *invocation) {
         say("%s", error_message());
     if (link)
         TRY(job_pin_daemon(invocation->client, link));
+    /* It only saves time, so the job goes on whatever comes of it. */
+    if (link)
+        (void)job_announce(link, invocation->operands);
     watched = watched && link && timeline_begin(link) >= 0;
 
     TRY(child_run(invocation->operands, &ending));

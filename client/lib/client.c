@@ -152,30 +152,48 @@ Status client_fault(oncecache_client *client, Status status) {
     return status == STATUS_DESCRIPTOR_LOST ? ONCECACHE_E_PROTOCOL : status;
 }
 
+/* A fork or a setuid() may have come since a link was last used. */
 static Link *client_take_idle(oncecache_client *client) {
-    library_lock();
-    Link *link = client->idle;
-    if (link) {
-        client->idle = link->next;
-        client->idle_count--;
+    for (;;) {
+        library_lock();
+        Link *link = client->idle;
+        if (link) {
+            client->idle = link->next;
+            client->idle_count--;
+        }
+        library_unlock();
+        if (!link || (link->socket.fd >= 0 && link->uid == geteuid()))
+            return link;
+        link_close(link);
     }
-    library_unlock();
-    return link;
 }
 
-Status client_borrow(oncecache_client *client, Link **link) {
+static Status client_check(oncecache_client *client) {
     if (client->environment.status < 0)
         client_tell(client, NOTICE_ENVIRONMENT, ONCECACHE_LOG_WARNING, "%s",
                     client->environment.message);
-    if (steady_ms() < client->shunned_until)
+    if (client->shunned_until && steady_ms() < client->shunned_until)
         return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon did not answer a moment ago");
-    while ((*link = client_take_idle(client))) {
-        /* A fork, a setuid() or a restart of the daemon may have come since. */
-        if ((*link)->socket.fd >= 0 && (*link)->uid == geteuid() && !link_is_lost(*link))
+    return ONCECACHE_OK;
+}
+
+Status client_borrow(oncecache_client *client, Link **link) {
+    TRY(client_check(client));
+    for (; (*link = client_take_idle(client)); link_close(*link))
+        if (!link_is_lost(*link))
             return ONCECACHE_OK;
-        link_close(*link);
-    }
     return link_open(&client->endpoint, link);
+}
+
+Status client_send(oncecache_client *client, const Pb__Request *request, Link **link) {
+    TRY(client_check(client));
+    for (; (*link = client_take_idle(client)); link_close(*link)) {
+        Status status = link_send(*link, request, NULL);
+        if (status >= 0 || status == STATUS_SILENT)
+            return status;
+    }
+    TRY(link_open(&client->endpoint, link));
+    return link_send(*link, request, NULL);
 }
 
 void client_return(oncecache_client *client, Link *link) {

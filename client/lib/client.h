@@ -48,6 +48,8 @@ Status client_fault(oncecache_client *client, Status status);
 
 /* An idle link that is still good, or a new one. */
 Status client_borrow(oncecache_client *client, Link **link);
+/* Borrows a link and sends on it, which finds a lost one without a system call of its own. */
+Status client_send(oncecache_client *client, const Pb__Request *request, Link **link);
 /* Keeps the link if it is between requests, else closes it. Accepts NULL. */
 void client_return(oncecache_client *client, Link *link);
 

@@ -101,6 +101,7 @@ static Status source_copy(Source source, Filling *filling, Pb__Part *part) {
     part->size = S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
     if (part->size > filling->room)
         return ONCECACHE_E_LIMIT;
+    TRY(payload_plan(filling->payload, filling->payload->size + part->size));
     return file_stream(fd, source.path, filling_write, filling);
 }
 

@@ -8,6 +8,7 @@ struct oncecache_entry {
     void *message; /* owns `parts` */
     Parts parts;
     Payload *payload;
+    size_t start; /* of its parts, in a payload that it shares */
     uint8_t id[ONCECACHE_ID_SIZE];
     uint64_t compile_ns;
 };
@@ -16,3 +17,7 @@ DEFINE_CLEANUP(oncecache_entry *, oncecache_entry_free)
 
 /* Takes the frame's message, which owns `parts`, and its payload. `id` may be empty. */
 Status entry_from_frame(Frame *frame, Parts parts, ProtobufCBinaryData id, oncecache_entry **entry);
+
+/* HIT. Takes `*hit`, whose parts lie in the `size` bytes of the payload from `start` on. */
+Status entry_from_hit(Pb__Hit **hit, Payload *payload, uint64_t start, uint64_t size,
+                      oncecache_entry **entry);

@@ -13,6 +13,9 @@
 /* Heartbeats show that the daemon's loop turns, not that its disk does. */
 #define STALL_LIMIT_MS (UINT64_C(2) * 60 * 1000)
 
+/* How long a read may block by itself. That is quicker than poll(), which takes over after it. */
+#define BRIEF_WAIT_MS 20
+
 static Status silence_error(const Link *link) {
     return error_set(STATUS_SILENT, "the daemon at %s has not answered for %s", link->path,
                      duration_readable(link->timeout_ms).text);
@@ -32,6 +35,21 @@ static Status link_poll(Link *link, short events, uint64_t until) {
     if (ready < 0 && errno != EINTR)
         return error_from_errno("cannot wait for the daemon");
     return ready == 0 && steady_ms() >= silent_at ? silence_error(link) : ONCECACHE_PENDING;
+}
+
+/* As link_poll(). A frame may be here already, or come within the brief wait. */
+static Status link_await(Link *link, uint64_t until) {
+    FrameReader *reader = &link->reader;
+
+    if (inbox_has_bytes(&reader->inbox))
+        return ONCECACHE_OK;
+    if (reader->stage != READING_HEADER || reader->filled || until < steady_ms() + BRIEF_WAIT_MS)
+        return link_poll(link, POLLIN, until);
+
+    Status status = inbox_refill(&reader->inbox, link->socket.fd, true);
+    if (status == ONCECACHE_OK)
+        link->heard_at = steady_ms();
+    return status == ONCECACHE_PENDING && errno == EAGAIN ? link_poll(link, POLLIN, until) : status;
 }
 
 /* Names the daemon in what the framing says. */
@@ -113,9 +131,9 @@ Status link_receive(Link *link, uint64_t until, Frame *out) {
     Status status;
 
     do {
-        status = link_poll(link, POLLIN, until);
+        status = link_await(link, until);
         if (status != ONCECACHE_OK)
-            return status;
+            return transfer_check(link, status);
         status = frame_read(&link->reader, link->socket.fd, &frame);
     } while (status == ONCECACHE_PENDING);
     TRY(transfer_check(link, status));
@@ -161,13 +179,14 @@ Status reply_expect(const Frame *frame, Pb__Reply__BodyCase kind) {
 }
 
 bool link_is_lost(const Link *link) {
-    return poll(&(struct pollfd){.fd = link->socket.fd, .events = POLLIN}, 1, 0) > 0;
+    return inbox_has_bytes(&link->reader.inbox) || poll(&(struct pollfd){.fd = link->socket.fd, .events = POLLIN}, 1, 0) > 0;
 }
 
 static Status link_connect(Link *link, const char *path) {
     /* A frozen daemon's backlog fills up, and only a blocking connect() can wait with a limit. */
     struct timeval limit = {(time_t)(link->timeout_ms / 1000),
                             (long)(link->timeout_ms % 1000 * 1000)};
+    struct timeval brief = {.tv_usec = BRIEF_WAIT_MS * 1000L};
     uint64_t deadline = steady_ms() + link->timeout_ms;
     int result;
 
@@ -175,7 +194,8 @@ static Status link_connect(Link *link, const char *path) {
     if (!link->path)
         return error_no_memory();
     if (!guarded_socket(&link->socket) ||
-        setsockopt(link->socket.fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) < 0)
+        setsockopt(link->socket.fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) < 0 ||
+ setsockopt(link->socket.fd, SOL_SOCKET, SO_RCVTIMEO, &brief, sizeof brief) < 0)
         return error_from_errno("cannot make a socket");
     do
         result = socket_connect(link->socket.fd, path);
@@ -223,6 +243,7 @@ static Status link_open_at(const Endpoint *endpoint, const char *path, bool own,
         return error_no_memory();
     *link = (Link){.socket.fd = -1, .uid = geteuid(), .timeout_ms = endpoint->timeout_ms};
     frame_reader_init(&link->reader, &pb__reply__descriptor);
+    link->reader.heap_only = true;
     TRY(link_connect(link, path));
     if (own)
         TRY(link_check_own(link));

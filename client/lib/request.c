@@ -34,8 +34,6 @@ static Status request_send(oncecache_request *request) {
     Pb__Fetch fetch = PB__FETCH__INIT;
     Pb__Request *message = REQUEST(FETCH, fetch, &fetch);
 
-    if (!request->link)
-        TRY(client_borrow(request->client, &request->link));
     fetch.key = &request->key->message;
     fetch.lookup = request->lookup;
     fetch.wait_ms = request->deadline - MIN(request->deadline, steady_ms());
@@ -43,7 +41,7 @@ static Status request_send(oncecache_request *request) {
     fetch.hold_back = request->reconnects > 0;
     fetch.dumps = request->key->dump_count > 0;
     message->no_descriptor = request->no_descriptor;
-    return link_send(request->link, message, NULL);
+    return request->link ? link_send(request->link, message, NULL) : client_send(request->client, message, &request->link);
 }
 
 static void request_announce(oncecache_request *request, const Pb__Heartbeat *heartbeat) {
@@ -97,19 +95,9 @@ static Status request_step(oncecache_request *request, uint64_t until, Frame *an
     return status;
 }
 
-static Status entry_from_hit(Frame *answer, oncecache_entry **entry) {
-    const Pb__Hit *hit = frame_reply(answer)->hit;
-
-    if (!parts_find(PARTS_OF(hit), ONCECACHE_EXECUTABLE))
-        return error_set(ONCECACHE_E_PROTOCOL, "the daemon sent a hit without an executable");
-    TRY(entry_from_frame(answer, PARTS_OF(hit), hit->id, entry));
-    (*entry)->compile_ns = hit->compile_ns;
-    return ONCECACHE_HIT;
-}
-
 static Status request_conclude(oncecache_request *request, Frame *answer, oncecache_entry **entry,
                                oncecache_lease **lease) {
-    const Pb__Reply *reply = frame_reply(answer);
+    Pb__Reply *reply = frame_reply(answer);
 
     if (reply->body_case == PB__REPLY__BODY_LEASE && !request->lookup)
         return lease_from_grant(request->client, request->key, take(request->link), reply->lease,
@@ -120,7 +108,7 @@ static Status request_conclude(oncecache_request *request, Frame *answer, onceca
     if (reply->body_case == PB__REPLY__BODY_MISS && request->lookup)
         return ONCECACHE_MISS;
     TRY(reply_expect(answer, PB__REPLY__BODY_HIT));
-    return entry_from_hit(answer, entry);
+    return entry_from_hit(&reply->hit, answer->payload, 0, answer->payload->size, entry);
 }
 
 Status oncecache_request_new(oncecache_client *client, const oncecache_key *key, uint64_t wait_ms,

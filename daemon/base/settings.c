@@ -71,6 +71,8 @@ static const Setting table[] = {
      "evict what is unused for this long; 0 is never"},
     {"memory.max_size", TYPE_SIZE, AT(memory_max_size), "4 GiB", 0,
      "the most to keep decompressed in memory"},
+    {"memory.prefetch", TYPE_SIZE, AT(memory_prefetch), "1 GiB", 0,
+     "the most to bring in ahead of a job; 0 turns that off"},
     {"lease.ttl", TYPE_DURATION, AT(lease_ttl_ms), "10s", 100,
      "how long a frozen holder keeps its lease"},
     {"limits.connections", TYPE_COUNT, AT(limit_connections), "8192", 1,

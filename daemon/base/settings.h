@@ -27,7 +27,7 @@ typedef struct Settings {
     Members admin_group;
     char store_path[PATH_MAX];
     uint64_t store_max_size, store_max_size_per_user, store_min_free, store_max_age_ms;
-    uint64_t memory_max_size;
+    uint64_t memory_max_size, memory_prefetch;
     uint64_t lease_ttl_ms;
     uint64_t limit_connections, limit_bytes, limit_descriptors;
     FleetSettings fleet;

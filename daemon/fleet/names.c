@@ -44,6 +44,15 @@ Name slot_name(const FleetSpace *space, const char *hex) {
     return name;
 }
 
+Name routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]) {
+    char hex[DIGEST_HEX_SIZE];
+    Name name;
+
+    snprintf(name.text, sizeof name.text, "v1/%s/routines/%s", space->name,
+             hex_encode(hex, digest, DIGEST_SIZE));
+    return name;
+}
+
 Name blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind) {
     static const char *const kinds[] = {
         [STREAM_REQUIRED] = "parts", [STREAM_ATTACHED] = "attachments", [STREAM_INDEX] = "index"};

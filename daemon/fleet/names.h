@@ -23,6 +23,7 @@ typedef struct Name {
 
 /* `hex` is a key, or the start of one. */
 Name slot_name(const FleetSpace *space, const char *hex);
+Name routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]);
 Name blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind);
 
 /* False if it is not the name of a slot. */

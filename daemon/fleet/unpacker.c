@@ -55,7 +55,7 @@ Status unpacker_begin(Unpacker *unpacker, Parts parts) {
         return error_no_memory();
     ZSTD_DCtx_setParameter(unpacker->decompressor, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
     TRY(payload_new(&unpacker->payload));
-    TRY(payload_expect(unpacker->payload, parts_size(parts)));
+    TRY(payload_plan(unpacker->payload, parts_size(parts)));
     TRY(unpacker_advance(unpacker));
     return conveyor_new(parts_size(parts) >= THREADED_SIZE_MIN, unpacker_take, unpacker,
                         &unpacker->conveyor);

@@ -31,6 +31,7 @@ struct Connection {
 };
 
 static void on_ready(uv_poll_t *poll, int status, int events);
+static void on_unpark(uv_idle_t *idle);
 
 static void outgoing_pop(Connection *connection) {
     Outgoing *first = connection->outgoing;
@@ -49,6 +50,14 @@ static void on_closed(uv_handle_t *handle) {
     if (connection->fd >= 0)
         descriptor_discard(connection->fd);
     free(connection);
+}
+
+/* It gets its next turn from the loop's idle phase, and not from its socket. */
+static void connection_park(Connection *connection) {
+    connection->parked = true;
+    connection->session->quota->parked++;
+    DL_APPEND2(connection->owner->parked, connection, parked_prev, parked_next);
+    uv_idle_start(&connection->owner->unparker, on_unpark);
 }
 
 static void connection_unpark(Connection *connection) {
@@ -80,6 +89,10 @@ static void connection_watch(Connection *connection) {
         events = UV_DISCONNECT;
     else if (connection->reader.stage == READING_HEADER)
         session_settle(connection->session);
+    if (events == UV_READABLE && inbox_has_bytes(&connection->reader.inbox)) {
+        connection_park(connection);
+        events = UV_DISCONNECT;
+    }
     if (events != connection->events)
         uv_poll_start(&connection->poll, events, on_ready);
     connection->events = events;
@@ -119,7 +132,7 @@ static void connection_send(Transport *transport, const Pb__Reply *reply, Payloa
     /* Bytes that wait to be sent keep their entry in memory, whatever the budget there says. */
     Pb__Error refusal;
     Pb__Reply instead = *REPLY(ERROR, error, &refusal);
-    if (payload && reply->body_case == PB__REPLY__BODY_HIT &&
+    if (payload && reply->body_case != PB__REPLY__BODY_ATTACHMENTS &&
         !(allow_descriptor && payload->fd >= 0) &&
         session_charge(connection->session, payload->size) < 0) {
         refusal = error_for_wire(ONCECACHE_E_LIMIT, false);
@@ -191,14 +204,10 @@ static void connection_serve(Connection *connection) {
     Quota *quota = connection->session->quota;
 
     service_hear(connection->session);
-    if (quota->parked == 0 && quota_has_time(quota, session_now(connection->session))) {
+    if (quota->parked == 0 && quota_has_time(quota, session_now(connection->session)))
         connection_take_turn(connection);
-        return;
-    }
-    connection->parked = true;
-    quota->parked++;
-    DL_APPEND2(connection->owner->parked, connection, parked_prev, parked_next);
-    uv_idle_start(&connection->owner->unparker, on_unpark);
+    else
+        connection_park(connection);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events) {
@@ -246,7 +255,7 @@ Status connections_add(Connections *connections, int fd, bool is_admin_socket) {
     connection->session = session_new(service, &connection->transport, peer, quota);
     frame_reader_init(&connection->reader, &pb__request__descriptor);
     connection->reader.admit = frame_admit;
-    connection->reader.discard = descriptor_discard;
+    connection->reader.inbox.discard = descriptor_discard;
     connection->reader.unpack_margin = UNPACK_MARGIN;
     /* Something that is not our client is refused at its first bytes. */
     connection->reader.message_size_max = GREETING_SIZE_MAX;

@@ -78,6 +78,7 @@ void accounts_clear(Account **accounts) {
         account_forget_jobs(account, 0);
         tally_reset(&account->tally, 0);
         journal_clear(&account->journal);
+        routines_clear(&account->routines);
         free(account);
     }
 }

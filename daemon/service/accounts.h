@@ -6,6 +6,7 @@
 #include "daemon/base/task.h"
 #include "daemon/cache/address.h"
 #include "daemon/cache/journal.h"
+#include "daemon/cache/routines.h"
 #include "daemon/cache/tally.h"
 #include "daemon/fleet/names.h"
 
@@ -16,6 +17,7 @@ typedef struct Job {
     struct Job
         *outer; /* valid while it has sessions. "a.b" runs within "a", and counts there too */
     struct Watch *watch; /* or NULL */
+    struct Foresight *foresight; /* or NULL */
     UT_hash_handle hh;
 } Job;
 
@@ -23,6 +25,7 @@ typedef struct Account {
     Namespace space;
     Tally tally;
     Journal journal;
+    Routines routines;
     bool changed; /* since its history was last written */
     size_t spans; /* of all its jobs' watches */
     Job *jobs;    /* oldest first */

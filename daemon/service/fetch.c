@@ -38,14 +38,20 @@ static void fetch_pass(Session *session, Pb__Pass__Reason reason, Counter counte
     reply_pass(session, reason, message);
 }
 
-static void fetch_hit(Session *session, const Entry *entry) {
+Pb__Hit hit_of(const Entry *entry) {
     Pb__Hit hit = PB__HIT__INIT;
 
-    note_hit(session, entry);
     hit.id = entry->info->id;
     hit.parts = entry->info->parts;
     hit.n_parts = entry->info->n_parts;
     hit.compile_ns = entry->info->compile_ns;
+    return hit;
+}
+
+static void fetch_hit(Session *session, const Entry *entry) {
+    Pb__Hit hit = hit_of(entry);
+
+    note_hit(session, session_request(session)->fetch, entry);
     session_reply(session, REPLY(HIT, hit, &hit), entry->required);
 }
 
@@ -70,7 +76,7 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
         session_ask_fleet(session, question, fetch_retry))
         return;
     if (fetch->lookup) {
-        note_lookup_missed(session);
+        note_lookup_missed(session, fetch);
         session_reply_miss(session);
         return;
     }
@@ -112,13 +118,18 @@ static Status claim_require_idle(const Session *session) {
     return ONCECACHE_OK;
 }
 
+Status token_check(const char *token) {
+    if (strlen(token) > WORD_MAX)
+        return error_set(ONCECACHE_E_INVALID, "the token is longer than %d bytes", WORD_MAX);
+    return ONCECACHE_OK;
+}
+
 Status handle_fetch(Session *session) {
     const Pb__Fetch *fetch = session_request(session)->fetch;
 
     if (!fetch->key)
         return error_set(ONCECACHE_E_INVALID, "the fetch has no key");
-    if (strlen(fetch->token) > WORD_MAX)
-        return error_set(ONCECACHE_E_INVALID, "the token is longer than %d bytes", WORD_MAX);
+    TRY(token_check(fetch->token));
     if (!fetch->lookup)
         TRY(claim_require_idle(session));
     TRY(session_address(session, fetch->key->digest));

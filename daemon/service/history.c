@@ -39,6 +39,8 @@ Status history_restore(Account *account, const void *packed, size_t size) {
     for (size_t i = 0; i < saved->n_absences; i++)
         if (saved->absences[i]->digest.len == DIGEST_SIZE)
             journal_note_absence(&account->journal, saved->absences[i]);
+    for (size_t i = 0; i < saved->n_routines; i++)
+ routines_keep(&account->routines, saved->routines[i]);
     return ONCECACHE_OK;
 }
 
@@ -143,6 +145,8 @@ static Status save_prepare(SaveTask *save) {
     saved.counters = tally_describe(&save->account->tally, NULL, &scratch);
     TRY(message_pack(&saved, 0, &save->counters.data, &save->counters.size));
     journal_describe(&save->account->journal, &scratch, &saved);
+    saved.routines = save->account->routines.items;
+    saved.n_routines = save->account->routines.count;
     return message_pack(&saved, 0, &save->whole.data, &save->whole.size);
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/service/notes.h"
 
+#include "daemon/service/foresight.h"
 #include "daemon/service/keys.h"
 #include "daemon/service/watch.h"
 #include "proto/clock.h"
@@ -12,9 +13,7 @@ static const Pb__Fetch *session_fetch(const Session *session) {
     return session_request(session)->fetch;
 }
 
-static bool fetch_is_counted(const Session *session) {
-    const Pb__Fetch *fetch = session_fetch(session);
-
+static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
     /* A daemon that is closing its connections sends no more answers. */
     return !session->service->stopping && !(fetch->lookup && fetch->peek) &&
            !name_is_bookkeeping(fetch->key->name);
@@ -37,7 +36,7 @@ static void subject_set(Session *session, const char *name) {
 void note_wait_began(Session *session) {
     subject_set(session, session_fetch(session)->key->name);
     session->wait_began_ns = uv_hrtime();
-    session_count(session, COUNTER_WAITS, fetch_is_counted(session));
+    session_count(session, COUNTER_WAITS, fetch_is_counted(session, session_fetch(session)));
 }
 
 void note_wait_ended(Session *session) {
@@ -64,8 +63,7 @@ static void job_note_undumped(Session *session, const Entry *entry) {
     }
 }
 
-void note_hit(Session *session, const Entry *entry) {
-    const Pb__Fetch *fetch = session_fetch(session);
+void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
     const Pb__Entry *info = entry->info;
 
     if (fetch->lookup && fetch->peek)
@@ -73,7 +71,8 @@ void note_hit(Session *session, const Entry *entry) {
     catalog_note_hit(&session->service->catalog, entry);
     watch_note(session, (Step){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
                                session->step_began_ns, ""});
-    if (!fetch_is_counted(session))
+    foresight_note(session, &entry->address, info->key->name);
+    if (!fetch_is_counted(session, fetch))
         return;
 
     Share *share = tally_compiler(&session->account->tally, info->key);
@@ -86,8 +85,8 @@ void note_hit(Session *session, const Entry *entry) {
         job_note_undumped(session, entry);
 }
 
-static void miss_note(Session *session, const char *outcome) {
-    Pb__Key *key = session_fetch(session)->key, bare = PB__KEY__INIT;
+static void miss_note(Session *session, const Pb__Fetch *fetch, const char *outcome) {
+    Pb__Key *key = fetch->key, bare = PB__KEY__INIT;
     Journal *journal = &session->account->journal;
     Pb__Absence ruled_out = PB__ABSENCE__INIT;
     Pb__Missed missed = PB__MISSED__INIT;
@@ -113,9 +112,9 @@ static void miss_note(Session *session, const char *outcome) {
     session_count(session, COUNTER_MISSES, 1);
 }
 
-void note_lookup_missed(Session *session) {
-    if (fetch_is_counted(session))
-        miss_note(session, "lookup");
+void note_lookup_missed(Session *session, const Pb__Fetch *fetch) {
+    if (fetch_is_counted(session, fetch))
+        miss_note(session, fetch, "lookup");
 }
 
 void note_resumed(Session *session, const char *name) {
@@ -125,18 +124,18 @@ void note_resumed(Session *session, const char *name) {
 
 void note_lease(Session *session) {
     note_resumed(session, session_fetch(session)->key->name);
-    if (!fetch_is_counted(session))
+    if (!fetch_is_counted(session, session_fetch(session)))
         return;
-    miss_note(session, "lease");
+    miss_note(session, session_fetch(session), "lease");
     session_count(session, COUNTER_LEASES, 1);
 }
 
 void note_pass(Session *session, Counter reason) {
     const char *outcome = counter_table[reason].name + strlen(PASS_PREFIX);
 
-    if (!fetch_is_counted(session))
+    if (!fetch_is_counted(session, session_fetch(session)))
         return;
-    miss_note(session, outcome);
+    miss_note(session, session_fetch(session), outcome);
     session_count(session, COUNTER_PASSES, 1);
     session_count(session, reason, 1);
     watch_note(session, (Step){PB__SPAN__KIND__PASSED, &session->address,
@@ -155,6 +154,8 @@ void note_publish(Session *session, bool replaced) {
                                publish->imported ? "imported"
                                : session->won    ? "published"
                                                  : "came second"});
+    if (!publish->imported)
+ foresight_note(session, &session->address, publish->key->name);
     session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
     if (publish->imported || name_is_bookkeeping(publish->key->name))
         return;

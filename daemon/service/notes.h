@@ -10,10 +10,11 @@
 void note_fetch(Session *session);
 void note_wait_began(Session *session);
 void note_wait_ended(Session *session);
-void note_hit(Session *session, const Entry *entry);
-void note_lookup_missed(Session *session);
 void note_lease(Session *session);
 void note_pass(Session *session, Counter reason);
+/* These two also for each key of a batch. */
+void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry);
+void note_lookup_missed(Session *session, const Pb__Fetch *fetch);
 
 /* A lease that was taken again after a restart. */
 void note_resumed(Session *session, const char *name);

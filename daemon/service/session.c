@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "daemon/base/allocate.h"
+#include "daemon/service/foresight.h"
 #include "daemon/service/notes.h"
 #include "daemon/service/watch.h"
 
@@ -33,6 +34,7 @@ void session_unref(Session *session) {
     if (!service->stopping)
         note_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
     watch_end(session);
+    foresight_end(session);
     leases_drop(&service->leases, &session->claim, session_now(session));
     job_leave(session->job);
     attached_unref(take(session->staged));

@@ -1,6 +1,6 @@
 /*
  * A part in a stream: a run of independent zstd frames, so that memory stays bounded and threads
- * could share the work. Nothing is handed out that fails the part's digest.
+ * can share the work. Nothing is handed out that fails the part's digest.
  */
 #pragma once
 

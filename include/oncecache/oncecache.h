@@ -223,6 +223,24 @@ ONCECACHE_API oncecache_status oncecache_lookup(oncecache_client *client, const 
                                                 oncecache_entry **entry);
 
 /*
+ * The same for many keys, several times as fast for small entries. Fills `entries` with an entry
+ * or NULL for each key. HIT if all are there, else MISS; after an error all are NULL. Small entries
+ * share memory with up to 63 others.
+ */
+ONCECACHE_API oncecache_status oncecache_lookup_many(oncecache_client *client,
+                                                     const oncecache_key *const *keys, size_t count,
+                                                     oncecache_entry **entries);
+
+/*
+ * Under `oncecache run`, the entries that the same command used last time, in order: HIT, then
+ * MISS. `*position` starts at zero. This is for loading ahead of need. It counts as no hit, and what
+ * it gives may stand in only for a later hit with the same digest and id.
+ */
+ONCECACHE_API oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
+                                                 uint8_t digest[ONCECACHE_KEY_SIZE],
+                                                 oncecache_entry **entry);
+
+/*
  * HIT fills `entry`. LEASE and PASS fill `lease`, and trouble with the cache is a PASS. While
  * another worker compiles, it waits for `wait_ms` or the client's limit, whichever is shorter. A
  * thread that holds a lease never waits, nor does a child that it forks.

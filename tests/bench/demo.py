@@ -7,41 +7,21 @@ further runs with neither, in which the two caches take turns at going first.
 import argparse
 import contextlib
 import os
-import resource
-import shlex
 import shutil
 import statistics
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "scenarios"))
 
 from dump_writes import opened_for_writing, strace
-from harness import WORKLOADS, Build, Host
+from harness import Build, Host
+from jobs import THEIRS, run_job
+from stage import OURS
 
-OURS, THEIRS = "oncecache", "JAX's cache"
 COLUMNS = [(cache, state) for state in ("cold", "warm") for cache in (THEIRS, OURS)]
-WORKER = [sys.executable, str(WORKLOADS / "count_compiles.py"), str(WORKLOADS / "jax_train.py")]
-JAX_CACHE = {
-    "JAX_COMPILATION_CACHE_DIR": "jax-cache",
-    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
-    "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": 0,
-}
-
-
-@dataclass
-class Run:
-    losses: list[str]
-    compiles: int
-    # What the workers spent inside the compiler.
-    compile_cpu: float
-    wall: float
-    cpu: float
-    dump_writes: int | None = None
 
 
 @contextlib.contextmanager
@@ -57,38 +37,9 @@ def empty_host(build):
             host.close()
 
 
-def children_cpu():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def run_job(host, cache, workers, prefix=(), env=None):
-    """The daemon lives for this job only: all its CPU time counts, and warm means on disk."""
-    command = [*prefix, "sh", "-c", f"{shlex.join(WORKER)} & " * workers + "wait"]
-    env, cpu_before = dict(env or {}), children_cpu()
-    with contextlib.ExitStack() as cleanup:
-        if cache == OURS:
-            daemon = host.start_daemon()
-            cleanup.callback(daemon.stop)
-            command = [host.build.cli, "run", "--quiet", "--", *command]
-            env |= daemon.env
-        elif cache == THEIRS:
-            env |= JAX_CACHE
-        start = time.monotonic()
-        done = host.run(*command, env=env)
-        wall = time.monotonic() - start
-    lines = [line.split() for line in done.stdout.splitlines()]
-    losses = [words[1] for words in lines if words[0] == "loss"]
-    counts = [words[1:] for words in lines if words[0] == "compiles"]
-    if len(losses) != workers or len(counts) != workers:
-        sys.exit(f"a worker failed:\n{done.stdout}{done.stderr}")
-    compiles, compile_cpu = sum(int(n) for n, _ in counts), sum(float(s) for _, s in counts)
-    return Run(losses, compiles, compile_cpu, wall, children_cpu() - cpu_before)
-
-
 def run_with_dumps(host, cache, workers):
     log = host.folder / "trace"
-    run = run_job(host, cache, workers, strace(log), {"XLA_FLAGS": "--xla_dump_to=dumps"})
+    run = run_job(host, cache, workers, prefix=strace(log), env={"XLA_FLAGS": "--xla_dump_to=dumps"})
     run.dump_writes = len(opened_for_writing(log, host.folder, host.folder / "dumps"))
     return run
 

@@ -5,7 +5,6 @@ docs/performance.md holds the figures.
 
 import argparse
 import contextlib
-import importlib.util
 import os
 import shutil
 import statistics
@@ -17,9 +16,9 @@ from pathlib import Path
 from engines import Minio, Redis, Valkey
 from fleets import Fleet, race, settle, wait_for_fleet
 from harness import Build, Host
+from stage import MIB, machine_code
 from wire import key_of
 
-MIB = 1 << 20
 HOSTS, ROUNDS = 100, 9
 
 
@@ -49,14 +48,6 @@ def race_of_hosts(host, engine):
     print(f"  a fleet hit: {(sum(requests()) - sum(before)) / HOSTS:.1f} requests a host")
 
 
-def machine_code(size):
-    folder = Path(importlib.util.find_spec("jaxlib").origin).parent
-    with max(folder.glob("*.so"), key=lambda path: path.stat().st_size).open("rb") as library:
-        data = library.read(size)
-    assert len(data) == size
-    return data
-
-
 def own_client(host, engine):
     """Puts the compressed bytes into the engine, and returns its own client's command for them."""
     packed = (host.folder / "code.zst").read_bytes()
@@ -71,7 +62,7 @@ def own_client(host, engine):
 def large_hit(host, engine):
     fleet, key = Fleet(host, engine), "ab" * 32
     source, taker = fleet.join(), fleet.join()
-    source.cli("put", key, host.write("code", machine_code(128 * MIB)))
+    source.cli("put", key, host.write("code", machine_code()[: 128 * MIB]))
     settle(source)
     host.run("sh", "-c", "split -b 4M --filter='zstd -3 --no-check' code >code.zst")
     commands = {

@@ -27,6 +27,8 @@ def watch():
 
 if __name__ == "__main__":
     compiles = watch()
+    # Whole lines, and at once.
+    sys.stdout.reconfigure(line_buffering=True, write_through=False)
     del sys.argv[0]
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.stdout.write(f"compiles {len(compiles)} {sum(compiles)}\n")

@@ -1,0 +1,39 @@
+/*
+ * Which keys a job used when it last ran, and in what order. A routine is only ever a hint for
+ * what to bring in early: a wrong one wastes some work, and changes no answer.
+ */
+#pragma once
+
+#include "proto/digest.h"
+#include "store.pb-c.h"
+
+#define ROUTINES_MAX 32
+#define ROUTINE_KEYS_MAX 1024
+
+/* Distinct keys, in order. Those that find no room are left out. */
+typedef struct Sequence {
+    size_t count;
+    uint8_t digests[ROUTINE_KEYS_MAX][DIGEST_SIZE];
+} Sequence;
+
+/* Whether that made it longer. */
+bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE]);
+
+/* Each takes a NULL routine as an empty one. */
+void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine);
+bool routine_covers(const Pb__Routine *routine, const Sequence *sequence);
+
+bool routine_is_sound(const Pb__Routine *routine);
+
+/* Of one namespace. */
+typedef struct Routines {
+    Pb__Routine *items[ROUTINES_MAX]; /* least recently run first */
+    size_t count;
+} Routines;
+
+/* Counts as a run of it. NULL if it is not known. */
+const Pb__Routine *routines_find(Routines *routines, ProtobufCBinaryData name);
+
+/* Keeps a copy, in place of one with that name or else of the oldest. */
+void routines_keep(Routines *routines, const Pb__Routine *routine);
+void routines_clear(Routines *routines);

@@ -1,0 +1,77 @@
+#include "daemon/service/convoy.h"
+
+#include "daemon/base/allocate.h"
+
+static void haul_try(Haul *haul);
+
+static void haul_end(Haul *haul, Entry *entry) {
+    Convoy *convoy = haul->convoy;
+
+    convoy->rules->arrived(convoy, haul, entry);
+    free(haul);
+    convoy->running--;
+    convoy_advance(convoy);
+}
+
+static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
+    Haul *haul = CONTAINER_OF(waiter, Haul, waiter);
+
+    haul->declined = status < 0;
+    if (status == ONCECACHE_MISS)
+        haul_try(haul);
+    else
+        haul_end(haul, status == ONCECACHE_OK ? entry : NULL);
+}
+
+static void on_answer(Asker *asker, const char *answer) {
+    Haul *haul = CONTAINER_OF(asker, Haul, asker);
+
+    haul->fleet_answer = answer;
+    haul_try(haul);
+}
+
+/* Whether an answer will come. */
+static bool haul_ask_fleet(Haul *haul) {
+    if (haul->fleet_answer || haul->stays_local)
+        return false;
+    haul->asker = (Asker){.done = on_answer, .token = haul->convoy->token};
+    haul->fleet_answer = errands_ask(&haul->convoy->service->errands, &haul->address, &haul->asker);
+    return !haul->fleet_answer;
+}
+
+static void haul_try(Haul *haul) {
+    AUTO(entry_unref) Entry *entry = NULL;
+    Convoy *convoy = haul->convoy;
+    Catalog *catalog = &convoy->service->catalog;
+
+    haul->declined = convoy->service->stopping || catalog_find(catalog, &haul->address, &entry) < 0;
+    haul->ruled_out = entry && !entry_suits_token(entry, convoy->token);
+    bool is_here = entry && !haul->ruled_out;
+    if (is_here && convoy->rules->wants)
+        haul->declined = !convoy->rules->wants(convoy, entry);
+
+    if (is_here && !haul->declined)
+        catalog_load(catalog, entry, &convoy->account->lane, &haul->waiter);
+    else if (haul->declined || !haul_ask_fleet(haul))
+        haul_end(haul, NULL);
+}
+
+void convoy_advance(Convoy *convoy) {
+    /* A haul that ends at once calls this again. */
+    if (convoy->advancing)
+        return;
+    convoy->advancing = true;
+    while (convoy->running < convoy->rules->width) {
+        AUTO(free) Haul *haul = NEW(Haul);
+        haul->convoy = convoy;
+        haul->address.space = convoy->account->space;
+        haul->waiter.done = on_loaded;
+        if (!convoy->rules->next(convoy, haul))
+            break;
+        convoy->running++;
+        haul_try(take(haul));
+    }
+    convoy->advancing = false;
+    if (convoy->running == 0)
+        convoy->rules->idle(convoy);
+}

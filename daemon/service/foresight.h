@@ -1,0 +1,13 @@
+/*
+ * A job that has run before will mostly use the same keys, in the same order. Its foresight brings
+ * those in while its workers are still starting, lets them look ahead, and notes what they do use.
+ */
+#pragma once
+
+#include "daemon/service/session.h"
+
+/* The session's job has hit or published this key. */
+void foresight_note(const Session *session, const Address *address, const char *name);
+
+/* Ends its job's foresight, if this is the session that began it. */
+void foresight_end(const Session *session);

@@ -1,0 +1,21 @@
+/*
+ * Huge pages for memfds, which make them about three times as fast to fill and to read, and far
+ * quicker to free. Linux 6.1 and later give them on request, with no setting changed. Where it
+ * does not, all works as well on small pages.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/macros.h"
+
+#define HUGE_PAGE_SIZE (2 * MIB)
+
+/*
+ * Extends the memfd with zeroed huge pages between two multiples of their size, over what it may
+ * hold there. False if they are off, or too scarce to be worth asking again.
+ */
+bool huge_pages_add(int fd, size_t from, size_t to);
+
+/* Maps read-only, and where huge pages can be mapped whole. `flags` are mmap()'s. NULL on failure. */
+void *huge_pages_map(int fd, size_t offset, size_t size, int flags);

@@ -1,0 +1,134 @@
+"""The cases that run JAX workers, with oncecache and with JAX's own cache."""
+
+import functools
+import shutil
+import statistics
+import sys
+import types
+from pathlib import Path
+
+from engines import Redis, Valkey
+from fleets import Fleet, settle
+from harness import WORKLOADS
+from jobs import THEIRS, TRAIN, run_job
+from results import Faster, Row, Target
+from stage import OURS, VALKEY, in_turns
+
+LIMIT = "a warm start plus one compile"
+# Enough for a compile of 30 s where docs/performance.md was measured. The row says what it took.
+DEEP_LAYERS = 32
+ROUND_TRIP = 0.02
+
+
+def checked(runs, compiles=None):
+    """Times mean nothing unless each cache gave the same results, and hit where it should."""
+    every = [run for each in runs.values() for run in each]
+    assert len({loss for run in every for loss in run.losses}) == 1, runs
+    assert compiles is None or all(run.compiles == compiles for run in every), runs
+    return runs
+
+
+def medians(runs, what):
+    return {name: statistics.median(getattr(r, what) for r in each) for name, each in runs.items()}
+
+
+def stored_by(host, cache):
+    return host.folder / ("daemon.store" if cache == OURS else "jax-cache")
+
+
+def cold_and_warm(stage, model, script, rounds):
+    host, workers = stage.host, stage.scaled(8, 2)
+    warm = {OURS: [], THEIRS: []}
+
+    def cold_then_warm(cache):
+        shutil.rmtree(stored_by(host, cache), ignore_errors=True)
+        cold = run_job(host, cache, workers, script)
+        warm[cache].append(run_job(host, cache, workers, script))
+        return cold
+
+    measures = {cache: functools.partial(cold_then_warm, cache) for cache in warm}
+    cold = checked(in_turns(rounds, measures | {None: lambda: run_job(host, None, 1, script)}))
+    one_compile = medians(cold, "compile_cpu")[None]
+    del cold[None]
+    case = f"8 JAX workers, cold, {model} ({one_compile:.0f} s to compile)"
+    yield Row(case, medians(cold, "wall"), [Faster(THEIRS, 2.6)])
+    limit = {LIMIT: medians(checked(warm, compiles=0), "cpu")[OURS] + one_compile}
+    yield Row("The same: CPU time", medians(cold, "cpu") | limit, [Target(LIMIT, 1.05)])
+
+
+def cold(stage):
+    yield from cold_and_warm(stage, "the demo model", TRAIN, stage.scaled(3, 1))
+
+
+def deep(stage):
+    yield from cold_and_warm(stage, "a deep model", [*TRAIN, str(stage.scaled(DEEP_LAYERS, 1))], 1)
+
+
+def warm_runs(stage, rounds, measures):
+    in_turns(1, measures)
+    return checked(in_turns(stage.scaled(rounds, 1), measures), compiles=0)
+
+
+def warm(stage):
+    workers = stage.scaled(8, 2)
+    measures = {c: functools.partial(run_job, stage.host, c, workers) for c in (OURS, THEIRS)}
+    figures = medians(warm_runs(stage, 7, measures), "wall")
+    yield Row("8 JAX workers, warm", figures, [Target(THEIRS, 1)])
+
+
+def ahead(stage):
+    one = functools.partial(run_job, stage.host, workers=1)
+    measures = {
+        OURS: lambda: one(OURS),
+        THEIRS: lambda: one(THEIRS),
+        "without loading ahead": lambda: one(OURS, env={"ONCECACHE_LOAD_AHEAD": "0"}),
+    }
+    figures = medians(warm_runs(stage, 21, measures), "first_loss")
+    yield Row("One warm worker, to its first loss", figures, [Target(THEIRS, 0.9)])
+
+
+def far(stage):
+    host = stage.host
+    engine = (Valkey if VALKEY == "Valkey" else Redis)(host).start()
+    distance = Path(__file__).with_name("distance.py")
+    port = host.spawn(sys.executable, distance, engine.port, ROUND_TRIP).read_line()
+    way = types.SimpleNamespace(settings=[f"fleet.url=redis://127.0.0.1:{port}"])
+    fleet = Fleet(host, engine)
+    first = fleet.join()
+
+    def on_first_host():
+        if first.process is None:
+            first.start()
+        settle(first)
+        return first
+
+    def on_new_host(*settings):
+        return run_job(host, OURS, 1, start_daemon=lambda: fleet.join(*settings, via=way))
+
+    measures = {
+        "the host's own store": lambda: run_job(host, OURS, 1, start_daemon=on_first_host),
+        OURS: on_new_host,
+        "without prefetching": lambda: on_new_host("memory.prefetch=0"),
+    }
+    figures = medians(warm_runs(stage, 21, measures), "first_loss")
+    case = "The same on a new host, with the fleet 20 ms away"
+    yield Row(case, figures, [Target("the host's own store", 1.05)])
+
+
+def disk_use(folder):
+    return sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+
+
+def disk(stage):
+    host, caches = stage.host, (OURS, THEIRS)
+    shapes = [str(WORKLOADS / "jax_shapes.py"), str(stage.scaled(60, 1))]
+    models = [[*TRAIN, str(layers)] for layers in range(1, stage.scaled(7, 1)) if layers != 3]
+    for scripts in [TRAIN], [shapes, *models]:
+        for script in scripts:
+            checked({cache: [run_job(host, cache, 1, script)] for cache in caches})
+        figures = {cache: disk_use(stored_by(host, cache)) for cache in caches}
+        count = len(list(stored_by(host, THEIRS).glob("*-cache")))
+        yield Row(f"Disk used by {count} JAX entries", figures, [Target(THEIRS, 1.15)], "B")
+
+
+CASES = [disk, cold, deep, warm, ahead, far]

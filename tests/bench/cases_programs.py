@@ -1,0 +1,85 @@
+"""The cases that time whole commands: what `run` adds, and `cc` beside ccache."""
+
+import functools
+import shutil
+import sys
+import time
+
+from jobs import children_cpu
+from results import Faster, Row, Target, Under
+from stage import OURS, medians_in_turns
+
+KERNEL = """
+#include <cub/block/block_reduce.cuh>
+
+__global__ void sum(const float *in, float *out) {
+    using Reduce = cub::BlockReduce<float, 256>;
+    __shared__ typename Reduce::TempStorage room;
+    float total = Reduce(room).Sum(in[blockIdx.x * 256 + threadIdx.x]);
+    if (threadIdx.x == 0)
+        out[blockIdx.x] = total;
+}
+"""
+PREPROCESSOR, DIRECT = "ccache's preprocessor mode", "ccache's direct mode"
+
+
+def timed(host, command, env):
+    began = time.monotonic()
+    host.run(*command, env=env)
+    return [time.monotonic() - began]
+
+
+def wrapper(stage):
+    python, env = [sys.executable, "-c", "pass"], stage.daemon.env
+    commands = {OURS: [stage.host.build.cli, "run", "--", *python], "Python alone": python}
+    measures = {n: functools.partial(timed, stage.host, c, env) for n, c in commands.items()}
+    figures = medians_in_turns(stage.scaled(200, 1), measures)
+    yield Row("`run` on a Python that does nothing", figures, [Under(0.005, "Python alone")])
+
+
+def cc(stage):
+    if not shutil.which("nvcc"):
+        print("leaving out cc, as nvcc is not on PATH", file=sys.stderr)
+        return
+    host = stage.host
+    host.write("sum.cu", KERNEL)
+    # ccache would not trust a file that is as young as the compile.
+    host.run("touch", "-d", "1 minute ago", "sum.cu")
+    launchers = {
+        OURS: ([host.build.cli, "cc"], {"ONCECACHE_SOCKET": host.folder / "daemon.socket"}),
+        PREPROCESSOR: (["ccache"], {"CCACHE_DIR": host.folder / "slow", "CCACHE_NODIRECT": 1}),
+        DIRECT: (["ccache"], {"CCACHE_DIR": host.folder / "fast"}),
+    }
+
+    def command(name, output):
+        return [*launchers[name][0], "nvcc", "-O3", "-arch=sm_90", "-c", "sum.cu", "-o", output]
+
+    def race(name):
+        """The daemon lives for this race only, so that its time counts."""
+        for folder in "daemon.store", "slow", "fast":
+            shutil.rmtree(host.folder / folder, ignore_errors=True)
+        before = children_cpu()
+        daemon = host.start_daemon() if name == OURS else None
+        outputs = [f"{number}.o" for number in range(stage.scaled(8, 2))]
+        for racer in [host.spawn(*command(name, o), env=launchers[name][1]) for o in outputs]:
+            racer.finish()
+        if daemon:
+            daemon.stop()
+        return [children_cpu() - before]
+
+    racers = {name: functools.partial(race, name) for name in launchers}
+    cpu = medians_in_turns(stage.scaled(3, 1), racers)
+    daemon, rounds = host.start_daemon(), stage.scaled(21, 1)
+    measures = {
+        name: functools.partial(timed, host, command(name, "sum.o"), env)
+        for name, (_, env) in launchers.items()
+    }
+    medians_in_turns(1, measures)
+    hits_before = daemon.stats()["hits"]
+    figures = medians_in_turns(rounds, measures)
+    daemon.expect(hits=hits_before + rounds)
+    yield Row("`cc` hit on an nvcc compile", figures, [Target(PREPROCESSOR, 1)])
+    yield Row("8 cold racers of that compile: CPU time", cpu, [Faster(min(DIRECT, PREPROCESSOR, key=cpu.get), 6)])
+
+
+CASES = [wrapper, cc]

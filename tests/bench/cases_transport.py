@@ -1,0 +1,167 @@
+"""The cases that move machine code through the C library, and through its peers."""
+
+import concurrent.futures
+import functools
+import itertools
+import statistics
+
+from results import Faster, Row, Target, Under
+from stage import KIB, MIB, OURS, VALKEY, in_turns, medians_in_turns
+
+SMALL = 4 * KIB
+PEERS = [OURS, VALKEY, "memcached", "zstd file", "raw file"]
+
+
+def large_size(stage):
+    return stage.scaled(128 * MIB, 16 * MIB)
+
+
+def drivers_with(stage, names, size, count):
+    """A driver for each, with payloads 0 to `count`, which it has fetched once."""
+    drivers = {name: stage.driver(name) for name in names}
+    for driver in drivers.values():
+        driver.do("put", 0, size, count)
+        driver.do("get", 0, size, count)
+    stage.settle()
+    return drivers
+
+
+def hits(stage, names, size, count, rounds, verb="get"):
+    measures = {
+        name: functools.partial(driver.do, verb, 0, size, count)
+        for name, driver in drivers_with(stage, names, size, count).items()
+    }
+    return medians_in_turns(stage.scaled(rounds, 1), measures)
+
+
+def small(stage):
+    figures = hits(stage, [*PEERS, "bare socket"], SMALL, count=200, rounds=300)
+    targets = [Target(VALKEY, 1), Target("memcached", 1), Target("bare socket", 1.25)]
+    yield Row("Hit from memory, 4 KiB", figures, targets)
+
+
+def batch(stage):
+    figures = hits(stage, [OURS, "zstd file", "raw file"], SMALL, 1000, rounds=60, verb="get-all")
+    yield Row("1,000 hits of 4 KiB in one call", figures, [Faster("zstd file", 1)])
+
+
+def medium(stage):
+    figures = hits(stage, [*PEERS, "bare memfd"], MIB, count=16, rounds=120)
+    targets = [Faster(VALKEY, 1), Faster("memcached", 1), Faster("zstd file", 2.5)]
+    yield Row("Hit from memory, 1 MiB", figures, targets)
+
+
+def large(stage):
+    figures = hits(stage, [*PEERS, "bare memfd"], large_size(stage), count=1, rounds=12)
+    faster = min(VALKEY, "memcached", key=figures.get)
+    targets = [Faster(faster, 4), Faster("zstd file", 10), Target("bare memfd", 1.1)]
+    yield Row("Hit from memory, 128 MiB", figures, targets)
+
+
+def all_at_once(drivers, size):
+    """From the first one's start to the last one's end."""
+    for driver in drivers:
+        driver.start("get", 0, size)
+    began, ended = zip(*(driver.finish()[0] for driver in drivers), strict=True)
+    return [max(ended) - min(began)]
+
+
+def restart(stage):
+    size, names = large_size(stage), [OURS, "zstd file", "raw file"]
+    alone = drivers_with(stage, [*names, "zstd alone"], size, 1)["zstd alone"]
+    hasher = stage.driver("SHA-256 alone")
+    crews = {name: [stage.driver(name) for _ in range(8)] for name in names}
+    for crew in crews.values():
+        all_at_once(crew, size)
+
+    def first_hit(name, workers):
+        if name == OURS:
+            stage.daemon.restart()
+        return all_at_once(crews[name][:workers], size)
+
+    for workers, who, speed in (1, "one worker", 1), (8, "eight workers", 5):
+        measures = {name: functools.partial(first_hit, name, workers) for name in names}
+        if workers == 1:
+            measures["zstd alone"] = functools.partial(alone.do, "get", 0, size)
+            measures["SHA-256 alone"] = functools.partial(hasher.do, "put", 0, size)
+        figures = medians_in_turns(stage.scaled(9, 1), measures)
+        yield Row(f"First hit after a restart, 128 MiB, {who}", figures, [Faster("zstd file", speed)])
+
+
+def waiters(stage):
+    size, numbers = large_size(stage), itertools.count()
+    holder, *crowd = (stage.driver(OURS) for _ in range(1 + stage.scaled(64, 4)))
+    limit = stage.driver("copy and hash")
+
+    def publish():
+        number = next(numbers)
+        holder.do("lease", number, size)
+        for waiter in crowd:
+            waiter.start("await", number, size)
+        stage.daemon.wait_for(waiting=len(crowd))
+        holder.start("put", number, size)
+        [(began, _)] = holder.finish()
+        ended = max(waiter.finish()[0][1] for waiter in crowd)
+        stage.daemon.cli("clear", "--yes")
+        stage.settle()
+        return [ended - began]
+
+    measures = {OURS: publish, "copy and hash": functools.partial(limit.do, "put", 0, size)}
+    figures = medians_in_turns(stage.scaled(9, 1), measures)
+    yield Row("Publish of 128 MiB to 64 waiters", figures, [Target("copy and hash", 1.3)])
+
+
+def busy(stage):
+    """Eight large entries pass through a memory that holds two, and a store that holds three."""
+    size = large_size(stage)
+    daemon = stage.host.start_daemon(f"memory.max_size={5 * size // 2}", f"store.max_size={size}")
+    reader, writer = stage.driver(OURS, daemon), stage.driver(OURS, daemon)
+    reader.do("put-durably", 0, SMALL, 200)
+    daemon.cli("pin", "--name=kernel")
+    quiet = [time for _ in range(100) for time in reader.do("get", 0, SMALL, 200)]
+    times = []
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        writing = pool.submit(lambda: (writer.do("put", 1000, size, 8), stage.settle(daemon)))
+        while not writing.done():
+            times += reader.do("get", 0, SMALL, 200)
+        writing.result()
+    assert daemon.stats()["evictions"] > 0
+
+    def percentile(samples, share):
+        return sorted(samples)[int(share * (len(samples) - 1))]
+
+    case = "Small hits while 1 GiB is published and evicted"
+    for name, share, targets in ("p99", 0.99, [Under(0.002)]), ("the slowest", 1, []):
+        figures = {OURS: percentile(times, share), "undisturbed": percentile(quiet, share)}
+        yield Row(f"{case}: {name}", figures, targets)
+
+
+def million(stage):
+    size, sample, numbers = 512, 1000, itertools.count(2_000_000, 100)
+    counts = {OURS: stage.scaled(1_000_000, 2 * sample), "1,000 entries": sample}
+    daemons = {name: stage.host.start_daemon(name=f"d{count}") for name, count in counts.items()}
+    drivers = {name: stage.driver(OURS, daemon) for name, daemon in daemons.items()}
+    for name, count in counts.items():
+        for first in range(0, count, sample):
+            drivers[name].do("put", first, size, sample)
+    stage.settle(*daemons.values())
+
+    def measure(name):
+        daemons[name].restart()
+        get = functools.partial(drivers[name].do, "get", 0, size, sample, counts[name] // sample)
+        steps = get(), get(), drivers[name].do("put-durably", next(numbers), size, 10)
+        steps += (drivers[name].do("put", next(numbers), size, 10),)
+        stage.settle(daemons[name])
+        return steps
+
+    results = in_turns(stage.scaled(15, 1), {n: functools.partial(measure, n) for n in counts})
+    steps = ["hit from the store", "hit from memory", "durable publish", "publish"]
+    for step, what in enumerate(steps):
+        figures = {
+            name: statistics.median(time for times in rounds for time in times[step])
+            for name, rounds in results.items()
+        }
+        yield Row(f"At 1,000,000 entries: {what}", figures, [Target("1,000 entries", 1.5)])
+
+
+CASES = [small, batch, medium, large, restart, waiters, busy, million]
