@@ -15,6 +15,9 @@
 
 /* How long a read may block by itself. That is quicker than poll(), which takes over after it. */
 #define BRIEF_WAIT_MS 20
+/* A hit takes the daemon less time than it takes to put a core to sleep and wake it. */
+#define SPIN_NS 50000
+#define SPIN_PAUSE_MAX 64
 
 static Status silence_error(const Link *link) {
     return error_set(STATUS_SILENT, "the daemon at %s has not answered for %s", link->path,
@@ -37,6 +40,27 @@ static Status link_poll(Link *link, short events, uint64_t until) {
     return ready == 0 && steady_ms() >= silent_at ? silence_error(link) : ONCECACHE_PENDING;
 }
 
+/*
+ * Watches for a reply without sleeping. That is wasted where the daemon needs this core, or has
+ * more to do, so each time that it fails more requests go without it.
+ */
+static Status link_spin(Link *link) {
+    uint64_t until = clock_ns(CLOCK_MONOTONIC) + SPIN_NS;
+    Status status;
+
+    if (link->spins_to_skip > 0) {
+        link->spins_to_skip--;
+        return ONCECACHE_PENDING;
+    }
+    do
+        status = inbox_refill(&link->reader.inbox, link->socket.fd, false);
+    while (status == ONCECACHE_PENDING && clock_ns(CLOCK_MONOTONIC) < until);
+    link->spin_pause =
+        status == ONCECACHE_PENDING ? MIN(2 * link->spin_pause + 1, SPIN_PAUSE_MAX) : 0;
+    link->spins_to_skip = link->spin_pause;
+    return status;
+}
+
 /* As link_poll(). A frame may be here already, or come within the brief wait. */
 static Status link_await(Link *link, uint64_t until) {
     FrameReader *reader = &link->reader;
@@ -46,7 +70,9 @@ static Status link_await(Link *link, uint64_t until) {
     if (reader->stage != READING_HEADER || reader->filled || until < steady_ms() + BRIEF_WAIT_MS)
         return link_poll(link, POLLIN, until);
 
-    Status status = inbox_refill(&reader->inbox, link->socket.fd, true);
+    Status status = link_spin(link);
+    if (status == ONCECACHE_PENDING)
+        status = inbox_refill(&reader->inbox, link->socket.fd, true);
     if (status == ONCECACHE_OK)
         link->heard_at = steady_ms();
     return status == ONCECACHE_PENDING && errno == EAGAIN ? link_poll(link, POLLIN, until) : status;

@@ -30,6 +30,7 @@ typedef struct Link {
     uint64_t progressed_at; /* when the open request was last known to be getting somewhere */
     bool patient;           /* the open request may take the daemon any time */
     bool broken;            /* not between two requests, so of no more use */
+    unsigned spin_pause, spins_to_skip;
     struct Link *next;
 } Link;
 

@@ -22,6 +22,7 @@ struct oncecache_request {
     uint64_t began, deadline;
 
     Link *link; /* NULL until it is sent, and while it reconnects */
+    bool brief; /* only a miss needs the key's fields, so they go with a second try */
     bool no_descriptor;
     unsigned reconnects;
     uint64_t reconnect_until;
@@ -32,9 +33,12 @@ DEFINE_CLEANUP(oncecache_request *, oncecache_request_free)
 
 static Status request_send(oncecache_request *request) {
     Pb__Fetch fetch = PB__FETCH__INIT;
+    Pb__Key key = request->key->message;
     Pb__Request *message = REQUEST(FETCH, fetch, &fetch);
 
-    fetch.key = &request->key->message;
+    key.n_fields = request->brief ? 0 : key.n_fields;
+    fetch.key = &key;
+    fetch.brief = request->brief;
     fetch.lookup = request->lookup;
     fetch.wait_ms = request->deadline - MIN(request->deadline, steady_ms());
     fetch.token = request->client->token;
@@ -71,6 +75,20 @@ static bool request_reconnects(oncecache_request *request) {
     return true;
 }
 
+/* Whether that answer calls for the request in another form, which it then takes. */
+static bool request_asks_again(oncecache_request *request, Status status, const Frame *answer) {
+    if (status == STATUS_DESCRIPTOR_LOST && !request->no_descriptor) {
+        request->no_descriptor = true;
+        return true;
+    }
+    if (status == ONCECACHE_OK && request->brief &&
+        frame_reply(answer)->body_case == PB__REPLY__BODY_MISS) {
+        request->brief = false;
+        return true;
+    }
+    return false;
+}
+
 /* One step: OK with the answer, or PENDING. */
 static Status request_step(oncecache_request *request, uint64_t until, Frame *answer,
                            bool *interrupted) {
@@ -79,8 +97,8 @@ static Status request_step(oncecache_request *request, uint64_t until, Frame *an
     if (status >= 0)
         status = link_receive(request->link, until, answer);
     *interrupted = status == ONCECACHE_PENDING;
-    if (status == STATUS_DESCRIPTOR_LOST && !request->no_descriptor) {
-        request->no_descriptor = true;
+    if (request_asks_again(request, status, answer)) {
+        frame_clear(answer);
         status = request_send(request);
         if (status >= 0)
             return ONCECACHE_PENDING;
@@ -126,6 +144,7 @@ Status oncecache_request_new(oncecache_client *client, const oncecache_key *key,
         .generation = fork_generation(),
         .client = client_ref(client),
         .key = key_ref(key),
+        .brief = key->message.n_fields > 0,
         .began = now,
         .deadline = time_after(now, thread_may_wait() ? MIN(wait_ms, client->wait_ms) : 0),
     };

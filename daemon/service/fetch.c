@@ -72,6 +72,10 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
     Asker question = {.token = fetch->token,
                       .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
 
+    if (fetch->brief) {
+        session_reply_miss(session);
+        return;
+    }
     if (!session->fleet_answer && !name_is_local(fetch->key->name) &&
         session_ask_fleet(session, question, fetch_retry))
         return;
@@ -98,7 +102,10 @@ static Status fetch_try(Session *session) {
 
     if (!fetch->lookup &&
         rejections_bar(&service->rejections, &session->address, session_now(session))) {
-        fetch_pass(session, PB__PASS__REASON__REJECTED, COUNTER_PASSES_REJECTED, NULL);
+        if (fetch->brief)
+            session_reply_miss(session);
+        else
+            fetch_pass(session, PB__PASS__REASON__REJECTED, COUNTER_PASSES_REJECTED, NULL);
         return ONCECACHE_OK;
     }
     TRY(catalog_find(&service->catalog, &session->address, &entry));
