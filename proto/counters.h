@@ -33,7 +33,7 @@ typedef enum CounterUnit {
     X(REVOCATIONS, "revocations", UNIT_COUNT, "leases revoked by hand")                            \
     X(UNDUMPED_HITS, "undumped_hits", UNIT_COUNT, "hits whose dumps another run had written")      \
     X(DISK_READS, "disk_reads", UNIT_COUNT, "entries read and decompressed")                       \
-    X(PREFETCHES, "prefetches", UNIT_COUNT, "entries brought into memory ahead of a job") \
+    X(PREFETCHES, "prefetches", UNIT_COUNT, "entries brought into memory ahead of a job")          \
     X(DAMAGED, "damaged", UNIT_COUNT, "entries dropped as they failed their digest")               \
     X(UNWRITTEN, "unwritten", UNIT_COUNT, "writes of an entry that failed")                        \
     X(NEVER_WRITTEN, "never_written", UNIT_COUNT,                                                  \

@@ -32,8 +32,8 @@ void frame_reader_clear(FrameReader *reader) {
 static Status fill(FrameReader *reader, int socket, void *buffer, size_t size) {
     while (reader->filled < size) {
         size_t got = 0;
-        Status status =
-            inbox_take(&reader->inbox, socket, (char *)buffer + reader->filled, size - reader->filled, &got);
+        Status status = inbox_take(&reader->inbox, socket, (char *)buffer + reader->filled,
+                                   size - reader->filled, &got);
         if (status != ONCECACHE_OK)
             return status;
         reader->filled += got;

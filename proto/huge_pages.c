@@ -57,7 +57,8 @@ static bool step_add(int fd, size_t from, size_t size) {
     for (size_t end = from + HUGE_PAGE_SIZE; end <= from + size; end += HUGE_PAGE_SIZE)
         if (pwrite(fd, "", 1, (off_t)end - 1) != 1)
             return false;
-    /* A shared mapping could become writable, and one in a forked child would prevent the sealing. */
+    /* A shared mapping could become writable, and one in a forked child would prevent the sealing.
+     */
     void *data = huge_pages_map(fd, from, size, MAP_PRIVATE);
     if (!data)
         return false;

@@ -17,5 +17,6 @@
  */
 bool huge_pages_add(int fd, size_t from, size_t to);
 
-/* Maps read-only, and where huge pages can be mapped whole. `flags` are mmap()'s. NULL on failure. */
+/* Maps read-only, and where huge pages can be mapped whole. `flags` are mmap()'s. NULL on failure.
+ */
 void *huge_pages_map(int fd, size_t offset, size_t size, int flags);

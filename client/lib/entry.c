@@ -15,7 +15,8 @@ static Status entry_new(Parts parts, uint64_t size, ProtobufCBinaryData id, once
     return ONCECACHE_OK;
 }
 
-Status entry_from_frame(Frame *frame, Parts parts, ProtobufCBinaryData id, oncecache_entry **entry) {
+Status entry_from_frame(Frame *frame, Parts parts, ProtobufCBinaryData id,
+                        oncecache_entry **entry) {
     TRY(entry_new(parts, frame->payload->size, id, entry));
     (*entry)->message = take(frame->message);
     (*entry)->payload = take(frame->payload);

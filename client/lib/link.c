@@ -205,7 +205,8 @@ Status reply_expect(const Frame *frame, Pb__Reply__BodyCase kind) {
 }
 
 bool link_is_lost(const Link *link) {
-    return inbox_has_bytes(&link->reader.inbox) || poll(&(struct pollfd){.fd = link->socket.fd, .events = POLLIN}, 1, 0) > 0;
+    return inbox_has_bytes(&link->reader.inbox) ||
+           poll(&(struct pollfd){.fd = link->socket.fd, .events = POLLIN}, 1, 0) > 0;
 }
 
 static Status link_connect(Link *link, const char *path) {
@@ -221,7 +222,7 @@ static Status link_connect(Link *link, const char *path) {
         return error_no_memory();
     if (!guarded_socket(&link->socket) ||
         setsockopt(link->socket.fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) < 0 ||
- setsockopt(link->socket.fd, SOL_SOCKET, SO_RCVTIMEO, &brief, sizeof brief) < 0)
+        setsockopt(link->socket.fd, SOL_SOCKET, SO_RCVTIMEO, &brief, sizeof brief) < 0)
         return error_from_errno("cannot make a socket");
     do
         result = socket_connect(link->socket.fd, path);

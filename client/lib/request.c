@@ -45,7 +45,8 @@ static Status request_send(oncecache_request *request) {
     fetch.hold_back = request->reconnects > 0;
     fetch.dumps = request->key->dump_count > 0;
     message->no_descriptor = request->no_descriptor;
-    return request->link ? link_send(request->link, message, NULL) : client_send(request->client, message, &request->link);
+    return request->link ? link_send(request->link, message, NULL)
+                         : client_send(request->client, message, &request->link);
 }
 
 static void request_announce(oncecache_request *request, const Pb__Heartbeat *heartbeat) {

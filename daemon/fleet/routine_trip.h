@@ -10,7 +10,8 @@ typedef struct RoutineTrip {
     Namespace space;
     uint8_t name[DIGEST_SIZE];
     Secrets secrets;
-    /* Written if it is set, and else read; it then stays NULL if there is none that is authentic. */
+    /* Written if it is set, and else read; it then stays NULL if there is none that is authentic.
+     */
     Pb__Routine *routine;
 } RoutineTrip;
 

@@ -16,7 +16,7 @@ typedef struct Job {
     unsigned sessions; /* its own, and those of the jobs within it */
     struct Job
         *outer; /* valid while it has sessions. "a.b" runs within "a", and counts there too */
-    struct Watch *watch; /* or NULL */
+    struct Watch *watch;         /* or NULL */
     struct Foresight *foresight; /* or NULL */
     UT_hash_handle hh;
 } Job;

@@ -102,8 +102,9 @@ void errands_close(Errands *errands) {
         return;
 
     uv_loop_t *loop = errands->service->loop;
-    for (uint64_t until = uv_now(loop) + DRAIN_MS;
-         errands_owed(errands) + errands->routines > 0 && fleet_is_up(errands->fleet) && uv_now(loop) < until;)
+    for (uint64_t until = uv_now(loop) + DRAIN_MS; errands_owed(errands) + errands->routines > 0 &&
+                                                   fleet_is_up(errands->fleet) &&
+                                                   uv_now(loop) < until;)
         uv_run(loop, UV_RUN_ONCE);
     if (errands_owed(errands) > 0)
         log_warning("the fleet has not got %zu entries or tombstones of this host's",

@@ -20,7 +20,7 @@ typedef struct Errands {
     Errand *table;
     size_t owing;     /* errands with an upload or a tombstone to deliver */
     size_t uploading; /* of those, on their way now */
-    size_t routines; /* on their way to the fleet */
+    size_t routines;  /* on their way to the fleet */
     uv_timer_t tick;
 } Errands;
 

@@ -6,7 +6,8 @@
 #include "daemon/service/handlers.h"
 #include "proto/message.h"
 
-/* A job may run for weeks and be killed, so it is remembered once it has used no new key for this. */
+/* A job may run for weeks and be killed, so it is remembered once it has used no new key for this.
+ */
 #define QUIET_MS 5000
 
 typedef struct Foresight {

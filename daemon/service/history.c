@@ -40,7 +40,7 @@ Status history_restore(Account *account, const void *packed, size_t size) {
         if (saved->absences[i]->digest.len == DIGEST_SIZE)
             journal_note_absence(&account->journal, saved->absences[i]);
     for (size_t i = 0; i < saved->n_routines; i++)
- routines_keep(&account->routines, saved->routines[i]);
+        routines_keep(&account->routines, saved->routines[i]);
     return ONCECACHE_OK;
 }
 

@@ -1,7 +1,8 @@
 /*
- * Carries each namespace's counters, journal and routines over a restart, in a file beside the store. A
- * user's own daemon stops when it is idle, and "why did it recompile?" is often asked the next
- * morning. Nothing here reaches a worker, so a file that is lost or damaged costs only the answer.
+ * Carries each namespace's counters, journal and routines over a restart, in a file beside the
+ * store. A user's own daemon stops when it is idle, and "why did it recompile?" is often asked the
+ * next morning. Nothing here reaches a worker, so a file that is lost or damaged costs only the
+ * answer.
  */
 #pragma once
 

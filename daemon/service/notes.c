@@ -155,7 +155,7 @@ void note_publish(Session *session, bool replaced) {
                                : session->won    ? "published"
                                                  : "came second"});
     if (!publish->imported)
- foresight_note(session, &session->address, publish->key->name);
+        foresight_note(session, &session->address, publish->key->name);
     session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
     if (publish->imported || name_is_bookkeeping(publish->key->name))
         return;

@@ -233,8 +233,8 @@ ONCECACHE_API oncecache_status oncecache_lookup_many(oncecache_client *client,
 
 /*
  * Under `oncecache run`, the entries that the same command used last time, in order: HIT, then
- * MISS. `*position` starts at zero. This is for loading ahead of need. It counts as no hit, and what
- * it gives may stand in only for a later hit with the same digest and id.
+ * MISS. `*position` starts at zero. This is for loading ahead of need. It counts as no hit, and
+ * what it gives may stand in only for a later hit with the same digest and id.
  */
 ONCECACHE_API oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
                                                  uint8_t digest[ONCECACHE_KEY_SIZE],

@@ -79,7 +79,11 @@ def cc(stage):
     figures = medians_in_turns(rounds, measures)
     daemon.expect(hits=hits_before + rounds)
     yield Row("`cc` hit on an nvcc compile", figures, [Target(PREPROCESSOR, 1)])
-    yield Row("8 cold racers of that compile: CPU time", cpu, [Faster(min(DIRECT, PREPROCESSOR, key=cpu.get), 6)])
+    yield Row(
+        "8 cold racers of that compile: CPU time",
+        cpu,
+        [Faster(min(DIRECT, PREPROCESSOR, key=cpu.get), 6)],
+    )
 
 
 CASES = [wrapper, cc]

@@ -85,7 +85,9 @@ def restart(stage):
             measures["zstd alone"] = functools.partial(alone.do, "get", 0, size)
             measures["SHA-256 alone"] = functools.partial(hasher.do, "put", 0, size)
         figures = medians_in_turns(stage.scaled(9, 1), measures)
-        yield Row(f"First hit after a restart, 128 MiB, {who}", figures, [Faster("zstd file", speed)])
+        yield Row(
+            f"First hit after a restart, 128 MiB, {who}", figures, [Faster("zstd file", speed)]
+        )
 
 
 def waiters(stage):

@@ -39,7 +39,9 @@ def empty_host(build):
 
 def run_with_dumps(host, cache, workers):
     log = host.folder / "trace"
-    run = run_job(host, cache, workers, prefix=strace(log), env={"XLA_FLAGS": "--xla_dump_to=dumps"})
+    run = run_job(
+        host, cache, workers, prefix=strace(log), env={"XLA_FLAGS": "--xla_dump_to=dumps"}
+    )
     run.dump_writes = len(opened_for_writing(log, host.folder, host.folder / "dumps"))
     return run
 

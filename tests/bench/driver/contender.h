@@ -1,4 +1,5 @@
-/* One way to keep numbered payloads and get them back. A process drives one, and ends on a fault. */
+/* One way to keep numbered payloads and get them back. A process drives one, and ends on a fault.
+ */
 #pragma once
 
 #include <stdbool.h>

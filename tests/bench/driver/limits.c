@@ -28,7 +28,8 @@ static int memfd_of(const Item *item) {
     return fd;
 }
 
-/* ---- A child that blocks in read(), and answers each Item. It has the payloads at our addresses. */
+/* ---- A child that blocks in read(), and answers each Item. It has the payloads at our addresses.
+ */
 
 static int child;
 
