@@ -29,17 +29,23 @@ set_target_properties(oncecache_static PROPERTIES
 
 # ---- oncecache ----
 
-option(ONCECACHE_STATIC_ARCHIVE "Link libarchive statically, without its XML and ICU" OFF)
+option(ONCECACHE_STATIC_ARCHIVE "Link libarchive statically, where that works" ON)
 set(ONCECACHE_ZSH_DIR ${CMAKE_INSTALL_DATADIR}/zsh/site-functions CACHE STRING "For zsh's completion")
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(curses REQUIRED IMPORTED_TARGET ncursesw)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
 set(archive PkgConfig::archive)
-if(ONCECACHE_STATIC_ARCHIVE)
-    find_library(static_archive libarchive.a HINTS ${archive_LIBDIR} REQUIRED)
+# The shared one brings XML, ICU and C++, which take longer to load than `run` does to run.
+find_library(static_archive libarchive.a HINTS ${archive_LIBDIR})
+if(ONCECACHE_STATIC_ARCHIVE AND static_archive)
     # A table of all formats comes with its tar writer, and would bring in XML and nettle.
-    set(archive ${static_archive} zstd -Wl,--gc-sections)
+    set(lean_archive ${static_archive} zstd -Wl,--gc-sections)
+    try_compile(lean_archive_links ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/cmake/lean_archive.c
+        CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${archive_INCLUDEDIR} LINK_LIBRARIES ${lean_archive})
+    if(lean_archive_links)
+        set(archive ${lean_archive})
+    endif()
 endif()
 
 # What reads text from outside stands apart, so that tests and fuzzers can link it.

@@ -21,6 +21,7 @@
 #define PART_NAME_MAX 1024
 
 #define LOOKUPS_MAX 64
+#define ROUTINE_NAME_MAX (16 * KIB)
 #define REMOVALS_MAX 1024
 #define FIELDS_MAX 64
 /* Of a field, dump label, job, token or reason. */

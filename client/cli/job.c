@@ -36,24 +36,22 @@ Status job_pin_daemon(const oncecache_client *client, const Link *link) {
  * Numbers among the options are mostly ranks, ports, seeds and dates, which change from run to run
  * and from host to host, and do not change what is compiled.
  */
-static Status routine_name(char **command, uint8_t name[DIGEST_SIZE]) {
-    AUTO(hasher_free) Hasher *hasher = NULL;
+static size_t routine_name(char **command, uint8_t name[ROUTINE_NAME_MAX]) {
+    size_t used = 0;
 
-    TRY(hasher_new(&hasher));
     for (; *command; command++)
-        for (size_t i = 0, size = strlen(*command); i <= size; i++)
+        for (size_t i = 0, size = strlen(*command); i <= size && used < ROUTINE_NAME_MAX; i++)
             if (!isdigit((unsigned char)(*command)[i]))
-                TRY(hasher_add(hasher, *command + i, 1));
-    return hasher_finish(hasher, name);
+                name[used++] = (uint8_t)(*command)[i];
+    return used;
 }
 
 Status job_announce(Link *link, char **command) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Begin begin = PB__BEGIN__INIT;
-    uint8_t name[DIGEST_SIZE];
+    uint8_t name[ROUTINE_NAME_MAX];
 
-    TRY(routine_name(command, name));
-    begin.routine = bytes_view(name, sizeof name);
+    begin.routine = bytes_view(name, routine_name(command, name));
     begin.afresh = text_is_set(getenv("ONCECACHE_RECOMPILE"));
     return link_call(link, REQUEST(BEGIN, begin, &begin), NULL, &reply);
 }

@@ -158,10 +158,12 @@ Status handle_begin(Session *session) {
     const Pb__Begin *begin = session_request(session)->begin;
     Service *service = session->service;
     uint64_t room = MIN(service->settings->memory_prefetch, service->settings->memory_max_size / 2);
+    uint8_t name[DIGEST_SIZE];
 
     TRY(session_require_job(session));
-    if (begin->routine.len != DIGEST_SIZE)
-        return error_set(ONCECACHE_E_INVALID, "a routine's name has %d bytes", DIGEST_SIZE);
+    if (begin->routine.len > ROUTINE_NAME_MAX)
+        return error_set(ONCECACHE_E_LIMIT, "a routine's name may have at most %zu bytes", (size_t)ROUTINE_NAME_MAX);
+    TRY(digest_of(begin->routine.data, begin->routine.len, name));
     if (session->job->foresight || room == 0) {
         session_reply_done(session, true);
         return ONCECACHE_OK;
@@ -170,14 +172,14 @@ Status handle_begin(Session *session) {
     Foresight *foresight = session->job->foresight = NEW(Foresight);
     foresight->convoy = (Convoy){&rules, service, session->account, ""};
     foresight->owner = session;
-    memcpy(foresight->name, begin->routine.data, DIGEST_SIZE);
+    memcpy(foresight->name, name, DIGEST_SIZE);
     foresight->afresh = begin->afresh;
     foresight->may_remember = session_may(session, RIGHT_PUBLISH);
     foresight->room = room;
     uv_timer_init(service->loop, &foresight->quiet);
     if (!begin->afresh)
         sequence_add_routine(&foresight->expected,
-                             routines_find(&session->account->routines, begin->routine));
+                             routines_find(&session->account->routines, bytes_view(name, DIGEST_SIZE)));
     session_reply_done(session, false);
     if (service->errands.fleet && fleet_is_up(service->errands.fleet))
         trip_start(foresight, NULL, on_read);

@@ -17,7 +17,7 @@ bool record_is_whole(const Pb__Record *record);
 Status record_seek(Transaction *transaction, Address *address);
 
 /* Each leaves the streams of the record that was there as garbage, and keeps the ledger. */
-Status record_put(Transaction *transaction, const Address *address, const Pb__Record *record);
+Status record_put(Transaction *transaction, const Address *address, Pb__Record *record);
 Status record_delete(Transaction *transaction, const Address *address);
 
 /* Gives up the attachments' bytes, and keeps their names. OK or MISS. */

@@ -99,8 +99,7 @@ static Status index_write(Batch *batch, const Entry *entry, Pb__Record *record,
 }
 
 /* A pin is on the key, so it passes to the entry that replaces the pinned one, if that fits. */
-static Status record_put_pinned_alike(Batch *batch, const Address *address,
-                                      const Pb__Record *record) {
+static Status record_put_pinned_alike(Batch *batch, const Address *address, Pb__Record *record) {
     Line old;
 
     TRY(ledger_get(&batch->transaction, address, &old));

@@ -40,6 +40,8 @@ def requests():
         yield hello + publish + frame({kind: {1: KEY}})
     for kind in (wire.STATS, wire.AUDIT, wire.COMPACT, wire.SURVEY, wire.RENEW):
         yield hello + frame({kind: {}})
+    yield hello + publish + frame({wire.LOOKUPS: {1: [{1: KEY}, {1: bytes(32)}], 2: "token"}})
+    yield hello + frame({wire.BEGIN: {1: "train"}}) + publish + frame({wire.FORESEE: {1: 0}})
     yield hello + frame({wire.PULL: {1: "abcdef"}})
     for kind in (wire.REPORT, wire.LEASES, wire.MISSES, wire.WATCH, wire.COLLECT):
         yield hello + frame({wire.WATCH: {}}) + fetch + frame({kind: {1: 1}}) + publish + fetch
@@ -73,7 +75,8 @@ def records():
     index_part, index_extent = stored("", index, len(zstd_frame(b"code")))
     entry = {1: {1: KEY}, 2: bytes(16), 3: code, 10: 1}
     record = encode({1: entry, 2: 1, 3: code_extent, 4: index_part, 5: index_extent})
-    yield len(record).to_bytes(2, "little") + record + zstd_frame(b"code") + zstd_frame(index)
+    for form in record, zstd_frame(record):
+        yield len(form).to_bytes(2, "little") + form + zstd_frame(b"code") + zstd_frame(index)
 
 
 def description():
@@ -105,7 +108,7 @@ def history():
     keys = [key_message("step", flags=flags) for flags in ("a=1, b=2", "a=2; c", "-a -b -c -d")]
     misses = [{1: key, 2: 5, 3: 1, 4: "lease", 5: absence, 7: "job"} for key in keys]
     counters = {1: {1: "hits", 2: 3}, 2: {1: "cc.link", 2: 1}, 5: {1: "jax", 2: 1}, 6: {1: "hit"}}
-    yield encode({1: counters, 2: misses, 3: absence})
+    yield encode({1: counters, 2: misses, 3: absence, 4: {1: KEY, 2: KEY * 2}})
 
 
 def fleet():

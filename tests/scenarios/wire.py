@@ -11,9 +11,10 @@ from harness import PATIENCE
 HELLO, FETCH, ATTACH, PUBLISH, RENEW, RESUME, RELEASE, REJECT, READ, LIST, STATS = range(1, 12)
 ERROR, WELCOME, HEARTBEAT, HIT, MISS, LEASE, PASS, PUBLISHED, DONE = range(1, 10)
 REMOVE, PIN, VERIFY, AUDIT, COMPACT, SURVEY = range(16, 22)
-REPORT, LEASES, REVOKE, MISSES, WATCH, COLLECT, PULL = range(22, 29)
+REPORT, LEASES, REVOKE, MISSES, WATCH, COLLECT, PULL, LOOKUPS, BEGIN, FORESEE = range(22, 32)
 UNCACHED, LOADED = range(12, 14)
 ATTACHMENTS, LISTING, COUNTERS, REMOVED, VERIFIED, COMPACTED, OVERVIEW, STATISTICS = range(10, 18)
+FINDINGS, FORESEEN = range(22, 24)
 # From <linux/fcntl.h>. Pythons that were built on an old system do not have these.
 ADD_SEALS, SEAL_SHRINK, SEAL_WRITE, ALL_SEALS = 1033, 2, 8, 15
 HEADER = struct.Struct("<IIQ")
@@ -89,13 +90,13 @@ class RefusedError(Exception):
 
 
 class Wire:
-    def __init__(self, path, greet=True, namespace=""):
+    def __init__(self, path, greet=True, namespace="", job=""):
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(PATIENCE)
         self.socket.connect(str(path))
         self.payload, self.flags, self.descriptors = b"", 0, []
         if greet:
-            assert self.call({HELLO: {1: 1, 2: 1, 4: namespace}})[0] == WELCOME
+            assert self.call({HELLO: {1: 1, 2: 1, 3: job, 4: namespace}})[0] == WELCOME
 
     def __enter__(self):
         return self

@@ -1,6 +1,7 @@
 /* Frames and payloads, over a real socket pair. */
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "proto/frame.h"
 #include "proto/message.h"
@@ -82,6 +83,44 @@ START_TEST(frame_may_come_a_byte_at_a_time) {
     ck_assert_mem_eq(frame.payload->data, "hi", 2);
 }
 
+/* One read takes in several frames, and the descriptor of a later one. */
+START_TEST(frames_in_a_row_each_get_their_own_payload) {
+    static const size_t sizes[] = {5, 0, 100 * KIB, 200 * KIB, 7, 9000, 300 * KIB, 1};
+    Pb__Uncached message = PB__UNCACHED__INIT;
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        AUTO(payload_unref) Payload *payload = payload_of(sizes[i]);
+        AUTO(frame_writer_clear) FrameWriter writer = {0};
+        assert_ok(frame_writer_init(&writer, &message, payload, true));
+        assert_ok(frame_write(&writer, sockets[0]));
+    }
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        AUTO(payload_unref) Payload *sent = payload_of(sizes[i]);
+        AUTO(frame_clear) Frame frame = {0};
+        assert_ok(frame_read(&reader, sockets[1], &frame));
+        assert_ok(frame.payload_status);
+        ck_assert_uint_eq(frame.payload->size, sizes[i]);
+        ck_assert(memcmp(frame.payload->data, sent->data, sizes[i]) == 0);
+    }
+}
+
+/* Huge pages are laid out ahead of the writing, each with a byte of its own at the end. */
+START_TEST(planned_payload_holds_what_was_written_and_no_more) {
+    static const size_t sizes[] = {2 * MIB - 1, 2 * MIB, 2 * MIB + 1, 37 * MIB + 5};
+    AUTO(payload_unref) Payload *source = payload_of(sizes[_i]);
+    AUTO(payload_unref) Payload *payload = NULL;
+    struct stat file;
+
+    assert_ok(payload_new(&payload));
+    payload_plan(payload, 40 * MIB);
+    for (size_t done = 0; done < source->size; done = payload->size)
+        assert_ok(payload_append(payload, source->data + done, MIN(source->size - done, MIB + 3)));
+    assert_ok(payload_seal(payload));
+    ck_assert_int_eq(fstat(payload->fd, &file), 0);
+    ck_assert_int_eq(file.st_size, (off_t)source->size);
+    ck_assert(memcmp(payload->data, source->data, source->size) == 0);
+}
+
 START_TEST(closed_peer_raises_no_sigpipe) {
     AUTO(frame_writer_clear) FrameWriter writer = {0};
     Pb__Uncached message = PB__UNCACHED__INIT;
@@ -115,6 +154,8 @@ void frame_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, frame_makes_the_trip, 0, COUNT_OF(trips));
     tcase_add_test(tests, frame_may_come_a_byte_at_a_time);
+    tcase_add_test(tests, frames_in_a_row_each_get_their_own_payload);
+    tcase_add_loop_test(tests, planned_payload_holds_what_was_written_and_no_more, 0, 4);
     tcase_add_test(tests, closed_peer_raises_no_sigpipe);
     tcase_add_test(tests, sealed_payload_cannot_change);
     tcase_add_test(tests, unpacking_is_bounded);

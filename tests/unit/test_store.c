@@ -138,6 +138,25 @@ START_TEST(record_under_another_address_is_damaged) {
                  STATUS_DAMAGED, "fails its digest");
 }
 
+START_TEST(long_record_is_stored_compressed_and_charged_as_such) {
+    AUTO(entry_unref) Entry *entry = entry_of(1, 100, 1);
+    AUTO(message_free) Pb__Record *record = NULL;
+    AUTO(transaction_end) Transaction transaction = {0};
+    Slice value;
+    Line line;
+
+    entry->info->key->name = memset(allocate(1, 3001), 'n', 3000);
+    assert_ok(save(entry));
+    assert_ok(transaction_read(&transaction, database));
+    assert_ok(table_seek(&transaction, TABLE_ENTRIES, &(Slice){"", 1}, &value));
+    ck_assert_uint_lt(value.size, 300);
+    assert_ok(record_get(&transaction, &entry->address, &record));
+    ck_assert_str_eq(record->entry->key->name, entry->info->key->name);
+    assert_ok(ledger_get(&transaction, &entry->address, &line));
+    ck_assert_uint_eq(line.kept_bytes, record_line(record).kept_bytes);
+    ck_assert_uint_lt(line.kept_bytes, 2000);
+}
+
 static uint64_t audit(bool repair) {
     uint64_t faults;
 
@@ -195,6 +214,7 @@ void store_tests(TCase *tests) {
     tcase_add_test(tests, replacing_and_removing_leave_nothing_behind);
     tcase_add_test(tests, write_that_stops_halfway_shows_nothing_and_is_reclaimed);
     tcase_add_test(tests, record_under_another_address_is_damaged);
+    tcase_add_test(tests, long_record_is_stored_compressed_and_charged_as_such);
     tcase_add_loop_test(tests, audit_finds_and_mends_a_lost_row, 0, 4);
     tcase_add_test(tests, worth_is_time_saved_for_each_byte_above_a_floor);
 }

@@ -90,6 +90,8 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "fatbin_architectures": (c_char_p, [c_void_p, c_size_t]),
     "fatbin_digest": (Status, [c_void_p, c_size_t, c_char_p]),
     "lookup": (Status, [c_void_p, c_void_p, c_void_p]),
+    "lookup_many": (Status, [c_void_p, c_void_p, c_size_t, c_void_p]),
+    "foresee": (Status, [c_void_p, c_void_p, c_char_p, c_void_p]),
     "request_new": (Status, [c_void_p, c_void_p, c_uint64, c_void_p]),
     "request_wait": (Status, [c_void_p, c_uint64, c_void_p, c_void_p]),
     "request_free": (None, [c_void_p]),
@@ -158,9 +160,10 @@ class Handle:
     birth of a lease and its having an owner.
     """
 
-    def __init__(self, free: Callable[[c_void_p], None]) -> None:
+    def __init__(self, free: Callable[[c_void_p], None], place: c_void_p | None = None) -> None:
+        """`place` is where the call will leave the object, if not at `out` of its own."""
         self._free = free
-        self._pointer = c_void_p()
+        self._pointer = c_void_p() if place is None else place
         self.out = ctypes.byref(self._pointer)
 
     def __bool__(self) -> bool:

@@ -7,9 +7,10 @@ an exception can pass through a C call.
 import ctypes
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from ._library import (
+    KEY_SIZE,
     SCOPE_SIZE,
     Buffer,
     Error,
@@ -102,6 +103,31 @@ class Client:
         entry = Handle(library().oncecache_entry_free)
         library().oncecache_lookup(self._handle, key._handle, entry.out)
         return entry_from_c(entry) if entry else None
+
+    def lookup_many(self, keys: Sequence[Key]) -> list[Entry | None]:
+        """lookup() for each key, in few requests."""
+        c, pointers = library(), ctypes.c_void_p * len(keys)
+        found, size = pointers(), ctypes.sizeof(ctypes.c_void_p)
+        entries = [
+            Handle(c.oncecache_entry_free, ctypes.c_void_p.from_buffer(found, index * size))
+            for index in range(len(keys))
+        ]
+        asked = pointers(*(key._handle._as_parameter_ for key in keys))
+        c.oncecache_lookup_many(self._handle, asked, len(keys), found)
+        return [entry_from_c(entry) if entry else None for entry in entries]
+
+    def foresee(self) -> Iterator[tuple[str, Entry]]:
+        """Under `oncecache run`, the keys (in hex) and entries that the command used last time.
+
+        They are for loading ahead of need: one may stand in only for a hit with that key and id.
+        """
+        c, position, digest = library(), ctypes.c_uint64(), ctypes.create_string_buffer(KEY_SIZE)
+        while True:
+            entry = Handle(c.oncecache_entry_free)
+            c.oncecache_foresee(self._handle, ctypes.byref(position), digest, entry.out)
+            if not entry:
+                return
+            yield digest.raw.hex(), entry_from_c(entry)
 
     def read_attachment(self, key: Key, name: str) -> memoryview | None:
         entry = Handle(library().oncecache_entry_free)

@@ -19,7 +19,7 @@ _READ_SIZE = 1 << 20
 
 
 @functools.cache
-def describe_compiler(on_cpu: bool) -> str:
+def describe_compiler(*, on_cpu: bool) -> str:
     jaxlib = Path(sys.modules["jaxlib"].__path__[0])
     words = [f"jax {JAX_VERSION}", f"jaxlib {lib.version_str}", _package(jaxlib.parent, jaxlib)]
     if not on_cpu:

@@ -8,7 +8,7 @@ from ...entry import Draft, Entry
 from ...key import Field, Key
 from ...lease import Lease
 from .. import core
-from . import builds, flags, lockstep, serializing, target, transforms
+from . import ahead, builds, flags, lockstep, serializing, target, transforms
 from .descriptions import describe_fields
 from .dumps import XLA, Dumps
 from .internals import mlir
@@ -41,7 +41,9 @@ class JaxCompilation:
 
     def load(self, entry: Entry) -> Any:
         options = self._dumps.silent_options()
-        executable = self._program.load(entry.executable.tobytes(), options)
+        executable = ahead.claim(self._program, self.key, entry, options)
+        if executable is None:
+            executable = self._program.load(entry.executable.tobytes(), options)
         serializing.compile_again_when_asked(executable, self._program, options)
         return executable
 
@@ -51,11 +53,15 @@ class JaxCompilation:
 
     def draft(self, executable: Any) -> Draft:
         blob = self._blob = self._program.backend.serialize_executable(executable)
+        options = self._dumps.silent_options()
         if XLA in self._dumps.asked:
             # It names the lease's folder, which a later load of it would bring back.
-            options = self._dumps.silent_options()
             serializing.compile_again_when_asked(executable, self._program, options)
-        return Draft(blob, attachments=self._irs(executable) if self.key.keeps_ir else {})
+        return Draft(
+            blob,
+            parts=ahead.recipe_parts(self._program, options, blob),
+            attachments=self._irs(executable) if self.key.keeps_ir else {},
+        )
 
     def bypass(self) -> Any:
         return self._bypass()
@@ -76,7 +82,7 @@ def _fields(program: Program, in_effect: list[flags.Flag]) -> dict[str, Field]:
     }
     return {
         "unit": program.bytecode,
-        "compiler": builds.describe_compiler(program.on_cpu),
+        "compiler": builds.describe_compiler(on_cpu=program.on_cpu),
         "target": target.describe_target(program),
         "cores": target.describe_cores(program),
         "devices": target.describe_devices(program),

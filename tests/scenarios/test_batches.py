@@ -1,0 +1,125 @@
+"""Many keys in one request, and many requests in one write."""
+
+import pytest
+
+import wire
+from disks import KIB, MIB
+from entries import key_message
+from fleets import settle
+from python_children import Binding
+from wire import Wire, content_of, error_text, key_of
+
+# More than two requests' worth. None is a key that is not there; from 64 KiB on, one comes apart.
+SIZES = [100, None, 0, 4 * KIB, 64 * KIB - 1, 64 * KIB, 1, None, 63] * 15 + [5 * MIB]
+HITS = sum(size is not None for size in SIZES)
+
+
+def fill(daemon):
+    with Wire(daemon.socket) as client:
+        for number, size in enumerate(SIZES):
+            if size is not None:
+                client.put(key_of(number), content_of(number, size), compile_ms=number + 1)
+
+
+def look_up_all(host, daemon, **env):
+    """How many were hits, each of which has been checked."""
+
+    def worker(sizes):
+        import gc
+        import hashlib
+
+        from oncecache import Client, Key
+
+        names = [str(number).encode() for number in range(len(sizes))]
+        keys = [Key.from_hex(hashlib.sha256(name).hexdigest()) for name in names]
+        entries = Client().lookup_many(keys)
+        print(sum(entry is not None for entry in entries))
+        # Each must outlive the client, and the others of its reply.
+        for number, size in enumerate(sizes):
+            if entry := entries.pop(0):
+                assert entry.executable == hashlib.shake_128(names[number]).digest(size)
+                assert entry.compile_ns == (number + 1) * 10**6
+            gc.collect()
+
+    return int(Binding(host).run(worker, SIZES, env=daemon.env | env).stdout)
+
+
+@pytest.mark.parametrize("source", ["memory", "disk"])
+def test_each_key_gets_its_own_entry_and_is_counted_once(host, daemon, source):
+    fill(daemon)
+    if source == "disk":
+        daemon.restart()
+    assert look_up_all(host, daemon) == HITS
+    daemon.expect(hits=HITS, misses=len(SIZES) - HITS, leases=0)
+
+
+def test_a_batch_sees_neither_another_namespace_nor_what_recompile_rules_out(host):
+    daemon = host.start_daemon("namespace.team.read=*")
+    fill(daemon)
+    assert look_up_all(host, daemon, ONCECACHE_NAMESPACE="team") == 0
+    assert look_up_all(host, daemon, ONCECACHE_RECOMPILE="afresh") == 0
+
+
+@pytest.mark.fleet
+def test_a_batch_asks_the_fleet(host, fleet):
+    a, b = fleet.join(), fleet.join()
+    fill(a)
+    settle(a)
+    assert look_up_all(host, b) == HITS
+    b.expect(hits=HITS, fleet_hits=HITS)
+
+
+def test_no_keys_repeated_keys_and_no_daemon(host):
+    def worker():
+        import sys
+
+        from oncecache import Client, Key, UnavailableError
+
+        client, key = Client(), Key({"unit": "u", "compiler": "c", "target": "t"})
+        assert client.lookup_many([]) == []
+        client.publish(key, b"code")
+        print([bytes(entry.executable) for entry in client.lookup_many([key] * 3)])
+        sys.stdin.readline()
+        try:
+            client.lookup_many([key])
+        except UnavailableError:
+            print("unavailable")
+
+    daemon = host.start_daemon()
+    child = Binding(host).spawn(worker)
+    assert child.read_line() == str([b"code"] * 3)
+    daemon.stop()
+    assert child.ask("go") == "unavailable"
+
+
+def test_a_bad_batch_is_refused_and_the_connection_goes_on(daemon):
+    with Wire(daemon.socket) as client:
+        keys = [{1: key_of(number)} for number in range(65)]
+        assert "limit of 64" in error_text(client.call({wire.LOOKUPS: {1: keys}}))
+        assert "32 bytes" in error_text(client.call({wire.LOOKUPS: {1: [keys[0], {1: b"short"}]}}))
+        assert client.call({wire.LOOKUPS: {1: keys[:64]}})[0] == wire.FINDINGS
+    daemon.expect(misses=64)
+
+
+@pytest.mark.threads
+def test_requests_in_one_write_are_answered_in_order(daemon):
+    fill(daemon)
+    daemon.restart()
+    with Wire(daemon.socket) as client:
+        asked = [wire.frame(wire.lookup(key_of(number))) for number in range(len(SIZES))]
+        client.socket.sendall(b"".join(asked))
+        for number, size in enumerate(SIZES):
+            kind = client.reply()[0]
+            assert kind == (wire.MISS if size is None else wire.HIT)
+            assert client.payload == content_of(number, size or 0)
+
+
+def test_a_brief_fetch_takes_no_lease_and_counts_only_a_hit(daemon):
+    digest = key_message("step")[1]
+    brief = {wire.FETCH: {1: {1: digest, 2: "step"}, 8: 1}}
+    with Wire(daemon.socket) as client:
+        assert client.call(brief)[0] == wire.MISS
+        daemon.expect(misses=0, leases=0)
+        client.put(digest, b"code")
+        assert (client.call(brief)[0], client.payload) == (wire.HIT, b"code")
+    daemon.expect(hits=1, misses=0)

@@ -1,0 +1,123 @@
+"""Loading ahead: a guess saves a load only where it is exactly what that load would have given."""
+
+import os
+
+import pytest
+
+from python_children import run_jax
+
+pytestmark = [
+    pytest.mark.jax,
+    pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a core to spare"),
+]
+
+
+def job():
+    """One command, so one routine, which does as STEPS says. Prints who loaded each program."""
+    import os
+    import subprocess
+    import threading
+
+    import jax
+    import numpy as np
+    from jax._src.lib import xla_client
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    loaders, loaded = [], threading.Semaphore(0)
+    original = xla_client.Client.deserialize_executable
+
+    def watched(*arguments):
+        executable = original(*arguments)
+        loaders.append(threading.current_thread().name)
+        if loaders[-1] != "MainThread":
+            loaded.release()
+        return executable
+
+    def program(factor, place):
+        x = jax.device_put(np.arange(4, dtype="float32"), place)
+        before = loaders.count("MainThread")
+        y = jax.jit(lambda x: x * factor)(x)
+        assert y.tolist() == [number * factor for number in range(4)]
+        assert y.sharding.is_equivalent_to(x.sharding, 1)
+        print("main" if loaders.count("MainThread") > before else "-")
+
+    xla_client.Client.deserialize_executable = watched
+    for verb, *words in map(str.split, os.environ["STEPS"].split(",")):
+        if verb == "run":
+            devices = [jax.devices()[int(word)] for word in words[1:] or "0"]
+            spread = NamedSharding(Mesh(np.array(devices), "x"), PartitionSpec("x"))
+            program(int(words[0]), spread if devices[1:] else devices[0])
+        elif verb == "await":
+            assert all(loaded.acquire(timeout=180) for _ in range(int(words[0])))
+        elif verb == "join":
+            for thread in threading.enumerate():
+                if thread.name == "oncecache-scout":
+                    thread.join()
+        elif verb == "shell":
+            subprocess.run(" ".join(words), shell=True, check=True, stdout=subprocess.DEVNULL)
+    print(len(loaders) - loaders.count("MainThread"))
+
+
+def play(host, steps, flags=("--quiet",), **env):
+    """For each program whether the main thread loaded it, and then the other thread's count."""
+    env = {"STEPS": steps, "JAX_NUM_CPU_DEVICES": 2} | env
+    result = run_jax(host, job, env=env, flags=flags)
+    return " ".join(result.stdout.split())
+
+
+def test_programs_after_the_first_are_loaded_ahead_and_each_is_still_a_hit(host, daemon):
+    assert play(host, "run 2, run 3, run 4 0 1") == "- - - 0"
+    daemon.restart()
+    assert play(host, "run 2, await 2, run 3, run 4 0 1") == "main - - 2"
+    daemon.expect(leases=3, hits=3)
+    assert play(host, "run 2, join, run 3", ONCECACHE_LOAD_AHEAD=0) == "main main 0"
+
+
+def test_a_guess_for_another_device_is_not_used(host, daemon):
+    play(host, "run 2, run 3")
+    assert play(host, "run 2 0, await 1, run 3 1") == "main main 1"
+    assert play(host, "run 2 1, await 1, run 3 1") == "main - 1"
+    daemon.expect(leases=2)
+
+
+def test_a_guess_under_other_options_is_not_used(host, daemon):
+    play(host, "run 2, run 3")
+    # It names a folder in the options, and changes no key.
+    elsewhere = {"JAX_COMPILATION_CACHE_DIR": "jax"}
+    assert play(host, "run 2, await 1, run 3", **elsewhere) == "main main 1"
+    daemon.expect(leases=2)
+
+
+def test_a_guess_is_not_used_once_its_entry_has_been_removed_or_replaced(host, daemon):
+    play(host, "run 2, run 3")
+    key = max(daemon.json("ls"), key=lambda entry: entry["published_ms"])["key"]
+    cli = host.build.cli
+    assert play(host, f"run 2, await 1, shell {cli} rm {key}, run 3") == "main - 1"
+    daemon.expect(leases=3)
+    host.write("junk", "no executable")
+    steps = f"run 2, await 1, shell {cli} rm {key}; {cli} put {key} junk, run 3"
+    assert play(host, steps) == "main - 1"
+    daemon.expect(leases=4, rejections=1)
+
+
+def test_what_another_kind_of_process_compiled_is_not_even_tried(host, daemon):
+    other = {"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"}
+    play(host, "run 2", **other)
+    play(host, "run 2, run 3")
+    assert play(host, "run 2, join", **other) == "main 0"
+
+
+def test_loading_ahead_writes_no_dumps(host, daemon):
+    play(host, "run 2, run 3", XLA_FLAGS="--xla_dump_to=first")
+    written = sorted(host.folder.rglob("module_*"))
+    assert written
+    assert play(host, "run 2, await 1, run 3", XLA_FLAGS="--xla_dump_to=second") == "main - 1"
+    assert sorted(host.folder.rglob("module_*")) == written
+
+
+def test_a_job_that_has_changed_holds_few_guesses_and_ends_cleanly(host, daemon):
+    play(host, ",".join(f"run {factor}" for factor in range(2, 24)))
+    assert play(host, "run 2, await 16") == "main 16"
+    # To use the last of them gives up those before it, and the rest are loaded.
+    assert play(host, "run 2, await 16, run 18, await 5, run 3, run 23") == "main - main - 21"
+    assert play(host, "run 2").startswith("main ")

@@ -1,0 +1,179 @@
+"""A job that starts again finds the entries that it used last time brought in ahead of it."""
+
+import contextlib
+import hashlib
+import itertools
+
+import pytest
+
+import wire
+from disks import MIB
+from fleets import settle
+from harness import wait_until
+from python_children import under_run
+from wire import Wire, content_of, error_text, key_of
+
+JOBS = itertools.count()
+
+
+@contextlib.contextmanager
+def job_on(daemon, routine="train", afresh=False, namespace=""):
+    with Wire(daemon.socket, job=f"job{next(JOBS)}", namespace=namespace) as client:
+        assert client.call({wire.BEGIN: {1: routine, 2: int(afresh)}})[0] == wire.DONE
+        yield client
+
+
+def run_once(daemon, numbers, size=10, **options):
+    with job_on(daemon, **options) as client:
+        for number in numbers:
+            if client.get(key_of(number)) is None:
+                client.put(key_of(number), content_of(number, size))
+
+
+def foreseen_by(client, size=10):
+    numbers, position = [], 0
+    while (reply := client.call({wire.FORESEE: {1: position}}))[0] == wire.FORESEEN:
+        numbers.append(next(n for n in range(2000) if key_of(n) == reply[1][1]))
+        assert client.payload == content_of(numbers[-1], size)
+        position = reply[1][3]
+    assert reply[0] == wire.MISS
+    return numbers
+
+
+def foreseen_on(daemon, **options):
+    with job_on(daemon, **options) as client:
+        return foreseen_by(client)
+
+
+@pytest.mark.threads
+def test_the_order_of_first_use_survives_a_restart_and_counts_as_no_hit(daemon):
+    run_once(daemon, [3, 1, 3, 2])
+    daemon.restart()
+    with job_on(daemon) as client:
+        daemon.wait_for(prefetches=3)
+        assert foreseen_by(client) == [3, 1, 2]
+    daemon.expect(hits=1, misses=3)
+
+
+def test_a_run_that_ends_early_changes_nothing_and_one_with_a_new_key_does(daemon):
+    run_once(daemon, [1, 2, 3])
+    run_once(daemon, [2])
+    assert foreseen_on(daemon) == [1, 2, 3]
+    run_once(daemon, [2, 4])
+    assert foreseen_on(daemon) == [2, 4]
+
+
+def test_what_has_been_removed_is_passed_over(daemon):
+    run_once(daemon, [1, 2, 3])
+    daemon.cli("rm", key_of(2).hex())
+    assert foreseen_on(daemon) == [1, 3]
+
+
+def test_nothing_is_foreseen_for_another_routine_or_namespace_or_afresh(host):
+    daemon = host.start_daemon("namespace.team.publish=*")
+    run_once(daemon, [1])
+    assert foreseen_on(daemon, routine="evaluate") == []
+    assert foreseen_on(daemon, namespace="team") == []
+    assert foreseen_on(daemon, afresh=True) == []
+    with Wire(daemon.socket) as outside_any_job:
+        assert foreseen_by(outside_any_job) == []
+    assert foreseen_on(daemon) == [1]
+
+
+def test_zero_turns_it_off(host):
+    daemon = host.start_daemon("memory.prefetch=0")
+    run_once(daemon, [1])
+    assert foreseen_on(daemon) == []
+    daemon.expect(prefetches=0)
+
+
+def test_no_more_is_brought_in_than_the_setting_allows(host):
+    daemon = host.start_daemon("memory.prefetch=2500KiB")
+    run_once(daemon, range(5), size=MIB)
+    daemon.restart()
+    with job_on(daemon) as client:
+        assert foreseen_by(client, MIB) == [0, 1, 2, 3, 4]
+    daemon.expect(prefetches=2)
+
+
+def test_the_routine_that_ran_longest_ago_is_forgotten(daemon):
+    for name in range(32):
+        run_once(daemon, [1], routine=f"routine {name}")
+    run_once(daemon, [1], routine="routine 0")
+    run_once(daemon, [1], routine="one too many")
+    assert [foreseen_on(daemon, routine=f"routine {name}") for name in range(3)] == [[1], [], [1]]
+
+
+def test_a_long_job_is_remembered_before_it_ends(daemon):
+    with Wire(daemon.socket, job="long") as client:
+        client.call({wire.BEGIN: {1: "train"}})
+        client.put(key_of(1), content_of(1, 10))
+
+        def is_remembered():
+            with Wire(daemon.socket, job=f"job{next(JOBS)}") as other:
+                other.call({wire.BEGIN: {1: "train"}})
+                return foreseen_by(other)
+
+        assert wait_until(is_remembered, "the routine is known") == [1]
+
+
+def test_a_bad_begin_is_refused(daemon):
+    with Wire(daemon.socket) as client:
+        assert "job" in error_text(client.call({wire.BEGIN: {1: "train"}}))
+    with Wire(daemon.socket, job="j") as client:
+        assert "16384 bytes" in error_text(client.call({wire.BEGIN: {1: bytes(16385)}}))
+
+
+def test_run_knows_a_command_again_whatever_its_numbers(host, daemon):
+    def run(*arguments, flags=()):
+        script = "echo code >f; $0 put $1 f"
+        command = ["sh", "-c", script, host.build.cli, key_of(1).hex(), *arguments]
+        before = daemon.stats()["prefetches"]
+        host.run(*under_run(host, *command, flags=flags), status=None)
+        return daemon.stats()["prefetches"] - before
+
+    assert run("--port=29500") == 0
+    assert run("--port=417") == 1
+    assert run("--port=417", flags=["--recompile"]) == 0
+    assert run("--evaluate") == 0
+    assert [run("x" * 100_000) for _ in range(2)] == [0, 1]
+
+
+def routine_cell(fleet, routine):
+    return f"v1/{fleet.space}/routines/{hashlib.sha256(routine.encode()).hexdigest()}"
+
+
+def share(fleet, daemon, numbers, routine):
+    run_once(daemon, numbers, routine=routine)
+    settle(daemon)
+    wait_until(lambda: routine_cell(fleet, routine) in fleet.engine.cells(), "it is in the fleet")
+
+
+@pytest.mark.fleet
+@pytest.mark.threads
+def test_a_new_host_fetches_from_the_fleet_before_it_is_asked(fleet):
+    a, b = fleet.join(), fleet.join()
+    share(fleet, a, range(20, 0, -1), "train")
+    with job_on(b) as client:
+        b.wait_for(prefetches=20)
+        fleet.engine.freeze()
+        assert foreseen_by(client) == list(range(20, 0, -1))
+        assert all(client.get(key_of(n)) == content_of(n, 10) for n in range(1, 21))
+        fleet.engine.thaw()
+    b.expect(hits=20, fleet_hits=20, misses=0)
+
+
+@pytest.mark.fleet
+@pytest.mark.parametrize("what", ["damaged", "another routine's"])
+def test_a_routine_that_is_not_sealed_for_this_job_is_ignored_and_replaced(fleet, what):
+    a, b, engine = fleet.join(), fleet.join(), fleet.engine
+    share(fleet, a, [1], "train")
+    share(fleet, a, [2], "evaluate")
+    cell = routine_cell(fleet, "train")
+    sealed, other = engine.get_cell(cell), engine.get_cell(routine_cell(fleet, "evaluate"))
+    forged = sealed[:-32] + key_of(2) if what == "damaged" else other
+    engine.set_cell(cell, forged)
+    run_once(b, [3])
+    wait_until(lambda: engine.get_cell(cell) != forged, "the routine is written again")
+    b.expect(prefetches=0, fleet_hits=0)
+    assert engine.get_cell(cell).endswith(key_of(3))
