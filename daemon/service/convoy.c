@@ -2,7 +2,7 @@
 
 #include "daemon/base/allocate.h"
 
-static void haul_try(Haul *haul);
+static bool haul_try(Haul *haul);
 
 static void haul_end(Haul *haul, Entry *entry) {
     Convoy *convoy = haul->convoy;
@@ -10,24 +10,33 @@ static void haul_end(Haul *haul, Entry *entry) {
     convoy->rules->arrived(convoy, haul, entry);
     free(haul);
     convoy->running--;
-    convoy_advance(convoy);
+}
+
+static void haul_resume(Haul *haul) {
+    Convoy *convoy = haul->convoy;
+
+    if (!haul_try(haul))
+        convoy_advance(convoy);
 }
 
 static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
     Haul *haul = CONTAINER_OF(waiter, Haul, waiter);
+    Convoy *convoy = haul->convoy;
 
     haul->declined = status < 0;
-    if (status == ONCECACHE_MISS)
-        haul_try(haul);
-    else
-        haul_end(haul, status == ONCECACHE_OK ? entry : NULL);
+    if (status == ONCECACHE_MISS) {
+        haul_resume(haul);
+        return;
+    }
+    haul_end(haul, status == ONCECACHE_OK ? entry : NULL);
+    convoy_advance(convoy);
 }
 
 static void on_answer(Asker *asker, const char *answer) {
     Haul *haul = CONTAINER_OF(asker, Haul, asker);
 
     haul->fleet_answer = answer;
-    haul_try(haul);
+    haul_resume(haul);
 }
 
 /* Whether an answer will come. */
@@ -39,7 +48,8 @@ static bool haul_ask_fleet(Haul *haul) {
     return !haul->fleet_answer;
 }
 
-static void haul_try(Haul *haul) {
+/* Whether a callback has taken it over. If not, it has ended. */
+static bool haul_try(Haul *haul) {
     AUTO(entry_unref) Entry *entry = NULL;
     Convoy *convoy = haul->convoy;
     Catalog *catalog = &convoy->service->catalog;
@@ -50,14 +60,18 @@ static void haul_try(Haul *haul) {
     if (is_here && convoy->rules->wants)
         haul->declined = !convoy->rules->wants(convoy, entry);
 
-    if (is_here && !haul->declined)
+    if (is_here && !haul->declined) {
         catalog_load(catalog, entry, &convoy->account->lane, &haul->waiter);
-    else if (haul->declined || !haul_ask_fleet(haul))
-        haul_end(haul, NULL);
+        return true;
+    }
+    if (!haul->declined && haul_ask_fleet(haul))
+        return true;
+    haul_end(haul, NULL);
+    return false;
 }
 
 void convoy_advance(Convoy *convoy) {
-    /* A haul that ends at once calls this again. */
+    /* A load that ends at once calls this again. */
     if (convoy->advancing)
         return;
     convoy->advancing = true;

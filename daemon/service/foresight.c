@@ -162,7 +162,8 @@ Status handle_begin(Session *session) {
 
     TRY(session_require_job(session));
     if (begin->routine.len > ROUTINE_NAME_MAX)
-        return error_set(ONCECACHE_E_LIMIT, "a routine's name may have at most %zu bytes", (size_t)ROUTINE_NAME_MAX);
+        return error_set(ONCECACHE_E_LIMIT, "a routine's name may have at most %zu bytes",
+                         (size_t)ROUTINE_NAME_MAX);
     TRY(digest_of(begin->routine.data, begin->routine.len, name));
     if (session->job->foresight || room == 0) {
         session_reply_done(session, true);
@@ -178,8 +179,8 @@ Status handle_begin(Session *session) {
     foresight->room = room;
     uv_timer_init(service->loop, &foresight->quiet);
     if (!begin->afresh)
-        sequence_add_routine(&foresight->expected,
-                             routines_find(&session->account->routines, bytes_view(name, DIGEST_SIZE)));
+        sequence_add_routine(&foresight->expected, routines_find(&session->account->routines,
+                                                                 bytes_view(name, DIGEST_SIZE)));
     session_reply_done(session, false);
     if (service->errands.fleet && fleet_is_up(service->errands.fleet))
         trip_start(foresight, NULL, on_read);

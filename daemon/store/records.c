@@ -72,7 +72,8 @@ Status record_get(Transaction *transaction, const Address *address, Pb__Record *
     TRY(record_digest(&key, value, digest));
     if (memcmp(digest, value.data, DIGEST_SIZE) != 0)
         return error_set(STATUS_DAMAGED, "its record fails its digest");
-    status = record_unpack((const uint8_t *)value.data + DIGEST_SIZE, value.size - DIGEST_SIZE, &record);
+    status =
+        record_unpack((const uint8_t *)value.data + DIGEST_SIZE, value.size - DIGEST_SIZE, &record);
     if (status == ONCECACHE_E_SYSTEM)
         return status;
     if (status < 0 || !record_is_whole(record))

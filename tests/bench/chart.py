@@ -1,6 +1,7 @@
 """Draws each figure of the table as a multiple of oncecache's."""
 
 from matplotlib import pyplot, ticker
+
 from results import readable
 from stage import OURS
 

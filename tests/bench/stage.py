@@ -111,7 +111,7 @@ class Stage:
 
 
 def in_turns(rounds, measures):
-    """Calls each measure once a round, a different one first each time. Gives all that they gave."""
+    """Calls each measure once a round, a different one first each time. Gives all results."""
     names, results = list(measures), {name: [] for name in measures}
     for turn in range(rounds):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:

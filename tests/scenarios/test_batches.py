@@ -96,7 +96,7 @@ def test_a_bad_batch_is_refused_and_the_connection_goes_on(daemon):
     with Wire(daemon.socket) as client:
         keys = [{1: key_of(number)} for number in range(65)]
         assert "limit of 64" in error_text(client.call({wire.LOOKUPS: {1: keys}}))
-        assert "32 bytes" in error_text(client.call({wire.LOOKUPS: {1: [keys[0], {1: b"short"}]}}))
+        assert "not 32" in error_text(client.call({wire.LOOKUPS: {1: [keys[0], {1: b"short"}]}}))
         assert client.call({wire.LOOKUPS: {1: keys[:64]}})[0] == wire.FINDINGS
     daemon.expect(misses=64)
 
