@@ -75,7 +75,9 @@ static Status link_await(Link *link, uint64_t until) {
         status = inbox_refill(&reader->inbox, link->socket.fd, true);
     if (status == ONCECACHE_OK)
         link->heard_at = steady_ms();
-    return status == ONCECACHE_PENDING && errno == EAGAIN ? link_poll(link, POLLIN, until) : status;
+    /* After a signal too, if only for a look: frequent ones must not hide a silence. */
+    return status == ONCECACHE_PENDING ? link_poll(link, POLLIN, errno == EINTR ? 0 : until)
+                                       : status;
 }
 
 /* Names the daemon in what the framing says. */

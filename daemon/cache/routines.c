@@ -9,29 +9,41 @@ static bool digests_hold(ProtobufCBinaryData digests, const uint8_t digest[DIGES
     return false;
 }
 
-bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE]) {
+bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE], uint64_t size) {
     if (sequence->count == ROUTINE_KEYS_MAX ||
         digests_hold(bytes_view(sequence->digests, sequence->count * DIGEST_SIZE), digest))
         return false;
+    sequence->sizes[sequence->count] = size;
     memcpy(sequence->digests[sequence->count++], digest, DIGEST_SIZE);
     return true;
 }
 
-void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine) {
-    for (size_t offset = 0; routine && offset < routine->digests.len; offset += DIGEST_SIZE)
-        sequence_add(sequence, routine->digests.data + offset);
+void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine, uint64_t *room) {
+    for (size_t i = 0; routine && i < routine->n_sizes; i++)
+        if (routine->sizes[i] <= *room &&
+            sequence_add(sequence, routine->digests.data + i * DIGEST_SIZE, routine->sizes[i]))
+            *room -= routine->sizes[i];
 }
 
-bool routine_covers(const Pb__Routine *routine, const Sequence *sequence) {
-    for (size_t i = 0; i < sequence->count; i++)
-        if (!routine || !digests_hold(routine->digests, sequence->digests[i]))
-            return false;
-    return true;
+static uint64_t sizes_sum(const uint64_t *sizes, size_t count) {
+    uint64_t sum = 0;
+
+    for (size_t i = 0; i < count; i++)
+        sum += sizes[i];
+    return sum;
+}
+
+bool routine_is_outdated(const Pb__Routine *routine, const Sequence *used, bool ended) {
+    for (size_t i = 0; i < used->count; i++)
+        if (!routine || !digests_hold(routine->digests, used->digests[i]))
+            return true;
+    return ended && used->count > 0 &&
+           sizes_sum(used->sizes, used->count) < sizes_sum(routine->sizes, routine->n_sizes) / 2;
 }
 
 bool routine_is_sound(const Pb__Routine *routine) {
-    return routine && routine->name.len == DIGEST_SIZE && routine->digests.len % DIGEST_SIZE == 0 &&
-           routine->digests.len / DIGEST_SIZE <= ROUTINE_KEYS_MAX;
+    return routine && routine->name.len == DIGEST_SIZE && routine->n_sizes <= ROUTINE_KEYS_MAX &&
+           routine->digests.len == routine->n_sizes * DIGEST_SIZE;
 }
 
 static Pb__Routine *routines_take_at(Routines *routines, size_t index) {

@@ -14,14 +14,20 @@
 typedef struct Sequence {
     size_t count;
     uint8_t digests[ROUTINE_KEYS_MAX][DIGEST_SIZE];
+    uint64_t sizes[ROUTINE_KEYS_MAX];
 } Sequence;
 
 /* Whether that made it longer. */
-bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE]);
+bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE], uint64_t size);
 
-/* Each takes a NULL routine as an empty one. */
-void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine);
-bool routine_covers(const Pb__Routine *routine, const Sequence *sequence);
+/* Adds the keys whose entries fit in `*room`, and takes them off it. `routine` may be NULL. */
+void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine, uint64_t *room);
+
+/*
+ * Whether what a run has used should take the place of a routine, or of NULL. A run that has used
+ * nothing new may just have ended early, so it does so only if that was far less.
+ */
+bool routine_is_outdated(const Pb__Routine *routine, const Sequence *used, bool ended);
 
 bool routine_is_sound(const Pb__Routine *routine);
 

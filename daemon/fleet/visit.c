@@ -25,6 +25,7 @@ typedef struct Stay {
     bool parts_sent, attachments_sent;
     EntryId broken;
     uint64_t began, renewed, time_left;
+    uint64_t fetched; /* by the whole host, when this last looked */
 } Stay;
 
 /* A slot as it was read. */
@@ -105,7 +106,10 @@ static void decision_make(Visit *visit, const Intent *intent, const Reading *rea
 
 /* ---- Moving the bytes ---- */
 
-/* The clock stands still while this host works through a piece, and runs again after 0 bytes. */
+/*
+ * The clock stands still while this host works through a piece, and runs again after 0 bytes.
+ * Downloads share the link, so each earns time by the bytes of all.
+ */
 static Status on_fetched(void *context, uint64_t bytes) {
     Stay *stay = context;
     Visit *visit = stay->visit;
@@ -115,9 +119,13 @@ static Status on_fetched(void *context, uint64_t bytes) {
     if (deadline == 0)
         return visit->offers ? ONCECACHE_OK
                              : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
-    if (bytes > 0)
-        stay->time_left = MIN(deadline - MIN(deadline, now) + bytes / BYTES_PER_MS_MIN + 1,
-                              visit->fleet->settings.timeout_ms);
+    if (bytes > 0) {
+        uint64_t before = stay->fetched;
+        stay->fetched = visit->fleet->site.fetched += bytes;
+        stay->time_left =
+            MIN(deadline - MIN(deadline, now) + (stay->fetched - before) / BYTES_PER_MS_MIN + 1,
+                visit->fleet->settings.timeout_ms);
+    }
     visit->trip.deadline = bytes > 0 ? UINT64_MAX : now + stay->time_left;
     return ONCECACHE_OK;
 }
@@ -297,7 +305,11 @@ static void offer_give_up(Stay *stay, Status status) {
 
 static Status visit_work(Trip *trip, Engine *engine) {
     Visit *visit = CONTAINER_OF(trip, Visit, trip);
-    Stay stay = {.visit = visit, .engine = engine, .began = steady_ms(), .renewed = steady_ms()};
+    Stay stay = {.visit = visit,
+                 .engine = engine,
+                 .began = steady_ms(),
+                 .renewed = steady_ms(),
+                 .fetched = visit->fleet->site.fetched};
     char hex[DIGEST_HEX_SIZE];
 
     /* Nobody waits for an upload, and the engine's own timeouts bound it. */

@@ -9,6 +9,11 @@
 /* A job may run for weeks and be killed, so it is remembered once it has used no new key for this.
  */
 #define QUIET_MS 5000
+/* Small entries come side by side to save round trips. Large ones would only delay the first. */
+#define HAULS_MAX 8
+#define HAULED_SIZE_MAX (4 * MIB)
+/* What comes from the fleet is stored, so a wrong guess evicts as much. */
+#define STORE_SHARE 8
 
 typedef struct Foresight {
     Convoy convoy;
@@ -19,7 +24,8 @@ typedef struct Foresight {
     Sequence expected; /* what this host remembers, and then what the fleet adds */
     bool absent[ROUTINE_KEYS_MAX];
     size_t started;
-    uint64_t room; /* what is left of memory.prefetch */
+    uint64_t room;   /* for more that is expected */
+    uint64_t hauled; /* bytes on their way */
 
     Sequence used;
     uv_timer_t quiet;
@@ -68,7 +74,7 @@ static void on_read(Trip *trip, Status status) {
 
     (void)status;
     if (!foresight->afresh)
-        sequence_add_routine(&foresight->expected, foresight->trip.routine);
+        sequence_add_routine(&foresight->expected, foresight->trip.routine, &foresight->room);
     trip_end(foresight);
 }
 
@@ -80,7 +86,6 @@ static void on_written(Trip *trip, Status status) {
     trip_end(foresight);
 }
 
-/* A run that used nothing new leaves the routine as it is: it may just have ended early. */
 static void foresight_remember(Foresight *foresight) {
     Account *account = foresight->convoy.account;
     Errands *errands = &foresight->convoy.service->errands;
@@ -90,14 +95,17 @@ static void foresight_remember(Foresight *foresight) {
         return;
     routine.name = bytes_view(foresight->name, DIGEST_SIZE);
     routine.digests = bytes_view(foresight->used.digests, foresight->used.count * DIGEST_SIZE);
-    if (!routine_covers(routines_find(&account->routines, routine.name), &foresight->used)) {
+    routine.sizes = foresight->used.sizes;
+    routine.n_sizes = foresight->used.count;
+    if (routine_is_outdated(routines_find(&account->routines, routine.name), &foresight->used,
+                            !foresight->owner)) {
         routines_keep(&account->routines, &routine);
         account->changed = true;
     }
     foresight->owes = foresight->travelling;
     if (!foresight->travelling && errands->fleet && fleet_is_up(errands->fleet) &&
         !errands->fleet->settings.read_only &&
-        !routine_covers(foresight->shared, &foresight->used) &&
+        routine_is_outdated(foresight->shared, &foresight->used, !foresight->owner) &&
         message_clone(&routine, &copy) >= 0) {
         errands->routines++;
         trip_start(foresight, copy, on_written);
@@ -108,9 +116,10 @@ static void on_quiet(uv_timer_t *timer) {
     foresight_remember(CONTAINER_OF(timer, Foresight, quiet));
 }
 
-void foresight_note(const Session *session, const Address *address, const char *name) {
+void foresight_note(const Session *session, const Address *address, const char *name, Parts parts) {
     for (const Job *job = session->job; job && !name_is_local(name); job = job->outer)
-        if (job->foresight && sequence_add(&job->foresight->used, address->digest))
+        if (job->foresight &&
+            sequence_add(&job->foresight->used, address->digest, parts_size(parts)))
             uv_timer_start(&job->foresight->quiet, on_quiet, QUIET_MS, 0);
 }
 
@@ -130,34 +139,36 @@ void foresight_end(const Session *session) {
 static bool prefetch_next(Convoy *convoy, Haul *haul) {
     Foresight *foresight = CONTAINER_OF(convoy, Foresight, convoy);
 
-    if (!foresight->owner || foresight->room == 0 ||
-        foresight->started == foresight->expected.count)
+    if (!foresight->owner || foresight->started == foresight->expected.count)
         return false;
+    uint64_t size = foresight->expected.sizes[foresight->started];
+    if (convoy->running > 0 && foresight->hauled + size > HAULED_SIZE_MAX)
+        return false;
+    foresight->hauled += size;
     haul->number = foresight->started++;
     memcpy(haul->address.digest, foresight->expected.digests[haul->number], DIGEST_SIZE);
     return true;
 }
 
-static bool prefetch_wants(Convoy *convoy, const Entry *entry) {
-    Foresight *foresight = CONTAINER_OF(convoy, Foresight, convoy);
-    uint64_t size = parts_size(PARTS_OF(entry->info));
-    bool fits = size <= foresight->room;
-
-    foresight->room = fits ? foresight->room - size : 0;
-    return fits;
-}
-
 static void prefetch_arrived(Convoy *convoy, const Haul *haul, Entry *entry) {
-    CONTAINER_OF(convoy, Foresight, convoy)->absent[haul->number] = !entry && !haul->declined;
+    Foresight *foresight = CONTAINER_OF(convoy, Foresight, convoy);
+
+    foresight->hauled -= foresight->expected.sizes[haul->number];
+    foresight->absent[haul->number] = !entry && !haul->declined;
     convoy->account->tally.counters[COUNTER_PREFETCHES] += entry != NULL;
 }
 
+static uint64_t prefetch_room(const Settings *settings) {
+    uint64_t share = MIN(settings->memory_max_size / 2, settings->store_max_size / STORE_SHARE);
+    return MIN(settings->memory_prefetch, share);
+}
+
 Status handle_begin(Session *session) {
-    static const ConvoyRules rules = {8, prefetch_next, prefetch_wants, prefetch_arrived,
+    static const ConvoyRules rules = {HAULS_MAX, prefetch_next, NULL, prefetch_arrived,
                                       foresight_on_idle};
     const Pb__Begin *begin = session_request(session)->begin;
     Service *service = session->service;
-    uint64_t room = MIN(service->settings->memory_prefetch, service->settings->memory_max_size / 2);
+    uint64_t room = prefetch_room(service->settings);
     uint8_t name[DIGEST_SIZE];
 
     TRY(session_require_job(session));
@@ -179,8 +190,10 @@ Status handle_begin(Session *session) {
     foresight->room = room;
     uv_timer_init(service->loop, &foresight->quiet);
     if (!begin->afresh)
-        sequence_add_routine(&foresight->expected, routines_find(&session->account->routines,
-                                                                 bytes_view(name, DIGEST_SIZE)));
+        sequence_add_routine(
+            &foresight->expected,
+            routines_find(&session->account->routines, bytes_view(name, DIGEST_SIZE)),
+            &foresight->room);
     session_reply_done(session, false);
     if (service->errands.fleet && fleet_is_up(service->errands.fleet))
         trip_start(foresight, NULL, on_read);

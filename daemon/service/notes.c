@@ -71,7 +71,7 @@ void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
     catalog_note_hit(&session->service->catalog, entry);
     watch_note(session, (Step){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
                                session->step_began_ns, ""});
-    foresight_note(session, &entry->address, info->key->name);
+    foresight_note(session, &entry->address, info->key->name, PARTS_OF(info));
     if (!fetch_is_counted(session, fetch))
         return;
 
@@ -155,7 +155,7 @@ void note_publish(Session *session, bool replaced) {
                                : session->won    ? "published"
                                                  : "came second"});
     if (!publish->imported)
-        foresight_note(session, &session->address, publish->key->name);
+        foresight_note(session, &session->address, publish->key->name, PARTS_OF(publish));
     session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
     if (publish->imported || name_is_bookkeeping(publish->key->name))
         return;

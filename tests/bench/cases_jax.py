@@ -3,10 +3,8 @@
 import functools
 import shutil
 import statistics
-import sys
-import types
-from pathlib import Path
 
+from distance import way_to
 from engines import Redis, Valkey
 from fleets import Fleet, settle
 from harness import WORKLOADS
@@ -17,7 +15,7 @@ from stage import OURS, VALKEY, in_turns
 LIMIT = "a warm start plus one compile"
 # Enough for a compile of 30 s where docs/performance.md was measured. The row says what it took.
 DEEP_LAYERS = 32
-ROUND_TRIP = 0.02
+ROUND_TRIP, BYTES_PER_SECOND = 0.02, 125e6
 
 
 def checked(runs, compiles=None):
@@ -90,9 +88,7 @@ def ahead(stage):
 def far(stage):
     host = stage.host
     engine = (Valkey if VALKEY == "Valkey" else Redis)(host).start()
-    distance = Path(__file__).with_name("distance.py")
-    port = host.spawn(sys.executable, distance, engine.port, ROUND_TRIP).read_line()
-    way = types.SimpleNamespace(settings=[f"fleet.url=redis://127.0.0.1:{port}"])
+    way = way_to(engine, ROUND_TRIP, BYTES_PER_SECOND)
     fleet = Fleet(host, engine)
     first = fleet.join()
 

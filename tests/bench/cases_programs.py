@@ -78,6 +78,9 @@ def cc(stage):
     hits_before = daemon.stats()["hits"]
     figures = medians_in_turns(rounds, measures)
     daemon.expect(hits=hits_before + rounds)
+    for name, counter in (PREPROCESSOR, "preprocessed_cache_hit"), (DIRECT, "direct_cache_hit"):
+        lines = host.run("ccache", "--print-stats", env=launchers[name][1]).stdout.splitlines()
+        assert int(dict(map(str.split, lines))[counter]) >= rounds, lines
     yield Row("`cc` hit on an nvcc compile", figures, [Target(PREPROCESSOR, 1)])
     yield Row(
         "8 cold racers of that compile: CPU time",

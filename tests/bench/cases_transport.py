@@ -6,7 +6,7 @@ import itertools
 import statistics
 
 from results import Faster, Row, Target, Under
-from stage import KIB, MIB, OURS, VALKEY, in_turns, medians_in_turns
+from stage import KIB, MIB, OURS, SPINNING, VALKEY, in_turns, medians_in_turns
 
 SMALL = 4 * KIB
 PEERS = [OURS, VALKEY, "memcached", "zstd file", "raw file"]
@@ -35,13 +35,14 @@ def hits(stage, names, size, count, rounds, verb="get"):
 
 
 def small(stage):
-    figures = hits(stage, [*PEERS, "bare socket"], SMALL, count=200, rounds=300)
+    spinning = [name + SPINNING for name in (VALKEY, "memcached", "bare socket")]
+    figures = hits(stage, [*PEERS, "bare socket", *spinning], SMALL, count=200, rounds=300)
     targets = [Target(VALKEY, 1), Target("memcached", 1), Target("bare socket", 1.25)]
     yield Row("Hit from memory, 4 KiB", figures, targets)
 
 
 def batch(stage):
-    figures = hits(stage, [OURS, "zstd file", "raw file"], SMALL, 1000, rounds=60, verb="get-all")
+    figures = hits(stage, PEERS, SMALL, 1000, rounds=60, verb="get-all")
     yield Row("1,000 hits of 4 KiB in one call", figures, [Faster("zstd file", 1)])
 
 

@@ -15,6 +15,8 @@ from harness import Build, Host, wait_until
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 OURS = "oncecache"
 VALKEY = "Valkey" if shutil.which("valkey-server") else "Redis"
+# After a name: its client does not sleep for the reply, which its usual libraries do.
+SPINNING = " (spinning)"
 DRIVERS = {
     OURS: "oncecache",
     VALKEY: "valkey",
@@ -88,16 +90,19 @@ class Stage:
         return self.host.start_daemon()
 
     def driver(self, name, daemon=None):
-        place = (daemon or self.daemon).socket if name == OURS else self.place(DRIVERS[name])
+        kind = DRIVERS[name.removesuffix(SPINNING)]
+        place = (daemon or self.daemon).socket if name == OURS else self.place(kind)
+        env = {"BENCH_SPIN": 1 if name.endswith(SPINNING) else None}
         program = self.build.program("bench_driver")
-        return Driver(self.host.spawn(program, DRIVERS[name], place, self.code))
+        return Driver(self.host.spawn(program, kind, place, self.code, env=env))
 
     def place(self, kind):
         place = self.host.folder / kind
         valkey = [f"{VALKEY.lower()}-server", "--port", 0, "--save", "", "--unixsocket", place]
         memcached = ["memcached", "-u", "root", "-m", 2048, "-I", "256m", "-s", place]
         if server := {"valkey": valkey, "memcached": memcached}.get(kind):
-            self.host.spawn(*server)
+            if not place.exists():
+                self.host.spawn(*server)
             wait_until(lambda: accepts(place), f"{kind} listens")
         else:
             place.mkdir(exist_ok=True)

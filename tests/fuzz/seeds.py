@@ -108,7 +108,7 @@ def history():
     keys = [key_message("step", flags=flags) for flags in ("a=1, b=2", "a=2; c", "-a -b -c -d")]
     misses = [{1: key, 2: 5, 3: 1, 4: "lease", 5: absence, 7: "job"} for key in keys]
     counters = {1: {1: "hits", 2: 3}, 2: {1: "cc.link", 2: 1}, 5: {1: "jax", 2: 1}, 6: {1: "hit"}}
-    yield encode({1: counters, 2: misses, 3: absence, 4: {1: KEY, 2: KEY * 2}})
+    yield encode({1: counters, 2: misses, 3: absence, 4: {1: KEY, 2: KEY * 2, 3: [4, 9]}})
 
 
 def fleet():

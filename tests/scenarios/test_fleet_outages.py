@@ -3,11 +3,13 @@
 import contextlib
 import errno
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import wire
 from disks import MIB, Faults
+from distance import way_to
 from engines import SERVERS, Minio, Proxy, Redis
 from fleets import (
     IMPATIENT,
@@ -235,6 +237,25 @@ def test_holder_whose_disk_fails_frees_the_other_hosts(host, plain_build, engine
     assert holder.ask("publish code") == "ok"
     assert waiter.read_line() == "pass holder_failed"
     faults.clear()
+
+
+def test_downloads_that_share_a_link_are_judged_together(host):
+    fleet = Fleet(host, Redis(host).start())
+    a, numbers = fleet.join(), range(8)
+    with Wire(a.socket) as client:
+        for number in numbers:
+            client.put(key_of(number), content_of(number, 8 << 20))
+    settle(a)
+    # Each gets half of the 2 MB/s that a download must keep up.
+    b = fleet.join(IMPATIENT, via=way_to(fleet.engine, 0, 8e6))
+
+    def get(number):
+        with Wire(b.socket) as client:
+            return client.get(key_of(number)) == content_of(number, 8 << 20)
+
+    with ThreadPoolExecutor(len(numbers)) as pool:
+        assert all(pool.map(get, numbers))
+    assert b.stats()["fleet"]["outages"] == 0
 
 
 @pytest.mark.fleet

@@ -116,8 +116,122 @@ def test_loading_ahead_writes_no_dumps(host, daemon):
 
 
 def test_a_job_that_has_changed_holds_few_guesses_and_ends_cleanly(host, daemon):
-    play(host, ",".join(f"run {factor}" for factor in range(2, 24)))
+    every = ",".join(f"run {factor}" for factor in range(2, 24))
+    play(host, every)
     assert play(host, "run 2, await 16") == "main 16"
+    play(host, every)
     # To use the last of them gives up those before it, and the rest are loaded.
     assert play(host, "run 2, await 16, run 18, await 5, run 3, run 23") == "main - main - 21"
-    assert play(host, "run 2").startswith("main ")
+
+
+def test_a_program_that_calls_foreign_code_has_no_recipe(host, daemon):
+    def worker():
+        import jax
+        import numpy as np
+        from jaxlib.cpu import _lapack
+
+        def own(x):
+            return jax.lax.linalg.cholesky(x)
+
+        def foreign(x):
+            return jax.ffi.ffi_call("mine", x)(own(x))
+
+        jax.ffi.register_ffi_target("mine", _lapack.registrations()["lapack_spotrf_ffi"])
+        for function in own, foreign:
+            jax.jit(function).lower(np.eye(2, dtype="float32")).compile()
+
+    run_jax(host, worker)
+    shown = [daemon.json("show", entry["key"]) for entry in daemon.json("ls")]
+    parts = {entry["name"]: [part["name"] for part in entry["parts"]] for entry in shown}
+    assert parts == {"jit_own": ["executable", "recipe"], "jit_foreign": ["executable"]}
+
+
+def test_a_large_executable_is_left_until_it_is_asked_for(host, daemon):
+    def worker():
+        import os
+        import threading
+
+        import jax
+        import numpy as np
+
+        jax.jit(lambda x: x + 1)(1.0)
+        if "FIRST" in os.environ:
+            table = np.random.RandomState(0).rand(17 << 20).astype("float32")
+            jax.jit(lambda index: jax.numpy.asarray(table)[index])(5)
+        for thread in threading.enumerate():
+            # It stays for as long as it holds a guess.
+            if thread.name == "oncecache-scout":
+                thread.join(150)
+                assert not thread.is_alive()
+
+    run_jax(host, worker, env={"FIRST": 1})
+    assert max(entry["size"] for entry in daemon.json("ls")) > 64 << 20
+    run_jax(host, worker)
+    daemon.expect(hits=1, prefetches=2)
+
+
+def test_the_end_of_a_job_lets_a_load_finish_even_after_ctrl_c(host, daemon):
+    def worker():
+        import atexit
+        import os
+        import signal
+        import sys
+        import threading
+
+        import jax
+        from jax._src.lib import xla_client
+
+        original, loading = xla_client.Client.deserialize_executable, threading.Event()
+
+        def await_the_wait(main):
+            frame = None
+            while not (frame and frame.f_code.co_name == "wait" and not main.is_alive()):
+                frame = sys._current_frames()[main.ident]
+
+        def slowly(*arguments):
+            main = threading.main_thread()
+            if threading.current_thread() is not main:
+                loading.set()
+                await_the_wait(main)
+                signal.pthread_kill(main.ident, signal.SIGINT)
+                interrupted.wait()
+                await_the_wait(main)
+                print("loaded")
+            return original(*arguments)
+
+        def on_signal(*_):
+            interrupted.set()
+            raise KeyboardInterrupt
+
+        interrupted = threading.Event()
+        signal.signal(signal.SIGINT, on_signal)
+        atexit.register(print, "ended")
+        xla_client.Client.deserialize_executable = slowly
+        jax.jit(lambda x: x + 1)(1.0)
+        if "FIRST" in os.environ:
+            jax.jit(lambda x: x + 2)(1.0)
+        else:
+            loading.wait()
+
+    run_jax(host, worker, env={"FIRST": 1})
+    result = run_jax(host, worker)
+    assert (result.stdout, result.stderr) == ("loaded\nended\n", "")
+
+
+def test_a_first_hit_during_exit_starts_no_thread(host, daemon):
+    def worker():
+        import atexit
+        import threading
+
+        import jax
+
+        jax.devices()
+
+        @atexit.register
+        def checkpoint():
+            start, started = threading.Thread.start, []
+            threading.Thread.start = lambda thread: (started.append(thread.name), start(thread))
+            print(jax.jit(lambda x: x + 1)(1.0), "oncecache-scout" in started)
+
+    assert [run_jax(host, worker).stdout for _ in range(2)] == ["2.0 False\n"] * 2
+    daemon.expect(hits=1)

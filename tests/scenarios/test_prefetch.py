@@ -55,12 +55,14 @@ def test_the_order_of_first_use_survives_a_restart_and_counts_as_no_hit(daemon):
     daemon.expect(hits=1, misses=3)
 
 
-def test_a_run_that_ends_early_changes_nothing_and_one_with_a_new_key_does(daemon):
+def test_a_run_replaces_the_routine_if_it_uses_a_new_key_or_far_less(daemon):
     run_once(daemon, [1, 2, 3])
-    run_once(daemon, [2])
+    run_once(daemon, [2, 1])
     assert foreseen_on(daemon) == [1, 2, 3]
-    run_once(daemon, [2, 4])
-    assert foreseen_on(daemon) == [2, 4]
+    run_once(daemon, [2, 4, 1])
+    assert foreseen_on(daemon) == [2, 4, 1]
+    run_once(daemon, [4])
+    assert foreseen_on(daemon) == [4]
 
 
 def test_what_has_been_removed_is_passed_over(daemon):
@@ -87,13 +89,16 @@ def test_zero_turns_it_off(host):
     daemon.expect(prefetches=0)
 
 
-def test_no_more_is_brought_in_than_the_setting_allows(host):
-    daemon = host.start_daemon("memory.prefetch=2500KiB")
+@pytest.mark.parametrize(
+    "setting", ["memory.prefetch=2500KiB", "memory.max_size=5000KiB", "store.max_size=20MiB"]
+)
+def test_no_more_is_brought_in_than_the_settings_allow(host, setting):
+    daemon = host.start_daemon(setting)
     run_once(daemon, range(5), size=MIB)
     daemon.restart()
     with job_on(daemon) as client:
-        assert foreseen_by(client, MIB) == [0, 1, 2, 3, 4]
-    daemon.expect(prefetches=2)
+        assert foreseen_by(client, MIB) == [0, 1]
+    daemon.expect(prefetches=2, disk_reads=2)
 
 
 def test_the_routine_that_ran_longest_ago_is_forgotten(daemon):
@@ -143,8 +148,8 @@ def routine_cell(fleet, routine):
     return f"v1/{fleet.space}/routines/{hashlib.sha256(routine.encode()).hexdigest()}"
 
 
-def share(fleet, daemon, numbers, routine):
-    run_once(daemon, numbers, routine=routine)
+def share(fleet, daemon, numbers, routine, size=10):
+    run_once(daemon, numbers, size, routine=routine)
     settle(daemon)
     wait_until(lambda: routine_cell(fleet, routine) in fleet.engine.cells(), "it is in the fleet")
 
@@ -164,6 +169,16 @@ def test_a_new_host_fetches_from_the_fleet_before_it_is_asked(fleet):
 
 
 @pytest.mark.fleet
+def test_what_does_not_fit_is_not_downloaded(fleet):
+    a, b = fleet.join(), fleet.join("memory.prefetch=1500KiB")
+    share(fleet, a, range(4), "train", size=MIB)
+    with job_on(b) as client:
+        b.wait_for(prefetches=1)
+        assert foreseen_by(client, MIB) == [0]
+    b.expect(fleet_hits=1)
+
+
+@pytest.mark.fleet
 @pytest.mark.parametrize("what", ["damaged", "another routine's"])
 def test_a_routine_that_is_not_sealed_for_this_job_is_ignored_and_replaced(fleet, what):
     a, b, engine = fleet.join(), fleet.join(), fleet.engine
@@ -171,9 +186,9 @@ def test_a_routine_that_is_not_sealed_for_this_job_is_ignored_and_replaced(fleet
     share(fleet, a, [2], "evaluate")
     cell = routine_cell(fleet, "train")
     sealed, other = engine.get_cell(cell), engine.get_cell(routine_cell(fleet, "evaluate"))
-    forged = sealed[:-32] + key_of(2) if what == "damaged" else other
+    forged = sealed.replace(key_of(1), key_of(2)) if what == "damaged" else other
     engine.set_cell(cell, forged)
     run_once(b, [3])
     wait_until(lambda: engine.get_cell(cell) != forged, "the routine is written again")
     b.expect(prefetches=0, fleet_hits=0)
-    assert engine.get_cell(cell).endswith(key_of(3))
+    assert key_of(3) in engine.get_cell(cell)

@@ -169,3 +169,21 @@ def test_the_holder_dumps_and_a_loader_does_not(host, daemon, python):
     python.run(worker, "elsewhere")
     assert (host.folder / "dumps" / f"kernel-{short_key}" / "first.txt").read_text() == "dumped"
     assert not (host.folder / "elsewhere").exists()
+
+
+def test_frequent_signals_do_not_hide_that_the_daemon_is_frozen(daemon, python):
+    def worker():
+        import signal
+
+        from oncecache import Client, Key
+
+        client, key = Client(), Key({"unit": "u", "compiler": "c", "target": "t"})
+        input(f"{client.lookup(key)}\n")
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+        print(client.fetch(key).pass_reason)
+
+    child = python.spawn(worker, env={"ONCECACHE_TIMEOUT": "3s"})
+    assert child.read_line() == "None"
+    daemon.process.freeze()
+    assert child.ask("go") == "unavailable"

@@ -43,6 +43,8 @@ uint64_t lines_read(const void *data, size_t size);
 
 void *buffer_new(size_t size);
 void write_all(int fd, const void *data, size_t size);
+/* With BENCH_SPIN set, waits for the first byte without sleeping, as liboncecache tries to. */
+size_t read_first(int socket, void *data, size_t size);
 void read_all(int fd, void *data, size_t size);
 
 /* At zstd's default level, as JAX does. For free(). */

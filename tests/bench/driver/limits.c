@@ -62,7 +62,8 @@ static uint64_t socket_get(const Item *item) {
     void *data = buffer_new(item->size);
 
     write_all(child, item, sizeof *item);
-    read_all(child, data, item->size);
+    size_t first = read_first(child, data, item->size);
+    read_all(child, (char *)data + first, item->size - first);
     uint64_t sum = lines_read(data, item->size);
     free(data);
     return sum;

@@ -36,17 +36,32 @@ static void server_put(const char *head, const Item *item, const char *answer) {
     CHECK(memcmp(got, answer, strlen(answer)) == 0);
 }
 
-static uint64_t server_get(const char *request, const char *head, const Item *item) {
-    size_t head_size = strlen(head), size = head_size + item->size + 2;
+/* The reply is `lead`, and then for each of `count` items of one size, `head`, it and a line's end.
+ */
+static uint64_t server_get(const char *request, const char *lead, const char *head,
+                           size_t item_size, size_t count) {
+    size_t lead_size = strlen(lead), head_size = strlen(head), step = head_size + item_size + 2;
+    size_t size = lead_size + count * step;
     char *reply = buffer_new(size);
+    uint64_t sum = 0;
 
     write_all(server, request, strlen(request));
-    ssize_t first = read(server, reply, size);
-    CHECK(first >= (ssize_t)head_size && memcmp(reply, head, head_size) == 0);
-    read_all(server, reply + first, size - (size_t)first);
-    uint64_t sum = lines_read(reply + head_size, item->size);
+    size_t first = read_first(server, reply, size);
+    CHECK(first < lead_size + head_size || memcmp(reply + lead_size, head, head_size) == 0);
+    read_all(server, reply + first, size - first);
+    for (size_t i = 0; i < count; i++)
+        sum += lines_read(reply + lead_size + i * step + head_size, item_size);
     free(reply);
     return sum;
+}
+
+/* For free(). `each` is a format with one KEY. */
+static char *request_new(const char *lead, const char *each, const Item *items, size_t count) {
+    char *request = buffer_new((count + 1) * LINE_SIZE_MAX), *end = stpcpy(request, lead);
+
+    for (size_t i = 0; i < count; i++)
+        end += snprintf(end, LINE_SIZE_MAX, each, items[i].number);
+    return request;
 }
 
 static void valkey_put(const Item *item) {
@@ -62,7 +77,19 @@ static uint64_t valkey_get(const Item *item) {
 
     snprintf(request, sizeof request, "*2\r\n$3\r\nGET\r\n$20\r\n" KEY "\r\n", item->number);
     snprintf(head, sizeof head, "$%zu\r\n", item->size);
-    return server_get(request, head, item);
+    return server_get(request, "", head, item->size, 1);
+}
+
+static uint64_t valkey_get_all(const Item *items, size_t count) {
+    char lead[LINE_SIZE_MAX], head[LINE_SIZE_MAX];
+
+    snprintf(lead, sizeof lead, "*%zu\r\n$4\r\nMGET\r\n", count + 1);
+    char *request = request_new(lead, "$20\r\n" KEY "\r\n", items, count);
+    snprintf(lead, sizeof lead, "*%zu\r\n", count);
+    snprintf(head, sizeof head, "$%zu\r\n", items->size);
+    uint64_t sum = server_get(request, lead, head, items->size, count);
+    free(request);
+    return sum;
 }
 
 static void memcached_put(const Item *item) {
@@ -77,8 +104,18 @@ static uint64_t memcached_get(const Item *item) {
 
     snprintf(request, sizeof request, "mg " KEY " v\r\n", item->number);
     snprintf(head, sizeof head, "VA %zu\r\n", item->size);
-    return server_get(request, head, item);
+    return server_get(request, "", head, item->size, 1);
 }
 
-const Contender valkey = {"valkey", server_open, valkey_put, valkey_get};
-const Contender memcached = {"memcached", server_open, memcached_put, memcached_get};
+static uint64_t memcached_get_all(const Item *items, size_t count) {
+    char head[LINE_SIZE_MAX], *request = request_new("", "mg " KEY " v\r\n", items, count);
+
+    snprintf(head, sizeof head, "VA %zu\r\n", items->size);
+    uint64_t sum = server_get(request, "", head, items->size, count);
+    free(request);
+    return sum;
+}
+
+const Contender valkey = {"valkey", server_open, valkey_put, valkey_get, .get_all = valkey_get_all};
+const Contender memcached = {"memcached", server_open, memcached_put, memcached_get,
+                             .get_all = memcached_get_all};

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 #include <zstd.h>
 
@@ -40,6 +41,19 @@ void write_all(int fd, const void *data, size_t size) {
         CHECK(count > 0);
         done += (size_t)count;
     }
+}
+
+size_t read_first(int socket, void *data, size_t size) {
+    static int flags = -1;
+    ssize_t count;
+
+    if (flags < 0)
+        flags = getenv("BENCH_SPIN") ? MSG_DONTWAIT : 0;
+    do
+        count = recv(socket, data, size, flags);
+    while (count < 0 && errno == EAGAIN);
+    CHECK(count > 0);
+    return (size_t)count;
 }
 
 void read_all(int fd, void *data, size_t size) {

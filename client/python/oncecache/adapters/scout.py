@@ -8,15 +8,20 @@ import atexit
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..client import Client
 from ..entry import Entry
 
-# What a job that has changed its ways may hold in vain, and for how long.
+# What a job that has changed its ways may hold in vain, and for how long. Loaded, an executable
+# takes about three times its size.
 _GUESSES_MAX = 16
-_BYTES_MAX = 1 << 30
+_BYTES_MAX = 64 << 20
 _PATIENCE_S = 600
+
+# Gives the terms and the executable, or raises for an entry that it passes over.
+Load = Callable[[Entry], tuple[object, Any]]
 
 
 class Guess(NamedTuple):
@@ -28,35 +33,38 @@ class Guess(NamedTuple):
 
 
 class Scout:
-    def __init__(
-        self, entries: Iterator[tuple[str, Entry]], load: Callable[[Entry], tuple[object, Any]]
-    ) -> None:
-        """`load` gives the terms and the executable, or raises for an entry that it passes over."""
-        self._entries, self._load = entries, load
+    def __init__(self) -> None:
         self._process = os.getpid()
         self._changed = threading.Condition()
         self._guesses: dict[str, Guess] = {}
         self._asked_for: set[str] = set()
         self._loading: str | None = None
-        self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="oncecache-scout", daemon=True)
+        self._wanted_room = 0
+        self._started = self._stopping = False
 
-    def start(self) -> None:
-        # A process may be out of threads, or on its way out.
-        with contextlib.suppress(RuntimeError):
-            self._thread.start()
-            # Python would end the thread in the middle of C++, which aborts the process.
-            atexit.register(self._stop)
+    def start_once(self, prepare: Callable[[], Load]) -> None:
+        if self._started:
+            return
+        with self._changed:
+            # Once Python is on its way out, it is too late for atexit.
+            if self._started or not threading.main_thread().is_alive():
+                return
+            self._started = True
+        atexit.register(self._stop)
+        threading.Thread(
+            target=self._run, args=[prepare()], name="oncecache-scout", daemon=True
+        ).start()
 
     def claim(self, key: str, entry: Entry, terms: Callable[[], object]) -> Any:
         """The executable of this hit, or None if the caller must load it. Each is given once."""
         # A forked child has the lock, and not the thread.
         if os.getpid() != self._process:
+            self._started = True
             return None
         with self._changed:
             self._asked_for.add(key)
             self._changed.wait_for(lambda: self._loading != key)
-            if key in self._guesses and self._is_full():
+            if key in self._guesses and not self._has_room():
                 self._forget_before(key)
             guess = self._guesses.pop(key, None)
             self._changed.notify_all()
@@ -64,25 +72,30 @@ class Scout:
             return guess.executable
         return None
 
-    def _is_full(self) -> bool:
+    def _has_room(self) -> bool:
         held = sum(guess.size for guess in self._guesses.values())
-        return len(self._guesses) >= _GUESSES_MAX or held >= _BYTES_MAX
+        return len(self._guesses) < _GUESSES_MAX and held + self._wanted_room <= _BYTES_MAX
 
     def _forget_before(self, key: str) -> None:
         while (oldest := next(iter(self._guesses))) != key:
             del self._guesses[oldest]
 
-    def _run(self) -> None:
-        # The fetches tell of any trouble with the cache.
+    def _run(self, load: Load) -> None:
+        # A client of its own, so that its trouble neither is told nor makes the job shun the cache.
         with contextlib.suppress(Exception):
-            for key, entry in self._entries:
-                self._guess(key, entry)
-                if not self._await(lambda: not self._is_full()):
+            for key, entry in Client(log=lambda _message: None).foresee():
+                if entry.executable.nbytes <= _BYTES_MAX:
+                    self._guess(key, entry, load)
+                if self._stopping:
                     break
-        self._await(lambda: not self._guesses)
-
-    def _guess(self, key: str, entry: Entry) -> None:
         with self._changed:
+            self._await(lambda: not self._guesses)
+
+    def _guess(self, key: str, entry: Entry, load: Load) -> None:
+        with self._changed:
+            self._wanted_room = size = entry.executable.nbytes
+            self._await(lambda: key in self._asked_for or self._has_room())
+            self._wanted_room = 0
             if key in self._asked_for or self._stopping:
                 return
             self._loading = key
@@ -90,26 +103,26 @@ class Scout:
         try:
             # If the entry is at fault, the load that counts will find that out.
             with contextlib.suppress(Exception):
-                made[key] = Guess(entry.id, entry.executable.nbytes, *self._load(entry))
+                made[key] = Guess(entry.id, size, *load(entry))
         finally:
             with self._changed:
                 self._guesses |= made
+                made.clear()
                 self._loading = None
                 self._changed.notify_all()
 
-    def _await(self, condition: Callable[[], bool]) -> bool:
-        """False if it is time to end."""
-        with self._changed:
-            while not (self._stopping or condition()):
-                if not self._changed.wait(_PATIENCE_S):
-                    self._stopping = True
-            if self._stopping:
+    def _await(self, condition: Callable[[], bool]) -> None:
+        while not (self._stopping or condition()):
+            if not self._changed.wait(_PATIENCE_S):
+                self._stopping = True
                 self._guesses.clear()
-            return not self._stopping
 
     def _stop(self) -> None:
-        if os.getpid() == self._process:
-            with self._changed:
+        """Lets a load end, even after Ctrl-C: to end a thread that is in C++ aborts the process."""
+        while os.getpid() == self._process:
+            with contextlib.suppress(KeyboardInterrupt, SystemExit), self._changed:
                 self._stopping = True
                 self._changed.notify_all()
-            self._thread.join()
+                self._changed.wait_for(lambda: self._loading is None)
+                self._guesses.clear()
+                return

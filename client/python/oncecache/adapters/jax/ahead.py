@@ -5,14 +5,16 @@ a recipe: those that it was compiled with, and a digest of the processes that ca
 A GPU's programs have none, as a wrong guess there would take device memory from the job.
 """
 
+import contextlib
 import hashlib
 import os
+import re
 import zlib
 from typing import Any
 
 from ...entry import Entry
 from ...key import Key
-from .. import core, machine, under_run
+from .. import machine, under_run
 from ..scout import Scout
 from . import builds, flags, target
 from .internals import numpy, xla_client
@@ -24,11 +26,17 @@ _DIGEST_SIZE = 16
 # An executable ends with its options, so with that as zlib's dictionary they take some 30 bytes.
 _DICTIONARY_SIZE = 1 << 15
 
-_scout: Scout | None = None
+# What XLA itself rewrites as it compiles, and jaxlib's LAPACK, which keeps no state.
+_OWN_TARGET = re.compile(
+    r'call_target_name = "(?:Sharding|SPMD(?:FullToShard|ShardToFull)Shape|ApproxTopK'
+    r'|annotate_device_placement|(?:xla\.sdy|mhlo|stablehlo)\.\w+|lapack_\w+_ffi)"'
+)
+
+_scout = Scout()
 
 
 def recipe_parts(program: Program, options: Any, blob: bytes) -> dict[str, bytes]:
-    if not _can_be_foreseen(program):
+    if not _can_be_foreseen(program) or _calls_foreign_code(program):
         return {}
     packer = zlib.compressobj(zdict=blob[-_DICTIONARY_SIZE:])
     ids = " ".join(str(device.id) for device in program.executable_devices)
@@ -38,20 +46,30 @@ def recipe_parts(program: Program, options: Any, blob: bytes) -> dict[str, bytes
 
 def claim(program: Program, key: Key, entry: Entry, options: Any) -> Any:
     """What has been loaded ahead for this hit, or None. The first hit starts the loading."""
-    global _scout
-    if not _can_be_foreseen(program):
-        return None
+    executable = None
+    # No trouble here is the entry's fault.
+    with contextlib.suppress(Exception):
+        if _can_be_foreseen(program) and _is_wanted():
+            executable = _scout.claim(
+                key.hex, entry, lambda: _terms(program.backend, program.executable_devices, options)
+            )
+            _scout.start_once(lambda: _Loader(program).load)
+    return executable
 
-    def terms() -> object:
-        return _terms(program.backend, program.executable_devices, options)
 
-    if _scout is not None:
-        return _scout.claim(key.hex, entry, terms)
-    scout = _scout = Scout(core.client().foresee(), _Loader(program).load)
-    scout.claim(key.hex, entry, terms)
-    if under_run() and machine.usable_cores() > 1 and os.environ.get("ONCECACHE_LOAD_AHEAD") != "0":
-        scout.start()
-    return None
+def _is_wanted() -> bool:
+    turned_off = os.environ.get("ONCECACHE_LOAD_AHEAD") == "0"
+    return under_run() and not turned_off and machine.usable_cores() > 1
+
+
+def _calls_foreign_code(program: Program) -> bool:
+    """Loading runs an FFI target's `instantiate`, which may read what the job has yet to set."""
+    if b"custom_call" not in program.bytecode:
+        return False
+    text: str = program.computation.operation.get_asm(
+        print_generic_op_form=True, large_elements_limit=1
+    )
+    return len(_OWN_TARGET.findall(text)) != text.count('.custom_call"(')
 
 
 def _can_be_foreseen(program: Program) -> bool:
