@@ -121,7 +121,7 @@ static Status on_fetched(void *context, uint64_t bytes) {
                              : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
     if (bytes > 0) {
         uint64_t before = stay->fetched;
-        stay->fetched = visit->fleet->site.fetched += bytes;
+        stay->fetched = atomic_fetch_add(&visit->fleet->site.fetched, bytes) + bytes;
         stay->time_left =
             MIN(deadline - MIN(deadline, now) + (stay->fetched - before) / BYTES_PER_MS_MIN + 1,
                 visit->fleet->settings.timeout_ms);
