@@ -14,7 +14,7 @@ from stage import OURS, VALKEY, in_turns
 
 LIMIT = "a warm start plus one compile"
 # Enough for a compile of 30 s where docs/performance.md was measured. The row says what it took.
-DEEP_LAYERS = 32
+DEEP_LAYERS = 24
 ROUND_TRIP, BYTES_PER_SECOND = 0.02, 125e6
 
 
