@@ -34,7 +34,10 @@ def draw(rows, machine, path):
             axes.text(max(ratio, 1) * 1.04, line, f"{ratio:.2f}", va="center", size=8)
         line += 1.3
     axes.axvline(1, color=OURS_COLOUR, linewidth=1, zorder=0)
-    axes.set(xscale="log", xlim=(0.1, 50), ylim=(line, -1))
+    ratios = [value / row.figures[OURS] for row in rows for value in peers_of(row).values()]
+    # With room for the labels.
+    limits = min([0.2, *ratios]) / 2, max([10, *ratios]) * 1.6
+    axes.set(xscale="log", xlim=limits, ylim=(line, -1))
     axes.set_yticks(list(ticks), ticks.values())
     axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.set_xlabel("The peer's time or space, as a multiple of oncecache's. Orange: the peer wins")
