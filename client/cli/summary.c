@@ -30,6 +30,16 @@ static uint64_t counters_compiled(const Pb__Counters *counters) {
     return counters_get(counters, COUNTER_LEASES) + counters_get(counters, COUNTER_PASSES);
 }
 
+/* An entry was a hit for the daemon, but did not suit the worker, which compiled what it lacked. */
+static bool counters_show_guard_miss(const Pb__Counters *counters) {
+    for (size_t i = 0; i < counters->n_uncached; i++) {
+        const char *last_word = strrchr(counters->uncached[i]->name, '.');
+        if (last_word && strcmp(last_word, ".guard_miss") == 0)
+            return true;
+    }
+    return false;
+}
+
 static uint64_t counters_loaded(const Pb__Counters *counters) {
     uint64_t hits = counters_get(counters, COUNTER_HITS);
     return hits - MIN(hits, counters_get(counters, COUNTER_REJECTED_HITS));
@@ -66,6 +76,8 @@ bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow
     uncached_describe(counters, uncached, sizeof uncached);
     if (counters_compiled(counters) > 0 || counters_get(counters, COUNTER_REJECTED_HITS) > 0)
         say("--require-hits: the job had to compile; `oncecache explain` says why");
+    else if (counters_show_guard_miss(counters))
+        say("--require-hits: the job had to compile, as an entry was for other sizes");
     else if (marked)
         say("--require-hits: a worker had to compile, without this daemon or in another namespace");
     else if (*uncached && !allow_uncached)

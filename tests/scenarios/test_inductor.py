@@ -119,6 +119,27 @@ def test_a_guard_miss_replaces_the_entry_and_keeps_what_it_had(daemon, jobs):
     daemon.expect(leases=1)
 
 
+def test_a_guard_miss_fails_a_job_that_must_hit(daemon, jobs):
+    def product(rows):
+        import torch_cases
+        from torch._inductor.virtualized import V
+
+        def guard_on_rows():
+            shapes = V.fake_mode.shape_env
+            for symbol in shapes.var_to_range:
+                shapes.evaluate_expr(symbol > 100)
+
+        torch_cases.during_compile.append(guard_on_rows)
+        print(torch_cases.count(rows=rows, dynamic=True))
+
+    must_hit = ["--require-hits=cacheable"]
+    jobs.run(product, 5)
+    failed = jobs.run(product, 200, flags=must_hit, status=1)
+    assert failed.stdout == "1\n"
+    assert "an entry was for other sizes" in failed.stderr
+    assert jobs.run(product, 200, flags=must_hit).stdout == "0\n"
+
+
 def test_what_torch_leaves_out_is_in_the_key(host, daemon, jobs):
     def cases(compiler):
         import os
