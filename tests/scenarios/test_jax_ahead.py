@@ -237,3 +237,57 @@ def test_a_first_hit_during_exit_starts_no_thread(host, daemon):
 
     assert [run_jax(host, worker).stdout for _ in range(2)] == ["2.0 False\n"] * 2
     daemon.expect(hits=1)
+
+
+def frozen_while_foreseeing(daemon_pid):
+    """The daemon stops answering just as the thread asks what comes next."""
+    import atexit
+    import os
+    import signal
+    import threading
+    from pathlib import Path
+
+    import jax
+
+    from oncecache import Client
+
+    original, asking = Client.foresee, threading.Event()
+
+    def foresee(client):
+        first_is_done.wait()
+        os.kill(daemon_pid, signal.SIGSTOP)
+        while Path(f"/proc/{daemon_pid}/stat").read_text().split()[2] != "T":
+            pass
+        asking.set()
+        return original(client)
+
+    first_is_done = threading.Event()
+    Client.foresee = foresee
+    # This runs after the adapter's own handler.
+    atexit.register(os.kill, daemon_pid, signal.SIGCONT)
+    print(jax.jit(lambda x: x + 1)(1.0))
+    first_is_done.set()
+    if os.environ["THEN"] != "nothing":
+        asking.wait()
+    if os.environ["THEN"] == "exit":
+        return
+    for thread in threading.enumerate():
+        if thread.name == "oncecache-scout":
+            thread.join()
+    os.kill(daemon_pid, signal.SIGCONT)
+    print(jax.jit(lambda x: x + 2)(1.0))
+
+
+def test_the_thread_timing_out_neither_is_told_nor_costs_the_job_a_hit(host, daemon):
+    worker = (frozen_while_foreseeing, daemon.process.pid)
+    run_jax(host, *worker, env={"THEN": "nothing"})
+    result = run_jax(host, *worker, env={"THEN": "go on", "ONCECACHE_TIMEOUT": "5s"})
+    assert (result.stdout, result.stderr) == ("2.0\n3.0\n", "")
+    daemon.expect(hits=2, leases=2)
+
+
+def test_the_end_of_a_job_does_not_wait_for_the_next_guess(host, daemon):
+    worker = (frozen_while_foreseeing, daemon.process.pid)
+    run_jax(host, *worker, env={"THEN": "nothing"})
+    result = run_jax(host, *worker, env={"THEN": "exit", "ONCECACHE_TIMEOUT": "1h"})
+    assert (result.stdout, result.stderr) == ("2.0\n", "")
