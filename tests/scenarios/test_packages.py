@@ -191,6 +191,20 @@ def test_wheel_has_a_manylinux_tag_that_auditwheel_confirms(host, wheel):
     assert wheel.name.endswith(f"-py3-none-{tag}.whl")
 
 
+def test_wheel_has_the_terms_of_each_library_that_it_carries(wheel):
+    [metadata] = [path for path in zipfile.Path(wheel).iterdir() if "dist-info" in path.name]
+    index = (metadata / "licenses/INDEX").read_text().splitlines()
+    packages = {name.split(".")[0]: package for name, package, _ in map(str.split, index)}
+    carried = {
+        path.name.rsplit("-", 1)[0] for path in zipfile.Path(wheel, "oncecache.libs/").iterdir()
+    }
+    assert {"liblmdb", "libtinfo"} < carried
+    for library in *carried, "libarchive":
+        terms = (metadata / "licenses" / packages[library]).read_text("utf-8")
+        assert "copyright" in terms.lower()
+    assert "LESSER GENERAL" in (metadata / "licenses/common-licenses/LGPL-2.1").read_text()
+
+
 def test_wheel_offers_its_python_what_run_offers_others(wheel):
     archive, inner = zipfile.ZipFile(wheel), "oncecache/_prefix/lib/oncecache/python/"
     modules = [path.relative_to(PYTHON_SOURCE) for path in PYTHON_SOURCE.rglob("*.py")]
