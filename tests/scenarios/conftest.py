@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,11 @@ FOREIGN_PREFIXES = ("ONCECACHE_", "JAX_", "XLA_", "XDG_", "PYTHONPATH")
 
 # Other users must be able to read what the tests make.
 os.umask(0o022)
+
+# nohup and `&` have these ignored, which children would inherit. They inherit no handler.
+for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def pytest_addoption(parser):

@@ -124,7 +124,13 @@ def test_nothing_but_run_itself_looks_like_run(host, daemon):
 
 def test_command_has_the_terminal(host, daemon):
     keyboard, terminal = pty.openpty()
-    script = "import os; print(os.tcgetpgrp(0) == os.getpgrp(), flush=True); input()"
+    script = """
+import os, select
+print(os.tcgetpgrp(0) == os.getpgrp(), flush=True)
+# Not input(), which would miss a signal that comes just before it reads.
+while True:
+    select.select([0], [], [], 0.1)
+"""
     child = host.spawn(
         host.build.cli,
         *("run", "--", sys.executable, "-c", script),
