@@ -165,7 +165,7 @@ def test_a_large_executable_is_left_until_it_is_asked_for(host, daemon):
                 assert not thread.is_alive()
 
     # Or newer JAX would pass the table as an argument.
-    host.env["JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS"] = 0
+    host.env |= {"JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS": 0, "JAX_EMBEDDED_CONSTANTS_MAX_BYTES": -1}
     run_jax(host, worker, env={"FIRST": 1})
     assert max(entry["size"] for entry in daemon.json("ls")) > 64 << 20
     run_jax(host, worker)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS
-from python_children import run_jax, under_run
+from python_children import calling, run_jax, under_run
 
 pytestmark = pytest.mark.jax
 
@@ -188,6 +188,23 @@ def test_devices_meshes_and_donation_give_plain_results(host, daemon):
     assert host.run(*under_run(host, *cases), env=env).stdout == plain
     assert daemon.stats()["leases"] == cold["leases"]
     assert_all_went_through_the_cache(daemon)
+
+
+def test_a_hit_treats_subnormals_as_its_compile_would(host, daemon):
+    def worker():
+        import jax
+        import numpy as np
+
+        for flush in True, False:
+            jax.config.update("jax_cpu_flush_subnormals", flush)
+            print(np.asarray(jax.jit(lambda x: x * x)(np.float32(1e-20))) > 0)
+
+    plain = host.run(*calling(worker), status=None)
+    if "Unrecognized config option" in plain.stderr:
+        pytest.skip("this JAX always flushes subnormals")
+    assert plain.stdout == "False\nTrue\n"
+    assert [run_jax(host, worker).stdout for _ in range(2)] == [plain.stdout] * 2
+    daemon.expect(leases=2, hits=2)
 
 
 def test_a_hit_calls_the_ffi_target_of_the_process_that_loads_it(host, daemon):

@@ -13,7 +13,7 @@ from .. import core
 from . import lockstep, ranks, serializing, target, transforms
 from .compilation import JaxCompilation
 from .internals import compiler, parameters, unrecognised
-from .program import PARAMETERS, Program
+from .program import KNOWN_SIGNATURES, Program
 
 
 @functools.cache
@@ -30,7 +30,7 @@ def before_backends() -> None:
     """The plugin's turn: jax.distributed is up, if it is used, and no backend exists yet."""
     attach()
     target.note_cores()
-    if parameters(compiler.compile_or_get_cached) == PARAMETERS:
+    if parameters(compiler.compile_or_get_cached) in KNOWN_SIGNATURES:
         ranks.answer_roll_call()
 
 
@@ -41,9 +41,9 @@ def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
     def compile_or_get_cached(*arguments: Any, **keywords: Any) -> Any:
         bypass = functools.partial(original, *arguments, **keywords)
         try:
-            if found != PARAMETERS:
+            if found not in KNOWN_SIGNATURES:
                 raise unrecognised(f"compile_or_get_cached takes {', '.join(found)}")
-            program = Program(*arguments, **keywords)
+            program = Program.from_call(dict(zip(found, arguments, strict=False)) | keywords)
             program.check_cacheable()
             program = ranks.prepare(program)
             bypass = functools.partial(_without_cache, program, original)

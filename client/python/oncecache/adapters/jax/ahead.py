@@ -97,7 +97,7 @@ class _Loader:
         self._backend = first.backend
         self._digest = _process_digest(first)
         self._local = {device.id: device for device in first.backend.local_devices()}
-        self._usual_device = first.devices.flat[0].id
+        self._usual_device = first.devices_in_order[0].id
 
     def load(self, entry: Entry) -> tuple[object, Any]:
         recipe = entry.parts[_RECIPE]

@@ -38,9 +38,11 @@ class _Recorder:
         return b""
 
 
-def record_jax_fields(backend: Any, module: Any, devices: Any, options: Any) -> dict[str, bytes]:
+def record_jax_fields(
+    backend: Any, module: Any, devices: Any, options: Any, on_one_device: bool
+) -> dict[str, bytes]:
     on_cpu = backend.platform == "cpu"
-    options = _without_needless_differences(options, one_cpu=on_cpu and devices.size == 1)
+    options = _without_needless_differences(options, one_cpu=on_cpu and on_one_device)
     fields = _record(module=module, devices=devices, compile_options=options, backend=backend)
     if missing := _EXPECTED_FIELDS - fields.keys():
         raise unrecognised(f"cache_key.get does not hash {', '.join(sorted(missing))}")

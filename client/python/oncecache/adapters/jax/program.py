@@ -28,6 +28,7 @@ class Program:
 
     backend: Any
     computation: Any
+    # As JAX's key wants them: an array, or from 0.12.2 on the same list as executable_devices.
     devices: Any
     compile_options: Any
     host_callbacks: Sequence[Any]
@@ -35,6 +36,10 @@ class Program:
     pgle_profiler: Any = None
     # Not one of the arguments: see lockstep.py.
     in_lockstep: bool = dataclasses.field(default=False, kw_only=True)
+
+    @classmethod
+    def from_call(cls, given: dict[str, Any]) -> "Program":
+        return cls(**{"devices": given["executable_devices"]} | given)
 
     @property
     def name(self) -> str:
@@ -44,14 +49,21 @@ class Program:
     def on_cpu(self) -> bool:
         return bool(self.backend.platform == "cpu")
 
+    @functools.cached_property
+    def devices_in_order(self) -> tuple[Any, ...]:
+        return tuple(getattr(self.devices, "flat", self.devices))
+
     @property
     def spans_processes(self) -> bool:
-        return len({device.process_index for device in self.devices.flat}) > 1
+        return len({device.process_index for device in self.devices_in_order}) > 1
 
     @functools.cached_property
     def jax_fields(self) -> dict[str, bytes]:
         """What JAX would hash, by JAX's names."""
-        return record_jax_fields(self.backend, self.computation, self.devices, self.compile_options)
+        on_one_device = len(self.devices_in_order) == 1
+        return record_jax_fields(
+            self.backend, self.computation, self.devices, self.compile_options, on_one_device
+        )
 
     @property
     def bytecode(self) -> bytes:
@@ -93,7 +105,8 @@ class Program:
         return self.backend.deserialize_executable(blob, self.executable_devices, options)
 
     def pass_to(self, compile_or_get_cached: Callable[..., Any]) -> Any:
-        return compile_or_get_cached(*(getattr(self, name) for name in PARAMETERS))
+        names = parameters(compile_or_get_cached)
+        return compile_or_get_cached(*(getattr(self, name) for name in names))
 
     def _check_backend(self) -> None:
         compile_only = isinstance(self.backend, lib._jax.CompileOnlyPyClient)
@@ -117,7 +130,9 @@ class Program:
         )
 
 
-PARAMETERS = tuple(field.name for field in dataclasses.fields(Program) if not field.kw_only)
+_PARAMETERS = tuple(field.name for field in dataclasses.fields(Program) if not field.kw_only)
+# Of compile_or_get_cached: before JAX 0.12.2, and from then on.
+KNOWN_SIGNATURES = (_PARAMETERS, tuple(name for name in _PARAMETERS if name != "devices"))
 
 
 @functools.cache

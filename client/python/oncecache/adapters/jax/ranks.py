@@ -2,9 +2,8 @@
 
 On GPU their ranks share out the autotuning, and so wait for each other inside the compile. One rank
 that hits, or waits for a lease, would hang the others. With that sharing off they must all run the
-same executable instead, which they do only if they all use one daemon or fleet. And
-where ranks must be kept
-in lockstep, on any platform, they must all have the adapter.
+same executable instead, which they do only if they all use one daemon or fleet. And where
+ranks must be kept in lockstep, on any platform, they must all have the adapter.
 
 Ranks do not compile the same programs in the same order, so they cannot confer on each. There is
 one roll call, and it adds no wait of its own: each rank answers before it creates its backend, and

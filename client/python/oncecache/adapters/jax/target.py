@@ -17,7 +17,7 @@ def describe_target(program: Program) -> str:
         return f"cpu: {machine.processor()}"
     kinds = {
         f"{device.device_kind} {getattr(device, 'compute_capability', '')}"
-        for device in program.devices.flat
+        for device in program.devices_in_order
     }
     return f"{program.backend.platform}: {', '.join(sorted(kinds))}"
 
@@ -31,7 +31,7 @@ def describe_cores(program: Program) -> str:
 
 
 def describe_devices(program: Program) -> str:
-    """The devices in order, each with its process. On GPU, JAX's key leaves the order out."""
-    if program.devices.size == 1:
+    """The devices in order, each with its process. JAX's key may leave the order out."""
+    if len(program.devices_in_order) == 1:
         return "one"
-    return " ".join(f"{device.id}@{device.process_index}" for device in program.devices.flat)
+    return " ".join(f"{device.id}@{device.process_index}" for device in program.devices_in_order)
