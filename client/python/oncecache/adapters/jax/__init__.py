@@ -46,7 +46,7 @@ def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
             program = Program.from_call(dict(zip(found, arguments, strict=False)) | keywords)
             program.check_cacheable()
             program = ranks.prepare(program)
-            bypass = functools.partial(_without_cache, program, original)
+            bypass = functools.partial(_without_cache, program, original, found)
             compilation = JaxCompilation(program, bypass)
         except core.StepAside as aside:
             core.count(aside)
@@ -59,5 +59,7 @@ def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
     return compile_or_get_cached
 
 
-def _without_cache(program: Program, original: Callable[..., Any]) -> Any:
-    return lockstep.compile_uncached(program) if program.in_lockstep else program.pass_to(original)
+def _without_cache(program: Program, original: Callable[..., Any], names: tuple[str, ...]) -> Any:
+    if program.in_lockstep:
+        return lockstep.compile_uncached(program)
+    return program.pass_to(original, names)

@@ -104,8 +104,7 @@ class Program:
         """Always with this process's options and devices: the publisher's are inside the blob."""
         return self.backend.deserialize_executable(blob, self.executable_devices, options)
 
-    def pass_to(self, compile_or_get_cached: Callable[..., Any]) -> Any:
-        names = parameters(compile_or_get_cached)
+    def pass_to(self, compile_or_get_cached: Callable[..., Any], names: Sequence[str]) -> Any:
         return compile_or_get_cached(*(getattr(self, name) for name in names))
 
     def _check_backend(self) -> None:
