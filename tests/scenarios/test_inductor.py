@@ -101,15 +101,8 @@ def test_a_graph_that_is_never_stored_ends_its_lease(daemon, jobs):
 def test_a_guard_miss_replaces_the_entry_and_keeps_what_it_had(daemon, jobs):
     def small_and_large():
         import torch_cases
-        from torch._inductor.virtualized import V
 
-        def guard_on_rows():
-            # As Inductor does when it chooses 32-bit indices.
-            shapes = V.fake_mode.shape_env
-            for symbol in shapes.var_to_range:
-                shapes.evaluate_expr(symbol > 100)
-
-        torch_cases.during_compile.append(guard_on_rows)
+        torch_cases.during_compile.append(torch_cases.guard_on_rows)
         print([torch_cases.count(rows=rows, dynamic=True) for rows in (5, 6, 200, 300, 7)])
 
     assert jobs.run(small_and_large).stdout == "[1, 0, 1, 0, 0]\n"
@@ -122,14 +115,8 @@ def test_a_guard_miss_replaces_the_entry_and_keeps_what_it_had(daemon, jobs):
 def test_a_guard_miss_fails_a_job_that_must_hit(daemon, jobs):
     def product(rows):
         import torch_cases
-        from torch._inductor.virtualized import V
 
-        def guard_on_rows():
-            shapes = V.fake_mode.shape_env
-            for symbol in shapes.var_to_range:
-                shapes.evaluate_expr(symbol > 100)
-
-        torch_cases.during_compile.append(guard_on_rows)
+        torch_cases.during_compile.append(torch_cases.guard_on_rows)
         print(torch_cases.count(rows=rows, dynamic=True))
 
     must_hit = ["--require-hits=cacheable"]

@@ -234,8 +234,6 @@ def test_a_compile_error_is_jaxs_own_and_stores_nothing(host, daemon):
 
 def test_ctrl_c_ends_a_worker_that_waits(host, daemon):
     def worker():
-        import signal
-
         import jax
         from jax._src import compiler
 
@@ -243,7 +241,6 @@ def test_ctrl_c_ends_a_worker_that_waits(host, daemon):
             print("compiling")
             input()
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         compiler.backend_compile_and_load = stall
         jax.jit(lambda x: x * 2)(4.0)
 

@@ -90,7 +90,6 @@ def test_threads_run_and_ctrl_c_works_during_a_wait(daemon, python, receiver):
             print(input())
             threading.Event().wait()
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         # The GIL now changes hands only when its holder lets go of it.
         sys.setswitchinterval(1000)
         threading.Thread(target=echo, daemon=True).start()

@@ -8,6 +8,7 @@ import count_graphs
 import torch
 import torch.distributed as dist
 from torch._inductor.utils import clear_caches
+from torch._inductor.virtualized import V
 
 # What happens inside each compile.
 during_compile = []
@@ -16,6 +17,13 @@ compiles = count_graphs.watch(lambda: [action() for action in during_compile])
 
 def product(x, w):
     return x @ w
+
+
+def guard_on_rows():
+    """For during_compile: as Inductor does when it chooses 32-bit indices."""
+    shapes = V.fake_mode.shape_env
+    for symbol in shapes.var_to_range:
+        shapes.evaluate_expr(symbol > 100)
 
 
 def start_afresh(new_folder=True):
