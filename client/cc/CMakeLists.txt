@@ -2,7 +2,7 @@
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 add_library(cc_parts STATIC
     arena.c call.c flags_gcc.c flags_nvcc.c manifest.c mentions.c plan.c preprocessed.c quoting.c
-    refusal.c words.c)
+    refusal.c script.c words.c)
 target_link_libraries(cc_parts PUBLIC proto PRIVATE PkgConfig::zstd)
 
 target_sources(oncecache PRIVATE

@@ -98,7 +98,7 @@ Status surveyor_add_driver(Surveyor *surveyor, Field field, const char *name) {
     const char *path;
 
     TRY(program_find(surveyor, name, &path));
-    if (realpath(path, real) && word_matches(path_name(real), "ccache sccache distcc icecc"))
+    if (path_is_launcher(path, real))
         return refuse(REFUSAL_UNKNOWN_COMPILER, "%s is really %s", name, real);
     return surveyor_add_program(surveyor, field, name);
 }

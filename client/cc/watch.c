@@ -12,6 +12,7 @@
 #include <sys/uio.h>
 
 #include "client/cc/refusal.h"
+#include "client/cc/script.h"
 #include "proto/files.h"
 
 #if defined(__x86_64__)
@@ -30,6 +31,8 @@
 
 /* Divides every page size, so that a read stops before a page that may not be there. */
 #define READ_STEP 512
+/* Enough for a script that only forwards, with a licence in front. */
+#define PROGRAM_START_SIZE 4096
 
 typedef enum Purpose {
     TO_OPEN, /* its flags follow the path */
@@ -148,16 +151,27 @@ static void path_note(Watch *watch, Look look, const char *path) {
 }
 
 void watch_note_program(Watch *watch, const char *path) {
-    char start[2];
+    char start[PROGRAM_START_SIZE], real[PATH_MAX];
 
     if (!inputs_find_file(watch->inputs, path, true))
         return;
-    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     /* For -arch=native, nvcc has this ask the driver which GPUs there are. */
     watch->blind |= word_is(path_name(path), "__nvcc_device_query");
-    watch->blind |= fd < 0 || read(fd, start, sizeof start) != sizeof start ||
-                    memcmp(start, "\177E", sizeof start) != 0;
+    /* Behind a script. Its own variables or a server may choose the compiler. */
+    watch->blind |= path_is_launcher(path, real);
+    /* First, so that the recheck shows if it is replaced before we have read it. */
     path_note(watch, LOOK_AT_CONTENTS, path);
+
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? -1 : read(fd, start, sizeof start);
+    Bytes text = {start, size < 0 ? 0 : (size_t)size};
+    if (bytes_start_with(text, "\177ELF"))
+        return;
+    /* The kernel opens the shell by itself, so no call tells of it. */
+    if (text.size < sizeof start && script_only_forwards(text))
+        path_note(watch, LOOK_AT_CONTENTS, SCRIPT_SHELL);
+    else
+        watch->blind = true;
 }
 
 static void call_note(Watch *watch, const PathCall *call, const struct seccomp_notif *request) {

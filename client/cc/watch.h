@@ -28,5 +28,5 @@ int watch_receive(int socket);
  * use. */
 bool watch_serve(Watch *watch, int listener);
 
-/* Notes that a program is run. A script makes the watch blind, as it may depend on anything. */
+/* Notes that a program is run. A script that does more than forward makes the watch blind. */
 void watch_note_program(Watch *watch, const char *path);

@@ -1,6 +1,7 @@
-/* What compilers and linkers answer to probes: plans, preprocessed text and lists of files. */
+/* What probes meet: plans, preprocessed text, lists of files, and scripts in a compiler's place. */
 #include "client/cc/plan.h"
 #include "client/cc/preprocessed.h"
+#include "client/cc/script.h"
 #include "tests/fuzz/fuzz.h"
 
 static void plan_try(Arena *arena, Family family, Bytes text) {
@@ -20,6 +21,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     plan_try(&arena, FAMILY_GCC, text);
     plan_try(&arena, FAMILY_NVCC, text);
     link_rule_parse(&arena, text);
+    if (script_only_forwards(text))
+        assert(bytes_contain(text, "\"$@\""));
     if (preprocessed_read(&arena, text, &preprocessed) >= 0)
         assert(preprocessed.files.count > 0 && !bytes_contain(text, ".incbin"));
     return 0;

@@ -14,11 +14,6 @@ HIT, MISS = "hit", "miss"
 NVCC_TEMPORARY = re.compile(rb"tmpxft_[0-9a-f]{8}")
 
 
-def needs(*tools):
-    missing = [tool for tool in tools if not shutil.which(tool)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
-
-
 def tally(daemon):
     """Compiles that were published, hits, and each reason for not caching."""
     stats = daemon.stats()
@@ -103,8 +98,12 @@ case "$*" in *oncecache-cc-*|*" -E "*|*--version*|*-print-prog-name*) exec {real
 {real} "$@" || exit
 {after_compile}
 """
-        self.write({f"bin/{compiler}": script})
-        (self.folder / "bin" / compiler).chmod(0o755)
+        self.write_script(f"bin/{compiler}", script)
+
+    def write_script(self, name, text):
+        self.write({name: text})
+        (self.folder / name).chmod(0o755)
+        return self.folder / name
 
 
 def watch_is_available():

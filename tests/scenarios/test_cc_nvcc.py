@@ -1,13 +1,12 @@
 """`oncecache cc nvcc`, with the real toolkit. No test needs a GPU."""
 
 import os
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs, needs_watch, tally
+from cc_projects import HIT, MISS, Project, needs_watch, tally
+from tools import cuda_toolkit, needs
 
 pytestmark = [pytest.mark.cc, pytest.mark.cuda, needs("nvcc", "gcc")]
 
@@ -86,8 +85,7 @@ def test_the_host_compiler_counts(project):
 
 
 def test_the_toolkits_parts_count_by_their_bytes(project):
-    here = re.search(r"_HERE_=(.*)", project.plain(f"{CUBIN} --dryrun").stderr)[1]
-    real, copy = Path(here).resolve().parent, project.host.folder / "cuda"
+    real, copy = cuda_toolkit(project.host), project.host.folder / "cuda"
     for folder in ("", "bin", "nvvm", "nvvm/libdevice"):
         (copy / folder).mkdir(parents=True, exist_ok=True)
         for path in (real / folder).iterdir():
@@ -101,7 +99,7 @@ def test_the_toolkits_parts_count_by_their_bytes(project):
         (copy / name).chmod(0o755)
 
     own("bin/nvcc")
-    project.cached(f"{here}/{CUBIN}", MISS)
+    project.cached(f"{real}/bin/{CUBIN}", MISS)
     project.cached(f"{copy}/bin/{CUBIN}", HIT)
     for name, more in (("bin/ptxas", b"patched"), ("bin/nvcc.profile", b"PTXAS_FLAGS += -O1\n")):
         own(name, more)
@@ -159,12 +157,17 @@ def test_what_is_not_understood_is_counted(project):
 
 
 @needs_watch
-def test_racers_probe_once_and_compile_once(project):
+@pytest.mark.parametrize("forwarded", [False, True])
+def test_racers_probe_once_and_compile_once(project, forwarded):
+    nvcc = cuda_toolkit(project.host) / "bin" / "nvcc"
+    if forwarded:
+        nvcc = project.write_script("bin/nvcc", f'#!/bin/sh\nexec {nvcc} "$@"\n')
+    command = f"{nvcc.parent}/{CUBIN}"
     folders = [project.copy(f"rank{rank}") for rank in range(8)]
-    for racer in [folder.spawn(CUBIN) for folder in folders]:
+    for racer in [folder.spawn(command) for folder in folders]:
         assert not racer.finish().stderr
     assert tally(project.daemon) == {MISS: 1, HIT: 7}
-    project.hit_without_probes(CUBIN)
+    project.hit_without_probes(command)
 
 
 def test_native_is_asked_anew_each_time(project):

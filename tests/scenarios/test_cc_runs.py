@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs, tally
+from cc_projects import HIT, MISS, Project, tally
 from harness import ROOT, wait_until
+from tools import needs
 
 pytestmark = [pytest.mark.cc, needs("gcc")]
 

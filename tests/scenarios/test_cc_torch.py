@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs, tally
+from cc_projects import HIT, MISS, Project, tally
+from tools import needs
 
 pytestmark = [
     pytest.mark.cc,

@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs, needs_watch, tally
+from cc_projects import HIT, MISS, Project, needs_watch, tally
+from tools import needs
 
 pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
 

@@ -4,12 +4,11 @@ import re
 import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import ROOT
-from tools import needs
+from tools import cuda_toolkit, needs
 
 EXAMPLES = ROOT / "client" / "examples"
 
@@ -106,7 +105,7 @@ def test_cpp_example_builds_with_pkg_config(host, daemon, prefix, static):
 @pytest.mark.cuda
 @needs("nvcc")
 def test_c_example_builds_with_pkg_config(host, daemon, prefix):
-    cuda = Path(shutil.which("nvcc")).resolve().parents[1]
+    cuda = cuda_toolkit(host)
     flags = [f"-I{cuda}/include", f"-L{cuda}/lib64", "-lnvrtc", *pkg_config(host, prefix, False)]
     host.run("cc", "-D_GNU_SOURCE", EXAMPLES / "nvrtc.c", *flags, "-o", "example")
     env = {"LD_LIBRARY_PATH": f"{prefix}/lib:{cuda}/lib64"}
