@@ -2,11 +2,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 
 #include "client/cc/notes.h"
 #include "client/cc/refusal.h"
 #include "proto/clock.h"
-#include "proto/files.h"
 
 #define DEFAULT_SEARCH_PATH "/bin:/usr/bin"
 
@@ -151,10 +151,6 @@ bool path_is_stream(const char *path) {
 
     return word_matches(path, "/dev/std* /dev/fd/* /proc/self/fd/*") ||
            (stat(path, &file) == 0 && S_ISFIFO(file.st_mode));
-}
-
-bool path_is_launcher(const char *path, char real[PATH_MAX]) {
-    return realpath(path, real) && word_matches(path_name(real), "ccache sccache distcc icecc");
 }
 
 Status inputs_recheck(Inputs *inputs) {

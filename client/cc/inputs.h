@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <limits.h>
-
 #include "client/cc/contents.h"
 #include "client/cc/words.h"
 
@@ -54,9 +52,6 @@ Status inputs_digest_twins(const Inputs *inputs, const char **hex);
 /* Whether it is a pipe or names a descriptor, so that a probe cannot read what the compile would.
  */
 bool path_is_stream(const char *path);
-
-/* Whether it is ccache or its like, under any name. `real` gets the path without links. */
-bool path_is_launcher(const char *path, char real[PATH_MAX]);
 
 /* Asks everything again, and refuses if anything has changed, even if it has changed back. */
 Status inputs_recheck(Inputs *inputs);

@@ -108,7 +108,8 @@ typedef struct Launch {
     Words command, environment;
     pid_t parent;
     int out, err;
-    int socket; /* for the watch, or -1 */
+    int socket;     /* for the watch */
+    bool cut_short; /* the watch went blind, and the probe was ended at that point */
 } Launch;
 
 static _Noreturn void probe_main(const Prober *prober, const Launch *launch) {
@@ -119,19 +120,27 @@ static _Noreturn void probe_main(const Prober *prober, const Launch *launch) {
         _exit(EXIT_CANNOT_RUN);
     sigprocmask(SIG_SETMASK, &prober->original_mask, NULL);
     environ = (char **)launch->environment.items;
-    if (launch->socket >= 0)
-        watch_install(launch->socket);
+    watch_install(&prober->watch, launch->socket);
     execvp(launch->command.items[0], (char **)launch->command.items);
     _exit(EXIT_CANNOT_RUN);
 }
 
-/* Serves the watch until the probe has ended, and gives its wait status. */
+/* Leaves it unreaped, so that its id still names its group. */
+static bool probe_has_ended(pid_t child) {
+    siginfo_t ending = {0};
+
+    return waitid(P_PID, (id_t)child, &ending, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           ending.si_pid == child;
+}
+
+/* Serves the watch until the probe has ended, and gives its wait status, or -1 if we ended it. */
 static int probe_attend(Prober *prober, pid_t child, int listener) {
     struct pollfd events[] = {{prober->signals, POLLIN}, {listener, POLLIN}};
     struct signalfd_siginfo signal;
     int wait_status = -1;
+    bool ended = false;
 
-    while (!prober->fatal_signal) {
+    while (!ended && !prober->fatal_signal) {
         if (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)) < 0)
             break;
         if (events[1].revents & POLLIN) {
@@ -144,19 +153,20 @@ static int probe_attend(Prober *prober, pid_t child, int listener) {
             continue;
         if (signal.ssi_signo != SIGCHLD)
             prober->fatal_signal = (int)signal.ssi_signo;
-        else if (waitpid(child, &wait_status, WNOHANG) == child)
-            return wait_status;
+        else
+            ended = probe_has_ended(child);
     }
+    /* Also what it has left running. */
     kill(-child, SIGKILL);
     kill(child, SIGKILL);
-    waitpid(child, NULL, 0);
-    return -1;
+    TEMP_FAILURE_RETRY(waitpid(child, &wait_status, 0));
+    return ended ? wait_status : -1;
 }
 
 static Status probe_launch(Prober *prober, Launch *launch, int *wait_status) {
-    int pair[2] = {-1, -1};
+    int pair[2];
 
-    if (!prober->watch.blind && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return error_from_errno("cannot start %s", launch->command.items[0]);
     AUTO(close) int ours = descriptor_past_stdio(pair[0]);
     launch->socket = descriptor_past_stdio(pair[1]);
@@ -169,23 +179,38 @@ static Status probe_launch(Prober *prober, Launch *launch, int *wait_status) {
 
     AUTO(close) int listener = ours >= 0 ? watch_receive(ours) : -1;
     prober->watch.blind |= listener < 0;
+    bool was_blind = prober->watch.blind;
     *wait_status = probe_attend(prober, child, listener);
+    launch->cut_short = prober->watch.blind && !was_blind;
     return ONCECACHE_OK;
 }
 
-Status probe_run(Prober *prober, Words command, Printed *printed) {
+static Status probe_try(Prober *prober, Words command, Printed *printed, int *wait_status,
+                        bool *cut_short) {
     AUTO(close) int out = capture_open();
     AUTO(close) int err = capture_open();
     Launch launch = {command, environment_make(prober), getpid(), out, err};
-    int wait_status;
 
     if (out < 0 || err < 0)
         return error_from_errno("cannot start %s", command.items[0]);
-    TRY(probe_launch(prober, &launch, &wait_status));
+    TRY(probe_launch(prober, &launch, wait_status));
+    *cut_short = launch.cut_short;
     TRY(arena_read(prober->arena, out, &printed->out));
-    TRY(arena_read(prober->arena, err, &printed->err));
+    return arena_read(prober->arena, err, &printed->err);
+}
+
+Status probe_run(Prober *prober, Words command, Printed *printed) {
+    int wait_status;
+    bool cut_short;
+
+    /* Twice at most, as a watch stays blind. */
+    do {
+        TRY(probe_try(prober, command, printed, &wait_status, &cut_short));
+    } while (cut_short);
     if (prober->watch.stream)
         return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", prober->watch.stream);
+    if (prober->watch.met_server)
+        return refuse(REFUSAL_UNKNOWN_COMPILER, "%s starts a server", command.items[0]);
     if (wait_status != 0)
         return refuse(REFUSAL_PROBE_FAILED, "%s failed when asked about the compile: %.500s",
                       command.items[0], printed->err.data);

@@ -27,26 +27,28 @@ static bool line_names_shell(Bytes line) {
     if (!prefix_take(&line, "#!"))
         return false;
     run_skip(&line, " \t");
-    return word_take(&line, SCRIPT_SHELL) && line.size == 0;
+    return word_take(&line, "/bin/sh") && line.size == 0;
 }
 
-static bool line_forwards(Bytes line) {
-    if (!word_take(&line, "exec") || !prefix_take(&line, "/"))
-        return false;
+static const char *line_forwards_to(Arena *arena, Bytes line) {
+    if (!word_take(&line, "exec") || !bytes_start_with(line, "/"))
+        return NULL;
+    const char *start = line.data;
     run_skip(&line, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/+-._");
-    return word_take(&line, "") && word_take(&line, "\"$@\"") && line.size == 0;
+    const char *target = arena_copy(arena, start, (size_t)(line.data - start));
+    return word_take(&line, "") && word_take(&line, "\"$@\"") && line.size == 0 ? target : NULL;
 }
 
-bool script_only_forwards(Bytes script) {
+const char *script_forwards_to(Arena *arena, Bytes script) {
     Bytes line;
 
     if (!bytes_next_line(&script, &line) || !line_names_shell(line))
-        return false;
+        return NULL;
     while (bytes_next_line(&script, &line)) {
         run_skip(&line, " \t");
         /* The shell never gets past an exec, not even one that fails. */
         if (line.size > 0 && *line.data != '#')
-            return line_forwards(line);
+            return line_forwards_to(arena, line);
     }
-    return false;
+    return NULL;
 }

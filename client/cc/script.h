@@ -6,7 +6,5 @@
 
 #include "client/cc/arena.h"
 
-#define SCRIPT_SHELL "/bin/sh"
-
-/* Whether that shell runs it, and its first command is `exec /PLAIN/PATH "$@"`. */
-bool script_only_forwards(Bytes script);
+/* The target of a /bin/sh script whose first command is `exec /PLAIN/PATH "$@"`, or else NULL. */
+const char *script_forwards_to(Arena *arena, Bytes script);

@@ -2,10 +2,14 @@
 
 #include "client/cc/notes.h"
 #include "client/cc/refusal.h"
+#include "client/cc/script.h"
 #include "client/cc/surveyor.h"
 #include "proto/files.h"
 
 #define DIGITS_SHOWN 8
+/* Enough for a script that only forwards, with a licence in front. */
+#define FORWARDER_SIZE_MAX (4 * KIB)
+#define FORWARDERS_MAX 8
 
 /* In a plan, flags whose value is a place to look, or a name that only messages and dumps get. */
 static const char places_after[] =
@@ -93,14 +97,36 @@ Status surveyor_add_program(Surveyor *surveyor, Field field, const char *name) {
     return libraries_add(surveyor, field, path);
 }
 
-Status surveyor_add_driver(Surveyor *surveyor, Field field, const char *name) {
-    char real[PATH_MAX];
-    const char *path;
+/* `target` is NULL unless `path` is a script that only forwards. */
+static Status forwarder_read(Surveyor *surveyor, const char *path, const char **target) {
+    struct stat file;
+    Bytes script;
 
-    TRY(program_find(surveyor, name, &path));
-    if (path_is_launcher(path, real))
-        return refuse(REFUSAL_UNKNOWN_COMPILER, "%s is really %s", name, real);
-    return surveyor_add_program(surveyor, field, name);
+    *target = NULL;
+    /* First, so that the recheck shows if it is replaced before we have read it. */
+    TRY(inputs_look(surveyor->inputs, LOOK_AT_CONTENTS, path, NULL));
+    if (stat(path, &file) < 0 || (size_t)file.st_size > FORWARDER_SIZE_MAX)
+        return ONCECACHE_OK;
+    TRY(arena_read_path(surveyor->arena, path, &script));
+    *target = script_forwards_to(surveyor->arena, script);
+    return ONCECACHE_OK;
+}
+
+Status surveyor_add_driver(Surveyor *surveyor, Field field, const char **name) {
+    char real[PATH_MAX];
+    const char *path, *target;
+
+    for (int passed = 0; passed <= FORWARDERS_MAX; passed++) {
+        TRY(program_find(surveyor, *name, &path));
+        if (realpath(path, real) && word_matches(path_name(real), "ccache sccache distcc icecc"))
+            return refuse(REFUSAL_UNKNOWN_COMPILER, "%s is really %s", *name, real);
+        TRY(forwarder_read(surveyor, path, &target));
+        if (!target)
+            return surveyor_add_program(surveyor, field, *name);
+        *name = target;
+    }
+    return refuse(REFUSAL_UNKNOWN_COMPILER, "%s is behind more than %d scripts", *name,
+                  FORWARDERS_MAX);
 }
 
 static void target_add(Surveyor *surveyor, const char *previous, const char *word) {

@@ -74,7 +74,6 @@ static Status plan_add(Driver *driver) {
     Printed printed;
     Plan plan;
 
-    TRY(surveyor_add_driver(surveyor, driver->field, driver->call->compiler));
     words_add_all(surveyor->arena, &command,
                   WORDS("-###", "-o", scratch_path(surveyor->prober, "output")));
     TRY(probe_run(surveyor->prober, command, &printed));
@@ -251,8 +250,10 @@ static Status libraries_add(const Driver *driver) {
 }
 
 Status survey_gcc(Surveyor *surveyor, const Call *call, Field field) {
-    Driver driver = {surveyor, call, field};
+    Call direct = *call;
+    Driver driver = {surveyor, &direct, field};
 
+    TRY(surveyor_add_driver(surveyor, field, &direct.compiler));
     TRY(plan_add(&driver));
     if (driver.is_clang && call->mode == MODE_HEADER)
         return refuse(REFUSAL_LANGUAGE,

@@ -126,13 +126,14 @@ static Status host_step_add(Surveyor *surveyor, Words step) {
 }
 
 Status survey_nvcc(Surveyor *surveyor, const Call *call) {
+    Call direct = *call;
     Plan plan;
 
-    TRY(surveyor_add_driver(surveyor, FIELD_COMPILER, call->compiler));
-    TRY(version_add(surveyor, call));
-    TRY(plan_get(surveyor, call, &plan));
+    TRY(surveyor_add_driver(surveyor, FIELD_COMPILER, &direct.compiler));
+    TRY(version_add(surveyor, &direct));
+    TRY(plan_get(surveyor, &direct, &plan));
     if (call->rule_file)
-        TRY(rule_add(surveyor, call));
+        TRY(rule_add(surveyor, &direct));
 
     words_add_all(surveyor->arena, &surveyor->prober->variables, plan.variables);
     words_add_all(surveyor->arena, &surveyor->values[FIELD_FLAGS], plan.remarks);

@@ -30,8 +30,11 @@ Status surveyor_add_file(Surveyor *surveyor, Field field, const char *path);
 /* With the shared libraries that it loads, which are most of clang and of binutils. */
 Status surveyor_add_program(Surveyor *surveyor, Field field, const char *name);
 
-/* The same for a compiler driver, which must not be another launcher under a compiler's name. */
-Status surveyor_add_driver(Surveyor *surveyor, Field field, const char *name);
+/*
+ * The same for a compiler driver, which must not be another launcher under a compiler's name.
+ * If `name` is a script that only forwards, it becomes the target, for the probes to ask instead.
+ */
+Status surveyor_add_driver(Surveyor *surveyor, Field field, const char **name);
 
 /* One command of a plan: its program, and its words apart from those that only say where. */
 Status surveyor_add_step(Surveyor *surveyor, Field field, Words step, const char *source);

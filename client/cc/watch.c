@@ -12,7 +12,6 @@
 #include <sys/uio.h>
 
 #include "client/cc/refusal.h"
-#include "client/cc/script.h"
 #include "proto/files.h"
 
 #if defined(__x86_64__)
@@ -31,15 +30,13 @@
 
 /* Divides every page size, so that a read stops before a page that may not be there. */
 #define READ_STEP 512
-/* Enough for a script that only forwards, with a licence in front. */
-#define PROGRAM_START_SIZE 4096
 
 typedef enum Purpose {
     TO_OPEN, /* its flags follow the path */
     TO_RUN,
     TO_STAT,
     TO_READ_LINK,
-    TO_LOSE_US, /* afterwards we could not tell what its paths mean */
+    TO_LOSE_US, /* afterwards we could not tell what its paths mean, or could not end it */
 } Purpose;
 
 typedef struct PathCall {
@@ -70,6 +67,7 @@ static const PathCall path_calls[] = {
     {SYS_chdir, TO_LOSE_US},
     {SYS_fchdir, TO_LOSE_US},
     {SYS_io_uring_setup, TO_LOSE_US},
+    {SYS_setpgid, TO_LOSE_US},
 };
 
 #define CALL_COUNT COUNT_OF(path_calls)
@@ -79,12 +77,14 @@ typedef union Rights {
     char space[CMSG_SPACE(sizeof(int))];
 } Rights;
 
-static int filter_install(void) {
-    struct sock_filter steps[CALL_COUNT + 5] = {
+static int filter_install(bool blind) {
+    /* Each jump counts the steps that it skips. A blind watch skips all the path calls. */
+    struct sock_filter steps[CALL_COUNT + 6] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OUR_ARCHITECTURE, 0, CALL_COUNT + 2),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, OUR_ARCHITECTURE, 0, CALL_COUNT + (blind ? 2 : 3)),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        [CALL_COUNT + 3] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setsid, CALL_COUNT + 1, blind ? CALL_COUNT : 0),
+        [CALL_COUNT + 4] = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
     };
     /* TSYNC_ESRCH does nothing here, but kernels that could not let a call go on refuse it. */
@@ -92,7 +92,7 @@ static int filter_install(void) {
                            SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
 
     for (size_t i = 0; i < CALL_COUNT; i++)
-        steps[3 + i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, path_calls[i].number,
+        steps[4 + i] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, path_calls[i].number,
                                                     CALL_COUNT - i, 0);
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return -1;
@@ -100,8 +100,8 @@ static int filter_install(void) {
                         &(struct sock_fprog){COUNT_OF(steps), steps});
 }
 
-void watch_install(int socket) {
-    AUTO(close) int listener = filter_install();
+void watch_install(const Watch *watch, int socket) {
+    AUTO(close) int listener = filter_install(watch->blind);
     Rights rights = {{CMSG_LEN(sizeof listener), SOL_SOCKET, SCM_RIGHTS}};
     struct msghdr message = {.msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1};
 
@@ -151,27 +151,16 @@ static void path_note(Watch *watch, Look look, const char *path) {
 }
 
 void watch_note_program(Watch *watch, const char *path) {
-    char start[PROGRAM_START_SIZE], real[PATH_MAX];
+    char start[2];
 
     if (!inputs_find_file(watch->inputs, path, true))
         return;
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     /* For -arch=native, nvcc has this ask the driver which GPUs there are. */
     watch->blind |= word_is(path_name(path), "__nvcc_device_query");
-    /* Behind a script. Its own variables or a server may choose the compiler. */
-    watch->blind |= path_is_launcher(path, real);
-    /* First, so that the recheck shows if it is replaced before we have read it. */
+    watch->blind |= fd < 0 || read(fd, start, sizeof start) != sizeof start ||
+                    memcmp(start, "\177E", sizeof start) != 0;
     path_note(watch, LOOK_AT_CONTENTS, path);
-
-    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : read(fd, start, sizeof start);
-    Bytes text = {start, size < 0 ? 0 : (size_t)size};
-    if (bytes_start_with(text, "\177ELF"))
-        return;
-    /* The kernel opens the shell by itself, so no call tells of it. */
-    if (text.size < sizeof start && script_only_forwards(text))
-        path_note(watch, LOOK_AT_CONTENTS, SCRIPT_SHELL);
-    else
-        watch->blind = true;
 }
 
 static void call_note(Watch *watch, const PathCall *call, const struct seccomp_notif *request) {
@@ -213,14 +202,15 @@ bool watch_serve(Watch *watch, int listener) {
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0)
         return errno == ENOENT || errno == EINTR;
     watch->blind |= request.data.arch != OUR_ARCHITECTURE;
+    watch->met_server |= request.data.arch == OUR_ARCHITECTURE && request.data.nr == SYS_setsid;
     for (size_t i = 0; i < CALL_COUNT && !watch->blind; i++)
         if (path_calls[i].number == request.data.nr)
             call_note(watch, &path_calls[i], &request);
+    if (watch->blind || watch->stream || watch->met_server)
+        return false;
 
     struct seccomp_notif_resp response = {.id = request.id,
                                           .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-    if (watch->stream)
-        response = (struct seccomp_notif_resp){.id = request.id, .error = -EACCES};
     return TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response)) == 0 ||
            errno == ENOENT;
 }

@@ -21,8 +21,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     plan_try(&arena, FAMILY_GCC, text);
     plan_try(&arena, FAMILY_NVCC, text);
     link_rule_parse(&arena, text);
-    if (script_only_forwards(text))
-        assert(bytes_contain(text, "\"$@\""));
+    const char *target = script_forwards_to(&arena, text);
+    assert(!target || (*target == '/' && bytes_contain(text, target) && !strchr(target, '$')));
     if (preprocessed_read(&arena, text, &preprocessed) >= 0)
         assert(preprocessed.files.count > 0 && !bytes_contain(text, ".incbin"));
     return 0;

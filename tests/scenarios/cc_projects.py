@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 HIT, MISS = "hit", "miss"
+FORWARD = '#!/bin/sh\nexec {} "$@"\n'
 
 # nvcc names a temporary file in each object, after its own process id.
 NVCC_TEMPORARY = re.compile(rb"tmpxft_[0-9a-f]{8}")
@@ -103,7 +104,7 @@ case "$*" in *oncecache-cc-*|*" -E "*|*--version*|*-print-prog-name*) exec {real
     def write_script(self, name, text):
         self.write({name: text})
         (self.folder / name).chmod(0o755)
-        return self.folder / name
+        return (self.folder / name).resolve()
 
 
 def watch_is_available():

@@ -14,8 +14,6 @@ pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
 
 COMPILERS = ["gcc", pytest.param("clang", marks=needs("clang"))]
 
-FORWARD = '#!/bin/sh\nexec {} "$@"\n'
-
 FILES = {
     "src/k.c": """#include "near.h"
 #include <far.h>
@@ -180,82 +178,6 @@ def test_the_compilers_own_parts_count_by_their_bytes(project):
     with (project.folder / "two" / "as").open("ab") as assembler:
         assembler.write(b"the same version, and the same build id")
     project.check(f"gcc -B{{}}/two {COMPILE}", MISS)
-
-
-def test_what_a_script_adds_counts(project):
-    project.write_script("bin/gcc", '#!/bin/sh\nexec gcc $(cat added) "$@"\n')
-    project.write({"added": ""})
-    project.check(f"bin/gcc {COMPILE}", MISS, HIT)
-    project.write({"added": "-O2"})
-    project.check(f"bin/gcc {COMPILE}", MISS)
-    project.write({"added": "-ftest-coverage"})
-    project.check(f"bin/gcc {COMPILE} -frandom-seed=1", "cc.unknown_flag")
-
-
-@needs_watch
-@pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("script", [FORWARD, '#! /bin/sh\n# On PATH.\n\n  exec\t{}  "$@" '])
-def test_a_script_that_only_forwards_has_manifests(project, compiler, script):
-    path = project.write_script(f"bin/{compiler}", script.format(shutil.which(compiler)))
-    project.check(f"{path} {COMPILE}", MISS)
-    project.hit_without_probes(f"{path} {COMPILE}")
-    other = project.copy("b")
-    other.write(CHANGES["shadow in an earlier folder"])
-    other.check(f"{path} {COMPILE}", MISS, HIT)
-
-
-@needs_watch
-@needs("clang")
-def test_where_a_script_forwards_to_counts(project):
-    link = project.folder / "chosen"
-    path = project.write_script("bin/cc", f'#!/bin/sh\nexec {link} "$@"\n')
-    for compiler in ("gcc", "clang"):
-        link.unlink(missing_ok=True)
-        link.symlink_to(project.write_script(compiler, FORWARD.format(shutil.which(compiler))))
-        project.check(f"{path} {COMPILE}", MISS, HIT)
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        '#!/bin/sh\nexec GCC -O$RANK "$@"\n',
-        '#!/bin/sh\nexec GCC "$@" -O$RANK\n',
-        '#!/bin/sh\nexec GCC "$@"\0 -O$RANK\n',
-        '#!/bin/sh\nexec GCC "$@" \\\n-O$RANK\n',
-        '#!/bin/sh\nexec GCC${IFS}-O$RANK "$@"\n',
-        '#!/bin/sh\nset -- -O$RANK "$@"\nexec GCC "$@"\n',
-        '#!/bin/sh\nexec GCC "$@"' + " " * 5000 + "-O$RANK\n",
-        '#!/bin/sh\nexec INNER "$@"\n',
-        '#!/bin/bash\nexec GCC "$@"\n',
-    ],
-    ids=["before", "after", "nul", "next line", "path", "earlier", "far", "inner", "BASH_ENV"],
-)
-def test_a_script_that_may_do_more_is_asked_each_time(project, script):
-    """The rank is left out of a manifest's key, so only probes can show what it changes."""
-    gcc = shutil.which("gcc")
-    inner = project.write_script("inner", f'#!/bin/sh\nexec {gcc} -O$RANK "$@"\n')
-    start = project.write_script("start", 'set -- -O$RANK "$@"\n')
-    path = project.write_script("bin/gcc", script.replace("GCC", gcc).replace("INNER", str(inner)))
-    first, second = (
-        project.check(f"{path} {COMPILE}", MISS, env={"RANK": rank, "BASH_ENV": start})
-        for rank in (0, 2)
-    )
-    assert first != second
-
-
-def test_a_script_that_forwards_to_another_cache_is_asked_each_time(project):
-    source = """#include <stdlib.h>
-#include <unistd.h>
-int main(int count, char **words) { return execvp(words[0] = getenv("CCACHE_COMPILER"), words); }
-"""
-    project.write({"ccache.c": source})
-    project.plain("gcc ccache.c -o ccache")
-    path = project.write_script("bin/cc", FORWARD.format(project.folder / "ccache"))
-    first, second = (
-        project.check(f"{path} {COMPILE}", MISS, env={"CCACHE_COMPILER": compiler})
-        for compiler in ("gcc", "g++")
-    )
-    assert first != second
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)

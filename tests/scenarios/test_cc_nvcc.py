@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs_watch, tally
+from cc_projects import FORWARD, HIT, MISS, Project, needs_watch, tally
 from tools import cuda_toolkit, needs
 
 pytestmark = [pytest.mark.cc, pytest.mark.cuda, needs("nvcc", "gcc")]
@@ -161,13 +161,18 @@ def test_what_is_not_understood_is_counted(project):
 def test_racers_probe_once_and_compile_once(project, forwarded):
     nvcc = cuda_toolkit(project.host) / "bin" / "nvcc"
     if forwarded:
-        nvcc = project.write_script("bin/nvcc", f'#!/bin/sh\nexec {nvcc} "$@"\n')
-    command = f"{nvcc.parent}/{CUBIN}"
+        nvcc = project.write_script("bin/nvcc", FORWARD.format(nvcc))
+    command = f"{nvcc.parent}/{CUBIN} -MD"
     folders = [project.copy(f"rank{rank}") for rank in range(8)]
     for racer in [folder.spawn(command) for folder in folders]:
         assert not racer.finish().stderr
     assert tally(project.daemon) == {MISS: 1, HIT: 7}
     project.hit_without_probes(command)
+
+
+def test_a_host_compiler_behind_a_script_is_cached(project):
+    script = project.write_script("bin/g++", FORWARD.format(shutil.which("g++")))
+    project.check(f"{CUBIN} -ccbin {script}", MISS, HIT)
 
 
 def test_native_is_asked_anew_each_time(project):

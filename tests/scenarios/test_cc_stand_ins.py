@@ -1,0 +1,160 @@
+"""`oncecache cc` where a script or a launcher stands in the compiler's place."""
+
+import fcntl
+import shutil
+
+import pytest
+
+from cc_projects import FORWARD, HIT, MISS, Project, needs_watch
+from harness import wait_until
+from tools import needs
+
+pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
+
+COMPILERS = ["gcc", pytest.param("clang", marks=needs("clang"))]
+
+FILES = {
+    "k.c": "#include <v.h>\nint f(int x) { return x * V; }\n",
+    "early/.keep": "",
+    "late/v.h": "#define V 3\n",
+}
+COMPILE = "-Iearly -Ilate -c k.c -o k.o"
+
+
+@pytest.fixture
+def project(daemon):
+    return Project(daemon, "a", FILES)
+
+
+def build_launcher(project, name, first="", then="gcc"):
+    """A program, and no script, that runs the statements `first` and then becomes another."""
+    headers = ["fcntl", "stdlib", "string", "sys/file", "sys/wait", "unistd"]
+    source = "".join(f"#include <{header}.h>\n" for header in headers)
+    source += f"""int main(int count, char **words) {{
+    {first}
+    return execvp(words[0] = "{then}", words);
+}}
+"""
+    project.write({"bin/launcher.c": source})
+    project.plain(f"gcc bin/launcher.c -o {name}")
+    return project.folder / name
+
+
+def test_what_a_script_adds_counts(project):
+    project.write_script("bin/gcc", '#!/bin/sh\nexec gcc $(cat added) "$@"\n')
+    project.write({"added": ""})
+    project.check(f"bin/gcc {COMPILE}", MISS, HIT)
+    project.write({"added": "-O2"})
+    project.check(f"bin/gcc {COMPILE}", MISS)
+    project.write({"added": "-ftest-coverage"})
+    project.check(f"bin/gcc {COMPILE} -frandom-seed=1", "cc.unknown_flag")
+
+
+@needs_watch
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("script", [FORWARD, '#! /bin/sh\n# On PATH.\n\n  exec\t{}  "$@" '])
+def test_a_script_that_only_forwards_counts_as_its_target(project, compiler, script):
+    path = project.write_script(f"../{compiler}", script.format(shutil.which(compiler)))
+    command = f"{path} {COMPILE} -MD"
+    project.check(command, MISS)
+    project.check(f"{compiler} {COMPILE} -MD", HIT)
+    other = project.copy("b")
+    other.hit_without_probes(command)
+    other.write({"early/v.h": "#define V 4\n"})
+    other.check(command, MISS, HIT)
+
+
+def test_a_script_that_comes_to_forward_elsewhere_misses(project):
+    path = project.write_script("bin/cc", FORWARD.format(project.folder / "inner"))
+    results = []
+    for compiler in ("gcc", "g++"):
+        project.write_script("inner", FORWARD.format(shutil.which(compiler)))
+        results.append(project.check(f"{path} {COMPILE}", MISS, HIT))
+    assert results[0] != results[1]
+
+
+@pytest.mark.parametrize(("scripts", "outcome"), [(8, MISS), (9, "cc.unknown_compiler")])
+def test_scripts_are_followed_only_so_far(project, scripts, outcome):
+    path = shutil.which("gcc")
+    for number in range(scripts):
+        path = project.write_script(f"{number}/gcc", FORWARD.format(path))
+    project.check(f"{path} {COMPILE}", outcome)
+
+
+def test_a_script_that_forwards_to_another_cache_is_not_cached(project):
+    path = project.write_script("bin/gcc", FORWARD.format(build_launcher(project, "ccache")))
+    project.check(f"{path} {COMPILE}", "cc.unknown_compiler")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        '#!/bin/sh\nexec GCC -O$RANK "$@"\n',
+        '#!/bin/sh\nexec GCC "$@" -O$RANK\n',
+        '#!/bin/sh\nexec GCC "$@"\0 -O$RANK\n',
+        '#!/bin/sh\nexec GCC "$@" \\\n-O$RANK\n',
+        '#!/bin/sh\nexec GCC${IFS}-O$RANK "$@"\n',
+        '#!/bin/sh\nset -- -O$RANK "$@"\nexec GCC "$@"\n',
+        '#!/bin/sh\nexec GCC "$@"' + " " * 5000 + "-O$RANK\n",
+        '#!/bin/sh\nexec INNER "$@"\n',
+        '#!/bin/bash\nexec GCC "$@"\n',
+    ],
+    ids=["before", "after", "nul", "next line", "path", "earlier", "far", "inner", "BASH_ENV"],
+)
+def test_a_script_that_may_do_more_is_asked_each_time(project, script):
+    """The rank is left out of a manifest's key, so only probes can show what it changes."""
+    gcc = shutil.which("gcc")
+    inner = project.write_script("inner", f'#!/bin/sh\nexec {gcc} -O$RANK "$@"\n')
+    start = project.write_script("start", 'set -- -O$RANK "$@"\n')
+    path = project.write_script("bin/gcc", script.replace("GCC", gcc).replace("INNER", str(inner)))
+    first, second = (
+        project.check(f"{path} {COMPILE}", MISS, env={"RANK": rank, "BASH_ENV": start})
+        for rank in (0, 2)
+    )
+    assert first != second
+
+
+def forking(leave, report):
+    return f'if (!fork()) {{ {leave}; _exit(system("{report}")); }} wait(NULL);'
+
+
+@needs_watch
+@pytest.mark.parametrize("name", ["program", "to-program", "script", "to-script", "runs-script"])
+def test_no_probe_starts_a_server(project, name):
+    """It would keep the probe's filter and its temporary folder. Only the compile may start one."""
+    report = "printenv TMPDIR >> servers"
+    program = build_launcher(project, "program-gcc", forking("setsid()", report))
+    script = project.write_script("script-gcc", f'#!/bin/sh\nsetsid -w {report}\nexec gcc "$@"\n')
+    build_launcher(project, "runs-script-gcc", then=script)
+    for target in (program, script):
+        project.write_script(f"to-{target.name}", FORWARD.format(target))
+
+    env = {"TMPDIR": project.host.folder}
+    project.cached(f"./{name}-gcc {COMPILE}", "cc.unknown_compiler", env=env)
+    assert (project.folder / "servers").read_text() == f"{project.host.folder}\n"
+
+
+@pytest.mark.parametrize("step", ["setpgid(0, 0)", 'chdir("/")'])
+def test_a_probe_that_loses_the_watch_is_run_again(project, step):
+    path = build_launcher(project, "bin/gcc", forking(step, "true"))
+    project.check(f"{path} {COMPILE}", MISS, HIT)
+    project.cached(f"{path} {COMPILE}", "cc.system_error", None, env={"TMPDIR": "/nonexistent"})
+
+
+def test_what_a_probe_leaves_running_is_ended(project):
+    lingering = """if (getenv("TMPDIR") && strstr(getenv("TMPDIR"), "oncecache-cc-")) {
+        flock(open("lock", O_CREAT | O_RDWR, 0600), LOCK_SH);
+        if (!fork())
+            _exit(sleep(600));
+    }"""
+    project.cached(f"{build_launcher(project, 'bin/gcc', lingering)} {COMPILE}", MISS)
+
+    def is_free(lock):
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    with (project.folder / "lock").open() as lock:
+        wait_until(lambda: is_free(lock), "no probe's child holds the lock")
