@@ -7,5 +7,5 @@ target_link_libraries(cc_parts PUBLIC proto PRIVATE PkgConfig::zstd)
 
 target_sources(oncecache PRIVATE
     command.c contents.c deliver.c environment.c inputs.c notes.c place.c probe.c recall.c survey.c
-    survey_gcc.c survey_nvcc.c watch.c)
+    survey_gcc.c survey_nvcc.c transcript.c watch.c)
 target_link_libraries(oncecache PRIVATE cc_parts)

@@ -5,8 +5,8 @@
 #include "client/cc/mentions.h"
 #include "client/cc/notes.h"
 #include "client/cc/place.h"
-#include "client/cc/probe.h"
 #include "client/cc/refusal.h"
+#include "client/cc/transcript.h"
 #include "client/cli/child.h"
 #include "client/cli/command.h"
 #include "client/cli/output.h"
@@ -128,7 +128,7 @@ static char **command_make(Delivery *delivery) {
                                  (folder && job->call.family == FAMILY_GCC ? ROLE_OUTPUT : 0));
 
     words_add(job->arena, &command, given.items[0]);
-    /* It prints into a file of ours, and cannot see the terminal. A later flag overrides this. */
+    /* It prints into a pipe of ours, and cannot see the terminal. A later flag overrides this. */
     if (delivery->place.on_terminal)
         words_add(job->arena, &command, "-fdiagnostics-color=always");
     words_add_all(job->arena, &command, (Words){given.items + 1, given.count - 1});
@@ -139,16 +139,14 @@ static char **command_make(Delivery *delivery) {
 }
 
 static Status compiler_run(Delivery *delivery, Ending *ending) {
-    AUTO(close) int out = capture_open();
-    AUTO(close) int err = capture_open();
+    AUTO(transcript_close) Transcript transcript;
     uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
 
-    if (out < 0 || err < 0)
-        return error_from_errno("cannot keep the compiler's messages");
-    TRY(child_run_into(command_make(delivery), out, err, ending));
+    TRY(transcript_open(&transcript));
+    TRY(child_run_into(command_make(delivery), transcript.out.theirs, transcript.err.theirs,
+                       ending));
     delivery->compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
-    TRY(arena_read(delivery->job->arena, out, &delivery->printed.out));
-    TRY(arena_read(delivery->job->arena, err, &delivery->printed.err));
+    delivery->printed = transcript_finish(&transcript, delivery->job->arena);
     printed_show(delivery->printed);
     return ONCECACHE_OK;
 }
@@ -215,6 +213,7 @@ static Status draft_fill(Delivery *delivery, oncecache_draft *draft, Bytes *bind
     TRY(arena_read_path(job->arena, job->call.output, &output));
     if (overlap_check(&delivery->overlap) < 0)
         return refuse(REFUSAL_OUTPUT_SHARED, "%s", error_message());
+    TRY(printed_require_whole(delivery->printed, job->call.compiler));
     TRY(rule_check(job));
     TRY(survey_recheck(job));
 

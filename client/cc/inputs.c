@@ -15,9 +15,14 @@ static const char *answer_from_errno(Arena *arena) {
                                                : arena_format(arena, "error %d", errno);
 }
 
-static const char *kind_of(Inputs *inputs, const struct stat *file) {
+/* As exec would find: the bits may be for others, or the mount may forbid it. */
+static bool file_is_program(const char *path, const struct stat *file) {
+    return (file->st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)) && eaccess(path, X_OK) == 0;
+}
+
+static const char *kind_of(Inputs *inputs, const char *path, const struct stat *file) {
     if (S_ISREG(file->st_mode))
-        return file->st_mode & (S_IXUSR | S_IXGRP | S_IXOTH) ? ANSWER_PROGRAM : ANSWER_FILE;
+        return file_is_program(path, file) ? ANSWER_PROGRAM : ANSWER_FILE;
     if (!S_ISDIR(file->st_mode))
         return "special";
     /* A compiler does not search a folder twice, so it matters which paths lead to the same one. */
@@ -82,7 +87,7 @@ static Status question_ask(Inputs *inputs, const char *question, const Answer *e
     else if (question[0] == LOOK_AT_CONTENTS && S_ISDIR(file.st_mode))
         return folder_read(inputs->arena, path, answer);
     else
-        answer->text = kind_of(inputs, &file);
+        answer->text = kind_of(inputs, path, &file);
     return ONCECACHE_OK;
 }
 

@@ -37,7 +37,7 @@ typedef struct Inputs {
 /* A question that was asked before gets its first answer again. `answer` may be NULL. */
 Status inputs_look(Inputs *inputs, Look look, const char *path, const char **answer);
 
-/* Whether `path` is a regular file, with any of its execute bits if `program`. */
+/* Whether `path` is a regular file, and one that we may run if `program`. */
 bool inputs_find_file(Inputs *inputs, const char *path, bool program);
 
 /* Finds a program as execvp() does, or gives NULL. */

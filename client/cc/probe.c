@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -82,10 +81,6 @@ Status scratch_write(const Prober *prober, const char *name, const char *text, c
     return output_replace(*path, text, strlen(text), false);
 }
 
-int capture_open(void) {
-    return descriptor_past_stdio(memfd_create("printed", MFD_CLOEXEC));
-}
-
 /* Made before the fork: a lease's thread may be holding the allocator's lock. */
 static Words environment_make(const Prober *prober) {
     Words all = {0}, kept = {0};
@@ -108,8 +103,7 @@ typedef struct Launch {
     Words command, environment;
     pid_t parent;
     int out, err;
-    int socket;     /* for the watch */
-    bool cut_short; /* the watch went blind, and the probe was ended at that point */
+    int socket; /* for the watch */
 } Launch;
 
 static _Noreturn void probe_main(const Prober *prober, const Launch *launch) {
@@ -133,14 +127,12 @@ static bool probe_has_ended(pid_t child) {
            ending.si_pid == child;
 }
 
-/* Serves the watch until the probe has ended, and gives its wait status, or -1 if we ended it. */
-static int probe_attend(Prober *prober, pid_t child, int listener) {
+/* Serves the watch until the probe has ended. False if we cannot wait for that. */
+static bool probe_attend(Prober *prober, pid_t child, int listener) {
     struct pollfd events[] = {{prober->signals, POLLIN}, {listener, POLLIN}};
     struct signalfd_siginfo signal;
-    int wait_status = -1;
-    bool ended = false;
 
-    while (!ended && !prober->fatal_signal) {
+    while (!prober->fatal_signal) {
         if (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), -1)) < 0)
             break;
         if (events[1].revents & POLLIN) {
@@ -153,60 +145,54 @@ static int probe_attend(Prober *prober, pid_t child, int listener) {
             continue;
         if (signal.ssi_signo != SIGCHLD)
             prober->fatal_signal = (int)signal.ssi_signo;
-        else
-            ended = probe_has_ended(child);
+        else if (probe_has_ended(child))
+            return true;
     }
-    /* Also what it has left running. */
-    kill(-child, SIGKILL);
-    kill(child, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(child, &wait_status, 0));
-    return ended ? wait_status : -1;
+    return false;
 }
 
-static Status probe_launch(Prober *prober, Launch *launch, int *wait_status) {
+/* Leaves `wait_status` alone if we had to end the probe. */
+static Status probe_launch(Prober *prober, Words command, Printed *printed, int *wait_status) {
+    AUTO(transcript_close) Transcript transcript;
     int pair[2];
 
+    TRY(transcript_open(&transcript));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-        return error_from_errno("cannot start %s", launch->command.items[0]);
+        return error_from_errno("cannot start %s", command.items[0]);
     AUTO(close) int ours = descriptor_past_stdio(pair[0]);
-    launch->socket = descriptor_past_stdio(pair[1]);
+    Launch launch = {command,
+                     environment_make(prober),
+                     getpid(),
+                     transcript.out.theirs,
+                     transcript.err.theirs,
+                     descriptor_past_stdio(pair[1])};
     pid_t child = fork();
     if (child == 0)
-        probe_main(prober, launch);
-    close_cleanup(&launch->socket);
+        probe_main(prober, &launch);
+    close_cleanup(&launch.socket);
     if (child < 0)
-        return error_from_errno("cannot start %s", launch->command.items[0]);
+        return error_from_errno("cannot start %s", command.items[0]);
 
     AUTO(close) int listener = ours >= 0 ? watch_receive(ours) : -1;
     prober->watch.blind |= listener < 0;
-    bool was_blind = prober->watch.blind;
-    *wait_status = probe_attend(prober, child, listener);
-    launch->cut_short = prober->watch.blind && !was_blind;
+    bool holds_paths = !prober->watch.blind;
+    bool ended = probe_attend(prober, child, listener);
+    if (!ended) {
+        kill(-child, SIGKILL);
+        kill(child, SIGKILL);
+    }
+    *printed = transcript_finish(&transcript, prober->arena);
+    /* Whatever it has left running could open no file without us. */
+    if (holds_paths)
+        kill(-child, SIGKILL);
+    TEMP_FAILURE_RETRY(waitpid(child, ended ? wait_status : NULL, 0));
     return ONCECACHE_OK;
 }
 
-static Status probe_try(Prober *prober, Words command, Printed *printed, int *wait_status,
-                        bool *cut_short) {
-    AUTO(close) int out = capture_open();
-    AUTO(close) int err = capture_open();
-    Launch launch = {command, environment_make(prober), getpid(), out, err};
-
-    if (out < 0 || err < 0)
-        return error_from_errno("cannot start %s", command.items[0]);
-    TRY(probe_launch(prober, &launch, wait_status));
-    *cut_short = launch.cut_short;
-    TRY(arena_read(prober->arena, out, &printed->out));
-    return arena_read(prober->arena, err, &printed->err);
-}
-
 Status probe_run(Prober *prober, Words command, Printed *printed) {
-    int wait_status;
-    bool cut_short;
+    int wait_status = -1;
 
-    /* Twice at most, as a watch stays blind. */
-    do {
-        TRY(probe_try(prober, command, printed, &wait_status, &cut_short));
-    } while (cut_short);
+    TRY(probe_launch(prober, command, printed, &wait_status));
     if (prober->watch.stream)
         return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", prober->watch.stream);
     if (prober->watch.met_server)
@@ -214,5 +200,5 @@ Status probe_run(Prober *prober, Words command, Printed *printed) {
     if (wait_status != 0)
         return refuse(REFUSAL_PROBE_FAILED, "%s failed when asked about the compile: %.500s",
                       command.items[0], printed->err.data);
-    return ONCECACHE_OK;
+    return printed_require_whole(*printed, command.items[0]);
 }

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <signal.h>
 
+#include "client/cc/transcript.h"
 #include "client/cc/watch.h"
 
 typedef struct Prober {
@@ -21,10 +22,6 @@ typedef struct Prober {
     sigset_t original_mask;
     struct sigaction original_on_child;
 } Prober;
-
-typedef struct Printed {
-    Bytes out, err;
-} Printed;
 
 /* Needs prober_close() even if it fails. */
 Status prober_open(Prober *prober, Inputs *inputs);
@@ -42,6 +39,3 @@ const char *prober_variable(const Prober *prober, const char *name);
 
 const char *scratch_path(const Prober *prober, const char *name);
 Status scratch_write(const Prober *prober, const char *name, const char *text, const char **path);
-
-/* A file in memory, for a child to print into. -1 on failure. */
-int capture_open(void);

@@ -36,7 +36,7 @@ typedef enum Purpose {
     TO_RUN,
     TO_STAT,
     TO_READ_LINK,
-    TO_LOSE_US, /* afterwards we could not tell what its paths mean, or could not end it */
+    TO_LOSE_US, /* afterwards we could not tell what its paths mean */
 } Purpose;
 
 typedef struct PathCall {
@@ -67,7 +67,6 @@ static const PathCall path_calls[] = {
     {SYS_chdir, TO_LOSE_US},
     {SYS_fchdir, TO_LOSE_US},
     {SYS_io_uring_setup, TO_LOSE_US},
-    {SYS_setpgid, TO_LOSE_US},
 };
 
 #define CALL_COUNT COUNT_OF(path_calls)
@@ -202,15 +201,17 @@ bool watch_serve(Watch *watch, int listener) {
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &request) < 0)
         return errno == ENOENT || errno == EINTR;
     watch->blind |= request.data.arch != OUR_ARCHITECTURE;
-    watch->met_server |= request.data.arch == OUR_ARCHITECTURE && request.data.nr == SYS_setsid;
+    bool detaches = request.data.arch == OUR_ARCHITECTURE && request.data.nr == SYS_setsid;
+    watch->met_server |= detaches;
     for (size_t i = 0; i < CALL_COUNT && !watch->blind; i++)
         if (path_calls[i].number == request.data.nr)
             call_note(watch, &path_calls[i], &request);
-    if (watch->blind || watch->stream || watch->met_server)
-        return false;
 
     struct seccomp_notif_resp response = {.id = request.id,
                                           .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    /* An error, as a probe that we killed could leave a lock behind. */
+    if (watch->stream || detaches)
+        response = (struct seccomp_notif_resp){.id = request.id, .error = -EACCES};
     return TEMP_FAILURE_RETRY(ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response)) == 0 ||
            errno == ENOENT;
 }

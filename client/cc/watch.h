@@ -8,7 +8,7 @@
  * never the user's compile, and without a watch only the shortcut of a manifest is lost.
  *
  * No probe may leave a server behind, as sccache would. It would keep a TMPDIR that we remove, and
- * a filter that fails each call once we are gone. So even a blind watch stops a call of setsid().
+ * a filter that fails each call once we are gone. So even a blind watch fails a call of setsid().
  */
 #pragma once
 
@@ -19,7 +19,7 @@ typedef struct Watch {
     const char *scratch; /* a folder of the probes' own, which is no input */
     bool blind;          /* the probes may have depended on something that `inputs` lacks */
     const char *stream;  /* a pipe that a probe was about to drain, or NULL */
-    bool met_server;     /* a probe was about to detach one */
+    bool met_server;     /* a probe has tried to detach one */
 } Watch;
 
 /* In the child, just before exec. Says on `socket` whether it worked. */
@@ -28,10 +28,8 @@ void watch_install(const Watch *watch, int socket);
 /* In the parent: the descriptor to poll, or -1. */
 int watch_receive(int socket);
 
-/*
- * Notes one call, and lets it go on. False if the probe must be killed instead: the listener is of
- * no more use, or the call has set `blind`, `stream` or `met_server`.
- */
+/* Notes one call, and lets it go on unless it opens a pipe or detaches. False if the listener is of
+ * no more use. */
 bool watch_serve(Watch *watch, int listener);
 
 /* Notes that a program is run. A script makes the watch blind, as it may depend on anything. */

@@ -1,6 +1,8 @@
 """`oncecache cc` where a script or a launcher stands in the compiler's place."""
 
 import fcntl
+import json
+import os
 import shutil
 
 import pytest
@@ -114,16 +116,16 @@ def test_a_script_that_may_do_more_is_asked_each_time(project, script):
     assert first != second
 
 
-def forking(leave, report):
-    return f'if (!fork()) {{ {leave}; _exit(system("{report}")); }} wait(NULL);'
-
-
 @needs_watch
 @pytest.mark.parametrize("name", ["program", "to-program", "script", "to-script", "runs-script"])
 def test_no_probe_starts_a_server(project, name):
     """It would keep the probe's filter and its temporary folder. Only the compile may start one."""
     report = "printenv TMPDIR >> servers"
-    program = build_launcher(project, "program-gcc", forking("setsid()", report))
+    program = build_launcher(
+        project,
+        "program-gcc",
+        f'if (!fork()) _exit(setsid() < 0 || system("{report}")); wait(NULL);',
+    )
     script = project.write_script("script-gcc", f'#!/bin/sh\nsetsid -w {report}\nexec gcc "$@"\n')
     build_launcher(project, "runs-script-gcc", then=script)
     for target in (program, script):
@@ -134,18 +136,63 @@ def test_no_probe_starts_a_server(project, name):
     assert (project.folder / "servers").read_text() == f"{project.host.folder}\n"
 
 
-@pytest.mark.parametrize("step", ["setpgid(0, 0)", 'chdir("/")'])
-def test_a_probe_that_loses_the_watch_is_run_again(project, step):
-    path = build_launcher(project, "bin/gcc", forking(step, "true"))
-    project.check(f"{path} {COMPILE}", MISS, HIT)
-    project.cached(f"{path} {COMPILE}", "cc.system_error", None, env={"TMPDIR": "/nonexistent"})
+@needs_watch
+@pytest.mark.parametrize(("run", "outcome"), [("", MISS), ("setsid -w", "cc.unknown_compiler")])
+def test_a_probe_is_left_to_release_its_lock(project, run, outcome):
+    script = f'#!/bin/sh\nmkdir lock || exit\ntrap "rmdir lock" EXIT\n{run} gcc "$@"\n'
+    path = build_launcher(project, "bin/gcc", then=project.write_script("locking", script))
+    project.check(f"{path} {COMPILE}", outcome)
 
 
-def test_what_a_probe_leaves_running_is_ended(project):
+@pytest.mark.threads
+def test_what_a_filter_prints_after_the_compiler_has_ended_counts(project):
+    """The filter holds all back until the script is gone, which closes descriptor 3."""
+    script = """#!/bin/bash
+exec 3> >(cat; cat $$.out; cat $$.err >&2; rm $$.out $$.err)
+gcc "$@" >$$.out 2>$$.err
+"""
+    path = project.write_script("bin/gcc", script)
+    for value in (4, 5):
+        project.write({"late/v.h": f"#warning about {value}\n#define V {value}\n"})
+        assert f"about {value}" in project.check(f"{path} {COMPILE}", MISS, HIT)["stderr"]
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("when", ["probe", "compile"])
+def test_a_process_that_could_print_for_ever_is_not_waited_for(project, when):
+    # It ends with the test's folder.
+    lingering = f"while [ -d {project.folder} ]; do sleep 0.1; done &"
+    if when == "probe":
+        in_probe = f'case "$*" in *oncecache-cc-*) {lingering} esac'
+        project.write_script("bin/gcc", f'#!/bin/sh\n{in_probe}\nexec gcc "$@"\n')
+    else:
+        project.wrap("gcc", before_compile=lingering)
+    project.cached(f"bin/gcc {COMPILE}", "cc.unknown_compiler")
+    assert (project.folder / "k.o").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+def test_a_script_that_only_others_may_run_is_passed_over(project):
+    project.write_script("private/gcc", FORWARD.format(shutil.which("g++"))).chmod(0o744)
+    project.folder.chmod(0o777)
+    options = {"user": 4321, "env": {"PATH": f"{project.folder}/private:/usr/bin"}}
+
+    def run(compiler, status=0):
+        return project.collect(
+            lambda: project.spawn(f"{compiler} {COMPILE}", **options).finish(status)
+        )
+
+    assert run("gcc")["k.o"] != run("g++")["k.o"]
+    assert json.loads(project.host.cli("stats", "--json", **options).stdout)["publishes"] == 2
+    assert "k.o" not in run("private/gcc", status=126)
+
+
+@needs_watch
+def test_what_a_watched_probe_leaves_running_is_ended(project):
     lingering = """if (getenv("TMPDIR") && strstr(getenv("TMPDIR"), "oncecache-cc-")) {
         flock(open("lock", O_CREAT | O_RDWR, 0600), LOCK_SH);
         if (!fork())
-            _exit(sleep(600));
+            _exit(close(1) || close(2) || sleep(600));
     }"""
     project.cached(f"{build_launcher(project, 'bin/gcc', lingering)} {COMPILE}", MISS)
 
