@@ -37,3 +37,8 @@ static inline void close_cleanup(const int *fd) {
     if (*fd >= 0)
         close(*fd);
 }
+
+static inline void close_and_forget(int *fd) {
+    if (*fd >= 0)
+        close(take_fd(fd));
+}

@@ -14,8 +14,7 @@ void inbox_init(Inbox *inbox) {
 }
 
 void inbox_drop_descriptor(Inbox *inbox) {
-    if (inbox->fd >= 0)
-        close(take_fd(&inbox->fd));
+    close_and_forget(&inbox->fd);
     inbox->fd_lost = inbox->fd_foreign = false;
 }
 

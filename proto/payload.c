@@ -64,8 +64,7 @@ void payload_unref(Payload *payload) {
 }
 
 void payload_close_fd(Payload *payload) {
-    if (payload->fd >= 0)
-        close(take_fd(&payload->fd));
+    close_and_forget(&payload->fd);
 }
 
 static Status payload_map(Payload *payload) {

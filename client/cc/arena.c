@@ -56,7 +56,7 @@ char *arena_format(Arena *arena, const char *format, ...) {
     return arena_copy(arena, text, (size_t)size);
 }
 
-Status arena_read(Arena *arena, int fd, Bytes *bytes) {
+static Status arena_read(Arena *arena, int fd, Bytes *bytes) {
     struct stat file;
 
     if (fstat(fd, &file) < 0)

@@ -28,10 +28,9 @@ char *arena_copy(Arena *arena, const char *text, size_t size);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
 
 /*
- * Each reads a whole file, and ends it with a NUL. Not a mapping, which would kill us if someone
+ * Reads a whole file, and ends it with a NUL. Not a mapping, which would kill us if someone
  * cut the file short.
  */
-Status arena_read(Arena *arena, int fd, Bytes *bytes);
 Status arena_read_path(Arena *arena, const char *path, Bytes *bytes);
 
 void arena_clear(Arena *arena);

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "client/cc/refusal.h"
 #include "proto/clock.h"
 #include "proto/files.h"
+#include "proto/threads.h"
 
 #define PATIENCE_MS 1000
 #define PIPE_SIZE (64 * KIB)
@@ -25,13 +25,8 @@ static bool channel_open(Channel *channel) {
     return channel->ours >= 0 && channel->theirs >= 0;
 }
 
-static void descriptor_drop(int *fd) {
-    close_cleanup(fd);
-    *fd = -1;
-}
-
 static void channel_close(Channel *channel) {
-    descriptor_drop(&channel->ours);
+    close_and_forget(&channel->ours);
     if (channel->kept)
         fclose(channel->kept);
     free(channel->text);
@@ -44,7 +39,7 @@ static bool channel_drain(Channel *channel) {
 
     if (size > 0)
         return fwrite(piece, 1, (size_t)size, channel->kept) == (size_t)size;
-    descriptor_drop(&channel->ours);
+    close_and_forget(&channel->ours);
     return size == 0;
 }
 
@@ -77,32 +72,26 @@ static void *transcript_main(void *argument) {
     }
     transcript->whole = whole && out->ours < 0 && err->ours < 0;
     /* Nobody may block on a pipe that is no longer emptied. */
-    descriptor_drop(&out->ours);
-    descriptor_drop(&err->ours);
+    close_and_forget(&out->ours);
+    close_and_forget(&err->ours);
     return NULL;
 }
 
 Status transcript_open(Transcript *transcript) {
-    sigset_t all, previous;
-
     *transcript = (Transcript){.out = {-1, -1}, .err = {-1, -1}};
     transcript->ended = descriptor_past_stdio(eventfd(0, EFD_CLOEXEC));
     if (transcript->ended < 0 || !channel_open(&transcript->out) || !channel_open(&transcript->err))
         return error_from_errno("cannot keep what the compiler prints");
 
-    /* Signals are for the thread that attends to the compiler. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(&transcript->thread, NULL, transcript_main, transcript);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    int failure = thread_start_without_signals(&transcript->thread, transcript_main, transcript);
     transcript->running = failure == 0;
     errno = failure;
     return failure ? error_from_errno("cannot keep what the compiler prints") : ONCECACHE_OK;
 }
 
 static void transcript_stop(Transcript *transcript) {
-    descriptor_drop(&transcript->out.theirs);
-    descriptor_drop(&transcript->err.theirs);
+    close_and_forget(&transcript->out.theirs);
+    close_and_forget(&transcript->err.theirs);
     if (!transcript->running)
         return;
     eventfd_write(transcript->ended, 1);

@@ -5,7 +5,7 @@
  *
  * A seccomp filter holds each call that takes a path until we have looked at the path ourselves,
  * and then lets it go on unchanged. It needs Linux 5.7 and no privilege. Only probes are watched,
- * never the user's compile, and without a watch only the shortcut of a manifest is lost.
+ * never the user's compile. Without a watch there are no manifests, and keys stay the same.
  *
  * No probe may leave a server behind, as sccache would. It would keep a TMPDIR that we remove, and
  * a filter that fails each call once we are gone. So even a blind watch fails a call of setsid().

@@ -80,6 +80,5 @@ Status overlap_check(const Overlap *overlap) {
 }
 
 void overlap_end(Overlap *overlap) {
-    if (overlap->fd >= 0)
-        close(take_fd(&overlap->fd));
+    close_and_forget(&overlap->fd);
 }

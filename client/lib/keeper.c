@@ -1,8 +1,7 @@
 #include "client/lib/keeper.h"
 
-#include <signal.h>
-
 #include "proto/clock.h"
+#include "proto/threads.h"
 
 /* How soon it notices a restart: well within the time that former waiters hold back. */
 #define WATCH_MS 100
@@ -62,7 +61,6 @@ static void *keeper_main(void *context) {
 void keeper_start(Keeper *keeper, const Endpoint *endpoint, const oncecache_key *key, Link *link,
                   uint64_t ttl_ms) {
     pthread_condattr_t steady;
-    sigset_t all, previous;
 
     *keeper = (Keeper){
         .endpoint = endpoint,
@@ -76,11 +74,7 @@ void keeper_start(Keeper *keeper, const Endpoint *endpoint, const oncecache_key 
     pthread_cond_init(&keeper->wake, &steady);
     pthread_condattr_destroy(&steady);
 
-    /* The program's signals are not for our thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    keeper->running = pthread_create(&keeper->thread, NULL, keeper_main, keeper) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    keeper->running = thread_start_without_signals(&keeper->thread, keeper_main, keeper) == 0;
 }
 
 Link *keeper_stop(Keeper *keeper) {

@@ -230,8 +230,8 @@ def test_a_signal_ends_the_compile_and_the_next_racer_takes_over(project):
 
 def test_a_signal_during_a_probe_leaves_nothing_behind(project):
     gate = Gate(project)
-    project.write({"bin/gcc": f"#!/bin/sh\necho $$ > pid\n{gate.hold}\n", "tmp/.keep": ""})
-    (project.folder / "bin" / "gcc").chmod(0o755)
+    project.write_script("bin/gcc", f"#!/bin/sh\necho $$ > pid\n{gate.hold}\n")
+    project.write({"tmp/.keep": ""})
     wrapper = project.spawn("bin/gcc -c k.c", env={"TMPDIR": project.folder / "tmp"})
     gate.wait_for_arrival()
     assert len(os.listdir(project.folder / "tmp")) == 2
