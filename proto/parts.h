@@ -22,6 +22,11 @@ static inline const char *part_state(const Pb__Part *part) {
     return part->presence == PB__PART__PRESENCE__LEFT_OUT ? "left_out" : "evicted";
 }
 
+/* Since when this host has had the entry, by its own clock. */
+static inline uint64_t entry_here_ms(const Pb__Entry *entry) {
+    return entry->arrived_ms ? entry->arrived_ms : entry->published_ms;
+}
+
 /* A name must be safe to use as a path below some folder. */
 Status part_name_check(const char *name);
 

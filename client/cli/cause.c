@@ -62,6 +62,8 @@ Cause cause_of(const Case *item) {
         return cause_of_absence(missed);
     if (strcmp(missed->outcome, "imported") == 0)
         return cause_say("imported", "It came from an archive, and has not missed here.");
+    if (strcmp(missed->outcome, "downloaded") == 0)
+        return cause_say("downloaded", "It came from the fleet, and was not compiled here.");
     if (!nearest)
         return cause_say("first_seen", *missed->key->name
                                            ? "First seen: nothing earlier of this name is known."

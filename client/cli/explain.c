@@ -83,6 +83,11 @@ static void heading_print(const Case *item) {
     styled_print(STYLE_BOLD, "%s%s", missed->key->name, *missed->key->name ? " " : "");
     printf("%s, %s ago: ", digest_readable(missed->key->digest).text,
            age_readable(missed->at_ms).text);
+    if (strcmp(missed->outcome, "downloaded") == 0) {
+        printf("downloaded; published by pid %u on %s\n", missed->pid,
+               item->current ? item->current->host : "another host");
+        return;
+    }
     printf("%s by pid %u",
            leased                                     ? "compiled"
            : strcmp(missed->outcome, "imported") == 0 ? "imported"

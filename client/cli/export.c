@@ -42,9 +42,10 @@ static int export(Invocation *invocation) {
     TRY(archive_writer_open(&writer));
     TRY(selection_visit(&selection, entry_export, &writer));
     /* An archive that silently lacked them would bake a cold image. */
-    if ((selection.keys && selection.missed) || (selection.filters && writer.entries == 0)) {
-        say("not writing the archive, as %s",
-            selection.missed ? "an entry is missing" : "no entry matches");
+    if ((selection.keys && selection.missed) || writer.entries == 0) {
+        say("not writing the archive, as %s", selection.missed    ? "an entry is missing"
+                                              : selection.filters ? "no entry matches"
+                                                                  : "the namespace has no entries");
         return EXIT_MISS;
     }
     TRY(archive_writer_finish(&writer));

@@ -76,9 +76,11 @@ static Status entry_search(void *context, const Pb__Listed *listed) {
     if (!search_is_about(search, listed->entry->key))
         return ONCECACHE_OK;
     missed.key = listed->entry->key;
-    missed.at_ms = listed->entry->published_ms;
+    missed.at_ms = entry_here_ms(listed->entry);
     missed.count = 1;
-    missed.outcome = listed->entry->imported ? "imported" : "published";
+    missed.outcome = listed->entry->arrived_ms ? "downloaded"
+                     : listed->entry->imported ? "imported"
+                                               : "published";
     missed.pid = listed->entry->pid;
     missed.job = listed->entry->job;
     TRY(search_add(search, &missed));
@@ -122,7 +124,7 @@ static Status case_consider(Case *item, const Pb__Entry *entry) {
     if (bytes_equal(entry->key->digest, missed->key->digest))
         return entry->n_parts > 0 ? message_clone(entry, &item->current) : ONCECACHE_OK;
     if (!*entry->key->name || strcmp(entry->key->name, missed->key->name) != 0 ||
-        entry->published_ms > missed->at_ms)
+        entry_here_ms(entry) > missed->at_ms)
         return ONCECACHE_OK;
 
     Distance distance = distance_measure(missed, entry);

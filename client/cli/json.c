@@ -19,7 +19,7 @@ json_t *json_from_listed(const Pb__Listed *listed) {
     const Pb__Entry *entry = listed->entry;
 
     /* clang-format off */
-    return json_pack("{so ss ss so so so sb sb so so so so so so so so ss?}",
+    return json_pack("{so ss ss so so so sb sb so so so so so so so so ss? so}",
                      "key", json_from_digest(entry->key->digest),
                      "name", entry->key->name,
                      "compiler", key_field_text(entry->key, "compiler"),
@@ -36,7 +36,8 @@ json_t *json_from_listed(const Pb__Listed *listed) {
                      "last_hit_ms", listed->hits ? json_from_count(listed->last_hit_ms) : json_null(),
                      "attachment_count", json_from_count(entry->attachment_count),
                      "fleet_attachments", json_from_count(entry->fleet_attachments),
-                     "host", *entry->host ? entry->host : NULL);
+                     "host", *entry->host ? entry->host : NULL,
+                     "arrived_ms", entry->arrived_ms ? json_from_count(entry->arrived_ms) : json_null());
     /* clang-format on */
 }
 

@@ -17,7 +17,8 @@ static json_t *json_from_worker(const Pb__Worker *worker) {
     if (!worker)
         return json_null();
     return json_pack("{ss? so so ss ss so}", "host", *worker->host ? worker->host : NULL, "pid",
-                     json_from_count(worker->pid), "uid", json_from_count(worker->uid), "label",
+                     json_from_count(worker->pid), "uid",
+                     *worker->host ? json_null() : json_from_count(worker->uid), "label",
                      worker->label, "job", worker->job, "for_ms", json_from_count(worker->for_ms));
 }
 

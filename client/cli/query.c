@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "client/cli/command.h"
+#include "client/lib/draft.h"
 #include "proto/message.h"
 #include "proto/text.h"
 
@@ -70,10 +71,17 @@ Status query_check_prefix(const char *text) {
     return ONCECACHE_OK;
 }
 
-Status query_pull(oncecache_client *client, const char *text, bool refresh) {
-    AUTO(frame_clear) Frame page = {0};
+Status query_fleet(oncecache_client *client, const char *text, bool refresh) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Pull pull = PB__PULL__INIT;
+
+    pull.prefix = (char *)text;
+    pull.refresh = refresh;
+    return query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
+}
+
+Status query_pull(oncecache_client *client, const char *text, bool refresh) {
+    AUTO(frame_clear) Frame page = {0};
     uint8_t first[DIGEST_SIZE];
     static bool told;
 
@@ -82,9 +90,7 @@ Status query_pull(oncecache_client *client, const char *text, bool refresh) {
     TRY(query_page(client, bytes_view(first, sizeof first), 1, &page));
     if (!refresh && listing_matches(frame_reply(&page)->listing, 0, text))
         return ONCECACHE_OK;
-    pull.prefix = (char *)text;
-    pull.refresh = refresh;
-    Status status = query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
+    Status status = query_fleet(client, text, refresh);
     if (status != ONCECACHE_E_STORE)
         return status;
     if (!told)
@@ -162,7 +168,14 @@ Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
     AUTO(frame_clear) Frame page = {0};
     const Pb__Listed *listed;
 
-    TRY(query_pull(client, key->hex, true));
+    Status pulled = query_pull(client, key->hex, true);
+    TRY(pulled);
+    /* The fleet may have an entry whose id we could not learn. A new token rules out any. */
+    if (pulled == ONCECACHE_MISS) {
+        uint8_t random[ONCECACHE_ID_SIZE];
+        TRY(random_fill(random, sizeof random));
+        hex_encode(draft->token, random, sizeof random);
+    }
     TRY(query_listed(client, key->message.digest, &page, &listed));
     if (listed && listed->entry->id.len == ONCECACHE_ID_SIZE)
         oncecache_draft_set_replaces(draft, listed->entry->id.data);

@@ -57,6 +57,21 @@ static Status removal_add(void *context, const Pb__Listed *listed) {
     return vector_append(&removal->digests, listed->entry->key->digest.data, DIGEST_SIZE);
 }
 
+/* A pull takes along the key's tombstones, so it succeeds only once the fleet has those. */
+static Status removal_consult_fleet(const Removal *removal, const Pb__Remove *batch, bool refresh,
+                                    uint64_t removed) {
+    char hex[DIGEST_HEX_SIZE];
+
+    for (size_t i = 0; removal->from_fleet && i < batch->n_digests; i++) {
+        Status status = query_fleet(removal->selection.client,
+                                    hex_encode(hex, batch->digests[i].data, DIGEST_SIZE), refresh);
+        if (status < 0)
+            return error_set(status, "removed %s here, and the fleet may still serve %.12s: %s",
+                             entries_readable(removed).text, hex, error_message());
+    }
+    return ONCECACHE_OK;
+}
+
 /* Gives the number that were still there. */
 static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
     const uint8_t(*digests)[DIGEST_SIZE] = removal->digests.items;
@@ -69,18 +84,15 @@ static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
     for (size_t done = 0; done < removal->digests.count; done += remove.n_digests) {
         AUTO(frame_clear) Frame reply = {0};
         remove.n_digests = MIN(removal->digests.count - done, REMOVALS_MAX);
-        for (size_t i = 0; i < remove.n_digests; i++) {
-            char hex[DIGEST_HEX_SIZE];
+        for (size_t i = 0; i < remove.n_digests; i++)
             batch[i] = bytes_view(digests[done + i], DIGEST_SIZE);
-            /* A tombstone names an id, and this host's may not be the fleet's. */
-            if (removal->from_fleet)
-                TRY(query_pull(removal->selection.client,
-                               hex_encode(hex, batch[i].data, DIGEST_SIZE), true));
-        }
+        /* A tombstone names an id, and this host's may not be the fleet's. */
+        TRY(removal_consult_fleet(removal, &remove, true, *removed));
         progress_show("removing", done, removal->digests.count, "%s", entries_readable(done).text);
         TRY(query_always(removal->selection.client, REQUEST(REMOVE, remove, &remove),
                          PB__REPLY__BODY_REMOVED, &reply));
         *removed += frame_reply(&reply)->removed->count;
+        TRY(removal_consult_fleet(removal, &remove, false, *removed));
     }
     progress_erase();
     return ONCECACHE_OK;
@@ -145,6 +157,8 @@ static Status fleet_prepare(const Invocation *invocation) {
     if (!fleet->up || fleet->read_only)
         return error_set(ONCECACHE_E_STORE, "removing nothing, as the fleet is %s",
                          fleet_state_line(fleet).text);
+    if (!invocation->operands[0])
+        say("filters choose among this host's entries only; run this on each host");
     for (char **key = invocation->operands; *key; key++)
         TRY(query_pull(invocation->client, *key, false));
     return ONCECACHE_OK;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cli/command.h"
+#include "proto/parts.h"
 
 /* These come first in a command's table of options. */
 enum {
@@ -53,7 +54,7 @@ typedef Status EntryVisitor(void *context, const Pb__Listed *listed);
 Status selection_visit(Selection *selection, EntryVisitor *visit, void *context);
 
 static inline uint64_t listed_used_ms(const Pb__Listed *listed) {
-    return MAX(listed->last_hit_ms, listed->entry->published_ms);
+    return MAX(listed->last_hit_ms, entry_here_ms(listed->entry));
 }
 
 /* A shell's pattern, or the name itself. */

@@ -30,6 +30,8 @@ static void details_print(const Pb__Listed *listed, Parts attachments) {
     printf("Id         %s\n", hex_encode(hex, entry->id.data, MIN(entry->id.len, DIGEST_SIZE)));
     printf("Published  %s ago, by pid %u of uid %u%s%s\n", age_readable(entry->published_ms).text,
            entry->pid, entry->uid, *entry->host ? " on " : "", entry->host);
+    if (entry->arrived_ms)
+        printf("Arrived    %s ago, from the fleet\n", age_readable(entry->arrived_ms).text);
     printf("Compile    %s\n", duration_readable(entry->compile_ns / NS_PER_MS).text);
     printf("Stored     %s%s\n",
            listed->on_disk ? size_readable(listed->stored_bytes).text : "in memory only",

@@ -21,6 +21,7 @@ struct oncecache_draft {
     bool has_compile_ns, replaces;
     uint64_t compile_ns;
     uint8_t replaced_id[ONCECACHE_ID_SIZE];
+    char token[2 * ONCECACHE_ID_SIZE + 1];   /* for a client that has none of `run --recompile` */
     uint8_t published_id[ONCECACHE_ID_SIZE]; /* zero unless its publish won */
 };
 

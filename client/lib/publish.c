@@ -51,7 +51,7 @@ static Status publish_on(oncecache_client *client, Link *link, const oncecache_k
     publish.durable = draft->durable;
     publish.imported = draft->imported;
     publish.replaces = bytes_view(draft->replaced_id, draft->replaces ? ONCECACHE_ID_SIZE : 0);
-    publish.token = client->token;
+    publish.token = *client->token ? client->token : draft->token;
     TRY(link_call(link, REQUEST(PUBLISH, publish, &publish), draft->required.payload, &reply));
     TRY(reply_expect(&reply, PB__REPLY__BODY_PUBLISHED));
 

@@ -10,6 +10,8 @@
 #define LEASE_HOLD_BACK_MS 2000
 /* A compile that kills its holders would otherwise kill every waiter, one after another. */
 #define LEASE_DEATHS_MAX 2
+/* Runs with different tokens cannot use each other's entries, and must not all compile in turn. */
+#define LEASE_TURNS_MAX 2
 
 typedef struct Lease Lease;
 

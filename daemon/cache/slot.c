@@ -138,9 +138,13 @@ static Outcome lease_hold(const Intent *intent, Decision *decision) {
 
 /* Either clock is enough: the engine's, or ours over the time that we have watched. */
 static bool lease_is_stale(const Pb__Holder *holder, Moment now, Sighting *sighting) {
-    if (!sighting->any || !bytes_equal(id_view(&sighting->token), holder->token) ||
-        holder->beat > sighting->beat) {
-        *sighting = (Sighting){.any = true, .beat = holder->beat, .since = now.steady_ms};
+    bool is_new = !sighting->any || !bytes_equal(id_view(&sighting->token), holder->token);
+
+    if (is_new || holder->beat > sighting->beat) {
+        *sighting = (Sighting){.any = true,
+                               .beat = holder->beat,
+                               .since = now.steady_ms,
+                               .turns = sighting->turns + (is_new && sighting->any)};
         memcpy(sighting->token.bytes, holder->token.data,
                MIN(holder->token.len, ONCECACHE_ID_SIZE));
     }
@@ -161,7 +165,8 @@ static Outcome lease_decide(const Intent *intent, Moment now, Sighting *sighting
     if (holder && intent->wish == WISH_RESUME && bytes_equal(holder->daemon, intent->holder.daemon))
         return lease_hold(intent, decision);
     if (holder && !lease_is_stale(holder, now, sighting))
-        return OUTCOME_BUSY;
+        return waits && *intent->token && sighting->turns >= LEASE_TURNS_MAX ? OUTCOME_NOTHING
+                                                                             : OUTCOME_BUSY;
     if (intent->wish == WISH_WAIT)
         return OUTCOME_NOTHING;
     if (holder && ++slot->deaths >= LEASE_DEATHS_MAX && waits) {

@@ -40,6 +40,7 @@ typedef struct Sighting {
     bool any;
     EntryId token;
     uint64_t beat, since;
+    unsigned turns; /* the holders that it has watched before this one */
 } Sighting;
 
 typedef struct Intent {

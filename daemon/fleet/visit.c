@@ -202,8 +202,7 @@ static Status record_fetch(Stay *stay, const Pb__Record *record) {
     TRY(status);
     if (message_clone(record->entry, &info) < 0)
         return STATUS_LOCAL_FAULT;
-    /* For store.max_age, its time on this host starts now. */
-    info->published_ms = calendar_ms();
+    info->arrived_ms = calendar_ms();
     visit->entry = entry_new(&visit->address, info);
     visit->entry->required = take(required);
     if (visit->wants_attachments && info->attachment_count > 0)

@@ -180,16 +180,17 @@ static Errand *errand_owing(Errands *errands, const Address *address) {
     return errand;
 }
 
-void errands_published(Errands *errands, const Entry *entry, const Entry *replaced) {
-    bool shares = errands->fleet && !errands->fleet->settings.read_only &&
-                  !name_is_local(entry->info->key->name);
-    Errand *errand = shares ? errand_owing(errands, &entry->address) : NULL;
+void errands_published(Errands *errands, const Entry *entry, const Burials *replaced) {
+    if (!errands->fleet || name_is_local(entry->info->key->name))
+        return;
 
+    bool offers = !errands->fleet->settings.read_only;
+    Errand *errand = offers || replaced->count > 0 ? errand_owing(errands, &entry->address) : NULL;
     if (!errand)
         return;
-    if (replaced)
-        burials_add(&errand->burials, replaced->info->id.data);
-    errand->offers = true;
+    for (size_t i = 0; i < replaced->count; i++)
+        burials_add(&errand->burials, replaced->ids[i].bytes);
+    errand->offers = offers;
     memcpy(errand->offered.bytes, entry->info->id.data, ONCECACHE_ID_SIZE);
     errand_recount(errand);
 }

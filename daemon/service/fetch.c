@@ -88,8 +88,9 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
         fetch_pass(session, PB__PASS__REASON__READ_ONLY, COUNTER_PASSES_READ_ONLY, NULL);
         return;
     }
+    bool waits = !session->ruled_out || session->turns < LEASE_TURNS_MAX;
     leases_request(&session->service->leases, &session->claim, &session->address,
-                   session_now(session), time_after(session->opened_at, fetch->wait_ms),
+                   session_now(session), time_after(session->opened_at, waits ? fetch->wait_ms : 0),
                    fetch->hold_back);
     if (session->claim.state == CLAIM_WAITING)
         note_wait_began(session);
@@ -157,6 +158,7 @@ void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
         /* Whoever held the key before a restart has had its say. */
         session_request(session)->fetch->hold_back = false;
         session->fleet_answer = NULL;
+        session->turns++;
         fetch_retry(session);
         break;
     case VERDICT_NO_WAIT:

@@ -224,6 +224,7 @@ bool service_handle(Session *session, Frame *frame) {
     session->opened_at = session->last_heartbeat = session_now(session);
 
     session->fleet_answer = NULL;
+    session->turns = 0;
 
     Status status = request_dispatch(session);
     if (status < 0)

@@ -74,6 +74,7 @@ struct Session {
     void (*after_fleet)(Session *session);
     const char *fleet_answer; /* NULL until the fleet has said that it has no entry */
     bool ruled_out;           /* a fetch found an entry that its token does not allow */
+    unsigned turns;           /* the publishes that a fetch has waited for */
     bool won;                 /* of a publish */
     Entry *held_up;           /* an ordinary publish that waits for a slow disk */
     uint64_t held_up_at;

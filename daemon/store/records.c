@@ -111,7 +111,7 @@ uint64_t stream_footprint(uint64_t size) {
 Line record_line(const Pb__Record *record) {
     return (Line){
         .serial = record->serial,
-        .used_ms = record->entry->published_ms,
+        .used_ms = entry_here_ms(record->entry),
         .compile_ns = record->entry->compile_ns,
         .kept_bytes = ENTRY_FOOTPRINT + stream_footprint(record->stored_size) +
                       stream_footprint(record->required_bytes) +

@@ -191,9 +191,7 @@ def test_part_past_the_limit_is_refused_from_its_header(host, daemon):
     assert "larger than the limit of 8.0 GiB" in result.stderr
 
 
-def test_empty_archive_and_a_check_without_a_daemon(host, daemon):
-    host.cli("export", "none.tar.zst")
-    assert "imported 0 entries" in host.cli("import", "none.tar.zst").stdout
+def test_check_without_a_daemon(host, daemon):
     compile_once(daemon, "step")
     host.cli("export", "a.tar.zst")
     daemon.stop()
@@ -202,6 +200,7 @@ def test_empty_archive_and_a_check_without_a_daemon(host, daemon):
 
 def test_failed_or_empty_export_leaves_the_old_file(host, daemon):
     host.write("a.tar.zst", "old")
+    assert "namespace has no entries" in host.cli("export", "a.tar.zst", status=1).stderr
     key = compile_once(daemon, "step")
     assert "No space left" in host.cli("export", "/dev/full", status=4).stderr
     assert "looks like a key" in host.cli("export", key[:12], status=2).stderr

@@ -72,6 +72,16 @@ def test_recompile_token_replaces_each_entry_once(host, daemon):
     assert host.worker().ask("fetch") == "hit new 3"
 
 
+def test_runs_with_different_tokens_do_not_all_compile_in_turn(daemon):
+    holder = daemon.holder(env={"ONCECACHE_RECOMPILE": "first"})
+    heir, *rest = (daemon.queue(1, env={"ONCECACHE_RECOMPILE": run})[0] for run in "abcd")
+    holder.ask("publish first")
+    assert heir.read_line() == "lease"
+    daemon.expect(waiting=3)
+    heir.ask("publish second")
+    assert [waiter.read_line() for waiter in rest] == ["lease", "pass no_wait", "pass no_wait"]
+
+
 def test_required_parts_come_with_every_hit(host, daemon):
     worker = host.worker()
     worker.ask("part meta/launch.json grid")

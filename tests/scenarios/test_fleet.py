@@ -131,11 +131,14 @@ def test_first_publish_wins_and_the_loser_takes_the_winner(fleet):
     a, b = fleet.join(), fleet.join()
     key = publish_on(a, "first")
     blobs = fleet.engine.blobs()
-    b.cli("put", key, fleet.host.write("in", "second"))
+    assert worker_on(b).ask("put second") == "ok"
     settle(b)
     b.expect(fleet_uploads=0, fleet_uploads_lost=1)
     assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit first 5"
     assert fleet.engine.blobs() == blobs
+    assert (
+        "already has an entry" in fleet.join().cli("put", key, fleet.host.write("in", "3")).stderr
+    )
 
 
 @pytest.mark.parametrize("how", ["reject", "replace", "recompile", "rm"])
@@ -226,6 +229,8 @@ def test_commands_show_the_fleet(host, fleet):
     assert worker_on(b, "first").ask("fetch") == "hit code 4"
     holder = holder_on(a)
     waiters_on(b, 1)
+    [lease] = b.json("leases")
+    assert (lease["holder"]["pid"], lease["holder"]["uid"]) == (holder.pid, None)
     assert "The fleet did not have it either" in a.cli("explain").stdout
     shown = b.cli("stats").stdout
     assert re.search(r"Fleet +1  entries came from it", shown)
@@ -263,6 +268,37 @@ def test_rejection_counts_when_this_host_has_lost_its_copy(fleet):
     for worker in workers:
         worker.ask("reject")
     holder_on(b)
+
+
+def test_replacement_counts_when_this_host_has_lost_its_copy(fleet):
+    a, b = fleet.join(), fleet.join()
+    key = publish_on(a, "bad")
+    seen = bytes.fromhex(b.json("show", key)["id"])
+    b.cli("rm", key)
+    with Wire(b.socket) as client:
+        assert client.put(bytes.fromhex(key), b"good", replaces=seen)
+    settle(b)
+    assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit good 4"
+
+
+def test_hosts_with_different_tokens_do_not_all_compile_in_turn(fleet):
+    holder = holder_on(fleet.join(), ONCECACHE_RECOMPILE="first")
+    hosts = [fleet.join() for _ in range(4)]
+    waiters = {h: waiters_on(h, 1, ONCECACHE_RECOMPILE=h.socket.name)[0] for h in hosts}
+
+    def awaited(daemon):
+        return [lease["holder"] and lease["holder"]["pid"] for lease in daemon.json("leases")]
+
+    holder.ask("publish first")
+    heir = wait_until(
+        lambda: next((h for h in hosts if awaited(h) == [waiters[h].pid]), None),
+        "one has the lease",
+    )
+    holder = waiters.pop(heir)
+    assert holder.read_line() == "lease"
+    wait_until(lambda: all(awaited(h) == [holder.pid] for h in waiters), "the others wait for it")
+    holder.ask("publish second")
+    assert [waiter.read_line() for waiter in waiters.values()] == ["lease"] * 3
 
 
 @pytest.mark.parametrize("how", ["rm", "put"])
@@ -308,8 +344,13 @@ def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):
         assert (fetcher.reply()[0], waiter.read_line()) == (wire.HIT, "hit new 3")
 
 
-def test_entry_is_as_old_as_its_arrival(fleet):
+def test_downloaded_entry_keeps_its_publisher_and_counts_as_used_on_arrival(fleet):
     a = fleet.join()
     key = publish_on(a, "code")
     b = fleet.join()
-    assert b.json("show", key)["published_ms"] >= b.stats()["daemon"]["started_ms"]
+    there, here = a.json("show", key), b.json("show", key)
+    assert (there["arrived_ms"], here["published_ms"]) == (None, there["published_ms"])
+    assert here["arrived_ms"] >= b.stats()["daemon"]["started_ms"]
+    [explained] = b.json("explain", key)
+    assert (explained["cause"], explained["at_ms"]) == ("downloaded", here["arrived_ms"])
+    assert f"published by pid {there['pid']} on {here['host']}" in b.cli("explain", key).stdout

@@ -204,6 +204,32 @@ def test_tombstone_arrives_though_the_replacement_cannot(host):
     assert "cannot be asked now" in a.cli("show", "abcdef", status=1).stderr
 
 
+@pytest.mark.parametrize("how", ["put", "import"])
+def test_replacement_in_an_outage_is_not_undone_after_it(host, fleet, how):
+    key, good = publish_on(fleet.join(), "bad"), host.write("in", "good")
+    apart, b = host.start_daemon(), fleet.join(IMPATIENT)
+    apart.cli("put", key, good)
+    apart.cli("export", "archive")
+    fleet.engine.freeze()
+    operands = [key, good] if how == "put" else ["archive"]
+    assert "cannot be asked now" in b.cli(how, "--replace", *operands).stderr
+    fleet.engine.thaw()
+    settle(b)
+    assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit good 4"
+
+
+@pytest.mark.parametrize("trouble", ["full", "frozen"])
+def test_rm_fails_unless_the_fleet_has_heard(host, trouble):
+    fleet = Fleet(host, Redis(host).start())
+    a = fleet.join(IMPATIENT)
+    key = publish_on(a, "bad")
+    if trouble == "full":
+        fleet.engine.command("CONFIG", "SET", "maxmemory", "1")
+    else:
+        fleet.engine.freeze()
+    assert f"may still serve {key[:12]}" in a.cli("rm", "--fleet", key, status=4).stderr
+
+
 def test_engine_that_will_not_be_searched_is_not_down(host):
     fleet = Fleet(host, Redis(host).start())
     a = fleet.join()

@@ -127,12 +127,14 @@ class Wire:
             if kind != HEARTBEAT:
                 return kind, decode(body)
 
-    def put(self, digest, content, compile_ms=0, durable=True, attached=b""):
+    def put(self, digest, content, compile_ms=0, durable=True, attached=b"", replaces=b""):
         """Publishes, and returns whether that won."""
         if attached:
             assert self.call({ATTACH: {1: part("ir", len(attached))}}, attached)[0] == DONE
         message = publish(digest, part("executable", len(content)))
         message[PUBLISH] |= {3: int(compile_ms * 1e6), 4: int(durable)}
+        if replaces:
+            message[PUBLISH][5] = replaces
         kind, fields = self.call(message, content)
         if kind == ERROR:
             raise RefusedError(fields[2].decode())
