@@ -358,6 +358,27 @@ triton.compile(triton.compiler.ASTSource(fill, {"x": "*i32"}), target=triton_cas
     assert uncached(daemon) == {"triton.reads_environment": 1}
 
 
+def test_a_kernel_that_reads_a_whole_module_with_a_model_in_it_is_not_cached(host, daemon, jobs):
+    script = host.write(
+        "reads.py",
+        """
+import triton, triton.language as tl, triton_cases
+
+class Model: ...
+triton_cases.settings.model, triton_cases.settings.FACTOR = Model(), 3
+
+@triton.jit
+def fill(x, SETTINGS: tl.constexpr):
+    tl.store(x, SETTINGS.FACTOR)
+
+types, constants = {"x": "*i32", "SETTINGS": "constexpr"}, {"SETTINGS": triton_cases.settings}
+triton.compile(triton.compiler.ASTSource(fill, types, constants), target=triton_cases.HOPPER)
+""",
+    )
+    jobs.run(sys.executable, script)
+    assert uncached(daemon) == {"triton.reads_module": 1}
+
+
 def tune(model, pause=False):
     """Runs the real autotuner over a stand-in for the GPU, and prints what it measured."""
     import types

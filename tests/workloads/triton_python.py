@@ -13,6 +13,8 @@ from triton_cases import HOPPER, digest, double, edited_double
 N = int(sys.argv[1])
 settings = types.ModuleType("settings")
 settings.FACTOR = tl.constexpr(3 + N)
+steps = types.ModuleType("steps")
+steps.step = (double, edited_double())[N]
 
 
 @triton.jit
@@ -87,6 +89,7 @@ CASES = {
     "a builtin of the same name": (by_name, (tl.exp, libdevice.exp)[N]),
     "a builtin of the program's": (by_name, own_builtin),
     "a whole module": (by_module,),
+    "a function of a whole module": (by_field, None, steps),
     "a method": (by_method, None, WithMethod()),
     "a field that is not printed": (by_method, None, Terse(3 + N)),
     "a method of an enum": (by_method, None, Mode.FAST),

@@ -94,12 +94,12 @@ class Values:
         return repr(value)
 
     def _describe_module(self, module: ModuleType) -> str:
-        """One that is read as a whole, as by getattr(). Its constants count."""
+        """One that is read as a whole, as by getattr(). All of its members count."""
         if _is_librarys(module.__name__):
             return module.__name__
-        core = sys.modules["triton.language.core"]
-        kinds = (*_PLAIN, tuple, enum.Enum, core.constexpr, core.dtype)
-        members = {n: v for n, v in vars(module).items() if n[:2] != "__" and isinstance(v, kinds)}
+        members = {name: member for name, member in vars(module).items() if name[:2] != "__"}
+        if any(map(_may_be_vast, members.values())):
+            raise StepAside("triton.reads_module")
         return f"{module.__name__}{self.describe(members)}"
 
     def _describe_class(self, kind: type) -> str:
@@ -176,6 +176,14 @@ def _is_librarys(module: str | None) -> bool:
     # A program's module may have the name of one of Python's.
     path = getattr(sys.modules.get(package), "__file__", None)
     return path is None or path.startswith(os.path.dirname(os.__file__))
+
+
+def _may_be_vast(value: Any) -> bool:
+    """Another package, a model or a tensor: a module may hold those for other purposes."""
+    if isinstance(value, ModuleType):
+        return not _is_librarys(value.__name__)
+    is_known = _is_librarys(type(value).__module__) or isinstance(value, enum.Enum)
+    return not is_known or hasattr(type(value), "tolist")
 
 
 def _is_tritons_definition(value: Any) -> bool:
