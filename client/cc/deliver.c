@@ -217,7 +217,7 @@ static Status draft_fill(Delivery *delivery, oncecache_draft *draft, Bytes *bind
     TRY(rule_check(job));
     TRY(survey_recheck(job));
 
-    *bindings = place_bind(job, &delivery->place, output, messages);
+    TRY(place_bind(job, &delivery->place, output, messages, bindings));
     TRY(part_add(draft, PART_BINDINGS, *bindings));
     TRY(part_add(draft, PART_OUT, delivery->printed.out));
     TRY(part_add(draft, PART_ERR, delivery->printed.err));

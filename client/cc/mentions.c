@@ -157,6 +157,35 @@ bool haystack_has_module_id(const Haystack *haystack, const char *source) {
     return haystack_has(haystack, id);
 }
 
+/* As in __fatbinwrap_073bfb7e_4_k_cu_0838007b_21150, for a unit without an external symbol. */
+static bool piece_has_random_module_id(Bytes piece, const char *suffix) {
+    static const size_t hash_size = 8;
+    const char *at = piece.data, *end = at + piece.size;
+
+    while ((at = memmem(at, (size_t)(end - at), suffix, strlen(suffix)))) {
+        const char *hash = at + strlen(suffix), *after = hash;
+        while (after < end && isxdigit((uint8_t)*after))
+            after++;
+        if (after == hash + hash_size && end - after > 1 && *after == '_' &&
+            isdigit((uint8_t)after[1]))
+            return true;
+        at++;
+    }
+    return false;
+}
+
+bool haystack_has_random_module_id(const Haystack *haystack, const char *source) {
+    const char *dot = strrchr(path_name(source), '.');
+    const char *suffix = dot ? arena_format(haystack->arena, "_%s_", dot + 1) : "_";
+
+    if (!haystack_has(haystack, "__fatbinwrap_") && !haystack_has(haystack, "__nv_static_"))
+        return false;
+    for (size_t i = 0; i < haystack->count; i++)
+        if (piece_has_random_module_id(haystack->pieces[i], suffix))
+            return true;
+    return false;
+}
+
 /* After a space, a quote or a colour's escape sequence. */
 static bool location_may_start(Bytes messages, size_t at) {
     if (at == 0 || strchr(" \t\n\"", messages.data[at - 1]))

@@ -22,6 +22,9 @@ bool haystack_has_path(Haystack *haystack, const char *path);
 /* Whether nvcc has given symbols a name that holds a hash of this source's path. */
 bool haystack_has_module_id(const Haystack *haystack, const char *source);
 
+/* Whether it is relocatable device code whose names nvcc has made unique with its process id. */
+bool haystack_has_random_module_id(const Haystack *haystack, const char *source);
+
 /* Puts each of `ours` where a message has the one of `theirs` with the same index as a location. */
 Bytes messages_relocate(Arena *arena, Bytes messages, Words theirs, Words ours);
 

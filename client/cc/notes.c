@@ -7,7 +7,7 @@
 #include "proto/text.h"
 
 /* Raise it with any change to what a note holds, or to how it is found out. */
-#define NOTES_FORMAT "oncecache cc notes 4"
+#define NOTES_FORMAT "oncecache cc notes 5"
 
 Status note_key(Arena *arena, const char *kind, const char *subject, Words facts,
                 oncecache_key **key) {

@@ -3,10 +3,11 @@
 #include "client/cc/environment.h"
 #include "client/cc/mentions.h"
 #include "client/cc/notes.h"
+#include "client/cc/refusal.h"
 #include "proto/files.h"
 
 /* Raise it with any change to what a key means, or to what an entry holds. */
-#define ENTRY_FORMAT "oncecache cc 2"
+#define ENTRY_FORMAT "oncecache cc 3"
 
 enum {
     FACT_TERMINAL,
@@ -57,13 +58,18 @@ static bool output_depends_on(const Job *job, Haystack *output, size_t fact, con
     return !word_is(value, "/") && haystack_has_path(output, value);
 }
 
-Bytes place_bind(const Job *job, const Place *place, Bytes output, Bytes messages) {
+Status place_bind(const Job *job, const Place *place, Bytes output, Bytes messages, Bytes *packed) {
     /* A precompiled header holds every path, but passes them on only to messages and to -g. */
     Haystack haystack =
         haystack_make(job->arena, job->call.mode == MODE_HEADER ? (Bytes){"", 0} : output);
     Bytes wording = messages_without_locations(job->arena, messages, job->survey.paths);
     Words bindings = {0};
 
+    /* Two copies of it would not link, where two compiles do. */
+    if (job->call.family == FAMILY_NVCC &&
+        haystack_has_random_module_id(&haystack, job->call.source))
+        return refuse(REFUSAL_RANDOM_NAMES, "%s has no external symbol; try --frandom-seed",
+                      job->call.source);
     for (size_t fact = 0; fact < place->facts.count; fact++) {
         const char *value = place->facts.items[fact];
         bool is_said = fact >= FACT_SOURCE && bytes_contain(wording, value);
@@ -72,7 +78,8 @@ Bytes place_bind(const Job *job, const Place *place, Bytes output, Bytes message
             words_add_all(job->arena, &bindings,
                           WORDS(arena_format(job->arena, "%zu", fact), value));
     }
-    return words_pack(job->arena, bindings);
+    *packed = words_pack(job->arena, bindings);
+    return ONCECACHE_OK;
 }
 
 bool place_fits(Arena *arena, const Place *place, Bytes packed) {

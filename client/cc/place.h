@@ -15,8 +15,8 @@ typedef struct Place {
 
 Place place_find(const Job *job);
 
-/* The stored form of the facts that `output` and `messages` depend on. */
-Bytes place_bind(const Job *job, const Place *place, Bytes output, Bytes messages);
+/* Packs the facts that `output` and `messages` depend on, or refuses one that nobody may share. */
+Status place_bind(const Job *job, const Place *place, Bytes output, Bytes messages, Bytes *packed);
 
 bool place_fits(Arena *arena, const Place *place, Bytes bindings);
 

@@ -86,7 +86,8 @@ static Status line_read(Reader *reader, Bytes line) {
     if (!reader->in_gcc_header)
         result->sets_options |= bytes_start_with(line, "#pragma GCC target") ||
                                 bytes_start_with(line, "#pragma GCC optimize");
-    if (!reader->in_system_header)
+    /* A macro counts where it is used. */
+    if (!reader->in_system_header && !bytes_start_with(line, "#define "))
         result->asks_for_names |= bytes_contain(line, "__builtin_FILE") ||
                                   bytes_contain(line, "source_location::current");
     return hasher_add(reader->hasher, line.data, line.size);

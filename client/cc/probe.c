@@ -8,13 +8,14 @@
 #include <sys/wait.h>
 
 #include "client/cc/refusal.h"
+#include "client/cli/child.h"
 #include "client/cli/output.h"
 #include "client/lib/tree.h"
 #include "proto/files.h"
 
 #define EXIT_CANNOT_RUN 127
 
-/* Those that would end us now, and not one that our caller ignores or blocks. */
+/* Those that ask us to stop, and not one that our caller ignores or blocks. */
 static sigset_t fatal_signals(const sigset_t *blocked) {
     static const int candidates[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
     struct sigaction action;
@@ -33,10 +34,9 @@ Status prober_open(Prober *prober, Inputs *inputs) {
     char scratch[PATH_MAX];
 
     *prober = (Prober){.arena = inputs->arena, .watch = {inputs, prober->scratch}};
-    sigprocmask(SIG_BLOCK, NULL, &prober->original_mask);
-    sigset_t awaited = fatal_signals(&prober->original_mask);
+    sigset_t awaited = fatal_signals(&caller_signals()->mask);
     sigaddset(&awaited, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &awaited, NULL);
+    sigprocmask(SIG_BLOCK, &awaited, &prober->original_mask);
     /* Where SIGCHLD is ignored, there is no exit status to wait for. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &prober->original_on_child);
     prober->signals = descriptor_past_stdio(signalfd(-1, &awaited, SFD_CLOEXEC));
@@ -112,7 +112,7 @@ static _Noreturn void probe_main(const Prober *prober, const Launch *launch) {
     if (getppid() != launch->parent || setpgid(0, 0) < 0 || dup2(launch->out, STDOUT_FILENO) < 0 ||
         dup2(launch->err, STDERR_FILENO) < 0 || dup2(open("/dev/null", O_RDONLY), STDIN_FILENO) < 0)
         _exit(EXIT_CANNOT_RUN);
-    sigprocmask(SIG_SETMASK, &prober->original_mask, NULL);
+    sigprocmask(SIG_SETMASK, &caller_signals()->mask, NULL);
     environ = (char **)launch->environment.items;
     watch_install(&prober->watch, launch->socket);
     execvp(launch->command.items[0], (char **)launch->command.items);

@@ -30,7 +30,8 @@ static void slot_clear_cleanup(Slot *slot) {
 /* All that the probes start from, but for the files. The boot stands for the processor. */
 static Status facts_gather(Job *job, Words *facts) {
     const Call *call = &job->call;
-    bool rule_names_output = call->rule_file && !(call->roles & ROLE_RULE_TARGET);
+    bool rule_names_output =
+        call->rule_file && (call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET);
     const char *source;
 
     TRY(inputs_look(&job->named, LOOK_AT_CONTENTS, call->source, &source));

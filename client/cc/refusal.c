@@ -15,6 +15,7 @@ static const char *const reasons[] = {
     [REFUSAL_HIDDEN_INPUT] = "cc.hidden_input",
     [REFUSAL_INPUT_CHANGED] = "cc.input_changed",
     [REFUSAL_OUTPUT_SHARED] = "cc.output_shared",
+    [REFUSAL_RANDOM_NAMES] = "cc.random_names",
 };
 
 static _Thread_local Refusal latest;

@@ -21,6 +21,7 @@ typedef enum Refusal {
     REFUSAL_HIDDEN_INPUT,
     REFUSAL_INPUT_CHANGED,
     REFUSAL_OUTPUT_SHARED,
+    REFUSAL_RANDOM_NAMES,
 } Refusal;
 
 #define refuse(refusal, ...) (refusal_note(refusal), error_set(ONCECACHE_E_INVALID, __VA_ARGS__))

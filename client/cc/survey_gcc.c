@@ -120,8 +120,11 @@ static Words preprocess_command(const Driver *driver) {
 
     words_add(surveyor->arena, &command, "-E");
     command_spare_warnings(driver, &command);
-    /* A precompiled header also holds the macros that nothing has used yet. */
-    if (call->mode == MODE_HEADER)
+    /*
+     * A precompiled header also holds the macros that nothing has used yet. And clang expands those
+     * in a pragma only when it compiles, which for nvcc it does from the preprocessed text.
+     */
+    if (call->mode == MODE_HEADER || (driver->is_clang && driver->field == FIELD_COMPILER))
         words_add(surveyor->arena, &command, "-dD");
     /*
      * Without this it would read the headers, where the compile loads a .gch that may be older. But

@@ -104,14 +104,25 @@ static void witness_stop(Witness witness) {
     }
 }
 
-static _Noreturn void child_main(char **command, pid_t parent, const sigset_t *mask,
-                                 const struct sigaction *on_child) {
+const CallerSignals *caller_signals(void) {
+    static CallerSignals caller;
+    static bool known;
+
+    if (!known) {
+        sigprocmask(SIG_BLOCK, NULL, &caller.mask);
+        sigaction(SIGCHLD, NULL, &caller.on_child);
+    }
+    known = true;
+    return &caller;
+}
+
+static _Noreturn void child_main(char **command, pid_t parent, const CallerSignals *caller) {
     /* Whoever kills us means the command, and must not leave it holding its devices. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(EXIT_CANNOT_RUN);
-    sigaction(SIGCHLD, on_child, NULL);
-    sigprocmask(SIG_SETMASK, mask, NULL);
+    sigaction(SIGCHLD, &caller->on_child, NULL);
+    sigprocmask(SIG_SETMASK, &caller->mask, NULL);
     execvp(command[0], command);
 
     int cause = errno;
@@ -153,16 +164,16 @@ Status child_run(char **command, Ending *ending) {
 }
 
 Status child_run_into(char **command, int out, int err, Ending *ending) {
-    sigset_t awaited = signals_to_pass_on(), original;
-    struct sigaction on_child;
+    const CallerSignals *caller = caller_signals();
+    sigset_t awaited = signals_to_pass_on();
     pid_t parent = getpid();
 
     /* Where SIGCHLD is ignored, there is no exit status to wait for. */
-    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &on_child);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
     sigaddset(&awaited, SIGCHLD);
     sigset_t blocked = awaited;
     sigaddset(&blocked, SIGPIPE);
-    sigprocmask(SIG_BLOCK, &blocked, &original);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
 
     pid_t child = fork();
     if (child < 0)
@@ -171,7 +182,7 @@ Status child_run_into(char **command, int out, int err, Ending *ending) {
         if ((out >= 0 && dup2(out, STDOUT_FILENO) < 0) ||
             (err >= 0 && dup2(err, STDERR_FILENO) < 0))
             _exit(EXIT_CANNOT_RUN);
-        child_main(command, parent, &original, &on_child);
+        child_main(command, parent, caller);
     }
 
     /* After the child, so that whatever the witness gets, the child has got too. */

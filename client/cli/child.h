@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "proto/error.h"
 
 typedef struct Ending {
@@ -13,6 +15,15 @@ typedef struct Ending {
 
 /* For the children that are started from now on. */
 Status variable_set(const char *name, const char *value);
+
+/* How our caller left the signals, which is how each child gets them, whatever we do to ours. */
+typedef struct CallerSignals {
+    sigset_t mask;
+    struct sigaction on_child;
+} CallerSignals;
+
+/* Call it before changing either. */
+const CallerSignals *caller_signals(void);
 
 /* Signals stay blocked afterwards, so that a late one does not change how we end. */
 Status child_run(char **command, Ending *ending);

@@ -21,6 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     assert(haystack_has_path(&haystack, "/a/k.cu") == haystack_has(&haystack, "/a/k.cu"));
     assert(haystack_has_module_id(&haystack, "k.cu") || !bytes_contain(bytes, "_4_k_cu_"));
+    assert(!haystack_has_random_module_id(&haystack, "k.cu") || haystack_has(&haystack, "_cu_"));
     /* Paths of equal length leave the length alone. */
     assert(
         messages_relocate(&arena, bytes, WORDS("/a/k.cu", "k.h"), WORDS("/b/k.cu", "j.h")).size ==

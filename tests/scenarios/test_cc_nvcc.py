@@ -132,6 +132,22 @@ void launch() { k<<<1, 1>>>(nullptr); }
     assert first.collect(lambda: first.cached(command, MISS)) != second.check(command, MISS, HIT)
 
 
+def test_objects_that_nvcc_tells_apart_by_chance_still_link(daemon):
+    hidden = "namespace { __global__ void k() {} auto keep = k; }\n"
+    project = Project(daemon, "a", {"k.cu": hidden, "main.cu": "int main() {}\n"})
+    for name in "ab":
+        project.cached(f"nvcc -dc k.cu -o {name}.o", "cc.random_names")
+    project.plain("nvcc -rdc=true main.cu a.o b.o")
+    for flags in "-c", "-dc --frandom-seed=3":
+        require_flags(project, flags)
+        project.cached(f"nvcc {flags} k.cu", MISS)
+
+
+def test_a_rule_names_the_output_only_where_the_call_does(project):
+    project.check(f"nvcc {SEARCH} -ptx k.cu -MMD -o k.ptx", MISS)
+    project.check(f"nvcc {SEARCH} -ptx k.cu -MMD", HIT)
+
+
 def test_line_tables_depend_on_the_times_of_files(project):
     project.cached(f"{CUBIN} -lineinfo", MISS)
     (project.folder / "k.cubin").unlink()

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -50,6 +51,22 @@ def test_what_a_script_adds_counts(project):
     project.check(f"bin/gcc {COMPILE}", MISS)
     project.write({"added": "-ftest-coverage"})
     project.check(f"bin/gcc {COMPILE} -frandom-seed=1", "cc.unknown_flag")
+
+
+def test_each_run_of_a_script_has_the_callers_signal_mask(host, project):
+    """The probes that follow a compile too: with SIGCHLD blocked, dash would wait for ever."""
+    masks = host.folder / "masks"
+    script = f"""#!{sys.executable}
+import os, signal, sys
+print(sorted(signal.pthread_sigmask(signal.SIG_BLOCK, [])), file=open("{masks}", "a"), flush=True)
+os.execvp("gcc", ["gcc", *sys.argv[1:]])
+"""
+    project.write_script("bin/gcc", script)
+    project.check(f"bin/gcc {COMPILE}", MISS)
+    plain, *others = masks.read_text().splitlines()
+    assert set(others) == {plain}
+    project.write_script("bin/gcc", '#!/bin/sh\ngcc "$@" &\nwait $!\n')
+    project.check(f"bin/gcc {COMPILE}", MISS, HIT)
 
 
 @needs_watch

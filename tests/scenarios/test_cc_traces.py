@@ -47,6 +47,27 @@ def test_a_precompiled_header_depends_on_its_macros(daemon):
     assert project.collect(lambda: project.plain("gcc -include all.h -S k.c")) != without
 
 
+@pytest.mark.parametrize(
+    ("compiler", "values", "code"),
+    [
+        pytest.param(
+            "clang",
+            (1, 8),
+            "#pragma pack(V)\nstruct s { char c; long l; };\nint size = sizeof(struct s);",
+            marks=needs("clang"),
+        ),
+        ("gcc", ("x", "y"), "#pragma redefine_extname f V\nvoid f(void);\nvoid *p = f;"),
+    ],
+    ids=["clang", "gcc"],
+)
+def test_a_macro_that_only_a_pragma_uses_counts(daemon, compiler, values, code):
+    choice = '#if __has_include("extra.h")\n#define V {}\n#else\n#define V {}\n#endif\n'
+    project = Project(daemon, "a", {"k.c": f"{choice.format(*values)}{code}\n"})
+    without = project.check(f"{compiler} -c k.c", MISS, HIT)
+    project.write({"extra.h": ""})
+    assert project.check(f"{compiler} -c k.c", MISS) != without
+
+
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_a_warning_of_the_preprocessor_alone_is_not_lost(daemon, compiler):
     source = "#if !__has_include(<fast.h>)\n#warning slow\n#endif\n"
