@@ -92,6 +92,25 @@ def test_no_keys_repeated_keys_and_no_daemon(host):
     assert child.ask("go") == "unavailable"
 
 
+def test_keys_that_a_sequence_makes_on_demand(host, daemon):
+    def worker():
+        from oncecache import Client, Key
+
+        class Keys:
+            def __len__(self):
+                return 8
+
+            def __getitem__(self, index):
+                return Key({"unit": str(range(8)[index]), "compiler": "c", "target": "t"})
+
+        client = Client()
+        for number, key in enumerate(Keys()):
+            client.publish(key, b"%d" % number)
+        print(b"".join(entry.executable for entry in client.lookup_many(Keys())).decode())
+
+    assert Binding(host).spawn(worker).finish().stdout == "01234567\n"
+
+
 def test_a_bad_batch_is_refused_and_the_connection_goes_on(daemon):
     with Wire(daemon.socket) as client:
         keys = [{1: key_of(number)} for number in range(65)]

@@ -106,6 +106,8 @@ class Client:
 
     def lookup_many(self, keys: Sequence[Key]) -> list[Entry | None]:
         """lookup() for each key, in few requests."""
+        # A sequence may make each key when it is asked for, and C gets only their addresses.
+        keys = list(keys)
         c, pointers = library(), ctypes.c_void_p * len(keys)
         found, size = pointers(), ctypes.sizeof(ctypes.c_void_p)
         entries = [
