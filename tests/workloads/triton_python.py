@@ -13,6 +13,9 @@ from triton_cases import HOPPER, digest, double, edited_double
 N = int(sys.argv[1])
 settings = types.ModuleType("settings")
 settings.FACTOR = tl.constexpr(3 + N)
+lazy = types.ModuleType("lazy")
+lazy.__getattr__ = (lambda name: getattr(THREE, name), lambda name: getattr(FOUR, name))[N]
+THREE, FOUR = (types.SimpleNamespace(FACTOR=factor) for factor in (3, 4))
 steps = types.ModuleType("steps")
 steps.step = (double, edited_double())[N]
 
@@ -66,6 +69,11 @@ def by_method(x, constant):
 
 
 @triton.jit
+def by_attribute(x, constant):
+    return x * constant.FACTOR
+
+
+@triton.jit
 def by_field(x, constant):
     return constant.step(x)
 
@@ -90,6 +98,7 @@ CASES = {
     "a builtin of the program's": (by_name, own_builtin),
     "a whole module": (by_module,),
     "a function of a whole module": (by_field, None, steps),
+    "a module's __getattr__": (by_attribute, None, lazy),
     "a method": (by_method, None, WithMethod()),
     "a field that is not printed": (by_method, None, Terse(3 + N)),
     "a method of an enum": (by_method, None, Mode.FAST),

@@ -97,7 +97,7 @@ class Values:
         """One that is read as a whole, as by getattr(). All of its members count."""
         if _is_librarys(module.__name__):
             return module.__name__
-        members = {name: member for name, member in vars(module).items() if name[:2] != "__"}
+        members = {n: v for n, v in vars(module).items() if n[:2] != "__" or n == "__getattr__"}
         if any(map(_may_be_vast, members.values())):
             raise StepAside("triton.reads_module")
         return f"{module.__name__}{self.describe(members)}"
