@@ -143,18 +143,23 @@ bool haystack_has_path(Haystack *haystack, const char *path) {
     return haystack_has(haystack, path);
 }
 
+/* As nvcc spells it in a symbol. Works in place. */
+static char *name_mangle(char *name) {
+    for (char *c = name; *c; c++)
+        if (!isalnum((uint8_t)*c))
+            *c = '_';
+    return name;
+}
+
 /* For k.cu, as in _GLOBAL__N__ae0c841e_4_k_cu_... and _INTERNAL_ae0c841e_4_k_cu_... */
 bool haystack_has_module_id(const Haystack *haystack, const char *source) {
     const char *name = path_name(source);
-    char *id = arena_format(haystack->arena, "_%zu_%s_", strlen(name), name);
 
-    for (char *c = id; *c; c++) {
+    for (const char *c = name; *c; c++)
         if ((uint8_t)*c > INT8_MAX)
             return true; /* who knows how that is spelled */
-        if (!isalnum((uint8_t)*c))
-            *c = '_';
-    }
-    return haystack_has(haystack, id);
+    return haystack_has(haystack,
+                        name_mangle(arena_format(haystack->arena, "_%zu_%s_", strlen(name), name)));
 }
 
 /* As in __fatbinwrap_073bfb7e_4_k_cu_0838007b_21150, for a unit without an external symbol. */
@@ -176,7 +181,7 @@ static bool piece_has_random_module_id(Bytes piece, const char *suffix) {
 
 bool haystack_has_random_module_id(const Haystack *haystack, const char *source) {
     const char *dot = strrchr(path_name(source), '.');
-    const char *suffix = dot ? arena_format(haystack->arena, "_%s_", dot + 1) : "_";
+    const char *suffix = name_mangle(arena_format(haystack->arena, "%s_", dot ? dot : ""));
 
     if (!haystack_has(haystack, "__fatbinwrap_") && !haystack_has(haystack, "__nv_static_"))
         return false;

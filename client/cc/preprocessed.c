@@ -67,6 +67,11 @@ static Status marker_read(Reader *reader, Bytes line, const char *quote) {
     return hasher_add(reader->hasher, flags.data, flags.size);
 }
 
+/* As -dD leaves it. What a macro holds shows again where it is used. */
+static bool line_is_macro(Bytes line) {
+    return bytes_start_with(line, "#define ");
+}
+
 static Status line_read(Reader *reader, Bytes line) {
     Preprocessed *result = reader->result;
     const char *quote;
@@ -86,8 +91,7 @@ static Status line_read(Reader *reader, Bytes line) {
     if (!reader->in_gcc_header)
         result->sets_options |= bytes_start_with(line, "#pragma GCC target") ||
                                 bytes_start_with(line, "#pragma GCC optimize");
-    /* A macro counts where it is used. */
-    if (!reader->in_system_header && !bytes_start_with(line, "#define "))
+    if (!reader->in_system_header && !line_is_macro(line))
         result->asks_for_names |= bytes_contain(line, "__builtin_FILE") ||
                                   bytes_contain(line, "source_location::current");
     return hasher_add(reader->hasher, line.data, line.size);
@@ -151,6 +155,19 @@ static bool text_has_assembler_read_file(Bytes text) {
     return false;
 }
 
+static bool code_contains(Bytes text, const char *word) {
+    const char *end = text.data + text.size;
+
+    for (const char *at = text.data; (at = memmem(at, (size_t)(end - at), word, strlen(word)));
+         at++) {
+        const char *newline = memrchr(text.data, '\n', (size_t)(at - text.data));
+        const char *line = newline ? newline + 1 : text.data;
+        if (!line_is_macro((Bytes){line, (size_t)(end - line)}))
+            return true;
+    }
+    return false;
+}
+
 Status preprocessed_read(Arena *arena, Bytes text, Preprocessed *preprocessed) {
     AUTO(hasher_free) Hasher *hasher = NULL;
     uint8_t digest[DIGEST_SIZE];
@@ -173,9 +190,9 @@ Status preprocessed_read(Arena *arena, Bytes text, Preprocessed *preprocessed) {
     preprocessed->aliases = reader.aliases.words;
     /* clang's name for a lambda, or any unnamed type, holds its file. */
     preprocessed->may_get_names =
-        preprocessed->precompiled || bytes_contain(text, "__builtin_FILE") ||
-        bytes_contain(text, "__builtin_source_location") ||
-        bytes_contain(text, "__builtin_dump_struct") || bytes_contain(text, "__PRETTY_FUNCTION__");
+        preprocessed->precompiled || code_contains(text, "__builtin_FILE") ||
+        code_contains(text, "__builtin_source_location") ||
+        code_contains(text, "__builtin_dump_struct") || code_contains(text, "__PRETTY_FUNCTION__");
     TRY(hasher_finish(hasher, digest));
     preprocessed->digest = hex_encode(arena_allocate(arena, DIGEST_HEX_SIZE), digest, DIGEST_SIZE);
     return ONCECACHE_OK;

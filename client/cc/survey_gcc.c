@@ -141,10 +141,26 @@ static Words preprocess_command(const Driver *driver) {
     return command;
 }
 
+static bool paths_name_one_place(const char *left, const char *right) {
+    char left_folder[PATH_MAX], right_folder[PATH_MAX];
+    struct stat one, other;
+
+    path_parent(left_folder, left);
+    path_parent(right_folder, right);
+    return word_is(path_name(left), path_name(right)) && stat(left_folder, &one) == 0 &&
+           stat(right_folder, &other) == 0 && one.st_dev == other.st_dev &&
+           one.st_ino == other.st_ino;
+}
+
 /* The probe of a header loads none, so it cannot tell whether the compile would. */
-static Status precompiled_rule_out(Surveyor *surveyor, Words headers) {
+static Status precompiled_rule_out(Surveyor *surveyor, Words headers, const char *output) {
     for (size_t i = 0; i < headers.count; i++) {
         const char *path = arena_format(surveyor->arena, "%s.gch", headers.items[i]), *kind;
+        /* CMake includes the header that it precompiles. gcc empties its output before it reads. */
+        if (paths_name_one_place(path, output)) {
+            surveyor->survey->traits |= TRAIT_OF_THIS_MOMENT;
+            continue;
+        }
         TRY(inputs_look(surveyor->inputs, LOOK_AT_KIND, path, &kind));
         if (!word_is(kind, ANSWER_ABSENT))
             return refuse(REFUSAL_HIDDEN_INPUT, "%s may go into another precompiled header", path);
@@ -207,7 +223,8 @@ static Status headers_add(const Driver *driver) {
         TRY(precompiled_add(surveyor, preprocessed.precompiled, driver->call->source));
     if (driver->call->mode == MODE_HEADER)
         TRY(precompiled_rule_out(
-            surveyor, (Words){preprocessed.files.items + 1, preprocessed.files.count - 1}));
+            surveyor, (Words){preprocessed.files.items + 1, preprocessed.files.count - 1},
+            driver->call->output));
     /* gcc's assembly tells where each asm statement stood. */
     preprocessed.may_get_names |= call_has(driver->call, "-S");
     surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_ASKS_FOR_NAMES : 0) |

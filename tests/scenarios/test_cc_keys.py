@@ -297,6 +297,18 @@ def test_precompiled_headers_hit_across_folders_as_inductor_uses_them(daemon):
     assert project.check(kernel + " -MD", MISS, HIT)["k.so"] != with_its_own["k.so"]
 
 
+def test_a_precompiled_header_as_cmake_builds_it(daemon):
+    files = {"all.h": "#define V 1\n", "all.h.c": "", "k.c": "int v = V;\n"}
+    project = Project(daemon, "a", files)
+    header = "gcc -Winvalid-pch -x c-header -include {}/all.h -o all.h.gch -c all.h.c"
+    user = "gcc -Winvalid-pch -include {}/all.h -S k.c"
+    for value, outcome in (1, MISS), (1, HIT), (2, MISS):
+        project.write({"all.h": f"#define V {value}\n"})
+        project.cached(header, outcome)
+        assert f"\t{value}\n".encode() in project.check(user, outcome)["k.s"][0]
+    project.cached(header.replace("-o all.h.gch", "-o other.gch"), "cc.hidden_input")
+
+
 def test_a_precompiled_header_that_appears_misses(daemon):
     project = Project(daemon, "a", {"all.h": "#define V 1\n", "k.c": "int v = V;\n"})
     project.plain("gcc all.h -o later.gch")

@@ -138,6 +138,8 @@ def test_objects_that_nvcc_tells_apart_by_chance_still_link(daemon):
     for name in "ab":
         project.cached(f"nvcc -dc k.cu -o {name}.o", "cc.random_names")
     project.plain("nvcc -rdc=true main.cu a.o b.o")
+    project.write({"k.c++": hidden})
+    project.cached("nvcc -x cu -dc k.c++", "cc.random_names")
     for flags in "-c", "-dc --frandom-seed=3":
         require_flags(project, flags)
         project.cached(f"nvcc {flags} k.cu", MISS)

@@ -37,6 +37,13 @@ def test_a_source_without_a_folder_can_still_be_named_in_the_output(daemon, flag
     assert project.check(f"{flags} k.c", MISS, HIT) != project.check(f"{flags} {{}}/k.c", MISS)
 
 
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_macro_that_would_name_the_source_counts_only_if_it_is_used(daemon, compiler):
+    project = Project(daemon, "a", {"k.c": "#include <assert.h>\nint k;\n"})
+    project.check(f"{compiler} -c k.c", MISS)
+    project.check(f"{compiler} -c {{}}/k.c", HIT)
+
+
 def test_a_precompiled_header_depends_on_its_macros(daemon):
     header = "#if __has_include(<extra.h>)\n#define V 1\n#else\n#define V 2\n#endif\n"
     project = Project(daemon, "a", {"all.h": header, "k.c": "int v = V;\n"})
