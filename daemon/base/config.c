@@ -4,6 +4,7 @@
 #include <ini.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "daemon/base/allocate.h"
@@ -84,6 +85,17 @@ static char *on_next_line(char *line, int capacity, void *context) {
     return failure_keep(&reading->failure, status) == ONCECACHE_OK ? line : NULL;
 }
 
+static bool comment_starts(const char *text, const char *at) {
+    return strchr("#;", *at) && (at == text || isblank((unsigned char)at[-1]));
+}
+
+static char *text_cut(char *text, char *end) {
+    while (end > text && isblank((unsigned char)end[-1]))
+        end--;
+    *end = '\0';
+    return text;
+}
+
 /* Takes off the quotes, straight or typographic, and a comment. Works in place. */
 static Status value_unwrap(char *text, char **value) {
     static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
@@ -101,13 +113,25 @@ static Status value_unwrap(char *text, char **value) {
     }
 
     char *end = text;
-    while (*end && !(strchr("#;", *end) && (end == text || isblank((unsigned char)end[-1]))))
+    while (*end && !comment_starts(text, end))
         end++;
-    while (end > text && isblank((unsigned char)end[-1]))
-        end--;
-    *end = '\0';
-    *value = text;
+    *value = text_cut(text, end);
     return ONCECACHE_OK;
+}
+
+/* A command's quotes are the shell's, unless they enclose all of it and that is no file's name. */
+static void command_unwrap(char *text, char **value) {
+    char copy[LINE_SIZE], quote = '\0', *end = text, *inner;
+
+    memcpy(copy, text, strlen(text) + 1);
+    if (value_unwrap(copy, &inner) >= 0 && inner != copy && access(inner, F_OK) < 0) {
+        (void)value_unwrap(text, value);
+        return;
+    }
+    for (; *end && (quote || !comment_starts(text, end)); end++)
+        if (quote ? *end == quote : *end == '"' || *end == '\'')
+            quote = quote ? '\0' : *end;
+    *value = text_cut(text, end);
 }
 
 /* [namespace team], [namespace "team"] and [namespace:team] are all [namespace.team]. */
@@ -144,7 +168,10 @@ static Status assignment_apply(Reading *reading, const char *section, const char
 
     name_join(name, section, key);
     snprintf(text, sizeof text, "%s", typed);
-    TRY(value_unwrap(text, &value));
+    if (strcasecmp(name, "fleet.credential_process") == 0)
+        command_unwrap(text, &value);
+    else
+        TRY(value_unwrap(text, &value));
     TRY(name_note(reading, name));
     return settings_set(reading->settings, name, value, reading->folder);
 }

@@ -54,6 +54,22 @@ START_TEST(path_starts_at_the_file_and_may_hold_comment_signs) {
     ck_assert_str_eq(settings.socket, "/run/a#b");
 }
 
+static const char *const commands[][2] = {
+    {"\"/my dir/get\" --profile \"a b\" # ours", "\"/my dir/get\" --profile \"a b\""},
+    {"get --role 'team #1' ; ours", "get --role 'team #1'"},
+    {"sh -c \"a ; b\"", "sh -c \"a ; b\""},
+    {"\"get --role r\"", "get --role r"},
+    {"\"/bin/sh\"", "\"/bin/sh\""},
+};
+
+START_TEST(command_keeps_the_shells_quotes) {
+    char text[128];
+
+    snprintf(text, sizeof text, "[fleet]\ncredential_process = %s\n", commands[_i][0]);
+    assert_ok(settings_read_text(text));
+    ck_assert_str_eq(settings.fleet.credential_process, commands[_i][1]);
+}
+
 static const struct {
     const char *text, *words;
 } bad_files[] = {
@@ -92,5 +108,6 @@ void settings_tests(TCase *tests) {
     tcase_add_loop_test(tests, file_is_read_as_typed, 0, COUNT_OF(good_files));
     tcase_add_test(tests, shared_namespaces_are_read);
     tcase_add_test(tests, path_starts_at_the_file_and_may_hold_comment_signs);
+    tcase_add_loop_test(tests, command_keeps_the_shells_quotes, 0, COUNT_OF(commands));
     tcase_add_loop_test(tests, bad_file_names_its_line, 0, COUNT_OF(bad_files));
 }
