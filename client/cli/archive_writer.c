@@ -4,8 +4,10 @@
 #include <sys/stat.h>
 
 #include "client/cli/archive.h"
+#include "client/cli/command.h"
 #include "client/cli/json.h"
 #include "client/cli/query.h"
+#include "client/cli/readable.h"
 #include "proto/clock.h"
 #include "proto/message.h"
 #include "proto/text.h"
@@ -143,6 +145,7 @@ Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry) {
     TRY(attachments_write(&folder, attachments));
     TRY(description_write(&folder, attachments));
     writer->entries++;
+    writer->incomplete += writer->attachments && entry->fleet_attachments > 0;
     return manifest_add(writer,
                         json_pack("{ss ss ss so so}", "key", folder.hex, "name", entry->key->name,
                                   "compiler", key_field_text(entry->key, "compiler"), "size",
@@ -195,6 +198,9 @@ Status archive_writer_open(ArchiveWriter *writer) {
 }
 
 Status archive_writer_finish(ArchiveWriter *writer) {
+    if (writer->incomplete > 0)
+        say("leaving out the attachments of %s, which are only in the fleet",
+            entries_readable(writer->incomplete).text);
     if (fflush(writer->manifest) != 0)
         return error_no_memory();
     TRY(member_write(writer, ARCHIVE_MANIFEST,

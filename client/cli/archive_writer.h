@@ -15,6 +15,7 @@ typedef struct ArchiveWriter {
     char *manifest_text;
     size_t manifest_size;
     uint64_t entries, bytes;
+    uint64_t incomplete; /* entries whose attachments have not been downloaded */
 } ArchiveWriter;
 
 /* Set `client`, `attachments` and `path` first. "-" is standard output. */

@@ -71,17 +71,10 @@ Status query_check_prefix(const char *text) {
     return ONCECACHE_OK;
 }
 
-Status query_fleet(oncecache_client *client, const char *text, bool refresh) {
-    AUTO(frame_clear) Frame reply = {0};
-    Pb__Pull pull = PB__PULL__INIT;
-
-    pull.prefix = (char *)text;
-    pull.refresh = refresh;
-    return query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
-}
-
 Status query_pull(oncecache_client *client, const char *text, bool refresh) {
     AUTO(frame_clear) Frame page = {0};
+    AUTO(frame_clear) Frame reply = {0};
+    Pb__Pull pull = PB__PULL__INIT;
     uint8_t first[DIGEST_SIZE];
     static bool told;
 
@@ -90,7 +83,9 @@ Status query_pull(oncecache_client *client, const char *text, bool refresh) {
     TRY(query_page(client, bytes_view(first, sizeof first), 1, &page));
     if (!refresh && listing_matches(frame_reply(&page)->listing, 0, text))
         return ONCECACHE_OK;
-    Status status = query_fleet(client, text, refresh);
+    pull.prefix = (char *)text;
+    pull.refresh = refresh;
+    Status status = query(client, REQUEST(PULL, pull, &pull), PB__REPLY__BODY_DONE, &reply);
     if (status != ONCECACHE_E_STORE)
         return status;
     if (!told)

@@ -23,9 +23,6 @@ bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
 /* Whether `text` can be a key, or the start of one. */
 Status query_check_prefix(const char *text);
 
-/* One Pull: OK, MISS, or E_STORE if the fleet cannot be asked. */
-Status query_fleet(oncecache_client *client, const char *text, bool refresh);
-
 /*
  * Brings the entry whose key starts so from the fleet, if this host has none or, with `refresh`,
  * has another. OK or MISS. A fleet that is down is a MISS, of which the user is told.

@@ -10,7 +10,6 @@
 #include "client/cli/terminal.h"
 #include "client/cli/vector.h"
 #include "proto/message.h"
-#include "proto/text.h"
 
 /* ---- rm and clear ---- */
 
@@ -57,21 +56,6 @@ static Status removal_add(void *context, const Pb__Listed *listed) {
     return vector_append(&removal->digests, listed->entry->key->digest.data, DIGEST_SIZE);
 }
 
-/* A pull takes along the key's tombstones, so it succeeds only once the fleet has those. */
-static Status removal_consult_fleet(const Removal *removal, const Pb__Remove *batch, bool refresh,
-                                    uint64_t removed) {
-    char hex[DIGEST_HEX_SIZE];
-
-    for (size_t i = 0; removal->from_fleet && i < batch->n_digests; i++) {
-        Status status = query_fleet(removal->selection.client,
-                                    hex_encode(hex, batch->digests[i].data, DIGEST_SIZE), refresh);
-        if (status < 0)
-            return error_set(status, "removed %s here, and the fleet may still serve %.12s: %s",
-                             entries_readable(removed).text, hex, error_message());
-    }
-    return ONCECACHE_OK;
-}
-
 /* Gives the number that were still there. */
 static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
     const uint8_t(*digests)[DIGEST_SIZE] = removal->digests.items;
@@ -80,19 +64,18 @@ static Status removal_carry_out(const Removal *removal, uint64_t *removed) {
 
     remove.digests = batch;
     remove.from_fleet = removal->from_fleet;
+    /* The fleet may have a later entry than this host, which no filter has seen. */
+    remove.any_id = !removal->selection.filters;
     *removed = 0;
     for (size_t done = 0; done < removal->digests.count; done += remove.n_digests) {
         AUTO(frame_clear) Frame reply = {0};
         remove.n_digests = MIN(removal->digests.count - done, REMOVALS_MAX);
         for (size_t i = 0; i < remove.n_digests; i++)
             batch[i] = bytes_view(digests[done + i], DIGEST_SIZE);
-        /* A tombstone names an id, and this host's may not be the fleet's. */
-        TRY(removal_consult_fleet(removal, &remove, true, *removed));
         progress_show("removing", done, removal->digests.count, "%s", entries_readable(done).text);
         TRY(query_always(removal->selection.client, REQUEST(REMOVE, remove, &remove),
                          PB__REPLY__BODY_REMOVED, &reply));
         *removed += frame_reply(&reply)->removed->count;
-        TRY(removal_consult_fleet(removal, &remove, false, *removed));
     }
     progress_erase();
     return ONCECACHE_OK;

@@ -5,8 +5,12 @@
 void burials_add(Burials *burials, const uint8_t id[ONCECACHE_ID_SIZE]) {
     if (burials_hold(burials, bytes_view(id, ONCECACHE_ID_SIZE)))
         return;
-    if (burials->count == TOMBSTONES_MAX)
-        memmove(burials->ids, burials->ids + 1, --burials->count * sizeof *burials->ids);
+    /* After a long outage, the fleet has one of the first; after none, one of the last. */
+    if (burials->count == TOMBSTONES_MAX) {
+        const size_t middle = TOMBSTONES_MAX / 2;
+        memmove(burials->ids + middle, burials->ids + middle + 1,
+                (--burials->count - middle) * sizeof *burials->ids);
+    }
     memcpy(burials->ids[burials->count++].bytes, id, ONCECACHE_ID_SIZE);
 }
 
@@ -19,6 +23,10 @@ bool burials_hold(const Burials *burials, ProtobufCBinaryData id) {
         if (bytes_equal(id_view(&burials->ids[i]), id))
             return true;
     return false;
+}
+
+bool purge_spares(const Purge *purge, const Pb__Entry *entry) {
+    return *purge->spared && strcmp(entry->token, purge->spared) == 0;
 }
 
 /* ---- Entries ---- */
@@ -72,6 +80,20 @@ static bool record_suits(const Pb__Record *record, const char *token) {
     return record && (!*token || strcmp(record->entry->token, token) == 0);
 }
 
+static void record_bury(Decision *decision, Moment now) {
+    tombstone_add(decision, decision->slot.record->entry->id, now.calendar_ms + TOMBSTONE_MS);
+    record_drop(decision);
+}
+
+static void purge_apply(const Intent *intent, Moment now, Decision *decision) {
+    const Pb__Record *record = decision->slot.record;
+
+    if (!intent->purge.any || !record || purge_spares(&intent->purge, record->entry) ||
+        (intent->offer && bytes_equal(record->entry->id, intent->offer->entry->id)))
+        return;
+    record_bury(decision, now);
+}
+
 static Outcome offer_decide(const Pb__Record *offer, Moment now, Decision *decision) {
     Pb__Slot *slot = &decision->slot;
 
@@ -81,10 +103,8 @@ static Outcome offer_decide(const Pb__Record *offer, Moment now, Decision *decis
         return OUTCOME_FOUND;
     if (slot_buries(slot, offer->entry->id))
         return OUTCOME_BURIED;
-    if (slot->record) {
-        tombstone_add(decision, slot->record->entry->id, now.calendar_ms + TOMBSTONE_MS);
-        record_drop(decision);
-    }
+    if (slot->record)
+        record_bury(decision, now);
     /* A publish ends the lease, whoever holds it. */
     slot->record = (Pb__Record *)offer;
     slot->holder = NULL;
@@ -194,6 +214,7 @@ void slot_decide(const Pb__Slot *old, const Intent *intent, Moment now, Sighting
     *decision = (Decision){.slot = *old};
     decision->slot.generation++;
     burials_apply(old, intent, now, decision);
+    purge_apply(intent, now, decision);
 
     if (intent->offer)
         decision->outcome = offer_decide(intent->offer, now, decision);

@@ -26,6 +26,14 @@ typedef struct Burials {
 void burials_add(Burials *burials, const uint8_t id[ONCECACHE_ID_SIZE]);
 bool burials_hold(const Burials *burials, ProtobufCBinaryData id);
 
+/* The fleet's entry goes, whatever its id, unless it was published with `spared`. */
+typedef struct Purge {
+    bool any;
+    char spared[WORD_MAX + 1]; /* empty spares none */
+} Purge;
+
+bool purge_spares(const Purge *purge, const Pb__Entry *entry);
+
 typedef enum Wish {
     WISH_NONE,
     WISH_WAIT,   /* for another host's compile, if there is one */
@@ -53,6 +61,7 @@ typedef struct Intent {
     const char *failure; /* or NULL */
 
     Burials burials;
+    Purge purge;
     ProtobufCBinaryData broken; /* the id of an entry that could not be downloaded */
     const Pb__Record *offer;
 } Intent;

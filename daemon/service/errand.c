@@ -30,7 +30,7 @@ void errand_count(const Errand *errand, Counter counter, uint64_t amount) {
 }
 
 void errand_recount(Errand *errand) {
-    bool owes = errand->offers || errand->burials.count > 0;
+    bool owes = errand->offers || errand_buries(errand);
 
     errand->errands->owing = errand->errands->owing - errand->owes + owes;
     errand->owes = owes;
@@ -42,8 +42,17 @@ static void errand_drop_offer(Errand *errand) {
     errand_recount(errand);
 }
 
+static void witnesses_answer(Errand *errand, const char *answer) {
+    Asker *witnesses = take(errand->witnesses), *witness, *following;
+
+    DL_FOREACH_SAFE (witnesses, witness, following)
+        witness->done(witness, answer);
+}
+
 void errand_drop_debts(Errand *errand) {
+    witnesses_answer(errand, "down");
     errand->burials.count = 0;
+    errand->purge = (Purge){0};
     errand_drop_offer(errand);
 }
 
@@ -79,6 +88,7 @@ static Visit *visit_begin(Errand *errand, Wish wish) {
 
     visit->intent.wish = wish;
     visit->intent.burials = errand->burials;
+    visit->intent.purge = errand->purge;
     visit->sighting = errand->sighting;
     memcpy(visit->token, errand->token, sizeof visit->token);
     if (compiler) {
@@ -133,10 +143,16 @@ static Durability offer_durability(const Errand *errand) {
     return same ? entry->durability : ON_DISK;
 }
 
-static Visit *visit_for_offer(Errand *errand) {
+static bool offer_is_coming(const Errand *errand) {
     Durability durability = offer_durability(errand);
 
-    if (durability == ON_DISK &&
+    return errand->offers &&
+           (durability == ON_DISK ||
+            (durability == QUEUED && errand_now(errand) < errand->owed_at + SAVE_PATIENCE_MS));
+}
+
+static Visit *visit_for_offer(Errand *errand) {
+    if (offer_durability(errand) == ON_DISK &&
         errand->errands->uploading < (errand->holds ? UPLOADS_MAX : BACKLOG_UPLOADS_MAX)) {
         Visit *visit = visit_begin(errand, errand->holds ? WISH_RELEASE : WISH_NONE);
         visit->offers = true;
@@ -145,8 +161,7 @@ static Visit *visit_for_offer(Errand *errand) {
     }
     if (!errand->holds)
         return NULL;
-    if (durability == ON_DISK ||
-        (durability == QUEUED && errand_now(errand) < errand->owed_at + SAVE_PATIENCE_MS))
+    if (offer_is_coming(errand))
         return errand_now(errand) >= errand->due ? visit_begin(errand, WISH_KEEP) : NULL;
     errand_end_lease(errand, 0, "its entry could not be written to that host's disk");
     return visit_to_release(errand);
@@ -181,8 +196,9 @@ static Visit *visit_plan(Errand *errand) {
     if (errand->askers)
         return visit_for_askers(errand);
     visit = visit_for_lease(errand);
-    bool buries =
-        errand->burials.count > 0 && !errand->offers && !errand->errands->fleet->settings.read_only;
+    /* With an upload if there is one, so that no other host misses in between. */
+    bool buries = errand_buries(errand) && !offer_is_coming(errand) &&
+                  !errand->errands->fleet->settings.read_only;
     return !visit && buries ? visit_begin(errand, WISH_NONE) : visit;
 }
 
@@ -231,6 +247,7 @@ static void errand_unblock(Errand *errand) {
 void errand_go_local(Errand *errand, const char *answer) {
     errand_unblock(errand);
     askers_answer(errand, NULL, answer);
+    witnesses_answer(errand, answer);
 }
 
 void errand_mind_queue(Errand *errand) {
@@ -248,7 +265,8 @@ void errand_mind_queue(Errand *errand) {
 static bool arrival_is_welcome(const Errand *errand, const Visit *visit, const Entry *local) {
     const Entry *entry = visit->entry;
 
-    if (burials_hold(&errand->burials, entry->info->id))
+    if (burials_hold(&errand->burials, entry->info->id) ||
+        (errand->purge.any && !purge_spares(&errand->purge, entry->info)))
         return false;
     if (!local)
         return !visit->offers;
@@ -350,6 +368,8 @@ static void debts_settle(Errand *errand, const Visit *visit) {
     /* A host that may write no tombstone keeps its own. */
     if (!visit->fleet->settings.read_only)
         errand->burials = left;
+    if (visit->intent.purge.any && strcmp(visit->intent.purge.spared, errand->purge.spared) == 0)
+        errand->purge = (Purge){0};
     if (visit->offers && memcmp(&visit->offered, &errand->offered, sizeof(EntryId)) == 0)
         errand->offers = false;
     if (visit->offers && *visit->space.name)
@@ -361,6 +381,8 @@ static void debts_settle(Errand *errand, const Visit *visit) {
     if (visit->outcome == OUTCOME_BURIED)
         offer_withdraw(errand, visit);
     errand_recount(errand);
+    if (!errand_buries(errand))
+        witnesses_answer(errand, NULL);
 }
 
 static void lease_note(Errand *errand, const Visit *visit, bool reached) {

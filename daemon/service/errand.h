@@ -29,6 +29,8 @@ struct Errand {
     /* What is owed. */
     bool owes, offers;
     Burials burials;
+    Purge purge;
+    Asker *witnesses; /* who wait until those two are delivered */
     EntryId offered;
     uint64_t owed_at;
     unsigned failures;
@@ -50,9 +52,14 @@ void errand_mind_queue(Errand *errand);
 /* Our lease is over on this host. */
 void errand_end_lease(Errand *errand, unsigned deaths, const char *failure);
 
-/* After `offers` or `burials` has changed. */
+/* After `offers`, `burials` or `purge` has changed. */
 void errand_recount(Errand *errand);
 void errand_drop_debts(Errand *errand);
+
+/* Whether the fleet has yet to hear of an entry that must go. */
+static inline bool errand_buries(const Errand *errand) {
+    return errand->burials.count > 0 || errand->purge.any;
+}
 
 bool errand_is_idle(const Errand *errand);
 void errand_count(const Errand *errand, Counter counter, uint64_t amount);

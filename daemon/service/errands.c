@@ -190,6 +190,11 @@ void errands_published(Errands *errands, const Entry *entry, const Burials *repl
         return;
     for (size_t i = 0; i < replaced->count; i++)
         burials_add(&errand->burials, replaced->ids[i].bytes);
+    /* Apart from the upload, which may never happen. */
+    if (offers && *entry->info->token) {
+        errand->purge.any = true;
+        snprintf(errand->purge.spared, sizeof errand->purge.spared, "%s", entry->info->token);
+    }
     errand->offers = offers;
     memcpy(errand->offered.bytes, entry->info->id.data, ONCECACHE_ID_SIZE);
     errand_recount(errand);
@@ -202,15 +207,38 @@ void errands_saved(Errands *errands, const Address *address) {
         errand_advance(errand);
 }
 
-void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]) {
+/* NULL if that debt cannot be kept. */
+static Errand *errand_burying(Errands *errands, const Address *address,
+                              const uint8_t id[ONCECACHE_ID_SIZE]) {
     Errand *errand = errands->fleet ? errand_owing(errands, address) : NULL;
 
     if (!errand)
-        return;
+        return NULL;
     burials_add(&errand->burials, id);
     errand->offers &= memcmp(errand->offered.bytes, id, ONCECACHE_ID_SIZE) != 0;
     errand_recount(errand);
+    return errand;
+}
+
+void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]) {
+    Errand *errand = errand_burying(errands, address, id);
+
+    if (errand)
+        errand_advance(errand);
+}
+
+bool errands_remove(Errands *errands, const Entry *entry, bool any_id, Asker *witness) {
+    Errand *errand = errand_burying(errands, &entry->address, entry->info->id.data);
+
+    if (!errand || errands->fleet->settings.read_only)
+        return false;
+    if (any_id)
+        errand->purge = (Purge){.any = true};
+    if (!fleet_is_up(errands->fleet))
+        return false;
+    DL_APPEND(errand->witnesses, witness);
     errand_advance(errand);
+    return true;
 }
 
 const Pb__Holder *errands_awaited(const Errands *errands, const Address *address,

@@ -57,5 +57,11 @@ void errands_published(Errands *errands, const Entry *entry, const Burials *repl
 void errands_saved(Errands *errands, const Address *address);
 void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]);
 
+/*
+ * Buries the entry and, with `any_id`, whichever the fleet has. True if the witness will hear
+ * later: NULL once the fleet has that, or else why not.
+ */
+bool errands_remove(Errands *errands, const Entry *entry, bool any_id, Asker *witness);
+
 /* The worker on another host that this key's waiters wait for, or NULL. */
 const Pb__Holder *errands_awaited(const Errands *errands, const Address *address, uint64_t *for_ms);

@@ -9,6 +9,7 @@ typedef struct Removal Removal;
 
 typedef struct RemovalWaiter {
     Waiter waiter;
+    Asker witness;
     Removal *removal;
 } RemovalWaiter;
 
@@ -44,6 +45,33 @@ static void on_removed(Waiter *waiter, Entry *tombstone, Status status) {
     removal_leave(removal);
 }
 
+static void removal_note_unheard(Removal *removal) {
+    failure_keep(&removal->failure,
+                 error_set(ONCECACHE_E_STORE,
+                           "the fleet cannot be told now, and may still serve what has "
+                           "been removed here; `oncecache doctor` says why"));
+}
+
+static void on_fleet_told(Asker *witness, const char *answer) {
+    Removal *removal = CONTAINER_OF(witness, RemovalWaiter, witness)->removal;
+
+    if (answer)
+        removal_note_unheard(removal);
+    removal_leave(removal);
+}
+
+static void removal_tell_fleet(RemovalWaiter *waiter, const Entry *entry) {
+    Removal *removal = waiter->removal;
+    Session *session = removal->session;
+
+    waiter->witness.done = on_fleet_told;
+    if (errands_remove(&session->service->errands, entry, session_request(session)->remove->any_id,
+                       &waiter->witness))
+        removal->unsynced++;
+    else
+        removal_note_unheard(removal);
+}
+
 static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBinaryData digest) {
     AUTO(entry_unref) Entry *entry = NULL;
     Session *session = removal->session;
@@ -53,8 +81,9 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     TRY(catalog_find(catalog, &session->address, &entry));
     removal->count += entry != NULL;
     session_count(session, COUNTER_REMOVALS, entry != NULL);
+    *waiter = (RemovalWaiter){.waiter.done = on_removed, .removal = removal};
     if (entry && session_request(session)->remove->from_fleet)
-        errands_bury(&session->service->errands, &session->address, entry->info->id.data);
+        removal_tell_fleet(waiter, entry);
     if (entry)
         account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED,
                           session->peer.uid);
@@ -63,7 +92,6 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     Entry *tombstone = entry ? catalog_remove(catalog, &session->address)
                              : catalog_overlay(catalog, &session->address);
     if (tombstone) {
-        *waiter = (RemovalWaiter){.waiter.done = on_removed, .removal = removal};
         removal->unsynced++;
         catalog_sync(catalog, tombstone, &waiter->waiter);
     }
@@ -80,9 +108,11 @@ Status handle_remove(Session *session) {
     Removal *removal = allocate(1, sizeof *removal + remove->n_digests * sizeof(RemovalWaiter));
     removal->session = session_ref(session);
     removal->unsynced = 1;
-    for (size_t i = 0; i < remove->n_digests && removal->failure.status >= 0; i++)
-        failure_keep(&removal->failure,
-                     removal_add(removal, &removal->waiters[i], remove->digests[i]));
+    for (size_t i = 0; i < remove->n_digests && removal->failure.status >= 0; i++) {
+        Status status = removal_add(removal, &removal->waiters[i], remove->digests[i]);
+        if (status < 0)
+            failure_keep(&removal->failure, status);
+    }
     removal_leave(removal);
     return ONCECACHE_OK;
 }

@@ -62,6 +62,7 @@ def test_attachments_come_only_when_asked_for_and_dump_works_anywhere(host, flee
     settle(a)
     compile_once(b, "step")
     assert "are in the fleet" in b.cli("show", key).stdout
+    assert "leaving out the attachments of 1 entry" in b.cli("export", "archive").stderr
     assert b.stats()["fleet_received_bytes"] < 100
     # The second has never heard of it.
     for daemon in (b, c):
@@ -316,6 +317,17 @@ def test_operator_reaches_the_fleets_entry_where_this_host_has_another(host, fle
         assert worker_on(daemon).ask("lookup") == ("miss" if how == "rm" else "hit good 4")
     reader = fleet.join("fleet.read_only=yes")
     assert "removing nothing" in reader.cli("rm", "--fleet", key, status=4).stderr
+
+
+def test_filter_spares_the_fleets_later_entry(host, fleet):
+    a, b = fleet.join(), fleet.join()
+    key = publish_on(a, "large_and_stale")
+    b.cli("put", "--replace", key, host.write("in", "fresh"))
+    settle(b)
+    assert a.json("rm", "--fleet", "--larger-than=10B", "--yes")["keys"] == [key]
+    assert worker_on(a).ask("lookup") == "hit fresh 5"
+    a.cli("rm", "--fleet", "--larger-than=1B", "--yes")
+    assert worker_on(fleet.join()).ask("lookup") == "miss"
 
 
 def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):

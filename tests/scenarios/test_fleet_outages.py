@@ -218,16 +218,60 @@ def test_replacement_in_an_outage_is_not_undone_after_it(host, fleet, how):
     assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit good 4"
 
 
-@pytest.mark.parametrize("trouble", ["full", "frozen"])
+@pytest.mark.parametrize("how", ["by id", "by token"])
+def test_old_entry_goes_though_its_replacement_does_not_fit_the_store(host, how):
+    fleet = Fleet(host, Redis(host).start())
+    a, b = fleet.join(), fleet.join("store.max_size=8M")
+    key, large = publish_on(a, "bad"), content_of(1, 20 * MIB)
+    if how == "by id":
+        seen = bytes.fromhex(b.json("show", key)["id"])
+        with Wire(b.socket) as client:
+            assert client.put(bytes.fromhex(key), large, durable=False, replaces=seen)
+    else:
+        compile = ["exec", "--key", key, "--output=out", "--", "cp", host.write("in", large), "out"]
+        b.cli("run", "--recompile", "--", host.build.cli, *compile)
+    wait_until(lambda: not fleet.engine.blobs(), "the old entry has gone")
+    assert worker_on(fleet.join()).ask("lookup") == "miss"
+
+
+@pytest.mark.parametrize(
+    ("has_copy", "more", "left"),
+    [(False, 0, "miss"), (False, 1, "hit 1 1"), (True, 40, "hit 40 2")],
+)
+def test_old_entry_goes_whatever_becomes_of_its_replacement(host, has_copy, more, left):
+    fleet = Fleet(host, Redis(host).start())
+    key, b = publish_on(fleet.join(), "bad"), fleet.join(IMPATIENT)
+    if has_copy:
+        b.cli("show", key)
+    fleet.engine.freeze()
+    if not has_copy:
+        b.cli("put", "--replace", key, host.write("in", "good"))
+    if not more:
+        b.cli("rm", key)
+    for number in range(1, more + 1):
+        seen = bytes.fromhex(b.json("show", key)["id"])
+        with Wire(b.socket) as client:
+            assert client.put(bytes.fromhex(key), b"%d" % number, replaces=seen)
+    wait_for_fleet(b, up=False)
+    fleet.engine.thaw()
+    settle(b)
+    assert worker_on(b).ask("lookup") == worker_on(fleet.join()).ask("lookup") == left
+
+
+@pytest.mark.parametrize("trouble", ["full", "frozen", "frozen in a recompile"])
 def test_rm_fails_unless_the_fleet_has_heard(host, trouble):
     fleet = Fleet(host, Redis(host).start())
     a = fleet.join(IMPATIENT)
     key = publish_on(a, "bad")
+    if "recompile" in trouble:
+        holder_on(a, ONCECACHE_RECOMPILE="token")
     if trouble == "full":
         fleet.engine.command("CONFIG", "SET", "maxmemory", "1")
     else:
         fleet.engine.freeze()
-    assert f"may still serve {key[:12]}" in a.cli("rm", "--fleet", key, status=4).stderr
+    error = a.cli("rm", "--fleet", key, status=4).stderr
+    # A renewal of the lease may have found that out first.
+    assert "may still serve" in error or "removing nothing" in error
 
 
 def test_engine_that_will_not_be_searched_is_not_down(host):
