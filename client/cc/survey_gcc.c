@@ -153,11 +153,14 @@ static bool paths_name_one_place(const char *left, const char *right) {
 }
 
 /* The probe of a header loads none, so it cannot tell whether the compile would. */
-static Status precompiled_rule_out(Surveyor *surveyor, Words headers, const char *output) {
+static Status precompiled_rule_out(Surveyor *surveyor, Words headers, const Call *call) {
     for (size_t i = 0; i < headers.count; i++) {
         const char *path = arena_format(surveyor->arena, "%s.gch", headers.items[i]), *kind;
-        /* CMake includes the header that it precompiles. gcc empties its output before it reads. */
-        if (paths_name_one_place(path, output)) {
+        /*
+         * CMake includes the header that it precompiles. gcc empties its output before it reads,
+         * but for dumps we send that elsewhere.
+         */
+        if (!(call->roles & ROLE_DUMP) && paths_name_one_place(path, call->output)) {
             surveyor->survey->traits |= TRAIT_OF_THIS_MOMENT;
             continue;
         }
@@ -224,7 +227,7 @@ static Status headers_add(const Driver *driver) {
     if (driver->call->mode == MODE_HEADER)
         TRY(precompiled_rule_out(
             surveyor, (Words){preprocessed.files.items + 1, preprocessed.files.count - 1},
-            driver->call->output));
+            driver->call));
     /* gcc's assembly tells where each asm statement stood. */
     preprocessed.may_get_names |= call_has(driver->call, "-S");
     surveyor->survey->traits |= (preprocessed.asks_for_names ? TRAIT_ASKS_FOR_NAMES : 0) |

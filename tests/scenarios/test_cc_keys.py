@@ -307,6 +307,7 @@ def test_a_precompiled_header_as_cmake_builds_it(daemon):
         project.cached(header, outcome)
         assert f"\t{value}\n".encode() in project.check(user, outcome)["k.s"][0]
     project.cached(header.replace("-o all.h.gch", "-o other.gch"), "cc.hidden_input")
+    project.cached(f"{header} -save-temps", "cc.hidden_input", status=None)
 
 
 def test_a_precompiled_header_that_appears_misses(daemon):
