@@ -129,8 +129,10 @@ static void command_unwrap(char *text, char **value) {
         return;
     }
     for (; *end && (quote || !comment_starts(text, end)); end++)
-        if (quote ? *end == quote : *end == '"' || *end == '\'')
-            quote = quote ? '\0' : *end;
+        if (*end == quote)
+            quote = '\0';
+        else if (!quote && strchr("\"'", *end))
+            quote = *end;
     *value = text_cut(text, end);
 }
 

@@ -45,6 +45,9 @@ static void errand_drop_offer(Errand *errand) {
 static void witnesses_answer(Errand *errand, const char *answer) {
     Asker *witnesses = take(errand->witnesses), *witness, *following;
 
+    /* A removal that has failed must not take what the fleet gets after it. */
+    if (answer && !*errand->purge.spared)
+        errand->purge = (Purge){0};
     DL_FOREACH_SAFE (witnesses, witness, following)
         witness->done(witness, answer);
 }

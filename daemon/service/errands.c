@@ -230,12 +230,10 @@ void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONC
 bool errands_remove(Errands *errands, const Entry *entry, bool any_id, Asker *witness) {
     Errand *errand = errand_burying(errands, &entry->address, entry->info->id.data);
 
-    if (!errand || errands->fleet->settings.read_only)
+    if (!errand || errands->fleet->settings.read_only || !fleet_is_up(errands->fleet))
         return false;
     if (any_id)
         errand->purge = (Purge){.any = true};
-    if (!fleet_is_up(errands->fleet))
-        return false;
     DL_APPEND(errand->witnesses, witness);
     errand_advance(errand);
     return true;

@@ -274,6 +274,20 @@ def test_rm_fails_unless_the_fleet_has_heard(host, trouble):
     assert "may still serve" in error or "removing nothing" in error
 
 
+def test_failed_rm_spares_what_is_published_after_it(host):
+    fleet = Fleet(host, Redis(host).start())
+    a, b = fleet.join(), fleet.join()
+    key = publish_on(a, "bad")
+    fleet.engine.command("CONFIG", "SET", "maxmemory", "1")
+    a.cli("rm", "--fleet", key, status=4)
+    a.process.freeze()
+    fleet.engine.command("CONFIG", "SET", "maxmemory", "0")
+    publish_on(b, "good", ONCECACHE_RECOMPILE="token")
+    a.process.thaw()
+    settle(a)
+    assert worker_on(a).ask("lookup") == "hit good 4"
+
+
 def test_engine_that_will_not_be_searched_is_not_down(host):
     fleet = Fleet(host, Redis(host).start())
     a = fleet.join()
