@@ -1,7 +1,8 @@
 """Eight JAX workers with JAX's own cache and with oncecache, cold and warm, side by side.
 
 Compiles and dump writes come from one run of each with dumps on, under strace. Times are medians of
-further runs with neither, in which the two caches take turns at going first.
+further runs with neither, in which the two caches take turns at going first. Ratios are taken
+within a round, as a machine's speed drifts between them.
 """
 
 import argparse
@@ -74,9 +75,10 @@ def print_row(label, cells):
     print(f"{label:<14}" + "".join(f"{cell:>14}" for cell in cells))
 
 
-def print_ratio(what, ratio, target):
+def print_ratio(what, ratios, target):
+    ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
     verdict = "met" if ratio <= target else "MISSED"
-    print(f"{what}: {ratio:.2f} (target: at most {target:.2f}, {verdict})")
+    print(f"{what}: {ratio:.2f} (rounds: {spread}; target: at most {target:.2f}, {verdict})")
 
 
 def report(counted, timed, alone):
@@ -92,11 +94,11 @@ def report(counted, timed, alone):
     one_compile = statistics.median(run.compile_cpu for run in alone)
     print(f"\nAlone and with no cache, a worker compiles {alone[0].compiles} programs", end=" ")
     print(f"in {one_compile:.1f} s of CPU time.")
-    cold_ratio = cpu[OURS, "cold"] / (cpu[OURS, "warm"] + one_compile)
-    print_ratio("Cold CPU time / (warm + one compile)", cold_ratio, 1.10)
-    for name, times in ("wall", wall), ("CPU", cpu):
-        warm_ratio = times[OURS, "warm"] / times[THEIRS, "warm"]
-        print_ratio(f"Warm {name} time / that of {THEIRS}", warm_ratio, 1.05)
+    cold = [runs[OURS, "cold"].cpu / (runs[OURS, "warm"].cpu + one_compile) for runs in timed]
+    print_ratio("Cold CPU time / (warm + one compile)", cold, 1.10)
+    warm = [(runs[OURS, "warm"], runs[THEIRS, "warm"]) for runs in timed]
+    print_ratio(f"Warm wall time / that of {THEIRS}", [a.wall / b.wall for a, b in warm], 1.05)
+    print_ratio(f"Warm CPU time / that of {THEIRS}", [a.cpu / b.cpu for a, b in warm], 1.05)
 
 
 def positive(text):

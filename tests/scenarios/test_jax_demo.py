@@ -24,4 +24,4 @@ def test_the_demo_counts_compiles_and_dump_writes(host, plain_build):
     their_cold, our_cold, _, our_warm = row("dump writes")
     assert their_cold >= our_cold > programs
     assert our_warm == 0
-    assert len(re.findall(r": \d\.\d\d \(target: ", out)) == 3
+    assert len(re.findall(r": \d\.\d\d \(rounds: [\d.]+ to [\d.]+; target: ", out)) == 3
