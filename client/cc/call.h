@@ -62,6 +62,11 @@ bool call_has(const Call *call, const char *patterns);
 /* From the last dot of its name on; empty if there is none. */
 const char *path_suffix(const char *path);
 
+/* Whether its dependency file has the `-o` for a target, which a probe must then be told. */
+static inline bool call_rule_names_output(const Call *call) {
+    return call->rule_file && (call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET);
+}
+
 /* Those of flags that say how to compile. */
 #define ROLES_OF_MEANING (ROLE_KEYED | ROLE_PLACED | ROLE_DEBUG | ROLE_MAP)
 #define ROLES_OF_RULE (ROLE_RULE | ROLE_RULE_STYLE | ROLE_RULE_TARGET | ROLE_RULE_FILE)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <zstd.h>
 
+#include "client/cc/call.h"
 #include "proto/files.h"
 
 #define FATBIN_MAGIC "\x50\xed\x55\xba\x01\x00\x10\x00" /* with its version and header size */
@@ -180,8 +181,7 @@ static bool piece_has_random_module_id(Bytes piece, const char *suffix) {
 }
 
 bool haystack_has_random_module_id(const Haystack *haystack, const char *source) {
-    const char *dot = strrchr(path_name(source), '.');
-    const char *suffix = name_mangle(arena_format(haystack->arena, "%s_", dot ? dot : ""));
+    const char *suffix = name_mangle(arena_format(haystack->arena, "%s_", path_suffix(source)));
 
     if (!haystack_has(haystack, "__fatbinwrap_") && !haystack_has(haystack, "__nv_static_"))
         return false;

@@ -30,14 +30,13 @@ static void slot_clear_cleanup(Slot *slot) {
 /* All that the probes start from, but for the files. The boot stands for the processor. */
 static Status facts_gather(Job *job, Words *facts) {
     const Call *call = &job->call;
-    bool rule_names_output =
-        call->rule_file && (call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET);
     const char *source;
 
     TRY(inputs_look(&job->named, LOOK_AT_CONTENTS, call->source, &source));
     Words command = call_command(job->arena, call, ROLE_OUTPUT | ROLE_RULE_FILE | ROLES_OF_DUMP);
     words_add_all(job->arena, facts,
-                  WORDS(boot_id() ? boot_id() : "", source, rule_names_output ? call->output : "",
+                  WORDS(boot_id() ? boot_id() : "", source,
+                        call_rule_names_output(call) ? call->output : "",
                         arena_format(job->arena, "%zu", command.count)));
     words_add_all(job->arena, facts, command);
     words_add_all(job->arena, facts, environment_for_probes(job->arena));

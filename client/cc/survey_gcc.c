@@ -136,7 +136,7 @@ static Words preprocess_command(const Driver *driver) {
         return command;
     words_add_all(surveyor->arena, &command,
                   WORDS("-MF", scratch_path(surveyor->prober, RULE_FILE)));
-    if ((call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET))
+    if (call_rule_names_output(call))
         words_add_all(surveyor->arena, &command, WORDS("-MQ", call->output));
     return command;
 }

@@ -51,7 +51,7 @@ static Status rule_add(Surveyor *surveyor, const Call *call) {
 
     words_add_all(arena, &command,
                   WORDS(all ? "-M" : "-MM", "-MF", scratch_path(surveyor->prober, RULE_FILE)));
-    if ((call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET))
+    if (call_rule_names_output(call))
         words_add_all(arena, &command, WORDS("-MT", call->output));
     if (call_has(call, "-dc --device-c"))
         words_add(arena, &command, "-rdc=true");

@@ -125,7 +125,7 @@ static void command_unwrap(char *text, char **value) {
 
     memcpy(copy, text, strlen(text) + 1);
     if (value_unwrap(copy, &inner) >= 0 && inner != copy && access(inner, F_OK) < 0) {
-        (void)value_unwrap(text, value);
+        *value = memcpy(text, inner, strlen(inner) + 1);
         return;
     }
     for (; *end && (quote || !comment_starts(text, end)); end++)

@@ -180,16 +180,22 @@ static Errand *errand_owing(Errands *errands, const Address *address) {
     return errand;
 }
 
-void errands_published(Errands *errands, const Entry *entry, const Burials *replaced) {
+void errands_published(Errands *errands, const Entry *entry, const Entry *replaced,
+                       ProtobufCBinaryData named) {
     if (!errands->fleet || name_is_local(entry->info->key->name))
         return;
 
     bool offers = !errands->fleet->settings.read_only;
-    Errand *errand = offers || replaced->count > 0 ? errand_owing(errands, &entry->address) : NULL;
+    bool names_one = named.len == ONCECACHE_ID_SIZE;
+    Errand *errand =
+        offers || replaced || names_one ? errand_owing(errands, &entry->address) : NULL;
     if (!errand)
         return;
-    for (size_t i = 0; i < replaced->count; i++)
-        burials_add(&errand->burials, replaced->ids[i].bytes);
+    if (replaced)
+        burials_add(&errand->burials, replaced->info->id.data);
+    /* This host may have lost its copy of that one, while the fleet still has it. */
+    if (names_one)
+        burials_add(&errand->burials, named.data);
     /* Apart from the upload, which may never happen. */
     if (offers && *entry->info->token) {
         errand->purge.any = true;

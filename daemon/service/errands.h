@@ -49,11 +49,12 @@ size_t errands_owed(const Errands *errands);
 /* NULL if the asker will hear later; else the answer, at once. */
 const char *errands_ask(Errands *errands, const Address *address, Asker *asker);
 
-/* News from this host. */
+/* News from this host. `replaced` may be NULL, and `named`, the id that it replaces, empty. */
 void errands_resumed(Errands *errands, const Address *address);
 void errands_lease_ended(Errands *errands, const Address *address, unsigned deaths,
                          const char *failure);
-void errands_published(Errands *errands, const Entry *entry, const Burials *replaced);
+void errands_published(Errands *errands, const Entry *entry, const Entry *replaced,
+                       ProtobufCBinaryData named);
 void errands_saved(Errands *errands, const Address *address);
 void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]);
 

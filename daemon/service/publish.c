@@ -171,17 +171,6 @@ static void publish_answer(Session *session, Entry *entry, bool hold_up) {
     catalog_sync(&session->service->catalog, entry, &session->waiter);
 }
 
-/* This host may have lost its copy of the entry that is named, while the fleet still has it. */
-static Burials publish_burials(const Pb__Publish *publish, const Entry *old) {
-    Burials burials = {.count = 0};
-
-    if (old)
-        burials_add(&burials, old->info->id.data);
-    if (publish->replaces.len == ONCECACHE_ID_SIZE)
-        burials_add(&burials, publish->replaces.data);
-    return burials;
-}
-
 static Status publish_decide(Session *session) {
     AUTO(entry_unref) Entry *old = NULL;
     AUTO(entry_unref) Entry *entry = NULL;
@@ -199,13 +188,12 @@ static Status publish_decide(Session *session) {
     }
 
     bool backlogged = memory_is_backlogged(&service->catalog.memory);
-    Burials replaced = publish_burials(publish, old);
     TRY(entry_from_publish(session, &entry));
     entry->hides_record = old != NULL;
     catalog_insert(&service->catalog, entry);
     note_publish(session, old != NULL);
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
-    errands_published(&service->errands, entry, &replaced);
+    errands_published(&service->errands, entry, old, publish->replaces);
     leases_published(&service->leases, &entry->address);
     publish_answer(session, entry, backlogged);
     return ONCECACHE_OK;

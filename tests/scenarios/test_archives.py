@@ -191,9 +191,13 @@ def test_part_past_the_limit_is_refused_from_its_header(host, daemon):
     assert "larger than the limit of 8.0 GiB" in result.stderr
 
 
-def test_check_without_a_daemon(host, daemon):
+def test_empty_archive_and_a_check_without_a_daemon(host, daemon):
     compile_once(daemon, "step")
     host.cli("export", "a.tar.zst")
+    head, _ = host.run("tar", "-xOf", "a.tar.zst", "manifest.jsonl").stdout.splitlines()
+    host.write("manifest.jsonl", f"{head}\n")
+    host.run("tar", "-cf", "none.tar", "manifest.jsonl")
+    assert "imported 0 entries" in host.cli("import", "none.tar").stdout
     daemon.stop()
     assert "checked 1 entry" in host.cli("import", "-n", "a.tar.zst").stdout
 

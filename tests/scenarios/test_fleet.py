@@ -356,7 +356,7 @@ def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):
         assert (fetcher.reply()[0], waiter.read_line()) == (wire.HIT, "hit new 3")
 
 
-def test_downloaded_entry_keeps_its_publisher_and_counts_as_used_on_arrival(fleet):
+def test_downloaded_entry_keeps_its_publisher_and_notes_its_arrival(fleet):
     a = fleet.join()
     key = publish_on(a, "code")
     b = fleet.join()

@@ -271,7 +271,7 @@ def test_rm_fails_unless_the_fleet_has_heard(host, trouble):
         fleet.engine.freeze()
     error = a.cli("rm", "--fleet", key, status=4).stderr
     # A renewal of the lease may have found that out first.
-    assert "may still serve" in error or "removing nothing" in error
+    assert "may still serve" in error or ("recompile" in trouble and "removing nothing" in error)
 
 
 def test_failed_rm_spares_what_is_published_after_it(host):
