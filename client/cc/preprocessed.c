@@ -7,11 +7,13 @@
 #include "proto/text.h"
 
 #define PRECOMPILED_PRAGMA "#pragma GCC pch_preprocess \""
+#define DEFINE "#define "
+#define NAME_SEPARATORS " \t!\"#%&'()*+,-./:;<=>?[]^{|}~"
 
 typedef struct Reader {
     Arena *arena;
     Hasher *hasher;
-    WordSet files, aliases;
+    WordSet files, aliases, macros;
     bool in_system_header, in_gcc_header, in_source;
     Preprocessed *result;
 } Reader;
@@ -69,7 +71,26 @@ static Status marker_read(Reader *reader, Bytes line, const char *quote) {
 
 /* As -dD leaves it. What a macro holds shows again where it is used. */
 static bool line_is_macro(Bytes line) {
-    return bytes_start_with(line, "#define ");
+    return bytes_start_with(line, DEFINE);
+}
+
+static void macro_note(Reader *reader, Bytes line) {
+    const char *name = line.data + strlen(DEFINE), *end = name;
+
+    while (end < line.data + line.size && !strchr(NAME_SEPARATORS, *end))
+        end++;
+    word_set_add(reader->arena, &reader->macros,
+                 arena_copy(reader->arena, name, (size_t)(end - name)));
+}
+
+static bool line_names_macro(const Reader *reader, Bytes line) {
+    AUTO(arena_clear) Arena brief = {0};
+    Words names = words_cut(&brief, arena_copy(&brief, line.data, line.size), NAME_SEPARATORS);
+
+    for (size_t i = 0; i < names.count; i++)
+        if (word_set_find(&reader->macros, names.items[i]) != NOT_IN_SET)
+            return true;
+    return false;
 }
 
 static Status line_read(Reader *reader, Bytes line) {
@@ -85,6 +106,10 @@ static Status line_read(Reader *reader, Bytes line) {
             name_unquote(reader->arena, &(Bytes){line.data + start, line.size - start});
         return hasher_add(reader->hasher, line.data, start);
     }
+    if (line_is_macro(line))
+        macro_note(reader, line);
+    else if (bytes_start_with(line, "#pragma "))
+        result->pragma_names_macro |= line_names_macro(reader, line);
     result->source_has_code |= reader->in_source && line.size > 0;
     result->asks_for_libraries |=
         bytes_start_with(line, "#pragma comment") && bytes_contain(line, "lib");

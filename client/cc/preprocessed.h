@@ -16,6 +16,7 @@ typedef struct Preprocessed {
     bool source_has_code;    /* of its own, beside what it includes */
     bool sets_options;       /* by a pragma, outside gcc's own headers */
     bool asks_for_libraries; /* by a pragma, which lld obeys */
+    bool pragma_names_macro; /* one that -dD has shown */
     const char *digest;      /* in hex */
 } Preprocessed;
 

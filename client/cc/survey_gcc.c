@@ -200,6 +200,21 @@ static Status pragmas_check(const Driver *driver, const Preprocessed *preprocess
     return ONCECACHE_OK;
 }
 
+/* clang's -E shows nothing of a pop_macro, so the text cannot tell what a pragma's macro holds. */
+static Status pops_rule_out(Bytes text, Words files) {
+    bool pops = bytes_contain(text, "pop_macro");
+
+    for (size_t i = 0; i < files.count && !pops; i++) {
+        AUTO(arena_clear) Arena brief = {0};
+        Bytes contents;
+
+        TRY(arena_read_path(&brief, files.items[i], &contents));
+        pops = bytes_contain(contents, "pop_macro");
+    }
+    return pops ? refuse(REFUSAL_HIDDEN_INPUT, "a pragma names a macro, and pop_macro is in use")
+                : ONCECACHE_OK;
+}
+
 /* gcc's warnings quote the file that #line names, such as a parser's grammar. */
 static Status aliases_add(Surveyor *surveyor, Words aliases) {
     for (size_t i = 0; i < aliases.count; i++)
@@ -222,6 +237,8 @@ static Status headers_add(const Driver *driver) {
     for (size_t i = 0; i < preprocessed.files.count; i++)
         TRY(surveyor_add_file(surveyor, FIELD_HEADERS, preprocessed.files.items[i]));
     TRY(aliases_add(surveyor, preprocessed.aliases));
+    if (driver->is_clang && preprocessed.pragma_names_macro)
+        TRY(pops_rule_out(printed.out, preprocessed.files));
     if (preprocessed.precompiled)
         TRY(precompiled_add(surveyor, preprocessed.precompiled, driver->call->source));
     if (driver->call->mode == MODE_HEADER)

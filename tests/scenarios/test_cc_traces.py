@@ -75,6 +75,41 @@ def test_a_macro_that_only_a_pragma_uses_counts(daemon, compiler, values, code):
     assert project.check(f"{compiler} -c k.c", MISS) != without
 
 
+def popping_source(pop, code):
+    pushed = '#define V 1\n#pragma push_macro("V")\n#undef V\n#define V 8\n#define SAME(v) v\n'
+    return f'{pushed}#if __has_include("extra.h")\n{pop}\n#endif\n{code}\n'
+
+
+@needs("clang")
+@pytest.mark.parametrize(
+    ("flags", "pop", "pragma"),
+    [
+        ("", '#pragma pop_macro("V")', "#pragma pack(V)"),
+        ("", '#pragma pop_macro("V")', '  _Pragma("pack(push,SAME(V))")'),
+        ("-include pop.h", "POP", "#pragma pack(V)"),
+        (shlex.quote(r'-DPOP=_Pragma("pop_macro(\"V\")")'), "POP", "#pragma pack(V)"),
+    ],
+    ids=["plain", "operator", "header", "flag"],
+)
+def test_a_pragma_whose_macro_may_have_been_popped_is_not_cached(daemon, flags, pop, pragma):
+    code = f"{pragma}\nstruct s {{ char c; long l; }};\nint size = sizeof(struct s);"
+    header = '#define PRAGMA(text) _Pragma(#text)\n#define POP PRAGMA(pop_macro("V"))\n'
+    project = Project(daemon, "a", {"k.c": popping_source(pop, code), "pop.h": header})
+    command = f"clang {flags} -c k.c"
+    without = project.check(command, "cc.hidden_input")
+    project.write({"extra.h": ""})
+    assert project.check(command, "cc.hidden_input")["k.o"] != without["k.o"]
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_a_popped_macro_that_no_pragma_uses_is_cached(daemon, compiler):
+    source = popping_source('#pragma pop_macro("V")', "#pragma pack(4)\nint v = V;")
+    project = Project(daemon, "a", {"k.c": source})
+    without = project.check(f"{compiler} -c k.c", MISS, HIT)
+    project.write({"extra.h": ""})
+    assert project.check(f"{compiler} -c k.c", MISS, HIT) != without
+
+
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_a_warning_of_the_preprocessor_alone_is_not_lost(daemon, compiler):
     source = "#if !__has_include(<fast.h>)\n#warning slow\n#endif\n"
