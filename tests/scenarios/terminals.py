@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import select
 import shlex
 import shutil
@@ -66,11 +67,17 @@ class Screen:
     def text(self):
         return self.tmux("capture-pane", "-p")
 
-    def wait_for(self, words):
+    def wait_for(self, *wanted, without=None):
+        """Words or compiled patterns. Name all that matters: a frame is drawn in pieces."""
+        patterns = [re.escape(each) if isinstance(each, str) else each for each in wanted]
+
+        def whole_screen():
+            text = self.text()
+            lingers = without is not None and without in text
+            return all(re.search(pattern, text) for pattern in patterns) and not lingers and text
+
         try:
-            return wait_until(
-                lambda: words in (text := self.text()) and text, f"it shows {words!r}"
-            )
+            return wait_until(whole_screen, f"it shows {wanted!r}, without {without!r}")
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.text()}") from None
 

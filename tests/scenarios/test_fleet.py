@@ -240,7 +240,7 @@ def test_commands_show_the_fleet(host, fleet):
     doctor = host.cli("doctor", "--json", env=b.env | {"PATH": "/nowhere"}).stdout
     assert {item["check"]: item["state"] for item in json.loads(doctor)}["fleet"] == "ok"
     with screen_of(host, "env", f"ONCECACHE_SOCKET={b.socket}", host.build.cli, "top") as screen:
-        assert f"{holder.pid} on " in screen.wait_for("Fleet   1 in, 0 out; up for")
+        screen.wait_for("Fleet   1 in, 0 out; up for", f"{holder.pid} on ")
 
 
 @pytest.mark.jax

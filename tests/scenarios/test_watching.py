@@ -47,22 +47,22 @@ def test_top_follows_a_compile(host, daemon):
     holder = daemon.holder("train_step" + "_long" * 30)
     waiters = daemon.queue(2, "train_step" + "_long" * 30)
     with screen_of(host, host.build.cli, "top", "--interval=0.1") as screen:
-        shown = screen.wait_for("1 compiling, 2 waiting")
-        assert re.search(rf"{holder.key[:12]} .* 2  {holder.pid} worker +train_step", shown)
+        shown = screen.wait_for(
+            "1 compiling, 2 waiting",
+            re.compile(r"Store   \[ +\] .* of 20.0 GiB"),
+            re.compile(rf"{holder.key[:12]} .* 2  {holder.pid} worker +train_step"),
+        )
         assert shown.count("_long\n") <= 1
-        assert re.search(r"Store   \[ +\] .* of 20.0 GiB", shown)
 
         holder.ask("publish code")
         assert [waiter.read_line() for waiter in waiters] == ["hit code 4"] * 2
-        shown = screen.wait_for("Hits    2 of 3 (66%)")
-        assert re.search(r"100% \| *█", shown)
-        assert "train_step" not in shown
+        screen.wait_for("Hits    2 of 3 (66%)", re.compile(r"100% \| *█"), without="train_step")
 
         daemon.stop()
         screen.wait_for("cannot reach a daemon")
         daemon.start()
         daemon.holder("again")
-        assert "cannot reach" not in screen.wait_for("again")
+        screen.wait_for("again", without="cannot reach")
         screen.tmux("resize-window", "-x", "12", "-y", "3")
         screen.tmux("resize-window", "-x", "100", "-y", "30")
         screen.wait_for("again")
