@@ -28,9 +28,9 @@ static void setting_read(void) {
     are_allowed = fd >= 0 && read(fd, text, sizeof text - 1) > 0 && !strstr(text, "[never]");
 }
 
-void *huge_pages_map(int fd, size_t offset, size_t size, int flags) {
+void *huge_pages_map(int fd, size_t offset, size_t size) {
     if (size < HUGE_PAGE_SIZE) {
-        void *data = mmap(NULL, size, PROT_READ, flags, fd, (off_t)offset);
+        void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, (off_t)offset);
         return data == MAP_FAILED ? NULL : data;
     }
     size_t page = (size_t)getpagesize(), mapped = (size + page - 1) / page * page;
@@ -40,7 +40,8 @@ void *huge_pages_map(int fd, size_t offset, size_t size, int flags) {
         return NULL;
 
     size_t lead = -(uintptr_t)room % HUGE_PAGE_SIZE;
-    if (mmap(room + lead, size, PROT_READ, flags | MAP_FIXED, fd, (off_t)offset) == MAP_FAILED) {
+    if (mmap(room + lead, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, (off_t)offset) ==
+        MAP_FAILED) {
         munmap(room, reserved);
         return NULL;
     }
@@ -57,9 +58,7 @@ static bool step_add(int fd, size_t from, size_t size) {
     for (size_t end = from + HUGE_PAGE_SIZE; end <= from + size; end += HUGE_PAGE_SIZE)
         if (pwrite(fd, "", 1, (off_t)end - 1) != 1)
             return false;
-    /* A shared mapping could become writable, and one in a forked child would prevent the sealing.
-     */
-    void *data = huge_pages_map(fd, from, size, MAP_PRIVATE);
+    void *data = huge_pages_map(fd, from, size);
     if (!data)
         return false;
     bool collapsed = madvise(data, size, MADV_COLLAPSE) == 0;

@@ -17,6 +17,11 @@
  */
 bool huge_pages_add(int fd, size_t from, size_t to);
 
-/* Maps read-only, and where huge pages can be mapped whole. `flags` are mmap()'s. NULL on failure.
+/*
+ * Maps read-only, at an address where huge pages can be mapped whole. NULL on failure.
+ *
+ * The mapping is private. Linux before 6.7 refuses even a read-only MAP_SHARED of a memfd that is
+ * sealed against writing, and a shared mapping made earlier would prevent the sealing. As nothing
+ * is written through it, all processes still share one copy of the pages.
  */
-void *huge_pages_map(int fd, size_t offset, size_t size, int flags);
+void *huge_pages_map(int fd, size_t offset, size_t size);

@@ -68,7 +68,7 @@ void payload_close_fd(Payload *payload) {
 }
 
 static Status payload_map(Payload *payload) {
-    void *data = huge_pages_map(payload->fd, 0, payload->size, MAP_SHARED);
+    void *data = huge_pages_map(payload->fd, 0, payload->size);
 
     if (!data)
         return error_from_errno("cannot map %zu bytes", payload->size);

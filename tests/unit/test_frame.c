@@ -1,7 +1,12 @@
 /* Frames and payloads, over a real socket pair. */
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "proto/frame.h"
 #include "proto/message.h"
@@ -137,6 +142,32 @@ START_TEST(sealed_payload_cannot_change) {
     ck_assert_int_eq(ftruncate(payload->fd, 0), -1);
 }
 
+/* Makes this process's kernel refuse MAP_SHARED, as Linux before 6.7 does for a sealed memfd. */
+static void shared_mappings_refuse(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[3])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, MAP_SHARED, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {.len = COUNT_OF(steps), .filter = steps};
+
+    ck_assert_int_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ck_assert_int_eq(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+}
+
+START_TEST(sealed_payload_needs_no_shared_mapping) {
+    static const size_t sizes[] = {PAYLOAD_SHARED_MIN, 5 * MIB};
+    AUTO(payload_unref) Payload *received = NULL;
+
+    shared_mappings_refuse();
+    AUTO(payload_unref) Payload *sent = payload_of(sizes[_i]);
+    assert_ok(payload_adopt(dup(sent->fd), sent->size, &received));
+    ck_assert(memcmp(received->data, sent->data, sizes[_i]) == 0);
+}
+
 START_TEST(unpacking_is_bounded) {
     size_t size = 16 * MIB;
     AUTO(free) uint8_t *empty_parts = calloc(1, size);
@@ -158,5 +189,6 @@ void frame_tests(TCase *tests) {
     tcase_add_loop_test(tests, planned_payload_holds_what_was_written_and_no_more, 0, 4);
     tcase_add_test(tests, closed_peer_raises_no_sigpipe);
     tcase_add_test(tests, sealed_payload_cannot_change);
+    tcase_add_loop_test(tests, sealed_payload_needs_no_shared_mapping, 0, 2);
     tcase_add_test(tests, unpacking_is_bounded);
 }

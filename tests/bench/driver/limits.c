@@ -113,7 +113,7 @@ static uint64_t memfd_get(const Item *item) {
     write_all(child, item, sizeof *item);
     CHECK(recvmsg(child, &parcel.message, 0) == 1);
     memcpy(&fd, received, sizeof fd);
-    void *data = mmap(NULL, item->size, PROT_READ, MAP_SHARED, fd, 0);
+    void *data = mmap(NULL, item->size, PROT_READ, MAP_PRIVATE, fd, 0);
     CHECK(data != MAP_FAILED);
     close(fd);
     uint64_t sum = lines_read(data, item->size);
