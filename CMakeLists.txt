@@ -29,6 +29,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR}
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(ONCECACHE_PYTHON_DIR ${CMAKE_INSTALL_LIBDIR}/oncecache/python)
 
+# sources_find(VARIABLE PATTERN...): the matching files in this folder and below it.
+function(sources_find variable)
+    file(GLOB_RECURSE found RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${ARGN})
+    set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+add_subdirectory(base)
 add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)

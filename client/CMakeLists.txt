@@ -1,13 +1,11 @@
 # ---- liboncecache ----
 
-add_library(library_parts OBJECT
-    lib/attachments.c lib/client.c lib/compile.c lib/draft.c lib/dumps.c lib/entry.c lib/fatbin.c
-    lib/fatbin_cuda.c lib/fatbin_hip.c lib/forks.c lib/keeper.c lib/key.c lib/lease.c lib/link.c
-    lib/lookups.c lib/publish.c lib/request.c lib/tree.c)
+sources_find(sources lib/*.c)
+add_library(library_parts OBJECT ${sources})
 target_link_libraries(library_parts PUBLIC proto)
 
 add_library(oncecache_shared SHARED)
-target_link_libraries(oncecache_shared PRIVATE library_parts proto)
+target_link_libraries(oncecache_shared PRIVATE library_parts base proto)
 set_target_properties(oncecache_shared PROPERTIES
     OUTPUT_NAME oncecache VERSION ${PROJECT_VERSION} SOVERSION 0)
 # nodelete: a lease's thread may be running when a program calls dlclose().
@@ -15,11 +13,12 @@ target_link_options(oncecache_shared PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/lib/exports.map LINKER:-z,nodelete)
 
 # An archive shows every global name of its members, so they are merged into one that hides ours.
+set(objects $<TARGET_OBJECTS:library_parts> $<TARGET_OBJECTS:base> $<TARGET_OBJECTS:proto>)
 add_custom_command(
     OUTPUT oncecache.o
-    COMMAND ${CMAKE_LINKER} -r -o oncecache.o $<TARGET_OBJECTS:library_parts> $<TARGET_OBJECTS:proto>
+    COMMAND ${CMAKE_LINKER} -r -o oncecache.o ${objects}
     COMMAND ${CMAKE_OBJCOPY} --localize-hidden oncecache.o
-    DEPENDS library_parts proto $<TARGET_OBJECTS:library_parts> $<TARGET_OBJECTS:proto>
+    DEPENDS library_parts base proto ${objects}
     COMMAND_EXPAND_LISTS)
 add_library(oncecache_static STATIC oncecache.o)
 target_link_libraries(oncecache_static INTERFACE
@@ -48,24 +47,21 @@ if(ONCECACHE_STATIC_ARCHIVE AND static_archive)
     endif()
 endif()
 
-# What reads text from outside stands apart, so that tests and fuzzers can link it.
-add_library(cli_parts OBJECT cli/archive_reader.c cli/description.c cli/difference.c)
-target_link_libraries(cli_parts PUBLIC proto PkgConfig::jansson ${archive})
+pkg_check_modules(unit_libraries REQUIRED IMPORTED_TARGET libelf libzstd zlib)
 
-add_executable(oncecache
-    cli/adapters.c cli/admin.c cli/archive_writer.c cli/capture.c cli/cause.c cli/child.c
-    cli/command.c cli/commands.c cli/compiles.c cli/completion.c cli/doctor.c cli/exec.c
-    cli/explain.c cli/export.c cli/findings.c cli/fleet.c cli/help.c cli/import.c cli/inquiry.c cli/ir_diff.c
-    cli/job.c cli/json.c cli/key.c cli/launch.c cli/leases.c cli/ls.c cli/main.c cli/manual.c
-    cli/misses.c cli/output.c cli/overlap.c cli/probe.c cli/query.c cli/readable.c cli/retention.c cli/rows.c
-    cli/run.c cli/selection.c cli/show.c cli/stats.c cli/store.c cli/summary.c cli/terminal.c
-    cli/timeline.c cli/top.c cli/transfer.c cli/verify.c)
-target_link_libraries(oncecache PRIVATE cli_parts library_parts proto PkgConfig::curses)
+# Apart from main(), so that tests and fuzzers can link it.
+sources_find(sources common/*.c cli/*.c cc/*.c)
+list(REMOVE_ITEM sources cli/main.c)
+add_library(cli_parts STATIC ${sources})
+target_link_libraries(cli_parts PUBLIC
+    library_parts program_parts PkgConfig::jansson PkgConfig::curses ${archive}
+    PkgConfig::unit_libraries)
 file(RELATIVE_PATH python_from_bin /${CMAKE_INSTALL_BINDIR} /${ONCECACHE_PYTHON_DIR})
-target_compile_definitions(oncecache PRIVATE PYTHON_FOLDER_FROM_BIN="${python_from_bin}")
+target_compile_definitions(cli_parts PRIVATE PYTHON_FOLDER_FROM_BIN="${python_from_bin}")
+
+add_executable(oncecache cli/main.c)
+target_link_libraries(oncecache PRIVATE cli_parts)
 install(TARGETS oncecache)
-add_subdirectory(cc)
-add_subdirectory(fatbin)
 
 # The program describes itself, so these cannot drift from it.
 set(share ${PROJECT_BINARY_DIR}/share)

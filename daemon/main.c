@@ -4,11 +4,11 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "daemon/arguments.h"
-#include "daemon/reload.h"
-#include "daemon/store/crash.h"
-#include "proto/exit.h"
-#include "proto/places.h"
+#include "base/default_paths.h"
+#include "base/exit.h"
+#include "daemon/config/arguments.h"
+#include "daemon/config/reload.h"
+#include "daemon/store/lmdb/crash.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 

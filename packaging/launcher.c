@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/exit.h"
+#include "base/exit.h"
 
 /* Above bin/: a virtual environment, --user, --prefix or the system; or else --target. */
 #define PLACES "{/lib*/python*/*-packages,}/oncecache/_prefix/bin/"

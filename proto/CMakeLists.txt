@@ -9,13 +9,12 @@ add_custom_command(
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     DEPENDS ${schemas})
 
-add_library(proto OBJECT
-    ${generated}
-    counters.c digest.c error.c files.c frame_read.c frame_write.c huge_pages.c inbox.c message.c
-    metrics.c parts.c payload.c places.c roff.c spelling.c text.c units.c)
+sources_find(sources *.c)
+list(REMOVE_ITEM sources prometheus.c)
+add_library(proto OBJECT ${generated} ${sources})
 target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(proto PUBLIC PkgConfig::crypto PkgConfig::protobuf Threads::Threads)
 
-# SOURCE_DATE_EPOCH fixes it, for builds that must be reproducible.
-string(TIMESTAMP today %Y-%m-%d UTC)
-set_source_files_properties(roff.c PROPERTIES COMPILE_DEFINITIONS BUILD_DATE="${today}")
+# What both programs link: base/ and proto/, with the parts that liboncecache does without.
+add_library(program_parts STATIC prometheus.c)
+target_link_libraries(program_parts PUBLIC man base proto)

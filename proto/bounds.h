@@ -1,7 +1,7 @@
 /* The limits that both ends know. docs/protocol.md lists them. */
 #pragma once
 
-#include "proto/macros.h"
+#include "base/macros.h"
 
 #define PROTOCOL_VERSION_MIN 1
 #define PROTOCOL_VERSION_MAX 1

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "proto/files.h"
-#include "proto/text.h"
+#include "base/files.h"
+#include "base/text.h"
 
 #define KEY_FORMAT_LABEL "oncecache key v1"
 

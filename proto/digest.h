@@ -3,10 +3,10 @@
 
 #include <openssl/evp.h>
 
+#include "base/cleanup.h"
+#include "base/error.h"
 #include "entry.pb-c.h"
 #include "proto/bounds.h"
-#include "proto/cleanup.h"
-#include "proto/error.h"
 
 #define DIGEST_SIZE ONCECACHE_KEY_SIZE
 #define DIGEST_HEX_SIZE (2 * DIGEST_SIZE + 1)

@@ -7,8 +7,8 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "proto/inbox.h"
 #include "proto/payload.h"
+#include "proto/recv_buffer.h"
 
 /* A descriptor was sent, but the receiver had no room for it. Never leaves the library. */
 #define STATUS_DESCRIPTOR_LOST ((Status)-100)

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "proto/cleanup.h"
-#include "proto/clock.h"
+#include "base/cleanup.h"
+#include "base/clock.h"
 
 /* Older C libraries lack the name. */
 #ifndef MADV_COLLAPSE

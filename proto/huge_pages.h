@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "proto/macros.h"
+#include "base/macros.h"
 
 #define HUGE_PAGE_SIZE (2 * MIB)
 

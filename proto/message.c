@@ -1,6 +1,6 @@
 #include "proto/message.h"
 
-#include "proto/cleanup.h"
+#include "base/cleanup.h"
 
 #define ALLOCATION_OVERHEAD 32
 

@@ -4,7 +4,7 @@
 #include <protobuf-c/protobuf-c.h>
 #include <string.h>
 
-#include "proto/error.h"
+#include "base/error.h"
 
 /* protobuf-c can allocate sixty times a message's size. The largest honest one needs half this. */
 #define UNPACK_BUDGET (128 * MIB)

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/quantity.h"
+#include "base/text.h"
 #include "proto/bounds.h"
 #include "proto/payload.h"
-#include "proto/text.h"
-#include "proto/units.h"
 
 static const char *name_fault(const char *name) {
     if (!text_is_clean(name))

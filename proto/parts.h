@@ -1,8 +1,8 @@
 /* The rules for a list of parts: their names, their sizes, and where they lie in a payload. */
 #pragma once
 
+#include "base/error.h"
 #include "entry.pb-c.h"
-#include "proto/error.h"
 
 typedef struct Parts {
     Pb__Part **items;

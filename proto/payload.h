@@ -9,8 +9,8 @@
 
 #include <stdatomic.h>
 
-#include "proto/cleanup.h"
-#include "proto/error.h"
+#include "base/cleanup.h"
+#include "base/error.h"
 
 /* From about here on, mapping is cheaper than copying through the socket. */
 #define PAYLOAD_SHARED_MIN (64 * KIB)

@@ -2,24 +2,23 @@ pkg_check_modules(check REQUIRED IMPORTED_TARGET check)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-add_executable(unit_tests
-    unit/main.c unit/test_frame.c unit/test_key.c unit/test_lease_simulation.c unit/test_leases.c
-    unit/test_library.c unit/test_settings.c unit/test_slot.c
-    unit/test_store.c unit/test_text.c
-    ${PROJECT_SOURCE_DIR}/client/cli/difference.c)
+sources_find(sources unit/*.c)
+add_executable(unit_tests ${sources} ${PROJECT_SOURCE_DIR}/client/cli/explain/key_diff.c)
 # The static library, which also shows that its own copy of proto/ stays out of a program's way.
 target_link_libraries(unit_tests PRIVATE
-    daemon_parts engines proto oncecache_static PkgConfig::check PkgConfig::jansson)
+    daemon_parts oncecache_static PkgConfig::check PkgConfig::jansson)
 target_compile_definitions(unit_tests PRIVATE TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_test(NAME unit_tests COMMAND unit_tests)
 
-add_executable(worker scenarios/worker.c)
+add_executable(worker support/worker.c)
 target_link_libraries(worker PRIVATE oncecache_shared Threads::Threads)
 
-add_subdirectory(engines)
+add_executable(engine_driver support/engine_driver.c)
+target_link_libraries(engine_driver PRIVATE daemon_parts)
+
 add_subdirectory(bench/driver)
 
-add_library(faults MODULE scenarios/faults.c)
+add_library(faults MODULE support/faults.c)
 target_link_libraries(faults PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES
     C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -35,6 +34,5 @@ foreach(source ${fuzzers})
     else()
         add_library(fuzz_${target} OBJECT fuzz/${target}.c fuzz/fuzz.c)
     endif()
-    target_link_libraries(fuzz_${target} PRIVATE
-        cc_parts cli_parts fatbin_parts library_parts daemon_parts engines proto)
+    target_link_libraries(fuzz_${target} PRIVATE cli_parts daemon_parts)
 endforeach()

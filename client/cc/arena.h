@@ -6,8 +6,8 @@
 
 #include <stdbool.h>
 
-#include "proto/cleanup.h"
-#include "proto/error.h"
+#include "base/cleanup.h"
+#include "base/error.h"
 
 typedef struct Arena {
     struct ArenaBlock *blocks;

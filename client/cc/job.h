@@ -1,7 +1,7 @@
 /* One call of the wrapper, and the two halves of its work: finding the key, and the result. */
 #pragma once
 
-#include "client/cc/survey.h"
+#include "client/cc/deps/depscan.h"
 
 typedef struct Job {
     Arena *arena;

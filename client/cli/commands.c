@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/spelling.h"
+#include "base/man/suggest.h"
 
 extern const Command run_command, cc_command, exec_command, explain_command, top_command,
     leases_command, stats_command, doctor_command, ls_command, show_command, dump_command,

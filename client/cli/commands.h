@@ -1,7 +1,7 @@
 /* The list of all commands. */
 #pragma once
 
-#include "client/cli/command.h"
+#include "client/common/command.h"
 
 #define GROUP_SIZE_MAX 10
 

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "client/cli/command.h"
+#include "client/common/command.h"
 
 #define PROGRAM_SUMMARY "Compile once per host, load everywhere"
 

@@ -5,8 +5,8 @@
 #include "client/cli/admin.h"
 #include "client/cli/commands.h"
 #include "client/cli/help.h"
-#include "client/cli/launch.h"
-#include "client/cli/terminal.h"
+#include "client/common/autostart.h"
+#include "client/common/terminal.h"
 
 static void on_log(void *user, oncecache_log_level level, const char *message) {
     (void)user, (void)level;

@@ -1,9 +1,9 @@
 /* oncecache manual: the man pages, made from the table of commands. */
 #include <string.h>
 
+#include "base/man/roff.h"
 #include "client/cli/commands.h"
 #include "client/cli/help.h"
-#include "proto/roff.h"
 
 typedef struct Described {
     const char *name, *meaning;

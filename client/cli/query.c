@@ -2,10 +2,10 @@
 
 #include <strings.h>
 
-#include "client/cli/command.h"
+#include "base/text.h"
+#include "client/common/command.h"
 #include "client/lib/draft.h"
 #include "proto/message.h"
-#include "proto/text.h"
 
 #define PREFIX_DIGITS_MIN 4
 

@@ -3,13 +3,13 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/text.h"
+#include "client/cli/format/format.h"
 #include "client/cli/query.h"
-#include "client/cli/readable.h"
-#include "client/cli/terminal.h"
-#include "proto/clock.h"
+#include "client/common/terminal.h"
 #include "proto/message.h"
 #include "proto/parts.h"
-#include "proto/text.h"
 
 static Status moment_parse(const Invocation *invocation, size_t option, uint64_t *moment_ms) {
     uint64_t age = 0, now = calendar_ms();

@@ -1,7 +1,7 @@
 /* Choosing entries, by key or by filter, in the same way for every command. */
 #pragma once
 
-#include "client/cli/command.h"
+#include "client/common/command.h"
 #include "proto/parts.h"
 
 /* These come first in a command's table of options. */

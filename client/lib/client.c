@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/clock.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "base/clock.h"
+#include "base/quantity.h"
+#include "base/text.h"
 
 #define WAIT_DEFAULT_MS (UINT64_C(30) * 60 * 1000)
 #define TIMEOUT_DEFAULT_MS 2000

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/lib/link.h"
+#include "client/lib/connection.h"
 
 /* Each is logged once per client. */
 typedef enum Notice {

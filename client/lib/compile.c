@@ -1,9 +1,9 @@
 /* The calls that put the steps together. */
 #include <string.h>
 
+#include "base/text.h"
 #include "client/lib/lease.h"
 #include "proto/message.h"
-#include "proto/text.h"
 
 Status oncecache_get_or_compile(oncecache_client *client, const oncecache_key *key,
                                 oncecache_compile_fn *compile, void *user,

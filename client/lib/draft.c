@@ -4,8 +4,8 @@
 #include <search.h>
 #include <sys/stat.h>
 
+#include "base/quantity.h"
 #include "proto/message.h"
-#include "proto/units.h"
 
 /* Where a part's bytes come from: a file if `path` is set, a stream if that is, else memory. */
 typedef struct Source {

@@ -7,8 +7,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "client/lib/tree.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "base/tree.h"
 
 #define KEY_DIGITS 12
 #define NAME_SIZE 100

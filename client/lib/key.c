@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "proto/message.h"
-#include "proto/text.h"
 
 static KeyField *field_of(Pb__Field *message) {
     return CONTAINER_OF(message, KeyField, message);

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/text.h"
 #include "client/lib/publish.h"
-#include "proto/clock.h"
-#include "proto/text.h"
 
 typedef struct PassInfo {
     const char *name;

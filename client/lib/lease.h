@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/dumps.h"
-#include "client/lib/keeper.h"
+#include "client/lib/lease_renewer.h"
 
 typedef enum PassReason {
     PASS_NONE, /* a lease */

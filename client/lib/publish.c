@@ -1,7 +1,7 @@
 #include "client/lib/publish.h"
 
+#include "base/quantity.h"
 #include "proto/message.h"
-#include "proto/units.h"
 
 Status publish_prepare(const oncecache_key *key, oncecache_draft *draft) {
     REQUIRE(draft);

@@ -5,9 +5,9 @@
 #include <poll.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/quantity.h"
 #include "client/lib/lease.h"
-#include "proto/clock.h"
-#include "proto/units.h"
 
 #define ANNOUNCE_AFTER_MS 30000
 #define RECONNECT_PAUSE_MS 20

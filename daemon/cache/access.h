@@ -1,8 +1,8 @@
 /* Who may do what. Identity is what the kernel says of the socket's other end, and nothing else. */
 #pragma once
 
-#include "daemon/base/settings.h"
 #include "daemon/cache/address.h"
+#include "daemon/config/settings.h"
 
 typedef struct Peer {
     uid_t uid;

@@ -4,8 +4,8 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "daemon/base/allocate.h"
-#include "proto/clock.h"
+#include "base/clock.h"
+#include "daemon/runtime/allocate.h"
 
 /* Exists only while it has a holder or a waiter. */
 struct Lease {

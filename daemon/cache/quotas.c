@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "daemon/base/allocate.h"
-#include "proto/units.h"
+#include "base/quantity.h"
+#include "daemon/runtime/allocate.h"
 
 /* Renewals and fetches go on for a uid that is at its limit; its connections bound them. */
 #define SMALL_FRAME_SIZE (64 * KIB)

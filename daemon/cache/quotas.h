@@ -4,7 +4,7 @@
 #include <sys/types.h>
 #include <uthash.h>
 
-#include "proto/error.h"
+#include "base/error.h"
 
 typedef struct Quota {
     uid_t uid;

@@ -2,7 +2,7 @@
 
 #include <uthash.h>
 
-#include "daemon/base/allocate.h"
+#include "daemon/runtime/allocate.h"
 
 struct Rejection {
     Address address;

@@ -2,10 +2,10 @@
 
 #include <openssl/crypto.h>
 
-#include "daemon/base/allocate.h"
-#include "proto/clock.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "base/clock.h"
+#include "base/quantity.h"
+#include "base/text.h"
+#include "daemon/runtime/allocate.h"
 
 #define DEADLINE_CHECK_MS 50
 /* While all is well, so that `stats` is current and a new engine's identity is noticed. */

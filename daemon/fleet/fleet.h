@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include "daemon/base/scratch.h"
-#include "daemon/base/settings.h"
-#include "daemon/cache/breaker.h"
-#include "daemon/fleet/herald.h"
-#include "daemon/fleet/names.h"
-#include "daemon/fleet/probe.h"
-#include "daemon/fleet/secrets.h"
+#include "daemon/config/settings.h"
+#include "daemon/fleet/health_check.h"
+#include "daemon/fleet/hmac_keys.h"
+#include "daemon/fleet/object_names.h"
+#include "daemon/fleet/rules/breaker.h"
+#include "daemon/fleet/subscriber.h"
+#include "daemon/runtime/scratch.h"
 #include "wire.pb-c.h"
 
 typedef struct FleetObserver {

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "daemon/base/allocate.h"
+#include "daemon/runtime/allocate.h"
 
 /* Asks once for the size, and once for the groups. */
 static Status peer_identify(int fd, Peer *peer) {

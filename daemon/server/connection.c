@@ -3,9 +3,9 @@
 #include <sys/socket.h>
 #include <utlist.h>
 
-#include "daemon/base/allocate.h"
+#include "daemon/runtime/allocate.h"
 #include "daemon/server/admission.h"
-#include "daemon/server/discard.h"
+#include "daemon/server/safe_close.h"
 
 /* Enough for any honest request, and little enough to be quickly spent on a dishonest one. */
 #define UNPACK_MARGIN (2 * MIB)

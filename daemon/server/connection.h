@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "daemon/server/receipts.h"
+#include "daemon/server/inflight_fds.h"
 #include "daemon/service/service.h"
 
 typedef struct Connection Connection;

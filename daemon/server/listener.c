@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "daemon/base/log.h"
-#include "proto/cleanup.h"
-#include "proto/places.h"
+#include "base/cleanup.h"
+#include "base/default_paths.h"
+#include "daemon/runtime/log.h"
 
 #define ACCEPT_PAUSE_MS 100
 #define ACCEPTS_PER_TURN 64

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <uv.h>
 
-#include "proto/error.h"
+#include "base/error.h"
 
 typedef struct Listener Listener;
 

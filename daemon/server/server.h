@@ -1,7 +1,7 @@
 /* The daemon's sockets and their clients. It notices when none is left. */
 #pragma once
 
-#include "daemon/base/systemd.h"
+#include "daemon/runtime/systemd.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/listener.h"
 

@@ -3,12 +3,12 @@
 #include <assert.h>
 #include <utlist.h>
 
-#include "daemon/service/handlers.h"
-#include "daemon/service/remote.h"
-#include "daemon/store/survey.h"
-#include "proto/clock.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "base/clock.h"
+#include "base/quantity.h"
+#include "base/text.h"
+#include "daemon/service/handlers/handlers.h"
+#include "daemon/service/handlers/pull.h"
+#include "daemon/store/listing.h"
 
 /* Runs only while a request is open or a lease is held. */
 #define TICK_MS 50

@@ -2,10 +2,10 @@
 
 #include <utlist.h>
 
-#include "daemon/base/allocate.h"
-#include "daemon/service/foresight.h"
-#include "daemon/service/notes.h"
-#include "daemon/service/watch.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/prefetch.h"
+#include "daemon/service/telemetry/request_stats.h"
+#include "daemon/service/telemetry/trace.h"
 
 Session *session_new(Service *service, Transport *transport, Peer peer, Quota *quota) {
     Session *session = NEW(Session);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "daemon/store/codec.h"
-#include "daemon/store/room.h"
+#include "daemon/store/eviction.h"
+#include "daemon/store/format/codec.h"
 
 typedef struct Batch {
     Room room;

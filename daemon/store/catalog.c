@@ -3,10 +3,10 @@
 #include <assert.h>
 #include <utlist.h>
 
-#include "daemon/base/allocate.h"
+#include "daemon/runtime/allocate.h"
 
+#include "daemon/store/format/records.h"
 #include "daemon/store/load.h"
-#include "daemon/store/records.h"
 #include "daemon/store/save.h"
 #include "proto/message.h"
 

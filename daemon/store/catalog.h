@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "daemon/base/settings.h"
-#include "daemon/base/task.h"
-#include "daemon/store/hits.h"
-#include "daemon/store/memory.h"
+#include "daemon/config/settings.h"
+#include "daemon/runtime/task.h"
+#include "daemon/store/hit_buffer.h"
+#include "daemon/store/memory_lru.h"
 #include "proto/counters.h"
 
 typedef void CatalogObserver(void *context, const Address *address, Counter event);

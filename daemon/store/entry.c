@@ -3,9 +3,9 @@
 #include <assert.h>
 #include <stdio.h>
 
-#include "daemon/base/allocate.h"
+#include "base/text.h"
+#include "daemon/runtime/allocate.h"
 #include "proto/message.h"
-#include "proto/text.h"
 
 Attached *attached_new(Pb__Attach *list, Payload *payload) {
     Attached *attached = NEW(Attached);

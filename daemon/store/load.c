@@ -1,8 +1,8 @@
 #include "daemon/store/load.h"
 
-#include "daemon/base/allocate.h"
-#include "daemon/store/codec.h"
-#include "daemon/store/records.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/store/format/codec.h"
+#include "daemon/store/format/records.h"
 #include "proto/message.h"
 
 /* Where parts come from: the attachments in memory, or else the disk. */

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "daemon/store/database.h"
 #include "daemon/store/entry.h"
+#include "daemon/store/lmdb/database.h"
 #include "store.pb-c.h"
 
 /* A batch of attachments ends once it is this large. */

@@ -1,7 +1,7 @@
 #include "daemon/store/save.h"
 
-#include "daemon/base/allocate.h"
-#include "daemon/store/records.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/store/format/records.h"
 #include "proto/message.h"
 
 /* One written stream. */

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <utlist.h>
 
-#include "daemon/base/allocate.h"
+#include "daemon/runtime/allocate.h"
 
 #define MAP_FULL_RETRIES 4
 

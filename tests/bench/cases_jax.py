@@ -4,11 +4,11 @@ import functools
 import shutil
 import statistics
 
-from distance import way_to
 from engines import Redis, Valkey
 from fleets import Fleet, settle
 from harness import WORKLOADS
 from jobs import THEIRS, TRAIN, run_job
+from latency_proxy import way_to
 from results import Faster, Row, Target
 from stage import OURS, VALKEY, in_turns
 

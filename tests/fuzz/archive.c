@@ -1,8 +1,8 @@
 /* An archive, on its way in. Whatever is handed on must be fit to publish. */
 #include <sys/mman.h>
 
-#include "client/cli/archive_reader.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "client/cli/archive/reader.h"
 #include "tests/fuzz/fuzz.h"
 
 static Status on_entry(void *context, const oncecache_key *key, oncecache_draft *draft,

@@ -1,8 +1,8 @@
 /* The settings file, and with it sizes, durations, members and the cleaning of text. */
 #include <string.h>
 
-#include "daemon/base/config.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "daemon/config/settings_file.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

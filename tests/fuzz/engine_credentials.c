@@ -1,6 +1,6 @@
 /* AWS's credentials and config files, and what a credential_process prints. */
-#include "daemon/fleet/engines/aws_credentials.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "daemon/fleet/engines/s3/aws/credentials.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The seeds' secret. */

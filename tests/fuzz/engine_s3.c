@@ -1,10 +1,10 @@
 /* A response from S3: its headers, its XML, and the error that is made of it. */
 #include <string.h>
 
-#include "daemon/fleet/engines/names.h"
-#include "daemon/fleet/engines/s3_refusal.h"
-#include "daemon/fleet/engines/s3_xml.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "daemon/fleet/engines/common/name_check.h"
+#include "daemon/fleet/engines/s3/errors.h"
+#include "daemon/fleet/engines/s3/xml.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LIMIT 1024

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/fleet/engines/redis_address.h"
-#include "daemon/fleet/engines/s3_address.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "daemon/fleet/engines/redis/address.h"
+#include "daemon/fleet/engines/s3/address.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The seeds' password. */

@@ -1,6 +1,6 @@
 /* What comes from a fleet: as a sealed slot, as one from another version of ours, and as a blob. */
-#include "daemon/fleet/unpacker.h"
-#include "daemon/fleet/visit.h"
+#include "daemon/fleet/slot_txn.h"
+#include "daemon/fleet/stream_decoder.h"
 #include "proto/message.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "daemon/base/log.h"
-#include "daemon/store/folder.h"
+#include "daemon/runtime/log.h"
+#include "daemon/store/lmdb/folder.h"
 
 static char folder[] = "/dev/shm/oncecache-fuzz-XXXXXX";
 

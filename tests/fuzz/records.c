@@ -2,9 +2,9 @@
  * A stored record and its chunks. The input is two bytes of length, the record, and then what each
  * stream holds. The record gets a valid digest, so that what is behind that check is reached.
  */
-#include "daemon/store/records.h"
+#include "daemon/store/format/records.h"
+#include "daemon/store/format/streams.h"
 #include "daemon/store/load.h"
-#include "daemon/store/streams.h"
 #include "proto/message.h"
 #include "tests/fuzz/fuzz.h"
 

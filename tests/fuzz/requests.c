@@ -1,7 +1,7 @@
 /* A client's side of a conversation, against the real service and store. */
+#include "base/text.h"
 #include "daemon/service/service.h"
 #include "proto/message.h"
-#include "proto/text.h"
 #include "tests/fuzz/fuzz.h"
 
 static Settings settings;

@@ -79,7 +79,7 @@ def records():
         yield len(form).to_bytes(2, "little") + form + zstd_frame(b"code") + zstd_frame(index)
 
 
-def description():
+def entry_json():
     code = {"name": "executable", "sha256": hashlib.sha256(b"code").hexdigest()}
     entry = {"format": 1, "key": "a" * 64, "name": "n", "compile_ns": 1, "fields": []}
     entry |= {"parts": [code], "attachments": [{"name": "ir", "size": 9, "state": "evicted"}]}
@@ -88,7 +88,7 @@ def description():
 
 
 def archive():
-    entry = next(description())
+    entry = next(entry_json())
     files = {
         f"{'a' * 64}/parts/executable": b"code",
         f"{'a' * 64}/entry.json": entry,
@@ -103,7 +103,7 @@ def archive():
     yield packed + bytes(1024)
 
 
-def history():
+def stats_file():
     absence = {1: KEY, 2: 7, 3: 1, 4: "why"}
     keys = [key_message("step", flags=flags) for flags in ("a=1, b=2", "a=2; c", "-a -b -c -d")]
     misses = [{1: key, 2: 5, 3: 1, 4: "lease", 5: absence, 7: "job"} for key in keys]
@@ -121,7 +121,7 @@ def fleet():
     yield b"# old\r\n" + b"a" * 32 + b"\n" + b"b" * 40
 
 
-for seeds in (archive, config, description, fleet, history, records, replies, requests):
+for seeds in (archive, config, entry_json, fleet, records, replies, requests, stats_file):
     folder = Path(sys.argv[1]) / seeds.__name__
     folder.mkdir(parents=True)
     for number, seed in enumerate(seeds()):

@@ -1,9 +1,9 @@
 /* Fat binaries, alone and inside ELF files and archives. */
 #include <string.h>
 
-#include "client/fatbin/scan.h"
-#include "client/lib/fatbin.h"
-#include "proto/text.h"
+#include "base/text.h"
+#include "client/cli/units/scan.h"
+#include "client/lib/fatbin/fatbin.h"
 #include "tests/fuzz/fuzz.h"
 
 /* What a unit is does not depend on what follows it, nor on whether its size is known. */

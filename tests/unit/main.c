@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/files.h"
+#include "base/files.h"
 #include "tests/unit/suites.h"
 
 static char run_folder[] = "/tmp/oncecache-unit-XXXXXX";

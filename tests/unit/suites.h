@@ -4,7 +4,7 @@
 #include <check.h>
 #include <string.h>
 
-#include "proto/error.h"
+#include "base/error.h"
 
 void frame_tests(TCase *tests);
 void key_tests(TCase *tests);

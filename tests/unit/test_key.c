@@ -2,7 +2,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "proto/cleanup.h"
+#include "base/cleanup.h"
 #include "tests/unit/suites.h"
 
 DEFINE_CLEANUP(oncecache_key *, oncecache_key_free)

@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "proto/cleanup.h"
-#include "proto/files.h"
+#include "base/cleanup.h"
+#include "base/files.h"
 #include "tests/unit/suites.h"
 
 static oncecache_client *client;

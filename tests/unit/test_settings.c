@@ -1,5 +1,5 @@
 /* The daemon's settings. */
-#include "daemon/base/config.h"
+#include "daemon/config/settings_file.h"
 #include "tests/unit/suites.h"
 
 static Settings settings;

@@ -1,5 +1,5 @@
 /* The rules across hosts, and a seeded simulation of hosts that race, stall and die. */
-#include "daemon/cache/slot.h"
+#include "daemon/fleet/rules/slot.h"
 #include "proto/message.h"
 #include "tests/unit/suites.h"
 

@@ -1,8 +1,8 @@
 /* Saving and loading entries, on a real LMDB environment. */
-#include "daemon/base/allocate.h"
-#include "daemon/store/audit.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/store/format/records.h"
+#include "daemon/store/fsck.h"
 #include "daemon/store/load.h"
-#include "daemon/store/records.h"
 #include "daemon/store/save.h"
 #include "proto/message.h"
 #include "tests/unit/suites.h"

@@ -1,9 +1,9 @@
 /* Text, names, sizes and durations. */
-#include "client/cli/difference.h"
+#include "base/quantity.h"
+#include "base/text.h"
+#include "client/cli/explain/key_diff.h"
 #include "proto/bounds.h"
 #include "proto/parts.h"
-#include "proto/text.h"
-#include "proto/units.h"
 #include "tests/unit/suites.h"
 
 typedef struct Quantity {

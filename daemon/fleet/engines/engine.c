@@ -4,9 +4,9 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "daemon/fleet/engines/redis.h"
-#include "daemon/fleet/engines/s3.h"
-#include "daemon/fleet/engines/url.h"
+#include "daemon/fleet/engines/common/url.h"
+#include "daemon/fleet/engines/redis/redis.h"
+#include "daemon/fleet/engines/s3/s3.h"
 
 static const struct {
     const char *scheme;

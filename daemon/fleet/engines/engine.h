@@ -11,9 +11,9 @@
 
 #include <stdatomic.h>
 
-#include "daemon/base/fleet_settings.h"
-#include "proto/cleanup.h"
-#include "proto/error.h"
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "daemon/config/fleet_settings.h"
 
 /* Of a name: letters, digits, '_', '-', '.' and '/', with the terminator. */
 #define ENGINE_NAME_SIZE 384

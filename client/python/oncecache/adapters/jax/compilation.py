@@ -8,7 +8,7 @@ from ...entry import Draft, Entry
 from ...key import Field, Key
 from ...lease import Lease
 from .. import core
-from . import ahead, builds, flags, lockstep, serializing, target, transforms
+from . import builds, flags, lockstep, preload, serializing, target, transforms
 from .descriptions import describe_fields
 from .dumps import XLA, Dumps
 from .internals import mlir
@@ -41,7 +41,7 @@ class JaxCompilation:
 
     def load(self, entry: Entry) -> Any:
         options = self._dumps.silent_options()
-        executable = ahead.claim(self._program, self.key, entry, options)
+        executable = preload.claim(self._program, self.key, entry, options)
         if executable is None:
             executable = self._program.load(entry.executable.tobytes(), options)
         serializing.compile_again_when_asked(executable, self._program, options)
@@ -59,7 +59,7 @@ class JaxCompilation:
             serializing.compile_again_when_asked(executable, self._program, options)
         return Draft(
             blob,
-            parts=ahead.recipe_parts(self._program, options, blob),
+            parts=preload.recipe_parts(self._program, options, blob),
             attachments=self._irs(executable) if self.key.keeps_ir else {},
         )
 

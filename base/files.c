@@ -1,0 +1,178 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/cleanup.h"
+#include "base/text.h"
+#include "proto/digest.h"
+
+#define STREAM_PIECE_SIZE (256 * KIB)
+
+Status path_format(char path[PATH_MAX], const char *format, ...) {
+    va_list arguments;
+
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    if (length < 0 || length >= PATH_MAX)
+        return error_set(ONCECACHE_E_LIMIT, "the path '%.60s...' is too long", path);
+    return ONCECACHE_OK;
+}
+
+Status path_absolute(char out[PATH_MAX], const char *path) {
+    char here[PATH_MAX];
+
+    if (path[0] == '/')
+        return path_format(out, "%s", path);
+    if (!getcwd(here, sizeof here))
+        return error_from_errno("cannot find the working folder");
+    return path_format(out, "%s/%s", here, path);
+}
+
+void path_parent(char out[PATH_MAX], const char *path) {
+    const char *slash = strrchr(path, '/');
+    size_t length = !slash || slash == path ? 1 : MIN((size_t)(slash - path), PATH_MAX - 1);
+
+    memmove(out, slash ? path : ".", length);
+    out[length] = '\0';
+}
+
+const char *path_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+Status folder_make(const char *path, mode_t mode) {
+    char partial[PATH_MAX];
+    struct stat found;
+
+    TRY(path_format(partial, "%s", path));
+    for (size_t end = strlen(partial); end > 1 && partial[end - 1] == '/'; end--)
+        partial[end - 1] = '\0';
+    for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        /* If this matters, the last step fails too, and says why. */
+        (void)mkdir(partial, 0777);
+        *slash = '/';
+    }
+    if (mkdir(partial, mode) == 0)
+        return ONCECACHE_OK;
+    Status status = error_from_errno("cannot make the folder %s", path);
+    return stat(partial, &found) == 0 && S_ISDIR(found.st_mode) ? ONCECACHE_OK : status;
+}
+
+bool folder_is_on_network(const char *path) {
+    static const uint32_t types[] = {
+        NFS_SUPER_MAGIC,
+        SMB_SUPER_MAGIC,
+        AFS_SUPER_MAGIC,
+        AFS_FS_MAGIC,
+        V9FS_MAGIC,
+        0xff534d42 /* CIFS */,
+        0xfe534d42 /* SMB2 */,
+        0x00c36400 /* Ceph */,
+        0x0bd00bd0 /* Lustre */,
+        0x47504653 /* GPFS */,
+        0x19830326 /* BeeGFS */,
+    };
+    struct statfs system;
+
+    if (statfs(path, &system) < 0)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if ((uint32_t)system.f_type == types[i])
+            return true;
+    return false;
+}
+
+uint64_t descriptor_limit(void) {
+    struct rlimit files = {.rlim_cur = 1024};
+
+    (void)getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur;
+}
+
+int descriptor_past_stdio(int fd) {
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+
+    AUTO(close) int low = fd;
+    return fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+}
+
+bool file_write_at(int fd, const void *data, size_t size, uint64_t offset) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written =
+            pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+        if (written < 0 && errno != EINTR)
+            return false;
+        done += (size_t)MAX(written, 0);
+    }
+    return true;
+}
+
+Status file_stream(int fd, const char *path, FileSink *sink, void *context) {
+    AUTO(free) char *piece = malloc(STREAM_PIECE_SIZE);
+
+    if (!piece)
+        return error_no_memory();
+    for (ssize_t size; (size = read(fd, piece, STREAM_PIECE_SIZE)) != 0;) {
+        if (size > 0)
+            TRY(sink(context, piece, (size_t)size));
+        else if (errno != EINTR)
+            return error_from_errno("cannot read %s", path);
+    }
+    return ONCECACHE_OK;
+}
+
+Status replacement_begin(Replacement *replacement, const char *path, mode_t mode) {
+    char folder[PATH_MAX], hex[17];
+    uint8_t random[8];
+
+    replacement->fd = -1;
+    TRY(path_format(replacement->path, "%s", path));
+    path_parent(folder, path);
+    TRY(random_fill(random, sizeof random));
+    TRY(path_format(replacement->temporary, "%s/" REPLACEMENT_PREFIX "%s", folder,
+                    hex_encode(hex, random, sizeof random)));
+    /* A file without a name leaves nothing behind if we are killed. */
+    replacement->named =
+        access("/proc/self/fd", X_OK) < 0 ||
+        (replacement->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode)) < 0;
+    if (replacement->named)
+        replacement->fd =
+            open(replacement->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return replacement->fd < 0 ? error_from_errno("cannot write %s", path) : ONCECACHE_OK;
+}
+
+Status replacement_commit(Replacement *replacement) {
+    char link[32];
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", replacement->fd);
+    if (!replacement->named &&
+        linkat(AT_FDCWD, link, AT_FDCWD, replacement->temporary, AT_SYMLINK_FOLLOW) < 0)
+        return error_from_errno("cannot write %s", replacement->path);
+    /* On a network file system, close() is where a full disk shows. */
+    if (close(take_fd(&replacement->fd)) == 0 &&
+        rename(replacement->temporary, replacement->path) == 0)
+        return ONCECACHE_OK;
+
+    Status status = error_from_errno("cannot write %s", replacement->path);
+    unlink(replacement->temporary);
+    return status;
+}
+
+void replacement_abandon(Replacement *replacement) {
+    if (replacement->fd < 0)
+        return;
+    close(take_fd(&replacement->fd));
+    if (replacement->named)
+        unlink(replacement->temporary);
+}

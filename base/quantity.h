@@ -1,0 +1,21 @@
+/* Sizes and durations, read as people type them and written as people read them. */
+#pragma once
+
+#include "base/error.h"
+
+/* By value, so that one call to printf() can use several. */
+typedef struct Readable {
+    char text[32];
+} Readable;
+
+/* "4096", "20G", "20 GiB", "1.5gb". As in coreutils, G and GiB are 2^30 and GB is 10^9. */
+Status size_parse(const char *text, uint64_t *bytes);
+
+/* "90s", "2h", "1.5 min", "1h30m". A number alone is seconds. */
+Status duration_parse(const char *text, uint64_t *ms);
+
+/* The same, where it could as well be days as seconds: so it needs a unit, and not "m". */
+Status age_parse(const char *text, uint64_t *ms);
+
+Readable size_readable(uint64_t bytes);
+Readable duration_readable(uint64_t ms);

@@ -1,0 +1,62 @@
+#include "client/cc/args/quoting.h"
+
+#include <ctype.h>
+
+#include "client/cc/uncacheable.h"
+
+typedef struct Rules {
+    const char *refused;           /* outside quotes */
+    const char *refused_in_quotes; /* between double quotes */
+    const char *escaped_in_quotes; /* what a backslash protects there; NULL is everything */
+} Rules;
+
+static const Rules all_rules[] = {
+    [QUOTING_GNU] = {"", "", NULL},
+    [QUOTING_NVCC] = {"'\\", "\\", ""},
+    [QUOTING_SHELL] = {"$`;&|<>()*?[{~#", "$`", "$`\"\\"},
+};
+
+static bool backslash_escapes(const Rules *rules, char quote, char next) {
+    return !quote || !rules->escaped_in_quotes || strchr(rules->escaped_in_quotes, next);
+}
+
+/* Copies one word from `*at` to `*out`, and moves both on. */
+static Status word_read(const Rules *rules, const char **at, const char *end, char **out) {
+    char quote = 0;
+
+    while (*at < end && (quote || !isspace((uint8_t) * *at))) {
+        char c = *(*at)++;
+        /* Between single quotes, gcc takes a backslash for an escape and sh does not. */
+        const char *refused = quote == '\'' ? "\\"
+                              : quote       ? rules->refused_in_quotes
+                                            : rules->refused;
+        if (strchr(refused, c) || (c == '\\' && (*at == end || **at == '\0' || **at == '\n')))
+            return refuse(REFUSAL_QUOTING, "cannot tell how the tool reads a '%c'", c ? c : '0');
+        if (c == '\\' && backslash_escapes(rules, quote, **at))
+            *(*out)++ = *(*at)++;
+        else if (c == quote)
+            quote = 0;
+        else if (!quote && (c == '"' || c == '\''))
+            quote = c;
+        else
+            *(*out)++ = c;
+    }
+    *(*out)++ = '\0';
+    return quote ? refuse(REFUSAL_QUOTING, "a quote is not closed") : ONCECACHE_OK;
+}
+
+Status quoting_split(Arena *arena, Quoting quoting, Bytes text, Words *words) {
+    const char *at = text.data, *end = text.data + text.size;
+    char *out = arena_allocate(arena, text.size + 1);
+
+    while (at < end) {
+        if (isspace((uint8_t)*at)) {
+            at++;
+            continue;
+        }
+        const char *word = out;
+        TRY(word_read(&all_rules[quoting], &at, end, &out));
+        words_add(arena, words, word);
+    }
+    return ONCECACHE_OK;
+}

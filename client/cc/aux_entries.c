@@ -1,0 +1,63 @@
+#include "client/cc/aux_entries.h"
+
+#include <fcntl.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "client/lib/draft.h"
+
+/* Raise it with any change to what a note holds, or to how it is found out. */
+#define NOTES_FORMAT "oncecache cc notes 5"
+
+Status note_key(Arena *arena, const char *kind, const char *subject, Words facts,
+                oncecache_key **key) {
+    uint8_t digest[DIGEST_SIZE];
+    Words all = {0};
+
+    words_add_all(arena, &all, WORDS(NOTES_FORMAT, ONCECACHE_VERSION, kind));
+    words_add_all(arena, &all, facts);
+    Bytes packed = words_pack(arena, all);
+    TRY(digest_of(packed.data, packed.size, digest));
+    return oncecache_key_from_digest(arena_format(arena, ".%s %s", kind, path_name(subject)),
+                                     digest, key);
+}
+
+void note_publish(oncecache_client *client, const oncecache_key *key, oncecache_lease *lease,
+                  const oncecache_entry *replaced, Bytes content) {
+    AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
+
+    if (oncecache_draft_new(&draft) < 0 ||
+        oncecache_draft_add(draft, ONCECACHE_EXECUTABLE, content.data, content.size) < 0) {
+        oncecache_lease_give_up(lease);
+        return;
+    }
+    if (replaced)
+        oncecache_draft_set_replaces(draft, oncecache_entry_id(replaced));
+    (void)(lease ? oncecache_lease_publish(lease, draft) : oncecache_publish(client, key, draft));
+}
+
+Bytes entry_bytes(const oncecache_entry *entry, const char *part) {
+    size_t size;
+    const char *data = oncecache_entry_part(entry, part, &size);
+
+    return data ? (Bytes){data, size} : (Bytes){"", 0};
+}
+
+const char *boot_id(void) {
+    static char id[sizeof "01234567-89ab-cdef-0123-456789abcdef"];
+
+    if (!*id) {
+        AUTO(close) int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+        if (fd < 0 || read(fd, id, sizeof id - 1) != sizeof id - 1)
+            *id = '\0';
+    }
+    return *id ? id : NULL;
+}
+
+Status digest_text(Arena *arena, Bytes bytes, const char **hex) {
+    uint8_t digest[DIGEST_SIZE];
+
+    TRY(digest_of(bytes.data, bytes.size, digest));
+    *hex = hex_encode(arena_allocate(arena, DIGEST_HEX_SIZE), digest, DIGEST_SIZE);
+    return ONCECACHE_OK;
+}

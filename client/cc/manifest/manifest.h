@@ -1,0 +1,19 @@
+/*
+ * A manifest is a survey, stored with every question that its probes put to the file system. While
+ * the answers stay the same, so would the survey, and no compiler needs to run.
+ */
+#pragma once
+
+#include "client/cc/deps/depscan.h"
+
+typedef struct Manifest {
+    Survey survey;
+    const char *folder; /* the only working folder in which it holds, or empty */
+    const char *twins;  /* as inputs_digest_twins() gave it */
+    Words questions, answers;
+} Manifest;
+
+Bytes manifest_pack(Arena *arena, const Manifest *manifest);
+
+/* False if it is not one. */
+bool manifest_unpack(Arena *arena, Bytes packed, Manifest *manifest);

@@ -1,0 +1,140 @@
+/* oncecache exec: makes any command that writes one file compile once. */
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "client/common/autostart.h"
+#include "client/common/child.h"
+#include "client/common/command.h"
+#include "client/common/output.h"
+#include "client/common/output_lock.h"
+#include "client/lib/lease.h"
+
+enum {
+    KEY,
+    OUTPUT,
+    NAME
+};
+
+/* Longer than a tick of the clock that stamps files. */
+#define STAMP_TICK_MS 20
+
+/* How the output was before the command ran. */
+typedef struct Before {
+    bool existed;
+    struct stat file;
+} Before;
+
+static Before output_observe(const char *path) {
+    Before before;
+
+    before.existed = stat(path, &before.file) == 0;
+    /* A write within the same tick as the last one would leave no trace. */
+    if (before.existed &&
+        timespec_ns(before.file.st_mtim) / NS_PER_MS + STAMP_TICK_MS > calendar_ms())
+        poll(NULL, 0, STAMP_TICK_MS);
+    return before;
+}
+
+static bool output_was_written(const char *path, const Before *before) {
+    struct stat after;
+
+    if (stat(path, &after) < 0 || !S_ISREG(after.st_mode))
+        return false;
+    return !before->existed || after.st_ino != before->file.st_ino ||
+           after.st_size != before->file.st_size ||
+           timespec_ns(after.st_mtim) != timespec_ns(before->file.st_mtim);
+}
+
+static void output_publish(oncecache_lease *lease, const char *path, Overlap *overlap) {
+    AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
+    uint64_t compile_ns = clock_ns(CLOCK_MONOTONIC) - lease->began_ns;
+
+    bool ours = oncecache_draft_new(&draft) >= 0 &&
+                oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, path) >= 0 &&
+                overlap_check(overlap) >= 0;
+    overlap_end(overlap);
+    if (!ours) {
+        say("not publishing: %s", error_message());
+        oncecache_lease_fail(lease, error_message());
+        return;
+    }
+    oncecache_draft_set_compile_ns(draft, compile_ns);
+    (void)oncecache_lease_publish(lease, draft); /* it logs its own trouble */
+}
+
+/* `lease` is NULL where the output could not be written from a hit. */
+static int command_run(char **command, const char *output, oncecache_lease *lease,
+                       Overlap *overlap) {
+    char message[REMARK_MAX];
+    Ending ending;
+
+    /* If it used the cache and waited, it could be waiting for us. */
+    TRY(variable_set("ONCECACHE_WAIT", "0"));
+    Before before = output_observe(output);
+    TRY(child_run(command, &ending));
+
+    /* One that was told to stop may report success for half a file. */
+    bool succeeded = ending.wait_status == 0 && !ending.interrupted;
+    if (lease && succeeded && output_was_written(output, &before)) {
+        output_publish(lease, output, overlap);
+        return EXIT_DONE;
+    }
+    overlap_end(overlap);
+    /* A killed command takes us with it, lease in hand, so the next waiter takes over. */
+    int exit_status = child_end_alike(ending.wait_status);
+    if (!lease || WIFSIGNALED(ending.wait_status) || ending.interrupted)
+        return exit_status;
+    if (exit_status == 0) {
+        snprintf(message, sizeof message, "%s did not write %s", command[0], output);
+        say("not publishing: %s", message);
+    } else {
+        snprintf(message, sizeof message, "%s exited with status %d", command[0], exit_status);
+    }
+    oncecache_lease_fail(lease, message);
+    return exit_status;
+}
+
+static int exec(Invocation *invocation) {
+    AUTO(oncecache_key_free) oncecache_key *key = NULL;
+    AUTO(oncecache_entry_free) oncecache_entry *entry = NULL;
+    AUTO(oncecache_lease_free) oncecache_lease *lease = NULL;
+    const char *output = option_value(invocation, OUTPUT), *name = option_value(invocation, NAME);
+
+    if (strcmp(output, "-") == 0)
+        return error_set(ONCECACHE_E_INVALID,
+                         "--output must name the file that the command writes");
+    TRY(oncecache_key_from_hex(name ? name : name_from_path(output), option_value(invocation, KEY),
+                               &key));
+    daemon_wake(invocation->client);
+    TRY(oncecache_fetch(invocation->client, key, ONCECACHE_WAIT_DEFAULT, &entry, &lease));
+    AUTO(overlap_end) Overlap overlap;
+    overlap_begin(&overlap, output, lease != NULL);
+    if (entry) {
+        if (output_write_part(output, entry, ONCECACHE_EXECUTABLE) >= 0)
+            return EXIT_DONE;
+        /* The command may know better: it may make the output's folder first. */
+        say("running the command after all: %s", error_message());
+    }
+    return command_run(invocation->operands, output, lease, &overlap);
+}
+
+const Command exec_command = {
+    .name = "exec",
+    .operands = "-- COMMAND...",
+    .operand_count = OPERANDS_ARE_COMMAND,
+    .summary = "Get a file from the cache, or run the command that makes it",
+    .details = "Of all who ask for KEY at once, one runs COMMAND and the others wait. FILE is\n"
+               "published only if COMMAND succeeds and writes it. With no daemon, COMMAND runs.",
+    .example = "oncecache exec --key \"$key\" --output k.cubin -- nvcc -cubin -o k.cubin k.cu",
+    .options =
+        {
+            [KEY] = {"key", 'k', OPTION_REQUIRED, "KEY", "64 hex digits, as from `oncecache key`"},
+            [OUTPUT] = {"output", 'o', OPTION_REQUIRED, "FILE", "the file that COMMAND writes"},
+            [NAME] = {"name", 0, OPTION_VALUE, "TEXT", "what `oncecache ls` calls the entry"},
+        },
+    .run = exec,
+};

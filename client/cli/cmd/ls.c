@@ -1,0 +1,153 @@
+/* oncecache ls: what is in the cache. */
+#include "base/vector.h"
+#include "client/cli/format/rows.h"
+#include "client/cli/selection.h"
+#include "proto/parts.h"
+
+enum {
+    SORT = SELECT_COUNT,
+    REVERSE,
+    LIMIT,
+    QUIET
+};
+
+/* As the option lists them. */
+typedef enum Order {
+    BY_KEY,
+    BY_NAME,
+    BY_SIZE,
+    BY_COMPILE,
+    BY_HITS,
+    BY_AGE,
+    BY_USED,
+} Order;
+
+/* A row that waits to be sorted. Only this much is kept of each of a million entries. */
+typedef struct Held {
+    uint64_t rank, position;
+    char *name, *text;
+} Held;
+
+typedef struct Listing {
+    Rows rows;
+    size_t order;
+    bool reverse;
+    uint64_t limit, seen;
+    Vector held;
+} Listing;
+
+/* Like ls(1): the largest and the newest come first. */
+static uint64_t listed_rank(const Pb__Listed *listed, Order order) {
+    const uint64_t numbers[] = {
+        [BY_SIZE] = parts_size(PARTS_OF(listed->entry)),
+        [BY_COMPILE] = listed->entry->compile_ns,
+        [BY_HITS] = listed->hits,
+        [BY_AGE] = listed->entry->published_ms,
+        [BY_USED] = listed_used_ms(listed),
+    };
+    return UINT64_MAX - numbers[order];
+}
+
+static int held_compare(const void *left_item, const void *right_item, void *context) {
+    const Held *left = left_item, *right = right_item;
+    int order = left->name ? strverscmp(left->name, right->name) : 0;
+
+    if (order == 0)
+        order = (left->rank > right->rank) - (left->rank < right->rank);
+    if (order == 0)
+        order = left->position > right->position ? 1 : -1;
+    return ((const Listing *)context)->reverse ? -order : order;
+}
+
+static void held_cut(Listing *listing, uint64_t kept) {
+    for (Held *held = listing->held.items; listing->held.count > kept;) {
+        free(held[--listing->held.count].name);
+        free(held[listing->held.count].text);
+    }
+}
+
+static void held_sort(Listing *listing) {
+    if (listing->held.count > 1)
+        qsort_r(listing->held.items, listing->held.count, sizeof(Held), held_compare, listing);
+    held_cut(listing, listing->limit);
+}
+
+static void listing_clear_cleanup(Listing *listing) {
+    held_cut(listing, 0);
+    free(listing->held.items);
+}
+
+static Status entry_hold(void *context, const Pb__Listed *listed) {
+    Listing *listing = context;
+    AUTO(free) char *text = row_format(&listing->rows, listed);
+    AUTO(free) char *name = listing->order == BY_NAME ? strdup(listed->entry->key->name) : NULL;
+
+    if (!text || (listing->order == BY_NAME && !name))
+        return error_no_memory();
+    Held held = {listed_rank(listed, listing->order), listing->seen++, name, text};
+    TRY(vector_append(&listing->held, &held, sizeof held));
+    text = name = NULL;
+    /* So that the top ten of a million take the memory of a few. */
+    if (listing->held.count / 2 > listing->limit)
+        held_sort(listing);
+    return ONCECACHE_OK;
+}
+
+static Status entry_print(void *context, const Pb__Listed *listed) {
+    Listing *listing = context;
+
+    TRY(rows_print(&listing->rows, listed));
+    return listing->rows.printed < listing->limit ? ONCECACHE_OK : ONCECACHE_SKIPPED;
+}
+
+static int ls(Invocation *invocation) {
+    AUTO(listing_clear)
+    Listing listing = {
+        .rows.form = invocation->json                  ? ROWS_JSON
+                     : option_value(invocation, QUIET) ? ROWS_KEYS
+                                                       : ROWS_TABLE,
+        .reverse = option_value(invocation, REVERSE) != NULL,
+        .limit = UINT64_MAX,
+    };
+    Selection selection;
+
+    TRY(selection_parse(invocation, invocation->operands, &selection));
+    TRY(option_choice(invocation, SORT, &listing.order));
+    TRY(option_count(invocation, LIMIT, &listing.limit));
+
+    bool streams = listing.order == BY_KEY && !listing.reverse;
+    /* A bar would get in the way of rows that reach the terminal through a pager, or mid-line. */
+    if (!streams || (isatty(STDOUT_FILENO) && !invocation->json))
+        selection.doing = "listing";
+    TRY(selection_visit(&selection, streams ? entry_print : entry_hold, &listing));
+    held_sort(&listing);
+    for (size_t i = 0; i < listing.held.count; i++)
+        TRY(rows_print_text(&listing.rows, ((Held *)listing.held.items)[i].text));
+    rows_end(&listing.rows);
+    return selection.missed ? EXIT_MISS : EXIT_DONE;
+}
+
+const Command ls_command = {
+    .name = "ls",
+    .operands = "[KEY]...",
+    .operand_count = OPERANDS_ANY,
+    .summary = "List entries",
+    .details = "SIZE is what a hit loads, and COMPILE the time that it saves. Rows come as they\n"
+               "are read, in the order of the keys. Sorted by a number or a time, the largest\n"
+               "or latest come first. A terminal gets the start of each key, a pipe all of it.",
+    .example = "oncecache ls --sort compile --limit 10\n"
+               "oncecache ls --name 'jit_train*' --newer-than 2h\n"
+               "oncecache ls --compiler 'jaxlib 0.9' --json",
+    .options =
+        {
+            SELECTION_OPTIONS,
+            [SORT] = {"sort", 's', OPTION_VALUE, "key|name|size|compile|hits|age|used",
+                      "the order of the rows"},
+            [REVERSE] = {"reverse", 'r', OPTION_FLAG, NULL, "turn the order round"},
+            [LIMIT] = {"limit", 'n', OPTION_VALUE, "COUNT", "only so many rows"},
+            [QUIET] = {"quiet", 'q', OPTION_FLAG, NULL, "print only the keys"},
+        },
+    .prints_data = true,
+    .administers = true,
+    .run = ls,
+};

@@ -1,0 +1,208 @@
+/* oncecache put, get and dump: entries from and to files. */
+#include <string.h>
+
+#include "base/quantity.h"
+#include "client/cli/query.h"
+#include "client/common/command.h"
+#include "client/common/output.h"
+#include "client/lib/draft.h"
+
+/* ---- put ---- */
+
+enum {
+    ATTACH,
+    NAME,
+    REPLACE
+};
+
+static Status draft_attach_all(oncecache_draft *draft, const Values *assignments) {
+    for (size_t i = 0; i < assignments->count; i++) {
+        AUTO(free) char *name = NULL;
+        const char *path;
+        TRY(assignment_split("attach", assignments->items[i], &name, &path));
+        TRY(oncecache_draft_attach_file(draft, name, path));
+        if (!part_is_present(draft->attached.parts.items[i]))
+            say("leaving out %s: an attachment may have %s", path,
+                size_readable(ATTACHMENT_SIZE_MAX).text);
+    }
+    return ONCECACHE_OK;
+}
+
+static int put(Invocation *invocation) {
+    AUTO(oncecache_key_free) oncecache_key *key = NULL;
+    AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
+    const char *path = invocation->operands[1], *name = option_value(invocation, NAME);
+
+    TRY(oncecache_key_from_hex(name ? name : name_from_path(path), invocation->operands[0], &key));
+    TRY(oncecache_draft_new(&draft));
+    oncecache_draft_set_durable(draft, true);
+    TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE,
+                                 strcmp(path, "-") == 0 ? "/dev/stdin" : path));
+    TRY(draft_attach_all(draft, &invocation->options[ATTACH]));
+    if (option_value(invocation, REPLACE))
+        TRY(draft_replace_current(draft, invocation->client, key));
+    else /* so that it loses now, and not after its upload */
+        TRY(query_pull(invocation->client, key->hex, false));
+
+    Status status = oncecache_publish(invocation->client, key, draft);
+    TRY(status);
+    if (status == ONCECACHE_EXISTS)
+        say("%.12s already has an entry, which stands; --replace overrides it", key->hex);
+    return EXIT_DONE;
+}
+
+const Command put_command = {
+    .name = "put",
+    .operands = "KEY FILE",
+    .operand_count = 2,
+    .summary = "Store a file as a key's executable",
+    .details = "Returns once the entry is on disk. If the key has an entry, that one stands.\n"
+               "A FILE of - is standard input.",
+    .example = "oncecache put \"$key\" k.cubin --attach ptx=k.ptx",
+    .options =
+        {
+            [ATTACH] = {"attach", 0, OPTION_REPEATED, "NAME=FILE", "add an attachment"},
+            [NAME] = {"name", 0, OPTION_VALUE, "TEXT", "what `oncecache ls` calls the entry"},
+            [REPLACE] = {"replace", 0, OPTION_FLAG, NULL, "replace the key's entry"},
+        },
+    .administers = true,
+    .run = put,
+};
+
+/* ---- get ---- */
+
+enum {
+    OUTPUT,
+    PART
+};
+
+/* Attachments are tried first, so that reading one does not load the executable. */
+static Status part_read(oncecache_client *client, const oncecache_key *key, const char *name,
+                        oncecache_entry **entry) {
+    if (strcmp(name, ONCECACHE_EXECUTABLE) != 0)
+        TRY(oncecache_read_attachment(client, key, name, entry));
+    return *entry ? ONCECACHE_HIT : oncecache_lookup(client, key, entry);
+}
+
+/* A whole key is looked up as it is, so that its miss is counted. OK or MISS. */
+static Status key_resolve(oncecache_client *client, const char *text, oncecache_key **key) {
+    AUTO(frame_clear) Frame page = {0};
+    const Pb__Listed *listed;
+
+    if (strlen(text) >= DIGEST_HEX_SIZE - 1)
+        return oncecache_key_from_hex(NULL, text, key);
+    TRY(query_pull(client, text, false));
+    Status status = query_entry(client, text, &page, &listed);
+    return status == ONCECACHE_OK
+               ? oncecache_key_from_digest(NULL, listed->entry->key->digest.data, key)
+               : status;
+}
+
+static int get(Invocation *invocation) {
+    AUTO(oncecache_key_free) oncecache_key *key = NULL;
+    AUTO(oncecache_entry_free) oncecache_entry *entry = NULL;
+    const char *part = option_value(invocation, PART);
+
+    part = part ? part : ONCECACHE_EXECUTABLE;
+    Status status = key_resolve(invocation->client, invocation->operands[0], &key);
+    if (status != ONCECACHE_OK)
+        return status < 0 ? status : EXIT_MISS;
+    TRY(part_read(invocation->client, key, part, &entry));
+    if (!oncecache_entry_part(entry, part, NULL)) {
+        if (entry)
+            say("the entry holds no part '%s'; `oncecache show %.12s` lists them", part, key->hex);
+        else
+            say("there is no entry %s", key->hex);
+        return EXIT_MISS;
+    }
+    /* Like cp, it writes through a link. */
+    const char *output = option_value(invocation, OUTPUT);
+    AUTO(free)
+    char *target =
+        output[0] == '-' || strncmp(output, "/dev/", 5) == 0 ? NULL : realpath(output, NULL);
+    return output_write_part(target ? target : output, entry, part);
+}
+
+const Command get_command = {
+    .name = "get",
+    .operands = "KEY",
+    .operand_count = 1,
+    .summary = "Write one part of an entry to a file",
+    .details = "A lookup: it never waits for a compile. On a miss, FILE is left alone.",
+    .example = "oncecache get \"$key\" --part ptx -o k.ptx",
+    .options =
+        {
+            [OUTPUT] = {"output", 'o', OPTION_REQUIRED, "FILE",
+                        "where to write; - is standard output"},
+            [PART] = {"part", 0, OPTION_VALUE, "NAME",
+                      "a part or attachment, if not the executable"},
+        },
+    .administers = true,
+    .run = get,
+};
+
+/* ---- dump ---- */
+
+typedef struct Dumping {
+    const char *folder;
+    size_t written, absent;
+    Failure failure;
+} Dumping;
+
+static Status attachment_write(const char *root, const char *name, const void *data, size_t size) {
+    char path[PATH_MAX], folder[PATH_MAX];
+
+    TRY(path_format(path, "%s/%s", root, name));
+    path_parent(folder, path);
+    TRY(folder_make(folder, 0777));
+    return output_replace(path, data, size, false);
+}
+
+static bool on_attachment(void *user, const char *name, const void *data, size_t size) {
+    Dumping *dumping = user;
+
+    if (!data) {
+        say("%s (%s) is not in the cache", name, size_readable(size).text);
+        dumping->absent++;
+        return true;
+    }
+    dumping->written++;
+    return failure_keep(&dumping->failure, attachment_write(dumping->folder, name, data, size)) >=
+           0;
+}
+
+static int dump(Invocation *invocation) {
+    AUTO(frame_clear) Frame page = {0};
+    AUTO(oncecache_key_free) oncecache_key *key = NULL;
+    Dumping dumping = {.folder = invocation->operands[1]};
+    const Pb__Listed *listed;
+
+    if (!*dumping.folder)
+        return error_set(ONCECACHE_E_INVALID, "the folder's name is empty");
+    TRY(query_pull(invocation->client, invocation->operands[0], false));
+    Status status = query_entry(invocation->client, invocation->operands[0], &page, &listed);
+    if (status != ONCECACHE_OK)
+        return status < 0 ? status : EXIT_MISS;
+    TRY(oncecache_key_from_digest(NULL, listed->entry->key->digest.data, &key));
+    status = oncecache_visit_attachments(invocation->client, key, on_attachment, &dumping);
+    TRY(status);
+    TRY(failure_raise(&dumping.failure));
+
+    if (status == ONCECACHE_MISS)
+        say("the entry went away while it was being read");
+    else if (dumping.written + dumping.absent == 0)
+        say("the entry has no attachments: it was compiled without dumps or `run --keep-ir`");
+    return status == ONCECACHE_HIT && dumping.written > 0 && dumping.absent == 0 ? EXIT_DONE
+                                                                                 : EXIT_MISS;
+}
+
+const Command dump_command = {
+    .name = "dump",
+    .operands = "KEY DIR",
+    .operand_count = 2,
+    .summary = "Write an entry's dumps and IRs to a folder",
+    .details = "The start of KEY is enough, such as the digits in a dump folder's name.",
+    .example = "oncecache dump 3f9a1c07b2e4 dumps/train_step",
+    .administers = true,
+    .run = dump,
+};

@@ -1,0 +1,214 @@
+/* oncecache doctor: checks all that stands between a job and its hits, and says how to mend it. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/default_paths.h"
+#include "base/text.h"
+#include "client/cli/doctor/python_check.h"
+#include "client/cli/format/fleet_state.h"
+#include "client/cli/format/format.h"
+#include "client/cli/query.h"
+#include "client/cli/run/job_environment.h"
+#include "client/common/autostart.h"
+#include "client/common/command.h"
+
+enum {
+    PYTHON
+};
+
+static void environment_check(Findings *findings, oncecache_client *client) {
+    if (client->environment.status < 0)
+        finding_add(findings,
+                    (Verdict){"settings", HEALTH_WARNING, "Correct the variable, or unset it."},
+                    "%s", client->environment.message);
+    client->environment.status = ONCECACHE_OK;
+    if (client->wait_ms == 0)
+        finding_add(findings, (Verdict){"settings", HEALTH_WARNING, "Unset ONCECACHE_WAIT."},
+                    "ONCECACHE_WAIT is 0, so workers compile side by side instead of waiting");
+    if (*client->token)
+        finding_add(findings, (Verdict){"settings", HEALTH_WARNING, "Unset ONCECACHE_RECOMPILE."},
+                    "ONCECACHE_RECOMPILE is set, so entries from other runs are compiled again");
+}
+
+static const char *socket_advise(const oncecache_client *client, Status status) {
+    const char *path = client->endpoint.socket;
+    struct stat file;
+
+    if (status == ONCECACHE_E_DENIED)
+        return "Check ONCECACHE_NAMESPACE, or have the daemon's settings name you under `read` for "
+               "it.";
+    if (status == ONCECACHE_E_PROTOCOL)
+        return "Restart the daemon after an upgrade, and check that the socket is oncecached's.";
+    if (client->shunned_until > 0)
+        return "The daemon is frozen or overloaded: see `systemctl status oncecached`, and restart "
+               "it.";
+    if (!*path)
+        return "Make ~/.cache writable, or set XDG_CACHE_HOME, or set up the system service.";
+    if (stat(path, &file) == 0 ? access(path, W_OK) < 0 : errno == EACCES)
+        return "Give this user search rights on the socket's folders, and write rights on the "
+               "socket.";
+    if (stat(path, &file) < 0)
+        return "Start the daemon, or mount its folder into this container, or unset "
+               "ONCECACHE_SOCKET.";
+    if (!S_ISSOCK(file.st_mode))
+        return "ONCECACHE_SOCKET must name the socket itself.";
+    return "Start the daemon. In a container, mount the socket's folder, as a restart replaces the "
+           "socket.";
+}
+
+static Link *socket_check(Findings *findings, oncecache_client *client) {
+    Link *link = NULL;
+    Status status = daemon_reach(client, &link);
+
+    if (status < 0) {
+        Failure failure;
+        failure_keep(&failure, status);
+        finding_add(findings,
+                    (Verdict){status == ONCECACHE_E_DENIED ? "rights" : "socket", HEALTH_PROBLEM,
+                              socket_advise(client, status)},
+                    "%s", failure.message);
+        return NULL;
+    }
+    bool system = strcmp(link->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
+    finding_add(findings, (Verdict){"socket", HEALTH_OK}, "%s, %s", link->path,
+                chosen   ? "from ONCECACHE_SOCKET"
+                : system ? "the system's daemon"
+                         : "your own daemon");
+    if (!chosen && !system && access(SYSTEM_SOCKET, F_OK) == 0)
+        finding_add(findings,
+                    (Verdict){"socket", HEALTH_WARNING, "Run `systemctl start oncecached.socket`."},
+                    "the system's daemon does not answer at " SYSTEM_SOCKET);
+    return link;
+}
+
+static void daemon_check(Findings *findings, const Pb__Statistics *statistics) {
+    const char *space = statistics->spaces[0]->space;
+
+    if (strcmp(statistics->version, oncecache_version()) == 0)
+        finding_add(findings, (Verdict){"versions", HEALTH_OK},
+                    "the daemon and this program are both %s", statistics->version);
+    else
+        finding_add(findings,
+                    (Verdict){"versions", HEALTH_WARNING,
+                              "They work together. After an upgrade, restart the daemon."},
+                    "the daemon is %s, and this program %s", statistics->version,
+                    oncecache_version());
+    if (statistics->may_publish)
+        finding_add(findings, (Verdict){"rights", HEALTH_OK}, "you may read and publish in %s",
+                    space);
+    else
+        finding_add(findings,
+                    (Verdict){"rights", HEALTH_WARNING,
+                              "Have the daemon's settings name you under `publish` for it."},
+                    "you may only read %s, so what misses is compiled by every worker, every time",
+                    space);
+}
+
+static void space_check(Findings *findings, const Pb__Statistics *statistics) {
+    const Pb__Counters *counters = statistics->spaces[0];
+    uint64_t unwritten = counters_get(counters, COUNTER_UNWRITTEN),
+             evictions = counters_get(counters, COUNTER_EVICTIONS);
+
+    if (statistics->disk_is_full)
+        finding_add(findings,
+                    (Verdict){"space", HEALTH_PROBLEM,
+                              "Free some of that disk, move store.path, or lower store.min_free."},
+                    "the store cannot grow, as its disk is nearly full");
+    else
+        finding_add(findings, (Verdict){"space", HEALTH_OK}, "%s %s of %s, and the disk has room",
+                    statistics->whole ? "the store uses" : "you use",
+                    size_readable(statistics->store_used_bytes).text,
+                    size_readable(statistics->store_max_size).text);
+    if (unwritten > 0)
+        finding_add(findings,
+                    (Verdict){"space", HEALTH_WARNING,
+                              "The daemon's log says why. `oncecache stats --zero` forgets this."},
+                    "writing an entry to disk has failed %s times", count_readable(unwritten).text);
+    if (evictions >
+        counters_get(counters, COUNTER_EVICTIONS_GC) + counters_get(counters, COUNTER_HITS))
+        finding_add(
+            findings, (Verdict){"space", HEALTH_WARNING, "Raise store.max_size or your quota."},
+            "there have been more evictions (%s) than hits", count_readable(evictions).text);
+    if (counters_get(counters, COUNTER_DAMAGED) > 0)
+        finding_add(findings,
+                    (Verdict){"store", HEALTH_WARNING,
+                              "Check the disk, and run `oncecache verify --repair`."},
+                    "%s failed their digests",
+                    entries_readable(counters_get(counters, COUNTER_DAMAGED)).text);
+}
+
+static void fleet_check(Findings *findings, const Pb__FleetState *fleet,
+                        const Pb__Counters *counters) {
+    uint64_t refused = counters_get(counters, COUNTER_FLEET_REFUSED);
+    Verdict verdict = {"fleet", HEALTH_OK};
+
+    if (!fleet->up)
+        verdict = (Verdict){"fleet", HEALTH_PROBLEM,
+                            "Check the engine and [fleet]. Under systemd, the daemon needs the "
+                            "drop-in that allows the network."};
+    else if (!fleet->leases)
+        verdict = (Verdict){
+            "fleet", HEALTH_WARNING,
+            "Hosts that miss together each compile. Use a server that has conditional writes."};
+    finding_add(findings, verdict, "%s, %s", fleet->url, fleet_state_line(fleet).text);
+    if (counters->unshared)
+        finding_add(findings,
+                    (Verdict){"fleet", HEALTH_WARNING,
+                              "Give the uid a name on this host, use a shared namespace, or see "
+                              "fleet.match_users."},
+                    "%s is not shared with other hosts", counters->space);
+    if (refused > 0)
+        finding_add(findings,
+                    (Verdict){"fleet", HEALTH_WARNING,
+                              "Check that all hosts have the same fleet.secret_file."},
+                    "%s were forged, moved or damaged", entries_readable(refused).text);
+}
+
+static void statistics_check(Findings *findings, oncecache_client *client) {
+    AUTO(frame_clear) Frame reply = {0};
+
+    if (query_statistics(client, false, false, &reply) < 0) {
+        finding_add(findings,
+                    (Verdict){"versions", HEALTH_PROBLEM, "Restart the daemon, and read its log."},
+                    "the daemon gives no report: %s", error_message());
+        return;
+    }
+    daemon_check(findings, frame_reply(&reply)->statistics);
+    space_check(findings, frame_reply(&reply)->statistics);
+
+    const Pb__Statistics *statistics = frame_reply(&reply)->statistics;
+    if (statistics->fleet)
+        fleet_check(findings, statistics->fleet, statistics->spaces[0]);
+}
+
+static int doctor(Invocation *invocation) {
+    AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
+    Findings findings = {.list = list};
+    oncecache_client *client = invocation->client;
+
+    environment_check(&findings, client);
+    AUTO(link_close) Link *link = socket_check(&findings, client);
+    if (link) {
+        statistics_check(&findings, client);
+        TRY(job_pin_daemon(client, link));
+    }
+    TRY(job_begin(client));
+    TRY(probe_python(&findings, option_value(invocation, PYTHON)));
+    if (list)
+        TRY(json_print_whole(take(list)));
+    return findings.problems > 0 ? EXIT_MISS : EXIT_DONE;
+}
+
+const Command doctor_command = {
+    .name = "doctor",
+    .operands = "",
+    .summary = "Check that jobs can use the cache, and say how to mend it",
+    .details = "It checks the socket, your rights, versions and space, and asks Python whether\n"
+               "the adapters really engage. Run it where the job runs: same user, container and\n"
+               "environment. Like `run`, it starts a daemon of your own if there is none. The\n"
+               "exit status is 1 if it found a problem.",
+    .example = "oncecache doctor\noncecache doctor --python .venv/bin/python",
+    .options = {[PYTHON] = {"python", 0, OPTION_VALUE, "FILE", "the Python to check (python3)"}},
+    .prints_data = true,
+    .run = doctor,
+};

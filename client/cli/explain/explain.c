@@ -1,0 +1,249 @@
+/* oncecache explain: why did it recompile? */
+#include <stdio.h>
+
+#include "client/cli/explain/ir_diff.h"
+#include "client/cli/explain/key_diff.h"
+#include "client/cli/explain/reason.h"
+#include "client/cli/format/format.h"
+#include "client/cli/format/json.h"
+#include "client/common/command.h"
+#include "client/common/terminal.h"
+
+enum {
+    LIMIT,
+    FULL
+};
+
+#define MISSES_SHOWN 30
+#define DIFF_LINES_SHOWN 16
+#define DIFF_WIDTH_SHOWN 160
+
+typedef struct Explanation {
+    const Case *item;
+    Cause cause;
+    Differences differences;
+    IrDiff ir;
+} Explanation;
+
+static const char *field_text(const Pb__Field *field) {
+    return field ? field->text : "";
+}
+
+static char *pair_describe(const FieldPair *pair) {
+    return change_describe(field_text(pair->before), field_text(pair->after));
+}
+
+/* ---- JSON ---- */
+
+static json_t *json_from_pair(const FieldPair *pair) {
+    AUTO(free) char *change = pair_is_visible(pair) ? pair_describe(pair) : NULL;
+
+    return json_pack("{ss ss? ss? ss?}", "field", pair->name, "before",
+                     pair->before ? pair->before->text : NULL, "after",
+                     pair->after ? pair->after->text : NULL, "change", change);
+}
+
+static json_t *json_from_explanation(const Explanation *explanation) {
+    const Case *item = explanation->item;
+    const Pb__Missed *missed = item->missed;
+    const IrDiff *ir = &explanation->ir;
+    json_t *differences = json_array();
+
+    for (size_t i = 0; i < explanation->differences.count; i++)
+        json_array_append_new(differences, json_from_pair(&explanation->differences.items[i]));
+    /* clang-format off */
+    return json_pack("{so ss so so so ss ss ss ss so so so so so ss?}",
+                     "key", json_from_digest(missed->key->digest),
+                     "name", missed->key->name,
+                     "at_ms", json_from_count(missed->at_ms),
+                     "count", json_from_count(missed->count),
+                     "pid", json_from_count(missed->pid),
+                     "job", missed->job,
+                     "outcome", missed->outcome,
+                     "cause", explanation->cause.word,
+                     "text", explanation->cause.sentence,
+                     "cause_ms", missed->absence && missed->absence->at_ms
+                                 ? json_from_count(missed->absence->at_ms) : json_null(),
+                     "compile_ns", item->current ? json_from_count(item->current->compile_ns) : json_null(),
+                     "nearest", explanation->cause.compares
+                                ? json_from_digest(item->nearest->key->digest) : json_null(),
+                     "differences", differences,
+                     "ir", *ir->name ? json_pack("{ss ss?}", "name", ir->name, "diff", ir->text) : json_null(),
+                     "fleet", *missed->fleet ? missed->fleet : NULL);
+    /* clang-format on */
+}
+
+/* ---- For people ---- */
+
+static void heading_print(const Case *item) {
+    const Pb__Missed *missed = item->missed;
+    bool leased =
+        strcmp(missed->outcome, "lease") == 0 || strcmp(missed->outcome, "published") == 0;
+
+    styled_print(STYLE_BOLD, "%s%s", missed->key->name, *missed->key->name ? " " : "");
+    printf("%s, %s ago: ", digest_readable(missed->key->digest).text,
+           age_readable(missed->at_ms).text);
+    if (strcmp(missed->outcome, "downloaded") == 0) {
+        printf("downloaded; published by pid %u on %s\n", missed->pid,
+               item->current ? item->current->host : "another host");
+        return;
+    }
+    printf("%s by pid %u",
+           leased                                     ? "compiled"
+           : strcmp(missed->outcome, "imported") == 0 ? "imported"
+           : pass_explain(missed)                     ? "compiled alone"
+                                                      : "looked up",
+           missed->pid);
+    if (missed->count > 1)
+        printf(", and %u more %s", missed->count - 1, missed->count == 2 ? "time" : "times");
+    else if (leased && item->current && item->current->pid == missed->pid &&
+             item->current->compile_ns > 0)
+        printf(" in %s", ns_readable(item->current->compile_ns).text);
+    putchar('\n');
+}
+
+/* Fields without words mostly follow from one that has some, so they come last and together. */
+static void differences_print(const Differences *differences) {
+    size_t visible = 0, hidden = 0;
+
+    for (const FieldPair *pair = differences->items; pair < differences->items + differences->count;
+         pair++) {
+        AUTO(free) char *change = pair_is_visible(pair) ? pair_describe(pair) : NULL;
+        if (!change)
+            continue;
+        styled_print(STYLE_WARNING, "    %s", pair->name);
+        printf(": %s\n", change);
+        visible++;
+    }
+    for (const FieldPair *pair = differences->items; pair < differences->items + differences->count;
+         pair++)
+        if (!pair_is_visible(pair))
+            styled_print(visible ? STYLE_FAINT : STYLE_WARNING, "%s%s",
+                         hidden++  ? ", "
+                         : visible ? "    and the content of "
+                                   : "    the content of ",
+                         pair->name);
+    if (hidden > 0)
+        putchar('\n');
+}
+
+static void diff_line_print(const char *line, int length, bool full) {
+    int shown = full ? length : MIN(length, DIFF_WIDTH_SHOWN);
+
+    while (shown < length && (line[shown] & 0xc0) == 0x80)
+        shown--;
+    styled_print(line[0] == '+'   ? STYLE_GOOD
+                 : line[0] == '-' ? STYLE_BAD
+                                  : STYLE_FAINT,
+                 "    %.*s%s", shown, line, shown < length ? "..." : "");
+    putchar('\n');
+}
+
+static void ir_print(const IrDiff *ir, bool full) {
+    if (!ir->both_kept)
+        return;
+    if (!*ir->name)
+        puts("  Their IRs are the same.");
+    else if (!ir->text)
+        printf("  %s differs; it is not text, or there is no diff(1) to show how.\n", ir->name);
+    else
+        printf("  %s differs:\n", ir->name);
+    for (const char *line = ir->text; line && *line; line += strcspn(line, "\n") + 1)
+        diff_line_print(line, (int)strcspn(line, "\n"), full);
+    if (ir->text && ir->lines_left_out > 0)
+        printf("    and %zu more lines, which --full shows\n", ir->lines_left_out);
+}
+
+static void explanation_print(const Explanation *explanation, bool full) {
+    const char *pass = pass_explain(explanation->item->missed);
+
+    heading_print(explanation->item);
+    printf("  %s\n", explanation->cause.sentence);
+    differences_print(&explanation->differences);
+    ir_print(&explanation->ir, full);
+    if (fleet_explain(explanation->item->missed))
+        printf("  %s\n", fleet_explain(explanation->item->missed));
+    if (pass)
+        printf("  %s\n", pass);
+}
+
+/* Whether the IR would have told what no field's text does. */
+static bool explanation_lacks_ir(const Explanation *explanation) {
+    const Differences *differences = &explanation->differences;
+
+    for (size_t i = 0; i < differences->count; i++)
+        if (strcmp(differences->items[i].name, "unit") == 0 &&
+            !pair_is_visible(&differences->items[i]))
+            return !explanation->ir.both_kept;
+    return false;
+}
+
+/* Adds to `list` for JSON, and else prints. */
+static Status case_explain(const Invocation *invocation, const Case *item, json_t *list,
+                           bool *lacks_ir) {
+    Explanation explanation = {.item = item, .cause = cause_of(item)};
+    bool full = option_value(invocation, FULL) || list;
+    AUTO(ir_diff_clear) IrDiff ir = {0};
+
+    if (explanation.cause.compares)
+        explanation.differences = keys_compare(item->nearest->key, item->missed->key);
+    if (explanation.cause.compares && item->current)
+        TRY(ir_diff_make(invocation->client, item->nearest, item->current,
+                         full ? SIZE_MAX : DIFF_LINES_SHOWN, &ir));
+    explanation.ir = ir;
+    *lacks_ir |= explanation_lacks_ir(&explanation);
+    if (list)
+        return json_array_append_new(list, json_from_explanation(&explanation)) < 0
+                   ? error_no_memory()
+                   : ONCECACHE_OK;
+    explanation_print(&explanation, full);
+    return ONCECACHE_OK;
+}
+
+static int explain(Invocation *invocation) {
+    AUTO(inquiry_clear) Inquiry inquiry = {0};
+    AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
+    const char *topic = invocation->operands[0];
+    uint64_t limit = MISSES_SHOWN;
+    bool lacks_ir = false;
+
+    TRY(option_count(invocation, LIMIT, &limit));
+    TRY(inquiry_make(invocation->client, topic, limit, &inquiry));
+    if (inquiry.earlier > 0 && !list)
+        printf("%zu earlier misses are left out; --limit shows more.\n\n", inquiry.earlier);
+    for (size_t i = 0; i < inquiry.cases.count; i++) {
+        if (i > 0 && !list)
+            putchar('\n');
+        TRY(case_explain(invocation, (Case *)inquiry.cases.items + i, list, &lacks_ir));
+    }
+    if (invocation->json)
+        TRY(json_print_whole(take(list)));
+    else if (lacks_ir)
+        puts("\nTo see how a unit changed, run the job with `oncecache run --keep-ir` both times.");
+    else if (inquiry.cases.count == 0 && !topic)
+        puts("Nothing has missed. `oncecache stats` counts the compiles that go around the cache.");
+    if (inquiry.cases.count > 0 || !topic)
+        return EXIT_DONE;
+    say("no recent miss and no entry has the name or key '%s'; a name may hold *", topic);
+    return EXIT_MISS;
+}
+
+const Command explain_command = {
+    .name = "explain",
+    .operands = "[KEY|NAME]",
+    .operand_count = OPERANDS_OPTIONAL,
+    .summary = "Say why recent fetches missed",
+    .details = "For each miss, the latest last: that it was first seen; when and why its entry\n"
+               "went; or which fields differ from the nearest entry of its name. If both have\n"
+               "kept their IRs (`oncecache run --keep-ir`), it shows how those differ.",
+    .example = "oncecache explain\noncecache explain jit_train_step --full\noncecache explain "
+               "3f9a1c07b2e4 --json",
+    .options =
+        {
+            [LIMIT] = {"limit", 'n', OPTION_VALUE, "COUNT", "how many misses (30)"},
+            [FULL] = {"full", 0, OPTION_FLAG, NULL, "all of each diff"},
+        },
+    .prints_data = true,
+    .administers = true,
+    .run = explain,
+};

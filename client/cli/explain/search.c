@@ -1,0 +1,180 @@
+#include "client/cli/explain/search.h"
+
+#include "client/cli/explain/key_diff.h"
+#include "client/cli/query.h"
+#include "client/cli/selection.h"
+#include "proto/message.h"
+
+static void case_clear(Case *item) {
+    message_free(item->missed);
+    message_free(item->current);
+    message_free(item->nearest);
+}
+
+void inquiry_clear_cleanup(Inquiry *inquiry) {
+    for (size_t i = 0; i < inquiry->cases.count; i++)
+        case_clear((Case *)inquiry->cases.items + i);
+    free(inquiry->cases.items);
+}
+
+typedef struct Search {
+    Inquiry *inquiry;
+    const char *topic;
+    uint64_t limit;
+} Search;
+
+static bool search_is_about(const Search *search, const Pb__Key *key) {
+    const char *topic = search->topic;
+
+    return !topic || name_matches(topic, key->name) ||
+           (query_check_prefix(topic) >= 0 && digest_starts_with(key->digest, topic));
+}
+
+static int case_compare(const void *left_item, const void *right_item) {
+    uint64_t left = ((const Case *)left_item)->missed->at_ms;
+    uint64_t right = ((const Case *)right_item)->missed->at_ms;
+    return (left > right) - (left < right);
+}
+
+/* Keeps the latest. */
+static void search_trim(const Search *search) {
+    Vector *cases = &search->inquiry->cases;
+    size_t excess = cases->count - MIN(cases->count, search->limit);
+    Case *items = cases->items;
+
+    if (excess == 0)
+        return;
+    for (size_t i = 0; i < excess; i++)
+        case_clear(&items[i]);
+    cases->count -= excess;
+    memmove(items, items + excess, cases->count * sizeof *items);
+    search->inquiry->earlier += excess;
+}
+
+static Status search_add(const Search *search, const Pb__Missed *missed) {
+    AUTO(message_free) Pb__Missed *copy = NULL;
+
+    TRY(message_clone(missed, &copy));
+    TRY(vector_append(&search->inquiry->cases, &(Case){.missed = copy}, sizeof(Case)));
+    copy = NULL;
+    return ONCECACHE_OK;
+}
+
+static Status journal_search(const Pb__Journal *journal, const Search *search) {
+    for (size_t i = 0; i < journal->n_misses; i++)
+        if (journal->misses[i]->key && search_is_about(search, journal->misses[i]->key))
+            TRY(search_add(search, journal->misses[i]));
+    return ONCECACHE_OK;
+}
+
+/* An entry shows that its key once missed, though the journal has forgotten it. */
+static Status entry_search(void *context, const Pb__Listed *listed) {
+    const Search *search = context;
+    Vector *cases = &search->inquiry->cases;
+    Pb__Missed missed = PB__MISSED__INIT;
+
+    if (!search_is_about(search, listed->entry->key))
+        return ONCECACHE_OK;
+    missed.key = listed->entry->key;
+    missed.at_ms = entry_here_ms(listed->entry);
+    missed.count = 1;
+    missed.outcome = listed->entry->arrived_ms ? "downloaded"
+                     : listed->entry->imported ? "imported"
+                                               : "published";
+    missed.pid = listed->entry->pid;
+    missed.job = listed->entry->job;
+    TRY(search_add(search, &missed));
+    if (cases->count / 2 > search->limit) {
+        vector_sort(cases, sizeof(Case), case_compare);
+        search_trim(search);
+    }
+    return ONCECACHE_OK;
+}
+
+/*
+ * A job has many programs of one name, and they differ from each other less than any does from its
+ * counterpart under another compiler. So first comes a unit that is described alike, from another
+ * job.
+ */
+static Distance distance_measure(const Pb__Missed *missed, const Pb__Entry *entry) {
+    Differences differences = keys_compare(entry->key, missed->key);
+    bool alike =
+        strcmp(key_field_text(entry->key, "unit"), key_field_text(missed->key, "unit")) == 0;
+    bool same_job = *missed->job && strcmp(entry->job, missed->job) == 0;
+    size_t visible = 0;
+
+    for (size_t i = 0; i < differences.count; i++)
+        visible += pair_is_visible(&differences.items[i]);
+    if (entry->key->n_fields == 0)
+        visible = SIZE_MAX;
+    return (Distance){
+        {!alike, alike && same_job, visible, differences.count, UINT64_MAX - entry->published_ms}};
+}
+
+static bool distance_is_less(const Distance *left, const Distance *right) {
+    for (size_t i = 0; i < COUNT_OF(left->members); i++)
+        if (left->members[i] != right->members[i])
+            return left->members[i] < right->members[i];
+    return false;
+}
+
+static Status case_consider(Case *item, const Pb__Entry *entry) {
+    const Pb__Missed *missed = item->missed;
+
+    if (bytes_equal(entry->key->digest, missed->key->digest))
+        return entry->n_parts > 0 ? message_clone(entry, &item->current) : ONCECACHE_OK;
+    if (!*entry->key->name || strcmp(entry->key->name, missed->key->name) != 0 ||
+        entry_here_ms(entry) > missed->at_ms)
+        return ONCECACHE_OK;
+
+    Distance distance = distance_measure(missed, entry);
+    /* An entry has the IRs that the journal's note of it lacks. */
+    bool completes = item->nearest && entry->n_parts > 0 &&
+                     bytes_equal(item->nearest->key->digest, entry->key->digest);
+    if (item->nearest && !completes && !distance_is_less(&distance, &item->distance))
+        return ONCECACHE_OK;
+    item->distance = distance;
+    message_free(take(item->nearest));
+    return message_clone(entry, &item->nearest);
+}
+
+static Status entry_consider(void *context, const Pb__Listed *listed) {
+    Inquiry *inquiry = context;
+
+    for (size_t i = 0; i < inquiry->cases.count; i++)
+        TRY(case_consider((Case *)inquiry->cases.items + i, listed->entry));
+    return ONCECACHE_OK;
+}
+
+/* What was compiled earlier may have gone since, perhaps to make room for the very entry in
+ * question. */
+static Status journal_consider(const Pb__Journal *journal, Inquiry *inquiry) {
+    for (size_t i = 0; i < journal->n_misses; i++) {
+        const Pb__Missed *missed = journal->misses[i];
+        Pb__Entry entry = PB__ENTRY__INIT;
+        entry.key = missed->key;
+        entry.published_ms = missed->at_ms + 1;
+        entry.job = missed->job;
+        if (missed->key && strcmp(missed->outcome, "lease") == 0)
+            TRY(entry_consider(inquiry, &(Pb__Listed){.entry = &entry}));
+    }
+    return ONCECACHE_OK;
+}
+
+Status inquiry_make(oncecache_client *client, const char *topic, uint64_t limit, Inquiry *inquiry) {
+    AUTO(frame_clear) Frame reply = {0};
+    Selection everything = {.client = client, .doing = "searching"};
+    Search search = {inquiry, topic, limit};
+    Pb__Misses misses = PB__MISSES__INIT;
+
+    TRY(query_always(client, REQUEST(MISSES, misses, &misses), PB__REPLY__BODY_JOURNAL, &reply));
+    TRY(journal_search(frame_reply(&reply)->journal, &search));
+    if (topic && inquiry->cases.count == 0) {
+        TRY(selection_visit(&everything, entry_search, &search));
+        vector_sort(&inquiry->cases, sizeof(Case), case_compare);
+    }
+    search_trim(&search);
+    TRY(journal_consider(frame_reply(&reply)->journal, inquiry));
+    return inquiry->cases.count > 0 ? selection_visit(&everything, entry_consider, inquiry)
+                                    : ONCECACHE_OK;
+}

@@ -1,0 +1,26 @@
+/* Finds the misses that `explain` was asked about, and for each the entry to compare it with. */
+#pragma once
+
+#include "base/vector.h"
+#include "client/lib/client.h"
+
+/* Smaller is nearer, member by member. */
+typedef struct Distance {
+    uint64_t members[5];
+} Distance;
+
+typedef struct Case {
+    Pb__Missed *missed;
+    Pb__Entry *current; /* the key's entry now, or NULL */
+    Pb__Entry *nearest; /* of that name, from before the miss; or NULL */
+    Distance distance;
+} Case;
+
+typedef struct Inquiry {
+    Vector cases;   /* oldest first */
+    size_t earlier; /* misses past the limit */
+} Inquiry;
+
+/* `topic` is the start of a key, a name or a pattern; or NULL for all. */
+Status inquiry_make(oncecache_client *client, const char *topic, uint64_t limit, Inquiry *inquiry);
+void inquiry_clear_cleanup(Inquiry *inquiry);

@@ -1,0 +1,55 @@
+#include "client/cli/format/format.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "proto/digest.h"
+
+#define READABLE(...)                                                                              \
+    __extension__({                                                                                \
+        Readable made;                                                                             \
+        snprintf(made.text, sizeof made.text, __VA_ARGS__);                                        \
+        made;                                                                                      \
+    })
+
+Readable digest_readable(ProtobufCBinaryData digest) {
+    Readable readable;
+
+    hex_encode(readable.text, digest.data, MIN(digest.len, 6));
+    return readable;
+}
+
+Readable count_readable(uint64_t count) {
+    return READABLE("%" PRIu64, count);
+}
+
+Readable entries_readable(uint64_t count) {
+    return READABLE("%" PRIu64 " %s", count, count == 1 ? "entry" : "entries");
+}
+
+Readable ns_readable(uint64_t ns) {
+    return duration_readable(ns / NS_PER_MS);
+}
+
+Readable age_readable(uint64_t then_ms) {
+    uint64_t now = calendar_ms();
+    return duration_readable(now - MIN(now, then_ms));
+}
+
+Readable share_readable(uint64_t part, uint64_t whole) {
+    if (whole == 0)
+        return READABLE("-");
+    return READABLE("%d%%", (int)(100 * (double)MIN(part, whole) / (double)whole));
+}
+
+Readable compiler_readable(const Pb__Key *key) {
+    char name[WORD_MAX + 1];
+    Readable readable;
+
+    key_compiler_name(key, name);
+    text_copy_clean(readable.text, sizeof readable.text, *name ? name : "-");
+    return readable;
+}

@@ -1,0 +1,18 @@
+/* Short texts for tables and sentences. */
+#pragma once
+
+#include "base/quantity.h"
+#include "entry.pb-c.h"
+
+/* The first 12 digits, which are enough to compare by eye and to type. */
+Readable digest_readable(ProtobufCBinaryData digest);
+Readable count_readable(uint64_t count);
+/* "1 entry", "2 entries". */
+Readable entries_readable(uint64_t count);
+Readable ns_readable(uint64_t ns);
+/* Of a time since the epoch. */
+Readable age_readable(uint64_t then_ms);
+/* "87%", or "-" of nothing. Only all is 100%. */
+Readable share_readable(uint64_t part, uint64_t whole);
+/* The first word of the key's compiler, or "-". */
+Readable compiler_readable(const Pb__Key *key);

@@ -1,0 +1,57 @@
+#include "client/cli/run/job_environment.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "client/cli/run/adapters.h"
+#include "client/common/autostart.h"
+#include "client/common/child.h"
+#include "client/common/command.h"
+#include "proto/message.h"
+
+Status job_begin(oncecache_client *client) {
+    char *job = client->endpoint.job;
+    size_t size = strlen(job);
+    uint8_t random[8];
+
+    /* Within another job, the name goes on from that one's, so that it counts there too. */
+    TRY(random_fill(random, sizeof random));
+    if (size + 1 + 2 * sizeof random <= WORD_MAX)
+        hex_encode(size > 0 ? stpcpy(job + size, ".") : job, random, sizeof random);
+    TRY(variable_set("ONCECACHE_JOB", job));
+    /* Without the adapters the command still runs. */
+    if (adapters_announce() < 0)
+        say("%s", error_message());
+    return ONCECACHE_OK;
+}
+
+Status job_pin_daemon(const oncecache_client *client, const Link *link) {
+    if (!*client->endpoint.socket)
+        TRY(variable_set(FOUND_SOCKET_VARIABLE, link->path));
+    return variable_set("ONCECACHE_SOCKET", link->path);
+}
+
+/*
+ * Numbers among the options are mostly ranks, ports, seeds and dates, which change from run to run
+ * and from host to host, and do not change what is compiled.
+ */
+static size_t routine_name(char **command, uint8_t name[ROUTINE_NAME_MAX]) {
+    size_t used = 0;
+
+    for (; *command; command++)
+        for (size_t i = 0, size = strlen(*command); i <= size && used < ROUTINE_NAME_MAX; i++)
+            if (!isdigit((unsigned char)(*command)[i]))
+                name[used++] = (uint8_t)(*command)[i];
+    return used;
+}
+
+Status job_announce(Link *link, char **command) {
+    AUTO(frame_clear) Frame reply = {0};
+    Pb__Begin begin = PB__BEGIN__INIT;
+    uint8_t name[ROUTINE_NAME_MAX];
+
+    begin.routine = bytes_view(name, routine_name(command, name));
+    begin.afresh = text_is_set(getenv("ONCECACHE_RECOMPILE"));
+    return link_call(link, REQUEST(BEGIN, begin, &begin), NULL, &reply);
+}

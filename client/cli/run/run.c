@@ -1,0 +1,204 @@
+/* oncecache run: runs a job with the cache turned on, and then reports on it. */
+#include <poll.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/default_paths.h"
+#include "base/text.h"
+#include "client/cli/format/format.h"
+#include "client/cli/query.h"
+#include "client/cli/run/job_environment.h"
+#include "client/cli/run/miss_marker.h"
+#include "client/cli/run/summary.h"
+#include "client/cli/run/timeline.h"
+#include "client/common/autostart.h"
+#include "client/common/child.h"
+#include "client/common/command.h"
+
+enum {
+    QUIET,
+    KEEP_IR,
+    RECOMPILE,
+    SHARE_ACROSS_RANKS,
+    REQUIRE_HITS,
+    TRACE,
+    EXPORT
+};
+
+#define WRITES_PATIENCE_MS 5000
+#define WRITES_POLL_MS 10
+
+/* Before the job, so that hours of it do not end in a mistyped path. */
+static Status destination_check(const Invocation *invocation, size_t option) {
+    const char *path = option_value(invocation, option),
+               *name = invocation->command->options[option].name;
+    char folder[PATH_MAX];
+    struct stat file;
+
+    if (!path)
+        return ONCECACHE_OK;
+    if (!*path || path[0] == '-')
+        return error_set(ONCECACHE_E_INVALID, "--%s needs the name of a file", name);
+    path_parent(folder, path);
+    bool exists = stat(path, &file) == 0;
+    if (exists && S_ISDIR(file.st_mode))
+        return error_set(ONCECACHE_E_INVALID, "--%s: %s is a folder", name, path);
+    if (access(exists ? path : folder, W_OK) < 0)
+        return error_from_errno("--%s: cannot write %s", name, path);
+    return ONCECACHE_OK;
+}
+
+static Status options_check(const Invocation *invocation) {
+    const char *token = option_value(invocation, RECOMPILE);
+
+    if (token && (strlen(token) > WORD_MAX || !text_is_clean(token)))
+        return error_set(ONCECACHE_E_INVALID, "--recompile takes a text of up to %d bytes",
+                         WORD_MAX);
+    if (text_is_set(option_value(invocation, REQUIRE_HITS)))
+        TRY(option_choice(invocation, REQUIRE_HITS, &(size_t){0}));
+    TRY(destination_check(invocation, TRACE));
+    return destination_check(invocation, EXPORT);
+}
+
+static Status environment_prepare(const Invocation *invocation) {
+    const char *token = option_value(invocation, RECOMPILE);
+
+    TRY(job_begin(invocation->client));
+    if (token)
+        TRY(variable_set("ONCECACHE_RECOMPILE", *token ? token : invocation->client->endpoint.job));
+    if (option_value(invocation, KEEP_IR))
+        TRY(variable_set("ONCECACHE_KEEP_IR", "1"));
+    if (option_value(invocation, SHARE_ACROSS_RANKS))
+        TRY(variable_set("ONCECACHE_SHARE_ACROSS_RANKS", "1"));
+    if (option_value(invocation, TRACE))
+        TRY(variable_set("ONCECACHE_TRACE", "1"));
+    return ONCECACHE_OK;
+}
+
+/* False if the job does not meet --require-hits. */
+static bool job_report(const Invocation *invocation, const MissFile *misses, bool had_daemon,
+                       bool same_daemon) {
+    AUTO(frame_clear) Frame reply = {0};
+    const char *required = option_value(invocation, REQUIRE_HITS);
+    bool quiet = option_value(invocation, QUIET);
+    bool counted = query_counters(invocation->client, true, &reply) >= 0;
+
+    if (counted)
+        summary_point_to_dumps(frame_reply(&reply)->counters);
+    if (counted && !quiet)
+        summary_print(frame_reply(&reply)->counters, !same_daemon);
+    else if (!quiet)
+        say("%s: %s", had_daemon ? "no summary" : "ran without the cache", error_message());
+    if (!required)
+        return true;
+    if (counted && same_daemon)
+        return summary_has_only_hits(frame_reply(&reply)->counters, miss_file_is_marked(misses),
+                                     *required);
+    say("--require-hits: the daemon was not there throughout, so the job may have compiled");
+    return false;
+}
+
+/* `link` is the one that has been watching, or NULL. */
+static Status files_write(const Invocation *invocation, Link *link, bool succeeded) {
+    AUTO(timeline_clear) Timeline timeline = {0};
+    const char *trace = option_value(invocation, TRACE),
+               *archive = option_value(invocation, EXPORT);
+    uint64_t entries;
+
+    if (!trace && !archive)
+        return ONCECACHE_OK;
+    if (!link)
+        return error_set(ONCECACHE_E_SYSTEM, "cannot write %s: the daemon was not there throughout",
+                         trace ? trace : archive);
+    TRY(timeline_read(link, &timeline));
+    if (trace)
+        TRY(timeline_write_trace(&timeline, trace));
+    if (!archive)
+        return ONCECACHE_OK;
+    if (!succeeded)
+        return error_set(ONCECACHE_E_SYSTEM, "not writing %s, as the job did not get to its end",
+                         archive);
+    TRY(timeline_write_archive(&timeline, invocation->client, archive, &entries));
+    if (!option_value(invocation, QUIET))
+        say("exported %s to %s", entries_readable(entries).text, archive);
+    return ONCECACHE_OK;
+}
+
+/* A container or a batch step takes the user's own daemon with it when it ends. */
+static void writes_await(oncecache_client *client) {
+    for (uint64_t until = steady_ms() + WRITES_PATIENCE_MS; steady_ms() < until;
+         poll(NULL, 0, WRITES_POLL_MS)) {
+        AUTO(frame_clear) Frame reply = {0};
+        if (query_counters(client, false, &reply) < 0 ||
+            counters_get(frame_reply(&reply)->counters, COUNTER_WRITING) == 0)
+            return;
+    }
+}
+
+static int run(Invocation *invocation) {
+    /* Open throughout, so that a daemon does not find itself idle between two compiles. */
+    AUTO(link_close) Link *link = NULL;
+    bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
+    AUTO(miss_file_end) MissFile misses = {"", ""};
+    Ending ending;
+
+    TRY(options_check(invocation));
+    if (option_value(invocation, REQUIRE_HITS))
+        TRY(miss_file_begin(&misses));
+    TRY(environment_prepare(invocation));
+    if (daemon_reach(invocation->client, &link) < 0 && !*invocation->client->endpoint.socket)
+        say("%s", error_message());
+    if (link)
+        TRY(job_pin_daemon(invocation->client, link));
+    /* It only saves time, so the job goes on whatever comes of it. */
+    if (link)
+        (void)job_announce(link, invocation->operands);
+    watched = watched && link && timeline_begin(link) >= 0;
+
+    TRY(child_run(invocation->operands, &ending));
+    bool same_daemon = link && !link_is_lost(link);
+    int result = job_report(invocation, &misses, link != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
+    if (files_write(invocation, watched && same_daemon ? link : NULL,
+                    ending.wait_status == 0 && !ending.interrupted) < 0) {
+        say("%s", error_message());
+        result = result == EXIT_DONE ? EXIT_OTHER : result;
+    }
+    if (same_daemon && !ending.interrupted && !*invocation->client->endpoint.socket &&
+        strcmp(link->path, SYSTEM_SOCKET) != 0)
+        writes_await(invocation->client);
+    /* Ending by a signal runs no cleanup. */
+    miss_file_end_cleanup(&misses);
+    return ending.wait_status == 0 ? result : child_end_alike(ending.wait_status);
+}
+
+const Command run_command = {
+    .name = "run",
+    .operands = "-- COMMAND...",
+    .operand_count = OPERANDS_ARE_COMMAND,
+    .summary = "Run a command, and all that it starts, with the cache",
+    .details = "Programs that use JAX, Triton or torch.compile need no edit, and any other runs\n"
+               "as usual. With no ONCECACHE_SOCKET and no system daemon, this starts a daemon of\n"
+               "your own. It ends as the command does, unless that succeeded and --require-hits,\n"
+               "--trace or --export did not.",
+    .example = "oncecache run -- python train.py\n"
+               "oncecache run --trace start.json -- torchrun --nproc-per-node 8 train.py\n"
+               "oncecache run --export warm.tar.zst -- python train.py --steps 1\n"
+               "oncecache run --require-hits -- python train.py --steps 1",
+    .options =
+        {
+            [QUIET] = {"quiet", 'q', OPTION_FLAG, NULL, "leave out the summary line"},
+            [KEEP_IR] = {"keep-ir", 0, OPTION_FLAG, NULL, "attach each program's IRs to its entry"},
+            [RECOMPILE] = {"recompile", 0, OPTION_OPTIONAL, "TOKEN",
+                           "replace entries not published with TOKEN (random)"},
+            [SHARE_ACROSS_RANKS] = {"share-across-ranks", 0, OPTION_FLAG, NULL,
+                                    "also cache GPU programs that span processes"},
+            [REQUIRE_HITS] = {"require-hits", 0, OPTION_OPTIONAL, "cacheable",
+                              "fail if it compiled anything (that is cacheable)"},
+            [TRACE] = {"trace", 0, OPTION_VALUE, "FILE",
+                       "write a timeline of the workers, for Perfetto"},
+            [EXPORT] = {"export", 0, OPTION_VALUE, "FILE",
+                        "write the entries that it used to an archive"},
+        },
+    .run = run,
+};

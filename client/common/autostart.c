@@ -1,0 +1,184 @@
+#include "client/common/autostart.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/default_paths.h"
+#include "base/exit.h"
+
+#define CONFIG_NAME "oncecache/oncecached.conf"
+#define IDLE_EXIT "server.idle_exit=10min"
+#define START_PATIENCE_MS 10000
+#define START_POLL_MS 5
+/* A daemon on its way out holds the store until it has drained. */
+#define START_RETRY_MS 250
+#define START_ATTEMPTS 8
+#define LOG_SIZE_MAX MIB
+
+typedef struct UserDaemon {
+    char folder[PATH_MAX], socket[PATH_MAX], store[PATH_MAX], log[PATH_MAX], program[PATH_MAX],
+        config[PATH_MAX];
+} UserDaemon;
+
+Status installed_path(char path[PATH_MAX], const char *relative) {
+    char self[PATH_MAX];
+
+    if (!realpath("/proc/self/exe", self))
+        return error_from_errno("cannot find this program's folder");
+    path_parent(self, self);
+    for (; strncmp(relative, "../", 3) == 0; relative += 3)
+        path_parent(self, self);
+    return path_format(path, "%s/%s", self, relative);
+}
+
+static Status user_config_find(char path[PATH_MAX]) {
+    const char *folder = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
+
+    if (folder && folder[0] == '/')
+        return path_format(path, "%s/" CONFIG_NAME, folder);
+    return path_format(path, "%s/.config/" CONFIG_NAME, home ? home : "");
+}
+
+static Status user_daemon_find(UserDaemon *daemon) {
+    TRY(user_config_find(daemon->config));
+    TRY(user_folder_find(daemon->folder));
+    TRY(path_format(daemon->socket, "%s/" USER_SOCKET_NAME, daemon->folder));
+    TRY(path_format(daemon->store, "%s/" USER_STORE_NAME, daemon->folder));
+    TRY(path_format(daemon->log, "%s/log", daemon->folder));
+    return installed_path(daemon->program, "oncecached");
+}
+
+/* It will serve later jobs too, so it sheds this one's limits as far as it may. */
+static void limits_shed(void) {
+    static const int resources[] = {RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_AS};
+    struct rlimit limit;
+    cpu_set_t all;
+
+    for (size_t i = 0; i < COUNT_OF(resources); i++)
+        if (setrlimit(resources[i], &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0 &&
+            getrlimit(resources[i], &limit) == 0)
+            (void)setrlimit(resources[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    (void)sched_setaffinity(0, sizeof all, memset(&all, 0xff, sizeof all));
+    (void)setpriority(PRIO_PROCESS, 0, 0);
+}
+
+/* It must not hold the job's terminal, pipes or folder, nor share the job's signals. */
+static _Noreturn void daemon_main(const UserDaemon *daemon, int log, int alive) {
+    int null = open("/dev/null", O_RDWR);
+    sigset_t none;
+
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    /* Copies, as the originals may be among the four numbers that they are moved to. */
+    log = fcntl(log, F_DUPFD, 4);
+    alive = fcntl(alive, F_DUPFD, 4);
+    if (dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(log, 2) < 0 || dup2(alive, 3) < 0 ||
+        chdir("/") < 0)
+        _exit(EXIT_OTHER);
+    closefrom(4);
+    limits_shed();
+    execl(daemon->program, daemon->program, "--config-if-exists", daemon->config, "--socket",
+          daemon->socket, "--store", daemon->store, "--set", IDLE_EXIT, (char *)NULL);
+    _exit(EXIT_OTHER);
+}
+
+/* `*alive` reads as closed once the daemon has ended. */
+static Status daemon_spawn(const UserDaemon *daemon, int *alive) {
+    struct stat old;
+    bool overgrown = stat(daemon->log, &old) == 0 && (uint64_t)old.st_size > LOG_SIZE_MAX;
+    AUTO(close)
+    int log = open(daemon->log,
+                   O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (overgrown ? O_TRUNC : 0), 0600);
+    int ends[2];
+
+    if (log < 0)
+        return error_from_errno("cannot write %s", daemon->log);
+    if (access(daemon->program, X_OK) < 0 || pipe2(ends, O_CLOEXEC) < 0)
+        return error_from_errno("cannot start %s", daemon->program);
+    AUTO(close) int written_end = ends[1];
+    *alive = ends[0];
+
+    /* Twice, so that the daemon is nobody's child here. */
+    pid_t middle = fork();
+    if (middle < 0)
+        return error_from_errno("cannot start %s", daemon->program);
+    if (middle == 0) {
+        if (setsid() >= 0 && fork() == 0)
+            daemon_main(daemon, log, written_end);
+        _exit(0);
+    }
+    waitpid(middle, NULL, 0);
+    return ONCECACHE_OK;
+}
+
+/* OK, or PENDING if the daemon ended without ever listening. */
+static Status daemon_start_once(oncecache_client *client, const UserDaemon *daemon,
+                                uint64_t deadline, Link **link) {
+    AUTO(close) int alive = -1;
+
+    TRY(daemon_spawn(daemon, &alive));
+    for (bool ended = false; !ended;) {
+        ended = poll(&(struct pollfd){.fd = alive, .events = POLLIN}, 1, START_POLL_MS) > 0;
+        Status status = client_borrow(client, link);
+        if (status != ONCECACHE_E_UNAVAILABLE || steady_ms() >= deadline)
+            return status;
+    }
+    return ONCECACHE_PENDING;
+}
+
+static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, Link **link) {
+    uint64_t deadline = steady_ms() + START_PATIENCE_MS;
+
+    TRY(user_folder_make(daemon->folder));
+    /* The store's own lock already allows only one daemon; this spares the others their start. */
+    AUTO(close) int turn = open(daemon->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    while (flock(turn, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK && steady_ms() < deadline)
+        poll(NULL, 0, START_POLL_MS);
+
+    Status status = client_borrow(client, link);
+    if (status != ONCECACHE_E_UNAVAILABLE)
+        return status;
+    for (int attempt = 0; attempt < START_ATTEMPTS && steady_ms() < deadline; attempt++) {
+        status = daemon_start_once(client, daemon, deadline, link);
+        if (status != ONCECACHE_PENDING)
+            return status;
+        poll(NULL, 0, START_RETRY_MS);
+    }
+    return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon would not start; %s says why",
+                     daemon->log);
+}
+
+/* Whether the client would use the user's own daemon, and not by the user's explicit choice. */
+static bool daemon_may_start(const oncecache_client *client, UserDaemon *daemon) {
+    const char *socket = client->endpoint.socket, *found = getenv(FOUND_SOCKET_VARIABLE);
+
+    if (*socket && !(found && strcmp(found, socket) == 0))
+        return false;
+    return user_daemon_find(daemon) >= 0 && (!*socket || strcmp(socket, daemon->socket) == 0);
+}
+
+Status daemon_reach(oncecache_client *client, Link **link) {
+    UserDaemon daemon;
+    Status status = client_borrow(client, link);
+
+    if (status == ONCECACHE_E_UNAVAILABLE && daemon_may_start(client, &daemon))
+        status = daemon_start(client, &daemon, link);
+    return client_fault(client, status);
+}
+
+void daemon_wake(oncecache_client *client) {
+    UserDaemon daemon;
+    Link *link;
+
+    if (daemon_may_start(client, &daemon) && access(daemon.store, F_OK) == 0 &&
+        daemon_reach(client, &link) >= 0)
+        link_close(link);
+}

@@ -1,0 +1,211 @@
+#include "client/common/child.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "client/common/command.h"
+
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+#define EXIT_BY_SIGNAL 128
+
+/*
+ * A signal to our process group reaches the child by itself, and passing it on would deliver it
+ * twice: a second Ctrl-C in the middle of a checkpoint. Nothing in a signal says whom it was sent
+ * to, so a third process in the group, which nobody signals alone, tells us whether it got one too.
+ */
+typedef struct Witness {
+    pid_t pid;
+    int socket;
+} Witness;
+
+static sigset_t signals_to_pass_on(void) {
+    static const int standard[] = {SIGHUP,  SIGINT,   SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
+                                   SIGALRM, SIGWINCH, SIGURG,  SIGXCPU, SIGPWR,  SIGABRT};
+    sigset_t set;
+
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(standard); i++)
+        sigaddset(&set, standard[i]);
+    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+        sigaddset(&set, number);
+    return set;
+}
+
+/* Our own arguments lie back to back, from the program's name on. */
+static size_t arguments_size(void) {
+    AUTO(close) int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    char piece[4096];
+    size_t size = 0;
+
+    for (ssize_t got; fd >= 0 && (got = read(fd, piece, sizeof piece)) > 0;)
+        size += (size_t)got;
+    return size > 0 ? size - 1 : 0;
+}
+
+/* So that `pkill oncecache` and `pidof` do not find it, which would look like a group's signal. */
+static void witness_rename(void) {
+    static const char name[] = "signal-witness";
+
+    strncpy(program_invocation_name, name, arguments_size());
+    prctl(PR_SET_NAME, name);
+}
+
+static _Noreturn void witness_main(int socket) {
+    /* Slurm and systemd signal a job's processes one after another. */
+    static const struct timespec lag = {.tv_nsec = 100000000};
+
+    for (uint8_t number; recv(socket, &number, 1, 0) == 1;) {
+        sigset_t asked;
+        sigemptyset(&asked);
+        sigaddset(&asked, number);
+        uint8_t seen = sigtimedwait(&asked, NULL, &lag) == number;
+        send(socket, &seen, 1, MSG_NOSIGNAL);
+    }
+    _exit(0);
+}
+
+/* Without one, every signal is passed on. */
+static Witness witness_start(void) {
+    static const struct timeval patience = {.tv_sec = 1};
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return (Witness){-1, -1};
+    pid_t pid = fork();
+    if (pid == 0) {
+        /* It must not keep anything of ours open. */
+        dup2(pair[1], STDIN_FILENO);
+        closefrom(STDIN_FILENO + 1);
+        witness_rename();
+        witness_main(STDIN_FILENO);
+    }
+    close(pair[1]);
+    setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    return (Witness){pid, pair[0]};
+}
+
+static bool witness_saw(Witness witness, int number) {
+    uint8_t byte = (uint8_t)number;
+
+    return send(witness.socket, &byte, 1, MSG_NOSIGNAL) == 1 &&
+           recv(witness.socket, &byte, 1, 0) == 1 && byte;
+}
+
+static void witness_stop(Witness witness) {
+    close_cleanup(&witness.socket);
+    if (witness.pid > 0) {
+        kill(witness.pid, SIGKILL);
+        waitpid(witness.pid, NULL, 0);
+    }
+}
+
+const CallerSignals *caller_signals(void) {
+    static CallerSignals caller;
+    static bool known;
+
+    if (!known) {
+        sigprocmask(SIG_BLOCK, NULL, &caller.mask);
+        sigaction(SIGCHLD, NULL, &caller.on_child);
+    }
+    known = true;
+    return &caller;
+}
+
+static _Noreturn void child_main(char **command, pid_t parent, const CallerSignals *caller) {
+    /* Whoever kills us means the command, and must not leave it holding its devices. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(EXIT_CANNOT_RUN);
+    sigaction(SIGCHLD, &caller->on_child, NULL);
+    sigprocmask(SIG_SETMASK, &caller->mask, NULL);
+    execvp(command[0], command);
+
+    int cause = errno;
+    say("cannot run %s: %s", command[0], strerror(cause));
+    _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+static bool signal_asks_to_stop(int number) {
+    return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
+}
+
+static Ending child_attend(pid_t child, Witness witness, const sigset_t *awaited) {
+    Ending ending = {0};
+    sigset_t pending;
+
+    while (waitpid(child, &ending.wait_status, WNOHANG) != child) {
+        siginfo_t info;
+        int number = sigwaitinfo(awaited, &info);
+        if (number < 0 || number == SIGCHLD)
+            continue;
+        ending.interrupted |= signal_asks_to_stop(number);
+        bool to_group = witness_saw(witness, number);
+        /* A child that has left the group has also left the terminal's signals behind. */
+        if (!to_group || (getpgid(child) != getpgrp() && info.si_code != SI_KERNEL))
+            kill(child, number);
+    }
+    sigpending(&pending);
+    for (int number = 1; number < SIGRTMIN; number++)
+        ending.interrupted |= signal_asks_to_stop(number) && sigismember(&pending, number) == 1;
+    return ending;
+}
+
+Status variable_set(const char *name, const char *value) {
+    return setenv(name, value, 1) < 0 ? error_no_memory() : ONCECACHE_OK;
+}
+
+Status child_run(char **command, Ending *ending) {
+    return child_run_into(command, -1, -1, ending);
+}
+
+Status child_run_into(char **command, int out, int err, Ending *ending) {
+    const CallerSignals *caller = caller_signals();
+    sigset_t awaited = signals_to_pass_on();
+    pid_t parent = getpid();
+
+    /* Where SIGCHLD is ignored, there is no exit status to wait for. */
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+    sigaddset(&awaited, SIGCHLD);
+    sigset_t blocked = awaited;
+    sigaddset(&blocked, SIGPIPE);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
+
+    pid_t child = fork();
+    if (child < 0)
+        return error_from_errno("cannot start %s", command[0]);
+    if (child == 0) {
+        if ((out >= 0 && dup2(out, STDOUT_FILENO) < 0) ||
+            (err >= 0 && dup2(err, STDERR_FILENO) < 0))
+            _exit(EXIT_CANNOT_RUN);
+        child_main(command, parent, caller);
+    }
+
+    /* After the child, so that whatever the witness gets, the child has got too. */
+    Witness witness = witness_start();
+    *ending = child_attend(child, witness, &awaited);
+    witness_stop(witness);
+    return ONCECACHE_OK;
+}
+
+int child_end_alike(int wait_status) {
+    sigset_t only;
+
+    if (!WIFSIGNALED(wait_status))
+        return WEXITSTATUS(wait_status);
+
+    int number = WTERMSIG(wait_status);
+    /* A core of ours could overwrite the child's. */
+    prctl(PR_SET_DUMPABLE, 0);
+    signal(number, SIG_DFL);
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    raise(number);
+    /* Process 1 of a container cannot signal itself. */
+    return EXIT_BY_SIGNAL + number;
+}

@@ -1,0 +1,35 @@
+/*
+ * Runs a user's command as if we were not in between: it keeps the terminal and the process group,
+ * gets each signal once, dies if we are killed, and its end becomes ours.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "base/error.h"
+
+typedef struct Ending {
+    int wait_status;  /* 127 or 126, as from a shell, if the command cannot be run */
+    bool interrupted; /* it was told to stop, whatever it then reported */
+} Ending;
+
+/* For the children that are started from now on. */
+Status variable_set(const char *name, const char *value);
+
+/* How our caller left the signals, which is how each child gets them, whatever we do to ours. */
+typedef struct CallerSignals {
+    sigset_t mask;
+    struct sigaction on_child;
+} CallerSignals;
+
+/* Call it before changing either. */
+const CallerSignals *caller_signals(void);
+
+/* Signals stay blocked afterwards, so that a late one does not change how we end. */
+Status child_run(char **command, Ending *ending);
+
+/* The same, with its standard output and error in these files. -1 leaves it ours. */
+Status child_run_into(char **command, int out, int err, Ending *ending);
+
+/* Gives the child's exit status, or ends this process with the child's signal. */
+int child_end_alike(int wait_status);

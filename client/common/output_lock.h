@@ -1,0 +1,32 @@
+/*
+ * Whether another `exec` or `cc` had its hands on the same output at the same time. Workers often
+ * share one path, and when two commands write it at once, neither's file may be published.
+ *
+ * Each user has one small file, with a slot for each path's hash. A run locks its slot, which shows
+ * those who were there before it, and signs it, which shows those who came after.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+typedef struct Overlap {
+    int fd;
+    off_t slot;
+    uint64_t signature;
+    Failure failure; /* why the output is not ours alone */
+} Overlap;
+
+/* Before the output is written. Only one that `may_publish` looks for others. */
+void overlap_begin(Overlap *overlap, const char *output, bool may_publish);
+
+/* After it has been read back. Fails unless it was ours alone throughout. */
+Status overlap_check(const Overlap *overlap);
+
+/* Once the command has ended and the output is read. Before the lease ends, for its successor. */
+void overlap_end(Overlap *overlap);
+
+static inline void overlap_end_cleanup(Overlap *overlap) {
+    overlap_end(overlap);
+}

@@ -1,0 +1,233 @@
+#include "client/lib/fatbin/fatbin.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/lib/key.h"
+
+typedef struct Unit {
+    Span bytes;
+    const FatbinFormat *format;
+    char *architectures; /* each after a space */
+} Unit;
+
+struct oncecache_fatbin {
+    Unit *units;
+    size_t count, capacity;
+};
+
+/* __fatBinC_Wrapper_t of CUDA's fatbinary_section.h. HIP's is the same but for its magic. */
+typedef struct Wrapper {
+    uint32_t magic, version;
+    const void *data;
+    const void *const *prelinked; /* ends with NULL; only in WRAPPER_LINKED */
+} Wrapper;
+
+#define WRAPPER_MAGIC_CUDA 0x466243b1
+#define WRAPPER_MAGIC_HIP 0x48495046
+#define WRAPPER_PLAIN 1
+#define WRAPPER_LINKED 2
+
+Status span_require(Span span, uint64_t offset, uint64_t size, const char *what) {
+    if (offset > span.size || size > span.size - offset)
+        return error_set(ONCECACHE_E_INVALID, "%s is cut short: %" PRIu64 " of %" PRIu64 " bytes",
+                         what, span.size - MIN(offset, span.size), size);
+    return ONCECACHE_OK;
+}
+
+const FatbinFormat *fatbin_format_of(Span span) {
+    static const FatbinFormat *const formats[] = {&cuda_format, &hip_format,
+                                                  &hip_compressed_format};
+
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        size_t length = strlen(formats[i]->magic);
+        /* Not memcmp(), which may read on after a difference: the size can be a guess. */
+        if (span.size >= length && strncmp((const char *)span.data, formats[i]->magic, length) == 0)
+            return formats[i];
+    }
+    return NULL;
+}
+
+static Status unit_read(Unit *unit) {
+    size_t length;
+    FILE *architectures = open_memstream(&unit->architectures, &length);
+
+    if (!architectures)
+        return error_no_memory();
+    Status status = unit->format->read(&unit->bytes, architectures);
+    bool failed = ferror(architectures);
+    if (fclose(architectures) != 0 || failed || !unit->architectures)
+        return error_no_memory();
+    return status;
+}
+
+/* Adds the unit that starts at `*offset`, and moves that to its end. */
+static Status fatbin_add(oncecache_fatbin *fatbin, Span span, size_t *offset) {
+    Span rest = span_from(span, *offset);
+    const FatbinFormat *format = fatbin_format_of(rest);
+
+    if (!format)
+        return error_set(ONCECACHE_E_INVALID, "no CUDA or HIP fat binary starts at byte %zu",
+                         *offset);
+    if (fatbin->count == fatbin->capacity) {
+        size_t capacity = 2 * fatbin->capacity + 1;
+        Unit *units = reallocarray(fatbin->units, capacity, sizeof *units);
+        if (!units)
+            return error_no_memory();
+        fatbin->units = units;
+        fatbin->capacity = capacity;
+    }
+
+    Unit *unit = &fatbin->units[fatbin->count++];
+    *unit = (Unit){.bytes = rest, .format = format};
+    Status status = unit_read(unit);
+    if (status < 0)
+        return error_set(status, "the %s fat binary at byte %zu: %s", format->name, *offset,
+                         error_message());
+    *offset += unit->bytes.size;
+    return ONCECACHE_OK;
+}
+
+Status oncecache_fatbin_new(const void *data, size_t size, oncecache_fatbin **out) {
+    REQUIRE(out);
+    *out = NULL;
+    REQUIRE(data);
+    AUTO(oncecache_fatbin_free) oncecache_fatbin *fatbin = calloc(1, sizeof *fatbin);
+    Span span = {data, size};
+    size_t offset = 0;
+
+    if (!fatbin)
+        return error_no_memory();
+    do {
+        TRY(fatbin_add(fatbin, span, &offset));
+        /* Linkers pad each unit to its alignment: 8 bytes for CUDA, and a page for HIP. */
+        while (offset < size && span.data[offset] == 0)
+            offset++;
+    } while (offset < size);
+    *out = take(fatbin);
+    return ONCECACHE_OK;
+}
+
+static Status fatbin_add_unsized(oncecache_fatbin *fatbin, const void *data) {
+    REQUIRE(data);
+    return fatbin_add(fatbin, (Span){data, PTRDIFF_MAX}, &(size_t){0});
+}
+
+static Status fatbin_add_wrapped(oncecache_fatbin *fatbin, const Wrapper *wrapper) {
+    if (wrapper->version != WRAPPER_PLAIN && wrapper->version != WRAPPER_LINKED)
+        return error_set(ONCECACHE_E_INVALID, "version %" PRIu32 " of the wrapper is not known",
+                         wrapper->version);
+    TRY(fatbin_add_unsized(fatbin, wrapper->data));
+    /* Their PTX is what runs where the linked unit has no image, and it may have none at all. */
+    if (wrapper->version == WRAPPER_LINKED)
+        for (const void *const *next = wrapper->prelinked; next && *next; next++)
+            TRY(fatbin_add_unsized(fatbin, *next));
+    return ONCECACHE_OK;
+}
+
+Status oncecache_fatbin_from_pointer(const void *pointer, oncecache_fatbin **out) {
+    REQUIRE(out);
+    *out = NULL;
+    REQUIRE(pointer);
+    AUTO(oncecache_fatbin_free) oncecache_fatbin *fatbin = calloc(1, sizeof *fatbin);
+    uint32_t magic;
+
+    if (!fatbin)
+        return error_no_memory();
+    memcpy(&magic, pointer, sizeof magic);
+    if (magic == WRAPPER_MAGIC_CUDA || magic == WRAPPER_MAGIC_HIP)
+        TRY(fatbin_add_wrapped(fatbin, pointer));
+    else
+        TRY(fatbin_add_unsized(fatbin, pointer));
+    *out = take(fatbin);
+    return ONCECACHE_OK;
+}
+
+void oncecache_fatbin_free(oncecache_fatbin *fatbin) {
+    if (!fatbin)
+        return;
+    for (size_t i = 0; i < fatbin->count; i++)
+        free(fatbin->units[i].architectures);
+    free(fatbin->units);
+    free(fatbin);
+}
+
+static const Unit *unit_at(const oncecache_fatbin *fatbin, size_t index) {
+    return fatbin && index < fatbin->count ? &fatbin->units[index] : NULL;
+}
+
+const void *oncecache_fatbin_unit(const oncecache_fatbin *fatbin, size_t index, size_t *size) {
+    const Unit *unit = unit_at(fatbin, index);
+
+    if (size)
+        *size = unit ? unit->bytes.size : 0;
+    return unit ? unit->bytes.data : NULL;
+}
+
+const char *oncecache_fatbin_format(const oncecache_fatbin *fatbin, size_t index) {
+    const Unit *unit = unit_at(fatbin, index);
+    return unit ? unit->format->name : NULL;
+}
+
+const char *oncecache_fatbin_architectures(const oncecache_fatbin *fatbin, size_t index) {
+    const Unit *unit = unit_at(fatbin, index);
+    return unit ? unit->architectures + (unit->architectures[0] == ' ') : NULL;
+}
+
+Status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t index,
+                               uint8_t digest[ONCECACHE_KEY_SIZE]) {
+    const Unit *unit = unit_at(fatbin, index);
+
+    REQUIRE(digest);
+    if (!unit)
+        return error_set(ONCECACHE_E_INVALID, "the fat binary has no unit %zu", index);
+    return digest_of(unit->bytes.data, unit->bytes.size, digest);
+}
+
+static bool fatbin_has_images(const oncecache_fatbin *fatbin) {
+    for (size_t i = 0; i < fatbin->count; i++)
+        if (*fatbin->units[i].architectures || fatbin->units[i].format == &hip_compressed_format)
+            return true;
+    return false;
+}
+
+static Status key_add_digests(oncecache_key *key, const char *field,
+                              const oncecache_fatbin *fatbin) {
+    AUTO(free) uint8_t *digests = calloc(fatbin->count, DIGEST_SIZE);
+
+    if (!digests)
+        return error_no_memory();
+    for (size_t i = 0; i < fatbin->count; i++)
+        TRY(oncecache_fatbin_digest(fatbin, i, digests + i * DIGEST_SIZE));
+    return oncecache_key_add(key, field, digests, fatbin->count * DIGEST_SIZE);
+}
+
+static Status key_add_fatbin(oncecache_key *key, const char *field,
+                             const oncecache_fatbin *fatbin) {
+    char text[LABEL_MAX + 1];
+
+    REQUIRE(fatbin);
+    /* nvcc links -rdc code that is only PTX into the same 16 bytes, whatever the program. */
+    if (!fatbin_has_images(fatbin))
+        return error_set(ONCECACHE_E_INVALID,
+                         "the fat binary holds no code; for -rdc, start from its wrapper");
+
+    const Unit *first = fatbin->units;
+    if (fatbin->count == 1) {
+        TRY(oncecache_key_add(key, field, first->bytes.data, first->bytes.size));
+        snprintf(text, sizeof text, "%s%s", first->format->name, first->architectures);
+    } else {
+        TRY(key_add_digests(key, field, fatbin));
+        snprintf(text, sizeof text, "%zu %s units", fatbin->count, first->format->name);
+    }
+    return oncecache_key_describe(key, field, text);
+}
+
+Status oncecache_key_add_fatbin(oncecache_key *key, const char *field,
+                                const oncecache_fatbin *fatbin) {
+    REQUIRE(key);
+    Status status = key_add_fatbin(key, field, fatbin);
+
+    /* As with every step, the first failure of an open key sticks. */
+    return key->finished || key->failure.status < 0 ? status : failure_keep(&key->failure, status);
+}

@@ -1,0 +1,117 @@
+"""Loading a CPU program before JAX asks for it.
+
+A load needs options and devices, which JAX works out only by lowering the program. So an entry has
+a recipe: those that it was compiled with, and a digest of the processes that can safely load it.
+A GPU's programs have none, as a wrong guess there would take device memory from the job.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import zlib
+from typing import Any
+
+from ...entry import Entry
+from ...key import Key
+from .. import machine, under_run
+from ..preloader import Scout
+from . import builds, flags, target
+from .internals import numpy, xla_client
+from .program import Program
+
+# The digest; then, deflated, a line of device ids and the serialized options.
+_RECIPE = "recipe"
+_DIGEST_SIZE = 16
+# An executable ends with its options, so with that as zlib's dictionary they take some 30 bytes.
+_DICTIONARY_SIZE = 1 << 15
+
+# What XLA itself rewrites as it compiles, and jaxlib's LAPACK, which keeps no state.
+_OWN_TARGET = re.compile(
+    r'call_target_name = "(?:Sharding|SPMD(?:FullToShard|ShardToFull)Shape|ApproxTopK'
+    r'|annotate_device_placement|(?:xla\.sdy|mhlo|stablehlo)\.\w+|lapack_\w+_ffi)"'
+)
+
+_scout = Scout()
+
+
+def recipe_parts(program: Program, options: Any, blob: bytes) -> dict[str, bytes]:
+    if not _can_be_foreseen(program) or _calls_foreign_code(program):
+        return {}
+    packer = zlib.compressobj(zdict=blob[-_DICTIONARY_SIZE:])
+    ids = " ".join(str(device.id) for device in program.executable_devices)
+    packed = packer.compress(f"{ids}\n".encode() + options.SerializeAsString()) + packer.flush()
+    return {_RECIPE: _process_digest(program) + packed}
+
+
+def claim(program: Program, key: Key, entry: Entry, options: Any) -> Any:
+    """What has been loaded ahead for this hit, or None. The first hit starts the loading."""
+    executable = None
+    # No trouble here is the entry's fault.
+    with contextlib.suppress(Exception):
+        if _can_be_foreseen(program) and _is_wanted():
+            executable = _scout.claim(
+                key.hex, entry, lambda: _terms(program.backend, program.executable_devices, options)
+            )
+            _scout.start_once(lambda: _Loader(program).load)
+    return executable
+
+
+def _is_wanted() -> bool:
+    turned_off = os.environ.get("ONCECACHE_LOAD_AHEAD") == "0"
+    return under_run() and not turned_off and machine.usable_cores() > 1
+
+
+def _calls_foreign_code(program: Program) -> bool:
+    """Loading runs an FFI target's `instantiate`, which may read what the job has yet to set."""
+    if b"custom_call" not in program.bytecode:
+        return False
+    text: str = program.computation.operation.get_asm(
+        print_generic_op_form=True, large_elements_limit=1
+    )
+    return len(_OWN_TARGET.findall(text)) != text.count('.custom_call"(')
+
+
+def _can_be_foreseen(program: Program) -> bool:
+    return program.on_cpu and not program.spans_processes
+
+
+def _terms(backend: Any, devices: Any, options: Any) -> object:
+    return backend, tuple(devices), options.SerializeAsString()
+
+
+def _process_digest(program: Program) -> bytes:
+    """The fields of the key that all programs of a process share."""
+    fields = [
+        builds.describe_compiler(on_cpu=True),
+        target.describe_target(program),
+        target.describe_cores(program),
+        flags.describe(flags.from_environment()),
+        flags.describe_variables(),
+    ]
+    return hashlib.sha256(ascii(fields).encode()).digest()[:_DIGEST_SIZE]
+
+
+class _Loader:
+    def __init__(self, first: Program) -> None:
+        self._backend = first.backend
+        self._digest = _process_digest(first)
+        self._local = {device.id: device for device in first.backend.local_devices()}
+        self._usual_device = first.devices_in_order[0].id
+
+    def load(self, entry: Entry) -> tuple[object, Any]:
+        recipe = entry.parts[_RECIPE]
+        if recipe[:_DIGEST_SIZE] != self._digest:
+            raise LookupError("it was compiled for another kind of process")
+        blob = entry.executable.tobytes()
+        unpacker = zlib.decompressobj(zdict=blob[-_DICTIONARY_SIZE:])
+        ids, _, serialized = unpacker.decompress(recipe[_DIGEST_SIZE:]).partition(b"\n")
+        chosen = [int(word) for word in ids.split()]
+        options = xla_client.CompileOptions.ParseFromString(serialized)
+        if len(chosen) == 1:
+            # It is the same entry on any device of any rank.
+            chosen = [self._usual_device]
+            options.device_assignment = xla_client.DeviceAssignment.create(numpy.array([chosen]))
+        devices = xla_client.DeviceList(tuple(self._local[each] for each in chosen))
+        terms = _terms(self._backend, devices, options)
+        return terms, self._backend.deserialize_executable(blob, devices, options)

@@ -1,0 +1,159 @@
+#include "daemon/cache/stats.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/runtime/allocate.h"
+#include "proto/message.h"
+
+#define OTHER "other"
+#define US UINT64_C(1000)
+#define S (1000 * NS_PER_MS)
+
+/* From a hit in memory to a compile of hours, two to a decade. */
+static const uint64_t bounds_ns[BUCKET_COUNT - 1] = {
+    10 * US,        30 * US,        100 * US,        300 * US,        NS_PER_MS, 3 * NS_PER_MS,
+    10 * NS_PER_MS, 30 * NS_PER_MS, 100 * NS_PER_MS, 300 * NS_PER_MS, S,         3 * S,
+    10 * S,         30 * S,         100 * S,         300 * S,         1000 * S,  3000 * S,
+    10000 * S,
+};
+
+static void shares_clear(Share **shares) {
+    for (Share *share; (share = *shares); free(share))
+        *shares = share->next;
+}
+
+void tally_reset(Tally *tally, uint64_t now_ms) {
+    shares_clear(&tally->uncached);
+    shares_clear(&tally->compilers);
+    *tally = (Tally){.since_ms = now_ms};
+}
+
+static Share *share_get(Share **shares, size_t most, const char *name) {
+    Share *other = NULL;
+    size_t known = 0;
+
+    for (Share *share = *shares; share; share = share->next, known++) {
+        if (strcmp(share->name, name) == 0)
+            return share;
+        if (strcmp(share->name, OTHER) == 0)
+            other = share;
+    }
+    bool fits = known < most && text_is_word(name);
+    if (!fits && other)
+        return other;
+
+    Share *share = NEW(Share);
+    snprintf(share->name, sizeof share->name, "%s", fits ? name : OTHER);
+    LL_APPEND(*shares, share);
+    return share;
+}
+
+void tally_note_uncached(Tally *tally, const char *reason, uint64_t count) {
+    share_get(&tally->uncached, REASONS_MAX, reason)->misses += count;
+}
+
+void tally_note_duration(Tally *tally, HistogramKind kind, uint64_t ns) {
+    size_t bucket = 0;
+
+    while (bucket < COUNT_OF(bounds_ns) && ns > bounds_ns[bucket])
+        bucket++;
+    tally->histograms[kind].counts[bucket]++;
+    tally->histograms[kind].sum_ns += ns;
+}
+
+Share *tally_compiler(Tally *tally, const Pb__Key *key) {
+    char name[WORD_MAX + 1];
+
+    key_compiler_name(key, name);
+    return share_get(&tally->compilers, COMPILERS_MAX, name);
+}
+
+static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t value) {
+    Pb__Counter *counter = scratch_message(scratch, &pb__counter__descriptor);
+
+    counter->name = (char *)name;
+    counter->value = value;
+    return counter;
+}
+
+static void shares_describe(const Tally *tally, Scratch *scratch, Pb__Counters *out) {
+    out->uncached = SCRATCH_LIST(scratch, REASONS_MAX + 1);
+    for (const Share *share = tally->uncached; share; share = share->next)
+        out->uncached[out->n_uncached++] = counter_new(scratch, share->name, share->misses);
+
+    out->compilers = SCRATCH_LIST(scratch, COMPILERS_MAX + 1);
+    for (const Share *share = tally->compilers; share; share = share->next) {
+        Pb__Compiler *compiler = scratch_message(scratch, &pb__compiler__descriptor);
+        compiler->name = (char *)share->name;
+        compiler->hits = share->hits;
+        compiler->misses = share->misses;
+        compiler->saved_ns = share->saved_ns;
+        compiler->compile_ns = share->compile_ns;
+        out->compilers[out->n_compilers++] = compiler;
+    }
+}
+
+static void histograms_describe(const Tally *tally, Scratch *scratch, Pb__Counters *out) {
+    out->histograms = SCRATCH_LIST(scratch, HISTOGRAM_COUNT);
+    for (HistogramKind kind = 0; kind < HISTOGRAM_COUNT; kind++) {
+        Pb__Histogram *histogram = scratch_message(scratch, &pb__histogram__descriptor);
+        histogram->name = (char *)histogram_table[kind].name;
+        histogram->bounds_ns = (uint64_t *)bounds_ns;
+        histogram->n_bounds_ns = COUNT_OF(bounds_ns);
+        histogram->counts = (uint64_t *)tally->histograms[kind].counts;
+        histogram->n_counts = BUCKET_COUNT;
+        histogram->sum_ns = tally->histograms[kind].sum_ns;
+        out->histograms[out->n_histograms++] = histogram;
+    }
+}
+
+Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Scratch *scratch) {
+    Pb__Counters *out = scratch_message(scratch, &pb__counters__descriptor);
+
+    out->n_counters = gauges ? COUNTER_COUNT : COUNTER_FIRST_GAUGE;
+    out->counters = SCRATCH_LIST(scratch, out->n_counters);
+    for (size_t i = 0; i < out->n_counters; i++)
+        out->counters[i] = counter_new(scratch, counter_table[i].name,
+                                       i < COUNTER_FIRST_GAUGE ? tally->counters[i] : gauges[i]);
+    shares_describe(tally, scratch, out);
+    histograms_describe(tally, scratch, out);
+    if (tally->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
+        out->undumped = bytes_view(tally->undumped, DIGEST_SIZE);
+    out->since_ms = tally->since_ms;
+    return out;
+}
+
+/* One with other buckets, from another version, starts again. */
+static void histogram_restore(Tally *tally, const Pb__Histogram *saved) {
+    if (saved->n_counts != BUCKET_COUNT || saved->n_bounds_ns != COUNT_OF(bounds_ns) ||
+        memcmp(saved->bounds_ns, bounds_ns, sizeof bounds_ns) != 0)
+        return;
+    for (HistogramKind kind = 0; kind < HISTOGRAM_COUNT; kind++) {
+        if (strcmp(saved->name, histogram_table[kind].name) != 0)
+            continue;
+        memcpy(tally->histograms[kind].counts, saved->counts,
+               sizeof tally->histograms[kind].counts);
+        tally->histograms[kind].sum_ns = saved->sum_ns;
+    }
+}
+
+void tally_restore(Tally *tally, const Pb__Counters *counters) {
+    for (Counter counter = 0; counter < COUNTER_FIRST_GAUGE; counter++)
+        tally->counters[counter] += counters_get(counters, counter);
+    for (size_t i = 0; i < counters->n_uncached; i++)
+        tally_note_uncached(tally, counters->uncached[i]->name, counters->uncached[i]->value);
+    for (size_t i = 0; i < counters->n_compilers; i++) {
+        const Pb__Compiler *saved = counters->compilers[i];
+        Share *share = share_get(&tally->compilers, COMPILERS_MAX, saved->name);
+        share->hits += saved->hits;
+        share->misses += saved->misses;
+        share->saved_ns += saved->saved_ns;
+        share->compile_ns += saved->compile_ns;
+    }
+    for (size_t i = 0; i < counters->n_histograms; i++)
+        histogram_restore(tally, counters->histograms[i]);
+    tally->since_ms = counters->since_ms;
+}

@@ -1,0 +1,48 @@
+/* Counting: the counters, reasons, compilers and histograms of a namespace or a job. */
+#pragma once
+
+#include "daemon/runtime/scratch.h"
+#include "proto/bounds.h"
+#include "proto/counters.h"
+#include "proto/digest.h"
+
+/* Clients choose these names. Beyond so many different ones, they count as "other". */
+#define REASONS_MAX 128
+#define COMPILERS_MAX 32
+#define BUCKET_COUNT 20
+
+/* What is counted under one name: a reason for not caching, or a compiler. */
+typedef struct Share {
+    char name[WORD_MAX + 1];
+    uint64_t hits, misses, saved_ns, compile_ns;
+    struct Share *next;
+} Share;
+
+typedef struct Histogram {
+    uint64_t counts[BUCKET_COUNT];
+    uint64_t sum_ns;
+} Histogram;
+
+typedef struct Tally {
+    uint64_t counters[COUNTER_COUNT];
+    Share *uncached, *compilers;
+    Histogram histograms[HISTOGRAM_COUNT];
+    uint8_t undumped[DIGEST_SIZE]; /* the costliest key among the undumped hits */
+    uint64_t undumped_ns;
+    uint64_t since_ms;
+} Tally;
+
+/* Frees what it holds, and starts again from zero. */
+void tally_reset(Tally *tally, uint64_t now_ms);
+
+void tally_note_uncached(Tally *tally, const char *reason, uint64_t count);
+void tally_note_duration(Tally *tally, HistogramKind kind, uint64_t ns);
+
+/* The share of the compiler that the key names. */
+Share *tally_compiler(Tally *tally, const Pb__Key *key);
+
+/* Borrows from the tally. With `gauges`, which has COUNTER_COUNT numbers, those are included. */
+Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Scratch *scratch);
+
+/* Adds what tally_describe() once gave, as far as it makes sense. */
+void tally_restore(Tally *tally, const Pb__Counters *counters);

@@ -1,0 +1,94 @@
+#include "daemon/fleet/engines/common/network.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/quantity.h"
+
+/* Finds a peer that is gone, and keeps firewalls from forgetting an idle connection. */
+#define KEEPALIVE_IDLE_S 15L
+#define KEEPALIVE_INTERVAL_S 5L
+#define UNSENT_SIZE_MAX (128 * KIB)
+#define RECEIVE_BUFFER_SIZE (256 * KIB)
+
+static curl_socket_t on_open_socket(void *context, curlsocktype purpose,
+                                    struct curl_sockaddr *address) {
+    (void)context, (void)purpose;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+
+    /* Or megabytes seem sent that are not, and a slow network looks like a silent server. */
+    if (fd >= 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_SIZE_MAX}, sizeof(int));
+    return fd;
+}
+
+Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
+                       char complaint[CURL_ERROR_SIZE]) {
+    const char *ca_file = site->settings->ca_file;
+
+    complaint[0] = '\0';
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, complaint);
+    curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, on_open_socket);
+    curl_easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(handle, CURLOPT_TCP_KEEPIDLE, KEEPALIVE_IDLE_S);
+    curl_easy_setopt(handle, CURLOPT_TCP_KEEPINTVL, KEEPALIVE_INTERVAL_S);
+    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_SIZE);
+    curl_easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(handle, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* A name lookup that is given up ends by itself, and is not waited for. */
+    curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    if (ca_file[0]) {
+        /* In place of the system's authorities, not beside them. */
+        curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
+        if (curl_easy_setopt(handle, CURLOPT_CAINFO, ca_file) != CURLE_OK)
+            return error_set(ONCECACHE_E_INVALID, "this libcurl cannot use fleet.ca_file");
+    }
+    return curl_easy_setopt(handle, CURLOPT_URL, url) == CURLE_OK ? ONCECACHE_OK
+                                                                  : error_no_memory();
+}
+
+Status network_check_stopping(const EngineSite *site) {
+    if (site->stopping)
+        return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon is stopping");
+    return ONCECACHE_OK;
+}
+
+Status network_check_patience(const EngineSite *site, const char *server, uint64_t progress_at) {
+    uint64_t timeout_ms = site->settings->timeout_ms;
+
+    TRY(network_check_stopping(site));
+    if (steady_ms() >= time_after(progress_at, timeout_ms))
+        return error_set(ONCECACHE_E_UNAVAILABLE, "%s did not answer within %s (fleet.timeout)",
+                         server, duration_readable(timeout_ms).text);
+    return ONCECACHE_OK;
+}
+
+bool network_poll(int fd, short events) {
+    return poll(&(struct pollfd){.fd = fd, .events = events}, 1, WAIT_SLICE_MS) > 0;
+}
+
+Status network_failure(const char *server, CURLcode code, const char *complaint) {
+    const char *cause = complaint[0] ? complaint : curl_easy_strerror(code);
+
+    switch (code) {
+    case CURLE_OUT_OF_MEMORY:
+        return error_no_memory();
+    case CURLE_SSL_CACERT_BADFILE:
+        return error_set(ONCECACHE_E_INVALID, "cannot use fleet.ca_file: %s", cause);
+    case CURLE_PEER_FAILED_VERIFICATION:
+        return error_set(ONCECACHE_E_DENIED,
+                         "cannot trust %s: %s; check the host's name, and fleet.ca_file", server,
+                         cause);
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_WEIRD_SERVER_REPLY:
+        return error_set(ONCECACHE_E_PROTOCOL, "%s makes no sense: %s", server, cause);
+    default:
+        return error_set(ONCECACHE_E_UNAVAILABLE, "cannot reach %s: %s", server, cause);
+    }
+}

@@ -1,0 +1,32 @@
+/*
+ * The URLs in settings: scheme://[user@]host[:port][/path]. No message quotes one, since people
+ * paste URLs with passwords in them.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "daemon/config/fleet_settings.h"
+
+#define DECIMALS "0123456789"
+#define ALPHANUMERICS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DECIMALS
+
+#define HOST_SIZE 256
+
+typedef struct Url {
+    char user[128];
+    char host[HOST_SIZE];         /* an IPv6 address keeps its brackets */
+    unsigned port;                /* 0 if there is none */
+    char path[SETTING_TEXT_SIZE]; /* without slashes at either end */
+} Url;
+
+bool url_has_scheme(const char *text, const char *scheme);
+
+/* `setting` is for messages, and so is `secret_setting`: where a password belongs instead. */
+Status url_parse(Url *url, const char *text, const char *setting, const char *secret_setting);
+
+/* Exactly `length` digits, at least one. */
+bool decimal_parse(const char *text, size_t length, uint64_t *number);
+
+/* Percent-encodes all but RFC 3986's unreserved characters and those in `kept`. */
+#define ENCODED_SIZE(size) (3 * (size_t)(size))
+void url_encode(char *out, const char *text, const char *kept);

@@ -1,0 +1,38 @@
+/* AWS credentials, and the three forms they come in. No message quotes any part of them. */
+#pragma once
+
+#include <string.h>
+
+#include "base/error.h"
+#include "daemon/config/fleet_settings.h"
+
+#define TOKEN_SIZE_MAX 8192
+
+typedef struct Credentials {
+    char key_id[256], secret[256], token[TOKEN_SIZE_MAX];
+    uint64_t expires_at; /* by the calendar; 0 for never */
+} Credentials;
+
+static inline void credentials_wipe_cleanup(Credentials *credentials) {
+    explicit_bzero(credentials, sizeof *credentials);
+}
+
+/* What a source gives: credentials, or else a command that prints them. */
+typedef struct Provision {
+    Credentials credentials;
+    char command[4 * SETTING_TEXT_SIZE];
+} Provision;
+
+static inline void provision_wipe_cleanup(Provision *provision) {
+    explicit_bzero(provision, sizeof *provision);
+}
+
+/* MISS if it has none. */
+Status credentials_from_environment(Credentials *credentials);
+
+/* From the text of a credentials or config file, which it cuts up. MISS if the profile has none. */
+Status provision_from_profile(Provision *provision, char *text, const char *profile,
+                              const char *path);
+
+/* From what a credential_process printed. */
+Status credentials_from_json(Credentials *credentials, const char *text);

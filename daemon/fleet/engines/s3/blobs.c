@@ -1,0 +1,249 @@
+/*
+ * A blob is one object. One connection to S3 is slow, so a large one goes up in parts and comes
+ * down in ranges, several at a time: piece N takes the request that piece N - window has left.
+ */
+#include "daemon/fleet/engines/s3/blobs.h"
+
+#include <inttypes.h>
+
+#include "daemon/fleet/engines/common/name_check.h"
+#include "daemon/fleet/engines/s3/xml.h"
+
+/* S3 takes at most 10,000 parts, of at least 5 MiB. */
+#define PART_SIZE (8 * MIB)
+#define PARTS_MAX 10000
+#define PARTS_IN_FLIGHT 4
+
+#define RANGE_SIZE (8 * MIB)
+#define RANGES_IN_FLIGHT REQUESTS_MAX
+/* The sockets are served between slices, so that their buffers never fill while the sink works. */
+#define SLICE_SIZE (512 * KIB)
+
+static uint64_t piece_count(uint64_t size, uint64_t piece_size) {
+    return size / piece_size + (size % piece_size > 0);
+}
+
+/* ---- Up ---- */
+
+typedef struct Upload {
+    S3Client *client;
+    const char *name;
+    uint64_t size;
+    BlobSource *source;
+    void *context;
+
+    size_t part_size, part_count;
+    char *buffers; /* for the parts in flight */
+    Version *etags;
+    char query[16 + ENCODED_SIZE(S3_TOKEN_SIZE)]; /* names the upload, once it has begun */
+    char part_queries[PARTS_IN_FLIGHT][QUERY_SIZE];
+} Upload;
+
+static Status upload_whole(const Upload *upload) {
+    Question question = {"PUT", BLOB_FOLDER, upload->name, .body = upload->buffers,
+                         .size = upload->size};
+    Request *request;
+
+    TRY(upload->source(upload->context, 0, upload->buffers, upload->size));
+    TRY(s3_client_ask(upload->client, &question, &request));
+    return response_is_success(&request->response) ? ONCECACHE_OK : s3_request_refusal(request);
+}
+
+static Status upload_begin(Upload *upload) {
+    char id[S3_TOKEN_SIZE];
+    Request *request;
+
+    TRY(s3_client_ask(upload->client, &(Question){"POST", BLOB_FOLDER, upload->name, "uploads="},
+                      &request));
+    xml_next(response_text(&request->response), "UploadId", id, sizeof id);
+    if (!response_is_success(&request->response) || !id[0])
+        return s3_request_refusal(request);
+    url_encode(stpcpy(upload->query, "uploadId="), id, "");
+    return ONCECACHE_OK;
+}
+
+static Status part_start(Upload *upload, size_t part) {
+    size_t slot = part % PARTS_IN_FLIGHT;
+    uint64_t offset = (uint64_t)part * upload->part_size;
+    size_t size = MIN(upload->size - offset, upload->part_size);
+    char *buffer = upload->buffers + slot * upload->part_size, query[QUERY_SIZE];
+
+    TRY(upload->source(upload->context, offset, buffer, size));
+    snprintf(query, sizeof query, "partNumber=%zu&%s", part + 1, upload->query);
+    memcpy(upload->part_queries[slot], query, sizeof query);
+    return s3_request_start(&upload->client->requests[slot],
+                            &(Question){"PUT", BLOB_FOLDER, upload->name,
+                                        upload->part_queries[slot], .body = buffer, .size = size});
+}
+
+static Status part_finish(Upload *upload, size_t part) {
+    Request *request = &upload->client->requests[part % PARTS_IN_FLIGHT];
+
+    TRY(s3_request_await(request, SIZE_MAX));
+    if (!response_is_success(&request->response) || !request->response.etag.text[0])
+        return s3_request_refusal(request);
+    upload->etags[part] = request->response.etag;
+    return ONCECACHE_OK;
+}
+
+static Status upload_complete(const Upload *upload) {
+    Question question = {"POST", BLOB_FOLDER, upload->name, upload->query,
+                         "content-type: application/xml"};
+    AUTO(free) char *xml = NULL;
+    FILE *stream = open_memstream(&xml, &question.size);
+    Request *request;
+
+    if (!stream)
+        return error_no_memory();
+    fputs("<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">", stream);
+    for (size_t part = 0; part < upload->part_count; part++)
+        fprintf(stream, "<Part><PartNumber>%zu</PartNumber><ETag>%s</ETag></Part>", part + 1,
+                upload->etags[part].text);
+    fputs("</CompleteMultipartUpload>", stream);
+    if (fclose(stream) != 0)
+        return error_no_memory();
+    question.body = xml;
+    TRY(s3_client_ask(upload->client, &question, &request));
+
+    /* The 200 is sent before the work is done, and says nothing. */
+    if (!response_is_success(&request->response) ||
+        !xml_has(response_text(&request->response), "CompleteMultipartUploadResult"))
+        return s3_request_refusal(request);
+    return ONCECACHE_OK;
+}
+
+static Status upload_parts(Upload *upload) {
+    for (size_t part = 0, started = 0; part < upload->part_count; part++) {
+        while (started < MIN(part + PARTS_IN_FLIGHT, upload->part_count))
+            TRY(part_start(upload, started++));
+        TRY(part_finish(upload, part));
+    }
+    return upload_complete(upload);
+}
+
+/* Parts that are left behind are billed, and no listing shows them. */
+static Status upload_abort(const Upload *upload, Status cause) {
+    Failure failure;
+    Request *request;
+
+    failure_keep(&failure, cause);
+    s3_call_end(upload->client);
+    if (cause == ONCECACHE_E_UNAVAILABLE || upload->client->engine.site->stopping)
+        s3_client_hurry(upload->client);
+    s3_client_ask(upload->client, &(Question){"DELETE", BLOB_FOLDER, upload->name, upload->query},
+                  &request);
+    return failure_raise(&failure);
+}
+
+Status s3_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
+                   void *context) {
+    size_t part_size = MAX(PART_SIZE, piece_count(size, PARTS_MAX));
+    size_t part_count = piece_count(size, part_size);
+    AUTO(free) char *buffers = malloc(MIN(size, PARTS_IN_FLIGHT * part_size));
+    AUTO(free) Version *etags = calloc(part_count, sizeof *etags);
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    Upload upload = {client, name, size, source, context, part_size, part_count, buffers, etags};
+
+    TRY(name_check(name));
+    if (!buffers || !etags)
+        return error_no_memory();
+    if (part_count == 1)
+        return upload_whole(&upload);
+    TRY(upload_begin(&upload));
+
+    Status status = upload_parts(&upload);
+    return status < 0 ? upload_abort(&upload, status) : status;
+}
+
+/* ---- Down ---- */
+
+typedef struct Download {
+    S3Client *client;
+    const char *name;
+    uint64_t size;
+    BlobSink *sink;
+    void *context;
+} Download;
+
+static Request *range_request(const Download *download, uint64_t range) {
+    return &download->client->requests[range % RANGES_IN_FLIGHT];
+}
+
+static Status range_start(const Download *download, uint64_t range) {
+    uint64_t start = range * RANGE_SIZE;
+    Question question = {"GET", BLOB_FOLDER, download->name,
+                         .object_limit = MIN(download->size - start, RANGE_SIZE)};
+
+    snprintf(question.header, sizeof question.header, "range: bytes=%" PRIu64 "-%" PRIu64, start,
+             start + question.object_limit - 1);
+    return s3_request_start(range_request(download, range), &question);
+}
+
+/* MISS if the object is gone, or has another size. */
+static Status range_check(const Download *download, uint64_t range) {
+    const Request *request = range_request(download, range);
+    const Response *response = &request->response;
+    /* A server may answer with the whole object, which will do if that was the range. */
+    bool whole = response->status == 200;
+
+    if (response_has_code(response, "NoSuchKey") || response->status == 416)
+        return ONCECACHE_MISS;
+    if (!whole && response->status != 206)
+        return s3_request_refusal(request);
+    if ((whole ? response->length : response->range_total) != download->size)
+        return ONCECACHE_MISS;
+    if ((whole ? 0 : response->range_start) != range * RANGE_SIZE || response->overflowed ||
+        (request->state == REQUEST_ANSWERED &&
+         response->body.size != request->question.object_limit))
+        return error_set(ONCECACHE_E_PROTOCOL, "%s does not send the range that it is asked for",
+                         download->client->address->host);
+    return ONCECACHE_OK;
+}
+
+/* A range that is sent again brings the same bytes, so what the sink has had stays right. */
+static Status range_deliver(const Download *download, uint64_t range) {
+    Request *request = range_request(download, range);
+    const Body *body = &request->response.body;
+
+    /* To the very end of the response, or its connection could not be used again. */
+    for (size_t done = 0;
+         done < request->question.object_limit || request->state != REQUEST_ANSWERED;) {
+        TRY(s3_request_await(request, done));
+        Status status = range_check(download, range);
+        if (status != ONCECACHE_OK)
+            return status;
+
+        size_t size = MIN(body->size - done, SLICE_SIZE);
+        if (size > 0)
+            TRY(download->sink(download->context, body->data + done, size));
+        done += size;
+    }
+    return ONCECACHE_OK;
+}
+
+Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink, void *context) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    Download download = {client, name, size, sink, context};
+    uint64_t count = piece_count(size, RANGE_SIZE);
+    Status status = name_check(name);
+
+    for (uint64_t range = 0, started = 0; range < count && status == ONCECACHE_OK; range++) {
+        while (started < MIN(range + RANGES_IN_FLIGHT, count))
+            TRY(range_start(&download, started++));
+        status = range_deliver(&download, range);
+    }
+    return status;
+}
+
+Status s3_blob_remove(Engine *engine, const char *name, uint64_t size) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    Request *request;
+
+    (void)size;
+    TRY(name_check(name));
+    TRY(s3_client_ask(client, &(Question){"DELETE", BLOB_FOLDER, name}, &request));
+    if (response_is_success(&request->response) ||
+        response_has_code(&request->response, "NoSuchKey"))
+        return ONCECACHE_OK;
+    return s3_request_refusal(request);
+}

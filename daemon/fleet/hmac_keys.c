@@ -1,0 +1,87 @@
+#include "daemon/fleet/hmac_keys.h"
+
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "daemon/runtime/log.h"
+#include "proto/message.h"
+
+#define FILE_SIZE_MAX 4096
+#define SECRET_SIZE_MIN 32
+#define BOM "\xef\xbb\xbf"
+#define ADVICE "; `openssl rand -hex 32` makes one"
+
+Status secrets_parse(char *text, Secrets *secrets) {
+    *secrets = (Secrets){.count = 0};
+    text += strncmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
+    for (char *line; (line = strsep(&text, "\r\n"));) {
+        line += strspn(line, " \t");
+        size_t size = strlen(line);
+        while (size > 0 && (line[size - 1] == ' ' || line[size - 1] == '\t'))
+            line[--size] = '\0';
+        if (size == 0 || line[0] == '#')
+            continue;
+        if (size < SECRET_SIZE_MIN || !text_is_clean(line) || strchr(line, ' '))
+            return error_set(ONCECACHE_E_INVALID,
+                             "a secret is a line of at least %d characters, without spaces" ADVICE,
+                             SECRET_SIZE_MIN);
+        if (secrets->count == SECRETS_MAX)
+            return error_set(ONCECACHE_E_INVALID, "there may be at most %d secrets", SECRETS_MAX);
+        TRY(digest_of(line, size, secrets->keys[secrets->count++]));
+    }
+    return secrets->count > 0 ? ONCECACHE_OK
+                              : error_set(ONCECACHE_E_INVALID, "there is no secret in it" ADVICE);
+}
+
+Status secrets_read(const char *path, Secrets *secrets) {
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    char text[FILE_SIZE_MAX + 2] = "";
+    struct stat file;
+    ssize_t size;
+
+    if (fd < 0 || fstat(fd, &file) < 0 || (size = read(fd, text, FILE_SIZE_MAX + 1)) < 0) {
+        error_format(errno, "fleet.secret_file: cannot read %s", path);
+        return ONCECACHE_E_INVALID;
+    }
+    if (file.st_mode & S_IROTH)
+        log_warning("anyone can read %s, and so forge entries for the whole fleet", path);
+
+    Status status = size > FILE_SIZE_MAX || strlen(text) != (size_t)size
+                        ? error_set(ONCECACHE_E_INVALID, "it is not a short file of text" ADVICE)
+                        : secrets_parse(text, secrets);
+    OPENSSL_cleanse(text, sizeof text);
+    return status < 0 ? error_set(status, "fleet.secret_file: %s: %s", path, error_message())
+                      : status;
+}
+
+static Status key_sign(const uint8_t key[DIGEST_SIZE], const void *data, size_t size,
+                       uint8_t mac[DIGEST_SIZE]) {
+    if (!HMAC(EVP_sha256(), key, DIGEST_SIZE, data, size, mac, NULL))
+        return error_set(ONCECACHE_E_SYSTEM, "cannot compute an HMAC");
+    return ONCECACHE_OK;
+}
+
+Status secrets_sign(const Secrets *secrets, const void *data, size_t size,
+                    uint8_t mac[DIGEST_SIZE]) {
+    return key_sign(secrets->keys[0], data, size, mac);
+}
+
+Status secrets_seal(const Secrets *secrets, const void *message, uint8_t **data, size_t *size) {
+    TRY(message_pack(message, DIGEST_SIZE, data, size));
+    return secrets_sign(secrets, *data + DIGEST_SIZE, *size - DIGEST_SIZE, *data);
+}
+
+Status secrets_open(const Secrets *secrets, const ProtobufCMessageDescriptor *type,
+                    const uint8_t *data, size_t size, void *message) {
+    uint8_t mac[DIGEST_SIZE];
+
+    for (size_t i = 0; data && size >= DIGEST_SIZE && i < secrets->count; i++) {
+        TRY(key_sign(secrets->keys[i], data + DIGEST_SIZE, size - DIGEST_SIZE, mac));
+        if (CRYPTO_memcmp(mac, data, DIGEST_SIZE) == 0)
+            return message_unpack(type, data + DIGEST_SIZE, size - DIGEST_SIZE, message);
+    }
+    return error_set(ONCECACHE_E_DENIED, "it is not sealed with a secret of this host's");
+}

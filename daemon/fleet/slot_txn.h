@@ -1,0 +1,41 @@
+/* One visit to a key's slot: read it, decide, move the bytes, and write it unless another came
+ * between. */
+#pragma once
+
+#include "daemon/fleet/fleet.h"
+#include "daemon/fleet/rules/slot.h"
+#include "daemon/store/entry.h"
+
+typedef struct Visit {
+    Trip trip;
+
+    /* What the loop asks for. */
+    Fleet *fleet;
+    Address address;
+    Intent intent; /* its texts and bytes lie in this */
+    bool offers, wants_attachments, refreshes;
+    EntryId offered, lease;
+    char token[WORD_MAX + 1], failure[REMARK_MAX + 1];
+    Sighting sighting; /* comes back changed */
+    Secrets secrets;
+    bool conditional;
+
+    /* What came of it. */
+    FleetSpace space;
+    Outcome outcome;
+    Entry *entry;          /* FOUND: with its required parts */
+    Pb__Holder *holder;    /* BUSY */
+    char *message;         /* FAILED */
+    bool refused;          /* something was forged, moved or damaged */
+    bool incomplete;       /* the engine had lost some of an entry */
+    bool nothing_to_offer; /* it has left the store */
+    uint64_t bytes_in, bytes_out;
+} Visit;
+
+/* The caller fills in the rest, and sends it with fleet_send(). */
+Visit *visit_new(Fleet *fleet, const Address *address, const EntryId *lease);
+void visit_free(Visit *visit);
+DEFINE_CLEANUP(Visit *, visit_free)
+
+/* Whether a slot that has been opened is this key's, and can be used as it is. */
+Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *address);

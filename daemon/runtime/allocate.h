@@ -1,0 +1,24 @@
+/*
+ * The daemon's own small objects. If even those cannot be had it stops, which clients survive.
+ * Memory whose size a client chooses is never allocated here.
+ */
+#pragma once
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/exit.h"
+#include "daemon/runtime/log.h"
+
+static inline void *allocate(size_t count, size_t size) {
+    void *memory = calloc(MAX(count, 1), size);
+
+    if (!memory) {
+        log_error("out of memory");
+        /* Not abort(), which would be held against the store. */
+        _exit(EXIT_OTHER);
+    }
+    return memory;
+}
+
+#define NEW(type) ((type *)allocate(1, sizeof(type)))

@@ -1,0 +1,26 @@
+#include "daemon/server/safe_close.h"
+
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#define PATIENCE_US 500
+
+static void on_alarm(int number) {
+    (void)number; /* to have come is enough: a signal ends the lingering */
+}
+
+int descriptor_discard(int fd) {
+    static const struct itimerval soon = {{0, PATIENCE_US}, {0, PATIENCE_US}}, never;
+    static bool installed;
+
+    if (!installed)
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART},
+                  NULL);
+    installed = true;
+    setitimer(ITIMER_REAL, &soon, NULL);
+    int result = close(fd);
+    setitimer(ITIMER_REAL, &never, NULL);
+    return result;
+}

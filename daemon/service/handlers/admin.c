@@ -1,0 +1,247 @@
+#include "base/quantity.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/handlers/handlers.h"
+#include "daemon/store/fsck.h"
+
+/* ---- Remove ---- */
+
+typedef struct Removal Removal;
+
+typedef struct RemovalWaiter {
+    Waiter waiter;
+    Asker witness;
+    Removal *removal;
+} RemovalWaiter;
+
+struct Removal {
+    Session *session;
+    uint32_t count;
+    size_t unsynced; /* and one more while they are being started */
+    Failure failure;
+    RemovalWaiter waiters[];
+};
+
+static void removal_leave(Removal *removal) {
+    Pb__Removed removed = PB__REMOVED__INIT;
+    Session *session = removal->session;
+
+    if (--removal->unsynced > 0)
+        return;
+    removed.count = removal->count;
+    if (removal->failure.status < 0)
+        session_reply_error(session, failure_raise(&removal->failure));
+    else
+        session_reply(session, REPLY(REMOVED, removed, &removed), NULL);
+    session_unref(session);
+    free(removal);
+}
+
+static void on_removed(Waiter *waiter, Entry *tombstone, Status status) {
+    Removal *removal = CONTAINER_OF(waiter, RemovalWaiter, waiter)->removal;
+
+    (void)tombstone;
+    if (status < 0)
+        failure_keep(&removal->failure, status);
+    removal_leave(removal);
+}
+
+static void removal_note_unheard(Removal *removal) {
+    failure_keep(&removal->failure,
+                 error_set(ONCECACHE_E_STORE,
+                           "the fleet cannot be told now, and may still serve what has "
+                           "been removed here; `oncecache doctor` says why"));
+}
+
+static void on_fleet_told(Asker *witness, const char *answer) {
+    Removal *removal = CONTAINER_OF(witness, RemovalWaiter, witness)->removal;
+
+    if (answer)
+        removal_note_unheard(removal);
+    removal_leave(removal);
+}
+
+static void removal_tell_fleet(RemovalWaiter *waiter, const Entry *entry) {
+    Removal *removal = waiter->removal;
+    Session *session = removal->session;
+
+    waiter->witness.done = on_fleet_told;
+    if (errands_remove(&session->service->errands, entry, session_request(session)->remove->any_id,
+                       &waiter->witness))
+        removal->unsynced++;
+    else
+        removal_note_unheard(removal);
+}
+
+static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBinaryData digest) {
+    AUTO(entry_unref) Entry *entry = NULL;
+    Session *session = removal->session;
+    Catalog *catalog = &session->service->catalog;
+
+    TRY(session_address(session, digest));
+    TRY(catalog_find(catalog, &session->address, &entry));
+    removal->count += entry != NULL;
+    session_count(session, COUNTER_REMOVALS, entry != NULL);
+    *waiter = (RemovalWaiter){.waiter.done = on_removed, .removal = removal};
+    if (entry && session_request(session)->remove->from_fleet)
+        removal_tell_fleet(waiter, entry);
+    if (entry)
+        account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED,
+                          session->peer.uid);
+
+    /* An earlier removal may not have reached the disk yet. */
+    Entry *tombstone = entry ? catalog_remove(catalog, &session->address)
+                             : catalog_overlay(catalog, &session->address);
+    if (tombstone) {
+        removal->unsynced++;
+        catalog_sync(catalog, tombstone, &waiter->waiter);
+    }
+    return ONCECACHE_OK;
+}
+
+Status handle_remove(Session *session) {
+    const Pb__Remove *remove = session_request(session)->remove;
+
+    if (remove->n_digests > REMOVALS_MAX)
+        return error_set(ONCECACHE_E_LIMIT, "one request may remove at most %d entries",
+                         REMOVALS_MAX);
+
+    Removal *removal = allocate(1, sizeof *removal + remove->n_digests * sizeof(RemovalWaiter));
+    removal->session = session_ref(session);
+    removal->unsynced = 1;
+    for (size_t i = 0; i < remove->n_digests && removal->failure.status >= 0; i++) {
+        Status status = removal_add(removal, &removal->waiters[i], remove->digests[i]);
+        if (status < 0)
+            failure_keep(&removal->failure, status);
+    }
+    removal_leave(removal);
+    return ONCECACHE_OK;
+}
+
+/* ---- Chores: one job for the writer, and then one reply ---- */
+
+typedef struct Chore {
+    WriteJob job;
+    Session *session; /* whose request and address the writer may read meanwhile */
+    void (*reply)(struct Chore *chore);
+    bool found;
+    uint64_t faults;
+    DiskUse before, after;
+    Totals had, has;
+} Chore;
+
+static Chore *chore_of(WriteJob *job) {
+    return CONTAINER_OF(job, Chore, job);
+}
+
+static void chore_done(WriteJob *job, Status status) {
+    AUTO(free) Chore *chore = chore_of(job);
+    AUTO(session_unref) Session *session = chore->session;
+
+    if (status < 0)
+        session_reply_error(session, status);
+    else
+        chore->reply(chore);
+}
+
+static Status chore_start(Session *session, WriteJob job, void (*reply)(Chore *chore)) {
+    Chore *chore = NEW(Chore);
+
+    *chore = (Chore){.job = job, .session = session_ref(session), .reply = reply};
+    chore->job.done = chore_done;
+    writer_submit(session->service->catalog.writer, &chore->job);
+    return ONCECACHE_OK;
+}
+
+static Status pin_write(WriteJob *job, Batch *batch) {
+    Chore *chore = chore_of(job);
+
+    TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
+    Status status = room_pin(&batch->room, &batch->transaction, &chore->session->address,
+                             session_request(chore->session)->pin->pinned);
+    chore->found = status == ONCECACHE_OK;
+    return status;
+}
+
+static void pin_reply(Chore *chore) {
+    if (chore->found)
+        session_reply_done(chore->session, false);
+    else
+        session_reply_miss(chore->session);
+}
+
+Status handle_pin(Session *session) {
+    TRY(session_address(session, session_request(session)->pin->digest));
+
+    const Entry *known = catalog_overlay(&session->service->catalog, &session->address);
+    if (known && known->info && known->durability == MEMORY_ONLY)
+        return error_set(ONCECACHE_E_STORE, "the entry is in memory only, so it cannot be pinned");
+    return chore_start(session, (WriteJob){.write = pin_write}, pin_reply);
+}
+
+static Status audit_write(WriteJob *job, Batch *batch) {
+    Chore *chore = chore_of(job);
+    return store_audit(batch, session_request(chore->session)->audit->repair, &chore->faults);
+}
+
+static void audit_reply(Chore *chore) {
+    Pb__Verified verified = PB__VERIFIED__INIT;
+
+    verified.faults = chore->faults;
+    session_reply(chore->session, REPLY(VERIFIED, verified, &verified), NULL);
+}
+
+Status handle_audit(Session *session) {
+    return chore_start(session, (WriteJob){.write = audit_write, .outside_batch = true},
+                       audit_reply);
+}
+
+static Status compact_write(WriteJob *job, Batch *batch) {
+    Chore *chore = chore_of(job);
+
+    TRY(database_measure(batch->room.database, &chore->before, &(uint64_t){0}));
+    TRY(room_compact(&batch->room));
+    return database_measure(batch->room.database, &chore->after, &(uint64_t){0});
+}
+
+static void compact_reply(Chore *chore) {
+    Pb__Compacted compacted = PB__COMPACTED__INIT;
+
+    compacted.bytes_before = chore->before.file;
+    compacted.bytes_after = chore->after.file;
+    log_info("compacted the store from %s to %s", size_readable(compacted.bytes_before).text,
+             size_readable(compacted.bytes_after).text);
+    session_reply(chore->session, REPLY(COMPACTED, compacted, &compacted), NULL);
+}
+
+Status handle_compact(Session *session) {
+    return chore_start(session, (WriteJob){.write = compact_write, .outside_batch = true},
+                       compact_reply);
+}
+
+static Status collect_write(WriteJob *job, Batch *batch) {
+    Chore *chore = chore_of(job);
+    const Pb__Collect *collect = session_request(chore->session)->collect;
+    const Namespace *space = &chore->session->address.space;
+
+    TRY(room_totals(&batch->room, space, &chore->had));
+    TRY(room_tidy(&batch->room, space, collect->shrink ? collect->max_size : UINT64_MAX));
+    return room_totals(&batch->room, space, &chore->has);
+}
+
+static void collect_reply(Chore *chore) {
+    Pb__Collected collected = PB__COLLECTED__INIT;
+
+    collected.entries = chore->had.entries - MIN(chore->had.entries, chore->has.entries);
+    collected.stored_bytes =
+        chore->had.stored_bytes - MIN(chore->had.stored_bytes, chore->has.stored_bytes);
+    session_reply(chore->session, REPLY(COLLECTED, collected, &collected), NULL);
+}
+
+Status handle_collect(Session *session) {
+    Catalog *catalog = &session->service->catalog;
+
+    session->address = (Address){.space = session->account->space};
+    hits_flush(&catalog->hits, catalog->writer);
+    return chore_start(session, (WriteJob){.write = collect_write, .outside_batch = true},
+                       collect_reply);
+}

@@ -1,0 +1,110 @@
+#include <utlist.h>
+
+#include "base/text.h"
+#include "daemon/service/handlers/handlers.h"
+#include "proto/message.h"
+
+static const Session *claim_session(const Claim *claim) {
+    return CONTAINER_OF(claim, const Session, claim);
+}
+
+static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
+    Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
+    const Session *session = claim_session(claim);
+
+    worker->pid = (uint32_t)session->peer.pid;
+    worker->uid = session->peer.uid;
+    worker->label = (char *)session->label;
+    if (session->job)
+        worker->job = session->job->name;
+    worker->for_ms =
+        session_now(session) - (claim->state == CLAIM_HOLDING ? claim->since : session->opened_at);
+    return worker;
+}
+
+static Pb__Worker *remote_describe(const Service *service, const Address *address,
+                                   Scratch *scratch) {
+    Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
+    const Pb__Holder *holder = errands_awaited(&service->errands, address, &worker->for_ms);
+
+    if (!holder)
+        return NULL;
+    worker->pid = holder->pid;
+    worker->host = holder->host;
+    return worker;
+}
+
+/* NULL unless the session is the first of its lease: the holder, or else the oldest waiter. */
+static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
+    const Address *address = claim_address(&session->claim);
+    const Claim *holder, *waiters, *waiter;
+    size_t count;
+
+    leases_find(&session->service->leases, address, &holder, &waiters);
+    if (&session->claim != (holder ? holder : waiters))
+        return NULL;
+
+    Pb__Compile *compile = scratch_message(scratch, &pb__compile__descriptor);
+    compile->digest = bytes_view(address->digest, DIGEST_SIZE);
+    compile->name = (char *)session->subject_name;
+    compile->space = (char *)address->space.name;
+    compile->holder = holder ? worker_describe(holder, scratch)
+                             : remote_describe(session->service, address, scratch);
+    DL_COUNT(waiters, waiter, count);
+    compile->waiters = SCRATCH_LIST(scratch, count);
+    DL_FOREACH (waiters, waiter)
+        compile->waiters[compile->n_waiters++] = worker_describe(waiter, scratch);
+    return compile;
+}
+
+Status handle_leases(Session *asker) {
+    AUTO(scratch_clear) Scratch scratch = {0};
+    Pb__Compiles reply = PB__COMPILES__INIT;
+    bool all = session_request(asker)->leases->all;
+    const Session *session;
+    size_t count;
+
+    DL_COUNT(asker->service->sessions, session, count);
+    reply.compiles = SCRATCH_LIST(&scratch, count);
+    DL_FOREACH (asker->service->sessions, session) {
+        if (session->claim.state == CLAIM_IDLE || !session_sees(asker, session->account, all))
+            continue;
+        Pb__Compile *compile = compile_describe(session, &scratch);
+        if (compile)
+            reply.compiles[reply.n_compiles++] = compile;
+    }
+    session_reply(asker, REPLY(COMPILES, compiles, &reply), NULL);
+    return ONCECACHE_OK;
+}
+
+Status handle_revoke(Session *session) {
+    LeaseTable *leases = &session->service->leases;
+    const Claim *holder, *waiters;
+
+    TRY(session_address(session, session_request(session)->revoke->digest));
+    if (!leases_find(leases, &session->address, &holder, &waiters)) {
+        session_reply_miss(session);
+        return ONCECACHE_OK;
+    }
+    if (holder)
+        log_info("uid %u revoked the lease of pid %d on %s", session->peer.uid,
+                 claim_session(holder)->peer.pid, claim_session(holder)->subject_name);
+    session_count(session, COUNTER_REVOCATIONS, 1);
+    account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REVOKED,
+                      session->peer.uid);
+    leases_revoke(leases, &session->address, session_now(session));
+    session_reply_done(session, false);
+    return ONCECACHE_OK;
+}
+
+Status handle_misses(Session *session) {
+    AUTO(scratch_clear) Scratch scratch = {0};
+    Pb__History history = PB__HISTORY__INIT;
+    Pb__Journal reply = PB__JOURNAL__INIT;
+
+    journal_describe(&session->account->journal, &scratch, &history);
+    reply.misses = history.misses;
+    reply.n_misses = history.n_misses;
+    session_reply(session, REPLY(JOURNAL, journal, &reply), NULL);
+    return ONCECACHE_OK;
+}

@@ -1,0 +1,118 @@
+#include "base/text.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/runtime/task.h"
+#include "daemon/service/handlers/handlers.h"
+#include "daemon/service/handlers/pull.h"
+#include "daemon/store/listing.h"
+#include "daemon/store/load.h"
+#include "proto/message.h"
+
+/* About what listing one attachment takes. */
+#define LISTED_PART_SIZE 128
+
+typedef struct ReadTask {
+    Task task;
+    Session *session;
+    Entry *entry;
+    Attached *attached;
+    Pb__Attachments *reply;
+    Payload *payload;
+} ReadTask;
+
+static Status read_work(Task *task) {
+    ReadTask *read = CONTAINER_OF(task, ReadTask, task);
+
+    return entry_load_attachments(read->session->service->catalog.database, read->entry,
+                                  read->attached, session_request(read->session)->read,
+                                  &read->reply, &read->payload);
+}
+
+static void read_done(Task *task, Status status) {
+    ReadTask *read = CONTAINER_OF(task, ReadTask, task);
+    Session *session = read->session;
+
+    if (status == STATUS_DAMAGED)
+        catalog_note_damage(&session->service->catalog, &read->entry->address,
+                            read->entry->info->id);
+    if (status == ONCECACHE_OK)
+        session_reply(session, REPLY(ATTACHMENTS, attachments, read->reply), read->payload);
+    else if (status == ONCECACHE_MISS || status == STATUS_DAMAGED)
+        session_reply_miss(session);
+    else
+        session_reply_error(session, status);
+
+    message_free(read->reply);
+    payload_unref(read->payload);
+    attached_unref(read->attached);
+    entry_unref(read->entry);
+    session_unref(session);
+    free(read);
+}
+
+static void read_after_fleet(Session *session) {
+    /* Whatever came of it, the fleet is asked once. */
+    session->fleet_answer = session->fleet_answer ? session->fleet_answer : "";
+
+    Status status = handle_read(session);
+    if (status < 0)
+        session_reply_error(session, status);
+}
+
+/* A host that hit an entry of the fleet's has its required parts, and so far no more. */
+static bool read_needs_fleet(const Pb__Read *request, const Entry *entry) {
+    if (!entry)
+        return request->id.len == 0;
+    return entry->info->fleet_attachments > 0 && !request->names_only &&
+           !parts_find(PARTS_OF(entry->info), request->name);
+}
+
+Status handle_read(Session *session) {
+    AUTO(entry_unref) Entry *entry = NULL;
+    const Pb__Read *request = session_request(session)->read;
+
+    TRY(session_address(session, request->digest));
+    if (*request->name)
+        TRY(part_name_check(request->name));
+    TRY(catalog_find(&session->service->catalog, &session->address, &entry));
+    if (!session->fleet_answer && read_needs_fleet(request, entry) &&
+        session_ask_fleet(session, (Asker){.token = "", .wants_attachments = true},
+                          read_after_fleet))
+        return ONCECACHE_OK;
+    if (entry && read_needs_fleet(request, entry) && !*request->name)
+        return error_set(ONCECACHE_E_STORE, "its attachments are in the fleet, which is down, has "
+                                            "lost them, or is still being sent them");
+    if (!entry || (request->id.len > 0 && !bytes_equal(request->id, entry->info->id))) {
+        session_reply_miss(session);
+        return ONCECACHE_OK;
+    }
+
+    uint64_t size = request->names_only ? 0 : MIN(entry->info->attachment_bytes, READ_BATCH_SIZE);
+    size += (uint64_t)entry->info->attachment_count * LISTED_PART_SIZE;
+    TRY(session_charge(session, size));
+
+    ReadTask *read = NEW(ReadTask);
+    read->session = session_ref(session);
+    read->attached = attached_ref(entry->attached);
+    read->entry = take(entry);
+    task_start(&read->task, session->service->loop, &session->account->lane, size, read_work,
+               read_done);
+    return ONCECACHE_OK;
+}
+
+Status handle_list(Session *session) {
+    AUTO(message_free) Pb__Listing *listing = NULL;
+    const Pb__List *list = session_request(session)->list;
+
+    TRY(session_address_from(session, list->first));
+    TRY(survey_list(&session->service->catalog, &session->address, list->limit, &listing));
+    session_reply(session, REPLY(LISTING, listing, listing), NULL);
+    return ONCECACHE_OK;
+}
+
+Status handle_survey(Session *session) {
+    AUTO(message_free) Pb__Overview *overview = NULL;
+
+    TRY(survey_namespaces(&session->service->catalog, session->service->settings, &overview));
+    session_reply(session, REPLY(OVERVIEW, overview, overview), NULL);
+    return ONCECACHE_OK;
+}

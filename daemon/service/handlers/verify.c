@@ -1,0 +1,97 @@
+/* Checks a namespace's entries a page at a time, so that the client can show progress or stop. */
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/handlers/handlers.h"
+#include "daemon/store/format/records.h"
+#include "daemon/store/load.h"
+#include "proto/message.h"
+
+#define PAGE_ENTRIES 1024
+#define PAGE_BYTES (64 * MIB)
+
+typedef struct VerifyTask {
+    Task task;
+    Session *session;
+    Pb__Verified *reply;
+    uint8_t damaged_ids[PAGE_ENTRIES][ONCECACHE_ID_SIZE];
+} VerifyTask;
+
+static Status address_seek(Database *database, Address *address) {
+    AUTO(transaction_end) Transaction transaction = {0};
+
+    TRY(transaction_read(&transaction, database));
+    return record_seek(&transaction, address);
+}
+
+static Status address_verify(VerifyTask *verify, Database *database, const Address *address) {
+    AUTO(message_free) Pb__Record *record = NULL;
+    Pb__Verified *reply = verify->reply;
+    Status status = entry_verify(database, address, &record);
+
+    reply->entries += status != ONCECACHE_MISS;
+    if (record) {
+        Line line = record_line(record);
+        reply->stored_bytes += line_bytes(&line);
+    }
+    if (status != STATUS_DAMAGED)
+        return status;
+    if (record)
+        memcpy(verify->damaged_ids[reply->n_damaged], record->entry->id.data, ONCECACHE_ID_SIZE);
+
+    Pb__Damage *damage = reply->damaged[reply->n_damaged++] = NEW(Pb__Damage);
+    pb__damage__init(damage);
+    TRY(string_assign(&damage->cause, error_message()));
+    TRY(string_assign(&damage->name, record ? record->entry->key->name : ""));
+    return bytes_assign(&damage->digest, address->digest, DIGEST_SIZE);
+}
+
+static Status verify_work(Task *task) {
+    VerifyTask *verify = CONTAINER_OF(task, VerifyTask, task);
+    Database *database = verify->session->service->catalog.database;
+    Address address = verify->session->address;
+    Pb__Verified *reply = verify->reply;
+    Status status;
+
+    while ((status = address_seek(database, &address)) == ONCECACHE_OK) {
+        if (reply->entries == PAGE_ENTRIES || reply->stored_bytes >= PAGE_BYTES)
+            return bytes_assign(&reply->next, address.digest, DIGEST_SIZE);
+        TRY(address_verify(verify, database, &address));
+        if (!address_advance(&address))
+            break;
+    }
+    return status;
+}
+
+static void verify_done(Task *task, Status status) {
+    AUTO(free) VerifyTask *verify = CONTAINER_OF(task, VerifyTask, task);
+    AUTO(message_free) Pb__Verified *reply = verify->reply;
+    AUTO(session_unref) Session *session = verify->session;
+    Address address = session->address;
+
+    if (status < 0) {
+        session_reply_error(session, status);
+        return;
+    }
+    for (size_t i = 0; session_request(session)->verify->repair && i < reply->n_damaged; i++) {
+        memcpy(address.digest, reply->damaged[i]->digest.data, DIGEST_SIZE);
+        error_format(0, "%s", reply->damaged[i]->cause);
+        catalog_note_damage(&session->service->catalog, &address,
+                            bytes_view(verify->damaged_ids[i], ONCECACHE_ID_SIZE));
+    }
+    session_reply(session, REPLY(VERIFIED, verified, reply), NULL);
+}
+
+Status handle_verify(Session *session) {
+    const Pb__Verify *request = session_request(session)->verify;
+
+    TRY(session_require(session, request->repair ? RIGHT_PUBLISH : RIGHT_READ));
+    TRY(session_address_from(session, request->first));
+
+    VerifyTask *verify = NEW(VerifyTask);
+    verify->session = session_ref(session);
+    verify->reply = NEW(Pb__Verified);
+    pb__verified__init(verify->reply);
+    verify->reply->damaged = allocate(PAGE_ENTRIES, sizeof(Pb__Damage *));
+    task_start(&verify->task, session->service->loop, &session->account->lane, PAGE_BYTES,
+               verify_work, verify_done);
+    return ONCECACHE_OK;
+}

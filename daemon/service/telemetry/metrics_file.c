@@ -1,0 +1,86 @@
+#include "daemon/service/telemetry/metrics_file.h"
+
+#include <sys/stat.h>
+
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/handlers/stats.h"
+#include "proto/prometheus.h"
+
+typedef struct MetricsTask {
+    Task task;
+    MetricsFile *metrics;
+    char path[PATH_MAX];
+    char *text;
+    size_t size;
+} MetricsTask;
+
+static Status write_work(Task *task) {
+    const MetricsTask *write = CONTAINER_OF(task, MetricsTask, task);
+    AUTO(replacement_abandon) Replacement file = {.fd = -1};
+
+    TRY(replacement_begin(&file, write->path, 0644));
+    /* The collector is another user, whatever our umask. */
+    if (fchmod(file.fd, 0644) < 0 || !file_write_at(file.fd, write->text, write->size, 0))
+        return error_from_errno("cannot write %s", write->path);
+    return replacement_commit(&file);
+}
+
+static void write_done(Task *task, Status status) {
+    AUTO(free) MetricsTask *write = CONTAINER_OF(task, MetricsTask, task);
+    MetricsFile *metrics = write->metrics;
+
+    if (status < 0 && !metrics->failing)
+        log_warning("metrics.file: %s", error_message());
+    metrics->failing = status < 0;
+    metrics->writing = false;
+    free(write->text);
+}
+
+static Status text_make(Service *service, MetricsTask *write) {
+    AUTO(scratch_clear) Scratch scratch = {0};
+    Pb__Statistics *statistics;
+
+    TRY(statistics_of_all(service, &scratch, &statistics));
+    FILE *out = open_memstream(&write->text, &write->size);
+    if (!out)
+        return error_no_memory();
+    metrics_print(statistics, out);
+    return fclose(out) == 0 ? ONCECACHE_OK : error_no_memory();
+}
+
+static void on_timer(uv_timer_t *timer) {
+    MetricsFile *metrics = CONTAINER_OF(timer, MetricsFile, timer);
+    Service *service = metrics->service;
+
+    if (metrics->writing)
+        return;
+    MetricsTask *write = NEW(MetricsTask);
+    write->metrics = metrics;
+    memcpy(write->path, service->settings->metrics_file, PATH_MAX);
+    metrics->writing = true;
+
+    Status status = text_make(service, write);
+    if (status < 0)
+        write_done(&write->task, status);
+    else
+        task_start(&write->task, service->loop, NULL, 0, write_work, write_done);
+}
+
+void metrics_file_configure(MetricsFile *metrics) {
+    const Settings *settings = metrics->service->settings;
+
+    metrics->failing = false;
+    uv_timer_stop(&metrics->timer);
+    if (*settings->metrics_file)
+        uv_timer_start(&metrics->timer, on_timer, 0, settings->metrics_interval_ms);
+}
+
+void metrics_file_open(MetricsFile *metrics, Service *service) {
+    *metrics = (MetricsFile){.service = service};
+    uv_timer_init(service->loop, &metrics->timer);
+    metrics_file_configure(metrics);
+}
+
+void metrics_file_stop(MetricsFile *metrics) {
+    uv_close((uv_handle_t *)&metrics->timer, NULL);
+}

@@ -1,0 +1,183 @@
+#include "daemon/service/telemetry/request_stats.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "daemon/service/key_validate.h"
+#include "daemon/service/prefetch.h"
+#include "daemon/service/telemetry/trace.h"
+#include "proto/message.h"
+
+#define PASS_PREFIX "passes_"
+
+static const Pb__Fetch *session_fetch(const Session *session) {
+    return session_request(session)->fetch;
+}
+
+static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
+    /* A daemon that is closing its connections sends no more answers. */
+    return !session->service->stopping && !(fetch->lookup && fetch->peek) &&
+           !name_is_bookkeeping(fetch->key->name);
+}
+
+static void duration_note(Session *session, HistogramKind kind, uint64_t ns) {
+    tally_note_duration(&session->account->tally, kind, ns);
+}
+
+void note_fetch(Session *session) {
+    session->step_began_ns = uv_hrtime();
+    session->ruled_out = false;
+}
+
+static void subject_set(Session *session, const char *name) {
+    session->subject = session->address;
+    text_copy_clean(session->subject_name, sizeof session->subject_name, name);
+}
+
+void note_wait_began(Session *session) {
+    subject_set(session, session_fetch(session)->key->name);
+    session->wait_began_ns = uv_hrtime();
+    session_count(session, COUNTER_WAITS, fetch_is_counted(session, session_fetch(session)));
+}
+
+void note_wait_ended(Session *session) {
+    uint64_t began = session->wait_began_ns, now = uv_hrtime();
+
+    if (began == 0)
+        return;
+    session->wait_began_ns = 0;
+    session_count(session, COUNTER_WAITED_NS, now - began);
+    duration_note(session, HISTOGRAM_WAIT, now - began);
+    watch_note(session, (Step){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
+                               began, ""});
+    session->step_began_ns = uv_hrtime();
+}
+
+/* The job asked for dumps and gets none: `run` will say where to find them. */
+static void job_note_undumped(Session *session, const Entry *entry) {
+    Tally *tally = &session->job->tally;
+
+    session_count(session, COUNTER_UNDUMPED_HITS, 1);
+    if (entry->info->compile_ns >= tally->undumped_ns) {
+        tally->undumped_ns = entry->info->compile_ns;
+        memcpy(tally->undumped, entry->address.digest, DIGEST_SIZE);
+    }
+}
+
+void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
+    const Pb__Entry *info = entry->info;
+
+    if (fetch->lookup && fetch->peek)
+        return;
+    catalog_note_hit(&session->service->catalog, entry);
+    watch_note(session, (Step){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
+                               session->step_began_ns, ""});
+    foresight_note(session, &entry->address, info->key->name, PARTS_OF(info));
+    if (!fetch_is_counted(session, fetch))
+        return;
+
+    Share *share = tally_compiler(&session->account->tally, info->key);
+    share->hits++;
+    share->saved_ns += info->compile_ns;
+    session_count(session, COUNTER_HITS, 1);
+    session_count(session, COUNTER_SAVED_NS, info->compile_ns);
+    duration_note(session, HISTOGRAM_HIT, uv_hrtime() - session->step_began_ns);
+    if (fetch->dumps && session->job && strcmp(info->job, session->job->name) != 0)
+        job_note_undumped(session, entry);
+}
+
+static void miss_note(Session *session, const Pb__Fetch *fetch, const char *outcome) {
+    Pb__Key *key = fetch->key, bare = PB__KEY__INIT;
+    Journal *journal = &session->account->journal;
+    Pb__Absence ruled_out = PB__ABSENCE__INIT;
+    Pb__Missed missed = PB__MISSED__INIT;
+
+    bool sound = key_vet(key) >= 0;
+    bare.digest = key->digest;
+    bare.name = key->name;
+    ruled_out.cause = PB__ABSENCE__CAUSE__RECOMPILE;
+    missed.key = sound ? key : &bare;
+    missed.at_ms = calendar_ms();
+    missed.count = 1;
+    missed.outcome = (char *)outcome;
+    missed.absence = session->ruled_out
+                         ? &ruled_out
+                         : (Pb__Absence *)journal_absence(journal, session->address.digest);
+    missed.pid = (uint32_t)session->peer.pid;
+    if (session->fleet_answer)
+        missed.fleet = (char *)session->fleet_answer;
+    if (session->job)
+        missed.job = session->job->name;
+    journal_note_miss(journal, &missed);
+    tally_compiler(&session->account->tally, missed.key)->misses++;
+    session_count(session, COUNTER_MISSES, 1);
+}
+
+void note_lookup_missed(Session *session, const Pb__Fetch *fetch) {
+    if (fetch_is_counted(session, fetch))
+        miss_note(session, fetch, "lookup");
+}
+
+void note_resumed(Session *session, const char *name) {
+    subject_set(session, name);
+    session->compile_began_ns = uv_hrtime();
+}
+
+void note_lease(Session *session) {
+    note_resumed(session, session_fetch(session)->key->name);
+    if (!fetch_is_counted(session, session_fetch(session)))
+        return;
+    miss_note(session, session_fetch(session), "lease");
+    session_count(session, COUNTER_LEASES, 1);
+}
+
+void note_pass(Session *session, Counter reason) {
+    const char *outcome = counter_table[reason].name + strlen(PASS_PREFIX);
+
+    if (!fetch_is_counted(session, session_fetch(session)))
+        return;
+    miss_note(session, session_fetch(session), outcome);
+    session_count(session, COUNTER_PASSES, 1);
+    session_count(session, reason, 1);
+    watch_note(session, (Step){PB__SPAN__KIND__PASSED, &session->address,
+                               session_fetch(session)->key->name, uv_hrtime(), outcome});
+}
+
+void note_publish(Session *session, bool replaced) {
+    const Pb__Publish *publish = session_request(session)->publish;
+    uint64_t now = uv_hrtime(), began = session->compile_began_ns;
+
+    session->compile_began_ns = 0;
+    journal_forget_absence(&session->account->journal, session->address.digest);
+    /* Without a lease, only the publisher knows when it began. */
+    watch_note(session, (Step){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
+                               began ? began : now - MIN(now, publish->compile_ns),
+                               publish->imported ? "imported"
+                               : session->won    ? "published"
+                                                 : "came second"});
+    if (!publish->imported)
+        foresight_note(session, &session->address, publish->key->name, PARTS_OF(publish));
+    session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
+    if (publish->imported || name_is_bookkeeping(publish->key->name))
+        return;
+    tally_compiler(&session->account->tally, publish->key)->compile_ns += publish->compile_ns;
+    session_count(session, session->won ? COUNTER_PUBLISHES : COUNTER_PUBLISHES_LOST, 1);
+    session_count(session, COUNTER_REPLACEMENTS, replaced);
+    session_count(session, COUNTER_COMPILE_NS, publish->compile_ns);
+    if (publish->compile_ns > 0)
+        duration_note(session, HISTOGRAM_COMPILE, publish->compile_ns);
+    duration_note(session, HISTOGRAM_PUBLISH, now - session->step_began_ns);
+}
+
+void note_compile_abandoned(Session *session, Pb__Absence__Cause cause, const char *message) {
+    const char *outcome = cause == PB__ABSENCE__CAUSE__COMPILE_FAILED ? "failed"
+                          : cause == PB__ABSENCE__CAUSE__HOLDER_DIED  ? "died"
+                                                                      : "gave up";
+
+    if (session->compile_began_ns == 0)
+        return;
+    watch_note(session, (Step){PB__SPAN__KIND__COMPILING, &session->subject, session->subject_name,
+                               session->compile_began_ns, outcome});
+    session->compile_began_ns = 0;
+    if (session->claim.state == CLAIM_HOLDING && !name_is_bookkeeping(session->subject_name))
+        account_note_absence(session->account, &session->subject, cause, message);
+}

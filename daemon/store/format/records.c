@@ -1,0 +1,192 @@
+#include "daemon/store/format/records.h"
+
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include "daemon/store/format/streams.h"
+#include "proto/message.h"
+#include "proto/parts.h"
+
+/*
+ * A record is mostly its key's field names and texts. From this size on it is compressed, since
+ * one of over half a page would take a page to itself.
+ */
+#define COMPRESSED_FROM KIB
+#define COMPRESSION_LEVEL 3
+#define RECORD_SIZE_MAX MESSAGE_SIZE_MAX
+
+/* `value` is the digest's place, followed by the packed record. */
+static Status record_digest(const AddressKey *key, Slice value, uint8_t digest[DIGEST_SIZE]) {
+    AUTO(hasher_free) Hasher *hasher = NULL;
+
+    TRY(hasher_new(&hasher));
+    TRY(hasher_add(hasher, key->bytes, key->size));
+    TRY(hasher_add(hasher, (const uint8_t *)value.data + DIGEST_SIZE, value.size - DIGEST_SIZE));
+    return hasher_finish(hasher, digest);
+}
+
+bool record_is_whole(const Pb__Record *record) {
+    const Pb__Entry *entry = record->entry;
+
+    if (!entry || !entry->key || entry->key->digest.len != DIGEST_SIZE ||
+        entry->id.len != ONCECACHE_ID_SIZE || entry->n_parts == 0 ||
+        record->n_extents != entry->n_parts ||
+        (entry->attachment_count > 0 && (!record->index || !record->index_extent)))
+        return false;
+
+    const Pb__Part *last = entry->parts[entry->n_parts - 1];
+    return parts_check_required(PARTS_OF(entry), last->offset + last->size) == ONCECACHE_OK;
+}
+
+/* No packed Record starts as a zstd frame does. */
+static Status record_unpack(const uint8_t *data, size_t size, Pb__Record **out) {
+    unsigned long long plain_size = ZSTD_getFrameContentSize(data, size);
+
+    if (plain_size == ZSTD_CONTENTSIZE_ERROR)
+        return message_unpack(&pb__record__descriptor, data, size, out);
+    if (plain_size == 0 || plain_size > RECORD_SIZE_MAX)
+        return STATUS_DAMAGED;
+
+    AUTO(free) uint8_t *plain = malloc(plain_size);
+    if (!plain)
+        return error_no_memory();
+    size_t result = ZSTD_decompress(plain, plain_size, data, size);
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        return error_no_memory();
+    if (result != plain_size)
+        return STATUS_DAMAGED;
+    return message_unpack(&pb__record__descriptor, plain, plain_size, out);
+}
+
+Status record_get(Transaction *transaction, const Address *address, Pb__Record **out) {
+    AUTO(message_free) Pb__Record *record = NULL;
+    AddressKey key = address_key(address);
+    uint8_t digest[DIGEST_SIZE];
+    Slice value;
+
+    Status status = table_get(transaction, TABLE_ENTRIES, address_slice(&key), &value);
+    if (status != ONCECACHE_OK)
+        return status;
+    if (value.size < DIGEST_SIZE)
+        return error_set(STATUS_DAMAGED, "its record is cut short");
+    TRY(record_digest(&key, value, digest));
+    if (memcmp(digest, value.data, DIGEST_SIZE) != 0)
+        return error_set(STATUS_DAMAGED, "its record fails its digest");
+    status =
+        record_unpack((const uint8_t *)value.data + DIGEST_SIZE, value.size - DIGEST_SIZE, &record);
+    if (status == ONCECACHE_E_SYSTEM)
+        return status;
+    if (status < 0 || !record_is_whole(record))
+        return error_set(STATUS_DAMAGED, "its record is malformed");
+    record->stored_size = value.size - DIGEST_SIZE;
+    *out = take(record);
+    return ONCECACHE_OK;
+}
+
+Status record_seek(Transaction *transaction, Address *address) {
+    AddressKey key = address_key(address);
+    size_t prefix = key.size - DIGEST_SIZE;
+    Slice found = address_slice(&key), value;
+
+    Status status = table_seek(transaction, TABLE_ENTRIES, &found, &value);
+    if (status != ONCECACHE_OK)
+        return status;
+    if (found.size != key.size || memcmp(found.data, key.bytes, prefix) != 0)
+        return ONCECACHE_MISS;
+    memcpy(address->digest, (const uint8_t *)found.data + prefix, DIGEST_SIZE);
+    return ONCECACHE_OK;
+}
+
+/* A value over half a page takes whole pages. A smaller one shares a page that is never quite full.
+ */
+uint64_t stream_footprint(uint64_t size) {
+    const uint64_t page = 4096, chunk = page - 16, row = 32;
+    uint64_t rest = size % chunk;
+
+    return size / chunk * (page + row) + (rest == 0     ? 0
+                                          : rest > 2000 ? page + row
+                                                        : (rest + row) * 3 / 2);
+}
+
+Line record_line(const Pb__Record *record) {
+    return (Line){
+        .serial = record->serial,
+        .used_ms = entry_here_ms(record->entry),
+        .compile_ns = record->entry->compile_ns,
+        .kept_bytes = ENTRY_FOOTPRINT + stream_footprint(record->stored_size) +
+                      stream_footprint(record->required_bytes) +
+                      stream_footprint(record->index_bytes),
+        .attached_bytes = stream_footprint(record->attached_bytes),
+    };
+}
+
+Status record_delete(Transaction *transaction, const Address *address) {
+    AddressKey key = address_key(address);
+    Line line;
+
+    Status status = ledger_get(transaction, address, &line);
+    TRY(status);
+    if (status == ONCECACHE_OK) {
+        TRY(streams_abandon(transaction, line.serial));
+        TRY(ledger_change(transaction, address, &line, NULL));
+    }
+    return table_delete(transaction, TABLE_ENTRIES, address_slice(&key));
+}
+
+/* In place, and only if that makes it smaller. */
+static void packed_compress(uint8_t *data, size_t *size) {
+    AUTO(free) uint8_t *frame = *size >= COMPRESSED_FROM ? malloc(*size) : NULL;
+
+    if (!frame)
+        return;
+    size_t result = ZSTD_compress(frame, *size, data, *size, COMPRESSION_LEVEL);
+    if (!ZSTD_isError(result))
+        memcpy(data, frame, *size = result);
+}
+
+static Status record_write(Transaction *transaction, const Address *address, Pb__Record *record) {
+    AUTO(free) uint8_t *packed = NULL;
+    AddressKey key = address_key(address);
+    size_t size;
+
+    record->stored_size = 0;
+    TRY(message_pack(record, DIGEST_SIZE, &packed, &size));
+    size -= DIGEST_SIZE;
+    packed_compress(packed + DIGEST_SIZE, &size);
+    record->stored_size = size;
+    size += DIGEST_SIZE;
+    TRY(record_digest(&key, (Slice){packed, size}, packed));
+    return table_put(transaction, TABLE_ENTRIES, address_slice(&key), (Slice){packed, size});
+}
+
+Status record_put(Transaction *transaction, const Address *address, Pb__Record *record) {
+    TRY(record_delete(transaction, address));
+    TRY(record_write(transaction, address, record));
+    TRY(streams_keep(transaction, record->serial));
+
+    Line line = record_line(record);
+    TRY(ledger_appraise(transaction, &address->space, &line));
+    return ledger_change(transaction, address, NULL, &line);
+}
+
+Status record_drop_attachments(Transaction *transaction, const Address *address) {
+    AUTO(message_free) Pb__Record *record = NULL;
+    Line old;
+
+    Status status = record_get(transaction, address, &record);
+    if (!record)
+        return status == STATUS_DAMAGED || status == ONCECACHE_MISS
+                   ? record_delete(transaction, address)
+                   : status;
+    status = ledger_get(transaction, address, &old);
+    if (status != ONCECACHE_OK)
+        return status;
+
+    Line line = old;
+    record->attachments_evicted = true;
+    record->attached_bytes = line.attached_bytes = 0;
+    TRY(record_write(transaction, address, record));
+    line.kept_bytes = record_line(record).kept_bytes;
+    TRY(stream_abandon(transaction, (StreamId){record->serial, STREAM_ATTACHED}));
+    return ledger_change(transaction, address, &old, &line);
+}

@@ -1,0 +1,255 @@
+#include "daemon/store/lmdb/database.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "daemon/runtime/allocate.h"
+#include "daemon/store/lmdb/crash.h"
+#include "daemon/store/lmdb/environment.h"
+
+/* The map stays this far below the maximum, so that there is room to stretch it. */
+#define STRETCH_STEPS 32
+#define STRETCH_MIN (128 * KIB)
+
+struct Database {
+    Folder folder;
+
+    /* The writer's. */
+    uint64_t max_size, map_size;
+    bool stale; /* the environment is to be opened again before the next write */
+
+    pthread_mutex_t lock;
+    pthread_cond_t readers_gone;
+    Environment *environment; /* NULL while the file cannot be opened */
+    unsigned epoch;           /* 0 or 1: under which a new reader counts */
+    unsigned readers[2];
+};
+
+/*
+ * Without LMDB's locks, a write may reuse the pages of any snapshot but the latest two. So each
+ * write begins a new epoch, once the readers from before the previous write have gone.
+ */
+static void readers_await(Database *database) {
+    pthread_mutex_lock(&database->lock);
+    while (database->readers[!database->epoch] > 0)
+        pthread_cond_wait(&database->readers_gone, &database->lock);
+    database->epoch = !database->epoch;
+    pthread_mutex_unlock(&database->lock);
+}
+
+static void environment_replace(Database *database, Environment *environment) {
+    pthread_mutex_lock(&database->lock);
+    Environment *old = database->environment;
+    database->environment = environment;
+    pthread_mutex_unlock(&database->lock);
+
+    readers_await(database);
+    readers_await(database);
+    environment_close(old);
+    database->stale = !environment || !environment->writable;
+}
+
+static Status database_reopen(Database *database, int *cause) {
+    Environment *environment = NULL;
+
+    if (crash_guard_watch(&database->folder)) {
+        if (folder_set_data_aside(&database->folder) < 0) {
+            *cause = errno;
+            return ONCECACHE_E_STORE;
+        }
+        crash_guard_forgive(&database->folder);
+    }
+    Status status =
+        environment_open(&database->folder, database->map_size, true, &environment, cause);
+    if (status == STATUS_DAMAGED) {
+        log_error("%s", error_message());
+        TRY(folder_set_data_aside(&database->folder));
+        status = environment_open(&database->folder, database->map_size, true, &environment, cause);
+    }
+    if (status >= 0)
+        environment_replace(database, environment);
+    return status;
+}
+
+static bool cause_may_pass(int cause) {
+    return cause == ENOSPC || cause == EDQUOT || cause == EROFS || cause == EIO;
+}
+
+static Status database_start(Database *database, const char *folder) {
+    Environment *readable = NULL;
+    int cause = 0;
+
+    TRY(folder_open(&database->folder, folder));
+    Status status = database_reopen(database, &cause);
+    if (status >= 0 || !cause_may_pass(cause))
+        return status;
+    log_error("the store %s takes no writes for now: %s", folder, error_message());
+    if (!crash_guard_watch(&database->folder))
+        (void)environment_open(&database->folder, database->map_size, false, &readable, &cause);
+    environment_replace(database, readable);
+    return ONCECACHE_OK;
+}
+
+Status database_open(const char *folder, uint64_t max_size, Database **out) {
+    AUTO(database_close) Database *database = NEW(Database);
+
+    *database = (Database){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .readers_gone = PTHREAD_COND_INITIALIZER,
+    };
+    database_set_max_size(database, max_size);
+    if (database_start(database, folder) < 0)
+        return error_set(ONCECACHE_E_STORE, "the store %s: %s", folder, error_message());
+    *out = take(database);
+    return ONCECACHE_OK;
+}
+
+void database_close(Database *database) {
+    environment_close(database->environment);
+    crash_guard_watch(NULL);
+    folder_close(&database->folder);
+    pthread_cond_destroy(&database->readers_gone);
+    pthread_mutex_destroy(&database->lock);
+    free(database);
+}
+
+static uint64_t stretch_step(const Database *database) {
+    return MAX(database->max_size / STRETCH_STEPS, STRETCH_MIN);
+}
+
+void database_set_max_size(Database *database, uint64_t max_size) {
+    database->stale |= max_size != database->max_size;
+    database->max_size = max_size;
+    database->map_size = max_size - stretch_step(database);
+}
+
+void database_stretch(Database *database, bool must) {
+    uint64_t stretched = database->environment->map_size + stretch_step(database);
+
+    database->map_size = must ? stretched : MIN(stretched, database->max_size);
+    database->stale = true;
+}
+
+Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes) {
+    AUTO(transaction_end) Transaction transaction = {0};
+
+    *live_bytes = 0;
+    TRY(folder_measure(&database->folder, disk));
+    TRY(transaction_read(&transaction, database));
+    for (Table table = 0; transaction.handle && table < TABLE_COUNT; table++) {
+        MDB_stat used;
+        TRY(transaction_check(
+            mdb_stat(transaction.handle, transaction.environment->tables[table], &used),
+            "measure"));
+        *live_bytes +=
+            (used.ms_branch_pages + used.ms_leaf_pages + used.ms_overflow_pages) * used.ms_psize;
+    }
+    if (*live_bytes > 2 * disk->file + GIB)
+        crash_on_damage("its tables claim more pages than the file has");
+    return ONCECACHE_OK;
+}
+
+static Status copy_write(Database *database) {
+    int folder = database->folder.fd;
+    AUTO(close)
+    int fd = openat(folder, COMPACT_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return error_from_errno("cannot make the copy");
+    crash_guard_enter();
+    int result = mdb_env_copyfd2(database->environment->handle, fd, MDB_CP_COMPACT);
+    crash_guard_leave();
+    if (lmdb_status(result, "copy") != ONCECACHE_OK)
+        return ONCECACHE_E_STORE;
+    if (fsync(fd) < 0 || renameat(folder, COMPACT_FILE, folder, DATA_FILE) < 0)
+        return error_from_errno("cannot put the copy in place");
+    return ONCECACHE_OK;
+}
+
+Status database_compact(Database *database) {
+    if (database->stale)
+        TRY(database_reopen(database, &(int){0}));
+
+    Status status = copy_write(database);
+    if (status < 0) {
+        (void)unlinkat(database->folder.fd, COMPACT_FILE, 0);
+        return status;
+    }
+    /* The old file has no name now, and must not be written to whatever comes next. */
+    database->stale = true;
+    database_set_max_size(database, database->max_size);
+    if (fsync(database->folder.fd) < 0)
+        return error_from_errno("cannot sync the store's folder");
+    return database_reopen(database, &(int){0});
+}
+
+Status transaction_read(Transaction *transaction, Database *database) {
+    pthread_mutex_lock(&database->lock);
+    *transaction = (Transaction){database, database->environment, .epoch = database->epoch};
+    database->readers[database->epoch]++;
+    pthread_mutex_unlock(&database->lock);
+
+    crash_guard_enter();
+    if (!transaction->environment)
+        return ONCECACHE_OK;
+    return transaction_check(
+        mdb_txn_begin(transaction->environment->handle, NULL, MDB_RDONLY, &transaction->handle),
+        "read");
+}
+
+Status transaction_write(Transaction *transaction, Database *database) {
+    *transaction = (Transaction){0};
+    if (database->stale)
+        TRY(database_reopen(database, &(int){0}));
+    readers_await(database);
+
+    *transaction = (Transaction){database, database->environment, .writes = true};
+    crash_guard_enter();
+    return transaction_check(
+        mdb_txn_begin(transaction->environment->handle, NULL, 0, &transaction->handle), "write to");
+}
+
+/* After a failed write of its header, LMDB refuses even reads until it is opened again. */
+static void database_recover(Database *database) {
+    Environment *readable;
+    MDB_txn *probe;
+    int cause;
+
+    if (mdb_txn_begin(database->environment->handle, NULL, MDB_RDONLY, &probe) == MDB_SUCCESS)
+        mdb_txn_abort(probe);
+    else if (environment_open(&database->folder, database->map_size, false, &readable, &cause) >= 0)
+        environment_replace(database, readable);
+    else
+        database->stale = true;
+}
+
+Status transaction_commit(Transaction *transaction) {
+    Database *database = transaction->database;
+    int result = mdb_txn_commit(take(transaction->handle));
+    DiskUse disk;
+
+    transaction_end(transaction);
+    /* LMDB reports a short write as EIO. */
+    if (result == EIO && folder_measure(&database->folder, &disk) >= 0 && disk.free < 64 * KIB)
+        result = ENOSPC;
+    if (result > 0)
+        database_recover(database);
+    return transaction_check(result, "write to");
+}
+
+void transaction_end(Transaction *transaction) {
+    Database *database = take(transaction->database);
+
+    if (!database)
+        return;
+    if (transaction->handle)
+        mdb_txn_abort(take(transaction->handle));
+    crash_guard_leave();
+    if (transaction->writes)
+        return;
+    pthread_mutex_lock(&database->lock);
+    if (--database->readers[transaction->epoch] == 0)
+        pthread_cond_signal(&database->readers_gone);
+    pthread_mutex_unlock(&database->lock);
+}

@@ -1,0 +1,106 @@
+/* LMDB behind a small interface: the store, its tables, and transactions on them. */
+#pragma once
+
+#include "base/cleanup.h"
+#include "daemon/store/lmdb/folder.h"
+
+/* These never leave the daemon. */
+#define STATUS_DAMAGED ((Status)-101)  /* stored bytes are missing, or fail their digest */
+#define STATUS_MAP_FULL ((Status)-102) /* LMDB found no run of free pages */
+#define STATUS_NO_ROOM ((Status)-103)  /* within store.max_size and store.min_free */
+
+/* docs/store.md gives each table's keys and values. */
+typedef enum Table {
+    TABLE_META,
+    TABLE_ENTRIES,
+    TABLE_CHUNKS,
+    TABLE_GARBAGE,
+    TABLE_LEDGER,
+    TABLE_RANKS,
+    TABLE_TOTALS,
+    TABLE_COUNT,
+} Table;
+
+typedef struct Slice {
+    const void *data;
+    size_t size;
+} Slice;
+
+#define SLICE_OF(object) ((Slice){&(object), sizeof(object)})
+
+typedef struct Database Database;
+
+/*
+ * Makes the store if there is none, and sets a damaged one aside. On a disk that is full, read-only
+ * or failing it opens what it can, if need be nothing, and each write tries again.
+ */
+Status database_open(const char *folder, uint64_t max_size, Database **database);
+void database_close(Database *database);
+DEFINE_CLEANUP(Database *, database_close)
+
+Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes);
+
+/* These three are for the writer thread, between transactions. */
+void database_set_max_size(Database *database, uint64_t max_size);
+/* Enlarges the map a little, after MAP_FULL; past the maximum only if `must`. */
+void database_stretch(Database *database, bool must);
+/* Replaces the file with a copy that has no free pages. Readers go on meanwhile. */
+Status database_compact(Database *database);
+
+/* Slices that a transaction gives are valid until it ends or writes. */
+typedef struct Transaction {
+    Database *database; /* NULL once it has ended */
+    const struct Environment *environment;
+    struct MDB_txn *handle; /* NULL in a store that could not be opened, which reads as empty */
+    bool writes;
+    unsigned epoch;
+} Transaction;
+
+/* Keep it short: the writer's next transaction but one waits for it. */
+Status transaction_read(Transaction *transaction, Database *database);
+/* For the writer thread alone, which must not have a read transaction open. */
+Status transaction_write(Transaction *transaction, Database *database);
+/* Returns once it is on disk. */
+Status transaction_commit(Transaction *transaction);
+/* Drops whatever is not committed. */
+void transaction_end(Transaction *transaction);
+
+static inline void transaction_end_cleanup(Transaction *transaction) {
+    transaction_end(transaction);
+}
+
+/* The size of a value that fills exactly one page. */
+size_t transaction_chunk_size(const Transaction *transaction);
+
+/* Each gives OK, or MISS. */
+Status table_get(Transaction *transaction, Table table, Slice key, Slice *value);
+Status table_delete(Transaction *transaction, Table table, Slice key);
+/* Finds the first key that is not below `*key`. */
+Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *value);
+
+/* LMDB's keys end at 511 bytes, and ours well before this. */
+#define TABLE_KEY_MAX 128
+
+/* A place in a table that outlasts a transaction. Zeroed, it is before the first key. */
+typedef struct Position {
+    uint8_t key[TABLE_KEY_MAX + 1];
+    size_t size;
+} Position;
+
+static inline Slice position_key(const Position *position) {
+    return (Slice){position->key, position->size};
+}
+
+/* Moves to the following key. */
+Status table_next(Transaction *transaction, Table table, Position *position, Slice *value);
+
+/* For a key that table_seek() has just found: if it is not there, the tree is broken. */
+Status table_delete_found(Transaction *transaction, Table table, Slice key);
+
+Status table_put(Transaction *transaction, Table table, Slice key, Slice value);
+
+/* For values that are a row of big-endian numbers. Numbers that are not there read as zero. */
+Status table_get_numbers(Transaction *transaction, Table table, Slice key, uint64_t *numbers,
+                         size_t count);
+Status table_put_numbers(Transaction *transaction, Table table, Slice key, const uint64_t *numbers,
+                         size_t count);

@@ -1,0 +1,138 @@
+#include "daemon/store/lmdb/environment.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "daemon/runtime/allocate.h"
+#include "daemon/store/lmdb/crash.h"
+
+/* A file may end a little before its last page, if that page was freed before it was written. */
+#define UNWRITTEN_TAIL_MAX (64 * MIB)
+#define MAP_GRANULE (64 * KIB)
+
+static const char *const table_names[TABLE_COUNT] = {"meta",   "entries", "chunks", "garbage",
+                                                     "ledger", "ranks",   "totals"};
+
+Status lmdb_status(int result, const char *action) {
+    char cause[128];
+
+    if (result == MDB_SUCCESS)
+        return ONCECACHE_OK;
+    if (result == MDB_NOTFOUND)
+        return ONCECACHE_MISS;
+    /* Positive results are errno values, and mdb_strerror() is not thread-safe for those. */
+    error_format(0, "cannot %s the store: %s", action,
+                 result > 0 ? strerror_r(result, cause, sizeof cause) : mdb_strerror(result));
+    if (result > 0 || result == MDB_PANIC)
+        return ONCECACHE_E_STORE;
+    return result == MDB_MAP_FULL ? STATUS_MAP_FULL : STATUS_DAMAGED;
+}
+
+Status transaction_check(int result, const char *action) {
+    Status status = lmdb_status(result, action);
+
+    if (status == STATUS_DAMAGED)
+        crash_on_damage(error_message());
+    return status;
+}
+
+static int tables_open(Environment *environment) {
+    MDB_txn *transaction;
+    int result = mdb_txn_begin(environment->handle, NULL, environment->writable ? 0 : MDB_RDONLY,
+                               &transaction);
+
+    if (result != MDB_SUCCESS)
+        return result;
+    for (Table table = 0; table < TABLE_COUNT && result == MDB_SUCCESS; table++) {
+        unsigned flags = 0;
+        result = mdb_dbi_open(transaction, table_names[table],
+                              environment->writable ? MDB_CREATE : 0, &environment->tables[table]);
+        if (result == MDB_SUCCESS)
+            result = mdb_dbi_flags(transaction, environment->tables[table], &flags);
+        if (flags != 0)
+            result = MDB_INCOMPATIBLE;
+    }
+    if (result == MDB_SUCCESS)
+        return mdb_txn_commit(transaction);
+    mdb_txn_abort(transaction);
+    return result;
+}
+
+static bool address_space_has_room(uint64_t size) {
+    void *probe = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return probe != MAP_FAILED && munmap(probe, size) == 0;
+}
+
+/* LMDB believes whatever sizes the file's header gives. */
+static int header_check(Environment *environment, uint64_t file_size) {
+    MDB_envinfo info;
+    MDB_stat statistics;
+    int fd;
+
+    mdb_env_info(environment->handle, &info);
+    mdb_env_stat(environment->handle, &statistics);
+    mdb_env_get_fd(environment->handle, &fd);
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    size_t size = environment->page_size = statistics.ms_psize;
+    if (size < 4 * KIB || size > 32 * KIB || (size & (size - 1)) ||
+        info.me_last_pgno > (file_size + UNWRITTEN_TAIL_MAX) / size)
+        return MDB_INVALID;
+    return MDB_SUCCESS;
+}
+
+/*
+ * Not MDB_WRITEMAP, which turns a full disk into SIGBUS, nor MDB_NOSYNC, which can corrupt. LMDB's
+ * lock file is a writable mapping too, so the database keeps track of its readers itself.
+ */
+static int handle_open(Environment *environment, const char *path, uint64_t file_size) {
+    unsigned flags =
+        MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOTLS | (environment->writable ? 0 : MDB_RDONLY);
+    int result = mdb_env_create(&environment->handle);
+
+    if (result != MDB_SUCCESS)
+        return result;
+    mdb_env_set_maxdbs(environment->handle, TABLE_COUNT);
+    mdb_env_set_mapsize(environment->handle, environment->map_size);
+    result = mdb_env_open(environment->handle, path, flags, 0600);
+    if ((result == ENOMEM || result == EINVAL) && address_space_has_room(environment->map_size))
+        return MDB_INVALID;
+    if (result == MDB_SUCCESS)
+        result = header_check(environment, file_size);
+    return result == MDB_SUCCESS ? tables_open(environment) : result;
+}
+
+Status environment_open(const Folder *folder, uint64_t map_size, bool writable, Environment **out,
+                        int *cause) {
+    AUTO(environment_close) Environment *environment = NEW(Environment);
+    char path[PATH_MAX];
+    DiskUse disk;
+
+    *cause = 0;
+    TRY(path_format(path, "%s/" DATA_FILE, folder->path));
+    TRY(folder_measure(folder, &disk));
+    if (writable && folder_mark_format(folder) < 0) {
+        *cause = errno;
+        return ONCECACHE_E_STORE;
+    }
+    environment->writable = writable;
+    /* The file may be larger than a limit that was lowered since. */
+    environment->map_size = MAX(map_size / MAP_GRANULE * MAP_GRANULE, disk.file);
+
+    crash_guard_enter();
+    int result = handle_open(environment, path, disk.file);
+    crash_guard_leave();
+    *cause = MAX(result, 0);
+    TRY(lmdb_status(result == MDB_NOTFOUND ? ENOENT : result, "open"));
+    /* A new file's name must be on disk before a publish into it counts as durable. */
+    if (writable && disk.file == 0)
+        (void)fsync(folder->fd);
+    *out = take(environment);
+    return ONCECACHE_OK;
+}
+
+void environment_close(Environment *environment) {
+    if (environment && environment->handle)
+        mdb_env_close(environment->handle);
+    free(environment);
+}

@@ -1,0 +1,99 @@
+#include "daemon/store/lmdb/folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/cleanup.h"
+#include "daemon/runtime/log.h"
+
+/* The format is a file's name: it can be read without LMDB, and no flipped byte changes it. */
+#define FORMAT_PREFIX "format-"
+
+DEFINE_CLEANUP(DIR *, closedir)
+
+static Status format_check(const char *path) {
+    AUTO(closedir) DIR *listing = opendir(path);
+
+    if (!listing)
+        return error_from_errno("cannot list its folder");
+    for (const struct dirent *item; (item = readdir(listing));) {
+        if (strncmp(item->d_name, FORMAT_PREFIX, strlen(FORMAT_PREFIX)) != 0)
+            continue;
+        unsigned long format = strtoul(item->d_name + strlen(FORMAT_PREFIX), NULL, 10);
+        if (format > STORE_FORMAT)
+            return error_set(ONCECACHE_E_STORE,
+                             "it has format %lu, and this version knows formats up to %d", format,
+                             STORE_FORMAT);
+    }
+    return ONCECACHE_OK;
+}
+
+static Status network_check(const char *path) {
+    char existing[PATH_MAX];
+
+    TRY(path_format(existing, "%s", path));
+    while (access(existing, F_OK) < 0 && strcmp(existing, "/") != 0 && strcmp(existing, ".") != 0)
+        path_parent(existing, existing);
+    if (folder_is_on_network(existing))
+        return error_set(ONCECACHE_E_STORE, "it is on a network file system, where LMDB is unsafe");
+    return ONCECACHE_OK;
+}
+
+Status folder_open(Folder *folder, const char *path) {
+    folder->fd = -1;
+    TRY(path_format(folder->path, "%s", path));
+    TRY(network_check(path));
+    TRY(folder_make(path, 0700));
+    folder->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder->fd < 0)
+        return error_from_errno("cannot open its folder");
+    if (flock(folder->fd, LOCK_EX | LOCK_NB) < 0)
+        return errno == EWOULDBLOCK ? error_set(ONCECACHE_E_STORE, "another oncecached is using it")
+                                    : error_from_errno("cannot lock its folder");
+    TRY(format_check(path));
+    /* From a compaction that was cut short. */
+    (void)unlinkat(folder->fd, COMPACT_FILE, 0);
+    return ONCECACHE_OK;
+}
+
+void folder_close(Folder *folder) {
+    close_cleanup(&folder->fd);
+}
+
+Status folder_mark_format(const Folder *folder) {
+    char name[32];
+
+    snprintf(name, sizeof name, FORMAT_PREFIX "%d", STORE_FORMAT);
+    AUTO(close) int fd = openat(folder->fd, name, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    return fd < 0 ? error_from_errno("cannot write to its folder") : ONCECACHE_OK;
+}
+
+Status folder_set_data_aside(const Folder *folder) {
+    if (renameat(folder->fd, DATA_FILE, folder->fd, SET_ASIDE_FILE) < 0)
+        return errno == ENOENT ? ONCECACHE_OK
+                               : error_from_errno("cannot set the damaged store aside");
+    log_error("the store is damaged: it is set aside as %s/" SET_ASIDE_FILE
+              ", which may be deleted, and the cache starts empty",
+              folder->path);
+    return ONCECACHE_OK;
+}
+
+Status folder_measure(const Folder *folder, DiskUse *use) {
+    struct stat file = {0};
+    struct statvfs disk;
+
+    if (fstatvfs(folder->fd, &disk) < 0 ||
+        (fstatat(folder->fd, DATA_FILE, &file, 0) < 0 && errno != ENOENT))
+        return error_from_errno("cannot measure the store's disk");
+    *use = (DiskUse){(uint64_t)file.st_size, disk.f_bavail * disk.f_frsize,
+                     disk.f_blocks * disk.f_frsize};
+    /* Such as ramfs, which does not count. */
+    if (use->total == 0)
+        use->free = use->total = UINT64_MAX / 4;
+    return ONCECACHE_OK;
+}

@@ -1,0 +1,33 @@
+/* The store's folder: its lock, its format, the files in it, and the disk that it is on. */
+#pragma once
+
+#include "base/files.h"
+
+#define STORE_FORMAT 1
+
+#define DATA_FILE "data.mdb"
+#define COMPACT_FILE "compact.mdb"
+#define SET_ASIDE_FILE "damaged.mdb"
+
+typedef struct Folder {
+    char path[PATH_MAX];
+    int fd; /* locked for as long as it is open */
+} Folder;
+
+/* Makes it if need be. Refuses, untouched, one that is in use, on a network or of a newer format.
+ */
+Status folder_open(Folder *folder, const char *path);
+void folder_close(Folder *folder);
+
+/* Notes the format. To be called before the data file is made. */
+Status folder_mark_format(const Folder *folder);
+
+/* Replaces the data file that was set aside before, if any. */
+Status folder_set_data_aside(const Folder *folder);
+
+typedef struct DiskUse {
+    uint64_t file; /* the data file's size */
+    uint64_t free, total;
+} DiskUse;
+
+Status folder_measure(const Folder *folder, DiskUse *use);

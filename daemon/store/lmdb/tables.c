@@ -1,0 +1,127 @@
+/* Reading and writing the tables, within a transaction. */
+#include <assert.h>
+#include <endian.h>
+#include <string.h>
+
+#include "daemon/store/lmdb/crash.h"
+#include "daemon/store/lmdb/environment.h"
+
+#define PAGE_HEADER_SIZE 16
+#define NUMBERS_MAX 8
+/* Above any record. It keeps a damaged length from sending a reader through the whole map. */
+#define VALUE_SIZE_MAX (4 * MIB)
+
+static MDB_val value_of(Slice slice) {
+    return (MDB_val){.mv_size = slice.size, .mv_data = (void *)slice.data};
+}
+
+static Slice slice_of(MDB_val value) {
+    return (Slice){value.mv_data, value.mv_size > VALUE_SIZE_MAX ? 0 : value.mv_size};
+}
+
+static int slice_compare(Slice left, Slice right) {
+    int order = memcmp(left.data, right.data, MIN(left.size, right.size));
+    return order ? order : (left.size > right.size) - (left.size < right.size);
+}
+
+size_t transaction_chunk_size(const Transaction *transaction) {
+    return (transaction->environment ? transaction->environment->page_size : 4 * KIB) -
+           PAGE_HEADER_SIZE;
+}
+
+Status table_get(Transaction *transaction, Table table, Slice key, Slice *value) {
+    MDB_val wanted = value_of(key), found = {0};
+    int result = MDB_NOTFOUND;
+
+    if (transaction->handle)
+        result =
+            mdb_get(transaction->handle, transaction->environment->tables[table], &wanted, &found);
+    *value = slice_of(found);
+    return transaction_check(result, "read");
+}
+
+Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *value) {
+    MDB_val wanted = value_of(*key), found = {0};
+    MDB_cursor *cursor;
+
+    if (!transaction->handle)
+        return ONCECACHE_MISS;
+    TRY(transaction_check(
+        mdb_cursor_open(transaction->handle, transaction->environment->tables[table], &cursor),
+        "read"));
+    int result = mdb_cursor_get(cursor, &wanted, &found, key->size > 0 ? MDB_SET_RANGE : MDB_FIRST);
+    mdb_cursor_close(cursor);
+    /* A walk through such a table might never end. */
+    if (result == MDB_SUCCESS && (wanted.mv_size == 0 || wanted.mv_size > TABLE_KEY_MAX ||
+                                  slice_compare(slice_of(wanted), *key) < 0))
+        crash_on_damage("a table's keys are out of order");
+    *key = slice_of(wanted);
+    *value = slice_of(found);
+    return transaction_check(result, "read");
+}
+
+Status table_next(Transaction *transaction, Table table, Position *position, Slice *value) {
+    /* The least key after another is that one with a zero byte added. */
+    Slice key = {position->key, position->size + (position->size > 0)};
+
+    position->key[position->size] = 0;
+    Status status = table_seek(transaction, table, &key, value);
+    if (status == ONCECACHE_OK) {
+        memmove(position->key, key.data, key.size);
+        position->size = key.size;
+    }
+    return status;
+}
+
+Status table_delete(Transaction *transaction, Table table, Slice key) {
+    MDB_val wanted = value_of(key);
+    MDB_dbi handle = transaction->environment->tables[table];
+
+    return transaction_check(mdb_del(transaction->handle, handle, &wanted, NULL), "write to");
+}
+
+Status table_delete_found(Transaction *transaction, Table table, Slice key) {
+    uint8_t copy[TABLE_KEY_MAX];
+
+    /* The key may lie in a page that deleting changes. */
+    Status status =
+        table_delete(transaction, table, (Slice){memcpy(copy, key.data, key.size), key.size});
+    if (status == ONCECACHE_MISS)
+        crash_on_damage("a key that a table lists cannot be found in it");
+    return status;
+}
+
+Status table_put(Transaction *transaction, Table table, Slice key, Slice value) {
+    MDB_val name = value_of(key), content = value_of(value);
+    MDB_dbi handle = transaction->environment->tables[table];
+    /* Chunks come in the order of their keys, and appending leaves their pages full. */
+    unsigned flags = table == TABLE_CHUNKS ? MDB_APPEND : 0;
+
+    return transaction_check(mdb_put(transaction->handle, handle, &name, &content, flags),
+                             "write to");
+}
+
+Status table_get_numbers(Transaction *transaction, Table table, Slice key, uint64_t *numbers,
+                         size_t count) {
+    Slice value;
+
+    memset(numbers, 0, count * sizeof *numbers);
+    Status status = table_get(transaction, table, key, &value);
+    if (status != ONCECACHE_OK)
+        return status;
+    if (value.size > 0)
+        memcpy(numbers, value.data, MIN(value.size, count * sizeof *numbers));
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = be64toh(numbers[i]);
+    return ONCECACHE_OK;
+}
+
+Status table_put_numbers(Transaction *transaction, Table table, Slice key, const uint64_t *numbers,
+                         size_t count) {
+    uint64_t row[NUMBERS_MAX];
+
+    assert(count <= NUMBERS_MAX);
+    for (size_t i = 0; i < count; i++)
+        row[i] = htobe64(numbers[i]);
+    return table_put(transaction, table, key, (Slice){row, count * sizeof *row});
+}

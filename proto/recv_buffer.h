@@ -1,0 +1,37 @@
+/*
+ * What has come from a Unix socket and has not been used yet. Reading ahead makes a small frame one
+ * system call. The kernel ends a read with the bytes that a descriptor came with, so one that is
+ * here belongs to the last frame that has begun to arrive.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+#define INBOX_SIZE (8 * KIB)
+
+typedef struct Inbox {
+    int (*discard)(int fd); /* closes a descriptor that is no memfd; close() by default */
+    int fd;
+    bool fd_lost, fd_foreign;
+    size_t start, end;
+    uint8_t bytes[INBOX_SIZE];
+} Inbox;
+
+void inbox_init(Inbox *inbox);
+
+static inline bool inbox_has_bytes(const Inbox *inbox) {
+    return inbox->start < inbox->end;
+}
+
+/*
+ * Reads ahead, unless bytes are here already. With `wait` it blocks as long as the socket's
+ * SO_RCVTIMEO allows. OK, or PENDING with errno at EAGAIN or EINTR; E_UNAVAILABLE at the end.
+ */
+Status inbox_refill(Inbox *inbox, int socket, bool wait);
+
+/* Gives up to `size` bytes, from here or else from the socket. It neither reads ahead nor waits. */
+Status inbox_take(Inbox *inbox, int socket, void *buffer, size_t size, size_t *got);
+
+void inbox_drop_descriptor(Inbox *inbox);

@@ -1,0 +1,40 @@
+/* A namespace's history file, and what is then made of it: metrics, and the words of `explain`. */
+#include "daemon/service/telemetry/stats_file.h"
+
+#include "base/text.h"
+#include "client/cli/explain/key_diff.h"
+#include "proto/prometheus.h"
+#include "tests/fuzz/fuzz.h"
+
+static void keys_tell(const Pb__Key *before, const Pb__Key *after) {
+    Differences differences = keys_compare(before, after);
+
+    for (const FieldPair *pair = differences.items; pair < differences.items + differences.count;
+         pair++) {
+        AUTO(free)
+        char *change = change_describe(pair->before ? pair->before->text : "",
+                                       pair->after ? pair->after->text : "");
+        assert(text_is_clean(change));
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static FILE *nowhere;
+    AUTO(scratch_clear) Scratch scratch = {0};
+    Pb__Statistics statistics = PB__STATISTICS__INIT;
+    Pb__History history = PB__HISTORY__INIT;
+    Account *accounts = NULL, *account = accounts_get(&accounts, &(Namespace){"fuzz"});
+
+    if (!nowhere && !(nowhere = fopen("/dev/null", "we")))
+        abort();
+    (void)history_restore(account, data, size);
+    journal_describe(&account->journal, &scratch, &history);
+    for (size_t i = 1; i < history.n_misses; i++)
+        keys_tell(history.misses[i - 1]->key, history.misses[i]->key);
+    history.counters = tally_describe(&account->tally, NULL, &scratch);
+    statistics.spaces = &history.counters;
+    statistics.n_spaces = 1;
+    metrics_print(&statistics, nowhere);
+    accounts_clear(&accounts);
+    return 0;
+}
