@@ -62,7 +62,7 @@ static void process_prepare(void) {
     /* glibc would raise this as large buffers come and go, and then keep them, in each thread. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
     mallopt(M_ARENA_MAX, 4);
-    payloads_free_aside();
+    payloads_free_async();
     /* Each client and each large entry in memory takes a descriptor. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;
@@ -127,7 +127,7 @@ int main(int argc, char **argv) {
     Action action;
 
     if (arguments_parse(argc, argv, true, &daemon.settings, &action) < 0 ||
-        fleet_check(&daemon.settings.fleet, &(Secrets){0}) < 0) {
+        fleet_check(&daemon.settings.fleet, &(HmacKeys){0}) < 0) {
         log_error("%s", error_message());
         return EXIT_USAGE;
     }

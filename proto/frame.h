@@ -54,7 +54,7 @@ typedef struct FrameReader {
     FrameHeader header;
     uint8_t *packed;
     Payload *payload;
-    Inbox inbox; /* may hold the next frames, of which the socket then gives no sign */
+    RecvBuffer recv_buffer; /* may hold the next frames, of which the socket then gives no sign */
 } FrameReader;
 
 void frame_reader_init(FrameReader *reader, const ProtobufCMessageDescriptor *type);

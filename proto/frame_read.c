@@ -20,20 +20,21 @@ void frame_reader_init(FrameReader *reader, const ProtobufCMessageDescriptor *ty
         .payload_size_max = PAYLOAD_SIZE_MAX,
         .unpack_margin = UNPACK_BUDGET,
     };
-    inbox_init(&reader->inbox);
+    recv_buffer_init(&reader->recv_buffer);
 }
 
 void frame_reader_clear(FrameReader *reader) {
     free(take(reader->packed));
     payload_unref(take(reader->payload));
-    inbox_drop_descriptor(&reader->inbox);
+    recv_buffer_drop_descriptor(&reader->recv_buffer);
 }
 
 static Status fill(FrameReader *reader, int socket, void *buffer, size_t size) {
     while (reader->filled < size) {
         size_t got = 0;
-        Status status = inbox_take(&reader->inbox, socket, (char *)buffer + reader->filled,
-                                   size - reader->filled, &got);
+        Status status =
+            recv_buffer_take(&reader->recv_buffer, socket, (char *)buffer + reader->filled,
+                             size - reader->filled, &got);
         if (status != ONCECACHE_OK)
             return status;
         reader->filled += got;
@@ -53,7 +54,8 @@ static Status size_check(const char *what, uint64_t size, uint64_t limit) {
 static Status header_read(FrameReader *reader, int socket) {
     FrameHeader *header = &reader->header;
     /* Only between frames, so that two frames' descriptors are never here together. */
-    Status status = reader->filled ? ONCECACHE_OK : inbox_refill(&reader->inbox, socket, false);
+    Status status =
+        reader->filled ? ONCECACHE_OK : recv_buffer_refill(&reader->recv_buffer, socket, false);
 
     if (status == ONCECACHE_OK)
         status = fill(reader, socket, header, sizeof *header);
@@ -93,14 +95,15 @@ static Status payload_read_piece(FrameReader *reader, int socket, size_t size) {
     size_t got = 0;
 
     if (payload->fd < 0) {
-        TRY(inbox_take(&reader->inbox, socket, payload->data + payload->size, size, &got));
+        TRY(recv_buffer_take(&reader->recv_buffer, socket, payload->data + payload->size, size,
+                             &got));
         payload->size += got;
         return ONCECACHE_OK;
     }
     AUTO(free) void *piece = malloc(size);
     if (!piece)
         return error_no_memory();
-    TRY(inbox_take(&reader->inbox, socket, piece, size, &got));
+    TRY(recv_buffer_take(&reader->recv_buffer, socket, piece, size, &got));
     return payload_append(payload, piece, got);
 }
 
@@ -108,40 +111,40 @@ static Status payload_read(FrameReader *reader, int socket) {
     Payload *payload = reader->payload;
     uint64_t size = reader->header.payload_size;
 
-    if (payload->size < size && inbox_has_bytes(&reader->inbox))
-        TRY(payload_read_piece(reader, socket, MIN(size - payload->size, INBOX_SIZE)));
+    if (payload->size < size && recv_buffer_has_bytes(&reader->recv_buffer))
+        TRY(payload_read_piece(reader, socket, MIN(size - payload->size, RECV_BUFFER_SIZE)));
     if (payload->size < size)
         TRY(payload_read_piece(reader, socket, MIN(size - payload->size, PAYLOAD_PIECE_SIZE)));
     return payload->size < size ? ONCECACHE_PENDING : payload_seal(payload);
 }
 
 static Status payload_from_descriptor(FrameReader *reader, Payload **payload) {
-    Inbox *inbox = &reader->inbox;
+    RecvBuffer *recv_buffer = &reader->recv_buffer;
 
-    if (inbox->fd_foreign)
+    if (recv_buffer->fd_foreign)
         return error_set(ONCECACHE_E_INVALID, "the descriptor is not a sealed memfd");
-    if (reader->payload && inbox->fd >= 0)
+    if (reader->payload && recv_buffer->fd >= 0)
         return error_set(ONCECACHE_E_INVALID, "a descriptor came that the frame does not state");
     if (reader->payload) {
         *payload = take(reader->payload);
         return ONCECACHE_OK;
     }
-    if (inbox->fd >= 0)
-        return payload_adopt(take_fd(&inbox->fd), reader->header.payload_size, payload);
-    if (inbox->fd_lost)
+    if (recv_buffer->fd >= 0)
+        return payload_adopt(take_fd(&recv_buffer->fd), reader->header.payload_size, payload);
+    if (recv_buffer->fd_lost)
         return error_set(STATUS_DESCRIPTOR_LOST, "out of descriptors");
     return error_set(ONCECACHE_E_INVALID, "the frame states a descriptor, but none came");
 }
 
 static Status payload_collect(FrameReader *reader, Payload **payload) {
     /* Any descriptor is a later frame's. */
-    if (reader->payload && inbox_has_bytes(&reader->inbox)) {
+    if (reader->payload && recv_buffer_has_bytes(&reader->recv_buffer)) {
         *payload = take(reader->payload);
         return ONCECACHE_OK;
     }
     Status status = payload_from_descriptor(reader, payload);
     payload_unref(take(reader->payload));
-    inbox_drop_descriptor(&reader->inbox);
+    recv_buffer_drop_descriptor(&reader->recv_buffer);
     return status;
 }
 

@@ -47,7 +47,7 @@ static void *payload_free(void *argument) {
     return NULL;
 }
 
-void payloads_free_aside(void) {
+void payloads_free_async(void) {
     frees_aside = true;
 }
 
@@ -156,7 +156,7 @@ Status payload_plan(Payload *payload, size_t size) {
 }
 
 /* Puts huge pages under as much of what comes before `end` as is planned and still unwritten. */
-static void payload_pave(Payload *payload, size_t end) {
+static void payload_reserve_huge(Payload *payload, size_t end) {
     if (payload->fd < 0 || end <= payload->paved)
         return;
     size_t from = MAX(payload->paved, payload->size) + HUGE_PAGE_SIZE - 1;
@@ -172,7 +172,7 @@ Status payload_extend(Payload *payload, size_t size) {
     size_t end = payload->size + size;
 
     TRY(payload_plan(payload, end));
-    payload_pave(payload, end);
+    payload_reserve_huge(payload, end);
     payload->size = end;
     return ONCECACHE_OK;
 }
@@ -191,7 +191,7 @@ Status payload_append(Payload *payload, const void *data, size_t size) {
         TRY(payload_plan(payload, payload->size + size));
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = MIN(size - done, HUGE_PAGE_SIZE);
-        payload_pave(payload, payload->size + piece);
+        payload_reserve_huge(payload, payload->size + piece);
         TRY(payload_write(payload, payload->size, (const uint8_t *)data + done, piece));
         payload->size += piece;
     }

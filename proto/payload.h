@@ -36,7 +36,7 @@ Payload *payload_ref(Payload *payload);
 void payload_unref(Payload *payload);
 DEFINE_CLEANUP(Payload *, payload_unref)
 /* From now on a large one is freed on a thread of its own. Call it before starting any other. */
-void payloads_free_aside(void);
+void payloads_free_async(void);
 
 /* Says how large it will get, which saves copying as it grows. */
 Status payload_expect(Payload *payload, size_t size);

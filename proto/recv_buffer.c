@@ -9,17 +9,17 @@
 /* The kernel's limit. It would itself close those that found no room, which can block. */
 #define DESCRIPTORS_PER_SEND_MAX 253
 
-void inbox_init(Inbox *inbox) {
-    *inbox = (Inbox){.discard = close, .fd = -1};
+void recv_buffer_init(RecvBuffer *recv_buffer) {
+    *recv_buffer = (RecvBuffer){.discard = close, .fd = -1};
 }
 
-void inbox_drop_descriptor(Inbox *inbox) {
-    close_and_forget(&inbox->fd);
-    inbox->fd_lost = inbox->fd_foreign = false;
+void recv_buffer_drop_descriptor(RecvBuffer *recv_buffer) {
+    close_and_forget(&recv_buffer->fd);
+    recv_buffer->fd_lost = recv_buffer->fd_foreign = false;
 }
 
 /* Closes all but one, so that a peer cannot fill our descriptor table. */
-static Status descriptors_collect(Inbox *inbox, struct msghdr *received) {
+static Status descriptors_collect(RecvBuffer *recv_buffer, struct msghdr *received) {
     Status status = ONCECACHE_OK;
 
     for (struct cmsghdr *item = CMSG_FIRSTHDR(received); item; item = CMSG_NXTHDR(received, item)) {
@@ -28,22 +28,23 @@ static Status descriptors_collect(Inbox *inbox, struct msghdr *received) {
         for (size_t i = 0; i < (item->cmsg_len - CMSG_LEN(0)) / sizeof(int); i++) {
             int fd;
             memcpy(&fd, CMSG_DATA(item) + i * sizeof fd, sizeof fd);
-            bool first = inbox->fd < 0 && !inbox->fd_foreign;
+            bool first = recv_buffer->fd < 0 && !recv_buffer->fd_foreign;
             if (!first)
                 status = error_set(ONCECACHE_E_PROTOCOL, "a frame came with several descriptors");
             if (first && fcntl(fd, F_GET_SEALS) >= 0) {
-                inbox->fd = fd;
+                recv_buffer->fd = fd;
             } else {
-                inbox->fd_foreign = true;
-                inbox->discard(fd);
+                recv_buffer->fd_foreign = true;
+                recv_buffer->discard(fd);
             }
         }
     }
-    inbox->fd_lost |= (received->msg_flags & MSG_CTRUNC) != 0;
+    recv_buffer->fd_lost |= (received->msg_flags & MSG_CTRUNC) != 0;
     return status;
 }
 
-static Status receive(Inbox *inbox, int socket, struct iovec room, bool wait, size_t *got) {
+static Status receive(RecvBuffer *recv_buffer, int socket, struct iovec room, bool wait,
+                      size_t *got) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(DESCRIPTORS_PER_SEND_MAX * sizeof(int))];
     struct msghdr received = {
         .msg_iov = &room,
@@ -60,21 +61,23 @@ static Status receive(Inbox *inbox, int socket, struct iovec room, bool wait, si
     if (count < 0)
         return error_from_errno("cannot read from the socket");
     *got = (size_t)count;
-    return descriptors_collect(inbox, &received);
+    return descriptors_collect(recv_buffer, &received);
 }
 
-Status inbox_refill(Inbox *inbox, int socket, bool wait) {
-    if (inbox_has_bytes(inbox))
+Status recv_buffer_refill(RecvBuffer *recv_buffer, int socket, bool wait) {
+    if (recv_buffer_has_bytes(recv_buffer))
         return ONCECACHE_OK;
-    inbox->start = inbox->end = 0;
-    return receive(inbox, socket, (struct iovec){inbox->bytes, INBOX_SIZE}, wait, &inbox->end);
+    recv_buffer->start = recv_buffer->end = 0;
+    return receive(recv_buffer, socket, (struct iovec){recv_buffer->bytes, RECV_BUFFER_SIZE}, wait,
+                   &recv_buffer->end);
 }
 
-Status inbox_take(Inbox *inbox, int socket, void *buffer, size_t size, size_t *got) {
-    if (!inbox_has_bytes(inbox))
-        return receive(inbox, socket, (struct iovec){buffer, size}, false, got);
-    *got = MIN(size, inbox->end - inbox->start);
-    memcpy(buffer, inbox->bytes + inbox->start, *got);
-    inbox->start += *got;
+Status recv_buffer_take(RecvBuffer *recv_buffer, int socket, void *buffer, size_t size,
+                        size_t *got) {
+    if (!recv_buffer_has_bytes(recv_buffer))
+        return receive(recv_buffer, socket, (struct iovec){buffer, size}, false, got);
+    *got = MIN(size, recv_buffer->end - recv_buffer->start);
+    memcpy(buffer, recv_buffer->bytes + recv_buffer->start, *got);
+    recv_buffer->start += *got;
     return ONCECACHE_OK;
 }

@@ -9,29 +9,30 @@
 
 #include "base/error.h"
 
-#define INBOX_SIZE (8 * KIB)
+#define RECV_BUFFER_SIZE (8 * KIB)
 
-typedef struct Inbox {
+typedef struct RecvBuffer {
     int (*discard)(int fd); /* closes a descriptor that is no memfd; close() by default */
     int fd;
     bool fd_lost, fd_foreign;
     size_t start, end;
-    uint8_t bytes[INBOX_SIZE];
-} Inbox;
+    uint8_t bytes[RECV_BUFFER_SIZE];
+} RecvBuffer;
 
-void inbox_init(Inbox *inbox);
+void recv_buffer_init(RecvBuffer *recv_buffer);
 
-static inline bool inbox_has_bytes(const Inbox *inbox) {
-    return inbox->start < inbox->end;
+static inline bool recv_buffer_has_bytes(const RecvBuffer *recv_buffer) {
+    return recv_buffer->start < recv_buffer->end;
 }
 
 /*
  * Reads ahead, unless bytes are here already. With `wait` it blocks as long as the socket's
  * SO_RCVTIMEO allows. OK, or PENDING with errno at EAGAIN or EINTR; E_UNAVAILABLE at the end.
  */
-Status inbox_refill(Inbox *inbox, int socket, bool wait);
+Status recv_buffer_refill(RecvBuffer *recv_buffer, int socket, bool wait);
 
 /* Gives up to `size` bytes, from here or else from the socket. It neither reads ahead nor waits. */
-Status inbox_take(Inbox *inbox, int socket, void *buffer, size_t size, size_t *got);
+Status recv_buffer_take(RecvBuffer *recv_buffer, int socket, void *buffer, size_t size,
+                        size_t *got);
 
-void inbox_drop_descriptor(Inbox *inbox);
+void recv_buffer_drop_descriptor(RecvBuffer *recv_buffer);

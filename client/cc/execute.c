@@ -29,7 +29,7 @@ typedef struct Delivery {
     bool apart;
     oncecache_entry *entry;
     oncecache_lease *lease;
-    Overlap overlap;
+    OutputLock output_lock;
 
     const char *written; /* where the compiler puts the output */
     Printed printed;
@@ -37,7 +37,7 @@ typedef struct Delivery {
 } Delivery;
 
 static void delivery_clear_cleanup(Delivery *delivery) {
-    overlap_end(&delivery->overlap);
+    output_lock_release(&delivery->output_lock);
     oncecache_lease_free(delivery->lease);
     oncecache_entry_free(delivery->entry);
     oncecache_key_free(delivery->bindings_key);
@@ -211,7 +211,7 @@ static Status draft_fill(Delivery *delivery, oncecache_draft *draft, Bytes *bind
 
     TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, job->call.output));
     TRY(arena_read_path(job->arena, job->call.output, &output));
-    if (overlap_check(&delivery->overlap) < 0)
+    if (output_lock_check(&delivery->output_lock) < 0)
         return refuse(REFUSAL_OUTPUT_SHARED, "%s", error_message());
     TRY(printed_require_whole(delivery->printed, job->call.compiler));
     TRY(rule_check(job));
@@ -232,7 +232,7 @@ static void result_publish(Delivery *delivery) {
     Bytes bindings;
 
     bool ready = oncecache_draft_new(&draft) >= 0 && draft_fill(delivery, draft, &bindings) >= 0;
-    overlap_end(&delivery->overlap);
+    output_lock_release(&delivery->output_lock);
     if (!ready) {
         const char *message = arena_format(delivery->job->arena, "%s", error_message());
         job_count_uncached(delivery->job);
@@ -254,7 +254,7 @@ static int compile(Delivery *delivery) {
         result_publish(delivery);
         return EXIT_DONE;
     }
-    overlap_end(&delivery->overlap);
+    output_lock_release(&delivery->output_lock);
     /* A killed compiler takes us with it, lease in hand, so the next waiter takes over. */
     int exit_status = child_end_alike(ending.wait_status);
     if (!WIFSIGNALED(ending.wait_status) && !ending.interrupted)
@@ -264,13 +264,13 @@ static int compile(Delivery *delivery) {
 }
 
 int job_deliver(Job *job) {
-    AUTO(delivery_clear) Delivery delivery = {job, place_find(job), .overlap.fd = -1};
+    AUTO(delivery_clear) Delivery delivery = {job, place_find(job), .output_lock.fd = -1};
 
     if ((job->call.roles & ROLE_DUMP) && (job->survey.traits & TRAIT_NAMES_TEMPS))
         return refuse(REFUSAL_UNKNOWN_FLAG,
                       "with -save-temps, the output would name a dump folder");
     TRY(entry_fetch(&delivery));
-    overlap_begin(&delivery.overlap, job->call.output, delivery.lease != NULL);
+    output_lock_acquire(&delivery.output_lock, job->call.output, delivery.lease != NULL);
     if (delivery.lease)
         return compile(&delivery);
     TRY(entry_replay(&delivery));

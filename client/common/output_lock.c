@@ -12,7 +12,7 @@
 #define LOOK_PAUSE_MS 10
 #define SLOTS_FILE "/tmp/oncecache-exec-%u"
 
-static Status overlap_error(void) {
+static Status output_lock_error(void) {
     return error_set(ONCECACHE_E_SYSTEM, "another command wrote the output at the same time");
 }
 
@@ -30,55 +30,56 @@ static Status slot_find(const char *output, off_t *slot) {
     return ONCECACHE_OK;
 }
 
-static Status slot_claim(Overlap *overlap, const char *output) {
+static Status slot_claim(OutputLock *output_lock, const char *output) {
     char path[PATH_MAX];
     struct stat file;
 
-    TRY(slot_find(output, &overlap->slot));
-    TRY(random_fill(&overlap->signature, sizeof overlap->signature));
+    TRY(slot_find(output, &output_lock->slot));
+    TRY(random_fill(&output_lock->signature, sizeof output_lock->signature));
     TRY(path_format(path, SLOTS_FILE, geteuid()));
-    overlap->fd =
+    output_lock->fd =
         descriptor_past_stdio(open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-    if (overlap->fd < 0 || fstat(overlap->fd, &file) < 0)
+    if (output_lock->fd < 0 || fstat(output_lock->fd, &file) < 0)
         return error_from_errno("cannot open %s", path);
     if (file.st_uid != geteuid())
         return error_set(ONCECACHE_E_SYSTEM, "%s belongs to another user", path);
 
-    struct flock ours = {.l_type = F_RDLCK, .l_start = overlap->slot, .l_len = 1};
-    if (fcntl(overlap->fd, F_OFD_SETLK, &ours) < 0 ||
-        !file_write_at(overlap->fd, &overlap->signature, sizeof overlap->signature,
-                       (uint64_t)overlap->slot))
+    struct flock ours = {.l_type = F_RDLCK, .l_start = output_lock->slot, .l_len = 1};
+    if (fcntl(output_lock->fd, F_OFD_SETLK, &ours) < 0 ||
+        !file_write_at(output_lock->fd, &output_lock->signature, sizeof output_lock->signature,
+                       (uint64_t)output_lock->slot))
         return error_from_errno("cannot use %s", path);
     return ONCECACHE_OK;
 }
 
 /* A killed holder's lease can reach us a moment before its lock goes. */
-static Status slot_await_alone(const Overlap *overlap) {
+static Status slot_await_alone(const OutputLock *output_lock) {
     for (int look = 0; look < LOOKS; look++) {
-        struct flock others = {.l_type = F_WRLCK, .l_start = overlap->slot, .l_len = 1};
-        if (fcntl(overlap->fd, F_OFD_GETLK, &others) == 0 && others.l_type == F_UNLCK)
+        struct flock others = {.l_type = F_WRLCK, .l_start = output_lock->slot, .l_len = 1};
+        if (fcntl(output_lock->fd, F_OFD_GETLK, &others) == 0 && others.l_type == F_UNLCK)
             return ONCECACHE_OK;
         poll(NULL, 0, LOOK_PAUSE_MS);
     }
-    return overlap_error();
+    return output_lock_error();
 }
 
-void overlap_begin(Overlap *overlap, const char *output, bool may_publish) {
-    overlap->fd = -1;
-    if (failure_keep(&overlap->failure, slot_claim(overlap, output)) >= 0 && may_publish)
-        failure_keep(&overlap->failure, slot_await_alone(overlap));
+void output_lock_acquire(OutputLock *output_lock, const char *output, bool may_publish) {
+    output_lock->fd = -1;
+    if (failure_keep(&output_lock->failure, slot_claim(output_lock, output)) >= 0 && may_publish)
+        failure_keep(&output_lock->failure, slot_await_alone(output_lock));
 }
 
-Status overlap_check(const Overlap *overlap) {
+Status output_lock_check(const OutputLock *output_lock) {
     uint64_t signature;
 
-    TRY(failure_raise(&overlap->failure));
-    if (pread(overlap->fd, &signature, sizeof signature, overlap->slot) != sizeof signature ||
-        signature != overlap->signature)
-        return overlap_error();
+    TRY(failure_raise(&output_lock->failure));
+    if (pread(output_lock->fd, &signature, sizeof signature, output_lock->slot) !=
+            sizeof signature ||
+        signature != output_lock->signature)
+        return output_lock_error();
     return ONCECACHE_OK;
 }
 
-void overlap_end(Overlap *overlap) {
-    close_and_forget(&overlap->fd);
+void output_lock_release(OutputLock *output_lock) {
+    close_and_forget(&output_lock->fd);
 }

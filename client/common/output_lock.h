@@ -11,22 +11,22 @@
 
 #include "base/error.h"
 
-typedef struct Overlap {
+typedef struct OutputLock {
     int fd;
     off_t slot;
     uint64_t signature;
     Failure failure; /* why the output is not ours alone */
-} Overlap;
+} OutputLock;
 
 /* Before the output is written. Only one that `may_publish` looks for others. */
-void overlap_begin(Overlap *overlap, const char *output, bool may_publish);
+void output_lock_acquire(OutputLock *output_lock, const char *output, bool may_publish);
 
 /* After it has been read back. Fails unless it was ours alone throughout. */
-Status overlap_check(const Overlap *overlap);
+Status output_lock_check(const OutputLock *output_lock);
 
 /* Once the command has ended and the output is read. Before the lease ends, for its successor. */
-void overlap_end(Overlap *overlap);
+void output_lock_release(OutputLock *output_lock);
 
-static inline void overlap_end_cleanup(Overlap *overlap) {
-    overlap_end(overlap);
+static inline void output_lock_release_cleanup(OutputLock *output_lock) {
+    output_lock_release(output_lock);
 }

@@ -125,8 +125,8 @@ void oncecache_client_set_log(oncecache_client *client, oncecache_log_fn *log, v
     client->log_user = user;
 }
 
-void client_tell(oncecache_client *client, Notice notice, oncecache_log_level level,
-                 const char *format, ...) {
+void client_log_once(oncecache_client *client, Notice notice, oncecache_log_level level,
+                     const char *format, ...) {
     char text[REMARK_MAX + 512];
     va_list arguments;
     Failure error;
@@ -170,8 +170,8 @@ static Link *client_take_idle(oncecache_client *client) {
 
 static Status client_check(oncecache_client *client) {
     if (client->environment.status < 0)
-        client_tell(client, NOTICE_ENVIRONMENT, ONCECACHE_LOG_WARNING, "%s",
-                    client->environment.message);
+        client_log_once(client, NOTICE_ENVIRONMENT, ONCECACHE_LOG_WARNING, "%s",
+                        client->environment.message);
     if (client->shunned_until && steady_ms() < client->shunned_until)
         return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon did not answer a moment ago");
     return ONCECACHE_OK;

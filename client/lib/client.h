@@ -40,8 +40,8 @@ oncecache_client *client_ref(oncecache_client *client);
 DEFINE_CLEANUP(oncecache_client *, oncecache_client_free)
 
 /* Leaves error_message() as it is. */
-void client_tell(oncecache_client *client, Notice notice, oncecache_log_level level,
-                 const char *format, ...) PRINTF_LIKE(4);
+void client_log_once(oncecache_client *client, Notice notice, oncecache_log_level level,
+                     const char *format, ...) PRINTF_LIKE(4);
 
 /* Gives the status that callers see for an internal one, and remembers a silence. */
 Status client_fault(oncecache_client *client, Status status);

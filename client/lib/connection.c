@@ -53,7 +53,7 @@ static Status link_spin(Link *link) {
         return ONCECACHE_PENDING;
     }
     do
-        status = inbox_refill(&link->reader.inbox, link->socket.fd, false);
+        status = recv_buffer_refill(&link->reader.recv_buffer, link->socket.fd, false);
     while (status == ONCECACHE_PENDING && clock_ns(CLOCK_MONOTONIC) < until);
     link->spin_pause =
         status == ONCECACHE_PENDING ? MIN(2 * link->spin_pause + 1, SPIN_PAUSE_MAX) : 0;
@@ -65,14 +65,14 @@ static Status link_spin(Link *link) {
 static Status link_await(Link *link, uint64_t until) {
     FrameReader *reader = &link->reader;
 
-    if (inbox_has_bytes(&reader->inbox))
+    if (recv_buffer_has_bytes(&reader->recv_buffer))
         return ONCECACHE_OK;
     if (reader->stage != READING_HEADER || reader->filled || until < steady_ms() + BRIEF_WAIT_MS)
         return link_poll(link, POLLIN, until);
 
     Status status = link_spin(link);
     if (status == ONCECACHE_PENDING)
-        status = inbox_refill(&reader->inbox, link->socket.fd, true);
+        status = recv_buffer_refill(&reader->recv_buffer, link->socket.fd, true);
     if (status == ONCECACHE_OK)
         link->heard_at = steady_ms();
     /* After a signal too, if only for a look: frequent ones must not hide a silence. */
@@ -207,7 +207,7 @@ Status reply_expect(const Frame *frame, Pb__Reply__BodyCase kind) {
 }
 
 bool link_is_lost(const Link *link) {
-    return inbox_has_bytes(&link->reader.inbox) ||
+    return recv_buffer_has_bytes(&link->reader.recv_buffer) ||
            poll(&(struct pollfd){.fd = link->socket.fd, .events = POLLIN}, 1, 0) > 0;
 }
 

@@ -60,7 +60,7 @@ static void lease_settle_dumps(oncecache_lease *lease, DumpFate fate) {
 
     failure_keep(&earlier, ONCECACHE_E_SYSTEM);
     if (dumps_settle(&lease->dumps, fate) < 0)
-        client_tell(lease->client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING, "%s", error_message());
+        client_log_once(lease->client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING, "%s", error_message());
     failure_raise(&earlier);
 }
 
@@ -89,8 +89,9 @@ static void lease_release(oncecache_lease *lease, const char *failure) {
 
 Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Status fault,
                         oncecache_lease **lease) {
-    client_tell(client, fault == ONCECACHE_E_UNAVAILABLE ? NOTICE_UNAVAILABLE : NOTICE_FETCH_FAILED,
-                ONCECACHE_LOG_WARNING, "compiling without the cache: %s", error_message());
+    client_log_once(client,
+                    fault == ONCECACHE_E_UNAVAILABLE ? NOTICE_UNAVAILABLE : NOTICE_FETCH_FAILED,
+                    ONCECACHE_LOG_WARNING, "compiling without the cache: %s", error_message());
     TRY(lease_new(client, key, PASS_UNAVAILABLE, lease));
     snprintf((*lease)->message, sizeof(*lease)->message, "%s", error_message());
     return ONCECACHE_PASS;
@@ -142,8 +143,8 @@ Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const
     text_copy_clean(lease->message, sizeof lease->message,
                     *pass->message ? pass->message : info->words);
     if (info->told)
-        client_tell(client, info->notice, ONCECACHE_LOG_WARNING, "compiling %s here, as %s%s%s",
-                    key_label(key), info->words, *pass->message ? ": " : "", pass->message);
+        client_log_once(client, info->notice, ONCECACHE_LOG_WARNING, "compiling %s here, as %s%s%s",
+                        key_label(key), info->words, *pass->message ? ": " : "", pass->message);
     if (lease->reason == PASS_HOLDERS_DIED)
         dumps_sweep(key);
     return ONCECACHE_PASS;
@@ -175,8 +176,9 @@ static bool lease_may_publish(const oncecache_lease *lease) {
 /* While the keeper still renews: this can take long. */
 static Status lease_prepare(oncecache_lease *lease, oncecache_draft *draft) {
     if (!draft->sealed && dumps_attach(&lease->dumps, draft) < 0)
-        client_tell(lease->client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING,
-                    "not every dump of %s is attached: %s", key_label(lease->key), error_message());
+        client_log_once(lease->client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING,
+                        "not every dump of %s is attached: %s", key_label(lease->key),
+                        error_message());
     return publish_prepare(lease->key, draft);
 }
 
@@ -203,8 +205,8 @@ Status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft *draft) {
     /* If the cache could not take them, these dumps are the only ones there are. */
     lease_settle_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
     if (status < 0)
-        client_tell(lease->client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
-                    "could not publish %s: %s", key_label(lease->key), error_message());
+        client_log_once(lease->client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
+                        "could not publish %s: %s", key_label(lease->key), error_message());
     return status;
 }
 

@@ -41,8 +41,9 @@ static Status publish_on(oncecache_client *client, Link *link, const oncecache_k
     if (status < 0 && link->broken)
         return status;
     if (status < 0)
-        client_tell(client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING,
-                    "publishing %s without its attachments: %s", key_label(key), error_message());
+        client_log_once(client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING,
+                        "publishing %s without its attachments: %s", key_label(key),
+                        error_message());
 
     publish.key = (Pb__Key *)&key->message;
     publish.parts = draft->required.parts.items;

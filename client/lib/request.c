@@ -54,10 +54,11 @@ static void request_announce(oncecache_request *request, const Pb__Heartbeat *he
         steady_ms() < request->began + ANNOUNCE_AFTER_MS)
         return;
     request->announced = true;
-    client_tell(request->client, NOTICE_ALWAYS, ONCECACHE_LOG_INFO,
-                "waiting for pid %u%s%s, which has been compiling %s for %s", heartbeat->holder_pid,
-                *heartbeat->holder_host ? " on " : "", heartbeat->holder_host,
-                key_label(request->key), duration_readable(heartbeat->holder_ms).text);
+    client_log_once(request->client, NOTICE_ALWAYS, ONCECACHE_LOG_INFO,
+                    "waiting for pid %u%s%s, which has been compiling %s for %s",
+                    heartbeat->holder_pid, *heartbeat->holder_host ? " on " : "",
+                    heartbeat->holder_host, key_label(request->key),
+                    duration_readable(heartbeat->holder_ms).text);
 }
 
 /* Whether to go on after the daemon has closed the link, or refused a new one. */

@@ -11,9 +11,9 @@
 #define HITS_MAX 1000
 
 /* Positive doubles are in the order of their bits. */
-Worth worth_of(Worth floor, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes) {
+Priority gdsf_priority(Priority floor, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes) {
     double cost = MIN(MAX((double)compile_ns, COMPILE_NS_MIN), COMPILE_NS_MAX), value;
-    Worth worth;
+    Priority worth;
 
     memcpy(&value, &floor, sizeof value);
     value += (double)(1 + MIN(hits, HITS_MAX)) * cost / (double)MAX(stored_bytes, 1);

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* Worths are opaque, start at 0, and compare as numbers. */
-typedef uint64_t Worth;
+typedef uint64_t Priority;
 
 /* For an entry that has just been published or hit. */
-Worth worth_of(Worth floor, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes);
+Priority gdsf_priority(Priority floor, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes);

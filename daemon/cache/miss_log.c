@@ -25,38 +25,38 @@ typedef struct AbsenceNote {
     char message[];
 } AbsenceNote;
 
-static void miss_forget_oldest(Journal *journal) {
-    MissNote *oldest = journal->misses;
+static void miss_forget_oldest(MissLog *miss_log) {
+    MissNote *oldest = miss_log->misses;
 
-    DL_DELETE(journal->misses, oldest);
-    journal->miss_count--;
-    journal->misses_size -= oldest->size;
+    DL_DELETE(miss_log->misses, oldest);
+    miss_log->miss_count--;
+    miss_log->misses_size -= oldest->size;
     message_free(oldest->missed);
     free(oldest);
 }
 
-static AbsenceNote *absence_find(const Journal *journal, const uint8_t digest[DIGEST_SIZE]) {
+static AbsenceNote *absence_find(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
     AbsenceNote *note;
-    HASH_FIND(hh, journal->absences, digest, DIGEST_SIZE, note);
+    HASH_FIND(hh, miss_log->absences, digest, DIGEST_SIZE, note);
     return note;
 }
 
-void journal_forget_absence(Journal *journal, const uint8_t digest[DIGEST_SIZE]) {
-    AbsenceNote *note = absence_find(journal, digest);
+void miss_log_forget_absence(MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
+    AbsenceNote *note = absence_find(miss_log, digest);
 
     if (note)
-        HASH_DELETE(hh, journal->absences, note);
+        HASH_DELETE(hh, miss_log->absences, note);
     free(note);
 }
 
-void journal_clear(Journal *journal) {
-    while (journal->misses)
-        miss_forget_oldest(journal);
-    while (journal->absences)
-        journal_forget_absence(journal, journal->absences->digest);
+void miss_log_clear(MissLog *miss_log) {
+    while (miss_log->misses)
+        miss_forget_oldest(miss_log);
+    while (miss_log->absences)
+        miss_log_forget_absence(miss_log, miss_log->absences->digest);
 }
 
-void journal_note_absence(Journal *journal, const Pb__Absence *absence) {
+void miss_log_record_absence(MissLog *miss_log, const Pb__Absence *absence) {
     size_t capacity = strnlen(absence->message, LABEL_MAX) + 1;
     AbsenceNote *note = allocate(1, sizeof *note + capacity);
 
@@ -68,14 +68,14 @@ void journal_note_absence(Journal *journal, const Pb__Absence *absence) {
     note->absence.at_ms = absence->at_ms;
     note->absence.message = note->message;
 
-    journal_forget_absence(journal, note->digest);
-    if (HASH_COUNT(journal->absences) == JOURNAL_ABSENCES_MAX)
-        journal_forget_absence(journal, journal->absences->digest);
-    HASH_ADD(hh, journal->absences, digest, DIGEST_SIZE, note);
+    miss_log_forget_absence(miss_log, note->digest);
+    if (HASH_COUNT(miss_log->absences) == MISS_LOG_ABSENCES_MAX)
+        miss_log_forget_absence(miss_log, miss_log->absences->digest);
+    HASH_ADD(hh, miss_log->absences, digest, DIGEST_SIZE, note);
 }
 
-const Pb__Absence *journal_absence(const Journal *journal, const uint8_t digest[DIGEST_SIZE]) {
-    const AbsenceNote *note = absence_find(journal, digest);
+const Pb__Absence *miss_log_absence(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
+    const AbsenceNote *note = absence_find(miss_log, digest);
     return note ? &note->absence : NULL;
 }
 
@@ -90,10 +90,10 @@ static bool misses_are_alike(const Pb__Missed *earlier, const Pb__Missed *later)
            later->at_ms - earlier->at_ms < MERGE_WINDOW_MS;
 }
 
-void journal_note_miss(Journal *journal, const Pb__Missed *missed) {
-    MissNote *note = journal->misses;
+void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed) {
+    MissNote *note = miss_log->misses;
 
-    for (size_t i = 0; i < MIN(journal->miss_count, MERGE_DEPTH); i++) {
+    for (size_t i = 0; i < MIN(miss_log->miss_count, MERGE_DEPTH); i++) {
         note = note->prev;
         if (misses_are_alike(note->missed, missed)) {
             note->missed->count += missed->count;
@@ -104,20 +104,20 @@ void journal_note_miss(Journal *journal, const Pb__Missed *missed) {
     if (message_clone(missed, &fresh->missed) < 0)
         return;
     fresh->size = pb__missed__get_packed_size(missed);
-    journal->miss_count++;
-    journal->misses_size += fresh->size;
+    miss_log->miss_count++;
+    miss_log->misses_size += fresh->size;
     note = take(fresh);
-    DL_APPEND(journal->misses, note);
-    while (journal->miss_count > JOURNAL_MISSES_MAX ||
-           journal->misses_size > JOURNAL_MISSES_SIZE_MAX)
-        miss_forget_oldest(journal);
+    DL_APPEND(miss_log->misses, note);
+    while (miss_log->miss_count > MISS_LOG_MISSES_MAX ||
+           miss_log->misses_size > MISS_LOG_MISSES_SIZE_MAX)
+        miss_forget_oldest(miss_log);
 }
 
-void journal_describe(const Journal *journal, Scratch *scratch, Pb__History *history) {
-    history->misses = SCRATCH_LIST(scratch, journal->miss_count);
-    for (const MissNote *note = journal->misses; note; note = note->next)
+void miss_log_describe(const MissLog *miss_log, Scratch *scratch, Pb__History *history) {
+    history->misses = SCRATCH_LIST(scratch, miss_log->miss_count);
+    for (const MissNote *note = miss_log->misses; note; note = note->next)
         history->misses[history->n_misses++] = note->missed;
-    history->absences = SCRATCH_LIST(scratch, HASH_COUNT(journal->absences));
-    for (AbsenceNote *note = journal->absences; note; note = note->hh.next)
+    history->absences = SCRATCH_LIST(scratch, HASH_COUNT(miss_log->absences));
+    for (AbsenceNote *note = miss_log->absences; note; note = note->hh.next)
         history->absences[history->n_absences++] = &note->absence;
 }

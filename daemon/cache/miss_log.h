@@ -8,27 +8,27 @@
 #include "proto/digest.h"
 #include "store.pb-c.h"
 
-#define JOURNAL_MISSES_MAX 1000
-#define JOURNAL_MISSES_SIZE_MAX (2 * MIB)
-#define JOURNAL_ABSENCES_MAX 8192
+#define MISS_LOG_MISSES_MAX 1000
+#define MISS_LOG_MISSES_SIZE_MAX (2 * MIB)
+#define MISS_LOG_ABSENCES_MAX 8192
 
-typedef struct Journal {
+typedef struct MissLog {
     struct MissNote *misses;
     size_t miss_count, misses_size;
     struct AbsenceNote *absences;
-} Journal;
+} MissLog;
 
-void journal_clear(Journal *journal);
+void miss_log_clear(MissLog *miss_log);
 
 /* Copies it. Its digest has DIGEST_SIZE bytes. */
-void journal_note_absence(Journal *journal, const Pb__Absence *absence);
+void miss_log_record_absence(MissLog *miss_log, const Pb__Absence *absence);
 /* The key has an entry again. */
-void journal_forget_absence(Journal *journal, const uint8_t digest[DIGEST_SIZE]);
+void miss_log_forget_absence(MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]);
 /* Borrowed, or NULL. */
-const Pb__Absence *journal_absence(const Journal *journal, const uint8_t digest[DIGEST_SIZE]);
+const Pb__Absence *miss_log_absence(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]);
 
 /* Copies it, or counts it with a recent one like it. Its key has been vetted. */
-void journal_note_miss(Journal *journal, const Pb__Missed *missed);
+void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed);
 
 /* Sets the misses and the absences, which it borrows from the journal. */
-void journal_describe(const Journal *journal, Scratch *scratch, Pb__History *history);
+void miss_log_describe(const MissLog *miss_log, Scratch *scratch, Pb__History *history);

@@ -25,10 +25,10 @@ static void shares_clear(Share **shares) {
         *shares = share->next;
 }
 
-void tally_reset(Tally *tally, uint64_t now_ms) {
-    shares_clear(&tally->uncached);
-    shares_clear(&tally->compilers);
-    *tally = (Tally){.since_ms = now_ms};
+void stats_reset(Stats *stats, uint64_t now_ms) {
+    shares_clear(&stats->uncached);
+    shares_clear(&stats->compilers);
+    *stats = (Stats){.since_ms = now_ms};
 }
 
 static Share *share_get(Share **shares, size_t most, const char *name) {
@@ -51,24 +51,24 @@ static Share *share_get(Share **shares, size_t most, const char *name) {
     return share;
 }
 
-void tally_note_uncached(Tally *tally, const char *reason, uint64_t count) {
-    share_get(&tally->uncached, REASONS_MAX, reason)->misses += count;
+void stats_record_uncached(Stats *stats, const char *reason, uint64_t count) {
+    share_get(&stats->uncached, REASONS_MAX, reason)->misses += count;
 }
 
-void tally_note_duration(Tally *tally, HistogramKind kind, uint64_t ns) {
+void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns) {
     size_t bucket = 0;
 
     while (bucket < COUNT_OF(bounds_ns) && ns > bounds_ns[bucket])
         bucket++;
-    tally->histograms[kind].counts[bucket]++;
-    tally->histograms[kind].sum_ns += ns;
+    stats->histograms[kind].counts[bucket]++;
+    stats->histograms[kind].sum_ns += ns;
 }
 
-Share *tally_compiler(Tally *tally, const Pb__Key *key) {
+Share *stats_compiler(Stats *stats, const Pb__Key *key) {
     char name[WORD_MAX + 1];
 
     key_compiler_name(key, name);
-    return share_get(&tally->compilers, COMPILERS_MAX, name);
+    return share_get(&stats->compilers, COMPILERS_MAX, name);
 }
 
 static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t value) {
@@ -79,13 +79,13 @@ static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t val
     return counter;
 }
 
-static void shares_describe(const Tally *tally, Scratch *scratch, Pb__Counters *out) {
+static void shares_describe(const Stats *stats, Scratch *scratch, Pb__Counters *out) {
     out->uncached = SCRATCH_LIST(scratch, REASONS_MAX + 1);
-    for (const Share *share = tally->uncached; share; share = share->next)
+    for (const Share *share = stats->uncached; share; share = share->next)
         out->uncached[out->n_uncached++] = counter_new(scratch, share->name, share->misses);
 
     out->compilers = SCRATCH_LIST(scratch, COMPILERS_MAX + 1);
-    for (const Share *share = tally->compilers; share; share = share->next) {
+    for (const Share *share = stats->compilers; share; share = share->next) {
         Pb__Compiler *compiler = scratch_message(scratch, &pb__compiler__descriptor);
         compiler->name = (char *)share->name;
         compiler->hits = share->hits;
@@ -96,64 +96,64 @@ static void shares_describe(const Tally *tally, Scratch *scratch, Pb__Counters *
     }
 }
 
-static void histograms_describe(const Tally *tally, Scratch *scratch, Pb__Counters *out) {
+static void histograms_describe(const Stats *stats, Scratch *scratch, Pb__Counters *out) {
     out->histograms = SCRATCH_LIST(scratch, HISTOGRAM_COUNT);
     for (HistogramKind kind = 0; kind < HISTOGRAM_COUNT; kind++) {
         Pb__Histogram *histogram = scratch_message(scratch, &pb__histogram__descriptor);
         histogram->name = (char *)histogram_table[kind].name;
         histogram->bounds_ns = (uint64_t *)bounds_ns;
         histogram->n_bounds_ns = COUNT_OF(bounds_ns);
-        histogram->counts = (uint64_t *)tally->histograms[kind].counts;
+        histogram->counts = (uint64_t *)stats->histograms[kind].counts;
         histogram->n_counts = BUCKET_COUNT;
-        histogram->sum_ns = tally->histograms[kind].sum_ns;
+        histogram->sum_ns = stats->histograms[kind].sum_ns;
         out->histograms[out->n_histograms++] = histogram;
     }
 }
 
-Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Scratch *scratch) {
+Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Scratch *scratch) {
     Pb__Counters *out = scratch_message(scratch, &pb__counters__descriptor);
 
     out->n_counters = gauges ? COUNTER_COUNT : COUNTER_FIRST_GAUGE;
     out->counters = SCRATCH_LIST(scratch, out->n_counters);
     for (size_t i = 0; i < out->n_counters; i++)
         out->counters[i] = counter_new(scratch, counter_table[i].name,
-                                       i < COUNTER_FIRST_GAUGE ? tally->counters[i] : gauges[i]);
-    shares_describe(tally, scratch, out);
-    histograms_describe(tally, scratch, out);
-    if (tally->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
-        out->undumped = bytes_view(tally->undumped, DIGEST_SIZE);
-    out->since_ms = tally->since_ms;
+                                       i < COUNTER_FIRST_GAUGE ? stats->counters[i] : gauges[i]);
+    shares_describe(stats, scratch, out);
+    histograms_describe(stats, scratch, out);
+    if (stats->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
+        out->undumped = bytes_view(stats->undumped, DIGEST_SIZE);
+    out->since_ms = stats->since_ms;
     return out;
 }
 
 /* One with other buckets, from another version, starts again. */
-static void histogram_restore(Tally *tally, const Pb__Histogram *saved) {
+static void histogram_restore(Stats *stats, const Pb__Histogram *saved) {
     if (saved->n_counts != BUCKET_COUNT || saved->n_bounds_ns != COUNT_OF(bounds_ns) ||
         memcmp(saved->bounds_ns, bounds_ns, sizeof bounds_ns) != 0)
         return;
     for (HistogramKind kind = 0; kind < HISTOGRAM_COUNT; kind++) {
         if (strcmp(saved->name, histogram_table[kind].name) != 0)
             continue;
-        memcpy(tally->histograms[kind].counts, saved->counts,
-               sizeof tally->histograms[kind].counts);
-        tally->histograms[kind].sum_ns = saved->sum_ns;
+        memcpy(stats->histograms[kind].counts, saved->counts,
+               sizeof stats->histograms[kind].counts);
+        stats->histograms[kind].sum_ns = saved->sum_ns;
     }
 }
 
-void tally_restore(Tally *tally, const Pb__Counters *counters) {
+void stats_restore(Stats *stats, const Pb__Counters *counters) {
     for (Counter counter = 0; counter < COUNTER_FIRST_GAUGE; counter++)
-        tally->counters[counter] += counters_get(counters, counter);
+        stats->counters[counter] += counters_get(counters, counter);
     for (size_t i = 0; i < counters->n_uncached; i++)
-        tally_note_uncached(tally, counters->uncached[i]->name, counters->uncached[i]->value);
+        stats_record_uncached(stats, counters->uncached[i]->name, counters->uncached[i]->value);
     for (size_t i = 0; i < counters->n_compilers; i++) {
         const Pb__Compiler *saved = counters->compilers[i];
-        Share *share = share_get(&tally->compilers, COMPILERS_MAX, saved->name);
+        Share *share = share_get(&stats->compilers, COMPILERS_MAX, saved->name);
         share->hits += saved->hits;
         share->misses += saved->misses;
         share->saved_ns += saved->saved_ns;
         share->compile_ns += saved->compile_ns;
     }
     for (size_t i = 0; i < counters->n_histograms; i++)
-        histogram_restore(tally, counters->histograms[i]);
-    tally->since_ms = counters->since_ms;
+        histogram_restore(stats, counters->histograms[i]);
+    stats->since_ms = counters->since_ms;
 }

@@ -23,26 +23,26 @@ typedef struct Histogram {
     uint64_t sum_ns;
 } Histogram;
 
-typedef struct Tally {
+typedef struct Stats {
     uint64_t counters[COUNTER_COUNT];
     Share *uncached, *compilers;
     Histogram histograms[HISTOGRAM_COUNT];
     uint8_t undumped[DIGEST_SIZE]; /* the costliest key among the undumped hits */
     uint64_t undumped_ns;
     uint64_t since_ms;
-} Tally;
+} Stats;
 
 /* Frees what it holds, and starts again from zero. */
-void tally_reset(Tally *tally, uint64_t now_ms);
+void stats_reset(Stats *stats, uint64_t now_ms);
 
-void tally_note_uncached(Tally *tally, const char *reason, uint64_t count);
-void tally_note_duration(Tally *tally, HistogramKind kind, uint64_t ns);
+void stats_record_uncached(Stats *stats, const char *reason, uint64_t count);
+void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns);
 
 /* The share of the compiler that the key names. */
-Share *tally_compiler(Tally *tally, const Pb__Key *key);
+Share *stats_compiler(Stats *stats, const Pb__Key *key);
 
 /* Borrows from the tally. With `gauges`, which has COUNTER_COUNT numbers, those are included. */
-Pb__Counters *tally_describe(const Tally *tally, const uint64_t *gauges, Scratch *scratch);
+Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Scratch *scratch);
 
-/* Adds what tally_describe() once gave, as far as it makes sense. */
-void tally_restore(Tally *tally, const Pb__Counters *counters);
+/* Adds what stats_describe() once gave, as far as it makes sense. */
+void stats_restore(Stats *stats, const Pb__Counters *counters);

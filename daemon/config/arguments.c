@@ -137,9 +137,9 @@ static bool only_checks(int argc, char **argv) {
 Status arguments_parse(int argc, char **argv, bool at_start, Settings *settings, Action *action) {
     settings_init(settings);
     *action = ACTION_SERVE;
-    members_set_lenient(at_start && !only_checks(argc, argv));
+    principals_set_lenient(at_start && !only_checks(argc, argv));
     Status status = options_apply(argc, argv, settings, action);
-    members_set_lenient(false);
+    principals_set_lenient(false);
     store_fit_address_space(settings);
     return status;
 }

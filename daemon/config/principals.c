@@ -12,7 +12,7 @@
 
 static bool skips_unknown;
 
-void members_set_lenient(bool lenient) {
+void principals_set_lenient(bool lenient) {
     skips_unknown = lenient;
 }
 
@@ -41,20 +41,21 @@ static Status member_resolve(Member *member, const char *name) {
     return ONCECACHE_OK;
 }
 
-Status members_parse(Members *members, const char *text, bool groups_only) {
+Status principals_parse(Principals *members, const char *text, bool groups_only) {
     AUTO(free) char *words = strdup(text);
     char *rest = words;
 
     if (!words)
         return error_no_memory();
-    *members = (Members){0};
+    *members = (Principals){0};
     for (const char *word; (word = strtok_r(rest, ", \t", &rest));) {
         if (strcmp(word, "*") == 0 && !groups_only) {
             members->everyone = true;
             continue;
         }
-        if (members->count == MEMBERS_MAX)
-            return error_set(ONCECACHE_E_INVALID, "more than %d names; use a group", MEMBERS_MAX);
+        if (members->count == PRINCIPALS_MAX)
+            return error_set(ONCECACHE_E_INVALID, "more than %d names; use a group",
+                             PRINCIPALS_MAX);
         Member *member = &members->items[members->count];
         member->is_group = groups_only || word[0] == '@';
         if (member_resolve(member, word + (word[0] == '@')) >= 0)
@@ -67,7 +68,7 @@ Status members_parse(Members *members, const char *text, bool groups_only) {
     return ONCECACHE_OK;
 }
 
-void members_print(const Members *members, FILE *out) {
+void principals_print(const Principals *members, FILE *out) {
     fputs(members->everyone ? "*" : "", out);
     for (size_t i = 0; i < members->count; i++)
         fprintf(out, "%s%s%u", i > 0 || members->everyone ? ", " : "",

@@ -6,26 +6,26 @@
 
 #include "base/error.h"
 
-#define MEMBERS_MAX 64
+#define PRINCIPALS_MAX 64
 
 typedef struct Member {
     bool is_group;
     id_t id;
 } Member;
 
-typedef struct Members {
+typedef struct Principals {
     bool everyone;
     size_t count;
-    Member items[MEMBERS_MAX];
-} Members;
+    Member items[PRINCIPALS_MAX];
+} Principals;
 
 /* "alice, 1001 @ml-team @2000", or "*". With `groups_only`, the '@' may be left out. */
-Status members_parse(Members *members, const char *text, bool groups_only);
+Status principals_parse(Principals *members, const char *text, bool groups_only);
 
 /*
  * While lenient, a name that cannot be looked up is skipped with a warning. That is for the
  * daemon's start, where one deleted account must not keep the service down.
  */
-void members_set_lenient(bool lenient);
+void principals_set_lenient(bool lenient);
 
-void members_print(const Members *members, FILE *out);
+void principals_print(const Principals *members, FILE *out);

@@ -12,7 +12,7 @@ typedef struct Reloader {
     /* Looking up user names can block, so it is done off the loop. */
     Task task;
     Settings fresh;
-    Secrets secrets;
+    HmacKeys secrets;
     bool running, again;
 } Reloader;
 

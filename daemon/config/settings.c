@@ -33,7 +33,7 @@ typedef enum SettingType {
     TYPE_URL,
     TYPE_SWITCH,
     TYPE_CHOICE,
-    TYPE_MEMBERS,
+    TYPE_PRINCIPALS,
     TYPE_GROUP,
 } SettingType;
 
@@ -113,9 +113,9 @@ static const Setting table[] = {
     {"metrics.interval", TYPE_DURATION, AT(metrics_interval_ms), "15s", 100,
      "how often it is written"},
     {"log.level", TYPE_LEVEL, AT(log_level), "info", 0, "error, warning, info or debug"},
-    {SHARED_PATTERN "read", TYPE_MEMBERS, IN_SHARED(readers), NULL, 0,
+    {SHARED_PATTERN "read", TYPE_PRINCIPALS, IN_SHARED(readers), NULL, 0,
      "who may read a shared namespace: users, @groups or *"},
-    {SHARED_PATTERN "publish", TYPE_MEMBERS, IN_SHARED(publishers), NULL, 0,
+    {SHARED_PATTERN "publish", TYPE_PRINCIPALS, IN_SHARED(publishers), NULL, 0,
      "who may also lease, publish and remove there"},
     {SHARED_PATTERN "max_size", TYPE_SIZE, IN_SHARED(max_size), NULL, 0, "its quota"},
 };
@@ -238,8 +238,8 @@ static Status text_parse(const Setting *setting, const char *value, char text[SE
 
 static Status setting_parse(const Setting *setting, const char *value, const char *folder,
                             void *field) {
-    if (setting->type == TYPE_MEMBERS || setting->type == TYPE_GROUP)
-        return members_parse(field, value, setting->type == TYPE_GROUP);
+    if (setting->type == TYPE_PRINCIPALS || setting->type == TYPE_GROUP)
+        return principals_parse(field, value, setting->type == TYPE_GROUP);
     if (setting->type == TYPE_TEXT || setting->type == TYPE_URL)
         return text_parse(setting, value, field);
     if (*value == '\0' && setting->type == TYPE_OPTIONAL_PATH) {
@@ -365,8 +365,8 @@ void settings_init(Settings *settings) {
             status = settings_set(settings, setting->name, setting->initial, NULL);
         assert(status == ONCECACHE_OK);
     }
-    if (members_parse(&settings->admin_group, ADMIN_GROUP, true) < 0)
-        settings->admin_group = (Members){0};
+    if (principals_parse(&settings->admin_group, ADMIN_GROUP, true) < 0)
+        settings->admin_group = (Principals){0};
 }
 
 uint64_t settings_quota(const Settings *settings, const char *name) {
@@ -398,8 +398,8 @@ static void value_print(const Setting *setting, const void *field, FILE *out) {
         fputs(setting->choices[*(const Choice *)field], out);
     else if (setting->type == TYPE_LEVEL)
         fputs(log_level_names[*(const LogLevel *)field], out);
-    else if (setting->type == TYPE_MEMBERS || setting->type == TYPE_GROUP)
-        members_print(field, out);
+    else if (setting->type == TYPE_PRINCIPALS || setting->type == TYPE_GROUP)
+        principals_print(field, out);
     else if (setting->type == TYPE_COUNT)
         fprintf(out, "%" PRIu64, *number);
     else if (setting->type == TYPE_DURATION || setting->type == TYPE_AGE)

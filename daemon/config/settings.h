@@ -15,7 +15,7 @@
 
 typedef struct SharedNamespace {
     char name[SHARED_NAME_MAX + 1];
-    Members readers, publishers;
+    Principals readers, publishers;
     uint64_t max_size; /* 0 for none */
 } SharedNamespace;
 
@@ -24,7 +24,7 @@ typedef struct Settings {
     char socket[PATH_MAX];
     uint64_t idle_exit_ms;
     char admin_socket[PATH_MAX];
-    Members admin_group;
+    Principals admin_group;
     char store_path[PATH_MAX];
     uint64_t store_max_size, store_max_size_per_user, store_min_free, store_max_age_ms;
     uint64_t memory_max_size, memory_prefetch;

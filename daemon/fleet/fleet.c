@@ -35,12 +35,12 @@ static void fleet_fail(Fleet *fleet, const char *cause) {
         return;
     log_warning("staying local until the fleet is back: %s", fleet->cause);
     fleet->outages++;
-    crew_recall(fleet->crew);
+    io_pool_cancel_queued(fleet->io_pool);
     fleet->observer.on_breaker(fleet->observer.context);
 }
 
-static void probe_done(Trip *trip, Status status) {
-    Fleet *fleet = CONTAINER_OF(trip, Fleet, probe.trip);
+static void probe_done(IoJob *io_job, Status status) {
+    Fleet *fleet = CONTAINER_OF(io_job, Fleet, probe.io_job);
     const Probe *probe = &fleet->probe;
     bool was_open = fleet->breaker.open;
 
@@ -48,7 +48,7 @@ static void probe_done(Trip *trip, Status status) {
     if (fleet->site.stopping)
         return;
     if (status < 0) {
-        fleet_fail(fleet, trip->result.message);
+        fleet_fail(fleet, io_job->result.message);
         return;
     }
     if (probe->tests_conditions) {
@@ -72,11 +72,11 @@ static void probe_start(uv_timer_t *timer) {
 
     fleet->probing = true;
     fleet->probe = (Probe){
-        .trip = {.work = probe_work, .done = probe_done, .urgent = true},
+        .io_job = {.work = probe_work, .done = probe_done, .urgent = true},
         .tests_conditions = !fleet->tested,
         .conditional = true,
     };
-    fleet_send(fleet, &fleet->probe.trip);
+    fleet_send(fleet, &fleet->probe.io_job);
 }
 
 /* The engine has timeouts of its own, but a name lookup has none, and a trickle escapes them. */
@@ -84,42 +84,42 @@ static void on_deadline_timer(uv_timer_t *timer) {
     Fleet *fleet = CONTAINER_OF(timer, Fleet, deadline_timer);
     char cause[128];
 
-    if (!crew_is_late(fleet->crew, steady_ms()) || !fleet_is_up(fleet))
+    if (!io_pool_is_late(fleet->io_pool, steady_ms()) || !fleet_is_up(fleet))
         return;
     snprintf(cause, sizeof cause, "no answer within fleet.timeout (%s)",
              duration_readable(fleet->settings.timeout_ms).text);
     fleet_fail(fleet, cause);
 }
 
-static void on_trip(void *context, const Trip *trip) {
+static void on_io_job(void *context, const IoJob *io_job) {
     Fleet *fleet = context;
 
-    if (--fleet->trips == 0)
+    if (--fleet->io_jobs == 0)
         uv_timer_stop(&fleet->deadline_timer);
-    if (trip->result.status < 0 && trip != &fleet->probe.trip && fleet_is_up(fleet))
-        fleet_fail(fleet, trip->result.message);
+    if (io_job->result.status < 0 && io_job != &fleet->probe.io_job && fleet_is_up(fleet))
+        fleet_fail(fleet, io_job->result.message);
 }
 
-void fleet_send(Fleet *fleet, Trip *trip) {
-    if (fleet->trips++ == 0)
+void fleet_send(Fleet *fleet, IoJob *io_job) {
+    if (fleet->io_jobs++ == 0)
         uv_timer_start(&fleet->deadline_timer, on_deadline_timer, DEADLINE_CHECK_MS,
                        DEADLINE_CHECK_MS);
-    crew_send(fleet->crew, trip);
+    io_pool_submit(fleet->io_pool, io_job);
 }
 
-static Status site_open(EngineSite *site, const FleetSettings *settings, Secrets *secrets) {
+static Status site_open(EngineSite *site, const FleetSettings *settings, HmacKeys *secrets) {
     if (!*settings->secret_file)
         return error_set(ONCECACHE_E_INVALID,
                          "fleet.url needs fleet.secret_file, as entries are code; "
                          "`openssl rand -hex 32` makes a secret");
-    TRY(secrets_read(settings->secret_file, secrets));
+    TRY(hmac_keys_read(settings->secret_file, secrets));
     return engine_site_open(site, settings);
 }
 
-Status fleet_check(const FleetSettings *settings, Secrets *secrets) {
+Status fleet_check(const FleetSettings *settings, HmacKeys *secrets) {
     EngineSite site = {0};
 
-    *secrets = (Secrets){.count = 0};
+    *secrets = (HmacKeys){.count = 0};
     if (!*settings->url)
         return ONCECACHE_OK;
     TRY(site_open(&site, settings, secrets));
@@ -152,8 +152,8 @@ Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
     TRY(names_find(fleet, settings));
     TRY(site_open(&fleet->site, &fleet->settings, &fleet->secrets));
     fleet_configure(fleet, settings, &fleet->secrets);
-    fleet->crew = crew_new(loop, &fleet->site, on_trip, fleet);
-    fleet->herald = herald_start(loop, &fleet->site, observer.on_change, observer.context);
+    fleet->io_pool = io_pool_new(loop, &fleet->site, on_io_job, fleet);
+    fleet->subscriber = subscriber_start(loop, &fleet->site, observer.on_change, observer.context);
     uv_timer_init(loop, &fleet->deadline_timer);
     uv_timer_init(loop, &fleet->probe_timer);
     probe_start(&fleet->probe_timer);
@@ -161,7 +161,7 @@ Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
     return ONCECACHE_OK;
 }
 
-void fleet_configure(Fleet *fleet, const Settings *settings, const Secrets *secrets) {
+void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *secrets) {
     if (secrets->count > 0 && secrets != &fleet->secrets)
         fleet->secrets = *secrets;
     /* A renewal may take a timeout to get there. */
@@ -177,8 +177,8 @@ void fleet_close(Fleet *fleet) {
 
     fleet->site.stopping = true;
     uv_timer_stop(&fleet->probe_timer);
-    crew_stop(fleet->crew);
-    herald_stop(fleet->herald);
+    io_pool_stop(fleet->io_pool);
+    subscriber_stop(fleet->subscriber);
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
         timers[i]->data = fleet;
         uv_close((uv_handle_t *)timers[i], on_closed);
@@ -197,7 +197,7 @@ bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECAC
     /* Hosts with another secret share the engine, and nothing in it. No slot has this size. */
     if (!fleet_is_up(fleet) || !fleet->tested || !fleet_can_lead(fleet) || !fleet->identified ||
         !*space->name ||
-        secrets_sign(&fleet->secrets, fleet->identity, sizeof fleet->identity, mac) < 0)
+        hmac_keys_sign(&fleet->secrets, fleet->identity, sizeof fleet->identity, mac) < 0)
         return false;
     snprintf(scope, ONCECACHE_SCOPE_SIZE, "%.24s/%s", hex_encode(hex, mac, sizeof mac),
              space->name);

@@ -15,7 +15,7 @@
 
 typedef struct FleetObserver {
     void (*on_breaker)(void *context); /* it has opened, or closed */
-    HeraldHandler *on_change;
+    SubscriberHandler *on_change;
     void *context;
 } FleetObserver;
 
@@ -23,14 +23,14 @@ typedef struct Fleet {
     /* These never change. */
     FleetSettings settings;
     EngineSite site;
-    Crew *crew;
-    Herald *herald;
+    IoPool *io_pool;
+    Subscriber *subscriber;
     Database *database;
     char host[HOST_NAME_MAX + 1];
     uint8_t daemon[DIGEST_SIZE];
 
     FleetObserver observer;
-    Secrets secrets;
+    HmacKeys secrets;
     uint64_t lease_ttl_ms;
     Breaker breaker;
     char cause[ERROR_MESSAGE_SIZE]; /* of the breaker's being open */
@@ -39,18 +39,18 @@ typedef struct Fleet {
     uint8_t identity[ONCECACHE_ID_SIZE];
     Probe probe;
     bool probing;
-    size_t trips;
+    size_t io_jobs;
     uv_timer_t probe_timer, deadline_timer;
 } Fleet;
 
 /* For --check-config and a reload: all that can be known without the network. */
-Status fleet_check(const FleetSettings *settings, Secrets *secrets);
+Status fleet_check(const FleetSettings *settings, HmacKeys *secrets);
 
 /* Leaves `*fleet` NULL if there is no fleet.url. */
 Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
                   FleetObserver observer, Fleet **fleet);
 /* Takes the secrets and lease.ttl anew. */
-void fleet_configure(Fleet *fleet, const Settings *settings, const Secrets *secrets);
+void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *secrets);
 /* Runs the loop until all trips are done. */
 void fleet_close(Fleet *fleet);
 
@@ -63,7 +63,7 @@ static inline bool fleet_can_lead(const Fleet *fleet) {
     return fleet->conditional && !fleet->settings.read_only;
 }
 
-void fleet_send(Fleet *fleet, Trip *trip);
+void fleet_send(Fleet *fleet, IoJob *io_job);
 
 /* A text that is equal on the hosts that share this namespace's entries and leases now; or false.
  */

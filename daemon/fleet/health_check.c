@@ -52,9 +52,9 @@ static Status conditions_test(Engine *engine, const Cell *cell, bool *kept) {
     return ONCECACHE_OK;
 }
 
-Status probe_work(Trip *trip, Engine *engine) {
+Status probe_work(IoJob *io_job, Engine *engine) {
     AUTO(cell_clear) Cell cell = {0};
-    Probe *probe = CONTAINER_OF(trip, Probe, trip);
+    Probe *probe = CONTAINER_OF(io_job, Probe, io_job);
     const FleetSettings *settings = engine->site->settings;
     uint64_t began = steady_ms();
 

@@ -4,7 +4,7 @@
 #include "daemon/fleet/io_pool.h"
 
 typedef struct Probe {
-    Trip trip;
+    IoJob io_job;
     bool tests_conditions;
 
     bool conditional;
@@ -12,4 +12,4 @@ typedef struct Probe {
     uint8_t identity[ONCECACHE_ID_SIZE];
 } Probe;
 
-Status probe_work(Trip *trip, Engine *engine);
+Status probe_work(IoJob *io_job, Engine *engine);

@@ -14,8 +14,8 @@
 #define BOM "\xef\xbb\xbf"
 #define ADVICE "; `openssl rand -hex 32` makes one"
 
-Status secrets_parse(char *text, Secrets *secrets) {
-    *secrets = (Secrets){.count = 0};
+Status hmac_keys_parse(char *text, HmacKeys *secrets) {
+    *secrets = (HmacKeys){.count = 0};
     text += strncmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line += strspn(line, " \t");
@@ -28,15 +28,15 @@ Status secrets_parse(char *text, Secrets *secrets) {
             return error_set(ONCECACHE_E_INVALID,
                              "a secret is a line of at least %d characters, without spaces" ADVICE,
                              SECRET_SIZE_MIN);
-        if (secrets->count == SECRETS_MAX)
-            return error_set(ONCECACHE_E_INVALID, "there may be at most %d secrets", SECRETS_MAX);
+        if (secrets->count == HMAC_KEYS_MAX)
+            return error_set(ONCECACHE_E_INVALID, "there may be at most %d secrets", HMAC_KEYS_MAX);
         TRY(digest_of(line, size, secrets->keys[secrets->count++]));
     }
     return secrets->count > 0 ? ONCECACHE_OK
                               : error_set(ONCECACHE_E_INVALID, "there is no secret in it" ADVICE);
 }
 
-Status secrets_read(const char *path, Secrets *secrets) {
+Status hmac_keys_read(const char *path, HmacKeys *secrets) {
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     char text[FILE_SIZE_MAX + 2] = "";
     struct stat file;
@@ -51,7 +51,7 @@ Status secrets_read(const char *path, Secrets *secrets) {
 
     Status status = size > FILE_SIZE_MAX || strlen(text) != (size_t)size
                         ? error_set(ONCECACHE_E_INVALID, "it is not a short file of text" ADVICE)
-                        : secrets_parse(text, secrets);
+                        : hmac_keys_parse(text, secrets);
     OPENSSL_cleanse(text, sizeof text);
     return status < 0 ? error_set(status, "fleet.secret_file: %s: %s", path, error_message())
                       : status;
@@ -64,18 +64,19 @@ static Status key_sign(const uint8_t key[DIGEST_SIZE], const void *data, size_t 
     return ONCECACHE_OK;
 }
 
-Status secrets_sign(const Secrets *secrets, const void *data, size_t size,
-                    uint8_t mac[DIGEST_SIZE]) {
+Status hmac_keys_sign(const HmacKeys *secrets, const void *data, size_t size,
+                      uint8_t mac[DIGEST_SIZE]) {
     return key_sign(secrets->keys[0], data, size, mac);
 }
 
-Status secrets_seal(const Secrets *secrets, const void *message, uint8_t **data, size_t *size) {
+Status hmac_keys_pack_signed(const HmacKeys *secrets, const void *message, uint8_t **data,
+                             size_t *size) {
     TRY(message_pack(message, DIGEST_SIZE, data, size));
-    return secrets_sign(secrets, *data + DIGEST_SIZE, *size - DIGEST_SIZE, *data);
+    return hmac_keys_sign(secrets, *data + DIGEST_SIZE, *size - DIGEST_SIZE, *data);
 }
 
-Status secrets_open(const Secrets *secrets, const ProtobufCMessageDescriptor *type,
-                    const uint8_t *data, size_t size, void *message) {
+Status hmac_keys_unpack_verified(const HmacKeys *secrets, const ProtobufCMessageDescriptor *type,
+                                 const uint8_t *data, size_t size, void *message) {
     uint8_t mac[DIGEST_SIZE];
 
     for (size_t i = 0; data && size >= DIGEST_SIZE && i < secrets->count; i++) {

@@ -4,24 +4,25 @@
 
 #include "proto/digest.h"
 
-#define SECRETS_MAX 2
+#define HMAC_KEYS_MAX 2
 
 /* The first seals. Either opens, so that hosts can change over one by one. */
-typedef struct Secrets {
-    uint8_t keys[SECRETS_MAX][DIGEST_SIZE];
+typedef struct HmacKeys {
+    uint8_t keys[HMAC_KEYS_MAX][DIGEST_SIZE];
     size_t count;
-} Secrets;
+} HmacKeys;
 
-Status secrets_read(const char *path, Secrets *secrets);
-Status secrets_parse(char *text, Secrets *secrets);
+Status hmac_keys_read(const char *path, HmacKeys *secrets);
+Status hmac_keys_parse(char *text, HmacKeys *secrets);
 
 /* HMAC-SHA-256 with the first key. */
-Status secrets_sign(const Secrets *secrets, const void *data, size_t size,
-                    uint8_t mac[DIGEST_SIZE]);
+Status hmac_keys_sign(const HmacKeys *secrets, const void *data, size_t size,
+                      uint8_t mac[DIGEST_SIZE]);
 
 /* Packs the message behind its MAC. `*data` is for free(). */
-Status secrets_seal(const Secrets *secrets, const void *message, uint8_t **data, size_t *size);
+Status hmac_keys_pack_signed(const HmacKeys *secrets, const void *message, uint8_t **data,
+                             size_t *size);
 
 /* Unpacks nothing that fails the MAC. `message` points to the caller's pointer. */
-Status secrets_open(const Secrets *secrets, const ProtobufCMessageDescriptor *type,
-                    const uint8_t *data, size_t size, void *message);
+Status hmac_keys_unpack_verified(const HmacKeys *secrets, const ProtobufCMessageDescriptor *type,
+                                 const uint8_t *data, size_t size, void *message);

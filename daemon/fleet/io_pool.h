@@ -8,42 +8,42 @@
 
 #include "daemon/fleet/engines/engine.h"
 
-#define CREW_SIZE 24
+#define IO_POOL_SIZE 24
 
-typedef struct Trip Trip;
+typedef struct IoJob IoJob;
 
 /* One piece of work with the engine. */
-struct Trip {
+struct IoJob {
     /* On a thread. An error is the engine's, and opens the breaker. */
-    Status (*work)(Trip *trip, Engine *engine);
+    Status (*work)(IoJob *io_job, Engine *engine);
     /* On the loop, with any error's message in place. May free the trip. */
-    void (*done)(Trip *trip, Status status);
+    void (*done)(IoJob *io_job, Status status);
     bool urgent; /* it keeps or ends a lease, and goes first */
     /* When the loop stops waiting for it; 0 for never. Its work sets it, and moves it on. */
     _Atomic uint64_t deadline;
 
     atomic_bool started;
     Failure result;
-    Trip *prev, *next;
+    IoJob *prev, *next;
 };
 
-typedef struct Crew Crew;
+typedef struct IoPool IoPool;
 
 /* Called for each trip, before its own `done`. */
-typedef void TripObserver(void *context, const Trip *trip);
+typedef void IoJobObserver(void *context, const IoJob *io_job);
 
-Crew *crew_new(uv_loop_t *loop, EngineSite *site, TripObserver *observe, void *context);
-void crew_send(Crew *crew, Trip *trip);
+IoPool *io_pool_new(uv_loop_t *loop, EngineSite *site, IoJobObserver *observe, void *context);
+void io_pool_submit(IoPool *io_pool, IoJob *io_job);
 
 /* Whether a trip that runs is past its deadline. Each counts once. */
-bool crew_is_late(Crew *crew, uint64_t now);
+bool io_pool_is_late(IoPool *io_pool, uint64_t now);
 
 /* Fails the trips that have not started. */
-void crew_recall(Crew *crew);
+void io_pool_cancel_queued(IoPool *io_pool);
 
 /* For a trip that needs a second connection. */
-Status crew_borrow(Crew *crew, Engine **engine);
-void crew_return(Crew *crew, Engine *engine);
+Status io_pool_conn_acquire(IoPool *io_pool, Engine **engine);
+void io_pool_conn_release(IoPool *io_pool, Engine *engine);
 
 /* Runs the loop until all trips are done. The loop must run once more, to free it. */
-void crew_stop(Crew *crew);
+void io_pool_stop(IoPool *io_pool);

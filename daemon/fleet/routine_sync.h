@@ -5,15 +5,15 @@
 #include "daemon/fleet/fleet.h"
 #include "fleet.pb-c.h"
 
-typedef struct RoutineTrip {
-    Trip trip;
+typedef struct RoutineSync {
+    IoJob io_job;
     Namespace space;
     uint8_t name[DIGEST_SIZE];
-    Secrets secrets;
+    HmacKeys secrets;
     /* Written if it is set, and else read; it then stays NULL if there is none that is authentic.
      */
     Pb__Routine *routine;
-} RoutineTrip;
+} RoutineSync;
 
 /* The caller has filled in all but `secrets` and the trip's work. */
-void routine_trip_send(Fleet *fleet, RoutineTrip *trip);
+void routine_sync_start(Fleet *fleet, RoutineSync *io_job);

@@ -18,7 +18,7 @@
 
 /* A visit on its thread. */
 typedef struct Stay {
-    Visit *visit;
+    SlotTxn *visit;
     Engine *engine;
     Name name;
     Pb__Record *offer;
@@ -57,7 +57,7 @@ Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *
 
 /* One that is not authentic reads as empty, and so is mended by the next write. */
 static Status slot_read(const Stay *stay, Engine *engine, Reading *reading) {
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     const Cell *cell = &reading->cell;
     Status status = engine->site->kind->read(engine, stay->name.text, &reading->cell);
 
@@ -68,8 +68,8 @@ static Status slot_read(const Stay *stay, Engine *engine, Reading *reading) {
     reading->slot = &reading->empty;
     if (status == ONCECACHE_MISS)
         return ONCECACHE_OK;
-    if (secrets_open(&visit->secrets, &pb__slot__descriptor, cell->data, cell->size,
-                     &reading->opened) >= 0 &&
+    if (hmac_keys_unpack_verified(&visit->secrets, &pb__slot__descriptor, cell->data, cell->size,
+                                  &reading->opened) >= 0 &&
         slot_check(reading->opened, &visit->space, &visit->address) >= 0) {
         reading->slot = reading->opened;
     } else if (!visit->refused) {
@@ -83,12 +83,12 @@ static Status slot_read(const Stay *stay, Engine *engine, Reading *reading) {
 static Status slot_write(const Stay *stay, Engine *engine, const Reading *reading,
                          const Decision *decision) {
     AUTO(free) uint8_t *sealed = NULL;
-    const Visit *visit = stay->visit;
+    const SlotTxn *visit = stay->visit;
     size_t size;
 
     if (!decision->write || visit->fleet->settings.read_only)
         return ONCECACHE_OK;
-    if (secrets_seal(&visit->secrets, &decision->slot, &sealed, &size) < 0)
+    if (hmac_keys_pack_signed(&visit->secrets, &decision->slot, &sealed, &size) < 0)
         return STATUS_LOCAL_FAULT;
     Status status = engine->site->kind->write(engine, stay->name.text, sealed, size,
                                               visit->conditional ? &reading->cell.version : NULL,
@@ -98,7 +98,7 @@ static Status slot_write(const Stay *stay, Engine *engine, const Reading *readin
                : status;
 }
 
-static void decision_make(Visit *visit, const Intent *intent, const Reading *reading,
+static void decision_make(SlotTxn *visit, const Intent *intent, const Reading *reading,
                           Decision *decision) {
     Moment now = {steady_ms(), calendar_ms(), reading->cell.age_ms};
     slot_decide(reading->slot, intent, now, &visit->sighting, decision);
@@ -112,8 +112,8 @@ static void decision_make(Visit *visit, const Intent *intent, const Reading *rea
  */
 static Status on_fetched(void *context, uint64_t bytes) {
     Stay *stay = context;
-    Visit *visit = stay->visit;
-    uint64_t deadline = visit->trip.deadline, now = steady_ms();
+    SlotTxn *visit = stay->visit;
+    uint64_t deadline = visit->io_job.deadline, now = steady_ms();
 
     visit->bytes_in += bytes;
     if (deadline == 0)
@@ -126,30 +126,30 @@ static Status on_fetched(void *context, uint64_t bytes) {
             MIN(deadline - MIN(deadline, now) + (stay->fetched - before) / BYTES_PER_MS_MIN + 1,
                 visit->fleet->settings.timeout_ms);
     }
-    visit->trip.deadline = bytes > 0 ? UINT64_MAX : now + stay->time_left;
+    visit->io_job.deadline = bytes > 0 ? UINT64_MAX : now + stay->time_left;
     return ONCECACHE_OK;
 }
 
 /* The first connection is in the middle of a blob. If this fails, so will the upload. */
 static void lease_renew(const Stay *stay) {
     AUTO(reading_clear) Reading reading = {0};
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     Intent intent = {.token = "", .wish = WISH_KEEP, .holder = visit->intent.holder};
     Decision decision;
     Engine *engine;
 
-    if (crew_borrow(visit->fleet->crew, &engine) < 0)
+    if (io_pool_conn_acquire(visit->fleet->io_pool, &engine) < 0)
         return;
     if (slot_read(stay, engine, &reading) >= 0 && reading.slot->holder) {
         decision_make(visit, &intent, &reading, &decision);
         (void)slot_write(stay, engine, &reading, &decision);
     }
-    crew_return(visit->fleet->crew, engine);
+    io_pool_conn_release(visit->fleet->io_pool, engine);
 }
 
 static Status on_sent(void *context, uint64_t bytes) {
     Stay *stay = context;
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     uint64_t now = steady_ms();
 
     visit->bytes_out += bytes;
@@ -184,7 +184,7 @@ static Status offer_send(Stay *stay, bool last) {
 /* OK, or EXISTS if the entry turned out to be of no use. */
 static Status record_fetch(Stay *stay, const Pb__Record *record) {
     AUTO(payload_unref) Payload *required = NULL;
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     Cargo cargo = cargo_of(stay, record);
     Pb__Entry *info;
 
@@ -217,7 +217,7 @@ static Status record_fetch(Stay *stay, const Pb__Record *record) {
 
 /* ---- The visit ---- */
 
-static Status outcome_keep(Visit *visit, const Decision *decision) {
+static Status outcome_keep(SlotTxn *visit, const Decision *decision) {
     visit->outcome = decision->outcome;
     if (decision->outcome == OUTCOME_BUSY &&
         message_clone(decision->slot.holder, &visit->holder) < 0)
@@ -231,7 +231,7 @@ static Status outcome_keep(Visit *visit, const Decision *decision) {
 /* OK, or EXISTS to try again. */
 static Status stay_attempt(Stay *stay) {
     AUTO(reading_clear) Reading reading = {0};
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     Decision decision;
 
     TRY(slot_read(stay, stay->engine, &reading));
@@ -255,7 +255,7 @@ static Status stay_attempt(Stay *stay) {
 static void offer_read(Stay *stay) {
     AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Record *record = NULL;
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
 
     visit->nothing_to_offer =
         transaction_read(&transaction, visit->fleet->database) < 0 ||
@@ -267,7 +267,7 @@ static void offer_read(Stay *stay) {
 }
 
 static Status stay_run(Stay *stay) {
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     Status status = ONCECACHE_EXISTS;
 
     for (int attempt = 0; attempt < ATTEMPTS_MAX && status == ONCECACHE_EXISTS; attempt++)
@@ -290,7 +290,7 @@ static Status stay_run(Stay *stay) {
 /* Our tombstones must get there anyway. And unless the lease fails, each host in turn would
  * compile. */
 static void offer_give_up(Stay *stay, Status status) {
-    Visit *visit = stay->visit;
+    SlotTxn *visit = stay->visit;
     Failure cause;
 
     failure_keep(&cause, status);
@@ -302,8 +302,8 @@ static void offer_give_up(Stay *stay, Status status) {
     failure_raise(&cause);
 }
 
-static Status visit_work(Trip *trip, Engine *engine) {
-    Visit *visit = CONTAINER_OF(trip, Visit, trip);
+static Status visit_work(IoJob *io_job, Engine *engine) {
+    SlotTxn *visit = CONTAINER_OF(io_job, SlotTxn, io_job);
     Stay stay = {.visit = visit,
                  .engine = engine,
                  .began = steady_ms(),
@@ -313,7 +313,7 @@ static Status visit_work(Trip *trip, Engine *engine) {
 
     /* Nobody waits for an upload, and the engine's own timeouts bound it. */
     if (!visit->offers)
-        trip->deadline = stay.began + visit->fleet->settings.timeout_ms;
+        io_job->deadline = stay.began + visit->fleet->settings.timeout_ms;
     visit->space = fleet_space_of(&visit->address.space, visit->fleet->settings.match_users);
     if (!*visit->space.name)
         return ONCECACHE_OK;
@@ -329,11 +329,11 @@ static Status visit_work(Trip *trip, Engine *engine) {
     return status == STATUS_LOCAL_FAULT ? ONCECACHE_OK : status;
 }
 
-Visit *visit_new(Fleet *fleet, const Address *address, const EntryId *lease) {
-    Visit *visit = NEW(Visit);
+SlotTxn *slot_txn_new(Fleet *fleet, const Address *address, const EntryId *lease) {
+    SlotTxn *visit = NEW(SlotTxn);
     Pb__Holder *holder = &visit->intent.holder;
 
-    visit->trip.work = visit_work;
+    visit->io_job.work = visit_work;
     visit->fleet = fleet;
     visit->address = *address;
     visit->secrets = fleet->secrets;
@@ -348,7 +348,7 @@ Visit *visit_new(Fleet *fleet, const Address *address, const EntryId *lease) {
     return visit;
 }
 
-void visit_free(Visit *visit) {
+void slot_txn_free(SlotTxn *visit) {
     entry_unref(visit->entry);
     message_free(visit->holder);
     free(visit->message);

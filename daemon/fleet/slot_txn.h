@@ -6,8 +6,8 @@
 #include "daemon/fleet/rules/slot.h"
 #include "daemon/store/entry.h"
 
-typedef struct Visit {
-    Trip trip;
+typedef struct SlotTxn {
+    IoJob io_job;
 
     /* What the loop asks for. */
     Fleet *fleet;
@@ -17,7 +17,7 @@ typedef struct Visit {
     EntryId offered, lease;
     char token[WORD_MAX + 1], failure[REMARK_MAX + 1];
     Sighting sighting; /* comes back changed */
-    Secrets secrets;
+    HmacKeys secrets;
     bool conditional;
 
     /* What came of it. */
@@ -30,12 +30,12 @@ typedef struct Visit {
     bool incomplete;       /* the engine had lost some of an entry */
     bool nothing_to_offer; /* it has left the store */
     uint64_t bytes_in, bytes_out;
-} Visit;
+} SlotTxn;
 
 /* The caller fills in the rest, and sends it with fleet_send(). */
-Visit *visit_new(Fleet *fleet, const Address *address, const EntryId *lease);
-void visit_free(Visit *visit);
-DEFINE_CLEANUP(Visit *, visit_free)
+SlotTxn *slot_txn_new(Fleet *fleet, const Address *address, const EntryId *lease);
+void slot_txn_free(SlotTxn *visit);
+DEFINE_CLEANUP(SlotTxn *, slot_txn_free)
 
 /* Whether a slot that has been opened is this key's, and can be used as it is. */
 Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *address);

@@ -14,9 +14,9 @@ typedef struct News {
     size_t count; /* may be more than fit */
 } News;
 
-struct Herald {
+struct Subscriber {
     EngineSite *site;
-    HeraldHandler *handle;
+    SubscriberHandler *handle;
     void *context;
     pthread_t thread;
     uv_async_t wake_loop;
@@ -25,28 +25,28 @@ struct Herald {
 };
 
 static void on_change(void *context, const char *name) {
-    Herald *herald = context;
+    Subscriber *subscriber = context;
     uint8_t digest[DIGEST_SIZE];
 
     if (!slot_name_digest(name, digest))
         return;
-    pthread_mutex_lock(&herald->lock);
-    if (herald->news.count < NEWS_MAX)
-        memcpy(herald->news.digests[herald->news.count], digest, DIGEST_SIZE);
-    herald->news.count++;
-    pthread_mutex_unlock(&herald->lock);
-    uv_async_send(&herald->wake_loop);
+    pthread_mutex_lock(&subscriber->lock);
+    if (subscriber->news.count < NEWS_MAX)
+        memcpy(subscriber->news.digests[subscriber->news.count], digest, DIGEST_SIZE);
+    subscriber->news.count++;
+    pthread_mutex_unlock(&subscriber->lock);
+    uv_async_send(&subscriber->wake_loop);
 }
 
 /* What it misses while it reconnects, the waiters' slow poll finds. */
-static void *herald_main(void *context) {
-    Herald *herald = context;
-    EngineSite *site = herald->site;
+static void *subscriber_main(void *context) {
+    Subscriber *subscriber = context;
+    EngineSite *site = subscriber->site;
 
     while (!site->stopping) {
         Engine *engine;
         if (site->kind->open(site, &engine) >= 0) {
-            if (site->kind->listen(engine, on_change, herald) < 0)
+            if (site->kind->listen(engine, on_change, subscriber) < 0)
                 log_debug("not listening to the fleet: %s", error_message());
             site->kind->close(engine);
         }
@@ -57,43 +57,44 @@ static void *herald_main(void *context) {
 }
 
 static void on_news(uv_async_t *handle) {
-    Herald *herald = CONTAINER_OF(handle, Herald, wake_loop);
+    Subscriber *subscriber = CONTAINER_OF(handle, Subscriber, wake_loop);
 
-    pthread_mutex_lock(&herald->lock);
-    News news = herald->news;
-    herald->news.count = 0;
-    pthread_mutex_unlock(&herald->lock);
+    pthread_mutex_lock(&subscriber->lock);
+    News news = subscriber->news;
+    subscriber->news.count = 0;
+    pthread_mutex_unlock(&subscriber->lock);
     if (news.count > NEWS_MAX)
-        herald->handle(herald->context, NULL);
+        subscriber->handle(subscriber->context, NULL);
     for (size_t i = 0; news.count <= NEWS_MAX && i < news.count; i++)
-        herald->handle(herald->context, news.digests[i]);
+        subscriber->handle(subscriber->context, news.digests[i]);
 }
 
 static void on_closed(uv_handle_t *handle) {
-    Herald *herald = CONTAINER_OF(handle, Herald, wake_loop);
+    Subscriber *subscriber = CONTAINER_OF(handle, Subscriber, wake_loop);
 
-    pthread_mutex_destroy(&herald->lock);
-    free(herald);
+    pthread_mutex_destroy(&subscriber->lock);
+    free(subscriber);
 }
 
-Herald *herald_start(uv_loop_t *loop, EngineSite *site, HeraldHandler *handle, void *context) {
+Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandler *handle,
+                             void *context) {
     if (!site->kind->listen)
         return NULL;
 
-    Herald *herald = NEW(Herald);
-    *herald = (Herald){.site = site, .handle = handle, .context = context};
-    pthread_mutex_init(&herald->lock, NULL);
-    uv_async_init(loop, &herald->wake_loop, on_news);
-    uv_unref((uv_handle_t *)&herald->wake_loop);
-    if (pthread_create(&herald->thread, NULL, herald_main, herald) == 0)
-        return herald;
-    uv_close((uv_handle_t *)&herald->wake_loop, on_closed);
+    Subscriber *subscriber = NEW(Subscriber);
+    *subscriber = (Subscriber){.site = site, .handle = handle, .context = context};
+    pthread_mutex_init(&subscriber->lock, NULL);
+    uv_async_init(loop, &subscriber->wake_loop, on_news);
+    uv_unref((uv_handle_t *)&subscriber->wake_loop);
+    if (pthread_create(&subscriber->thread, NULL, subscriber_main, subscriber) == 0)
+        return subscriber;
+    uv_close((uv_handle_t *)&subscriber->wake_loop, on_closed);
     return NULL;
 }
 
-void herald_stop(Herald *herald) {
-    if (!herald)
+void subscriber_stop(Subscriber *subscriber) {
+    if (!subscriber)
         return;
-    pthread_join(herald->thread, NULL);
-    uv_close((uv_handle_t *)&herald->wake_loop, on_closed);
+    pthread_join(subscriber->thread, NULL);
+    uv_close((uv_handle_t *)&subscriber->wake_loop, on_closed);
 }

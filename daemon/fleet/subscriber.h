@@ -7,12 +7,13 @@
 #include "proto/digest.h"
 
 /* A NULL `digest` means that any key may have changed. */
-typedef void HeraldHandler(void *context, const uint8_t digest[DIGEST_SIZE]);
+typedef void SubscriberHandler(void *context, const uint8_t digest[DIGEST_SIZE]);
 
-typedef struct Herald Herald;
+typedef struct Subscriber Subscriber;
 
 /* NULL where the engine announces nothing. */
-Herald *herald_start(uv_loop_t *loop, EngineSite *site, HeraldHandler *handle, void *context);
+Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandler *handle,
+                             void *context);
 
 /* Needs the site to be stopping. The loop must run once more, to free it. Accepts NULL. */
-void herald_stop(Herald *herald);
+void subscriber_stop(Subscriber *subscriber);

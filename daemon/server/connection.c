@@ -23,7 +23,7 @@ struct Connection {
     Transport transport;
     Session *session;
     FrameReader reader;
-    Receipt *receipt;   /* while it may have descriptors unread */
+    SocketFds *receipt; /* while it may have descriptors unread */
     Outgoing *outgoing; /* at most a heartbeat and a reply */
     bool ending;        /* close once `outgoing` is empty */
     bool parked;
@@ -48,7 +48,7 @@ static void on_closed(uv_handle_t *handle) {
         outgoing_pop(connection);
     frame_reader_clear(&connection->reader);
     if (connection->fd >= 0)
-        descriptor_discard(connection->fd);
+        safe_close(connection->fd);
     free(connection);
 }
 
@@ -74,7 +74,7 @@ static void connection_close(Connection *connection) {
 
     DL_DELETE(owner->open, connection);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
-    receipts_bequeath(&owner->receipts, &connection->receipt, &connection->fd);
+    inflight_fds_adopt_socket(&owner->inflight_fds, &connection->receipt, &connection->fd);
     service_disconnect(connection->session);
     if (!owner->open)
         owner->on_last_closed(owner);
@@ -89,7 +89,7 @@ static void connection_watch(Connection *connection) {
         events = UV_DISCONNECT;
     else if (connection->reader.stage == READING_HEADER)
         session_settle(connection->session);
-    if (events == UV_READABLE && inbox_has_bytes(&connection->reader.inbox)) {
+    if (events == UV_READABLE && recv_buffer_has_bytes(&connection->reader.recv_buffer)) {
         connection_park(connection);
         events = UV_DISCONNECT;
     }
@@ -126,8 +126,8 @@ static void connection_send(Transport *transport, const Pb__Reply *reply, Payloa
 
     /* Past its limit a client gets bytes, which hold up nobody else. */
     if (allow_descriptor && payload && payload->fd >= 0)
-        allow_descriptor = receipts_take(&connection->owner->receipts, &connection->receipt,
-                                         connection->fd, connection->session->quota);
+        allow_descriptor = inflight_fds_take(&connection->owner->inflight_fds, &connection->receipt,
+                                             connection->fd, connection->session->quota);
 
     /* Bytes that wait to be sent keep their entry in memory, whatever the budget there says. */
     Pb__Error refusal;
@@ -224,7 +224,7 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
 void connections_init(Connections *connections, Service *service,
                       void (*on_last_closed)(Connections *connections)) {
     *connections = (Connections){.service = service, .on_last_closed = on_last_closed};
-    receipts_init(&connections->receipts, service);
+    inflight_fds_init(&connections->inflight_fds, service);
     uv_idle_init(service->loop, &connections->unparker);
 }
 
@@ -245,7 +245,7 @@ Status connections_add(Connections *connections, int fd, bool is_admin_socket) {
         free(peer.groups);
     }
     if (status < 0) {
-        descriptor_discard(fd);
+        safe_close(fd);
         return status;
     }
 
@@ -255,7 +255,7 @@ Status connections_add(Connections *connections, int fd, bool is_admin_socket) {
     connection->session = session_new(service, &connection->transport, peer, quota);
     frame_reader_init(&connection->reader, &pb__request__descriptor);
     connection->reader.admit = frame_admit;
-    connection->reader.inbox.discard = descriptor_discard;
+    connection->reader.recv_buffer.discard = safe_close;
     connection->reader.unpack_margin = UNPACK_MARGIN;
     /* Something that is not our client is refused at its first bytes. */
     connection->reader.message_size_max = GREETING_SIZE_MAX;
@@ -268,6 +268,6 @@ Status connections_add(Connections *connections, int fd, bool is_admin_socket) {
 void connections_close_all(Connections *connections) {
     while (connections->open)
         connection_close(connections->open);
-    receipts_close(&connections->receipts);
+    inflight_fds_close(&connections->inflight_fds);
     uv_close((uv_handle_t *)&connections->unparker, NULL);
 }

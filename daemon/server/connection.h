@@ -17,7 +17,7 @@ typedef struct Connections {
     Connection *open;
     Connection *parked; /* readable, and waiting in line for their uid's next turn */
     uv_idle_t unparker;
-    Receipts receipts;
+    InflightFds inflight_fds;
     void (*on_last_closed)(struct Connections *connections);
 } Connections;
 

@@ -12,12 +12,13 @@
 /* At its limit a client could otherwise have us check every socket for each of its requests. */
 #define CHECK_MS_MIN 20
 
-struct Receipt {
+struct SocketFds {
     int socket;
     Quota *quota;
     uint64_t unread;
-    Receipt **owner; /* the connection's pointer; NULL once that has closed and `socket` is ours */
-    Receipt *prev, *next;
+    SocketFds *
+        *owner; /* the connection's pointer; NULL once that has closed and `socket` is ours */
+    SocketFds *prev, *next;
 };
 
 static bool socket_is_drained(int socket) {
@@ -25,70 +26,71 @@ static bool socket_is_drained(int socket) {
     return ioctl(socket, SIOCOUTQ, &queued) < 0 || queued == 0;
 }
 
-static void receipt_end(Receipts *receipts, Receipt *receipt) {
+static void receipt_end(InflightFds *inflight_fds, SocketFds *receipt) {
     receipt->quota->descriptors -= receipt->unread;
     if (receipt->owner) {
         *receipt->owner = NULL;
     } else {
-        descriptor_discard(receipt->socket);
-        quota_leave(&receipts->service->quotas, receipt->quota);
+        safe_close(receipt->socket);
+        quota_leave(&inflight_fds->service->quotas, receipt->quota);
     }
-    DL_DELETE(receipts->open, receipt);
+    DL_DELETE(inflight_fds->open, receipt);
     free(receipt);
 }
 
-static void receipts_check(Receipts *receipts) {
-    Receipt *receipt, *following;
+static void inflight_fds_check(InflightFds *inflight_fds) {
+    SocketFds *receipt, *following;
 
-    receipts->checked_at = uv_now(receipts->service->loop);
-    DL_FOREACH_SAFE (receipts->open, receipt, following)
+    inflight_fds->checked_at = uv_now(inflight_fds->service->loop);
+    DL_FOREACH_SAFE (inflight_fds->open, receipt, following)
         if (socket_is_drained(receipt->socket))
-            receipt_end(receipts, receipt);
-    if (!receipts->open)
-        uv_timer_stop(&receipts->timer);
+            receipt_end(inflight_fds, receipt);
+    if (!inflight_fds->open)
+        uv_timer_stop(&inflight_fds->timer);
 }
 
 static void on_timer(uv_timer_t *timer) {
-    receipts_check(CONTAINER_OF(timer, Receipts, timer));
+    inflight_fds_check(CONTAINER_OF(timer, InflightFds, timer));
 }
 
-void receipts_init(Receipts *receipts, Service *service) {
-    *receipts = (Receipts){.service = service};
-    uv_timer_init(service->loop, &receipts->timer);
+void inflight_fds_init(InflightFds *inflight_fds, Service *service) {
+    *inflight_fds = (InflightFds){.service = service};
+    uv_timer_init(service->loop, &inflight_fds->timer);
 }
 
-void receipts_close(Receipts *receipts) {
-    while (receipts->open)
-        receipt_end(receipts, receipts->open);
-    uv_close((uv_handle_t *)&receipts->timer, NULL);
+void inflight_fds_close(InflightFds *inflight_fds) {
+    while (inflight_fds->open)
+        receipt_end(inflight_fds, inflight_fds->open);
+    uv_close((uv_handle_t *)&inflight_fds->timer, NULL);
 }
 
-bool receipts_take(Receipts *receipts, Receipt **receipt, int socket, Quota *quota) {
-    uint64_t limit = MIN(receipts->service->settings->limit_descriptors, descriptor_limit() / 4);
+bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **receipt, int socket, Quota *quota) {
+    uint64_t limit =
+        MIN(inflight_fds->service->settings->limit_descriptors, descriptor_limit() / 4);
 
     if (*receipt && socket_is_drained(socket))
-        receipt_end(receipts, *receipt);
+        receipt_end(inflight_fds, *receipt);
     if (quota->descriptors >= limit &&
-        uv_now(receipts->service->loop) >= receipts->checked_at + CHECK_MS_MIN)
-        receipts_check(receipts);
+        uv_now(inflight_fds->service->loop) >= inflight_fds->checked_at + CHECK_MS_MIN)
+        inflight_fds_check(inflight_fds);
     if (quota->descriptors >= limit)
         return false;
 
     if (!*receipt) {
-        *receipt = NEW(Receipt);
-        **receipt = (Receipt){.socket = socket, .quota = quota, .owner = receipt};
-        DL_APPEND(receipts->open, *receipt);
+        *receipt = NEW(SocketFds);
+        **receipt = (SocketFds){.socket = socket, .quota = quota, .owner = receipt};
+        DL_APPEND(inflight_fds->open, *receipt);
     }
     (*receipt)->unread++;
     quota->descriptors++;
-    if (!uv_is_active((uv_handle_t *)&receipts->timer))
-        uv_timer_start(&receipts->timer, on_timer, CHECK_MS, CHECK_MS);
+    if (!uv_is_active((uv_handle_t *)&inflight_fds->timer))
+        uv_timer_start(&inflight_fds->timer, on_timer, CHECK_MS, CHECK_MS);
     return true;
 }
 
-void receipts_bequeath(Receipts *receipts, Receipt **receipt, int *socket) {
+void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **receipt, int *socket) {
     if (*receipt && socket_is_drained(*socket))
-        receipt_end(receipts, *receipt);
+        receipt_end(inflight_fds, *receipt);
     if (!*receipt)
         return;
     shutdown(take_fd(socket), SHUT_RDWR);

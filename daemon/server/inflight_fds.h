@@ -9,21 +9,21 @@
 
 #include "daemon/service/session.h"
 
-typedef struct Receipt Receipt;
+typedef struct SocketFds SocketFds;
 
-typedef struct Receipts {
+typedef struct InflightFds {
     Service *service;
-    Receipt *open;
+    SocketFds *open;
     uv_timer_t timer;
     uint64_t checked_at;
-} Receipts;
+} InflightFds;
 
-void receipts_init(Receipts *receipts, Service *service);
-void receipts_close(Receipts *receipts);
+void inflight_fds_init(InflightFds *inflight_fds, Service *service);
+void inflight_fds_close(InflightFds *inflight_fds);
 
 /* Whether `socket` may be sent one more. `*receipt` starts NULL, and is cleared when all are read.
  */
-bool receipts_take(Receipts *receipts, Receipt **receipt, int socket, Quota *quota);
+bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **receipt, int socket, Quota *quota);
 
 /* For a connection that closes. Takes `*socket` if something on it is still unread. */
-void receipts_bequeath(Receipts *receipts, Receipt **receipt, int *socket);
+void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **receipt, int *socket);

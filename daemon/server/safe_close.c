@@ -11,7 +11,7 @@ static void on_alarm(int number) {
     (void)number; /* to have come is enough: a signal ends the lingering */
 }
 
-int descriptor_discard(int fd) {
+int safe_close(int fd) {
     static const struct itimerval soon = {{0, PATIENCE_US}, {0, PATIENCE_US}}, never;
     static bool installed;
 

@@ -5,4 +5,4 @@
 #pragma once
 
 /* Like close(), but it does not wait. For the loop thread, which is the main one. */
-int descriptor_discard(int fd);
+int safe_close(int fd);

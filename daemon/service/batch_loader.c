@@ -2,90 +2,91 @@
 
 #include "daemon/runtime/allocate.h"
 
-static bool haul_try(Haul *haul);
+static bool load_item_try(LoadItem *item);
 
-static void haul_end(Haul *haul, Entry *entry) {
-    Convoy *convoy = haul->convoy;
+static void load_item_end(LoadItem *item, Entry *entry) {
+    BatchLoader *loader = item->loader;
 
-    convoy->rules->arrived(convoy, haul, entry);
-    free(haul);
-    convoy->running--;
+    loader->rules->arrived(loader, item, entry);
+    free(item);
+    loader->running--;
 }
 
-static void haul_resume(Haul *haul) {
-    Convoy *convoy = haul->convoy;
+static void load_item_resume(LoadItem *item) {
+    BatchLoader *loader = item->loader;
 
-    if (!haul_try(haul))
-        convoy_advance(convoy);
+    if (!load_item_try(item))
+        batch_loader_advance(loader);
 }
 
 static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
-    Haul *haul = CONTAINER_OF(waiter, Haul, waiter);
-    Convoy *convoy = haul->convoy;
+    LoadItem *item = CONTAINER_OF(waiter, LoadItem, waiter);
+    BatchLoader *loader = item->loader;
 
-    haul->declined = status < 0;
+    item->declined = status < 0;
     if (status == ONCECACHE_MISS) {
-        haul_resume(haul);
+        load_item_resume(item);
         return;
     }
-    haul_end(haul, status == ONCECACHE_OK ? entry : NULL);
-    convoy_advance(convoy);
+    load_item_end(item, status == ONCECACHE_OK ? entry : NULL);
+    batch_loader_advance(loader);
 }
 
-static void on_answer(Asker *asker, const char *answer) {
-    Haul *haul = CONTAINER_OF(asker, Haul, asker);
+static void on_answer(FleetWaiter *fleet_waiter, const char *answer) {
+    LoadItem *item = CONTAINER_OF(fleet_waiter, LoadItem, fleet_waiter);
 
-    haul->fleet_answer = answer;
-    haul_resume(haul);
+    item->fleet_answer = answer;
+    load_item_resume(item);
 }
 
 /* Whether an answer will come. */
-static bool haul_ask_fleet(Haul *haul) {
-    if (haul->fleet_answer || haul->stays_local)
+static bool load_item_ask_fleet(LoadItem *item) {
+    if (item->fleet_answer || item->stays_local)
         return false;
-    haul->asker = (Asker){.done = on_answer, .token = haul->convoy->token};
-    haul->fleet_answer = errands_ask(&haul->convoy->service->errands, &haul->address, &haul->asker);
-    return !haul->fleet_answer;
+    item->fleet_waiter = (FleetWaiter){.done = on_answer, .token = item->loader->token};
+    item->fleet_answer =
+        replicator_ask(&item->loader->service->replicator, &item->address, &item->fleet_waiter);
+    return !item->fleet_answer;
 }
 
 /* Whether a callback has taken it over. If not, it has ended. */
-static bool haul_try(Haul *haul) {
+static bool load_item_try(LoadItem *item) {
     AUTO(entry_unref) Entry *entry = NULL;
-    Convoy *convoy = haul->convoy;
-    Catalog *catalog = &convoy->service->catalog;
+    BatchLoader *loader = item->loader;
+    Catalog *catalog = &loader->service->catalog;
 
-    haul->declined = convoy->service->stopping || catalog_find(catalog, &haul->address, &entry) < 0;
-    haul->ruled_out = entry && !entry_suits_token(entry, convoy->token);
-    bool is_here = entry && !haul->ruled_out;
-    if (is_here && convoy->rules->wants)
-        haul->declined = !convoy->rules->wants(convoy, entry);
+    item->declined = loader->service->stopping || catalog_find(catalog, &item->address, &entry) < 0;
+    item->ruled_out = entry && !entry_suits_token(entry, loader->token);
+    bool is_here = entry && !item->ruled_out;
+    if (is_here && loader->rules->wants)
+        item->declined = !loader->rules->wants(loader, entry);
 
-    if (is_here && !haul->declined) {
-        catalog_load(catalog, entry, &convoy->account->lane, &haul->waiter);
+    if (is_here && !item->declined) {
+        catalog_load(catalog, entry, &loader->space_state->lane, &item->waiter);
         return true;
     }
-    if (!haul->declined && haul_ask_fleet(haul))
+    if (!item->declined && load_item_ask_fleet(item))
         return true;
-    haul_end(haul, NULL);
+    load_item_end(item, NULL);
     return false;
 }
 
-void convoy_advance(Convoy *convoy) {
+void batch_loader_advance(BatchLoader *loader) {
     /* A load that ends at once calls this again. */
-    if (convoy->advancing)
+    if (loader->advancing)
         return;
-    convoy->advancing = true;
-    while (convoy->running < convoy->rules->width) {
-        AUTO(free) Haul *haul = NEW(Haul);
-        haul->convoy = convoy;
-        haul->address.space = convoy->account->space;
-        haul->waiter.done = on_loaded;
-        if (!convoy->rules->next(convoy, haul))
+    loader->advancing = true;
+    while (loader->running < loader->rules->width) {
+        AUTO(free) LoadItem *item = NEW(LoadItem);
+        item->loader = loader;
+        item->address.space = loader->space_state->space;
+        item->waiter.done = on_loaded;
+        if (!loader->rules->next(loader, item))
             break;
-        convoy->running++;
-        haul_try(take(haul));
+        loader->running++;
+        load_item_try(take(item));
     }
-    convoy->advancing = false;
-    if (convoy->running == 0)
-        convoy->rules->idle(convoy);
+    loader->advancing = false;
+    if (loader->running == 0)
+        loader->rules->idle(loader);
 }

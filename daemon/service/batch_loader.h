@@ -6,10 +6,10 @@
 
 #include "daemon/service/session.h"
 
-typedef struct Convoy Convoy;
+typedef struct BatchLoader BatchLoader;
 
 /* One key's way in. */
-typedef struct Haul {
+typedef struct LoadItem {
     /* From next(). */
     size_t number;
     Address address;
@@ -20,31 +20,31 @@ typedef struct Haul {
     bool ruled_out; /* by the token */
     bool declined;  /* by wants(), or by an error in reading it */
 
-    Convoy *convoy;
+    BatchLoader *loader;
     Waiter waiter;
-    Asker asker;
-} Haul;
+    FleetWaiter fleet_waiter;
+} LoadItem;
 
-typedef struct ConvoyRules {
+typedef struct BatchLoaderOps {
     size_t width; /* hauls at a time */
     /* Fills in the number and the digest. False if there is no more to bring for now. */
-    bool (*next)(Convoy *convoy, Haul *haul);
+    bool (*next)(BatchLoader *loader, LoadItem *item);
     /* Whether to read an entry that is there. NULL wants all. */
-    bool (*wants)(Convoy *convoy, const Entry *entry);
+    bool (*wants)(BatchLoader *loader, const Entry *entry);
     /* With the entry and its required parts, or NULL. */
-    void (*arrived)(Convoy *convoy, const Haul *haul, Entry *entry);
+    void (*arrived)(BatchLoader *loader, const LoadItem *item, Entry *entry);
     /* Nothing is on its way, and next() has no more. May free the convoy. */
-    void (*idle)(Convoy *convoy);
-} ConvoyRules;
+    void (*idle)(BatchLoader *loader);
+} BatchLoaderOps;
 
-struct Convoy {
-    const ConvoyRules *rules;
+struct BatchLoader {
+    const BatchLoaderOps *rules;
     Service *service;
-    Account *account;
+    NamespaceState *space_state;
     const char *token;
     size_t running;
     bool advancing;
 };
 
 /* Starts it, or has it go on now that next() may have more. */
-void convoy_advance(Convoy *convoy);
+void batch_loader_advance(BatchLoader *loader);

@@ -6,7 +6,7 @@
 #include "proto/message.h"
 
 /* The other threads stay free for misses and renewals. */
-#define UPLOADS_MAX (CREW_SIZE / 3)
+#define UPLOADS_MAX (IO_POOL_SIZE / 3)
 #define BACKLOG_UPLOADS_MAX 2
 #define UPLOAD_FAILURES_MAX 5
 /* How long other hosts wait for this one's disk. */
@@ -14,262 +14,264 @@
 #define POLL_MS_MIN 100
 #define POLL_MS_MAX 2000
 
-static Service *errand_service(const Errand *errand) {
-    return errand->errands->service;
+static Service *key_sync_service(const KeySync *key_sync) {
+    return key_sync->replicator->service;
 }
 
-static uint64_t errand_now(const Errand *errand) {
-    return uv_now(errand_service(errand)->loop);
+static uint64_t key_sync_now(const KeySync *key_sync) {
+    return uv_now(key_sync_service(key_sync)->loop);
 }
 
-void errand_count(const Errand *errand, Counter counter, uint64_t amount) {
-    Account *account = accounts_get(&errand_service(errand)->accounts, &errand->address.space);
+void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount) {
+    NamespaceState *space_state =
+        namespace_states_get(&key_sync_service(key_sync)->space_states, &key_sync->address.space);
 
-    account->tally.counters[counter] += amount;
-    account->changed |= amount > 0;
+    space_state->stats.counters[counter] += amount;
+    space_state->changed |= amount > 0;
 }
 
-void errand_recount(Errand *errand) {
-    bool owes = errand->offers || errand_buries(errand);
+void key_sync_update_pending(KeySync *key_sync) {
+    bool owes = key_sync->offers || key_sync_has_tombstones(key_sync);
 
-    errand->errands->owing = errand->errands->owing - errand->owes + owes;
-    errand->owes = owes;
+    key_sync->replicator->owing = key_sync->replicator->owing - key_sync->owes + owes;
+    key_sync->owes = owes;
 }
 
-static void errand_drop_offer(Errand *errand) {
-    errand_count(errand, COUNTER_FLEET_UPLOADS_DROPPED, errand->offers);
-    errand->offers = false;
-    errand_recount(errand);
+static void key_sync_drop_upload(KeySync *key_sync) {
+    key_sync_count(key_sync, COUNTER_FLEET_UPLOADS_DROPPED, key_sync->offers);
+    key_sync->offers = false;
+    key_sync_update_pending(key_sync);
 }
 
-static void witnesses_answer(Errand *errand, const char *answer) {
-    Asker *witnesses = take(errand->witnesses), *witness, *following;
+static void removal_waiters_answer(KeySync *key_sync, const char *answer) {
+    FleetWaiter *removal_waiters = take(key_sync->removal_waiters), *witness, *following;
 
     /* A removal that has failed must not take what the fleet gets after it. */
-    if (answer && !*errand->purge.spared)
-        errand->purge = (Purge){0};
-    DL_FOREACH_SAFE (witnesses, witness, following)
+    if (answer && !*key_sync->purge.spared)
+        key_sync->purge = (Purge){0};
+    DL_FOREACH_SAFE (removal_waiters, witness, following)
         witness->done(witness, answer);
 }
 
-void errand_drop_debts(Errand *errand) {
-    witnesses_answer(errand, "down");
-    errand->burials.count = 0;
-    errand->purge = (Purge){0};
-    errand_drop_offer(errand);
+void key_sync_drop_outbox(KeySync *key_sync) {
+    removal_waiters_answer(key_sync, "down");
+    key_sync->tombstones.count = 0;
+    key_sync->purge = (Purge){0};
+    key_sync_drop_upload(key_sync);
 }
 
-void errand_end_lease(Errand *errand, unsigned deaths, const char *failure) {
-    free(errand->failure);
-    errand->failure = failure ? strdup(failure) : NULL;
-    errand->deaths = deaths;
-    errand->ended = true;
+void key_sync_end_lease(KeySync *key_sync, unsigned deaths, const char *failure) {
+    free(key_sync->failure);
+    key_sync->failure = failure ? strdup(failure) : NULL;
+    key_sync->deaths = deaths;
+    key_sync->ended = true;
 }
 
 /* The worker that compiles here, or NULL. */
-static const Claim *errand_compiler(const Errand *errand) {
+static const Claim *key_sync_compiler(const KeySync *key_sync) {
     const Claim *holder, *waiters;
 
-    leases_find(&errand_service(errand)->leases, &errand->address, &holder, &waiters);
+    leases_find(&key_sync_service(key_sync)->leases, &key_sync->address, &holder, &waiters);
     return holder;
 }
 
-bool errand_is_idle(const Errand *errand) {
+bool key_sync_is_idle(const KeySync *key_sync) {
     const Claim *holder, *waiters;
 
-    return !errand->visit && !errand->askers && !errand->owes && !errand->holds &&
-           !leases_find(&errand_service(errand)->leases, &errand->address, &holder, &waiters);
+    return !key_sync->visit && !key_sync->fleet_waiters && !key_sync->owes && !key_sync->holds &&
+           !leases_find(&key_sync_service(key_sync)->leases, &key_sync->address, &holder, &waiters);
 }
 
 /* ---- Planning ---- */
 
-static void visit_done(Trip *trip, Status status);
+static void visit_done(IoJob *io_job, Status status);
 
-static Visit *visit_begin(Errand *errand, Wish wish) {
-    Visit *visit = visit_new(errand->errands->fleet, &errand->address, &errand->lease);
-    const Claim *compiler = errand_compiler(errand);
+static SlotTxn *visit_begin(KeySync *key_sync, Wish wish) {
+    SlotTxn *visit =
+        slot_txn_new(key_sync->replicator->fleet, &key_sync->address, &key_sync->lease);
+    const Claim *compiler = key_sync_compiler(key_sync);
 
     visit->intent.wish = wish;
-    visit->intent.burials = errand->burials;
-    visit->intent.purge = errand->purge;
-    visit->sighting = errand->sighting;
-    memcpy(visit->token, errand->token, sizeof visit->token);
+    visit->intent.tombstones = key_sync->tombstones;
+    visit->intent.purge = key_sync->purge;
+    visit->sighting = key_sync->sighting;
+    memcpy(visit->token, key_sync->token, sizeof visit->token);
     if (compiler) {
         visit->intent.holder.pid = (uint32_t)CONTAINER_OF(compiler, const Session, claim)->peer.pid;
-        visit->intent.holder.for_ms = errand_now(errand) - compiler->since;
+        visit->intent.holder.for_ms = key_sync_now(key_sync) - compiler->since;
     }
     return visit;
 }
 
-static Wish wish_to_compile(const Errand *errand) {
-    const Fleet *fleet = errand->errands->fleet;
+static Wish wish_to_compile(const KeySync *key_sync) {
+    const Fleet *fleet = key_sync->replicator->fleet;
     return fleet_can_lead(fleet) ? WISH_TAKE : fleet->conditional ? WISH_WAIT : WISH_NONE;
 }
 
-static Visit *visit_for_askers(Errand *errand) {
-    const Asker *asker, *leader = NULL;
-    Visit *visit = visit_begin(errand, WISH_NONE);
+static SlotTxn *txn_for_waiters(KeySync *key_sync) {
+    const FleetWaiter *fleet_waiter, *leader = NULL;
+    SlotTxn *visit = visit_begin(key_sync, WISH_NONE);
 
-    DL_FOREACH (errand->askers, asker) {
-        leader = !leader && asker->wants_lease ? asker : leader;
-        visit->wants_attachments |= asker->wants_attachments;
-        visit->refreshes |= asker->refreshes;
+    DL_FOREACH (key_sync->fleet_waiters, fleet_waiter) {
+        leader = !leader && fleet_waiter->wants_lease ? fleet_waiter : leader;
+        visit->wants_attachments |= fleet_waiter->wants_attachments;
+        visit->refreshes |= fleet_waiter->refreshes;
     }
-    snprintf(visit->token, sizeof visit->token, "%s", (leader ? leader : errand->askers)->token);
+    snprintf(visit->token, sizeof visit->token, "%s",
+             (leader ? leader : key_sync->fleet_waiters)->token);
     visit->intent.wants_entry = true;
     if (leader) {
         /* Later polls and renewals are on its behalf. */
-        memcpy(errand->token, visit->token, sizeof errand->token);
-        visit->intent.wish = wish_to_compile(errand);
+        memcpy(key_sync->token, visit->token, sizeof key_sync->token);
+        visit->intent.wish = wish_to_compile(key_sync);
         visit->intent.holder.pid = leader->pid;
     }
     return visit;
 }
 
-static Visit *visit_to_release(Errand *errand) {
-    Visit *visit = visit_begin(errand, WISH_RELEASE);
+static SlotTxn *visit_to_release(KeySync *key_sync) {
+    SlotTxn *visit = visit_begin(key_sync, WISH_RELEASE);
 
-    visit->intent.deaths = errand->deaths;
-    if (errand->failure) {
-        snprintf(visit->failure, sizeof visit->failure, "%s", errand->failure);
+    visit->intent.deaths = key_sync->deaths;
+    if (key_sync->failure) {
+        snprintf(visit->failure, sizeof visit->failure, "%s", key_sync->failure);
         visit->intent.failure = visit->failure;
     }
     return visit;
 }
 
 /* What is uploaded is what the store has compressed. */
-static Durability offer_durability(const Errand *errand) {
-    const Entry *entry = catalog_overlay(&errand_service(errand)->catalog, &errand->address);
+static Durability offer_durability(const KeySync *key_sync) {
+    const Entry *entry = catalog_overlay(&key_sync_service(key_sync)->catalog, &key_sync->address);
     bool same = entry && entry->info &&
-                memcmp(entry->info->id.data, errand->offered.bytes, ONCECACHE_ID_SIZE) == 0;
+                memcmp(entry->info->id.data, key_sync->offered.bytes, ONCECACHE_ID_SIZE) == 0;
 
     return same ? entry->durability : ON_DISK;
 }
 
-static bool offer_is_coming(const Errand *errand) {
-    Durability durability = offer_durability(errand);
+static bool offer_is_coming(const KeySync *key_sync) {
+    Durability durability = offer_durability(key_sync);
 
-    return errand->offers &&
-           (durability == ON_DISK ||
-            (durability == QUEUED && errand_now(errand) < errand->owed_at + SAVE_PATIENCE_MS));
+    return key_sync->offers && (durability == ON_DISK ||
+                                (durability == QUEUED &&
+                                 key_sync_now(key_sync) < key_sync->owed_at + SAVE_PATIENCE_MS));
 }
 
-static Visit *visit_for_offer(Errand *errand) {
-    if (offer_durability(errand) == ON_DISK &&
-        errand->errands->uploading < (errand->holds ? UPLOADS_MAX : BACKLOG_UPLOADS_MAX)) {
-        Visit *visit = visit_begin(errand, errand->holds ? WISH_RELEASE : WISH_NONE);
+static SlotTxn *visit_for_offer(KeySync *key_sync) {
+    if (offer_durability(key_sync) == ON_DISK &&
+        key_sync->replicator->uploading < (key_sync->holds ? UPLOADS_MAX : BACKLOG_UPLOADS_MAX)) {
+        SlotTxn *visit = visit_begin(key_sync, key_sync->holds ? WISH_RELEASE : WISH_NONE);
         visit->offers = true;
-        visit->offered = errand->offered;
+        visit->offered = key_sync->offered;
         return visit;
     }
-    if (!errand->holds)
+    if (!key_sync->holds)
         return NULL;
-    if (offer_is_coming(errand))
-        return errand_now(errand) >= errand->due ? visit_begin(errand, WISH_KEEP) : NULL;
-    errand_end_lease(errand, 0, "its entry could not be written to that host's disk");
-    return visit_to_release(errand);
+    if (offer_is_coming(key_sync))
+        return key_sync_now(key_sync) >= key_sync->due ? visit_begin(key_sync, WISH_KEEP) : NULL;
+    key_sync_end_lease(key_sync, 0, "its entry could not be written to that host's disk");
+    return visit_to_release(key_sync);
 }
 
-static Visit *visit_for_lease(Errand *errand) {
-    bool compiling = errand_compiler(errand) != NULL;
+static SlotTxn *visit_for_lease(KeySync *key_sync) {
+    bool compiling = key_sync_compiler(key_sync) != NULL;
 
-    if (!(errand->stirred && !errand->holds) && errand_now(errand) < errand->due)
+    if (!(key_sync->stirred && !key_sync->holds) && key_sync_now(key_sync) < key_sync->due)
         return NULL;
-    if (compiling ? !fleet_can_lead(errand->errands->fleet) : !errand->blocks)
+    if (compiling ? !fleet_can_lead(key_sync->replicator->fleet) : !key_sync->blocks)
         return NULL;
 
-    Visit *visit = visit_begin(errand, !compiling        ? wish_to_compile(errand)
-                                       : errand->resumes ? WISH_RESUME
-                                                         : WISH_KEEP);
+    SlotTxn *visit = visit_begin(key_sync, !compiling          ? wish_to_compile(key_sync)
+                                           : key_sync->resumes ? WISH_RESUME
+                                                               : WISH_KEEP);
     /* After a restart, nobody knows which token the compile is for. */
-    visit->intent.wants_entry = !errand->resumes;
+    visit->intent.wants_entry = !key_sync->resumes;
     return visit;
 }
 
-static Visit *visit_plan(Errand *errand) {
-    Visit *visit = NULL;
+static SlotTxn *visit_plan(KeySync *key_sync) {
+    SlotTxn *visit = NULL;
 
-    if (errand->offers && (errand->holds || !errand->askers))
-        visit = visit_for_offer(errand);
-    if (visit || (errand->offers && errand->holds))
+    if (key_sync->offers && (key_sync->holds || !key_sync->fleet_waiters))
+        visit = visit_for_offer(key_sync);
+    if (visit || (key_sync->offers && key_sync->holds))
         return visit;
-    if (errand->holds && (errand->ended || !errand_compiler(errand)))
+    if (key_sync->holds && (key_sync->ended || !key_sync_compiler(key_sync)))
         /* The holder of a daemon that restarts takes its lease again. */
-        return errand_service(errand)->stopping ? NULL : visit_to_release(errand);
-    if (errand->askers)
-        return visit_for_askers(errand);
-    visit = visit_for_lease(errand);
+        return key_sync_service(key_sync)->stopping ? NULL : visit_to_release(key_sync);
+    if (key_sync->fleet_waiters)
+        return txn_for_waiters(key_sync);
+    visit = visit_for_lease(key_sync);
     /* With an upload if there is one, so that no other host misses in between. */
-    bool buries = errand_buries(errand) && !offer_is_coming(errand) &&
-                  !errand->errands->fleet->settings.read_only;
-    return !visit && buries ? visit_begin(errand, WISH_NONE) : visit;
+    bool buries = key_sync_has_tombstones(key_sync) && !offer_is_coming(key_sync) &&
+                  !key_sync->replicator->fleet->settings.read_only;
+    return !visit && buries ? visit_begin(key_sync, WISH_NONE) : visit;
 }
 
-void errand_advance(Errand *errand) {
-    if (errand->visit || !fleet_is_up(errand->errands->fleet))
+void key_sync_advance(KeySync *key_sync) {
+    if (key_sync->visit || !fleet_is_up(key_sync->replicator->fleet))
         return;
-    Visit *visit = errand->visit = visit_plan(errand);
+    SlotTxn *visit = key_sync->visit = visit_plan(key_sync);
     if (!visit)
         return;
-    visit->trip.done = visit_done;
-    visit->trip.urgent = errand->holds;
-    errand->errands->uploading += visit->offers;
-    errand->stirred = false;
-    fleet_send(errand->errands->fleet, &visit->trip);
+    visit->io_job.done = visit_done;
+    visit->io_job.urgent = key_sync->holds;
+    key_sync->replicator->uploading += visit->offers;
+    key_sync->stirred = false;
+    fleet_send(key_sync->replicator->fleet, &visit->io_job);
 }
 
 /* ---- Answers ---- */
 
 /* With a `visit`, those whose question it did not ask stay for the next. */
-static void askers_answer(Errand *errand, const Visit *visit, const char *answer) {
-    Asker *askers = take(errand->askers), *asker, *following;
+static void fleet_waiters_answer(KeySync *key_sync, const SlotTxn *visit, const char *answer) {
+    FleetWaiter *fleet_waiters = take(key_sync->fleet_waiters), *fleet_waiter, *following;
     bool about_lease = visit && visit->intent.wish != WISH_NONE;
 
-    DL_FOREACH_SAFE (askers, asker, following) {
-        bool asked =
-            !visit ||
-            (visit->intent.wants_entry &&
-             (about_lease || strcmp(asker->token, visit->token) == 0) &&
-             (about_lease || !asker->wants_lease || wish_to_compile(errand) == WISH_NONE) &&
-             (visit->wants_attachments || !asker->wants_attachments) &&
-             (visit->refreshes || !asker->refreshes));
+    DL_FOREACH_SAFE (fleet_waiters, fleet_waiter, following) {
+        bool asked = !visit || (visit->intent.wants_entry &&
+                                (about_lease || strcmp(fleet_waiter->token, visit->token) == 0) &&
+                                (about_lease || !fleet_waiter->wants_lease ||
+                                 wish_to_compile(key_sync) == WISH_NONE) &&
+                                (visit->wants_attachments || !fleet_waiter->wants_attachments) &&
+                                (visit->refreshes || !fleet_waiter->refreshes));
         if (asked)
-            asker->done(asker, answer);
+            fleet_waiter->done(fleet_waiter, answer);
         else
-            DL_APPEND(errand->askers, asker);
+            DL_APPEND(key_sync->fleet_waiters, fleet_waiter);
     }
 }
 
-static void errand_unblock(Errand *errand) {
-    if (!errand->blocks)
+static void key_sync_unblock(KeySync *key_sync) {
+    if (!key_sync->blocks)
         return;
-    errand->blocks = false;
-    leases_unblock(&errand_service(errand)->leases, &errand->address, errand_now(errand));
+    key_sync->blocks = false;
+    leases_unblock(&key_sync_service(key_sync)->leases, &key_sync->address, key_sync_now(key_sync));
 }
 
-void errand_go_local(Errand *errand, const char *answer) {
-    errand_unblock(errand);
-    askers_answer(errand, NULL, answer);
-    witnesses_answer(errand, answer);
+void key_sync_fall_back(KeySync *key_sync, const char *answer) {
+    key_sync_unblock(key_sync);
+    fleet_waiters_answer(key_sync, NULL, answer);
+    removal_waiters_answer(key_sync, answer);
 }
 
-void errand_mind_queue(Errand *errand) {
-    bool late =
-        errand->askers &&
-        errand_now(errand) >= errand->askers->since + errand->errands->fleet->settings.timeout_ms;
+void key_sync_expire_waiters(KeySync *key_sync) {
+    bool late = key_sync->fleet_waiters &&
+                key_sync_now(key_sync) >= key_sync->fleet_waiters->since +
+                                              key_sync->replicator->fleet->settings.timeout_ms;
 
-    if (!late || !errand->visit || errand->visit->trip.started)
+    if (!late || !key_sync->visit || key_sync->visit->io_job.started)
         return;
-    errand_count(errand, COUNTER_FLEET_SKIPS, 1);
-    askers_answer(errand, NULL, "busy");
+    key_sync_count(key_sync, COUNTER_FLEET_SKIPS, 1);
+    fleet_waiters_answer(key_sync, NULL, "busy");
 }
 
 /* Whether the entry that has come may take the place of what this host has. */
-static bool arrival_is_welcome(const Errand *errand, const Visit *visit, const Entry *local) {
+static bool arrival_is_welcome(const KeySync *key_sync, const SlotTxn *visit, const Entry *local) {
     const Entry *entry = visit->entry;
 
-    if (burials_hold(&errand->burials, entry->info->id) ||
-        (errand->purge.any && !purge_spares(&errand->purge, entry->info)))
+    if (tombstones_hold(&key_sync->tombstones, entry->info->id) ||
+        (key_sync->purge.any && !purge_spares(&key_sync->purge, entry->info)))
         return false;
     if (!local)
         return !visit->offers;
@@ -282,156 +284,158 @@ static bool arrival_is_welcome(const Errand *errand, const Visit *visit, const E
            (entry->attached && local->info->fleet_attachments > 0);
 }
 
-static void entry_arrive(Errand *errand, const Visit *visit) {
+static void entry_arrive(KeySync *key_sync, const SlotTxn *visit) {
     AUTO(entry_unref) Entry *local = NULL;
-    Service *service = errand_service(errand);
+    Service *service = key_sync_service(key_sync);
     bool backlogged = memory_is_backlogged(&service->catalog.memory);
 
-    if (catalog_find(&service->catalog, &errand->address, &local) < 0) {
-        errand_go_local(errand, "absent");
+    if (catalog_find(&service->catalog, &key_sync->address, &local) < 0) {
+        key_sync_fall_back(key_sync, "absent");
         return;
     }
-    bool welcome = arrival_is_welcome(errand, visit, local);
+    bool welcome = arrival_is_welcome(key_sync, visit, local);
     if (welcome) {
         visit->entry->hides_record = local != NULL;
         catalog_insert(&service->catalog, visit->entry);
-        errand_count(errand, COUNTER_FLEET_HITS, !visit->offers && !visit->entry->attached);
+        key_sync_count(key_sync, COUNTER_FLEET_HITS, !visit->offers && !visit->entry->attached);
     }
     /* Waiters look again, and ask again if they must. A compile here ends only for its like. */
-    if (errand->blocks || (welcome && entry_suits_token(visit->entry, errand->token)))
-        leases_published(&service->leases, &errand->address);
-    askers_answer(errand, visit, NULL);
+    if (key_sync->blocks || (welcome && entry_suits_token(visit->entry, key_sync->token)))
+        leases_published(&service->leases, &key_sync->address);
+    fleet_waiters_answer(key_sync, visit, NULL);
     if (welcome && backlogged)
         catalog_forgo_write(&service->catalog, visit->entry);
 }
 
 /* An engine that announces is asked only in case an announcement was lost, or the holder. */
-static uint64_t poll_interval(const Errand *errand) {
-    uint64_t slowest = MAX(errand->holder->ttl_ms / 4, POLL_MS_MIN);
+static uint64_t poll_interval(const KeySync *key_sync) {
+    uint64_t slowest = MAX(key_sync->holder->ttl_ms / 4, POLL_MS_MIN);
 
-    if (errand->errands->fleet->herald)
+    if (key_sync->replicator->fleet->subscriber)
         return slowest;
-    return MIN(POLL_MS_MIN + (errand_now(errand) - errand->blocked_at) / 8,
+    return MIN(POLL_MS_MIN + (key_sync_now(key_sync) - key_sync->blocked_at) / 8,
                MIN(slowest, POLL_MS_MAX));
 }
 
-static void busy_note(Errand *errand, Visit *visit) {
-    message_free(errand->holder);
-    errand->holder = take(visit->holder);
-    errand->seen_at = errand_now(errand);
-    if (!errand->blocks && !errand_compiler(errand) && errand->askers) {
-        errand->blocks = true;
-        errand->blocked_at = errand->seen_at;
-        errand_count(errand, COUNTER_FLEET_WAITS, 1);
-        leases_block(&errand_service(errand)->leases, &errand->address);
+static void busy_note(KeySync *key_sync, SlotTxn *visit) {
+    message_free(key_sync->holder);
+    key_sync->holder = take(visit->holder);
+    key_sync->seen_at = key_sync_now(key_sync);
+    if (!key_sync->blocks && !key_sync_compiler(key_sync) && key_sync->fleet_waiters) {
+        key_sync->blocks = true;
+        key_sync->blocked_at = key_sync->seen_at;
+        key_sync_count(key_sync, COUNTER_FLEET_WAITS, 1);
+        leases_block(&key_sync_service(key_sync)->leases, &key_sync->address);
     }
-    errand->due = errand->seen_at +
-                  interval_jittered(errand->blocks ? poll_interval(errand)
-                                                   : errand->errands->fleet->lease_ttl_ms / 3);
-    askers_answer(errand, visit, "compiling");
+    key_sync->due =
+        key_sync->seen_at + interval_jittered(key_sync->blocks
+                                                  ? poll_interval(key_sync)
+                                                  : key_sync->replicator->fleet->lease_ttl_ms / 3);
+    fleet_waiters_answer(key_sync, visit, "compiling");
 }
 
-static void outcome_apply(Errand *errand, Visit *visit) {
+static void outcome_apply(KeySync *key_sync, SlotTxn *visit) {
     const char *answer = visit->refused ? "refused" : visit->incomplete ? "incomplete" : "absent";
     bool waiters_pass = visit->outcome == OUTCOME_FAILED || visit->outcome == OUTCOME_DIED;
 
     if (visit->outcome == OUTCOME_FOUND) {
-        entry_arrive(errand, visit);
+        entry_arrive(key_sync, visit);
     } else if (visit->outcome == OUTCOME_BUSY) {
-        busy_note(errand, visit);
+        busy_note(key_sync, visit);
     } else if (visit->intent.wants_entry) {
-        errand_count(errand, COUNTER_FLEET_MISSES, errand->askers != NULL);
-        if (waiters_pass && errand->blocks)
-            leases_pass_all(&errand_service(errand)->leases, &errand->address, visit->message);
-        if (visit->intent.wish != WISH_NONE || wish_to_compile(errand) == WISH_NONE)
-            errand_unblock(errand);
+        key_sync_count(key_sync, COUNTER_FLEET_MISSES, key_sync->fleet_waiters != NULL);
+        if (waiters_pass && key_sync->blocks)
+            leases_pass_all(&key_sync_service(key_sync)->leases, &key_sync->address,
+                            visit->message);
+        if (visit->intent.wish != WISH_NONE || wish_to_compile(key_sync) == WISH_NONE)
+            key_sync_unblock(key_sync);
         /* A latecomer has waited for nothing, and asks again. */
         if (!waiters_pass)
-            askers_answer(errand, visit, answer);
+            fleet_waiters_answer(key_sync, visit, answer);
     }
 }
 
 /* What this host offered has been replaced or rejected elsewhere. */
-static void offer_withdraw(const Errand *errand, const Visit *visit) {
+static void offer_withdraw(const KeySync *key_sync, const SlotTxn *visit) {
     AUTO(entry_unref) Entry *local = NULL;
-    Service *service = errand_service(errand);
+    Service *service = key_sync_service(key_sync);
 
-    if (catalog_find(&service->catalog, &errand->address, &local) == ONCECACHE_OK &&
+    if (catalog_find(&service->catalog, &key_sync->address, &local) == ONCECACHE_OK &&
         memcmp(local->info->id.data, visit->offered.bytes, ONCECACHE_ID_SIZE) == 0)
-        catalog_remove(&service->catalog, &errand->address);
+        catalog_remove(&service->catalog, &key_sync->address);
 }
 
-static void debts_settle(Errand *errand, const Visit *visit) {
-    Burials left = {.count = 0};
+static void debts_settle(KeySync *key_sync, const SlotTxn *visit) {
+    PendingTombstones left = {.count = 0};
 
-    for (size_t i = 0; i < errand->burials.count; i++)
-        if (!burials_hold(&visit->intent.burials,
-                          bytes_view(&errand->burials.ids[i], ONCECACHE_ID_SIZE)))
-            burials_add(&left, errand->burials.ids[i].bytes);
+    for (size_t i = 0; i < key_sync->tombstones.count; i++)
+        if (!tombstones_hold(&visit->intent.tombstones,
+                             bytes_view(&key_sync->tombstones.ids[i], ONCECACHE_ID_SIZE)))
+            tombstones_add(&left, key_sync->tombstones.ids[i].bytes);
     /* A host that may write no tombstone keeps its own. */
     if (!visit->fleet->settings.read_only)
-        errand->burials = left;
-    if (visit->intent.purge.any && strcmp(visit->intent.purge.spared, errand->purge.spared) == 0)
-        errand->purge = (Purge){0};
-    if (visit->offers && memcmp(&visit->offered, &errand->offered, sizeof(EntryId)) == 0)
-        errand->offers = false;
+        key_sync->tombstones = left;
+    if (visit->intent.purge.any && strcmp(visit->intent.purge.spared, key_sync->purge.spared) == 0)
+        key_sync->purge = (Purge){0};
+    if (visit->offers && memcmp(&visit->offered, &key_sync->offered, sizeof(EntryId)) == 0)
+        key_sync->offers = false;
     if (visit->offers && *visit->space.name)
-        errand_count(errand,
-                     visit->outcome == OUTCOME_STORED ? COUNTER_FLEET_UPLOADS
-                     : visit->nothing_to_offer        ? COUNTER_FLEET_UPLOADS_DROPPED
-                                                      : COUNTER_FLEET_UPLOADS_LOST,
-                     1);
+        key_sync_count(key_sync,
+                       visit->outcome == OUTCOME_STORED ? COUNTER_FLEET_UPLOADS
+                       : visit->nothing_to_offer        ? COUNTER_FLEET_UPLOADS_DROPPED
+                                                        : COUNTER_FLEET_UPLOADS_LOST,
+                       1);
     if (visit->outcome == OUTCOME_BURIED)
-        offer_withdraw(errand, visit);
-    errand_recount(errand);
-    if (!errand_buries(errand))
-        witnesses_answer(errand, NULL);
+        offer_withdraw(key_sync, visit);
+    key_sync_update_pending(key_sync);
+    if (!key_sync_has_tombstones(key_sync))
+        removal_waiters_answer(key_sync, NULL);
 }
 
-static void lease_note(Errand *errand, const Visit *visit, bool reached) {
+static void lease_note(KeySync *key_sync, const SlotTxn *visit, bool reached) {
     Wish wish = visit->intent.wish;
 
     if (wish == WISH_NONE && !visit->offers)
         return;
     /* A lease that could not be ended expires. */
-    errand->holds = reached ? visit->outcome == OUTCOME_HELD
-                            : errand->holds && wish != WISH_RELEASE && !visit->offers;
-    errand->resumes &= !reached || wish != WISH_RESUME || visit->outcome == OUTCOME_HELD;
-    errand->sighting = visit->outcome == OUTCOME_BUSY ? visit->sighting : (Sighting){0};
-    errand->due = errand_now(errand) + errand->errands->fleet->lease_ttl_ms / 3;
-    if (errand->holds)
+    key_sync->holds = reached ? visit->outcome == OUTCOME_HELD
+                              : key_sync->holds && wish != WISH_RELEASE && !visit->offers;
+    key_sync->resumes &= !reached || wish != WISH_RESUME || visit->outcome == OUTCOME_HELD;
+    key_sync->sighting = visit->outcome == OUTCOME_BUSY ? visit->sighting : (Sighting){0};
+    key_sync->due = key_sync_now(key_sync) + key_sync->replicator->fleet->lease_ttl_ms / 3;
+    if (key_sync->holds)
         return;
-    errand_end_lease(errand, 0, NULL);
-    errand->ended = false;
+    key_sync_end_lease(key_sync, 0, NULL);
+    key_sync->ended = false;
     if (wish == WISH_RELEASE)
-        (void)random_fill(&errand->lease, sizeof errand->lease);
+        (void)random_fill(&key_sync->lease, sizeof key_sync->lease);
 }
 
-static void visit_done(Trip *trip, Status status) {
-    AUTO(visit_free) Visit *visit = CONTAINER_OF(trip, Visit, trip);
-    Errands *errands = visit->fleet->observer.context;
-    Errand *errand = errand_find(errands, &visit->address);
+static void visit_done(IoJob *io_job, Status status) {
+    AUTO(slot_txn_free) SlotTxn *visit = CONTAINER_OF(io_job, SlotTxn, io_job);
+    Replicator *replicator = visit->fleet->observer.context;
+    KeySync *key_sync = key_sync_find(replicator, &visit->address);
 
-    errands->uploading -= visit->offers;
-    errand_count(errand, COUNTER_FLEET_REFUSED, visit->refused);
-    errand_count(errand, COUNTER_FLEET_INCOMPLETE, visit->incomplete);
-    errand_count(errand, COUNTER_FLEET_BYTES_IN, visit->bytes_in);
-    errand_count(errand, COUNTER_FLEET_BYTES_OUT, visit->bytes_out);
-    lease_note(errand, visit, status >= 0);
+    replicator->uploading -= visit->offers;
+    key_sync_count(key_sync, COUNTER_FLEET_REFUSED, visit->refused);
+    key_sync_count(key_sync, COUNTER_FLEET_INCOMPLETE, visit->incomplete);
+    key_sync_count(key_sync, COUNTER_FLEET_BYTES_IN, visit->bytes_in);
+    key_sync_count(key_sync, COUNTER_FLEET_BYTES_OUT, visit->bytes_out);
+    lease_note(key_sync, visit, status >= 0);
     if (status >= 0)
-        debts_settle(errand, visit);
-    else if (visit->bytes_out > 0 && ++errand->failures == UPLOAD_FAILURES_MAX)
-        errand_drop_offer(errand);
+        debts_settle(key_sync, visit);
+    else if (visit->bytes_out > 0 && ++key_sync->failures == UPLOAD_FAILURES_MAX)
+        key_sync_drop_upload(key_sync);
 
-    if (status < 0 || !fleet_is_up(errands->fleet))
-        errand_go_local(errand, "down");
+    if (status < 0 || !fleet_is_up(replicator->fleet))
+        key_sync_fall_back(key_sync, "down");
     else if (!*visit->space.name)
-        errand_go_local(errand, "unshared");
+        key_sync_fall_back(key_sync, "unshared");
     else
-        outcome_apply(errand, visit);
+        outcome_apply(key_sync, visit);
     /* Only now, so that an asker who asks again starts no visit in the middle of this. */
-    errand->visit = NULL;
-    errand_advance(errand);
+    key_sync->visit = NULL;
+    key_sync_advance(key_sync);
     if (visit->offers)
-        errands_catch_up(errands);
+        replicator_catch_up(replicator);
 }

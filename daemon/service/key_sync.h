@@ -4,13 +4,13 @@
 #include "daemon/fleet/slot_txn.h"
 #include "daemon/service/session.h"
 
-struct Errand {
+struct KeySync {
     Address address;
-    Errands *errands;
-    Visit *visit; /* in flight */
-    uint64_t due; /* of the next poll or renewal */
-    bool stirred; /* the slot has changed since the last visit began */
-    Asker *askers;
+    Replicator *replicator;
+    SlotTxn *visit; /* in flight */
+    uint64_t due;   /* of the next poll or renewal */
+    bool stirred;   /* the slot has changed since the last visit began */
+    FleetWaiter *fleet_waiters;
     char token[WORD_MAX + 1];
 
     /* Another host's lease. */
@@ -28,9 +28,9 @@ struct Errand {
 
     /* What is owed. */
     bool owes, offers;
-    Burials burials;
+    PendingTombstones tombstones;
     Purge purge;
-    Asker *witnesses; /* who wait until those two are delivered */
+    FleetWaiter *removal_waiters; /* who wait until those two are delivered */
     EntryId offered;
     uint64_t owed_at;
     unsigned failures;
@@ -38,31 +38,31 @@ struct Errand {
     UT_hash_handle hh;
 };
 
-Errand *errand_find(const Errands *errands, const Address *address);
+KeySync *key_sync_find(const Replicator *replicator, const Address *address);
 
 /* Starts the visit that is due, if one is. Calls no asker, and does not change the lease table. */
-void errand_advance(Errand *errand);
+void key_sync_advance(KeySync *key_sync);
 
 /* Lets all who wait for the fleet go on without it. */
-void errand_go_local(Errand *errand, const char *answer);
+void key_sync_fall_back(KeySync *key_sync, const char *answer);
 
 /* Does so for askers whose visit has waited a whole timeout for a thread. */
-void errand_mind_queue(Errand *errand);
+void key_sync_expire_waiters(KeySync *key_sync);
 
 /* Our lease is over on this host. */
-void errand_end_lease(Errand *errand, unsigned deaths, const char *failure);
+void key_sync_end_lease(KeySync *key_sync, unsigned deaths, const char *failure);
 
 /* After `offers`, `burials` or `purge` has changed. */
-void errand_recount(Errand *errand);
-void errand_drop_debts(Errand *errand);
+void key_sync_update_pending(KeySync *key_sync);
+void key_sync_drop_outbox(KeySync *key_sync);
 
 /* Whether the fleet has yet to hear of an entry that must go. */
-static inline bool errand_buries(const Errand *errand) {
-    return errand->burials.count > 0 || errand->purge.any;
+static inline bool key_sync_has_tombstones(const KeySync *key_sync) {
+    return key_sync->tombstones.count > 0 || key_sync->purge.any;
 }
 
-bool errand_is_idle(const Errand *errand);
-void errand_count(const Errand *errand, Counter counter, uint64_t amount);
+bool key_sync_is_idle(const KeySync *key_sync);
+void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount);
 
 /* Starts more of the uploads that wait for their turn. */
-void errands_catch_up(Errands *errands);
+void replicator_catch_up(Replicator *replicator);

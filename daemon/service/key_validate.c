@@ -10,7 +10,7 @@ static void text_clean(char *text, size_t most) {
         text_copy_clean(text, most + 1, text);
 }
 
-Status key_vet(Pb__Key *key) {
+Status key_validate(Pb__Key *key) {
     uint8_t digest[DIGEST_SIZE];
 
     message_drop_unknown(&key->base);

@@ -4,4 +4,4 @@
 #include "proto/digest.h"
 
 /* Cleans the texts in place, and checks that any fields hash to the digest. */
-Status key_vet(Pb__Key *key);
+Status key_validate(Pb__Key *key);

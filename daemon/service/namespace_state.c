@@ -9,47 +9,47 @@
 /* Jobs without a connection are kept, up to this many in all, for a `run` that must reconnect. */
 #define JOBS_KEPT 256
 
-Account *accounts_get(Account **accounts, const Namespace *space) {
-    Account *account;
+NamespaceState *namespace_states_get(NamespaceState **space_states, const Namespace *space) {
+    NamespaceState *space_state;
 
-    HASH_FIND(hh, *accounts, space, sizeof *space, account);
-    if (!account) {
-        account = NEW(Account);
-        account->space = *space;
-        account->tally.since_ms = calendar_ms();
-        HASH_ADD(hh, *accounts, space, sizeof account->space, account);
+    HASH_FIND(hh, *space_states, space, sizeof *space, space_state);
+    if (!space_state) {
+        space_state = NEW(NamespaceState);
+        space_state->space = *space;
+        space_state->stats.since_ms = calendar_ms();
+        HASH_ADD(hh, *space_states, space, sizeof space_state->space, space_state);
     }
-    return account;
+    return space_state;
 }
 
-static void account_forget_jobs(Account *account, unsigned kept) {
+static void namespace_state_forget_jobs(NamespaceState *space_state, unsigned kept) {
     Job *job, *following;
 
-    HASH_ITER (hh, account->jobs, job, following) {
-        if (HASH_COUNT(account->jobs) <= kept)
+    HASH_ITER (hh, space_state->jobs, job, following) {
+        if (HASH_COUNT(space_state->jobs) <= kept)
             return;
         if (job->sessions > 0)
             continue;
-        HASH_DELETE(hh, account->jobs, job);
-        tally_reset(&job->tally, 0);
+        HASH_DELETE(hh, space_state->jobs, job);
+        stats_reset(&job->stats, 0);
         free(job);
     }
 }
 
-static Job *account_job(Account *account, const char *name) {
+static Job *namespace_state_job(NamespaceState *space_state, const char *name) {
     Job *job;
 
-    HASH_FIND_STR(account->jobs, name, job);
+    HASH_FIND_STR(space_state->jobs, name, job);
     if (!job) {
-        account_forget_jobs(account, JOBS_KEPT);
+        namespace_state_forget_jobs(space_state, JOBS_KEPT);
         job = NEW(Job);
         snprintf(job->name, sizeof job->name, "%s", name);
-        HASH_ADD_STR(account->jobs, name, job);
+        HASH_ADD_STR(space_state->jobs, name, job);
     }
     return job;
 }
 
-Job *job_enter(Account *account, const char *name) {
+Job *job_enter(NamespaceState *space_state, const char *name) {
     char prefix[WORD_MAX + 1];
     Job *job = NULL;
 
@@ -58,7 +58,7 @@ Job *job_enter(Account *account, const char *name) {
             continue;
         Job *outer = job;
         snprintf(prefix, sizeof prefix, "%.*s", (int)size, name);
-        job = account_job(account, prefix);
+        job = namespace_state_job(space_state, prefix);
         job->outer = outer;
         job->sessions++;
     }
@@ -70,21 +70,21 @@ void job_leave(Job *job) {
         job->sessions--;
 }
 
-void accounts_clear(Account **accounts) {
-    Account *account, *following;
+void namespace_states_clear(NamespaceState **space_states) {
+    NamespaceState *space_state, *following;
 
-    HASH_ITER (hh, *accounts, account, following) {
-        HASH_DELETE(hh, *accounts, account);
-        account_forget_jobs(account, 0);
-        tally_reset(&account->tally, 0);
-        journal_clear(&account->journal);
-        routines_clear(&account->routines);
-        free(account);
+    HASH_ITER (hh, *space_states, space_state, following) {
+        HASH_DELETE(hh, *space_states, space_state);
+        namespace_state_forget_jobs(space_state, 0);
+        stats_reset(&space_state->stats, 0);
+        miss_log_clear(&space_state->miss_log);
+        routines_clear(&space_state->routines);
+        free(space_state);
     }
 }
 
-void account_note_absence(Account *account, const Address *address, Pb__Absence__Cause cause,
-                          const char *message) {
+void namespace_record_absence(NamespaceState *space_state, const Address *address,
+                              Pb__Absence__Cause cause, const char *message) {
     Pb__Absence absence = PB__ABSENCE__INIT;
 
     absence.digest = bytes_view(address->digest, DIGEST_SIZE);
@@ -92,14 +92,14 @@ void account_note_absence(Account *account, const Address *address, Pb__Absence_
     absence.at_ms = calendar_ms();
     if (message)
         absence.message = (char *)message;
-    journal_note_absence(&account->journal, &absence);
-    account->changed = true;
+    miss_log_record_absence(&space_state->miss_log, &absence);
+    space_state->changed = true;
 }
 
-void account_note_deed(Account *account, const Address *address, Pb__Absence__Cause cause,
-                       uid_t uid) {
+void namespace_record_user_action(NamespaceState *space_state, const Address *address,
+                                  Pb__Absence__Cause cause, uid_t uid) {
     char who[32];
 
     snprintf(who, sizeof who, "uid %u", uid);
-    account_note_absence(account, address, cause, who);
+    namespace_record_absence(space_state, address, cause, who);
 }

@@ -12,19 +12,19 @@
 
 typedef struct Job {
     char name[WORD_MAX + 1];
-    Tally tally;
+    Stats stats;
     unsigned sessions; /* its own, and those of the jobs within it */
     struct Job
         *outer; /* valid while it has sessions. "a.b" runs within "a", and counts there too */
-    struct Watch *watch;         /* or NULL */
-    struct Foresight *foresight; /* or NULL */
+    struct Watch *watch;       /* or NULL */
+    struct Prefetch *prefetch; /* or NULL */
     UT_hash_handle hh;
 } Job;
 
-typedef struct Account {
+typedef struct NamespaceState {
     Namespace space;
-    Tally tally;
-    Journal journal;
+    Stats stats;
+    MissLog miss_log;
     Routines routines;
     bool changed; /* since its history was last written */
     size_t spans; /* of all its jobs' watches */
@@ -34,19 +34,19 @@ typedef struct Account {
     uint64_t located_at;
     bool locating;
     UT_hash_handle hh;
-} Account;
+} NamespaceState;
 
 /* Each makes what it does not find. */
-Account *accounts_get(Account **accounts, const Namespace *space);
-Job *job_enter(Account *account, const char *name);
+NamespaceState *namespace_states_get(NamespaceState **space_states, const Namespace *space);
+Job *job_enter(NamespaceState *space_state, const char *name);
 /* Accepts NULL. */
 void job_leave(Job *job);
 
-void accounts_clear(Account **accounts);
+void namespace_states_clear(NamespaceState **space_states);
 
 /* For what a user did by hand. */
-void account_note_deed(Account *account, const Address *address, Pb__Absence__Cause cause,
-                       uid_t uid);
+void namespace_record_user_action(NamespaceState *space_state, const Address *address,
+                                  Pb__Absence__Cause cause, uid_t uid);
 /* `message` may be NULL. */
-void account_note_absence(Account *account, const Address *address, Pb__Absence__Cause cause,
-                          const char *message);
+void namespace_record_absence(NamespaceState *space_state, const Address *address,
+                              Pb__Absence__Cause cause, const char *message);

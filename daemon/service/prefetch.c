@@ -10,13 +10,13 @@
  */
 #define QUIET_MS 5000
 /* Small entries come side by side to save round trips. Large ones would only delay the first. */
-#define HAULS_MAX 8
-#define HAULED_SIZE_MAX (4 * MIB)
+#define LOADS_MAX 8
+#define LOADED_SIZE_MAX (4 * MIB)
 /* What comes from the fleet is stored, so a wrong guess evicts as much. */
 #define STORE_SHARE 8
 
-typedef struct Foresight {
-    Convoy convoy;
+typedef struct Prefetch {
+    BatchLoader loader;
     const Session *owner; /* NULL once the job has ended */
     uint8_t name[DIGEST_SIZE];
     bool afresh, may_remember;
@@ -24,138 +24,138 @@ typedef struct Foresight {
     Sequence expected; /* what this host remembers, and then what the fleet adds */
     bool absent[ROUTINE_KEYS_MAX];
     size_t started;
-    uint64_t room;   /* for more that is expected */
-    uint64_t hauled; /* bytes on their way */
+    uint64_t room;        /* for more that is expected */
+    uint64_t loaded_size; /* bytes on their way */
 
     Sequence used;
     uv_timer_t quiet;
     Pb__Routine *shared; /* what the fleet has, as far as is known */
-    RoutineTrip trip;
+    RoutineSync io_job;
     bool travelling, owes;
-} Foresight;
+} Prefetch;
 
 static void on_closed(uv_handle_t *handle) {
-    Foresight *foresight = CONTAINER_OF(handle, Foresight, quiet);
+    Prefetch *prefetch = CONTAINER_OF(handle, Prefetch, quiet);
 
-    message_free(foresight->shared);
-    free(foresight);
+    message_free(prefetch->shared);
+    free(prefetch);
 }
 
-static void foresight_on_idle(Convoy *convoy) {
-    Foresight *foresight = CONTAINER_OF(convoy, Foresight, convoy);
+static void prefetch_on_idle(BatchLoader *loader) {
+    Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
 
-    if (!foresight->owner && !foresight->travelling)
-        uv_close((uv_handle_t *)&foresight->quiet, on_closed);
+    if (!prefetch->owner && !prefetch->travelling)
+        uv_close((uv_handle_t *)&prefetch->quiet, on_closed);
 }
 
 /* ---- Remembering ---- */
 
-static void trip_start(Foresight *foresight, Pb__Routine *routine, void (*done)(Trip *, Status)) {
-    foresight->trip = (RoutineTrip){
-        .trip.done = done, .space = foresight->convoy.account->space, .routine = routine};
-    memcpy(foresight->trip.name, foresight->name, DIGEST_SIZE);
-    foresight->travelling = true;
-    routine_trip_send(foresight->convoy.service->errands.fleet, &foresight->trip);
+static void io_job_start(Prefetch *prefetch, Pb__Routine *routine, void (*done)(IoJob *, Status)) {
+    prefetch->io_job = (RoutineSync){
+        .io_job.done = done, .space = prefetch->loader.space_state->space, .routine = routine};
+    memcpy(prefetch->io_job.name, prefetch->name, DIGEST_SIZE);
+    prefetch->travelling = true;
+    routine_sync_start(prefetch->loader.service->replicator.fleet, &prefetch->io_job);
 }
 
-static void foresight_remember(Foresight *foresight);
+static void prefetch_remember(Prefetch *prefetch);
 
-static void trip_end(Foresight *foresight) {
-    foresight->travelling = false;
-    message_free(foresight->shared);
-    foresight->shared = take(foresight->trip.routine);
-    if (foresight->owes)
-        foresight_remember(foresight);
-    convoy_advance(&foresight->convoy);
+static void io_job_end(Prefetch *prefetch) {
+    prefetch->travelling = false;
+    message_free(prefetch->shared);
+    prefetch->shared = take(prefetch->io_job.routine);
+    if (prefetch->owes)
+        prefetch_remember(prefetch);
+    batch_loader_advance(&prefetch->loader);
 }
 
-static void on_read(Trip *trip, Status status) {
-    Foresight *foresight = CONTAINER_OF(trip, Foresight, trip.trip);
+static void on_read(IoJob *io_job, Status status) {
+    Prefetch *prefetch = CONTAINER_OF(io_job, Prefetch, io_job.io_job);
 
     (void)status;
-    if (!foresight->afresh)
-        sequence_add_routine(&foresight->expected, foresight->trip.routine, &foresight->room);
-    trip_end(foresight);
+    if (!prefetch->afresh)
+        sequence_add_routine(&prefetch->expected, prefetch->io_job.routine, &prefetch->room);
+    io_job_end(prefetch);
 }
 
-static void on_written(Trip *trip, Status status) {
-    Foresight *foresight = CONTAINER_OF(trip, Foresight, trip.trip);
+static void on_written(IoJob *io_job, Status status) {
+    Prefetch *prefetch = CONTAINER_OF(io_job, Prefetch, io_job.io_job);
 
     (void)status;
-    foresight->convoy.service->errands.routines--;
-    trip_end(foresight);
+    prefetch->loader.service->replicator.routines--;
+    io_job_end(prefetch);
 }
 
-static void foresight_remember(Foresight *foresight) {
-    Account *account = foresight->convoy.account;
-    Errands *errands = &foresight->convoy.service->errands;
+static void prefetch_remember(Prefetch *prefetch) {
+    NamespaceState *space_state = prefetch->loader.space_state;
+    Replicator *replicator = &prefetch->loader.service->replicator;
     Pb__Routine routine = PB__ROUTINE__INIT, *copy;
 
-    if (!foresight->may_remember)
+    if (!prefetch->may_remember)
         return;
-    routine.name = bytes_view(foresight->name, DIGEST_SIZE);
-    routine.digests = bytes_view(foresight->used.digests, foresight->used.count * DIGEST_SIZE);
-    routine.sizes = foresight->used.sizes;
-    routine.n_sizes = foresight->used.count;
-    if (routine_is_outdated(routines_find(&account->routines, routine.name), &foresight->used,
-                            !foresight->owner)) {
-        routines_keep(&account->routines, &routine);
-        account->changed = true;
+    routine.name = bytes_view(prefetch->name, DIGEST_SIZE);
+    routine.digests = bytes_view(prefetch->used.digests, prefetch->used.count * DIGEST_SIZE);
+    routine.sizes = prefetch->used.sizes;
+    routine.n_sizes = prefetch->used.count;
+    if (routine_is_outdated(routines_find(&space_state->routines, routine.name), &prefetch->used,
+                            !prefetch->owner)) {
+        routines_keep(&space_state->routines, &routine);
+        space_state->changed = true;
     }
-    foresight->owes = foresight->travelling;
-    if (!foresight->travelling && errands->fleet && fleet_is_up(errands->fleet) &&
-        !errands->fleet->settings.read_only &&
-        routine_is_outdated(foresight->shared, &foresight->used, !foresight->owner) &&
+    prefetch->owes = prefetch->travelling;
+    if (!prefetch->travelling && replicator->fleet && fleet_is_up(replicator->fleet) &&
+        !replicator->fleet->settings.read_only &&
+        routine_is_outdated(prefetch->shared, &prefetch->used, !prefetch->owner) &&
         message_clone(&routine, &copy) >= 0) {
-        errands->routines++;
-        trip_start(foresight, copy, on_written);
+        replicator->routines++;
+        io_job_start(prefetch, copy, on_written);
     }
 }
 
 static void on_quiet(uv_timer_t *timer) {
-    foresight_remember(CONTAINER_OF(timer, Foresight, quiet));
+    prefetch_remember(CONTAINER_OF(timer, Prefetch, quiet));
 }
 
-void foresight_note(const Session *session, const Address *address, const char *name, Parts parts) {
+void prefetch_record(const Session *session, const Address *address, const char *name,
+                     Parts parts) {
     for (const Job *job = session->job; job && !name_is_local(name); job = job->outer)
-        if (job->foresight &&
-            sequence_add(&job->foresight->used, address->digest, parts_size(parts)))
-            uv_timer_start(&job->foresight->quiet, on_quiet, QUIET_MS, 0);
+        if (job->prefetch && sequence_add(&job->prefetch->used, address->digest, parts_size(parts)))
+            uv_timer_start(&job->prefetch->quiet, on_quiet, QUIET_MS, 0);
 }
 
-void foresight_end(const Session *session) {
-    if (!session->job || !session->job->foresight || session->job->foresight->owner != session)
+void prefetch_end(const Session *session) {
+    if (!session->job || !session->job->prefetch || session->job->prefetch->owner != session)
         return;
 
-    Foresight *foresight = take(session->job->foresight);
-    foresight->owner = NULL;
-    uv_timer_stop(&foresight->quiet);
-    foresight_remember(foresight);
-    convoy_advance(&foresight->convoy);
+    Prefetch *prefetch = take(session->job->prefetch);
+    prefetch->owner = NULL;
+    uv_timer_stop(&prefetch->quiet);
+    prefetch_remember(prefetch);
+    batch_loader_advance(&prefetch->loader);
 }
 
 /* ---- Bringing in ---- */
 
-static bool prefetch_next(Convoy *convoy, Haul *haul) {
-    Foresight *foresight = CONTAINER_OF(convoy, Foresight, convoy);
+static bool prefetch_next(BatchLoader *loader, LoadItem *item) {
+    Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
 
-    if (!foresight->owner || foresight->started == foresight->expected.count)
+    if (!prefetch->owner || prefetch->started == prefetch->expected.count)
         return false;
-    uint64_t size = foresight->expected.sizes[foresight->started];
-    if (convoy->running > 0 && foresight->hauled + size > HAULED_SIZE_MAX)
+    uint64_t size = prefetch->expected.sizes[prefetch->started];
+    if (loader->running > 0 && prefetch->loaded_size + size > LOADED_SIZE_MAX)
         return false;
-    foresight->hauled += size;
-    haul->number = foresight->started++;
-    memcpy(haul->address.digest, foresight->expected.digests[haul->number], DIGEST_SIZE);
+    prefetch->loaded_size += size;
+    item->number = prefetch->started++;
+    memcpy(item->address.digest, prefetch->expected.digests[item->number], DIGEST_SIZE);
     return true;
 }
 
-static void prefetch_arrived(Convoy *convoy, const Haul *haul, Entry *entry) {
-    Foresight *foresight = CONTAINER_OF(convoy, Foresight, convoy);
+static void prefetch_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+    Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
 
-    foresight->hauled -= foresight->expected.sizes[haul->number];
-    foresight->absent[haul->number] = !entry && !haul->declined;
-    convoy->account->tally.counters[COUNTER_PREFETCHES] += entry != NULL;
+    prefetch->loaded_size -= prefetch->expected.sizes[item->number];
+    prefetch->absent[item->number] = !entry && !item->declined;
+    loader->space_state->stats.counters[COUNTER_PREFETCHES] += entry != NULL;
 }
 
 static uint64_t prefetch_room(const Settings *settings) {
@@ -164,8 +164,8 @@ static uint64_t prefetch_room(const Settings *settings) {
 }
 
 Status handle_begin(Session *session) {
-    static const ConvoyRules rules = {HAULS_MAX, prefetch_next, NULL, prefetch_arrived,
-                                      foresight_on_idle};
+    static const BatchLoaderOps rules = {LOADS_MAX, prefetch_next, NULL, prefetch_arrived,
+                                         prefetch_on_idle};
     const Pb__Begin *begin = session_request(session)->begin;
     Service *service = session->service;
     uint64_t room = prefetch_room(service->settings);
@@ -176,63 +176,63 @@ Status handle_begin(Session *session) {
         return error_set(ONCECACHE_E_LIMIT, "a routine's name may have at most %zu bytes",
                          (size_t)ROUTINE_NAME_MAX);
     TRY(digest_of(begin->routine.data, begin->routine.len, name));
-    if (session->job->foresight || room == 0) {
+    if (session->job->prefetch || room == 0) {
         session_reply_done(session, true);
         return ONCECACHE_OK;
     }
 
-    Foresight *foresight = session->job->foresight = NEW(Foresight);
-    foresight->convoy = (Convoy){&rules, service, session->account, ""};
-    foresight->owner = session;
-    memcpy(foresight->name, name, DIGEST_SIZE);
-    foresight->afresh = begin->afresh;
-    foresight->may_remember = session_may(session, RIGHT_PUBLISH);
-    foresight->room = room;
-    uv_timer_init(service->loop, &foresight->quiet);
+    Prefetch *prefetch = session->job->prefetch = NEW(Prefetch);
+    prefetch->loader = (BatchLoader){&rules, service, session->space_state, ""};
+    prefetch->owner = session;
+    memcpy(prefetch->name, name, DIGEST_SIZE);
+    prefetch->afresh = begin->afresh;
+    prefetch->may_remember = session_may(session, RIGHT_PUBLISH);
+    prefetch->room = room;
+    uv_timer_init(service->loop, &prefetch->quiet);
     if (!begin->afresh)
         sequence_add_routine(
-            &foresight->expected,
-            routines_find(&session->account->routines, bytes_view(name, DIGEST_SIZE)),
-            &foresight->room);
+            &prefetch->expected,
+            routines_find(&session->space_state->routines, bytes_view(name, DIGEST_SIZE)),
+            &prefetch->room);
     session_reply_done(session, false);
-    if (service->errands.fleet && fleet_is_up(service->errands.fleet))
-        trip_start(foresight, NULL, on_read);
-    convoy_advance(&foresight->convoy);
+    if (service->replicator.fleet && fleet_is_up(service->replicator.fleet))
+        io_job_start(prefetch, NULL, on_read);
+    batch_loader_advance(&prefetch->loader);
     return ONCECACHE_OK;
 }
 
 /* ---- Looking ahead ---- */
 
-typedef struct Glance {
-    Convoy convoy;
+typedef struct PrefetchCursor {
+    BatchLoader loader;
     Session *session;
     uint64_t position;
     Entry *entry;
-} Glance;
+} PrefetchCursor;
 
-static bool glance_next(Convoy *convoy, Haul *haul) {
-    Glance *glance = CONTAINER_OF(convoy, Glance, convoy);
-    const Foresight *foresight = glance->session->job->foresight;
+static bool cursor_next(BatchLoader *loader, LoadItem *item) {
+    PrefetchCursor *cursor = CONTAINER_OF(loader, PrefetchCursor, loader);
+    const Prefetch *prefetch = cursor->session->job->prefetch;
 
-    if (glance->entry || !foresight || !glance->session->transport)
+    if (cursor->entry || !prefetch || !cursor->session->transport)
         return false;
-    while (glance->position < foresight->expected.count && foresight->absent[glance->position])
-        glance->position++;
-    if (glance->position >= foresight->expected.count)
+    while (cursor->position < prefetch->expected.count && prefetch->absent[cursor->position])
+        cursor->position++;
+    if (cursor->position >= prefetch->expected.count)
         return false;
-    memcpy(haul->address.digest, foresight->expected.digests[glance->position++], DIGEST_SIZE);
+    memcpy(item->address.digest, prefetch->expected.digests[cursor->position++], DIGEST_SIZE);
     return true;
 }
 
-static void glance_arrived(Convoy *convoy, const Haul *haul, Entry *entry) {
-    (void)haul;
-    CONTAINER_OF(convoy, Glance, convoy)->entry = entry ? entry_ref(entry) : NULL;
+static void cursor_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+    (void)item;
+    CONTAINER_OF(loader, PrefetchCursor, loader)->entry = entry ? entry_ref(entry) : NULL;
 }
 
-static void glance_end(Convoy *convoy) {
-    AUTO(free) Glance *glance = CONTAINER_OF(convoy, Glance, convoy);
-    AUTO(session_unref) Session *session = glance->session;
-    AUTO(entry_unref) Entry *entry = glance->entry;
+static void cursor_end(BatchLoader *loader) {
+    AUTO(free) PrefetchCursor *cursor = CONTAINER_OF(loader, PrefetchCursor, loader);
+    AUTO(session_unref) Session *session = cursor->session;
+    AUTO(entry_unref) Entry *entry = cursor->entry;
     Pb__Foreseen foreseen = PB__FORESEEN__INIT;
 
     if (!entry) {
@@ -242,21 +242,21 @@ static void glance_end(Convoy *convoy) {
     Pb__Hit hit = hit_of(entry);
     foreseen.digest = bytes_view(entry->address.digest, DIGEST_SIZE);
     foreseen.hit = &hit;
-    foreseen.next = glance->position;
+    foreseen.next = cursor->position;
     session_reply(session, REPLY(FORESEEN, foreseen, &foreseen), entry->required);
 }
 
 Status handle_foresee(Session *session) {
-    static const ConvoyRules rules = {1, glance_next, NULL, glance_arrived, glance_end};
+    static const BatchLoaderOps rules = {1, cursor_next, NULL, cursor_arrived, cursor_end};
 
     if (!session->job) {
         session_reply_miss(session);
         return ONCECACHE_OK;
     }
-    Glance *glance = NEW(Glance);
-    *glance = (Glance){{&rules, session->service, session->account, ""},
-                       session_ref(session),
-                       session_request(session)->foresee->position};
-    convoy_advance(&glance->convoy);
+    PrefetchCursor *cursor = NEW(PrefetchCursor);
+    *cursor = (PrefetchCursor){{&rules, session->service, session->space_state, ""},
+                               session_ref(session),
+                               session_request(session)->foresee->position};
+    batch_loader_advance(&cursor->loader);
     return ONCECACHE_OK;
 }

@@ -7,7 +7,7 @@
 #include "daemon/service/session.h"
 
 /* The session's job has hit or published this key. */
-void foresight_note(const Session *session, const Address *address, const char *name, Parts parts);
+void prefetch_record(const Session *session, const Address *address, const char *name, Parts parts);
 
 /* Ends its job's foresight, if this is the session that began it. */
-void foresight_end(const Session *session);
+void prefetch_end(const Session *session);

@@ -10,248 +10,253 @@
 #define OWED_MS_MAX (UINT64_C(24) * 3600 * 1000)
 #define DRAIN_MS 10000
 
-Errand *errand_find(const Errands *errands, const Address *address) {
-    Errand *errand;
-    HASH_FIND(hh, errands->table, address, sizeof *address, errand);
-    return errand;
+KeySync *key_sync_find(const Replicator *replicator, const Address *address) {
+    KeySync *key_sync;
+    HASH_FIND(hh, replicator->table, address, sizeof *address, key_sync);
+    return key_sync;
 }
 
-static void errand_free(Errand *errand) {
-    HASH_DELETE(hh, errand->errands->table, errand);
-    message_free(errand->holder);
-    free(errand->failure);
-    free(errand);
+static void key_sync_free(KeySync *key_sync) {
+    HASH_DELETE(hh, key_sync->replicator->table, key_sync);
+    message_free(key_sync->holder);
+    free(key_sync->failure);
+    free(key_sync);
 }
 
 static void on_tick(uv_timer_t *timer) {
-    Errands *errands = CONTAINER_OF(timer, Errands, tick);
-    Errand *errand, *following;
+    Replicator *replicator = CONTAINER_OF(timer, Replicator, tick);
+    KeySync *key_sync, *following;
 
-    HASH_ITER (hh, errands->table, errand, following) {
-        if (errand->owes && !errand->visit && uv_now(timer->loop) > errand->owed_at + OWED_MS_MAX)
-            errand_drop_debts(errand);
-        errand_mind_queue(errand);
-        errand_advance(errand);
-        if (errand_is_idle(errand))
-            errand_free(errand);
+    HASH_ITER (hh, replicator->table, key_sync, following) {
+        if (key_sync->owes && !key_sync->visit &&
+            uv_now(timer->loop) > key_sync->owed_at + OWED_MS_MAX)
+            key_sync_drop_outbox(key_sync);
+        key_sync_expire_waiters(key_sync);
+        key_sync_advance(key_sync);
+        if (key_sync_is_idle(key_sync))
+            key_sync_free(key_sync);
     }
-    if (!errands->table)
+    if (!replicator->table)
         uv_timer_stop(timer);
 }
 
-static Errand *errand_get(Errands *errands, const Address *address) {
-    Errand *errand = errand_find(errands, address);
+static KeySync *key_sync_get(Replicator *replicator, const Address *address) {
+    KeySync *key_sync = key_sync_find(replicator, address);
 
-    if (errand)
-        return errand;
-    errand = NEW(Errand);
-    *errand = (Errand){.address = *address, .errands = errands};
+    if (key_sync)
+        return key_sync;
+    key_sync = NEW(KeySync);
+    *key_sync = (KeySync){.address = *address, .replicator = replicator};
     /* Without randomness, two hosts might compile. */
-    (void)random_fill(&errand->lease, sizeof errand->lease);
-    HASH_ADD(hh, errands->table, address, sizeof errand->address, errand);
-    if (!uv_is_active((uv_handle_t *)&errands->tick))
-        uv_timer_start(&errands->tick, on_tick, TICK_MS, TICK_MS);
-    return errand;
+    (void)random_fill(&key_sync->lease, sizeof key_sync->lease);
+    HASH_ADD(hh, replicator->table, address, sizeof key_sync->address, key_sync);
+    if (!uv_is_active((uv_handle_t *)&replicator->tick))
+        uv_timer_start(&replicator->tick, on_tick, TICK_MS, TICK_MS);
+    return key_sync;
 }
 
-void errands_catch_up(Errands *errands) {
-    size_t before = errands->uploading;
+void replicator_catch_up(Replicator *replicator) {
+    size_t before = replicator->uploading;
 
-    for (Errand *errand = errands->table; errand && errands->uploading == before;
-         errand = errand->hh.next)
-        if (errand->offers)
-            errand_advance(errand);
+    for (KeySync *key_sync = replicator->table; key_sync && replicator->uploading == before;
+         key_sync = key_sync->hh.next)
+        if (key_sync->offers)
+            key_sync_advance(key_sync);
 }
 
 static void on_breaker(void *context) {
-    Errands *errands = context;
+    Replicator *replicator = context;
 
-    for (Errand *errand = errands->table; errand; errand = errand->hh.next) {
-        errand->due = 0;
-        if (!fleet_is_up(errands->fleet))
-            errand_go_local(errand, "down");
+    for (KeySync *key_sync = replicator->table; key_sync; key_sync = key_sync->hh.next) {
+        key_sync->due = 0;
+        if (!fleet_is_up(replicator->fleet))
+            key_sync_fall_back(key_sync, "down");
     }
 }
 
 static void on_change(void *context, const uint8_t digest[DIGEST_SIZE]) {
-    Errands *errands = context;
+    Replicator *replicator = context;
 
-    for (Errand *errand = errands->table; errand; errand = errand->hh.next) {
-        if (digest && memcmp(errand->address.digest, digest, DIGEST_SIZE) != 0)
+    for (KeySync *key_sync = replicator->table; key_sync; key_sync = key_sync->hh.next) {
+        if (digest && memcmp(key_sync->address.digest, digest, DIGEST_SIZE) != 0)
             continue;
-        errand->stirred = true;
-        errand_advance(errand);
+        key_sync->stirred = true;
+        key_sync_advance(key_sync);
     }
 }
 
-Status errands_open(Errands *errands, Service *service) {
-    *errands = (Errands){.service = service};
+Status replicator_open(Replicator *replicator, Service *service) {
+    *replicator = (Replicator){.service = service};
     TRY(fleet_open(service->loop, service->settings, service->catalog.database,
-                   (FleetObserver){on_breaker, on_change, errands}, &errands->fleet));
-    if (errands->fleet)
-        uv_timer_init(service->loop, &errands->tick);
+                   (FleetObserver){on_breaker, on_change, replicator}, &replicator->fleet));
+    if (replicator->fleet)
+        uv_timer_init(service->loop, &replicator->tick);
     return ONCECACHE_OK;
 }
 
-size_t errands_owed(const Errands *errands) {
-    return errands->fleet->settings.read_only ? 0 : errands->owing;
+size_t replicator_pending_count(const Replicator *replicator) {
+    return replicator->fleet->settings.read_only ? 0 : replicator->owing;
 }
 
-void errands_close(Errands *errands) {
-    if (!errands->fleet)
+void replicator_close(Replicator *replicator) {
+    if (!replicator->fleet)
         return;
 
-    uv_loop_t *loop = errands->service->loop;
-    for (uint64_t until = uv_now(loop) + DRAIN_MS; errands_owed(errands) + errands->routines > 0 &&
-                                                   fleet_is_up(errands->fleet) &&
-                                                   uv_now(loop) < until;)
+    uv_loop_t *loop = replicator->service->loop;
+    for (uint64_t until = uv_now(loop) + DRAIN_MS;
+         replicator_pending_count(replicator) + replicator->routines > 0 &&
+         fleet_is_up(replicator->fleet) && uv_now(loop) < until;)
         uv_run(loop, UV_RUN_ONCE);
-    if (errands_owed(errands) > 0)
+    if (replicator_pending_count(replicator) > 0)
         log_warning("the fleet has not got %zu entries or tombstones of this host's",
-                    errands->owing);
-    errands->fleet->site.stopping = true;
-    on_breaker(errands);
-    uv_close((uv_handle_t *)&errands->tick, NULL);
-    fleet_close(errands->fleet);
-    errands->fleet = NULL;
-    while (errands->table) {
-        errand_drop_debts(errands->table);
-        errand_free(errands->table);
+                    replicator->owing);
+    replicator->fleet->site.stopping = true;
+    on_breaker(replicator);
+    uv_close((uv_handle_t *)&replicator->tick, NULL);
+    fleet_close(replicator->fleet);
+    replicator->fleet = NULL;
+    while (replicator->table) {
+        key_sync_drop_outbox(replicator->table);
+        key_sync_free(replicator->table);
     }
 }
 
-const char *errands_ask(Errands *errands, const Address *address, Asker *asker) {
+const char *replicator_ask(Replicator *replicator, const Address *address,
+                           FleetWaiter *fleet_waiter) {
     const Claim *holder, *waiters;
 
-    if (!errands->fleet || errands->service->stopping)
+    if (!replicator->fleet || replicator->service->stopping)
         return "";
-    if (leases_find(&errands->service->leases, address, &holder, &waiters))
+    if (leases_find(&replicator->service->leases, address, &holder, &waiters))
         return "compiling";
 
     /* Even while the fleet is down, so that the lease is taken once it is back. */
-    Errand *errand = errand_get(errands, address);
-    bool uploading = (errand->visit && errand->visit->offers) || (errand->offers && errand->holds);
-    if (!fleet_is_up(errands->fleet) || uploading) {
-        if (asker->wants_lease)
-            snprintf(errand->token, sizeof errand->token, "%s", asker->token);
-        errand_count(errand, COUNTER_FLEET_SKIPS, !uploading);
+    KeySync *key_sync = key_sync_get(replicator, address);
+    bool uploading =
+        (key_sync->visit && key_sync->visit->offers) || (key_sync->offers && key_sync->holds);
+    if (!fleet_is_up(replicator->fleet) || uploading) {
+        if (fleet_waiter->wants_lease)
+            snprintf(key_sync->token, sizeof key_sync->token, "%s", fleet_waiter->token);
+        key_sync_count(key_sync, COUNTER_FLEET_SKIPS, !uploading);
         return uploading ? "absent" : "down";
     }
-    asker->since = uv_now(errands->service->loop);
-    DL_APPEND(errand->askers, asker);
-    errand_advance(errand);
+    fleet_waiter->since = uv_now(replicator->service->loop);
+    DL_APPEND(key_sync->fleet_waiters, fleet_waiter);
+    key_sync_advance(key_sync);
     return NULL;
 }
 
-void errands_resumed(Errands *errands, const Address *address) {
-    if (!errands->fleet)
+void replicator_resumed(Replicator *replicator, const Address *address) {
+    if (!replicator->fleet)
         return;
 
-    Errand *errand = errand_get(errands, address);
-    errand->blocks = false;
-    errand->resumes = true;
-    errand->due = 0;
-    errand_advance(errand);
+    KeySync *key_sync = key_sync_get(replicator, address);
+    key_sync->blocks = false;
+    key_sync->resumes = true;
+    key_sync->due = 0;
+    key_sync_advance(key_sync);
 }
 
-void errands_lease_ended(Errands *errands, const Address *address, unsigned deaths,
-                         const char *failure) {
-    Errand *errand = errand_find(errands, address);
+void replicator_lease_ended(Replicator *replicator, const Address *address, unsigned deaths,
+                            const char *failure) {
+    KeySync *key_sync = key_sync_find(replicator, address);
 
-    if (!errand)
+    if (!key_sync)
         return;
-    errand->blocks = errand->resumes = false;
-    errand->sighting = (Sighting){0};
-    if (errand->holds)
-        errand_end_lease(errand, deaths, failure);
-    errand_advance(errand);
+    key_sync->blocks = key_sync->resumes = false;
+    key_sync->sighting = (Sighting){0};
+    if (key_sync->holds)
+        key_sync_end_lease(key_sync, deaths, failure);
+    key_sync_advance(key_sync);
 }
 
 /* NULL where too much is owed already. */
-static Errand *errand_owing(Errands *errands, const Address *address) {
-    Errand *errand = errand_get(errands, address);
+static KeySync *key_sync_for_outbox(Replicator *replicator, const Address *address) {
+    KeySync *key_sync = key_sync_get(replicator, address);
 
-    if (!errand->owes && !errand->holds && errands->owing >= OWING_MAX) {
-        errand_count(errand, COUNTER_FLEET_UPLOADS_DROPPED, 1);
+    if (!key_sync->owes && !key_sync->holds && replicator->owing >= OWING_MAX) {
+        key_sync_count(key_sync, COUNTER_FLEET_UPLOADS_DROPPED, 1);
         return NULL;
     }
-    errand->owed_at = uv_now(errands->service->loop);
-    errand->failures = 0;
-    return errand;
+    key_sync->owed_at = uv_now(replicator->service->loop);
+    key_sync->failures = 0;
+    return key_sync;
 }
 
-void errands_published(Errands *errands, const Entry *entry, const Entry *replaced,
-                       ProtobufCBinaryData named) {
-    if (!errands->fleet || name_is_local(entry->info->key->name))
+void replicator_published(Replicator *replicator, const Entry *entry, const Entry *replaced,
+                          ProtobufCBinaryData named) {
+    if (!replicator->fleet || name_is_local(entry->info->key->name))
         return;
 
-    bool offers = !errands->fleet->settings.read_only;
+    bool offers = !replicator->fleet->settings.read_only;
     bool names_one = named.len == ONCECACHE_ID_SIZE;
-    Errand *errand =
-        offers || replaced || names_one ? errand_owing(errands, &entry->address) : NULL;
-    if (!errand)
+    KeySync *key_sync =
+        offers || replaced || names_one ? key_sync_for_outbox(replicator, &entry->address) : NULL;
+    if (!key_sync)
         return;
     if (replaced)
-        burials_add(&errand->burials, replaced->info->id.data);
+        tombstones_add(&key_sync->tombstones, replaced->info->id.data);
     /* This host may have lost its copy of that one, while the fleet still has it. */
     if (names_one)
-        burials_add(&errand->burials, named.data);
+        tombstones_add(&key_sync->tombstones, named.data);
     /* Apart from the upload, which may never happen. */
     if (offers && *entry->info->token) {
-        errand->purge.any = true;
-        snprintf(errand->purge.spared, sizeof errand->purge.spared, "%s", entry->info->token);
+        key_sync->purge.any = true;
+        snprintf(key_sync->purge.spared, sizeof key_sync->purge.spared, "%s", entry->info->token);
     }
-    errand->offers = offers;
-    memcpy(errand->offered.bytes, entry->info->id.data, ONCECACHE_ID_SIZE);
-    errand_recount(errand);
+    key_sync->offers = offers;
+    memcpy(key_sync->offered.bytes, entry->info->id.data, ONCECACHE_ID_SIZE);
+    key_sync_update_pending(key_sync);
 }
 
-void errands_saved(Errands *errands, const Address *address) {
-    Errand *errand = errand_find(errands, address);
+void replicator_saved(Replicator *replicator, const Address *address) {
+    KeySync *key_sync = key_sync_find(replicator, address);
 
-    if (errand)
-        errand_advance(errand);
+    if (key_sync)
+        key_sync_advance(key_sync);
 }
 
 /* NULL if that debt cannot be kept. */
-static Errand *errand_burying(Errands *errands, const Address *address,
-                              const uint8_t id[ONCECACHE_ID_SIZE]) {
-    Errand *errand = errands->fleet ? errand_owing(errands, address) : NULL;
+static KeySync *key_sync_for_tombstone(Replicator *replicator, const Address *address,
+                                       const uint8_t id[ONCECACHE_ID_SIZE]) {
+    KeySync *key_sync = replicator->fleet ? key_sync_for_outbox(replicator, address) : NULL;
 
-    if (!errand)
+    if (!key_sync)
         return NULL;
-    burials_add(&errand->burials, id);
-    errand->offers &= memcmp(errand->offered.bytes, id, ONCECACHE_ID_SIZE) != 0;
-    errand_recount(errand);
-    return errand;
+    tombstones_add(&key_sync->tombstones, id);
+    key_sync->offers &= memcmp(key_sync->offered.bytes, id, ONCECACHE_ID_SIZE) != 0;
+    key_sync_update_pending(key_sync);
+    return key_sync;
 }
 
-void errands_bury(Errands *errands, const Address *address, const uint8_t id[ONCECACHE_ID_SIZE]) {
-    Errand *errand = errand_burying(errands, address, id);
+void replicator_tombstone(Replicator *replicator, const Address *address,
+                          const uint8_t id[ONCECACHE_ID_SIZE]) {
+    KeySync *key_sync = key_sync_for_tombstone(replicator, address, id);
 
-    if (errand)
-        errand_advance(errand);
+    if (key_sync)
+        key_sync_advance(key_sync);
 }
 
-bool errands_remove(Errands *errands, const Entry *entry, bool any_id, Asker *witness) {
-    Errand *errand = errand_burying(errands, &entry->address, entry->info->id.data);
+bool replicator_remove(Replicator *replicator, const Entry *entry, bool any_id,
+                       FleetWaiter *witness) {
+    KeySync *key_sync = key_sync_for_tombstone(replicator, &entry->address, entry->info->id.data);
 
-    if (!errand || errands->fleet->settings.read_only || !fleet_is_up(errands->fleet))
+    if (!key_sync || replicator->fleet->settings.read_only || !fleet_is_up(replicator->fleet))
         return false;
     if (any_id)
-        errand->purge = (Purge){.any = true};
-    DL_APPEND(errand->witnesses, witness);
-    errand_advance(errand);
+        key_sync->purge = (Purge){.any = true};
+    DL_APPEND(key_sync->removal_waiters, witness);
+    key_sync_advance(key_sync);
     return true;
 }
 
-const Pb__Holder *errands_awaited(const Errands *errands, const Address *address,
-                                  uint64_t *for_ms) {
-    const Errand *errand = errand_find(errands, address);
+const Pb__Holder *replicator_awaited(const Replicator *replicator, const Address *address,
+                                     uint64_t *for_ms) {
+    const KeySync *key_sync = key_sync_find(replicator, address);
 
-    if (!errand || !errand->blocks)
+    if (!key_sync || !key_sync->blocks)
         return NULL;
-    *for_ms = MAX(errand->holder->for_ms + uv_now(errands->service->loop) - errand->seen_at,
-                  uv_now(errands->service->loop) - errand->blocked_at);
-    return errand->holder;
+    *for_ms = MAX(key_sync->holder->for_ms + uv_now(replicator->service->loop) - key_sync->seen_at,
+                  uv_now(replicator->service->loop) - key_sync->blocked_at);
+    return key_sync->holder;
 }

@@ -32,10 +32,10 @@ static void session_heartbeat(Session *session, uint64_t now) {
         heartbeat.holder_pid = (uint32_t)CONTAINER_OF(holder, const Session, claim)->peer.pid;
         heartbeat.holder_ms = now - holder->since;
     }
-    const Pb__Holder *remote =
-        heartbeat.waiting && !holder
-            ? errands_awaited(&session->service->errands, &session->address, &heartbeat.holder_ms)
-            : NULL;
+    const Pb__Holder *remote = heartbeat.waiting && !holder
+                                   ? replicator_awaited(&session->service->replicator,
+                                                        &session->address, &heartbeat.holder_ms)
+                                   : NULL;
     if (remote) {
         heartbeat.holder_pid = remote->pid;
         heartbeat.holder_host = remote->host;
@@ -93,11 +93,11 @@ static Status namespace_enter(Session *session, const char *name) {
     }
     /* An administrator reaches any name, and should hear of a mistyped one. */
     if (strncmp(space.name, "uid:", 4) != 0 && !settings_shared(service->settings, space.name) &&
-        !survey_finds(&service->catalog, &space))
+        !listing_has_entries(&service->catalog, &space))
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
                          name);
-    session->account = accounts_get(&service->accounts, &space);
-    account_locate(service, session->account);
+    session->space_state = namespace_states_get(&service->space_states, &space);
+    resolve_fleet_namespace(service, session->space_state);
     return ONCECACHE_OK;
 }
 
@@ -106,15 +106,15 @@ static Status scope_format(const Session *session, char scope[ONCECACHE_SCOPE_SI
     uint8_t instance[ONCECACHE_ID_SIZE];
     char hex[2 * ONCECACHE_ID_SIZE + 1];
 
-    const Fleet *fleet = session->service->errands.fleet;
+    const Fleet *fleet = session->service->replicator.fleet;
     if (fleet && session_may(session, RIGHT_PUBLISH) &&
-        fleet_scope(fleet, &session->account->fleet_space, scope))
+        fleet_scope(fleet, &session->space_state->fleet_space, scope))
         return ONCECACHE_OK;
     memcpy(instance, session->service->instance, sizeof instance);
     if (!session_may(session, RIGHT_PUBLISH))
         TRY(random_fill(instance, sizeof instance));
     snprintf(scope, ONCECACHE_SCOPE_SIZE, "%s/%s", hex_encode(hex, instance, sizeof instance),
-             session->account->space.name);
+             session->space_state->space.name);
     return ONCECACHE_OK;
 }
 
@@ -126,10 +126,10 @@ static uint32_t version_agreed(const Pb__Hello *hello) {
  */
 static void hello_answer(Session *session) {
     Pb__Welcome welcome = PB__WELCOME__INIT;
-    const Account *account = session->account;
+    const NamespaceState *space_state = session->space_state;
     char scope[ONCECACHE_SCOPE_SIZE];
 
-    if (account->locating && account->located_at == 0 &&
+    if (space_state->locating && space_state->located_at == 0 &&
         session_now(session) < session->opened_at + LOCATING_MS_MAX)
         return;
     if (scope_format(session, scope) < 0) {
@@ -155,7 +155,7 @@ static Status handle_hello(Session *session) {
         return error_set(ONCECACHE_E_INVALID, "the job '%.100s' is not one word", hello->job);
 
     TRY(namespace_enter(session, hello->space));
-    session->job = job_enter(session->account, hello->job);
+    session->job = job_enter(session->space_state, hello->job);
     text_copy_clean(session->label, sizeof session->label, hello->label);
     hello_answer(session);
     return ONCECACHE_OK;
@@ -205,7 +205,7 @@ static const struct {
 static Status request_dispatch(Session *session) {
     size_t kind = session_request(session)->body_case;
 
-    if ((kind == PB__REQUEST__BODY_HELLO) == (session->account != NULL))
+    if ((kind == PB__REQUEST__BODY_HELLO) == (session->space_state != NULL))
         return error_set(ONCECACHE_E_PROTOCOL, "a conversation has one greeting, at its start");
     TRY(session->frame.payload_status);
     if (kind >= COUNT_OF(handlers) || !handlers[kind].handle)
@@ -231,7 +231,7 @@ bool service_handle(Session *session, Frame *frame) {
         session_reply_error(session, status);
     if (session_request(session) || session->claim.state != CLAIM_IDLE)
         service_keep_time(session->service);
-    return session->account != NULL;
+    return session->space_state != NULL;
 }
 
 void service_hear(Session *session) {
@@ -253,23 +253,25 @@ static void on_catalog_event(void *context, const Address *address, Counter even
         [COUNTER_DAMAGED] = PB__ABSENCE__CAUSE__DAMAGED,
         [COUNTER_NEVER_WRITTEN] = PB__ABSENCE__CAUSE__NEVER_WRITTEN,
     };
-    Account *account = accounts_get(&((Service *)context)->accounts, &address->space);
+    NamespaceState *space_state =
+        namespace_states_get(&((Service *)context)->space_states, &address->space);
 
-    account->tally.counters[event]++;
-    account->tally.counters[COUNTER_EVICTIONS] +=
+    space_state->stats.counters[event]++;
+    space_state->stats.counters[COUNTER_EVICTIONS] +=
         event > COUNTER_EVICTIONS && event <= COUNTER_EVICTIONS_GC;
-    account->changed = true;
+    space_state->changed = true;
     if (causes[event])
-        account_note_absence(account, address, causes[event], NULL);
+        namespace_record_absence(space_state, address, causes[event], NULL);
 }
 
 static void on_saved(void *context, const Address *address) {
-    errands_saved(&((Service *)context)->errands, address);
+    replicator_saved(&((Service *)context)->replicator, address);
 }
 
 static void on_lease_end(LeaseTable *table, const Address *address, unsigned deaths,
                          const char *failure) {
-    errands_lease_ended(&CONTAINER_OF(table, Service, leases)->errands, address, deaths, failure);
+    replicator_lease_ended(&CONTAINER_OF(table, Service, leases)->replicator, address, deaths,
+                           failure);
 }
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
@@ -285,15 +287,15 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     TRY(random_fill(service->instance, sizeof service->instance));
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
     service->catalog.on_saved = on_saved;
-    history_open(&service->history, loop, settings, &service->accounts);
+    stats_file_open(&service->history, loop, settings, &service->space_states);
     metrics_file_open(&service->metrics, service);
     uv_timer_init(loop, &service->tick);
-    return errands_open(&service->errands, service);
+    return replicator_open(&service->replicator, service);
 }
 
-void service_configure(Service *service, const Secrets *secrets) {
-    if (service->errands.fleet)
-        fleet_configure(service->errands.fleet, service->settings, secrets);
+void service_configure(Service *service, const HmacKeys *secrets) {
+    if (service->replicator.fleet)
+        fleet_configure(service->replicator.fleet, service->settings, secrets);
     service->leases.ttl = service->settings->lease_ttl_ms;
     catalog_configure(&service->catalog, service->settings);
     metrics_file_configure(&service->metrics);
@@ -302,18 +304,18 @@ void service_configure(Service *service, const Secrets *secrets) {
 void service_stop(Service *service) {
     service->stopping = true;
     uv_close((uv_handle_t *)&service->tick, NULL);
-    history_stop(&service->history);
+    stats_file_stop(&service->history);
     metrics_file_stop(&service->metrics);
 }
 
 void service_close(Service *service) {
-    errands_close(&service->errands);
+    replicator_close(&service->replicator);
     catalog_drain(&service->catalog);
     /* While the store's lock is still ours. */
-    history_save(&service->history, service->loop);
+    stats_file_save(&service->history, service->loop);
     uv_run(service->loop, UV_RUN_DEFAULT);
     catalog_close(&service->catalog);
     assert(!service->sessions && !service->leases.leases);
     rejections_clear(&service->rejections);
-    accounts_clear(&service->accounts);
+    namespace_states_clear(&service->space_states);
 }

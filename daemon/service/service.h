@@ -6,7 +6,7 @@
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings);
 
 /* After the settings have changed. */
-void service_configure(Service *service, const Secrets *secrets);
+void service_configure(Service *service, const HmacKeys *secrets);
 
 /* From here on nothing is sent. Call it before closing the connections. */
 void service_stop(Service *service);

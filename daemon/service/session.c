@@ -33,8 +33,8 @@ void session_unref(Session *session) {
     note_wait_ended(session);
     if (!service->stopping)
         note_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
-    watch_end(session);
-    foresight_end(session);
+    trace_end(session);
+    prefetch_end(session);
     leases_drop(&service->leases, &session->claim, session_now(session));
     job_leave(session->job);
     attached_unref(take(session->staged));
@@ -50,13 +50,13 @@ Status session_address(Session *session, ProtobufCBinaryData digest) {
     if (digest.len != DIGEST_SIZE)
         return error_set(ONCECACHE_E_INVALID, "malformed key: %zu bytes, not %d", digest.len,
                          DIGEST_SIZE);
-    session->address.space = session->account->space;
+    session->address.space = session->space_state->space;
     memcpy(session->address.digest, digest.data, DIGEST_SIZE);
     return ONCECACHE_OK;
 }
 
 Status session_address_from(Session *session, ProtobufCBinaryData first) {
-    session->address = (Address){.space = session->account->space};
+    session->address = (Address){.space = session->space_state->space};
     return first.len > 0 ? session_address(session, first) : ONCECACHE_OK;
 }
 
@@ -66,12 +66,12 @@ bool session_may_in(const Session *session, const Namespace *space, Right right)
 }
 
 bool session_may(const Session *session, Right right) {
-    return session_may_in(session, &session->account->space, right);
+    return session_may_in(session, &session->space_state->space, right);
 }
 
-bool session_sees(const Session *session, const Account *account, bool all) {
-    return account == session->account ||
-           (all && session_may_in(session, &account->space, RIGHT_READ));
+bool session_sees(const Session *session, const NamespaceState *space_state, bool all) {
+    return space_state == session->space_state ||
+           (all && session_may_in(session, &space_state->space, RIGHT_READ));
 }
 
 Status session_require_job(const Session *session) {
@@ -85,7 +85,7 @@ Status session_require(const Session *session, Right right) {
     if (right == RIGHT_READ || right == RIGHT_PUBLISH)
         return error_set(ONCECACHE_E_DENIED, "uid %u may not %s the namespace '%s'",
                          session->peer.uid, right == RIGHT_READ ? "read" : "change",
-                         session->account->space.name);
+                         session->space_state->space.name);
     return error_set(ONCECACHE_E_DENIED, "only an administrator may do this, through admin.socket");
 }
 
@@ -106,10 +106,10 @@ void session_settle(Session *session) {
 }
 
 void session_count(Session *session, Counter counter, uint64_t amount) {
-    session->account->tally.counters[counter] += amount;
-    session->account->changed = true;
+    session->space_state->stats.counters[counter] += amount;
+    session->space_state->changed = true;
     for (Job *job = session->job; job; job = job->outer)
-        job->tally.counters[counter] += amount;
+        job->stats.counters[counter] += amount;
 }
 
 static void session_transmit(Session *session, const Pb__Reply *reply, Payload *payload,
@@ -158,7 +158,7 @@ Pb__Error error_for_wire(Status status, bool fatal) {
 }
 
 void session_reply_error(Session *session, Status status) {
-    Pb__Error error = error_for_wire(status, !session->account);
+    Pb__Error error = error_for_wire(status, !session->space_state);
 
     log_debug("refused a request from pid %d: %s", session->peer.pid, error_message());
     session_reply(session, REPLY(ERROR, error, &error), NULL);

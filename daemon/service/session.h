@@ -26,9 +26,9 @@ typedef struct Service {
     Catalog catalog;
     LeaseTable leases;
     Rejections rejections;
-    Account *accounts;
-    Errands errands;
-    History history;
+    NamespaceState *space_states;
+    Replicator replicator;
+    StatsFile history;
     MetricsFile metrics;
     Session *sessions;
     uint64_t started_ms;
@@ -52,9 +52,9 @@ struct Session {
     Transport *transport; /* NULL once the client has gone */
     Peer peer;
     Quota *quota;
-    uint64_t charged; /* of its bytes */
-    Account *account; /* NULL before the greeting */
-    Job *job;         /* or NULL */
+    uint64_t charged;            /* of its bytes */
+    NamespaceState *space_state; /* NULL before the greeting */
+    Job *job;                    /* or NULL */
     Claim claim;
     Attached *staged; /* for the next publish */
     uint64_t staged_charge;
@@ -70,7 +70,7 @@ struct Session {
     Address address;
     uint64_t opened_at, last_heartbeat;
     Waiter waiter;
-    Asker asker;
+    FleetWaiter fleet_waiter;
     void (*after_fleet)(Session *session);
     const char *fleet_answer; /* NULL until the fleet has said that it has no entry */
     bool ruled_out;           /* a fetch found an entry that its token does not allow */
@@ -110,7 +110,7 @@ Status session_require(const Session *session, Right right);
 Status session_require_job(const Session *session);
 
 /* Whether the account is the session's own or, with `all`, any that it may read. */
-bool session_sees(const Session *session, const Account *account, bool all);
+bool session_sees(const Session *session, const NamespaceState *space_state, bool all);
 
 /* Counts bytes against the peer's uid, until session_settle() or the session's end. */
 Status session_charge(Session *session, uint64_t size);

@@ -10,7 +10,7 @@ Status batch_commit(Batch *batch) {
 }
 
 Status batch_spend(Batch *batch, uint64_t size) {
-    if (batch->spent > 0 && batch->spent + size > room_batch_size(&batch->room)) {
+    if (batch->spent > 0 && batch->spent + size > eviction_batch_size(&batch->room)) {
         TRY(batch_commit(batch));
         TRY(batch_begin(batch));
     }
@@ -24,7 +24,7 @@ Status batch_grow(Batch *batch, RankKind victims, uint64_t size) {
         Failure room;
 
         TRY(batch_commit(batch));
-        failure_keep(&room, room_make(&batch->room, victims, size, &allowance));
+        failure_keep(&room, eviction_reserve(&batch->room, victims, size, &allowance));
         /* Even without room: the caller may go on without what did not fit. */
         TRY(batch_begin(batch));
         TRY(failure_raise(&room));

@@ -8,7 +8,7 @@
 #include "daemon/store/format/codec.h"
 
 typedef struct Batch {
-    Room room;
+    Evictor room;
     Codec *codec;
     Transaction transaction;
     uint64_t spent;     /* by this transaction */

@@ -34,38 +34,38 @@ static uint64_t limit_for(uint64_t capacity) {
     return capacity - MIN(capacity, reserve);
 }
 
-uint64_t room_floor(const Settings *settings, const DiskUse *disk) {
+uint64_t eviction_min_free(const Settings *settings, const DiskUse *disk) {
     return settings->store_min_free == SIZE_AUTO ? MIN(disk->total / 20, AUTO_FLOOR_MAX)
                                                  : settings->store_min_free;
 }
 
-static Status gauge_read(const Room *room, Gauge *gauge) {
+static Status gauge_read(const Evictor *room, Gauge *gauge) {
     const Settings *settings = &room->settings;
     const DiskUse *disk = &gauge->disk;
 
     TRY(database_measure(room->database, &gauge->disk, &gauge->live));
-    gauge->floor = room_floor(settings, disk);
+    gauge->floor = eviction_min_free(settings, disk);
     uint64_t reach = disk->file + disk->free - MIN(disk->free, gauge->floor);
     gauge->limit = limit_for(MIN(settings->store_max_size, reach));
     gauge->squeezed = reach < settings->store_max_size && disk->free < gauge->floor / 2 + MIB / 2;
     return ONCECACHE_OK;
 }
 
-void room_configure(Room *room, const Settings *settings) {
+void eviction_configure(Evictor *room, const Settings *settings) {
     room->settings = *settings;
     room->may_shrink = true;
     database_set_max_size(room->database, settings->store_max_size);
 }
 
-uint64_t room_batch_size(const Room *room) {
+uint64_t eviction_batch_size(const Evictor *room) {
     return batch_size_for(room->settings.store_max_size);
 }
 
-static bool gauge_is_disk_bound(const Room *room, const Gauge *gauge) {
+static bool gauge_is_disk_bound(const Evictor *room, const Gauge *gauge) {
     return gauge->limit < limit_for(room->settings.store_max_size);
 }
 
-static Status error_no_room(const Room *room, const Gauge *gauge) {
+static Status error_no_room(const Evictor *room, const Gauge *gauge) {
     if (gauge_is_disk_bound(room, gauge))
         return error_set(STATUS_NO_ROOM,
                          "no space left: the store's disk has %s free, and "
@@ -77,8 +77,8 @@ static Status error_no_room(const Room *room, const Gauge *gauge) {
                      size_readable(room->settings.store_max_size).text);
 }
 
-Status room_check_entry(const Room *room, Transaction *transaction, const Namespace *space,
-                        uint64_t required, uint64_t attached) {
+Status eviction_check_entry(const Evictor *room, Transaction *transaction, const Namespace *space,
+                            uint64_t required, uint64_t attached) {
     uint64_t size = ENTRY_FOOTPRINT + stream_footprint(required) + stream_footprint(attached);
     uint64_t quota = settings_quota(&room->settings, space->name);
     /* Pins may take the rest. */
@@ -108,7 +108,7 @@ Status room_check_entry(const Room *room, Transaction *transaction, const Namesp
 
 /* What one transaction of upkeep is to do. */
 typedef struct Step {
-    Room *room;
+    Evictor *room;
     Transaction transaction;
     Eviction *evictions;
 
@@ -157,16 +157,16 @@ static void step_note(Step *step, const Address *address, Counter event) {
     LL_PREPEND(step->evictions, eviction);
 }
 
-static size_t victims_per_step(const Room *room) {
-    return MIN(room_batch_size(room) / ENTRY_WRITE_SIZE, VICTIMS_PER_STEP);
+static size_t victims_per_step(const Evictor *room) {
+    return MIN(eviction_batch_size(room) / ENTRY_WRITE_SIZE, VICTIMS_PER_STEP);
 }
 
 static Status collect_work(Step *step) {
     return streams_collect(&step->transaction, step->room->busy_serial,
-                           MIN(room_batch_size(step->room) / KIB, CHUNKS_PER_STEP));
+                           MIN(eviction_batch_size(step->room) / KIB, CHUNKS_PER_STEP));
 }
 
-static Status collect_step(Room *room) {
+static Status collect_step(Evictor *room) {
     return step_run((Step){.room = room}, collect_work);
 }
 
@@ -205,19 +205,19 @@ static Status evict_work(Step *step) {
     return count > 0 ? ONCECACHE_OK : ONCECACHE_MISS;
 }
 
-static Status evict_step(Room *room, RankKind victims, uint64_t excess, Counter cause) {
+static Status evict_step(Evictor *room, RankKind victims, uint64_t excess, Counter cause) {
     return step_run((Step){.room = room, .victims = victims, .excess = excess, .cause = cause},
                     evict_work);
 }
 
-static Status shrink_step(Room *room, const Namespace *space, uint64_t excess, Counter cause) {
+static Status shrink_step(Evictor *room, const Namespace *space, uint64_t excess, Counter cause) {
     Step step = {
         .room = room, .space = space, .victims = RANK_ENTRY, .excess = excess, .cause = cause};
     return excess > 0 ? step_run(step, evict_work) : ONCECACHE_MISS;
 }
 
 static Status sweep_work(Step *step) {
-    Room *room = step->room;
+    Evictor *room = step->room;
     uint64_t now = calendar_ms(), max_age = room->settings.store_max_age_ms;
     size_t expired = 0;
     Address address;
@@ -244,14 +244,14 @@ static Status sweep_work(Step *step) {
 
 /* ---- What the writer asks for ---- */
 
-Status room_make(Room *room, RankKind victims, uint64_t need, uint64_t *allowance) {
+Status eviction_reserve(Evictor *room, RankKind victims, uint64_t need, uint64_t *allowance) {
     Status status = ONCECACHE_OK;
     uint64_t batch;
     Gauge gauge;
 
     for (;;) {
         TRY(gauge_read(room, &gauge));
-        batch = MAX(MIN(room_batch_size(room), gauge.limit / 16), need);
+        batch = MAX(MIN(eviction_batch_size(room), gauge.limit / 16), need);
         if (gauge.live + batch <= gauge.limit || status == ONCECACHE_MISS)
             break;
         status = collect_step(room);
@@ -266,7 +266,7 @@ Status room_make(Room *room, RankKind victims, uint64_t need, uint64_t *allowanc
 }
 
 /* Moves `*space` to the next namespace, and gives by how much it is over its quota. */
-static Status quota_next(Room *room, Namespace *space, bool advance, uint64_t *excess) {
+static Status quota_next(Evictor *room, Namespace *space, bool advance, uint64_t *excess) {
     AUTO(transaction_end) Transaction transaction = {0};
     Totals totals;
 
@@ -279,7 +279,7 @@ static Status quota_next(Room *room, Namespace *space, bool advance, uint64_t *e
     return status;
 }
 
-Status room_keep_quotas(Room *room) {
+Status eviction_keep_quotas(Evictor *room) {
     Namespace space = {{0}};
     bool evicted = false;
     uint64_t excess;
@@ -295,7 +295,7 @@ Status room_keep_quotas(Room *room) {
     return status;
 }
 
-Status room_collect(Room *room) {
+Status eviction_collect(Evictor *room) {
     Status status;
 
     do
@@ -304,14 +304,14 @@ Status room_collect(Room *room) {
     return status;
 }
 
-Status room_totals(const Room *room, const Namespace *space, Totals *totals) {
+Status eviction_totals(const Evictor *room, const Namespace *space, Totals *totals) {
     AUTO(transaction_end) Transaction transaction = {0};
 
     TRY(transaction_read(&transaction, room->database));
     return totals_get(&transaction, space, totals);
 }
 
-Status room_tidy(Room *room, const Namespace *space, uint64_t max_size) {
+Status eviction_gc(Evictor *room, const Namespace *space, uint64_t max_size) {
     Status status = ONCECACHE_OK;
     Totals totals;
 
@@ -319,26 +319,26 @@ Status room_tidy(Room *room, const Namespace *space, uint64_t max_size) {
     room->sweep = (Position){0};
     for (room->sweeping = room->settings.store_max_age_ms > 0; room->sweeping;)
         TRY(step_run((Step){.room = room}, sweep_work));
-    TRY(room_keep_quotas(room));
+    TRY(eviction_keep_quotas(room));
     while (status == ONCECACHE_OK) {
-        TRY(room_totals(room, space, &totals));
+        TRY(eviction_totals(room, space, &totals));
         status = shrink_step(room, space, totals.stored_bytes - MIN(totals.stored_bytes, max_size),
                              COUNTER_EVICTIONS_GC);
     }
     TRY(status);
-    return room_collect(room);
+    return eviction_collect(room);
 }
 
-void room_relieve(Room *room) {
+void eviction_on_map_full(Evictor *room) {
     database_stretch(room->database, false);
-    if (evict_step(room, RANK_ENTRY, room_batch_size(room), COUNTER_EVICTIONS) >= 0)
-        (void)room_collect(room);
+    if (evict_step(room, RANK_ENTRY, eviction_batch_size(room), COUNTER_EVICTIONS) >= 0)
+        (void)eviction_collect(room);
 }
 
-Status room_compact(Room *room) {
+Status eviction_compact(Evictor *room) {
     Gauge gauge;
 
-    TRY(room_collect(room));
+    TRY(eviction_collect(room));
     TRY(gauge_read(room, &gauge));
     /* The floor must not stop a small copy, which is what gives a crowded disk its space back. */
     uint64_t needed = gauge.live + MIN(gauge.floor, gauge.live) + MIB / 4;
@@ -350,7 +350,7 @@ Status room_compact(Room *room) {
     return database_compact(room->database);
 }
 
-Status room_tend(Room *room) {
+Status eviction_step(Evictor *room) {
     Gauge gauge;
 
     Status status = collect_step(room);
@@ -376,10 +376,11 @@ Status room_tend(Room *room) {
     if (gauge.live > room->settings.store_max_size)
         return error_set(STATUS_NO_ROOM, "pinned entries keep it above store.max_size");
     log_info("compacting the store, which is larger than store.max_size");
-    return room_compact(room);
+    return eviction_compact(room);
 }
 
-Status room_pin(const Room *room, Transaction *transaction, const Address *address, bool pinned) {
+Status eviction_pin(const Evictor *room, Transaction *transaction, const Address *address,
+                    bool pinned) {
     uint64_t quota = settings_quota(&room->settings, address->space.name);
     Totals all, own;
     Gauge gauge;

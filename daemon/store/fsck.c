@@ -150,7 +150,7 @@ static Status audit_run(Audit *audit) {
     return chunks_audit(audit);
 }
 
-Status store_audit(Batch *batch, bool repair, uint64_t *faults) {
+Status store_fsck(Batch *batch, bool repair, uint64_t *faults) {
     Audit audit = {.batch = batch, .transaction = &batch->transaction, .repair = repair};
     /* Only looking works on a disk that takes no writes, too. */
     Status status =

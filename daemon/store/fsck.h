@@ -7,4 +7,4 @@
 #include "daemon/store/batch.h"
 
 /* Counts the faults, and with `repair` mends them. Needs no transaction open. */
-Status store_audit(Batch *batch, bool repair, uint64_t *faults);
+Status store_fsck(Batch *batch, bool repair, uint64_t *faults);

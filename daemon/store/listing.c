@@ -64,7 +64,7 @@ static Status listed_fill(const Catalog *catalog, Transaction *transaction, cons
     return ONCECACHE_OK;
 }
 
-Status survey_list(const Catalog *catalog, const Address *first, size_t limit, Pb__Listing **out) {
+Status listing_page(const Catalog *catalog, const Address *first, size_t limit, Pb__Listing **out) {
     AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Listing *listing = NEW(Pb__Listing);
     Address address = *first;
@@ -107,8 +107,8 @@ static Status totals_overlay(Transaction *transaction, const Entry *entry, Total
     return ONCECACHE_OK;
 }
 
-Status survey_count(const Catalog *catalog, const Namespace *space,
-                    uint64_t counters[COUNTER_COUNT]) {
+Status listing_count(const Catalog *catalog, const Namespace *space,
+                     uint64_t counters[COUNTER_COUNT]) {
     AUTO(transaction_end) Transaction transaction = {0};
     Totals totals;
 
@@ -128,7 +128,7 @@ Status survey_count(const Catalog *catalog, const Namespace *space,
     return ONCECACHE_OK;
 }
 
-bool survey_finds(const Catalog *catalog, const Namespace *space) {
+bool listing_has_entries(const Catalog *catalog, const Namespace *space) {
     AUTO(transaction_end) Transaction transaction = {0};
     Totals totals;
 
@@ -154,7 +154,7 @@ static Status overview_add(Pb__Overview *overview, const char *name, const Total
     return string_assign(&item->name, name);
 }
 
-Status survey_namespaces(const Catalog *catalog, const Settings *settings, Pb__Overview **out) {
+Status listing_namespaces(const Catalog *catalog, const Settings *settings, Pb__Overview **out) {
     AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Overview *overview = NEW(Pb__Overview);
     Namespace space = {{0}};

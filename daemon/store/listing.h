@@ -4,14 +4,15 @@
 #include "daemon/store/catalog.h"
 
 /* Gives one page of at most `limit` entries from `first` on, for message_free(). */
-Status survey_list(const Catalog *catalog, const Address *first, size_t limit,
-                   Pb__Listing **listing);
+Status listing_page(const Catalog *catalog, const Address *first, size_t limit,
+                    Pb__Listing **listing);
 
 /* Sets the gauges that the store knows. */
-Status survey_count(const Catalog *catalog, const Namespace *space,
-                    uint64_t counters[COUNTER_COUNT]);
+Status listing_count(const Catalog *catalog, const Namespace *space,
+                     uint64_t counters[COUNTER_COUNT]);
 
-bool survey_finds(const Catalog *catalog, const Namespace *space);
+bool listing_has_entries(const Catalog *catalog, const Namespace *space);
 
 /* Gives every namespace that has entries on disk, and the store's own sizes, for message_free(). */
-Status survey_namespaces(const Catalog *catalog, const Settings *settings, Pb__Overview **overview);
+Status listing_namespaces(const Catalog *catalog, const Settings *settings,
+                          Pb__Overview **overview);

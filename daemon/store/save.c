@@ -47,8 +47,9 @@ static Status parts_check_fit(Batch *batch, const Entry *entry, StreamKind kind,
     const Payload *payload = attached ? entry->attached->payload : entry->required;
 
     for (uint64_t size = payload->size;; size = counted.size) {
-        Status status = room_check_entry(&batch->room, &batch->transaction, &entry->address.space,
-                                         beside + (attached ? 0 : size), attached ? size : 0);
+        Status status =
+            eviction_check_entry(&batch->room, &batch->transaction, &entry->address.space,
+                                 beside + (attached ? 0 : size), attached ? size : 0);
         if (status >= 0 || counted.extents)
             return status;
         TRY(parts_write(batch, (StreamWriter){0}, parts, payload->data, &counted));
@@ -105,7 +106,7 @@ static Status record_put_pinned_alike(Batch *batch, const Address *address, Pb__
     TRY(ledger_get(&batch->transaction, address, &old));
     TRY(record_put(&batch->transaction, address, record));
     Status status =
-        old.pinned ? room_pin(&batch->room, &batch->transaction, address, true) : ONCECACHE_OK;
+        old.pinned ? eviction_pin(&batch->room, &batch->transaction, address, true) : ONCECACHE_OK;
     return status == ONCECACHE_E_LIMIT ? ONCECACHE_OK : status;
 }
 

@@ -129,9 +129,9 @@ Status totals_sum(Transaction *transaction, Totals *sum) {
     return status;
 }
 
-Status floor_raise(Transaction *transaction, const Namespace *space, Worth worth) {
+Status floor_raise(Transaction *transaction, const Namespace *space, Priority worth) {
     Totals totals;
-    Worth floor;
+    Priority floor;
 
     if (space) {
         TRY(totals_get(transaction, space, &totals));
@@ -139,7 +139,7 @@ Status floor_raise(Transaction *transaction, const Namespace *space, Worth worth
         return totals_put(transaction, space, &totals);
     }
     TRY(table_get_numbers(transaction, TABLE_META, floor_key, &floor, 1));
-    return table_put_numbers(transaction, TABLE_META, floor_key, &(Worth){MAX(floor, worth)}, 1);
+    return table_put_numbers(transaction, TABLE_META, floor_key, &(Priority){MAX(floor, worth)}, 1);
 }
 
 /* ---- Ranks ---- */
@@ -296,12 +296,12 @@ Status ledger_change(Transaction *transaction, const Address *address, const Lin
 
 Status ledger_appraise(Transaction *transaction, const Namespace *space, Line *line) {
     Totals totals;
-    Worth floor;
+    Priority floor;
 
     TRY(totals_get(transaction, space, &totals));
     TRY(table_get_numbers(transaction, TABLE_META, floor_key, &floor, 1));
     line->worth =
-        worth_of(MAX(floor, totals.floor), line->hits, line->compile_ns, line->kept_bytes);
+        gdsf_priority(MAX(floor, totals.floor), line->hits, line->compile_ns, line->kept_bytes);
     return ONCECACHE_OK;
 }
 

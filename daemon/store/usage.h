@@ -26,7 +26,7 @@ typedef struct Line {
     uint64_t serial;
     uint64_t hits;
     uint64_t used_ms; /* its last hit, or its publish */
-    Worth worth;
+    Priority worth;
     uint64_t pinned;
     uint64_t compile_ns;
     uint64_t kept_bytes; /* what leaves only with the entry */
@@ -40,7 +40,7 @@ static inline uint64_t line_bytes(const Line *line) {
 typedef struct Totals {
     uint64_t entries, stored_bytes;
     uint64_t pinned_bytes, loose_bytes; /* of those: pinned, and attachments that are not */
-    Worth floor;                        /* raised by what its quota evicts */
+    Priority floor;                     /* raised by what its quota evicts */
 } Totals;
 
 /* OK or MISS. */
@@ -77,7 +77,7 @@ typedef enum RankKind {
 typedef struct Rank {
     Address address;
     RankKind kind;
-    Worth worth; /* 0 for attachments, which go by age */
+    Priority worth; /* 0 for attachments, which go by age */
     uint64_t serial;
 } Rank;
 
@@ -93,4 +93,4 @@ Status rank_delete(Transaction *transaction, const Rank *rank);
 Status ranks_check(Transaction *transaction, const Address *address, const Line *line);
 
 /* Notes that something of this worth was evicted from `space`, or if that is NULL the store. */
-Status floor_raise(Transaction *transaction, const Namespace *space, Worth worth);
+Status floor_raise(Transaction *transaction, const Namespace *space, Priority worth);

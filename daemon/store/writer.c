@@ -32,7 +32,7 @@ typedef struct ConfigureJob {
 
 /* Gives the next jobs, or NULL if there are none: at once, or else only when it is time to stop. */
 static WriteJob *group_take(Writer *writer, bool wait, bool *stopping) {
-    uint64_t size = 0, size_max = room_batch_size(&writer->batch.room);
+    uint64_t size = 0, size_max = eviction_batch_size(&writer->batch.room);
     WriteJob *group = NULL;
 
     pthread_mutex_lock(&writer->lock);
@@ -69,7 +69,7 @@ static Status job_run_alone(Batch *batch, WriteJob *job) {
 
     Status status = jobs_commit(batch, job, job->next);
     for (int retry = 0; status == STATUS_MAP_FULL && retry < MAP_FULL_RETRIES; retry++) {
-        room_relieve(&batch->room);
+        eviction_on_map_full(&batch->room);
         status = jobs_commit(batch, job, job->next);
     }
     return status;
@@ -101,14 +101,14 @@ static void group_run(Writer *writer, WriteJob *group) {
             failure_keep(&job->result, job_run_alone(batch, job));
     if (batch->room.spared == UINT64_MAX)
         batch->room.spared = spared_before;
-    if (room_keep_quotas(&batch->room) < 0)
+    if (eviction_keep_quotas(&batch->room) < 0)
         log_warning("cannot keep the quotas: %s", error_message());
     writer_report(writer, group);
 }
 
 /* True if there may be more to do. */
 static bool writer_tend(Writer *writer) {
-    Status status = room_tend(&writer->batch.room);
+    Status status = eviction_step(&writer->batch.room);
 
     if (status < 0)
         log_warning("cannot tend the store: %s", error_message());
@@ -170,7 +170,7 @@ Status writer_start(uv_loop_t *loop, Database *database, const Settings *setting
     writer->batch.codec = codec_new();
     writer->batch.room.database = database;
     writer->batch.room.spared = UINT64_MAX;
-    room_configure(&writer->batch.room, settings);
+    eviction_configure(&writer->batch.room, settings);
     writer->on_eviction = on_eviction;
     writer->context = context;
     pthread_mutex_init(&writer->lock, NULL);
@@ -203,7 +203,7 @@ static void job_free(WriteJob *job, Status status) {
 }
 
 static Status configure_write(WriteJob *job, Batch *batch) {
-    room_configure(&batch->room, &CONTAINER_OF(job, ConfigureJob, job)->settings);
+    eviction_configure(&batch->room, &CONTAINER_OF(job, ConfigureJob, job)->settings);
     return ONCECACHE_OK;
 }
 

@@ -28,10 +28,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(message_free) Pb__Slot *slot = NULL;
     AUTO(free) char *text = strndup((const char *)data, size);
     size_t slot_size = size < 2 ? 0 : MIN((size_t)(data[0] | data[1] << 8), size - 2);
-    Secrets secrets;
+    HmacKeys secrets;
 
-    if (secrets_parse(text, &secrets) >= 0)
-        assert(secrets_open(&secrets, &pb__slot__descriptor, data, size, &slot) < 0);
+    if (hmac_keys_parse(text, &secrets) >= 0)
+        assert(hmac_keys_unpack_verified(&secrets, &pb__slot__descriptor, data, size, &slot) < 0);
     if (slot_size > 0 && message_unpack(&pb__slot__descriptor, data + 2, slot_size, &slot) >= 0 &&
         slot_check(slot, &(FleetSpace){"s"}, &(Address){0}) >= 0)
         slot_try(slot, (Wish)(size % (WISH_RELEASE + 1)), data + 2 + slot_size,

@@ -23,18 +23,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Statistics statistics = PB__STATISTICS__INIT;
     Pb__History history = PB__HISTORY__INIT;
-    Account *accounts = NULL, *account = accounts_get(&accounts, &(Namespace){"fuzz"});
+    NamespaceState *space_states = NULL,
+                   *space_state = namespace_states_get(&space_states, &(Namespace){"fuzz"});
 
     if (!nowhere && !(nowhere = fopen("/dev/null", "we")))
         abort();
-    (void)history_restore(account, data, size);
-    journal_describe(&account->journal, &scratch, &history);
+    (void)stats_file_restore(space_state, data, size);
+    miss_log_describe(&space_state->miss_log, &scratch, &history);
     for (size_t i = 1; i < history.n_misses; i++)
         keys_tell(history.misses[i - 1]->key, history.misses[i]->key);
-    history.counters = tally_describe(&account->tally, NULL, &scratch);
+    history.counters = stats_describe(&space_state->stats, NULL, &scratch);
     statistics.spaces = &history.counters;
     statistics.n_spaces = 1;
     metrics_print(&statistics, nowhere);
-    accounts_clear(&accounts);
+    namespace_states_clear(&space_states);
     return 0;
 }

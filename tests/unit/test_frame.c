@@ -42,7 +42,7 @@ static Payload *payload_of(size_t size) {
 static const struct {
     size_t size;
     bool allow_descriptor, as_descriptor;
-} trips[] = {
+} io_jobs[] = {
     {0, true, false},
     {1, true, false},
     {PAYLOAD_SHARED_MIN - 1, true, false},
@@ -52,14 +52,14 @@ static const struct {
 };
 
 START_TEST(frame_makes_the_trip) {
-    AUTO(payload_unref) Payload *payload = payload_of(trips[_i].size);
+    AUTO(payload_unref) Payload *payload = payload_of(io_jobs[_i].size);
     AUTO(frame_writer_clear) FrameWriter writer = {0};
     AUTO(frame_clear) Frame frame = {0};
     Pb__Uncached message = PB__UNCACHED__INIT;
     Status written = ONCECACHE_PENDING, read = ONCECACHE_PENDING;
 
     message.reason = "why";
-    assert_ok(frame_writer_init(&writer, &message, payload, trips[_i].allow_descriptor));
+    assert_ok(frame_writer_init(&writer, &message, payload, io_jobs[_i].allow_descriptor));
     while (read == ONCECACHE_PENDING) {
         if (written == ONCECACHE_PENDING)
             written = frame_write(&writer, sockets[0]);
@@ -68,9 +68,9 @@ START_TEST(frame_makes_the_trip) {
     assert_ok(written);
     assert_ok(read);
     assert_ok(frame.payload_status);
-    ck_assert(writer.as_descriptor == trips[_i].as_descriptor);
+    ck_assert(writer.as_descriptor == io_jobs[_i].as_descriptor);
     ck_assert_str_eq(((Pb__Uncached *)frame.message)->reason, "why");
-    ck_assert_uint_eq(frame.payload->size, trips[_i].size);
+    ck_assert_uint_eq(frame.payload->size, io_jobs[_i].size);
     ck_assert(memcmp(frame.payload->data, payload->data, payload->size) == 0);
 }
 
@@ -183,7 +183,7 @@ START_TEST(unpacking_is_bounded) {
 
 void frame_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_loop_test(tests, frame_makes_the_trip, 0, COUNT_OF(trips));
+    tcase_add_loop_test(tests, frame_makes_the_trip, 0, COUNT_OF(io_jobs));
     tcase_add_test(tests, frame_may_come_a_byte_at_a_time);
     tcase_add_test(tests, frames_in_a_row_each_get_their_own_payload);
     tcase_add_loop_test(tests, planned_payload_holds_what_was_written_and_no_more, 0, 4);

@@ -100,7 +100,7 @@ START_TEST(tombstone_stops_an_upload_until_it_expires) {
     Intent rejection = {0};
 
     world_begin();
-    burials_add(&rejection.burials, hosts[0].id.bytes);
+    tombstones_add(&rejection.tombstones, hosts[0].id.bytes);
     act(&hosts[0], rejection);
     now += TOMBSTONE_MS - 1;
     ck_assert_int_eq(offer(0), OUTCOME_BURIED);
@@ -119,7 +119,7 @@ START_TEST(stale_rejection_spares_the_new_entry) {
     ck_assert_int_eq(offer(1), OUTCOME_STORED);
     for (uint8_t i = 0; i < 3 * TOMBSTONES_MAX; i++) {
         Intent rejection = {.wants_entry = true};
-        burials_add(&rejection.burials, (uint8_t[ONCECACHE_ID_SIZE]){3, i});
+        tombstones_add(&rejection.tombstones, (uint8_t[ONCECACHE_ID_SIZE]){3, i});
         ck_assert_int_eq(act(&hosts[0], rejection), OUTCOME_FOUND);
     }
     ck_assert_uint_eq(slot->n_tombstones, TOMBSTONES_MAX);

@@ -17,7 +17,7 @@ static void set_up(void) {
     folder = scratch_folder();
     assert_ok(database_open(folder, STORE_SIZE, &database));
     batch.codec = codec_new();
-    batch.room = (Room){.database = database, .spared = UINT64_MAX};
+    batch.room = (Evictor){.database = database, .spared = UINT64_MAX};
     settings_init(&batch.room.settings);
     batch.room.settings.store_max_size = STORE_SIZE;
 }
@@ -66,7 +66,7 @@ static Status save(const Entry *entry) {
 }
 
 static void collect(void) {
-    ck_assert_int_eq(room_collect(&batch.room), ONCECACHE_MISS);
+    ck_assert_int_eq(eviction_collect(&batch.room), ONCECACHE_MISS);
 }
 
 static bool table_is_empty(Table table) {
@@ -160,7 +160,7 @@ START_TEST(long_record_is_stored_compressed_and_charged_as_such) {
 static uint64_t audit(bool repair) {
     uint64_t faults;
 
-    assert_ok(store_audit(&batch, repair, &faults));
+    assert_ok(store_fsck(&batch, repair, &faults));
     return faults;
 }
 
@@ -188,7 +188,7 @@ START_TEST(audit_finds_and_mends_a_lost_row) {
     /* Whatever is left can be evicted, down to the last chunk. */
     batch.room.spared = UINT64_MAX;
     batch.room.settings.store_max_size_per_user = 1;
-    ck_assert_int_ge(room_keep_quotas(&batch.room), 0);
+    ck_assert_int_ge(eviction_keep_quotas(&batch.room), 0);
     collect();
     ck_assert(table_is_empty(TABLE_ENTRIES) && table_is_empty(TABLE_CHUNKS));
     assert_ok(batch_begin(&batch));
@@ -199,13 +199,14 @@ START_TEST(audit_finds_and_mends_a_lost_row) {
 
 START_TEST(worth_is_time_saved_for_each_byte_above_a_floor) {
     const uint64_t second = 1000000000;
-    Worth plain = worth_of(0, 0, second, MIB);
+    Priority plain = gdsf_priority(0, 0, second, MIB);
 
-    ck_assert_uint_gt(worth_of(0, 0, 2 * second, MIB), plain);
-    ck_assert_uint_gt(worth_of(0, 1, second, MIB), plain);
-    ck_assert_uint_lt(worth_of(0, 0, second, 2 * MIB), plain);
-    ck_assert_uint_gt(worth_of(plain, 0, 0, GIB), plain);
-    ck_assert_uint_eq(worth_of(0, 0, UINT64_MAX, 1), worth_of(0, 0, second * 3600 * 4, 1));
+    ck_assert_uint_gt(gdsf_priority(0, 0, 2 * second, MIB), plain);
+    ck_assert_uint_gt(gdsf_priority(0, 1, second, MIB), plain);
+    ck_assert_uint_lt(gdsf_priority(0, 0, second, 2 * MIB), plain);
+    ck_assert_uint_gt(gdsf_priority(plain, 0, 0, GIB), plain);
+    ck_assert_uint_eq(gdsf_priority(0, 0, UINT64_MAX, 1),
+                      gdsf_priority(0, 0, second * 3600 * 4, 1));
 }
 
 void store_tests(TCase *tests) {

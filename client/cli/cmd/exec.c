@@ -49,14 +49,14 @@ static bool output_was_written(const char *path, const Before *before) {
            timespec_ns(after.st_mtim) != timespec_ns(before->file.st_mtim);
 }
 
-static void output_publish(oncecache_lease *lease, const char *path, Overlap *overlap) {
+static void output_publish(oncecache_lease *lease, const char *path, OutputLock *output_lock) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     uint64_t compile_ns = clock_ns(CLOCK_MONOTONIC) - lease->began_ns;
 
     bool ours = oncecache_draft_new(&draft) >= 0 &&
                 oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, path) >= 0 &&
-                overlap_check(overlap) >= 0;
-    overlap_end(overlap);
+                output_lock_check(output_lock) >= 0;
+    output_lock_release(output_lock);
     if (!ours) {
         say("not publishing: %s", error_message());
         oncecache_lease_fail(lease, error_message());
@@ -68,7 +68,7 @@ static void output_publish(oncecache_lease *lease, const char *path, Overlap *ov
 
 /* `lease` is NULL where the output could not be written from a hit. */
 static int command_run(char **command, const char *output, oncecache_lease *lease,
-                       Overlap *overlap) {
+                       OutputLock *output_lock) {
     char message[REMARK_MAX];
     Ending ending;
 
@@ -80,10 +80,10 @@ static int command_run(char **command, const char *output, oncecache_lease *leas
     /* One that was told to stop may report success for half a file. */
     bool succeeded = ending.wait_status == 0 && !ending.interrupted;
     if (lease && succeeded && output_was_written(output, &before)) {
-        output_publish(lease, output, overlap);
+        output_publish(lease, output, output_lock);
         return EXIT_DONE;
     }
-    overlap_end(overlap);
+    output_lock_release(output_lock);
     /* A killed command takes us with it, lease in hand, so the next waiter takes over. */
     int exit_status = child_end_alike(ending.wait_status);
     if (!lease || WIFSIGNALED(ending.wait_status) || ending.interrupted)
@@ -111,15 +111,15 @@ static int exec(Invocation *invocation) {
                                &key));
     daemon_wake(invocation->client);
     TRY(oncecache_fetch(invocation->client, key, ONCECACHE_WAIT_DEFAULT, &entry, &lease));
-    AUTO(overlap_end) Overlap overlap;
-    overlap_begin(&overlap, output, lease != NULL);
+    AUTO(output_lock_release) OutputLock output_lock;
+    output_lock_acquire(&output_lock, output, lease != NULL);
     if (entry) {
         if (output_write_part(output, entry, ONCECACHE_EXECUTABLE) >= 0)
             return EXIT_DONE;
         /* The command may know better: it may make the output's folder first. */
         say("running the command after all: %s", error_message());
     }
-    return command_run(invocation->operands, output, lease, &overlap);
+    return command_run(invocation->operands, output, lease, &output_lock);
 }
 
 const Command exec_command = {

@@ -60,10 +60,10 @@ static Status search_add(const Search *search, const Pb__Missed *missed) {
     return ONCECACHE_OK;
 }
 
-static Status journal_search(const Pb__Journal *journal, const Search *search) {
-    for (size_t i = 0; i < journal->n_misses; i++)
-        if (journal->misses[i]->key && search_is_about(search, journal->misses[i]->key))
-            TRY(search_add(search, journal->misses[i]));
+static Status miss_log_search(const Pb__Journal *miss_log, const Search *search) {
+    for (size_t i = 0; i < miss_log->n_misses; i++)
+        if (miss_log->misses[i]->key && search_is_about(search, miss_log->misses[i]->key))
+            TRY(search_add(search, miss_log->misses[i]));
     return ONCECACHE_OK;
 }
 
@@ -148,9 +148,9 @@ static Status entry_consider(void *context, const Pb__Listed *listed) {
 
 /* What was compiled earlier may have gone since, perhaps to make room for the very entry in
  * question. */
-static Status journal_consider(const Pb__Journal *journal, Inquiry *inquiry) {
-    for (size_t i = 0; i < journal->n_misses; i++) {
-        const Pb__Missed *missed = journal->misses[i];
+static Status miss_log_consider(const Pb__Journal *miss_log, Inquiry *inquiry) {
+    for (size_t i = 0; i < miss_log->n_misses; i++) {
+        const Pb__Missed *missed = miss_log->misses[i];
         Pb__Entry entry = PB__ENTRY__INIT;
         entry.key = missed->key;
         entry.published_ms = missed->at_ms + 1;
@@ -168,13 +168,13 @@ Status inquiry_make(oncecache_client *client, const char *topic, uint64_t limit,
     Pb__Misses misses = PB__MISSES__INIT;
 
     TRY(query_always(client, REQUEST(MISSES, misses, &misses), PB__REPLY__BODY_JOURNAL, &reply));
-    TRY(journal_search(frame_reply(&reply)->journal, &search));
+    TRY(miss_log_search(frame_reply(&reply)->journal, &search));
     if (topic && inquiry->cases.count == 0) {
         TRY(selection_visit(&everything, entry_search, &search));
         vector_sort(&inquiry->cases, sizeof(Case), case_compare);
     }
     search_trim(&search);
-    TRY(journal_consider(frame_reply(&reply)->journal, inquiry));
+    TRY(miss_log_consider(frame_reply(&reply)->journal, inquiry));
     return inquiry->cases.count > 0 ? selection_visit(&everything, entry_consider, inquiry)
                                     : ONCECACHE_OK;
 }

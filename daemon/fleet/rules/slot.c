@@ -2,25 +2,25 @@
 
 #include "proto/message.h"
 
-void burials_add(Burials *burials, const uint8_t id[ONCECACHE_ID_SIZE]) {
-    if (burials_hold(burials, bytes_view(id, ONCECACHE_ID_SIZE)))
+void tombstones_add(PendingTombstones *tombstones, const uint8_t id[ONCECACHE_ID_SIZE]) {
+    if (tombstones_hold(tombstones, bytes_view(id, ONCECACHE_ID_SIZE)))
         return;
     /* After a long outage, the fleet has one of the first; after none, one of the last. */
-    if (burials->count == TOMBSTONES_MAX) {
+    if (tombstones->count == TOMBSTONES_MAX) {
         const size_t middle = TOMBSTONES_MAX / 2;
-        memmove(burials->ids + middle, burials->ids + middle + 1,
-                (--burials->count - middle) * sizeof *burials->ids);
+        memmove(tombstones->ids + middle, tombstones->ids + middle + 1,
+                (--tombstones->count - middle) * sizeof *tombstones->ids);
     }
-    memcpy(burials->ids[burials->count++].bytes, id, ONCECACHE_ID_SIZE);
+    memcpy(tombstones->ids[tombstones->count++].bytes, id, ONCECACHE_ID_SIZE);
 }
 
 static ProtobufCBinaryData id_view(const EntryId *id) {
     return bytes_view(id->bytes, sizeof id->bytes);
 }
 
-bool burials_hold(const Burials *burials, ProtobufCBinaryData id) {
-    for (size_t i = 0; i < burials->count; i++)
-        if (bytes_equal(id_view(&burials->ids[i]), id))
+bool tombstones_hold(const PendingTombstones *tombstones, ProtobufCBinaryData id) {
+    for (size_t i = 0; i < tombstones->count; i++)
+        if (bytes_equal(id_view(&tombstones->ids[i]), id))
             return true;
     return false;
 }
@@ -56,8 +56,8 @@ static void record_drop(Decision *decision) {
     decision->write = true;
 }
 
-static void burials_apply(const Pb__Slot *old, const Intent *intent, Moment now,
-                          Decision *decision) {
+static void tombstones_apply(const Pb__Slot *old, const Intent *intent, Moment now,
+                             Decision *decision) {
     Pb__Slot *slot = &decision->slot;
 
     slot->tombstones = decision->tombstone_list;
@@ -65,10 +65,11 @@ static void burials_apply(const Pb__Slot *old, const Intent *intent, Moment now,
     for (size_t i = 0; i < old->n_tombstones; i++)
         if (old->tombstones[i]->expires_ms > now.calendar_ms)
             tombstone_add(decision, old->tombstones[i]->id, old->tombstones[i]->expires_ms);
-    for (size_t i = 0; i < intent->burials.count; i++) {
-        if (slot_buries(slot, id_view(&intent->burials.ids[i])))
+    for (size_t i = 0; i < intent->tombstones.count; i++) {
+        if (slot_buries(slot, id_view(&intent->tombstones.ids[i])))
             continue;
-        tombstone_add(decision, id_view(&intent->burials.ids[i]), now.calendar_ms + TOMBSTONE_MS);
+        tombstone_add(decision, id_view(&intent->tombstones.ids[i]),
+                      now.calendar_ms + TOMBSTONE_MS);
         decision->write = true;
     }
     if (slot->record && (slot_buries(slot, slot->record->entry->id) ||
@@ -213,7 +214,7 @@ void slot_decide(const Pb__Slot *old, const Intent *intent, Moment now, Sighting
                  Decision *decision) {
     *decision = (Decision){.slot = *old};
     decision->slot.generation++;
-    burials_apply(old, intent, now, decision);
+    tombstones_apply(old, intent, now, decision);
     purge_apply(intent, now, decision);
 
     if (intent->offer)

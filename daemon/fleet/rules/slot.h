@@ -18,13 +18,13 @@ typedef struct EntryId {
 } EntryId;
 
 /* Entries that were replaced or rejected here. */
-typedef struct Burials {
+typedef struct PendingTombstones {
     EntryId ids[TOMBSTONES_MAX];
     size_t count;
-} Burials;
+} PendingTombstones;
 
-void burials_add(Burials *burials, const uint8_t id[ONCECACHE_ID_SIZE]);
-bool burials_hold(const Burials *burials, ProtobufCBinaryData id);
+void tombstones_add(PendingTombstones *tombstones, const uint8_t id[ONCECACHE_ID_SIZE]);
+bool tombstones_hold(const PendingTombstones *tombstones, ProtobufCBinaryData id);
 
 /* The fleet's entry goes, whatever its id, unless it was published with `spared`. */
 typedef struct Purge {
@@ -60,7 +60,7 @@ typedef struct Intent {
     unsigned deaths;
     const char *failure; /* or NULL */
 
-    Burials burials;
+    PendingTombstones tombstones;
     Purge purge;
     ProtobufCBinaryData broken; /* the id of an entry that could not be downloaded */
     const Pb__Record *offer;

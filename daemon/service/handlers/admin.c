@@ -9,7 +9,7 @@ typedef struct Removal Removal;
 
 typedef struct RemovalWaiter {
     Waiter waiter;
-    Asker witness;
+    FleetWaiter witness;
     Removal *removal;
 } RemovalWaiter;
 
@@ -52,7 +52,7 @@ static void removal_note_unheard(Removal *removal) {
                            "been removed here; `oncecache doctor` says why"));
 }
 
-static void on_fleet_told(Asker *witness, const char *answer) {
+static void on_fleet_told(FleetWaiter *witness, const char *answer) {
     Removal *removal = CONTAINER_OF(witness, RemovalWaiter, witness)->removal;
 
     if (answer)
@@ -65,8 +65,8 @@ static void removal_tell_fleet(RemovalWaiter *waiter, const Entry *entry) {
     Session *session = removal->session;
 
     waiter->witness.done = on_fleet_told;
-    if (errands_remove(&session->service->errands, entry, session_request(session)->remove->any_id,
-                       &waiter->witness))
+    if (replicator_remove(&session->service->replicator, entry,
+                          session_request(session)->remove->any_id, &waiter->witness))
         removal->unsynced++;
     else
         removal_note_unheard(removal);
@@ -85,8 +85,8 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     if (entry && session_request(session)->remove->from_fleet)
         removal_tell_fleet(waiter, entry);
     if (entry)
-        account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REMOVED,
-                          session->peer.uid);
+        namespace_record_user_action(session->space_state, &session->address,
+                                     PB__ABSENCE__CAUSE__REMOVED, session->peer.uid);
 
     /* An earlier removal may not have reached the disk yet. */
     Entry *tombstone = entry ? catalog_remove(catalog, &session->address)
@@ -119,54 +119,54 @@ Status handle_remove(Session *session) {
 
 /* ---- Chores: one job for the writer, and then one reply ---- */
 
-typedef struct Chore {
+typedef struct AdminJob {
     WriteJob job;
     Session *session; /* whose request and address the writer may read meanwhile */
-    void (*reply)(struct Chore *chore);
+    void (*reply)(struct AdminJob *admin_job);
     bool found;
     uint64_t faults;
     DiskUse before, after;
     Totals had, has;
-} Chore;
+} AdminJob;
 
-static Chore *chore_of(WriteJob *job) {
-    return CONTAINER_OF(job, Chore, job);
+static AdminJob *admin_job_of(WriteJob *job) {
+    return CONTAINER_OF(job, AdminJob, job);
 }
 
-static void chore_done(WriteJob *job, Status status) {
-    AUTO(free) Chore *chore = chore_of(job);
-    AUTO(session_unref) Session *session = chore->session;
+static void admin_job_done(WriteJob *job, Status status) {
+    AUTO(free) AdminJob *admin_job = admin_job_of(job);
+    AUTO(session_unref) Session *session = admin_job->session;
 
     if (status < 0)
         session_reply_error(session, status);
     else
-        chore->reply(chore);
+        admin_job->reply(admin_job);
 }
 
-static Status chore_start(Session *session, WriteJob job, void (*reply)(Chore *chore)) {
-    Chore *chore = NEW(Chore);
+static Status admin_job_start(Session *session, WriteJob job, void (*reply)(AdminJob *admin_job)) {
+    AdminJob *admin_job = NEW(AdminJob);
 
-    *chore = (Chore){.job = job, .session = session_ref(session), .reply = reply};
-    chore->job.done = chore_done;
-    writer_submit(session->service->catalog.writer, &chore->job);
+    *admin_job = (AdminJob){.job = job, .session = session_ref(session), .reply = reply};
+    admin_job->job.done = admin_job_done;
+    writer_submit(session->service->catalog.writer, &admin_job->job);
     return ONCECACHE_OK;
 }
 
 static Status pin_write(WriteJob *job, Batch *batch) {
-    Chore *chore = chore_of(job);
+    AdminJob *admin_job = admin_job_of(job);
 
     TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
-    Status status = room_pin(&batch->room, &batch->transaction, &chore->session->address,
-                             session_request(chore->session)->pin->pinned);
-    chore->found = status == ONCECACHE_OK;
+    Status status = eviction_pin(&batch->room, &batch->transaction, &admin_job->session->address,
+                                 session_request(admin_job->session)->pin->pinned);
+    admin_job->found = status == ONCECACHE_OK;
     return status;
 }
 
-static void pin_reply(Chore *chore) {
-    if (chore->found)
-        session_reply_done(chore->session, false);
+static void pin_reply(AdminJob *admin_job) {
+    if (admin_job->found)
+        session_reply_done(admin_job->session, false);
     else
-        session_reply_miss(chore->session);
+        session_reply_miss(admin_job->session);
 }
 
 Status handle_pin(Session *session) {
@@ -175,73 +175,75 @@ Status handle_pin(Session *session) {
     const Entry *known = catalog_overlay(&session->service->catalog, &session->address);
     if (known && known->info && known->durability == MEMORY_ONLY)
         return error_set(ONCECACHE_E_STORE, "the entry is in memory only, so it cannot be pinned");
-    return chore_start(session, (WriteJob){.write = pin_write}, pin_reply);
+    return admin_job_start(session, (WriteJob){.write = pin_write}, pin_reply);
 }
 
 static Status audit_write(WriteJob *job, Batch *batch) {
-    Chore *chore = chore_of(job);
-    return store_audit(batch, session_request(chore->session)->audit->repair, &chore->faults);
+    AdminJob *admin_job = admin_job_of(job);
+    return store_fsck(batch, session_request(admin_job->session)->audit->repair,
+                      &admin_job->faults);
 }
 
-static void audit_reply(Chore *chore) {
+static void audit_reply(AdminJob *admin_job) {
     Pb__Verified verified = PB__VERIFIED__INIT;
 
-    verified.faults = chore->faults;
-    session_reply(chore->session, REPLY(VERIFIED, verified, &verified), NULL);
+    verified.faults = admin_job->faults;
+    session_reply(admin_job->session, REPLY(VERIFIED, verified, &verified), NULL);
 }
 
 Status handle_audit(Session *session) {
-    return chore_start(session, (WriteJob){.write = audit_write, .outside_batch = true},
-                       audit_reply);
+    return admin_job_start(session, (WriteJob){.write = audit_write, .outside_batch = true},
+                           audit_reply);
 }
 
 static Status compact_write(WriteJob *job, Batch *batch) {
-    Chore *chore = chore_of(job);
+    AdminJob *admin_job = admin_job_of(job);
 
-    TRY(database_measure(batch->room.database, &chore->before, &(uint64_t){0}));
-    TRY(room_compact(&batch->room));
-    return database_measure(batch->room.database, &chore->after, &(uint64_t){0});
+    TRY(database_measure(batch->room.database, &admin_job->before, &(uint64_t){0}));
+    TRY(eviction_compact(&batch->room));
+    return database_measure(batch->room.database, &admin_job->after, &(uint64_t){0});
 }
 
-static void compact_reply(Chore *chore) {
+static void compact_reply(AdminJob *admin_job) {
     Pb__Compacted compacted = PB__COMPACTED__INIT;
 
-    compacted.bytes_before = chore->before.file;
-    compacted.bytes_after = chore->after.file;
+    compacted.bytes_before = admin_job->before.file;
+    compacted.bytes_after = admin_job->after.file;
     log_info("compacted the store from %s to %s", size_readable(compacted.bytes_before).text,
              size_readable(compacted.bytes_after).text);
-    session_reply(chore->session, REPLY(COMPACTED, compacted, &compacted), NULL);
+    session_reply(admin_job->session, REPLY(COMPACTED, compacted, &compacted), NULL);
 }
 
 Status handle_compact(Session *session) {
-    return chore_start(session, (WriteJob){.write = compact_write, .outside_batch = true},
-                       compact_reply);
+    return admin_job_start(session, (WriteJob){.write = compact_write, .outside_batch = true},
+                           compact_reply);
 }
 
 static Status collect_write(WriteJob *job, Batch *batch) {
-    Chore *chore = chore_of(job);
-    const Pb__Collect *collect = session_request(chore->session)->collect;
-    const Namespace *space = &chore->session->address.space;
+    AdminJob *admin_job = admin_job_of(job);
+    const Pb__Collect *collect = session_request(admin_job->session)->collect;
+    const Namespace *space = &admin_job->session->address.space;
 
-    TRY(room_totals(&batch->room, space, &chore->had));
-    TRY(room_tidy(&batch->room, space, collect->shrink ? collect->max_size : UINT64_MAX));
-    return room_totals(&batch->room, space, &chore->has);
+    TRY(eviction_totals(&batch->room, space, &admin_job->had));
+    TRY(eviction_gc(&batch->room, space, collect->shrink ? collect->max_size : UINT64_MAX));
+    return eviction_totals(&batch->room, space, &admin_job->has);
 }
 
-static void collect_reply(Chore *chore) {
+static void collect_reply(AdminJob *admin_job) {
     Pb__Collected collected = PB__COLLECTED__INIT;
 
-    collected.entries = chore->had.entries - MIN(chore->had.entries, chore->has.entries);
+    collected.entries =
+        admin_job->had.entries - MIN(admin_job->had.entries, admin_job->has.entries);
     collected.stored_bytes =
-        chore->had.stored_bytes - MIN(chore->had.stored_bytes, chore->has.stored_bytes);
-    session_reply(chore->session, REPLY(COLLECTED, collected, &collected), NULL);
+        admin_job->had.stored_bytes - MIN(admin_job->had.stored_bytes, admin_job->has.stored_bytes);
+    session_reply(admin_job->session, REPLY(COLLECTED, collected, &collected), NULL);
 }
 
 Status handle_collect(Session *session) {
     Catalog *catalog = &session->service->catalog;
 
-    session->address = (Address){.space = session->account->space};
+    session->address = (Address){.space = session->space_state->space};
     hits_flush(&catalog->hits, catalog->writer);
-    return chore_start(session, (WriteJob){.write = collect_write, .outside_batch = true},
-                       collect_reply);
+    return admin_job_start(session, (WriteJob){.write = collect_write, .outside_batch = true},
+                           collect_reply);
 }

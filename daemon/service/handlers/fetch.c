@@ -69,8 +69,8 @@ static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
 }
 
 static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
-    Asker question = {.token = fetch->token,
-                      .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
+    FleetWaiter question = {.token = fetch->token,
+                            .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
 
     if (fetch->brief) {
         session_reply_miss(session);
@@ -113,7 +113,7 @@ static Status fetch_try(Session *session) {
     session->ruled_out = entry && !entry_suits_token(entry, fetch->token);
     if (entry && !session->ruled_out) {
         session_ref(session)->waiter.done = on_loaded;
-        catalog_load(&service->catalog, entry, &session->account->lane, &session->waiter);
+        catalog_load(&service->catalog, entry, &session->space_state->lane, &session->waiter);
     } else {
         fetch_miss(session, fetch);
     }
@@ -189,7 +189,7 @@ Status handle_resume(Session *session) {
     if (leases_resume(&session->service->leases, &session->claim, &session->address,
                       session_now(session))) {
         if (!name_is_local(resume->name))
-            errands_resumed(&session->service->errands, &session->address);
+            replicator_resumed(&session->service->replicator, &session->address);
         reply_lease(session);
     } else {
         reply_pass(session, PB__PASS__REASON__NO_WAIT, NULL);

@@ -25,7 +25,7 @@ static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
 static Pb__Worker *remote_describe(const Service *service, const Address *address,
                                    Scratch *scratch) {
     Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
-    const Pb__Holder *holder = errands_awaited(&service->errands, address, &worker->for_ms);
+    const Pb__Holder *holder = replicator_awaited(&service->replicator, address, &worker->for_ms);
 
     if (!holder)
         return NULL;
@@ -57,23 +57,24 @@ static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
     return compile;
 }
 
-Status handle_leases(Session *asker) {
+Status handle_leases(Session *fleet_waiter) {
     AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Compiles reply = PB__COMPILES__INIT;
-    bool all = session_request(asker)->leases->all;
+    bool all = session_request(fleet_waiter)->leases->all;
     const Session *session;
     size_t count;
 
-    DL_COUNT(asker->service->sessions, session, count);
+    DL_COUNT(fleet_waiter->service->sessions, session, count);
     reply.compiles = SCRATCH_LIST(&scratch, count);
-    DL_FOREACH (asker->service->sessions, session) {
-        if (session->claim.state == CLAIM_IDLE || !session_sees(asker, session->account, all))
+    DL_FOREACH (fleet_waiter->service->sessions, session) {
+        if (session->claim.state == CLAIM_IDLE ||
+            !session_sees(fleet_waiter, session->space_state, all))
             continue;
         Pb__Compile *compile = compile_describe(session, &scratch);
         if (compile)
             reply.compiles[reply.n_compiles++] = compile;
     }
-    session_reply(asker, REPLY(COMPILES, compiles, &reply), NULL);
+    session_reply(fleet_waiter, REPLY(COMPILES, compiles, &reply), NULL);
     return ONCECACHE_OK;
 }
 
@@ -90,8 +91,8 @@ Status handle_revoke(Session *session) {
         log_info("uid %u revoked the lease of pid %d on %s", session->peer.uid,
                  claim_session(holder)->peer.pid, claim_session(holder)->subject_name);
     session_count(session, COUNTER_REVOCATIONS, 1);
-    account_note_deed(session->account, &session->address, PB__ABSENCE__CAUSE__REVOKED,
-                      session->peer.uid);
+    namespace_record_user_action(session->space_state, &session->address,
+                                 PB__ABSENCE__CAUSE__REVOKED, session->peer.uid);
     leases_revoke(leases, &session->address, session_now(session));
     session_reply_done(session, false);
     return ONCECACHE_OK;
@@ -102,7 +103,7 @@ Status handle_misses(Session *session) {
     Pb__History history = PB__HISTORY__INIT;
     Pb__Journal reply = PB__JOURNAL__INIT;
 
-    journal_describe(&session->account->journal, &scratch, &history);
+    miss_log_describe(&session->space_state->miss_log, &scratch, &history);
     reply.misses = history.misses;
     reply.n_misses = history.n_misses;
     session_reply(session, REPLY(JOURNAL, journal, &reply), NULL);

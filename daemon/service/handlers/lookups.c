@@ -5,7 +5,7 @@
 #include "daemon/service/telemetry/request_stats.h"
 
 typedef struct Gathering {
-    Convoy convoy;
+    BatchLoader loader;
     Session *session;
     const Pb__Lookups *request;
     size_t started;
@@ -13,40 +13,40 @@ typedef struct Gathering {
     bool apart[LOOKUPS_MAX];
 } Gathering;
 
-static bool gathering_next(Convoy *convoy, Haul *haul) {
-    Gathering *gathering = CONTAINER_OF(convoy, Gathering, convoy);
+static bool gathering_next(BatchLoader *loader, LoadItem *item) {
+    Gathering *gathering = CONTAINER_OF(loader, Gathering, loader);
 
     if (gathering->started == gathering->request->n_keys || !gathering->session->transport)
         return false;
-    haul->number = gathering->started++;
+    item->number = gathering->started++;
 
-    const Pb__Key *key = gathering->request->keys[haul->number];
-    memcpy(haul->address.digest, key->digest.data, DIGEST_SIZE);
-    haul->stays_local = name_is_local(key->name);
+    const Pb__Key *key = gathering->request->keys[item->number];
+    memcpy(item->address.digest, key->digest.data, DIGEST_SIZE);
+    item->stays_local = name_is_local(key->name);
     return true;
 }
 
 /* A large one has a memfd of its own, which all its readers should share. */
-static bool gathering_wants(Convoy *convoy, const Entry *entry) {
-    (void)convoy;
+static bool gathering_wants(BatchLoader *loader, const Entry *entry) {
+    (void)loader;
     return parts_size(PARTS_OF(entry->info)) < PAYLOAD_SHARED_MIN;
 }
 
-static void gathering_arrived(Convoy *convoy, const Haul *haul, Entry *entry) {
-    Gathering *gathering = CONTAINER_OF(convoy, Gathering, convoy);
+static void gathering_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+    Gathering *gathering = CONTAINER_OF(loader, Gathering, loader);
     Session *session = gathering->session;
     Pb__Fetch fetch = PB__FETCH__INIT;
 
-    gathering->apart[haul->number] = haul->declined;
-    if (haul->declined || !session->transport)
+    gathering->apart[item->number] = item->declined;
+    if (item->declined || !session->transport)
         return;
-    fetch.key = gathering->request->keys[haul->number];
+    fetch.key = gathering->request->keys[item->number];
     fetch.lookup = true;
-    session->address = haul->address;
-    session->ruled_out = haul->ruled_out;
-    session->fleet_answer = haul->fleet_answer;
+    session->address = item->address;
+    session->ruled_out = item->ruled_out;
+    session->fleet_answer = item->fleet_answer;
     if (entry)
-        note_hit(session, &fetch, gathering->entries[haul->number] = entry_ref(entry));
+        note_hit(session, &fetch, gathering->entries[item->number] = entry_ref(entry));
     else
         note_lookup_missed(session, &fetch);
 }
@@ -78,8 +78,8 @@ static Status gathering_reply(const Gathering *gathering) {
     return ONCECACHE_OK;
 }
 
-static void gathering_end(Convoy *convoy) {
-    AUTO(free) Gathering *gathering = CONTAINER_OF(convoy, Gathering, convoy);
+static void gathering_end(BatchLoader *loader) {
+    AUTO(free) Gathering *gathering = CONTAINER_OF(loader, Gathering, loader);
     AUTO(session_unref) Session *session = gathering->session;
     Status status = gathering_reply(gathering);
 
@@ -90,8 +90,8 @@ static void gathering_end(Convoy *convoy) {
 }
 
 Status handle_lookups(Session *session) {
-    static const ConvoyRules rules = {8, gathering_next, gathering_wants, gathering_arrived,
-                                      gathering_end};
+    static const BatchLoaderOps rules = {8, gathering_next, gathering_wants, gathering_arrived,
+                                         gathering_end};
     const Pb__Lookups *request = session_request(session)->lookups;
 
     if (request->n_keys > LOOKUPS_MAX)
@@ -103,9 +103,10 @@ Status handle_lookups(Session *session) {
     note_fetch(session);
 
     Gathering *gathering = NEW(Gathering);
-    gathering->convoy = (Convoy){&rules, session->service, session->account, request->token};
+    gathering->loader =
+        (BatchLoader){&rules, session->service, session->space_state, request->token};
     gathering->session = session_ref(session);
     gathering->request = request;
-    convoy_advance(&gathering->convoy);
+    batch_loader_advance(&gathering->loader);
     return ONCECACHE_OK;
 }

@@ -20,7 +20,7 @@ static void hash_start(Session *session, TaskWork *work, TaskDone *done) {
     HashTask *hash = NEW(HashTask);
 
     hash->session = session_ref(session);
-    task_start(&hash->task, session->service->loop, &session->account->lane,
+    task_start(&hash->task, session->service->loop, &session->space_state->lane,
                session->frame.message_size + session->frame.payload->size, work, done);
 }
 
@@ -96,7 +96,7 @@ static Status publish_work(Task *task) {
     if (strlen(publish->token) > WORD_MAX || !text_is_clean(publish->token))
         return error_set(ONCECACHE_E_INVALID, "the token is not a text of up to %d bytes",
                          WORD_MAX);
-    TRY(key_vet(publish->key));
+    TRY(key_validate(publish->key));
     TRY(parts_check_required(PARTS_OF(publish), session->frame.payload->size));
     return parts_hash(PARTS_OF(publish), session->frame.payload);
 }
@@ -193,7 +193,7 @@ static Status publish_decide(Session *session) {
     catalog_insert(&service->catalog, entry);
     note_publish(session, old != NULL);
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
-    errands_published(&service->errands, entry, old, publish->replaces);
+    replicator_published(&service->replicator, entry, old, publish->replaces);
     leases_published(&service->leases, &entry->address);
     publish_answer(session, entry, backlogged);
     return ONCECACHE_OK;
@@ -242,15 +242,15 @@ Status handle_reject(Session *session) {
         log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
                     REMARK_MAX, reject->message);
         session_count(session, COUNTER_REJECTIONS, 1);
-        account_note_absence(session->account, &session->address, PB__ABSENCE__CAUSE__REJECTED,
-                             reject->message);
+        namespace_record_absence(session->space_state, &session->address,
+                                 PB__ABSENCE__CAUSE__REJECTED, reject->message);
         catalog_remove(&service->catalog, &session->address);
     }
     /* This host may have lost its copy since the hit, while the fleet still has that entry. */
-    if (!stale || (!entry && service->errands.fleet && reject->id.len == ONCECACHE_ID_SIZE)) {
+    if (!stale || (!entry && service->replicator.fleet && reject->id.len == ONCECACHE_ID_SIZE)) {
         rejections_note(&service->rejections, &session->address, reject->id.data,
                         session_now(session));
-        errands_bury(&service->errands, &session->address, reject->id.data);
+        replicator_tombstone(&service->replicator, &session->address, reject->id.data);
     }
     session_reply_done(session, stale);
     return ONCECACHE_OK;

@@ -10,21 +10,21 @@
 /* How long a user's name is believed. */
 #define LOCATED_MS 60000
 
-static void on_answer(Asker *asker, const char *answer) {
-    AUTO(session_unref) Session *session = CONTAINER_OF(asker, Session, asker);
+static void on_answer(FleetWaiter *fleet_waiter, const char *answer) {
+    AUTO(session_unref) Session *session = CONTAINER_OF(fleet_waiter, Session, fleet_waiter);
 
     session->fleet_answer = answer;
     if (session->transport)
         session->after_fleet(session);
 }
 
-bool session_ask_fleet(Session *session, Asker question, FleetResume *resume) {
-    session->asker = question;
-    session->asker.done = on_answer;
-    session->asker.pid = (uint32_t)session->peer.pid;
+bool session_ask_fleet(Session *session, FleetWaiter question, FleetResume *resume) {
+    session->fleet_waiter = question;
+    session->fleet_waiter.done = on_answer;
+    session->fleet_waiter.pid = (uint32_t)session->peer.pid;
     session->after_fleet = resume;
     session->fleet_answer =
-        errands_ask(&session->service->errands, &session->address, &session->asker);
+        replicator_ask(&session->service->replicator, &session->address, &session->fleet_waiter);
     if (!session->fleet_answer)
         session_ref(session);
     return !session->fleet_answer;
@@ -34,7 +34,7 @@ bool session_ask_fleet(Session *session, Asker question, FleetResume *resume) {
 
 typedef struct Locating {
     Task task;
-    Account *account;
+    NamespaceState *space_state;
     Choice match_users;
     FleetSpace found;
 } Locating;
@@ -42,7 +42,7 @@ typedef struct Locating {
 static Status locate_work(Task *task) {
     Locating *locating = CONTAINER_OF(task, Locating, task);
 
-    locating->found = fleet_space_of(&locating->account->space, locating->match_users);
+    locating->found = fleet_space_of(&locating->space_state->space, locating->match_users);
     return ONCECACHE_OK;
 }
 
@@ -50,28 +50,28 @@ static void locate_done(Task *task, Status status) {
     AUTO(free) Locating *locating = CONTAINER_OF(task, Locating, task);
 
     (void)status;
-    locating->account->fleet_space = locating->found;
-    locating->account->located_at = steady_ms();
-    locating->account->locating = false;
+    locating->space_state->fleet_space = locating->found;
+    locating->space_state->located_at = steady_ms();
+    locating->space_state->locating = false;
 }
 
-void account_locate(Service *service, Account *account) {
-    const Fleet *fleet = service->errands.fleet;
+void resolve_fleet_namespace(Service *service, NamespaceState *space_state) {
+    const Fleet *fleet = service->replicator.fleet;
 
-    if (!fleet || account->locating ||
-        (account->located_at && steady_ms() < account->located_at + LOCATED_MS))
+    if (!fleet || space_state->locating ||
+        (space_state->located_at && steady_ms() < space_state->located_at + LOCATED_MS))
         return;
 
     Locating *locating = NEW(Locating);
-    *locating = (Locating){.account = account, .match_users = fleet->settings.match_users};
-    account->locating = true;
+    *locating = (Locating){.space_state = space_state, .match_users = fleet->settings.match_users};
+    space_state->locating = true;
     task_start(&locating->task, service->loop, NULL, 0, locate_work, locate_done);
 }
 
 /* ---- Pull ---- */
 
 typedef struct Search {
-    Trip trip;
+    IoJob io_job;
     Session *session;
     Namespace space;
     char prefix[DIGEST_HEX_SIZE];
@@ -99,12 +99,13 @@ static void pull_start(Session *session) {
     /* A reader may not change what others hit. */
     bool refreshes = session_request(session)->pull->refresh && session_may(session, RIGHT_PUBLISH);
 
-    if (!session_ask_fleet(session, (Asker){.token = "", .refreshes = refreshes}, pull_conclude))
+    if (!session_ask_fleet(session, (FleetWaiter){.token = "", .refreshes = refreshes},
+                           pull_conclude))
         pull_conclude(session);
 }
 
-static Status search_work(Trip *trip, Engine *engine) {
-    Search *search = CONTAINER_OF(trip, Search, trip);
+static Status search_work(IoJob *io_job, Engine *engine) {
+    Search *search = CONTAINER_OF(io_job, Search, io_job);
     FleetSpace space = fleet_space_of(&search->space, engine->site->settings->match_users);
 
     if (*space.name)
@@ -116,8 +117,8 @@ static Status search_work(Trip *trip, Engine *engine) {
                                                             : ONCECACHE_OK;
 }
 
-static void search_done(Trip *trip, Status status) {
-    AUTO(free) Search *search = CONTAINER_OF(trip, Search, trip);
+static void search_done(IoJob *io_job, Status status) {
+    AUTO(free) Search *search = CONTAINER_OF(io_job, Search, io_job);
     AUTO(session_unref) Session *session = search->session;
     char hex[DIGEST_HEX_SIZE];
 
@@ -139,9 +140,9 @@ static void search_done(Trip *trip, Status status) {
 
 Status handle_pull(Session *session) {
     const char *prefix = session_request(session)->pull->prefix;
-    Fleet *fleet = session->service->errands.fleet;
+    Fleet *fleet = session->service->replicator.fleet;
 
-    session->address = (Address){.space = session->account->space};
+    session->address = (Address){.space = session->space_state->space};
     int digits = hex_decode(session->address.digest, DIGEST_SIZE, prefix);
     if (digits <= 0)
         return error_set(ONCECACHE_E_INVALID, "malformed key '%.80s'", prefix);
@@ -158,7 +159,7 @@ Status handle_pull(Session *session) {
                            session->address.space};
         for (int i = 0; i < digits; i++)
             search->prefix[i] = (char)tolower((unsigned char)prefix[i]);
-        fleet_send(fleet, &search->trip);
+        fleet_send(fleet, &search->io_job);
     }
     return ONCECACHE_OK;
 }

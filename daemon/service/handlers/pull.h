@@ -6,7 +6,7 @@
 /* Parks the open request, which `resume` then goes on with. False if the answer is there at once.
  */
 typedef void FleetResume(Session *session);
-bool session_ask_fleet(Session *session, Asker question, FleetResume *resume);
+bool session_ask_fleet(Session *session, FleetWaiter question, FleetResume *resume);
 
 /* Has the namespace's name in the fleet looked up, so that later greetings and reports have it. */
-void account_locate(Service *service, Account *account);
+void resolve_fleet_namespace(Service *service, NamespaceState *space_state);

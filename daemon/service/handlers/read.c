@@ -75,7 +75,7 @@ Status handle_read(Session *session) {
         TRY(part_name_check(request->name));
     TRY(catalog_find(&session->service->catalog, &session->address, &entry));
     if (!session->fleet_answer && read_needs_fleet(request, entry) &&
-        session_ask_fleet(session, (Asker){.token = "", .wants_attachments = true},
+        session_ask_fleet(session, (FleetWaiter){.token = "", .wants_attachments = true},
                           read_after_fleet))
         return ONCECACHE_OK;
     if (entry && read_needs_fleet(request, entry) && !*request->name)
@@ -94,7 +94,7 @@ Status handle_read(Session *session) {
     read->session = session_ref(session);
     read->attached = attached_ref(entry->attached);
     read->entry = take(entry);
-    task_start(&read->task, session->service->loop, &session->account->lane, size, read_work,
+    task_start(&read->task, session->service->loop, &session->space_state->lane, size, read_work,
                read_done);
     return ONCECACHE_OK;
 }
@@ -104,7 +104,7 @@ Status handle_list(Session *session) {
     const Pb__List *list = session_request(session)->list;
 
     TRY(session_address_from(session, list->first));
-    TRY(survey_list(&session->service->catalog, &session->address, list->limit, &listing));
+    TRY(listing_page(&session->service->catalog, &session->address, list->limit, &listing));
     session_reply(session, REPLY(LISTING, listing, listing), NULL);
     return ONCECACHE_OK;
 }
@@ -112,7 +112,7 @@ Status handle_list(Session *session) {
 Status handle_survey(Session *session) {
     AUTO(message_free) Pb__Overview *overview = NULL;
 
-    TRY(survey_namespaces(&session->service->catalog, session->service->settings, &overview));
+    TRY(listing_namespaces(&session->service->catalog, session->service->settings, &overview));
     session_reply(session, REPLY(OVERVIEW, overview, overview), NULL);
     return ONCECACHE_OK;
 }

@@ -6,33 +6,33 @@
 #include "daemon/store/listing.h"
 #include "proto/message.h"
 
-static Status account_describe(const Service *service, Account *account, Scratch *scratch,
-                               Pb__Counters **counters) {
+static Status namespace_state_describe(const Service *service, NamespaceState *space_state,
+                                       Scratch *scratch, Pb__Counters **counters) {
     uint64_t gauges[COUNTER_COUNT] = {0};
 
     for (const Session *session = service->sessions; session; session = session->next) {
-        if (session->account != account)
+        if (session->space_state != space_state)
             continue;
         gauges[COUNTER_COMPILING] += session->claim.state == CLAIM_HOLDING;
         gauges[COUNTER_WAITING] += session->claim.state == CLAIM_WAITING;
     }
-    TRY(survey_count(&service->catalog, &account->space, gauges));
-    *counters = tally_describe(&account->tally, gauges, scratch);
-    (*counters)->space = account->space.name;
-    (*counters)->unshared = account->located_at > 0 && !*account->fleet_space.name;
-    (*counters)->max_size = settings_quota(service->settings, account->space.name);
+    TRY(listing_count(&service->catalog, &space_state->space, gauges));
+    *counters = stats_describe(&space_state->stats, gauges, scratch);
+    (*counters)->space = space_state->space.name;
+    (*counters)->unshared = space_state->located_at > 0 && !*space_state->fleet_space.name;
+    (*counters)->max_size = settings_quota(service->settings, space_state->space.name);
     return ONCECACHE_OK;
 }
 
 /* A namespace can have entries and no history. */
-static Status accounts_complete(Service *service) {
+static Status namespace_states_complete(Service *service) {
     AUTO(message_free) Pb__Overview *overview = NULL;
 
-    TRY(survey_namespaces(&service->catalog, service->settings, &overview));
+    TRY(listing_namespaces(&service->catalog, service->settings, &overview));
     for (size_t i = 0; i < overview->n_namespaces; i++) {
         Namespace space = {{0}};
         snprintf(space.name, sizeof space.name, "%s", overview->namespaces[i]->name);
-        accounts_get(&service->accounts, &space);
+        namespace_states_get(&service->space_states, &space);
     }
     return ONCECACHE_OK;
 }
@@ -43,33 +43,35 @@ static Status statistics_begin(const Service *service, Scratch *scratch, Pb__Sta
     DiskUse disk;
 
     TRY(database_measure(service->catalog.database, &disk, &statistics->store_used_bytes));
-    statistics->spaces = SCRATCH_LIST(scratch, HASH_COUNT(service->accounts));
+    statistics->spaces = SCRATCH_LIST(scratch, HASH_COUNT(service->space_states));
     statistics->version = ONCECACHE_VERSION;
     statistics->started_ms = service->started_ms;
     statistics->store_max_size = service->settings->store_max_size;
     statistics->store_file_bytes = disk.file;
     statistics->disk_free_bytes = disk.free;
-    statistics->disk_is_full = disk.free <= room_floor(service->settings, &disk);
+    statistics->disk_is_full = disk.free <= eviction_min_free(service->settings, &disk);
     statistics->whole = true;
-    if (service->errands.fleet) {
-        statistics->fleet = fleet_describe(service->errands.fleet, scratch);
-        statistics->fleet->owing = errands_owed(&service->errands);
+    if (service->replicator.fleet) {
+        statistics->fleet = fleet_describe(service->replicator.fleet, scratch);
+        statistics->fleet->owing = replicator_pending_count(&service->replicator);
     }
     statistics->memory_max_size = service->settings->memory_max_size;
     statistics->memory_used_bytes = service->catalog.memory.used.bytes;
     return ONCECACHE_OK;
 }
 
-static Status statistics_add(const Service *service, Account *account, Scratch *scratch,
+static Status statistics_add(const Service *service, NamespaceState *space_state, Scratch *scratch,
                              Pb__Statistics *statistics) {
-    return account_describe(service, account, scratch, &statistics->spaces[statistics->n_spaces++]);
+    return namespace_state_describe(service, space_state, scratch,
+                                    &statistics->spaces[statistics->n_spaces++]);
 }
 
 Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics) {
-    TRY(accounts_complete(service));
+    TRY(namespace_states_complete(service));
     TRY(statistics_begin(service, scratch, statistics));
-    for (Account *account = service->accounts; account; account = account->hh.next)
-        TRY(statistics_add(service, account, scratch, *statistics));
+    for (NamespaceState *space_state = service->space_states; space_state;
+         space_state = space_state->hh.next)
+        TRY(statistics_add(service, space_state, scratch, *statistics));
     return ONCECACHE_OK;
 }
 
@@ -86,15 +88,16 @@ static void statistics_narrow(Pb__Statistics *statistics) {
     }
 }
 
-static void accounts_zero(const Session *session, bool all) {
+static void namespace_states_zero(const Session *session, bool all) {
     const Service *service = session->service;
 
-    for (Account *account = service->accounts; account; account = account->hh.next) {
-        if (!session_sees(session, account, all) ||
-            !session_may_in(session, &account->space, RIGHT_PUBLISH))
+    for (NamespaceState *space_state = service->space_states; space_state;
+         space_state = space_state->hh.next) {
+        if (!session_sees(session, space_state, all) ||
+            !session_may_in(session, &space_state->space, RIGHT_PUBLISH))
             continue;
-        tally_reset(&account->tally, calendar_ms());
-        account->changed = true;
+        stats_reset(&space_state->stats, calendar_ms());
+        space_state->changed = true;
     }
 }
 
@@ -107,18 +110,19 @@ Status handle_report(Session *session) {
     if (zero)
         TRY(session_require(session, RIGHT_PUBLISH));
     if (all)
-        TRY(accounts_complete(service));
+        TRY(namespace_states_complete(service));
     TRY(statistics_begin(service, &scratch, &statistics));
     statistics->may_publish = session_may(session, RIGHT_PUBLISH);
-    TRY(statistics_add(service, session->account, &scratch, statistics));
-    for (Account *account = service->accounts; account; account = account->hh.next)
-        if (account != session->account && session_sees(session, account, all))
-            TRY(statistics_add(service, account, &scratch, statistics));
+    TRY(statistics_add(service, session->space_state, &scratch, statistics));
+    for (NamespaceState *space_state = service->space_states; space_state;
+         space_state = space_state->hh.next)
+        if (space_state != session->space_state && session_sees(session, space_state, all))
+            TRY(statistics_add(service, space_state, &scratch, statistics));
     if (!session_may(session, RIGHT_MAINTAIN))
         statistics_narrow(statistics);
     session_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);
     if (zero)
-        accounts_zero(session, all);
+        namespace_states_zero(session, all);
     return ONCECACHE_OK;
 }
 
@@ -128,9 +132,9 @@ Status handle_stats(Session *session) {
 
     if (session_request(session)->stats->job_only) {
         TRY(session_require_job(session));
-        counters = tally_describe(&session->job->tally, NULL, &scratch);
+        counters = stats_describe(&session->job->stats, NULL, &scratch);
     } else {
-        TRY(account_describe(session->service, session->account, &scratch, &counters));
+        TRY(namespace_state_describe(session->service, session->space_state, &scratch, &counters));
     }
     session_reply(session, REPLY(COUNTERS, counters, counters), NULL);
     return ONCECACHE_OK;
@@ -141,10 +145,10 @@ Status handle_uncached(Session *session) {
 
     if (!text_is_word(reason))
         return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
-    tally_note_uncached(&session->account->tally, reason, 1);
-    session->account->changed = true;
+    stats_record_uncached(&session->space_state->stats, reason, 1);
+    session->space_state->changed = true;
     for (Job *job = session->job; job; job = job->outer)
-        tally_note_uncached(&job->tally, reason, 1);
+        stats_record_uncached(&job->stats, reason, 1);
     session_reply_done(session, false);
     return ONCECACHE_OK;
 }

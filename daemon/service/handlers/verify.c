@@ -91,7 +91,7 @@ Status handle_verify(Session *session) {
     verify->reply = NEW(Pb__Verified);
     pb__verified__init(verify->reply);
     verify->reply->damaged = allocate(PAGE_ENTRIES, sizeof(Pb__Damage *));
-    task_start(&verify->task, session->service->loop, &session->account->lane, PAGE_BYTES,
+    task_start(&verify->task, session->service->loop, &session->space_state->lane, PAGE_BYTES,
                verify_work, verify_done);
     return ONCECACHE_OK;
 }

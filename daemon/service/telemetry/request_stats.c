@@ -20,7 +20,7 @@ static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
 }
 
 static void duration_note(Session *session, HistogramKind kind, uint64_t ns) {
-    tally_note_duration(&session->account->tally, kind, ns);
+    stats_record_duration(&session->space_state->stats, kind, ns);
 }
 
 void note_fetch(Session *session) {
@@ -47,19 +47,19 @@ void note_wait_ended(Session *session) {
     session->wait_began_ns = 0;
     session_count(session, COUNTER_WAITED_NS, now - began);
     duration_note(session, HISTOGRAM_WAIT, now - began);
-    watch_note(session, (Step){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
-                               began, ""});
+    trace_record(session, (Step){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
+                                 began, ""});
     session->step_began_ns = uv_hrtime();
 }
 
 /* The job asked for dumps and gets none: `run` will say where to find them. */
 static void job_note_undumped(Session *session, const Entry *entry) {
-    Tally *tally = &session->job->tally;
+    Stats *stats = &session->job->stats;
 
     session_count(session, COUNTER_UNDUMPED_HITS, 1);
-    if (entry->info->compile_ns >= tally->undumped_ns) {
-        tally->undumped_ns = entry->info->compile_ns;
-        memcpy(tally->undumped, entry->address.digest, DIGEST_SIZE);
+    if (entry->info->compile_ns >= stats->undumped_ns) {
+        stats->undumped_ns = entry->info->compile_ns;
+        memcpy(stats->undumped, entry->address.digest, DIGEST_SIZE);
     }
 }
 
@@ -69,13 +69,13 @@ void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
     if (fetch->lookup && fetch->peek)
         return;
     catalog_note_hit(&session->service->catalog, entry);
-    watch_note(session, (Step){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
-                               session->step_began_ns, ""});
-    foresight_note(session, &entry->address, info->key->name, PARTS_OF(info));
+    trace_record(session, (Step){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
+                                 session->step_began_ns, ""});
+    prefetch_record(session, &entry->address, info->key->name, PARTS_OF(info));
     if (!fetch_is_counted(session, fetch))
         return;
 
-    Share *share = tally_compiler(&session->account->tally, info->key);
+    Share *share = stats_compiler(&session->space_state->stats, info->key);
     share->hits++;
     share->saved_ns += info->compile_ns;
     session_count(session, COUNTER_HITS, 1);
@@ -87,11 +87,11 @@ void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
 
 static void miss_note(Session *session, const Pb__Fetch *fetch, const char *outcome) {
     Pb__Key *key = fetch->key, bare = PB__KEY__INIT;
-    Journal *journal = &session->account->journal;
+    MissLog *miss_log = &session->space_state->miss_log;
     Pb__Absence ruled_out = PB__ABSENCE__INIT;
     Pb__Missed missed = PB__MISSED__INIT;
 
-    bool sound = key_vet(key) >= 0;
+    bool sound = key_validate(key) >= 0;
     bare.digest = key->digest;
     bare.name = key->name;
     ruled_out.cause = PB__ABSENCE__CAUSE__RECOMPILE;
@@ -101,14 +101,14 @@ static void miss_note(Session *session, const Pb__Fetch *fetch, const char *outc
     missed.outcome = (char *)outcome;
     missed.absence = session->ruled_out
                          ? &ruled_out
-                         : (Pb__Absence *)journal_absence(journal, session->address.digest);
+                         : (Pb__Absence *)miss_log_absence(miss_log, session->address.digest);
     missed.pid = (uint32_t)session->peer.pid;
     if (session->fleet_answer)
         missed.fleet = (char *)session->fleet_answer;
     if (session->job)
         missed.job = session->job->name;
-    journal_note_miss(journal, &missed);
-    tally_compiler(&session->account->tally, missed.key)->misses++;
+    miss_log_record_miss(miss_log, &missed);
+    stats_compiler(&session->space_state->stats, missed.key)->misses++;
     session_count(session, COUNTER_MISSES, 1);
 }
 
@@ -138,8 +138,8 @@ void note_pass(Session *session, Counter reason) {
     miss_note(session, session_fetch(session), outcome);
     session_count(session, COUNTER_PASSES, 1);
     session_count(session, reason, 1);
-    watch_note(session, (Step){PB__SPAN__KIND__PASSED, &session->address,
-                               session_fetch(session)->key->name, uv_hrtime(), outcome});
+    trace_record(session, (Step){PB__SPAN__KIND__PASSED, &session->address,
+                                 session_fetch(session)->key->name, uv_hrtime(), outcome});
 }
 
 void note_publish(Session *session, bool replaced) {
@@ -147,19 +147,19 @@ void note_publish(Session *session, bool replaced) {
     uint64_t now = uv_hrtime(), began = session->compile_began_ns;
 
     session->compile_began_ns = 0;
-    journal_forget_absence(&session->account->journal, session->address.digest);
+    miss_log_forget_absence(&session->space_state->miss_log, session->address.digest);
     /* Without a lease, only the publisher knows when it began. */
-    watch_note(session, (Step){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
-                               began ? began : now - MIN(now, publish->compile_ns),
-                               publish->imported ? "imported"
-                               : session->won    ? "published"
-                                                 : "came second"});
+    trace_record(session, (Step){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
+                                 began ? began : now - MIN(now, publish->compile_ns),
+                                 publish->imported ? "imported"
+                                 : session->won    ? "published"
+                                                   : "came second"});
     if (!publish->imported)
-        foresight_note(session, &session->address, publish->key->name, PARTS_OF(publish));
+        prefetch_record(session, &session->address, publish->key->name, PARTS_OF(publish));
     session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
     if (publish->imported || name_is_bookkeeping(publish->key->name))
         return;
-    tally_compiler(&session->account->tally, publish->key)->compile_ns += publish->compile_ns;
+    stats_compiler(&session->space_state->stats, publish->key)->compile_ns += publish->compile_ns;
     session_count(session, session->won ? COUNTER_PUBLISHES : COUNTER_PUBLISHES_LOST, 1);
     session_count(session, COUNTER_REPLACEMENTS, replaced);
     session_count(session, COUNTER_COMPILE_NS, publish->compile_ns);
@@ -175,9 +175,9 @@ void note_compile_abandoned(Session *session, Pb__Absence__Cause cause, const ch
 
     if (session->compile_began_ns == 0)
         return;
-    watch_note(session, (Step){PB__SPAN__KIND__COMPILING, &session->subject, session->subject_name,
-                               session->compile_began_ns, outcome});
+    trace_record(session, (Step){PB__SPAN__KIND__COMPILING, &session->subject,
+                                 session->subject_name, session->compile_began_ns, outcome});
     session->compile_began_ns = 0;
     if (session->claim.state == CLAIM_HOLDING && !name_is_bookkeeping(session->subject_name))
-        account_note_absence(session->account, &session->subject, cause, message);
+        namespace_record_absence(session->space_state, &session->subject, cause, message);
 }

@@ -22,29 +22,29 @@ DEFINE_CLEANUP(DIR *, closedir)
 /* ---- Reading ---- */
 
 static bool missed_is_sound(Pb__Missed *missed) {
-    return missed->key && key_vet(missed->key) >= 0 && text_is_word(missed->outcome) &&
+    return missed->key && key_validate(missed->key) >= 0 && text_is_word(missed->outcome) &&
            text_is_clean(missed->fleet) && (!*missed->job || text_is_word(missed->job)) &&
            (!missed->absence || text_is_clean(missed->absence->message));
 }
 
-Status history_restore(Account *account, const void *packed, size_t size) {
+Status stats_file_restore(NamespaceState *space_state, const void *packed, size_t size) {
     AUTO(message_free) Pb__History *saved = NULL;
 
     TRY(message_unpack(&pb__history__descriptor, packed, size, &saved));
     if (saved->counters)
-        tally_restore(&account->tally, saved->counters);
+        stats_restore(&space_state->stats, saved->counters);
     for (size_t i = 0; i < saved->n_misses; i++)
         if (missed_is_sound(saved->misses[i]))
-            journal_note_miss(&account->journal, saved->misses[i]);
+            miss_log_record_miss(&space_state->miss_log, saved->misses[i]);
     for (size_t i = 0; i < saved->n_absences; i++)
         if (saved->absences[i]->digest.len == DIGEST_SIZE)
-            journal_note_absence(&account->journal, saved->absences[i]);
+            miss_log_record_absence(&space_state->miss_log, saved->absences[i]);
     for (size_t i = 0; i < saved->n_routines; i++)
-        routines_keep(&account->routines, saved->routines[i]);
+        routines_keep(&space_state->routines, saved->routines[i]);
     return ONCECACHE_OK;
 }
 
-static Status file_restore(Account *account, int folder, const char *name) {
+static Status file_restore(NamespaceState *space_state, int folder, const char *name) {
     AUTO(close) int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     AUTO(free) uint8_t *buffer = malloc(2 * PACKED_SIZE_MAX);
 
@@ -57,10 +57,10 @@ static Status file_restore(Account *account, int folder, const char *name) {
         ZSTD_decompress(buffer + PACKED_SIZE_MAX, PACKED_SIZE_MAX, buffer, (size_t)size);
     if (ZSTD_isError(unpacked))
         return error_set(ONCECACHE_E_STORE, "%s", ZSTD_getErrorName(unpacked));
-    return history_restore(account, buffer + PACKED_SIZE_MAX, unpacked);
+    return stats_file_restore(space_state, buffer + PACKED_SIZE_MAX, unpacked);
 }
 
-static void history_load(History *history) {
+static void stats_file_load(StatsFile *history) {
     AUTO(closedir) DIR *folder = opendir(history->settings->store_path);
 
     for (struct dirent *file; folder && (file = readdir(folder));) {
@@ -73,7 +73,8 @@ static void history_load(History *history) {
             strlen(name) >= sizeof space.name || !text_is_clean(name))
             continue;
         memcpy(space.name, name, strlen(name));
-        if (file_restore(accounts_get(history->accounts, &space), dirfd(folder), file->d_name) < 0)
+        if (file_restore(namespace_states_get(history->space_states, &space), dirfd(folder),
+                         file->d_name) < 0)
             log_warning("the counters of %s start again: %s: %s", name, file->d_name,
                         error_message());
     }
@@ -88,8 +89,8 @@ typedef struct Packed {
 
 typedef struct SaveTask {
     Task task;
-    History *history;
-    Account *account;
+    StatsFile *history;
+    NamespaceState *space_state;
     char path[PATH_MAX];
     Packed whole, counters; /* the second, where the first is too large */
     uint64_t size_max;
@@ -127,7 +128,7 @@ static void save_done(Task *task, Status status) {
     /* What is wrong with the disk is told where it matters, by the store. */
     if (status < 0)
         log_debug("%s", error_message());
-    save->account->changed |= status < 0;
+    save->space_state->changed |= status < 0;
     save->history->writing--;
     free(save->whole.data);
     free(save->counters.data);
@@ -139,24 +140,25 @@ static Status save_prepare(SaveTask *save) {
     Pb__History saved = PB__HISTORY__INIT;
 
     TRY(path_format(save->path, "%s/" FILE_PREFIX "%s", settings->store_path,
-                    save->account->space.name));
+                    save->space_state->space.name));
     save->size_max =
-        settings->store_max_size / STORE_SHARE / MAX(HASH_COUNT(*save->history->accounts), 1);
-    saved.counters = tally_describe(&save->account->tally, NULL, &scratch);
+        settings->store_max_size / STORE_SHARE / MAX(HASH_COUNT(*save->history->space_states), 1);
+    saved.counters = stats_describe(&save->space_state->stats, NULL, &scratch);
     TRY(message_pack(&saved, 0, &save->counters.data, &save->counters.size));
-    journal_describe(&save->account->journal, &scratch, &saved);
-    saved.routines = save->account->routines.items;
-    saved.n_routines = save->account->routines.count;
+    miss_log_describe(&save->space_state->miss_log, &scratch, &saved);
+    saved.routines = save->space_state->routines.items;
+    saved.n_routines = save->space_state->routines.count;
     return message_pack(&saved, 0, &save->whole.data, &save->whole.size);
 }
 
-void history_save(History *history, uv_loop_t *loop) {
-    for (Account *account = *history->accounts; account; account = account->hh.next) {
-        if (!account->changed || strchr(account->space.name, '/'))
+void stats_file_save(StatsFile *history, uv_loop_t *loop) {
+    for (NamespaceState *space_state = *history->space_states; space_state;
+         space_state = space_state->hh.next) {
+        if (!space_state->changed || strchr(space_state->space.name, '/'))
             continue;
         SaveTask *save = NEW(SaveTask);
-        *save = (SaveTask){.history = history, .account = account};
-        account->changed = false;
+        *save = (SaveTask){.history = history, .space_state = space_state};
+        space_state->changed = false;
         history->writing++;
 
         Status status = save_prepare(save);
@@ -168,19 +170,20 @@ void history_save(History *history, uv_loop_t *loop) {
 }
 
 static void on_timer(uv_timer_t *timer) {
-    History *history = CONTAINER_OF(timer, History, timer);
+    StatsFile *history = CONTAINER_OF(timer, StatsFile, timer);
 
     if (history->writing == 0)
-        history_save(history, timer->loop);
+        stats_file_save(history, timer->loop);
 }
 
-void history_open(History *history, uv_loop_t *loop, const Settings *settings, Account **accounts) {
-    *history = (History){.accounts = accounts, .settings = settings};
-    history_load(history);
+void stats_file_open(StatsFile *history, uv_loop_t *loop, const Settings *settings,
+                     NamespaceState **space_states) {
+    *history = (StatsFile){.space_states = space_states, .settings = settings};
+    stats_file_load(history);
     uv_timer_init(loop, &history->timer);
     uv_timer_start(&history->timer, on_timer, SAVE_EVERY_MS, SAVE_EVERY_MS);
 }
 
-void history_stop(History *history) {
+void stats_file_stop(StatsFile *history) {
     uv_close((uv_handle_t *)&history->timer, NULL);
 }

@@ -9,18 +9,19 @@
 #include "daemon/config/settings.h"
 #include "daemon/service/namespace_state.h"
 
-typedef struct History {
-    Account **accounts;
+typedef struct StatsFile {
+    NamespaceState **space_states;
     const Settings *settings;
     uv_timer_t timer;
     unsigned writing;
-} History;
+} StatsFile;
 
 /* Reads the files into accounts, and from then on writes those that change once a minute. */
-void history_open(History *history, uv_loop_t *loop, const Settings *settings, Account **accounts);
-void history_stop(History *history);
+void stats_file_open(StatsFile *history, uv_loop_t *loop, const Settings *settings,
+                     NamespaceState **space_states);
+void stats_file_stop(StatsFile *history);
 /* Starts the last writes. The loop must run after that. */
-void history_save(History *history, uv_loop_t *loop);
+void stats_file_save(StatsFile *history, uv_loop_t *loop);
 
 /* Adds a file's content, once decompressed, to the account. */
-Status history_restore(Account *account, const void *packed, size_t size);
+Status stats_file_restore(NamespaceState *space_state, const void *packed, size_t size);

@@ -29,8 +29,8 @@ static Watch *session_watch(const Session *session) {
     return session->job ? session->job->watch : NULL;
 }
 
-static bool watch_make_room(Watch *watch, const Account *account) {
-    if (account->spans >= SPANS_MAX)
+static bool watch_make_room(Watch *watch, const NamespaceState *space_state) {
+    if (space_state->spans >= SPANS_MAX)
         return false;
     if (watch->count < watch->capacity)
         return true;
@@ -45,7 +45,7 @@ static bool watch_make_room(Watch *watch, const Account *account) {
 }
 
 static void watch_add(Watch *watch, const Session *session, Step step) {
-    if (!watch_make_room(watch, session->account)) {
+    if (!watch_make_room(watch, session->space_state)) {
         watch->incomplete = true;
         return;
     }
@@ -65,23 +65,23 @@ static void watch_add(Watch *watch, const Session *session, Step step) {
     span->duration_ns = uv_hrtime() - began;
     span->outcome = (char *)step.outcome;
     watch->spans[watch->count++] = span;
-    session->account->spans++;
+    session->space_state->spans++;
 }
 
-void watch_note(const Session *session, Step step) {
+void trace_record(const Session *session, Step step) {
     for (const Job *job = session->job; job; job = job->outer)
         if (job->watch)
             watch_add(job->watch, session, step);
 }
 
-void watch_end(const Session *session) {
+void trace_end(const Session *session) {
     Watch *watch = session_watch(session);
 
     if (!watch || watch->owner != session)
         return;
     for (size_t i = 0; i < watch->count; i++)
         free(watch->spans[i]);
-    session->account->spans -= watch->count;
+    session->space_state->spans -= watch->count;
     free(watch->spans);
     free(take(session->job->watch));
 }

@@ -16,7 +16,7 @@ typedef struct Step {
 } Step;
 
 /* Does nothing unless the session's job is watched. */
-void watch_note(const Session *session, Step step);
+void trace_record(const Session *session, Step step);
 
 /* For a session that ends. */
-void watch_end(const Session *session);
+void trace_end(const Session *session);

@@ -93,7 +93,7 @@ bool crash_guard_watch(const Folder *folder) {
     return folder && (told_of_damage || faccessat(folder->fd, DAMAGE_MARK, F_OK, 0) == 0);
 }
 
-void crash_guard_forgive(const Folder *folder) {
+void crash_guard_clear_marks(const Folder *folder) {
     forgiven_at = time(NULL);
     told_of_damage = false;
     unlinkat(folder->fd, DAMAGE_MARK, 0);

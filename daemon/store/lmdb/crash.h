@@ -13,7 +13,7 @@ void crash_guard_install(char **argv);
 /* Names the store that a crash is to be held against. True if one has been. */
 bool crash_guard_watch(const Folder *folder);
 /* After the store has been set aside. */
-void crash_guard_forgive(const Folder *folder);
+void crash_guard_clear_marks(const Folder *folder);
 
 /* Between these, a crash of the calling thread is the store's fault. */
 void crash_guard_enter(void);

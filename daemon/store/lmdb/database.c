@@ -58,7 +58,7 @@ static Status database_reopen(Database *database, int *cause) {
             *cause = errno;
             return ONCECACHE_E_STORE;
         }
-        crash_guard_forgive(&database->folder);
+        crash_guard_clear_marks(&database->folder);
     }
     Status status =
         environment_open(&database->folder, database->map_size, true, &environment, cause);
