@@ -1,4 +1,4 @@
-#include "daemon/service/key_sync.h"
+#include "daemon/fleet/key_sync.h"
 
 #include <utlist.h>
 

@@ -1,7 +1,7 @@
 #include <utlist.h>
 
+#include "daemon/fleet/key_sync.h"
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/key_sync.h"
 #include "proto/message.h"
 
 #define TICK_MS 50
