@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "daemon/cache/leases.h"
 #include "daemon/config/settings.h"
 #include "daemon/fleet/health_check.h"
 #include "daemon/fleet/hmac_keys.h"
@@ -11,6 +12,7 @@
 #include "daemon/fleet/rules/breaker.h"
 #include "daemon/fleet/subscriber.h"
 #include "daemon/runtime/scratch.h"
+#include "proto/counters.h"
 #include "wire.pb-c.h"
 
 typedef struct FleetObserver {
@@ -42,6 +44,28 @@ typedef struct Fleet {
     size_t io_jobs;
     uv_timer_t probe_timer, deadline_timer;
 } Fleet;
+
+/* A request that waits for the fleet's first answer. */
+typedef struct FleetWaiter {
+    /*
+     * `answer` is NULL if an entry has come, and the asker should look again. Otherwise it is a
+     * word for the journal, and the asker goes on as if there were no fleet.
+     */
+    void (*done)(struct FleetWaiter *fleet_waiter, const char *answer);
+    const char *token;
+    bool wants_lease, wants_attachments;
+    bool refreshes; /* the fleet's entry is to take the place of another that this host has */
+    uint64_t since;
+    uint32_t pid;
+    struct FleetWaiter *prev, *next;
+} FleetWaiter;
+
+/* What the fleet needs of the service, which it cannot see. */
+typedef struct FleetHooks {
+    void (*count)(void *context, const Namespace *space, Counter counter, uint64_t amount);
+    uint32_t (*pid_of)(const Claim *claim);
+    void *context;
+} FleetHooks;
 
 /* For --check-config and a reload: all that can be known without the network. */
 Status fleet_check(const FleetSettings *settings, HmacKeys *secrets);

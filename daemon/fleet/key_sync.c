@@ -14,26 +14,20 @@
 #define POLL_MS_MIN 100
 #define POLL_MS_MAX 2000
 
-static Service *key_sync_service(const KeySync *key_sync) {
-    return key_sync->replicator->service;
-}
-
 static uint64_t key_sync_now(const KeySync *key_sync) {
-    return uv_now(key_sync_service(key_sync)->loop);
+    return uv_now(key_sync->env->loop);
 }
 
 void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount) {
-    NamespaceState *space_state =
-        namespace_states_get(&key_sync_service(key_sync)->space_states, &key_sync->address.space);
+    const FleetHooks *hooks = &key_sync->env->hooks;
 
-    space_state->stats.counters[counter] += amount;
-    space_state->changed |= amount > 0;
+    hooks->count(hooks->context, &key_sync->address.space, counter, amount);
 }
 
 void key_sync_update_pending(KeySync *key_sync) {
     bool owes = key_sync->offers || key_sync_has_tombstones(key_sync);
 
-    key_sync->replicator->owing = key_sync->replicator->owing - key_sync->owes + owes;
+    key_sync->env->owing = key_sync->env->owing - key_sync->owes + owes;
     key_sync->owes = owes;
 }
 
@@ -71,7 +65,7 @@ void key_sync_end_lease(KeySync *key_sync, unsigned deaths, const char *failure)
 static const Claim *key_sync_compiler(const KeySync *key_sync) {
     const Claim *holder, *waiters;
 
-    leases_find(&key_sync_service(key_sync)->leases, &key_sync->address, &holder, &waiters);
+    leases_find(key_sync->env->leases, &key_sync->address, &holder, &waiters);
     return holder;
 }
 
@@ -79,16 +73,13 @@ bool key_sync_is_idle(const KeySync *key_sync) {
     const Claim *holder, *waiters;
 
     return !key_sync->visit && !key_sync->fleet_waiters && !key_sync->owes && !key_sync->holds &&
-           !leases_find(&key_sync_service(key_sync)->leases, &key_sync->address, &holder, &waiters);
+           !leases_find(key_sync->env->leases, &key_sync->address, &holder, &waiters);
 }
 
 /* ---- Planning ---- */
 
-static void visit_done(IoJob *io_job, Status status);
-
 static SlotTxn *visit_begin(KeySync *key_sync, Wish wish) {
-    SlotTxn *visit =
-        slot_txn_new(key_sync->replicator->fleet, &key_sync->address, &key_sync->lease);
+    SlotTxn *visit = slot_txn_new(key_sync->env->fleet, &key_sync->address, &key_sync->lease);
     const Claim *compiler = key_sync_compiler(key_sync);
 
     visit->intent.wish = wish;
@@ -97,14 +88,14 @@ static SlotTxn *visit_begin(KeySync *key_sync, Wish wish) {
     visit->sighting = key_sync->sighting;
     memcpy(visit->token, key_sync->token, sizeof visit->token);
     if (compiler) {
-        visit->intent.holder.pid = (uint32_t)CONTAINER_OF(compiler, const Session, claim)->peer.pid;
+        visit->intent.holder.pid = key_sync->env->hooks.pid_of(compiler);
         visit->intent.holder.for_ms = key_sync_now(key_sync) - compiler->since;
     }
     return visit;
 }
 
 static Wish wish_to_compile(const KeySync *key_sync) {
-    const Fleet *fleet = key_sync->replicator->fleet;
+    const Fleet *fleet = key_sync->env->fleet;
     return fleet_can_lead(fleet) ? WISH_TAKE : fleet->conditional ? WISH_WAIT : WISH_NONE;
 }
 
@@ -142,7 +133,7 @@ static SlotTxn *visit_to_release(KeySync *key_sync) {
 
 /* What is uploaded is what the store has compressed. */
 static Durability offer_durability(const KeySync *key_sync) {
-    const Entry *entry = catalog_overlay(&key_sync_service(key_sync)->catalog, &key_sync->address);
+    const Entry *entry = catalog_overlay(key_sync->env->catalog, &key_sync->address);
     bool same = entry && entry->info &&
                 memcmp(entry->info->id.data, key_sync->offered.bytes, ONCECACHE_ID_SIZE) == 0;
 
@@ -159,7 +150,7 @@ static bool offer_is_coming(const KeySync *key_sync) {
 
 static SlotTxn *visit_for_offer(KeySync *key_sync) {
     if (offer_durability(key_sync) == ON_DISK &&
-        key_sync->replicator->uploading < (key_sync->holds ? UPLOADS_MAX : BACKLOG_UPLOADS_MAX)) {
+        key_sync->env->uploading < (key_sync->holds ? UPLOADS_MAX : BACKLOG_UPLOADS_MAX)) {
         SlotTxn *visit = visit_begin(key_sync, key_sync->holds ? WISH_RELEASE : WISH_NONE);
         visit->offers = true;
         visit->offered = key_sync->offered;
@@ -178,7 +169,7 @@ static SlotTxn *visit_for_lease(KeySync *key_sync) {
 
     if (!(key_sync->stirred && !key_sync->holds) && key_sync_now(key_sync) < key_sync->due)
         return NULL;
-    if (compiling ? !fleet_can_lead(key_sync->replicator->fleet) : !key_sync->blocks)
+    if (compiling ? !fleet_can_lead(key_sync->env->fleet) : !key_sync->blocks)
         return NULL;
 
     SlotTxn *visit = visit_begin(key_sync, !compiling          ? wish_to_compile(key_sync)
@@ -198,27 +189,27 @@ static SlotTxn *visit_plan(KeySync *key_sync) {
         return visit;
     if (key_sync->holds && (key_sync->ended || !key_sync_compiler(key_sync)))
         /* The holder of a daemon that restarts takes its lease again. */
-        return key_sync_service(key_sync)->stopping ? NULL : visit_to_release(key_sync);
+        return key_sync->env->stopping ? NULL : visit_to_release(key_sync);
     if (key_sync->fleet_waiters)
         return txn_for_waiters(key_sync);
     visit = visit_for_lease(key_sync);
     /* With an upload if there is one, so that no other host misses in between. */
     bool buries = key_sync_has_tombstones(key_sync) && !offer_is_coming(key_sync) &&
-                  !key_sync->replicator->fleet->settings.read_only;
+                  !key_sync->env->fleet->settings.read_only;
     return !visit && buries ? visit_begin(key_sync, WISH_NONE) : visit;
 }
 
 void key_sync_advance(KeySync *key_sync) {
-    if (key_sync->visit || !fleet_is_up(key_sync->replicator->fleet))
+    if (key_sync->visit || !fleet_is_up(key_sync->env->fleet))
         return;
     SlotTxn *visit = key_sync->visit = visit_plan(key_sync);
     if (!visit)
         return;
-    visit->io_job.done = visit_done;
+    visit->io_job.done = key_sync->env->on_txn_done;
     visit->io_job.urgent = key_sync->holds;
-    key_sync->replicator->uploading += visit->offers;
+    key_sync->env->uploading += visit->offers;
     key_sync->stirred = false;
-    fleet_send(key_sync->replicator->fleet, &visit->io_job);
+    fleet_send(key_sync->env->fleet, &visit->io_job);
 }
 
 /* ---- Answers ---- */
@@ -246,7 +237,7 @@ static void key_sync_unblock(KeySync *key_sync) {
     if (!key_sync->blocks)
         return;
     key_sync->blocks = false;
-    leases_unblock(&key_sync_service(key_sync)->leases, &key_sync->address, key_sync_now(key_sync));
+    leases_unblock(key_sync->env->leases, &key_sync->address, key_sync_now(key_sync));
 }
 
 void key_sync_fall_back(KeySync *key_sync, const char *answer) {
@@ -257,8 +248,8 @@ void key_sync_fall_back(KeySync *key_sync, const char *answer) {
 
 void key_sync_expire_waiters(KeySync *key_sync) {
     bool late = key_sync->fleet_waiters &&
-                key_sync_now(key_sync) >= key_sync->fleet_waiters->since +
-                                              key_sync->replicator->fleet->settings.timeout_ms;
+                key_sync_now(key_sync) >=
+                    key_sync->fleet_waiters->since + key_sync->env->fleet->settings.timeout_ms;
 
     if (!late || !key_sync->visit || key_sync->visit->io_job.started)
         return;
@@ -286,32 +277,32 @@ static bool arrival_is_welcome(const KeySync *key_sync, const SlotTxn *visit, co
 
 static void entry_arrive(KeySync *key_sync, const SlotTxn *visit) {
     AUTO(entry_unref) Entry *local = NULL;
-    Service *service = key_sync_service(key_sync);
-    bool backlogged = memory_is_backlogged(&service->catalog.memory);
+    const KeySyncEnv *env = key_sync->env;
+    bool backlogged = memory_is_backlogged(&env->catalog->memory);
 
-    if (catalog_find(&service->catalog, &key_sync->address, &local) < 0) {
+    if (catalog_find(env->catalog, &key_sync->address, &local) < 0) {
         key_sync_fall_back(key_sync, "absent");
         return;
     }
     bool welcome = arrival_is_welcome(key_sync, visit, local);
     if (welcome) {
         visit->entry->hides_record = local != NULL;
-        catalog_insert(&service->catalog, visit->entry);
+        catalog_insert(env->catalog, visit->entry);
         key_sync_count(key_sync, COUNTER_FLEET_HITS, !visit->offers && !visit->entry->attached);
     }
     /* Waiters look again, and ask again if they must. A compile here ends only for its like. */
     if (key_sync->blocks || (welcome && entry_suits_token(visit->entry, key_sync->token)))
-        leases_published(&service->leases, &key_sync->address);
+        leases_published(env->leases, &key_sync->address);
     fleet_waiters_answer(key_sync, visit, NULL);
     if (welcome && backlogged)
-        catalog_forgo_write(&service->catalog, visit->entry);
+        catalog_forgo_write(env->catalog, visit->entry);
 }
 
 /* An engine that announces is asked only in case an announcement was lost, or the holder. */
 static uint64_t poll_interval(const KeySync *key_sync) {
     uint64_t slowest = MAX(key_sync->holder->ttl_ms / 4, POLL_MS_MIN);
 
-    if (key_sync->replicator->fleet->subscriber)
+    if (key_sync->env->fleet->subscriber)
         return slowest;
     return MIN(POLL_MS_MIN + (key_sync_now(key_sync) - key_sync->blocked_at) / 8,
                MIN(slowest, POLL_MS_MAX));
@@ -325,12 +316,11 @@ static void busy_note(KeySync *key_sync, SlotTxn *visit) {
         key_sync->blocks = true;
         key_sync->blocked_at = key_sync->seen_at;
         key_sync_count(key_sync, COUNTER_FLEET_WAITS, 1);
-        leases_block(&key_sync_service(key_sync)->leases, &key_sync->address);
+        leases_block(key_sync->env->leases, &key_sync->address);
     }
-    key_sync->due =
-        key_sync->seen_at + interval_jittered(key_sync->blocks
-                                                  ? poll_interval(key_sync)
-                                                  : key_sync->replicator->fleet->lease_ttl_ms / 3);
+    key_sync->due = key_sync->seen_at +
+                    interval_jittered(key_sync->blocks ? poll_interval(key_sync)
+                                                       : key_sync->env->fleet->lease_ttl_ms / 3);
     fleet_waiters_answer(key_sync, visit, "compiling");
 }
 
@@ -345,8 +335,7 @@ static void outcome_apply(KeySync *key_sync, SlotTxn *visit) {
     } else if (visit->intent.wants_entry) {
         key_sync_count(key_sync, COUNTER_FLEET_MISSES, key_sync->fleet_waiters != NULL);
         if (waiters_pass && key_sync->blocks)
-            leases_pass_all(&key_sync_service(key_sync)->leases, &key_sync->address,
-                            visit->message);
+            leases_pass_all(key_sync->env->leases, &key_sync->address, visit->message);
         if (visit->intent.wish != WISH_NONE || wish_to_compile(key_sync) == WISH_NONE)
             key_sync_unblock(key_sync);
         /* A latecomer has waited for nothing, and asks again. */
@@ -358,11 +347,11 @@ static void outcome_apply(KeySync *key_sync, SlotTxn *visit) {
 /* What this host offered has been replaced or rejected elsewhere. */
 static void offer_withdraw(const KeySync *key_sync, const SlotTxn *visit) {
     AUTO(entry_unref) Entry *local = NULL;
-    Service *service = key_sync_service(key_sync);
+    const KeySyncEnv *env = key_sync->env;
 
-    if (catalog_find(&service->catalog, &key_sync->address, &local) == ONCECACHE_OK &&
+    if (catalog_find(env->catalog, &key_sync->address, &local) == ONCECACHE_OK &&
         memcmp(local->info->id.data, visit->offered.bytes, ONCECACHE_ID_SIZE) == 0)
-        catalog_remove(&service->catalog, &key_sync->address);
+        catalog_remove(env->catalog, &key_sync->address);
 }
 
 static void debts_settle(KeySync *key_sync, const SlotTxn *visit) {
@@ -402,7 +391,7 @@ static void lease_note(KeySync *key_sync, const SlotTxn *visit, bool reached) {
                               : key_sync->holds && wish != WISH_RELEASE && !visit->offers;
     key_sync->resumes &= !reached || wish != WISH_RESUME || visit->outcome == OUTCOME_HELD;
     key_sync->sighting = visit->outcome == OUTCOME_BUSY ? visit->sighting : (Sighting){0};
-    key_sync->due = key_sync_now(key_sync) + key_sync->replicator->fleet->lease_ttl_ms / 3;
+    key_sync->due = key_sync_now(key_sync) + key_sync->env->fleet->lease_ttl_ms / 3;
     if (key_sync->holds)
         return;
     key_sync_end_lease(key_sync, 0, NULL);
@@ -411,12 +400,10 @@ static void lease_note(KeySync *key_sync, const SlotTxn *visit, bool reached) {
         (void)random_fill(&key_sync->lease, sizeof key_sync->lease);
 }
 
-static void visit_done(IoJob *io_job, Status status) {
-    AUTO(slot_txn_free) SlotTxn *visit = CONTAINER_OF(io_job, SlotTxn, io_job);
-    Replicator *replicator = visit->fleet->observer.context;
-    KeySync *key_sync = key_sync_find(replicator, &visit->address);
+void key_sync_finish(KeySync *key_sync, Status status) {
+    AUTO(slot_txn_free) SlotTxn *visit = key_sync->visit;
 
-    replicator->uploading -= visit->offers;
+    key_sync->env->uploading -= visit->offers;
     key_sync_count(key_sync, COUNTER_FLEET_REFUSED, visit->refused);
     key_sync_count(key_sync, COUNTER_FLEET_INCOMPLETE, visit->incomplete);
     key_sync_count(key_sync, COUNTER_FLEET_BYTES_IN, visit->bytes_in);
@@ -427,7 +414,7 @@ static void visit_done(IoJob *io_job, Status status) {
     else if (visit->bytes_out > 0 && ++key_sync->failures == UPLOAD_FAILURES_MAX)
         key_sync_drop_upload(key_sync);
 
-    if (status < 0 || !fleet_is_up(replicator->fleet))
+    if (status < 0 || !fleet_is_up(key_sync->env->fleet))
         key_sync_fall_back(key_sync, "down");
     else if (!*visit->space.name)
         key_sync_fall_back(key_sync, "unshared");
@@ -436,6 +423,4 @@ static void visit_done(IoJob *io_job, Status status) {
     /* Only now, so that an asker who asks again starts no visit in the middle of this. */
     key_sync->visit = NULL;
     key_sync_advance(key_sync);
-    if (visit->offers)
-        replicator_catch_up(replicator);
 }

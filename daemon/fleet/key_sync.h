@@ -2,11 +2,25 @@
 #pragma once
 
 #include "daemon/fleet/slot_txn.h"
-#include "daemon/service/session.h"
+#include "daemon/store/catalog.h"
 
-struct KeySync {
+/* What all KeySyncs share. */
+typedef struct KeySyncEnv {
+    uv_loop_t *loop;
+    Fleet *fleet;
+    Catalog *catalog;
+    LeaseTable *leases;
+    FleetHooks hooks;
+    /* Gets each finished transaction, and must pass it to key_sync_finish(). */
+    void (*on_txn_done)(IoJob *io_job, Status status);
+    bool stopping;
+    size_t owing;     /* keys with an upload or a tombstone to deliver */
+    size_t uploading; /* uploads in flight */
+} KeySyncEnv;
+
+typedef struct KeySync {
     Address address;
-    Replicator *replicator;
+    KeySyncEnv *env;
     SlotTxn *visit; /* in flight */
     uint64_t due;   /* of the next poll or renewal */
     bool stirred;   /* the slot has changed since the last visit began */
@@ -36,12 +50,13 @@ struct KeySync {
     unsigned failures;
 
     UT_hash_handle hh;
-};
-
-KeySync *key_sync_find(const Replicator *replicator, const Address *address);
+} KeySync;
 
 /* Starts the visit that is due, if one is. Calls no asker, and does not change the lease table. */
 void key_sync_advance(KeySync *key_sync);
+
+/* Applies the result of the transaction in flight, frees it, and starts the next. */
+void key_sync_finish(KeySync *key_sync, Status status);
 
 /* Lets all who wait for the fleet go on without it. */
 void key_sync_fall_back(KeySync *key_sync, const char *answer);
@@ -63,6 +78,3 @@ static inline bool key_sync_has_tombstones(const KeySync *key_sync) {
 
 bool key_sync_is_idle(const KeySync *key_sync);
 void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount);
-
-/* Starts more of the uploads that wait for their turn. */
-void replicator_catch_up(Replicator *replicator);

@@ -1,3 +1,5 @@
+#include "daemon/fleet/replicator.h"
+
 #include <utlist.h>
 
 #include "daemon/fleet/key_sync.h"
@@ -10,14 +12,14 @@
 #define OWED_MS_MAX (UINT64_C(24) * 3600 * 1000)
 #define DRAIN_MS 10000
 
-KeySync *key_sync_find(const Replicator *replicator, const Address *address) {
+static KeySync *key_sync_find(const Replicator *replicator, const Address *address) {
     KeySync *key_sync;
     HASH_FIND(hh, replicator->table, address, sizeof *address, key_sync);
     return key_sync;
 }
 
-static void key_sync_free(KeySync *key_sync) {
-    HASH_DELETE(hh, key_sync->replicator->table, key_sync);
+static void key_sync_free(Replicator *replicator, KeySync *key_sync) {
+    HASH_DELETE(hh, replicator->table, key_sync);
     message_free(key_sync->holder);
     free(key_sync->failure);
     free(key_sync);
@@ -34,7 +36,7 @@ static void on_tick(uv_timer_t *timer) {
         key_sync_expire_waiters(key_sync);
         key_sync_advance(key_sync);
         if (key_sync_is_idle(key_sync))
-            key_sync_free(key_sync);
+            key_sync_free(replicator, key_sync);
     }
     if (!replicator->table)
         uv_timer_stop(timer);
@@ -46,7 +48,7 @@ static KeySync *key_sync_get(Replicator *replicator, const Address *address) {
     if (key_sync)
         return key_sync;
     key_sync = NEW(KeySync);
-    *key_sync = (KeySync){.address = *address, .replicator = replicator};
+    *key_sync = (KeySync){.address = *address, .env = replicator->env};
     /* Without randomness, two hosts might compile. */
     (void)random_fill(&key_sync->lease, sizeof key_sync->lease);
     HASH_ADD(hh, replicator->table, address, sizeof key_sync->address, key_sync);
@@ -55,13 +57,24 @@ static KeySync *key_sync_get(Replicator *replicator, const Address *address) {
     return key_sync;
 }
 
-void replicator_catch_up(Replicator *replicator) {
-    size_t before = replicator->uploading;
+/* Starts the next upload that waits for its turn. */
+static void replicator_catch_up(Replicator *replicator) {
+    size_t before = replicator->env->uploading;
 
-    for (KeySync *key_sync = replicator->table; key_sync && replicator->uploading == before;
+    for (KeySync *key_sync = replicator->table; key_sync && replicator->env->uploading == before;
          key_sync = key_sync->hh.next)
         if (key_sync->offers)
             key_sync_advance(key_sync);
+}
+
+static void on_txn_done(IoJob *io_job, Status status) {
+    const SlotTxn *visit = CONTAINER_OF(io_job, SlotTxn, io_job);
+    Replicator *replicator = visit->fleet->observer.context;
+    bool was_upload = visit->offers;
+
+    key_sync_finish(key_sync_find(replicator, &visit->address), status);
+    if (was_upload)
+        replicator_catch_up(replicator);
 }
 
 static void on_breaker(void *context) {
@@ -85,31 +98,45 @@ static void on_change(void *context, const uint8_t digest[DIGEST_SIZE]) {
     }
 }
 
-Status replicator_open(Replicator *replicator, Service *service) {
-    *replicator = (Replicator){.service = service};
-    TRY(fleet_open(service->loop, service->settings, service->catalog.database,
+Status replicator_open(Replicator *replicator, uv_loop_t *loop, const Settings *settings,
+                       Catalog *catalog, LeaseTable *leases, FleetHooks hooks) {
+    *replicator = (Replicator){0};
+    TRY(fleet_open(loop, settings, catalog->database,
                    (FleetObserver){on_breaker, on_change, replicator}, &replicator->fleet));
-    if (replicator->fleet)
-        uv_timer_init(service->loop, &replicator->tick);
+    if (!replicator->fleet)
+        return ONCECACHE_OK;
+    replicator->env = NEW(KeySyncEnv);
+    *replicator->env = (KeySyncEnv){.loop = loop,
+                                    .fleet = replicator->fleet,
+                                    .catalog = catalog,
+                                    .leases = leases,
+                                    .hooks = hooks,
+                                    .on_txn_done = on_txn_done};
+    uv_timer_init(loop, &replicator->tick);
     return ONCECACHE_OK;
 }
 
+void replicator_stop(Replicator *replicator) {
+    if (replicator->fleet)
+        replicator->env->stopping = true;
+}
+
 size_t replicator_pending_count(const Replicator *replicator) {
-    return replicator->fleet->settings.read_only ? 0 : replicator->owing;
+    return replicator->fleet->settings.read_only ? 0 : replicator->env->owing;
 }
 
 void replicator_close(Replicator *replicator) {
     if (!replicator->fleet)
         return;
 
-    uv_loop_t *loop = replicator->service->loop;
+    uv_loop_t *loop = replicator->env->loop;
     for (uint64_t until = uv_now(loop) + DRAIN_MS;
          replicator_pending_count(replicator) + replicator->routines > 0 &&
          fleet_is_up(replicator->fleet) && uv_now(loop) < until;)
         uv_run(loop, UV_RUN_ONCE);
     if (replicator_pending_count(replicator) > 0)
         log_warning("the fleet has not got %zu entries or tombstones of this host's",
-                    replicator->owing);
+                    replicator->env->owing);
     replicator->fleet->site.stopping = true;
     on_breaker(replicator);
     uv_close((uv_handle_t *)&replicator->tick, NULL);
@@ -117,17 +144,18 @@ void replicator_close(Replicator *replicator) {
     replicator->fleet = NULL;
     while (replicator->table) {
         key_sync_drop_outbox(replicator->table);
-        key_sync_free(replicator->table);
+        key_sync_free(replicator, replicator->table);
     }
+    free(take(replicator->env));
 }
 
 const char *replicator_ask(Replicator *replicator, const Address *address,
                            FleetWaiter *fleet_waiter) {
     const Claim *holder, *waiters;
 
-    if (!replicator->fleet || replicator->service->stopping)
+    if (!replicator->fleet || replicator->env->stopping)
         return "";
-    if (leases_find(&replicator->service->leases, address, &holder, &waiters))
+    if (leases_find(replicator->env->leases, address, &holder, &waiters))
         return "compiling";
 
     /* Even while the fleet is down, so that the lease is taken once it is back. */
@@ -140,7 +168,7 @@ const char *replicator_ask(Replicator *replicator, const Address *address,
         key_sync_count(key_sync, COUNTER_FLEET_SKIPS, !uploading);
         return uploading ? "absent" : "down";
     }
-    fleet_waiter->since = uv_now(replicator->service->loop);
+    fleet_waiter->since = uv_now(replicator->env->loop);
     DL_APPEND(key_sync->fleet_waiters, fleet_waiter);
     key_sync_advance(key_sync);
     return NULL;
@@ -174,11 +202,11 @@ void replicator_lease_ended(Replicator *replicator, const Address *address, unsi
 static KeySync *key_sync_for_outbox(Replicator *replicator, const Address *address) {
     KeySync *key_sync = key_sync_get(replicator, address);
 
-    if (!key_sync->owes && !key_sync->holds && replicator->owing >= OWING_MAX) {
+    if (!key_sync->owes && !key_sync->holds && replicator->env->owing >= OWING_MAX) {
         key_sync_count(key_sync, COUNTER_FLEET_UPLOADS_DROPPED, 1);
         return NULL;
     }
-    key_sync->owed_at = uv_now(replicator->service->loop);
+    key_sync->owed_at = uv_now(replicator->env->loop);
     key_sync->failures = 0;
     return key_sync;
 }
@@ -256,7 +284,7 @@ const Pb__Holder *replicator_awaited(const Replicator *replicator, const Address
 
     if (!key_sync || !key_sync->blocks)
         return NULL;
-    *for_ms = MAX(key_sync->holder->for_ms + uv_now(replicator->service->loop) - key_sync->seen_at,
-                  uv_now(replicator->service->loop) - key_sync->blocked_at);
+    *for_ms = MAX(key_sync->holder->for_ms + uv_now(replicator->env->loop) - key_sync->seen_at,
+                  uv_now(replicator->env->loop) - key_sync->blocked_at);
     return key_sync->holder;
 }

@@ -8,38 +8,21 @@
 #pragma once
 
 #include "daemon/fleet/fleet.h"
-#include "daemon/fleet/rules/slot.h"
-#include "daemon/store/entry.h"
-
-struct Service;
-typedef struct KeySync KeySync;
+#include "daemon/store/catalog.h"
+#include "fleet.pb-c.h"
 
 typedef struct Replicator {
-    struct Service *service;
     Fleet *fleet; /* NULL without a fleet.url, and then none of these does anything */
-    KeySync *table;
-    size_t owing;     /* errands with an upload or a tombstone to deliver */
-    size_t uploading; /* of those, on their way now */
-    size_t routines;  /* on their way to the fleet */
+    struct KeySyncEnv *env;
+    struct KeySync *table;
+    size_t routines; /* on their way to the fleet */
     uv_timer_t tick;
 } Replicator;
 
-/* A request that waits for the fleet's first answer. */
-typedef struct FleetWaiter {
-    /*
-     * `answer` is NULL if an entry has come, and the asker should look again. Otherwise it is a
-     * word for the journal, and the asker goes on as if there were no fleet.
-     */
-    void (*done)(struct FleetWaiter *fleet_waiter, const char *answer);
-    const char *token;
-    bool wants_lease, wants_attachments;
-    bool refreshes; /* the fleet's entry is to take the place of another that this host has */
-    uint64_t since;
-    uint32_t pid;
-    struct FleetWaiter *prev, *next;
-} FleetWaiter;
-
-Status replicator_open(Replicator *replicator, struct Service *service);
+Status replicator_open(Replicator *replicator, uv_loop_t *loop, const Settings *settings,
+                       Catalog *catalog, LeaseTable *leases, FleetHooks hooks);
+/* The daemon is shutting down: no more lookups start, and leases are left for its next run. */
+void replicator_stop(Replicator *replicator);
 /* Gives what is owed a little time, and ends all. */
 void replicator_close(Replicator *replicator);
 

@@ -274,6 +274,18 @@ static void on_lease_end(LeaseTable *table, const Address *address, unsigned dea
                            failure);
 }
 
+static void on_fleet_count(void *context, const Namespace *space, Counter counter,
+                           uint64_t amount) {
+    NamespaceState *state = namespace_states_get(&((Service *)context)->space_states, space);
+
+    state->stats.counters[counter] += amount;
+    state->changed |= amount > 0;
+}
+
+static uint32_t claim_pid(const Claim *claim) {
+    return (uint32_t)CONTAINER_OF(claim, const Session, claim)->peer.pid;
+}
+
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
     *service = (Service){
         .loop = loop,
@@ -290,7 +302,8 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     stats_file_open(&service->history, loop, settings, &service->space_states);
     metrics_file_open(&service->metrics, service);
     uv_timer_init(loop, &service->tick);
-    return replicator_open(&service->replicator, service);
+    return replicator_open(&service->replicator, loop, settings, &service->catalog,
+                           &service->leases, (FleetHooks){on_fleet_count, claim_pid, service});
 }
 
 void service_configure(Service *service, const HmacKeys *secrets) {
@@ -303,6 +316,7 @@ void service_configure(Service *service, const HmacKeys *secrets) {
 
 void service_stop(Service *service) {
     service->stopping = true;
+    replicator_stop(&service->replicator);
     uv_close((uv_handle_t *)&service->tick, NULL);
     stats_file_stop(&service->history);
     metrics_file_stop(&service->metrics);
