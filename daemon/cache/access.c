@@ -27,11 +27,12 @@ static bool peer_in_group(const Peer *peer, gid_t group) {
     return peer->gid == group;
 }
 
-static bool principals_hold(const Principals *members, const Peer *peer) {
-    for (const Member *member = members->items; member < members->items + members->count; member++)
+static bool principals_contain(const Principals *principals, const Peer *peer) {
+    for (const Member *member = principals->items; member < principals->items + principals->count;
+         member++)
         if (member->is_group ? peer_in_group(peer, member->id) : peer->uid == member->id)
             return true;
-    return members->everyone;
+    return principals->everyone;
 }
 
 unsigned access_rights(const Settings *settings, uid_t own_uid, const Peer *peer,
@@ -43,12 +44,12 @@ unsigned access_rights(const Settings *settings, uid_t own_uid, const Peer *peer
 
     /* Root in a container is uid 0 too, so uid 0 counts only on a socket that containers lack. */
     if (peer->on_admin_socket)
-        return owner || principals_hold(&settings->admin_group, peer)
+        return owner || principals_contain(&settings->admin_group, peer)
                    ? RIGHT_READ | RIGHT_PUBLISH | RIGHT_MAINTAIN | RIGHT_ADMINISTER
                    : RIGHT_NONE;
-    if (namespace_equal(space, &own) || (shared && principals_hold(&shared->publishers, peer)))
+    if (namespace_equal(space, &own) || (shared && principals_contain(&shared->publishers, peer)))
         rights = RIGHT_READ | RIGHT_PUBLISH;
-    else if (shared && principals_hold(&shared->readers, peer))
+    else if (shared && principals_contain(&shared->readers, peer))
         rights = RIGHT_READ;
     if (peer->uid == own_uid && !*settings->admin_socket)
         rights |= RIGHT_MAINTAIN;

@@ -11,12 +11,12 @@
 #define HITS_MAX 1000
 
 /* Positive doubles are in the order of their bits. */
-Priority gdsf_priority(Priority floor, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes) {
+Priority gdsf_priority(Priority clock, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes) {
     double cost = MIN(MAX((double)compile_ns, COMPILE_NS_MIN), COMPILE_NS_MAX), value;
-    Priority worth;
+    Priority priority;
 
-    memcpy(&value, &floor, sizeof value);
+    memcpy(&value, &clock, sizeof value);
     value += (double)(1 + MIN(hits, HITS_MAX)) * cost / (double)MAX(stored_bytes, 1);
-    memcpy(&worth, &value, sizeof worth);
-    return worth;
+    memcpy(&priority, &value, sizeof priority);
+    return priority;
 }

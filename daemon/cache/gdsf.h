@@ -11,4 +11,4 @@
 typedef uint64_t Priority;
 
 /* For an entry that has just been published or hit. */
-Priority gdsf_priority(Priority floor, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes);
+Priority gdsf_priority(Priority clock, uint64_t hits, uint64_t compile_ns, uint64_t stored_bytes);

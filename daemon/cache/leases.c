@@ -61,7 +61,7 @@ static void lease_end(LeaseTable *table, Lease *lease, Verdict verdict, const ch
     free(lease);
 }
 
-static void lease_hand_on(LeaseTable *table, Lease *lease, uint64_t now) {
+static void lease_hand_over(LeaseTable *table, Lease *lease, uint64_t now) {
     Claim *oldest = lease->waiters;
 
     if (!oldest || lease->deaths >= LEASE_DEATHS_MAX) {
@@ -116,7 +116,7 @@ void leases_give_up(LeaseTable *table, Claim *claim, uint64_t now) {
     if (claim->state != CLAIM_HOLDING)
         return;
     claim->lease->deaths = 0;
-    lease_hand_on(table, claim->lease, now);
+    lease_hand_over(table, claim->lease, now);
 }
 
 void leases_fail(LeaseTable *table, Claim *claim, const char *message) {
@@ -133,7 +133,7 @@ void leases_drop(LeaseTable *table, Claim *claim, uint64_t now) {
     bool ends_turn = claim->state == CLAIM_HOLDING;
     claim_detach(claim);
     if (ends_turn || (!lease->holder && !lease->waiters))
-        lease_hand_on(table, lease, now);
+        lease_hand_over(table, lease, now);
 }
 
 void leases_revoke(LeaseTable *table, const Address *address, uint64_t now) {
@@ -142,7 +142,7 @@ void leases_revoke(LeaseTable *table, const Address *address, uint64_t now) {
     if (!lease)
         return;
     lease->deaths = 0;
-    lease_hand_on(table, lease, now);
+    lease_hand_over(table, lease, now);
 }
 
 void leases_published(LeaseTable *table, const Address *address) {
@@ -163,7 +163,7 @@ void leases_unblock(LeaseTable *table, const Address *address, uint64_t now) {
     Lease *lease = lease_find(table, address);
 
     if (lease && !lease->holder)
-        lease_hand_on(table, lease, now);
+        lease_hand_over(table, lease, now);
 }
 
 void leases_pass_all(LeaseTable *table, const Address *address, const char *failure) {
@@ -174,9 +174,9 @@ void leases_pass_all(LeaseTable *table, const Address *address, const char *fail
 }
 
 static void lease_tick(LeaseTable *table, Lease *lease, uint64_t now) {
-    Claim *holder = lease->holder, *waiter, *following;
+    Claim *holder = lease->holder, *waiter, *next;
 
-    DL_FOREACH_SAFE (lease->waiters, waiter, following) {
+    DL_FOREACH_SAFE (lease->waiters, waiter, next) {
         if (waiter->deadline <= now) {
             claim_detach(waiter);
             table->on_verdict(waiter, VERDICT_DEADLINE, NULL);
@@ -189,13 +189,13 @@ static void lease_tick(LeaseTable *table, Lease *lease, uint64_t now) {
         claim_detach(holder);
         table->on_verdict(holder, VERDICT_EXPIRED, NULL);
     }
-    lease_hand_on(table, lease, now);
+    lease_hand_over(table, lease, now);
 }
 
 void leases_tick(LeaseTable *table, uint64_t now) {
-    Lease *lease, *following;
+    Lease *lease, *next;
 
-    HASH_ITER (hh, table->leases, lease, following)
+    HASH_ITER (hh, table->leases, lease, next)
         lease_tick(table, lease, now);
 }
 

@@ -12,21 +12,21 @@
 #define MERGE_DEPTH 32
 #define MERGE_WINDOW_MS 60000
 
-typedef struct MissNote {
+typedef struct MissItem {
     Pb__Missed *missed;
     size_t size;
-    struct MissNote *prev, *next;
-} MissNote;
+    struct MissItem *prev, *next;
+} MissItem;
 
-typedef struct AbsenceNote {
+typedef struct AbsenceItem {
     uint8_t digest[DIGEST_SIZE];
     Pb__Absence absence;
     UT_hash_handle hh;
     char message[];
-} AbsenceNote;
+} AbsenceItem;
 
 static void miss_forget_oldest(MissLog *miss_log) {
-    MissNote *oldest = miss_log->misses;
+    MissItem *oldest = miss_log->misses;
 
     DL_DELETE(miss_log->misses, oldest);
     miss_log->miss_count--;
@@ -35,18 +35,18 @@ static void miss_forget_oldest(MissLog *miss_log) {
     free(oldest);
 }
 
-static AbsenceNote *absence_find(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
-    AbsenceNote *note;
-    HASH_FIND(hh, miss_log->absences, digest, DIGEST_SIZE, note);
-    return note;
+static AbsenceItem *absence_find(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
+    AbsenceItem *item;
+    HASH_FIND(hh, miss_log->absences, digest, DIGEST_SIZE, item);
+    return item;
 }
 
 void miss_log_forget_absence(MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
-    AbsenceNote *note = absence_find(miss_log, digest);
+    AbsenceItem *item = absence_find(miss_log, digest);
 
-    if (note)
-        HASH_DELETE(hh, miss_log->absences, note);
-    free(note);
+    if (item)
+        HASH_DELETE(hh, miss_log->absences, item);
+    free(item);
 }
 
 void miss_log_clear(MissLog *miss_log) {
@@ -58,25 +58,25 @@ void miss_log_clear(MissLog *miss_log) {
 
 void miss_log_record_absence(MissLog *miss_log, const Pb__Absence *absence) {
     size_t capacity = strnlen(absence->message, LABEL_MAX) + 1;
-    AbsenceNote *note = allocate(1, sizeof *note + capacity);
+    AbsenceItem *item = allocate(1, sizeof *item + capacity);
 
-    memcpy(note->digest, absence->digest.data, DIGEST_SIZE);
-    text_copy_clean(note->message, capacity, absence->message);
-    pb__absence__init(&note->absence);
-    note->absence.digest = bytes_view(note->digest, DIGEST_SIZE);
-    note->absence.cause = absence->cause;
-    note->absence.at_ms = absence->at_ms;
-    note->absence.message = note->message;
+    memcpy(item->digest, absence->digest.data, DIGEST_SIZE);
+    text_copy_clean(item->message, capacity, absence->message);
+    pb__absence__init(&item->absence);
+    item->absence.digest = bytes_view(item->digest, DIGEST_SIZE);
+    item->absence.cause = absence->cause;
+    item->absence.at_ms = absence->at_ms;
+    item->absence.message = item->message;
 
-    miss_log_forget_absence(miss_log, note->digest);
+    miss_log_forget_absence(miss_log, item->digest);
     if (HASH_COUNT(miss_log->absences) == MISS_LOG_ABSENCES_MAX)
         miss_log_forget_absence(miss_log, miss_log->absences->digest);
-    HASH_ADD(hh, miss_log->absences, digest, DIGEST_SIZE, note);
+    HASH_ADD(hh, miss_log->absences, digest, DIGEST_SIZE, item);
 }
 
 const Pb__Absence *miss_log_absence(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]) {
-    const AbsenceNote *note = absence_find(miss_log, digest);
-    return note ? &note->absence : NULL;
+    const AbsenceItem *item = absence_find(miss_log, digest);
+    return item ? &item->absence : NULL;
 }
 
 static bool misses_are_alike(const Pb__Missed *earlier, const Pb__Missed *later) {
@@ -91,23 +91,23 @@ static bool misses_are_alike(const Pb__Missed *earlier, const Pb__Missed *later)
 }
 
 void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed) {
-    MissNote *note = miss_log->misses;
+    MissItem *item = miss_log->misses;
 
     for (size_t i = 0; i < MIN(miss_log->miss_count, MERGE_DEPTH); i++) {
-        note = note->prev;
-        if (misses_are_alike(note->missed, missed)) {
-            note->missed->count += missed->count;
+        item = item->prev;
+        if (misses_are_alike(item->missed, missed)) {
+            item->missed->count += missed->count;
             return;
         }
     }
-    AUTO(free) MissNote *fresh = NEW(MissNote);
+    AUTO(free) MissItem *fresh = NEW(MissItem);
     if (message_clone(missed, &fresh->missed) < 0)
         return;
     fresh->size = pb__missed__get_packed_size(missed);
     miss_log->miss_count++;
     miss_log->misses_size += fresh->size;
-    note = take(fresh);
-    DL_APPEND(miss_log->misses, note);
+    item = take(fresh);
+    DL_APPEND(miss_log->misses, item);
     while (miss_log->miss_count > MISS_LOG_MISSES_MAX ||
            miss_log->misses_size > MISS_LOG_MISSES_SIZE_MAX)
         miss_forget_oldest(miss_log);
@@ -115,9 +115,9 @@ void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed) {
 
 void miss_log_describe(const MissLog *miss_log, Scratch *scratch, Pb__History *history) {
     history->misses = SCRATCH_LIST(scratch, miss_log->miss_count);
-    for (const MissNote *note = miss_log->misses; note; note = note->next)
-        history->misses[history->n_misses++] = note->missed;
+    for (const MissItem *item = miss_log->misses; item; item = item->next)
+        history->misses[history->n_misses++] = item->missed;
     history->absences = SCRATCH_LIST(scratch, HASH_COUNT(miss_log->absences));
-    for (AbsenceNote *note = miss_log->absences; note; note = note->hh.next)
-        history->absences[history->n_absences++] = &note->absence;
+    for (AbsenceItem *item = miss_log->absences; item; item = item->hh.next)
+        history->absences[history->n_absences++] = &item->absence;
 }

@@ -13,9 +13,9 @@
 #define MISS_LOG_ABSENCES_MAX 8192
 
 typedef struct MissLog {
-    struct MissNote *misses;
+    struct MissItem *misses;
     size_t miss_count, misses_size;
-    struct AbsenceNote *absences;
+    struct AbsenceItem *absences;
 } MissLog;
 
 void miss_log_clear(MissLog *miss_log);

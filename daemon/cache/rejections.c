@@ -19,9 +19,9 @@ static Rejection *rejection_find(const Rejections *rejections, const Address *ad
 }
 
 static void rejections_forget_until(Rejections *rejections, uint64_t now) {
-    Rejection *rejection, *following;
+    Rejection *rejection, *next;
 
-    HASH_ITER (hh, rejections->recent, rejection, following) {
+    HASH_ITER (hh, rejections->recent, rejection, next) {
         if (rejection->expires > now)
             return;
         HASH_DELETE(hh, rejections->recent, rejection);
@@ -29,8 +29,8 @@ static void rejections_forget_until(Rejections *rejections, uint64_t now) {
     }
 }
 
-void rejections_note(Rejections *rejections, const Address *address,
-                     const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now) {
+void rejections_record(Rejections *rejections, const Address *address,
+                       const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now) {
     rejections_forget_until(rejections, now);
 
     Rejection *earlier = rejection_find(rejections, address);
@@ -45,7 +45,7 @@ void rejections_note(Rejections *rejections, const Address *address,
     free(earlier);
 }
 
-bool rejections_bar(const Rejections *rejections, const Address *address, uint64_t now) {
+bool rejections_block(const Rejections *rejections, const Address *address, uint64_t now) {
     const Rejection *rejection = rejection_find(rejections, address);
     return rejection && rejection->repeated && rejection->expires > now;
 }

@@ -15,7 +15,7 @@ typedef struct Rejections {
 } Rejections;
 
 /* Notes that the entry with this id was rejected. To hear that again changes nothing. */
-void rejections_note(Rejections *rejections, const Address *address,
-                     const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now);
-bool rejections_bar(const Rejections *rejections, const Address *address, uint64_t now);
+void rejections_record(Rejections *rejections, const Address *address,
+                       const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now);
+bool rejections_block(const Rejections *rejections, const Address *address, uint64_t now);
 void rejections_clear(Rejections *rejections);

@@ -2,27 +2,27 @@
 
 #include "proto/message.h"
 
-static bool digests_hold(ProtobufCBinaryData digests, const uint8_t digest[DIGEST_SIZE]) {
+static bool digests_contain(ProtobufCBinaryData digests, const uint8_t digest[DIGEST_SIZE]) {
     for (size_t offset = 0; offset < digests.len; offset += DIGEST_SIZE)
         if (memcmp(digests.data + offset, digest, DIGEST_SIZE) == 0)
             return true;
     return false;
 }
 
-bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE], uint64_t size) {
-    if (sequence->count == ROUTINE_KEYS_MAX ||
-        digests_hold(bytes_view(sequence->digests, sequence->count * DIGEST_SIZE), digest))
+bool key_list_add(KeyList *list, const uint8_t digest[DIGEST_SIZE], uint64_t size) {
+    if (list->count == ROUTINE_KEYS_MAX ||
+        digests_contain(bytes_view(list->digests, list->count * DIGEST_SIZE), digest))
         return false;
-    sequence->sizes[sequence->count] = size;
-    memcpy(sequence->digests[sequence->count++], digest, DIGEST_SIZE);
+    list->sizes[list->count] = size;
+    memcpy(list->digests[list->count++], digest, DIGEST_SIZE);
     return true;
 }
 
-void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine, uint64_t *room) {
+void key_list_add_routine(KeyList *list, const Pb__Routine *routine, uint64_t *budget) {
     for (size_t i = 0; routine && i < routine->n_sizes; i++)
-        if (routine->sizes[i] <= *room &&
-            sequence_add(sequence, routine->digests.data + i * DIGEST_SIZE, routine->sizes[i]))
-            *room -= routine->sizes[i];
+        if (routine->sizes[i] <= *budget &&
+            key_list_add(list, routine->digests.data + i * DIGEST_SIZE, routine->sizes[i]))
+            *budget -= routine->sizes[i];
 }
 
 static uint64_t sizes_sum(const uint64_t *sizes, size_t count) {
@@ -33,9 +33,9 @@ static uint64_t sizes_sum(const uint64_t *sizes, size_t count) {
     return sum;
 }
 
-bool routine_is_outdated(const Pb__Routine *routine, const Sequence *used, bool ended) {
+bool routine_is_outdated(const Pb__Routine *routine, const KeyList *used, bool ended) {
     for (size_t i = 0; i < used->count; i++)
-        if (!routine || !digests_hold(routine->digests, used->digests[i]))
+        if (!routine || !digests_contain(routine->digests, used->digests[i]))
             return true;
     return ended && used->count > 0 &&
            sizes_sum(used->sizes, used->count) < sizes_sum(routine->sizes, routine->n_sizes) / 2;

@@ -11,23 +11,23 @@
 #define ROUTINE_KEYS_MAX 1024
 
 /* Distinct keys, in order. Those that find no room are left out. */
-typedef struct Sequence {
+typedef struct KeyList {
     size_t count;
     uint8_t digests[ROUTINE_KEYS_MAX][DIGEST_SIZE];
     uint64_t sizes[ROUTINE_KEYS_MAX];
-} Sequence;
+} KeyList;
 
 /* Whether that made it longer. */
-bool sequence_add(Sequence *sequence, const uint8_t digest[DIGEST_SIZE], uint64_t size);
+bool key_list_add(KeyList *list, const uint8_t digest[DIGEST_SIZE], uint64_t size);
 
 /* Adds the keys whose entries fit in `*room`, and takes them off it. `routine` may be NULL. */
-void sequence_add_routine(Sequence *sequence, const Pb__Routine *routine, uint64_t *room);
+void key_list_add_routine(KeyList *list, const Pb__Routine *routine, uint64_t *budget);
 
 /*
  * Whether what a run has used should take the place of a routine, or of NULL. A run that has used
  * nothing new may just have ended early, so it does so only if that was far less.
  */
-bool routine_is_outdated(const Pb__Routine *routine, const Sequence *used, bool ended);
+bool routine_is_outdated(const Pb__Routine *routine, const KeyList *used, bool ended);
 
 bool routine_is_sound(const Pb__Routine *routine);
 

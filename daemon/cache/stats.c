@@ -20,39 +20,39 @@ static const uint64_t bounds_ns[BUCKET_COUNT - 1] = {
     10000 * S,
 };
 
-static void shares_clear(Share **shares) {
-    for (Share *share; (share = *shares); free(share))
-        *shares = share->next;
+static void labeled_stats_clear(LabeledStats **list) {
+    for (LabeledStats *item; (item = *list); free(item))
+        *list = item->next;
 }
 
 void stats_reset(Stats *stats, uint64_t now_ms) {
-    shares_clear(&stats->uncached);
-    shares_clear(&stats->compilers);
+    labeled_stats_clear(&stats->uncached);
+    labeled_stats_clear(&stats->compilers);
     *stats = (Stats){.since_ms = now_ms};
 }
 
-static Share *share_get(Share **shares, size_t most, const char *name) {
-    Share *other = NULL;
+static LabeledStats *labeled_stats_get(LabeledStats **list, size_t capacity, const char *name) {
+    LabeledStats *other = NULL;
     size_t known = 0;
 
-    for (Share *share = *shares; share; share = share->next, known++) {
-        if (strcmp(share->name, name) == 0)
-            return share;
-        if (strcmp(share->name, OTHER) == 0)
-            other = share;
+    for (LabeledStats *item = *list; item; item = item->next, known++) {
+        if (strcmp(item->name, name) == 0)
+            return item;
+        if (strcmp(item->name, OTHER) == 0)
+            other = item;
     }
-    bool fits = known < most && text_is_word(name);
+    bool fits = known < capacity && text_is_word(name);
     if (!fits && other)
         return other;
 
-    Share *share = NEW(Share);
-    snprintf(share->name, sizeof share->name, "%s", fits ? name : OTHER);
-    LL_APPEND(*shares, share);
-    return share;
+    LabeledStats *item = NEW(LabeledStats);
+    snprintf(item->name, sizeof item->name, "%s", fits ? name : OTHER);
+    LL_APPEND(*list, item);
+    return item;
 }
 
 void stats_record_uncached(Stats *stats, const char *reason, uint64_t count) {
-    share_get(&stats->uncached, REASONS_MAX, reason)->misses += count;
+    labeled_stats_get(&stats->uncached, REASONS_MAX, reason)->misses += count;
 }
 
 void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns) {
@@ -64,11 +64,11 @@ void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns) {
     stats->histograms[kind].sum_ns += ns;
 }
 
-Share *stats_compiler(Stats *stats, const Pb__Key *key) {
+LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key) {
     char name[WORD_MAX + 1];
 
     key_compiler_name(key, name);
-    return share_get(&stats->compilers, COMPILERS_MAX, name);
+    return labeled_stats_get(&stats->compilers, COMPILERS_MAX, name);
 }
 
 static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t value) {
@@ -79,19 +79,19 @@ static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t val
     return counter;
 }
 
-static void shares_describe(const Stats *stats, Scratch *scratch, Pb__Counters *out) {
+static void labeled_stats_describe(const Stats *stats, Scratch *scratch, Pb__Counters *out) {
     out->uncached = SCRATCH_LIST(scratch, REASONS_MAX + 1);
-    for (const Share *share = stats->uncached; share; share = share->next)
-        out->uncached[out->n_uncached++] = counter_new(scratch, share->name, share->misses);
+    for (const LabeledStats *item = stats->uncached; item; item = item->next)
+        out->uncached[out->n_uncached++] = counter_new(scratch, item->name, item->misses);
 
     out->compilers = SCRATCH_LIST(scratch, COMPILERS_MAX + 1);
-    for (const Share *share = stats->compilers; share; share = share->next) {
+    for (const LabeledStats *item = stats->compilers; item; item = item->next) {
         Pb__Compiler *compiler = scratch_message(scratch, &pb__compiler__descriptor);
-        compiler->name = (char *)share->name;
-        compiler->hits = share->hits;
-        compiler->misses = share->misses;
-        compiler->saved_ns = share->saved_ns;
-        compiler->compile_ns = share->compile_ns;
+        compiler->name = (char *)item->name;
+        compiler->hits = item->hits;
+        compiler->misses = item->misses;
+        compiler->saved_ns = item->saved_ns;
+        compiler->compile_ns = item->compile_ns;
         out->compilers[out->n_compilers++] = compiler;
     }
 }
@@ -118,7 +118,7 @@ Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Scratch
     for (size_t i = 0; i < out->n_counters; i++)
         out->counters[i] = counter_new(scratch, counter_table[i].name,
                                        i < COUNTER_FIRST_GAUGE ? stats->counters[i] : gauges[i]);
-    shares_describe(stats, scratch, out);
+    labeled_stats_describe(stats, scratch, out);
     histograms_describe(stats, scratch, out);
     if (stats->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
         out->undumped = bytes_view(stats->undumped, DIGEST_SIZE);
@@ -147,11 +147,11 @@ void stats_restore(Stats *stats, const Pb__Counters *counters) {
         stats_record_uncached(stats, counters->uncached[i]->name, counters->uncached[i]->value);
     for (size_t i = 0; i < counters->n_compilers; i++) {
         const Pb__Compiler *saved = counters->compilers[i];
-        Share *share = share_get(&stats->compilers, COMPILERS_MAX, saved->name);
-        share->hits += saved->hits;
-        share->misses += saved->misses;
-        share->saved_ns += saved->saved_ns;
-        share->compile_ns += saved->compile_ns;
+        LabeledStats *item = labeled_stats_get(&stats->compilers, COMPILERS_MAX, saved->name);
+        item->hits += saved->hits;
+        item->misses += saved->misses;
+        item->saved_ns += saved->saved_ns;
+        item->compile_ns += saved->compile_ns;
     }
     for (size_t i = 0; i < counters->n_histograms; i++)
         histogram_restore(stats, counters->histograms[i]);

@@ -12,11 +12,11 @@
 #define BUCKET_COUNT 20
 
 /* What is counted under one name: a reason for not caching, or a compiler. */
-typedef struct Share {
+typedef struct LabeledStats {
     char name[WORD_MAX + 1];
     uint64_t hits, misses, saved_ns, compile_ns;
-    struct Share *next;
-} Share;
+    struct LabeledStats *next;
+} LabeledStats;
 
 typedef struct Histogram {
     uint64_t counts[BUCKET_COUNT];
@@ -25,7 +25,7 @@ typedef struct Histogram {
 
 typedef struct Stats {
     uint64_t counters[COUNTER_COUNT];
-    Share *uncached, *compilers;
+    LabeledStats *uncached, *compilers;
     Histogram histograms[HISTOGRAM_COUNT];
     uint8_t undumped[DIGEST_SIZE]; /* the costliest key among the undumped hits */
     uint64_t undumped_ns;
@@ -39,7 +39,7 @@ void stats_record_uncached(Stats *stats, const char *reason, uint64_t count);
 void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns);
 
 /* The share of the compiler that the key names. */
-Share *stats_compiler(Stats *stats, const Pb__Key *key);
+LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key);
 
 /* Borrows from the tally. With `gauges`, which has COUNTER_COUNT numbers, those are included. */
 Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Scratch *scratch);

@@ -23,9 +23,9 @@ struct Connection {
     Transport transport;
     Session *session;
     FrameReader reader;
-    SocketFds *receipt; /* while it may have descriptors unread */
-    Outgoing *outgoing; /* at most a heartbeat and a reply */
-    bool ending;        /* close once `outgoing` is empty */
+    SocketFds *socket_fds; /* while it may have descriptors unread */
+    Outgoing *outgoing;    /* at most a heartbeat and a reply */
+    bool ending;           /* close once `outgoing` is empty */
     bool parked;
     Connection *prev, *next, *parked_prev, *parked_next;
 };
@@ -74,7 +74,7 @@ static void connection_close(Connection *connection) {
 
     DL_DELETE(owner->open, connection);
     uv_close((uv_handle_t *)&connection->poll, on_closed);
-    inflight_fds_adopt_socket(&owner->inflight_fds, &connection->receipt, &connection->fd);
+    inflight_fds_adopt_socket(&owner->inflight_fds, &connection->socket_fds, &connection->fd);
     service_disconnect(connection->session);
     if (!owner->open)
         owner->on_last_closed(owner);
@@ -85,7 +85,7 @@ static void connection_watch(Connection *connection) {
 
     if (connection->outgoing || connection->ending)
         events = UV_WRITABLE | UV_DISCONNECT;
-    else if (session_request(connection->session) || connection->parked)
+    else if (request_body(connection->session) || connection->parked)
         events = UV_DISCONNECT;
     else if (connection->reader.stage == READING_HEADER)
         session_settle(connection->session);
@@ -126,8 +126,9 @@ static void connection_send(Transport *transport, const Pb__Reply *reply, Payloa
 
     /* Past its limit a client gets bytes, which hold up nobody else. */
     if (allow_descriptor && payload && payload->fd >= 0)
-        allow_descriptor = inflight_fds_take(&connection->owner->inflight_fds, &connection->receipt,
-                                             connection->fd, connection->session->quota);
+        allow_descriptor =
+            inflight_fds_take(&connection->owner->inflight_fds, &connection->socket_fds,
+                              connection->fd, connection->session->quota);
 
     /* Bytes that wait to be sent keep their entry in memory, whatever the budget there says. */
     Pb__Error refusal;
@@ -169,7 +170,7 @@ static void connection_read(Connection *connection) {
 }
 
 /* Closes the connection, or watches it for what comes next. */
-static void connection_go_on(Connection *connection, bool gone) {
+static void connection_update(Connection *connection, bool gone) {
     if (gone || (connection->ending && !connection->outgoing))
         connection_close(connection);
     else
@@ -187,14 +188,14 @@ static void connection_take_turn(Connection *connection) {
 
 static void on_unpark(uv_idle_t *idle) {
     Connections *owner = CONTAINER_OF(idle, Connections, unparker);
-    Connection *connection, *following;
+    Connection *connection, *next;
 
-    DL_FOREACH_SAFE2 (owner->parked, connection, following, parked_next) {
+    DL_FOREACH_SAFE2 (owner->parked, connection, next, parked_next) {
         if (!quota_has_time(connection->session->quota, session_now(connection->session)))
             continue;
         connection_unpark(connection);
         connection_take_turn(connection);
-        connection_go_on(connection, false);
+        connection_update(connection, false);
     }
     if (!owner->parked)
         uv_idle_stop(idle);
@@ -203,7 +204,7 @@ static void on_unpark(uv_idle_t *idle) {
 static void connection_serve(Connection *connection) {
     Quota *quota = connection->session->quota;
 
-    service_hear(connection->session);
+    session_touch(connection->session);
     if (quota->parked == 0 && quota_has_time(quota, session_now(connection->session)))
         connection_take_turn(connection);
     else
@@ -218,7 +219,7 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
         connection_flush(connection);
     else if (!gone && connection->events == UV_READABLE)
         connection_serve(connection);
-    connection_go_on(connection, gone);
+    connection_update(connection, gone);
 }
 
 void connections_init(Connections *connections, Service *service,

@@ -26,25 +26,25 @@ static bool socket_is_drained(int socket) {
     return ioctl(socket, SIOCOUTQ, &queued) < 0 || queued == 0;
 }
 
-static void receipt_end(InflightFds *inflight_fds, SocketFds *receipt) {
-    receipt->quota->descriptors -= receipt->unread;
-    if (receipt->owner) {
-        *receipt->owner = NULL;
+static void socket_fds_free(InflightFds *inflight_fds, SocketFds *socket_fds) {
+    socket_fds->quota->descriptors -= socket_fds->unread;
+    if (socket_fds->owner) {
+        *socket_fds->owner = NULL;
     } else {
-        safe_close(receipt->socket);
-        quota_leave(&inflight_fds->service->quotas, receipt->quota);
+        safe_close(socket_fds->socket);
+        quota_leave(&inflight_fds->service->quotas, socket_fds->quota);
     }
-    DL_DELETE(inflight_fds->open, receipt);
-    free(receipt);
+    DL_DELETE(inflight_fds->open, socket_fds);
+    free(socket_fds);
 }
 
 static void inflight_fds_check(InflightFds *inflight_fds) {
-    SocketFds *receipt, *following;
+    SocketFds *socket_fds, *next;
 
     inflight_fds->checked_at = uv_now(inflight_fds->service->loop);
-    DL_FOREACH_SAFE (inflight_fds->open, receipt, following)
-        if (socket_is_drained(receipt->socket))
-            receipt_end(inflight_fds, receipt);
+    DL_FOREACH_SAFE (inflight_fds->open, socket_fds, next)
+        if (socket_is_drained(socket_fds->socket))
+            socket_fds_free(inflight_fds, socket_fds);
     if (!inflight_fds->open)
         uv_timer_stop(&inflight_fds->timer);
 }
@@ -60,40 +60,41 @@ void inflight_fds_init(InflightFds *inflight_fds, Service *service) {
 
 void inflight_fds_close(InflightFds *inflight_fds) {
     while (inflight_fds->open)
-        receipt_end(inflight_fds, inflight_fds->open);
+        socket_fds_free(inflight_fds, inflight_fds->open);
     uv_close((uv_handle_t *)&inflight_fds->timer, NULL);
 }
 
-bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **receipt, int socket, Quota *quota) {
+bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **socket_fds, int socket,
+                       Quota *quota) {
     uint64_t limit =
         MIN(inflight_fds->service->settings->limit_descriptors, descriptor_limit() / 4);
 
-    if (*receipt && socket_is_drained(socket))
-        receipt_end(inflight_fds, *receipt);
+    if (*socket_fds && socket_is_drained(socket))
+        socket_fds_free(inflight_fds, *socket_fds);
     if (quota->descriptors >= limit &&
         uv_now(inflight_fds->service->loop) >= inflight_fds->checked_at + CHECK_MS_MIN)
         inflight_fds_check(inflight_fds);
     if (quota->descriptors >= limit)
         return false;
 
-    if (!*receipt) {
-        *receipt = NEW(SocketFds);
-        **receipt = (SocketFds){.socket = socket, .quota = quota, .owner = receipt};
-        DL_APPEND(inflight_fds->open, *receipt);
+    if (!*socket_fds) {
+        *socket_fds = NEW(SocketFds);
+        **socket_fds = (SocketFds){.socket = socket, .quota = quota, .owner = socket_fds};
+        DL_APPEND(inflight_fds->open, *socket_fds);
     }
-    (*receipt)->unread++;
+    (*socket_fds)->unread++;
     quota->descriptors++;
     if (!uv_is_active((uv_handle_t *)&inflight_fds->timer))
         uv_timer_start(&inflight_fds->timer, on_timer, CHECK_MS, CHECK_MS);
     return true;
 }
 
-void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **receipt, int *socket) {
-    if (*receipt && socket_is_drained(*socket))
-        receipt_end(inflight_fds, *receipt);
-    if (!*receipt)
+void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **socket_fds, int *socket) {
+    if (*socket_fds && socket_is_drained(*socket))
+        socket_fds_free(inflight_fds, *socket_fds);
+    if (!*socket_fds)
         return;
     shutdown(take_fd(socket), SHUT_RDWR);
-    (*receipt)->quota->connections++;
-    take(*receipt)->owner = NULL;
+    (*socket_fds)->quota->connections++;
+    take(*socket_fds)->owner = NULL;
 }

@@ -23,7 +23,7 @@ void inflight_fds_close(InflightFds *inflight_fds);
 
 /* Whether `socket` may be sent one more. `*receipt` starts NULL, and is cleared when all are read.
  */
-bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **receipt, int socket, Quota *quota);
+bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **socket_fds, int socket, Quota *quota);
 
 /* For a connection that closes. Takes `*socket` if something on it is still unread. */
-void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **receipt, int *socket);
+void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **socket_fds, int *socket);

@@ -44,15 +44,15 @@ static void on_acceptable(uv_poll_t *poll, int status, int events) {
 
 /* Removes what a killed daemon left behind, and nothing else. */
 static Status path_clear(const char *path) {
-    AUTO(close) int probe = -1;
+    AUTO(close) int client = -1;
     struct stat found;
 
     if (lstat(path, &found) < 0)
         return ONCECACHE_OK;
     if (!S_ISSOCK(found.st_mode))
         return error_set(ONCECACHE_E_SYSTEM, "%s exists, and is not a socket", path);
-    probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (probe >= 0 && (socket_connect(probe, path) == 0 || errno == EAGAIN))
+    client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (client >= 0 && (socket_connect(client, path) == 0 || errno == EAGAIN))
         return error_set(ONCECACHE_E_SYSTEM, "another daemon is listening on %s", path);
     if (errno != ECONNREFUSED || unlink(path) < 0)
         return error_from_errno("cannot replace the socket %s", path);

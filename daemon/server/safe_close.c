@@ -5,14 +5,14 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#define PATIENCE_US 500
+#define CLOSE_TIMEOUT_US 500
 
 static void on_alarm(int number) {
     (void)number; /* to have come is enough: a signal ends the lingering */
 }
 
 int safe_close(int fd) {
-    static const struct itimerval soon = {{0, PATIENCE_US}, {0, PATIENCE_US}}, never;
+    static const struct itimerval soon = {{0, CLOSE_TIMEOUT_US}, {0, CLOSE_TIMEOUT_US}}, never;
     static bool installed;
 
     if (!installed)

@@ -7,7 +7,7 @@ static bool load_item_try(LoadItem *item);
 static void load_item_end(LoadItem *item, Entry *entry) {
     BatchLoader *loader = item->loader;
 
-    loader->rules->arrived(loader, item, entry);
+    loader->ops->arrived(loader, item, entry);
     free(item);
     loader->running--;
 }
@@ -58,8 +58,8 @@ static bool load_item_try(LoadItem *item) {
     item->declined = loader->service->stopping || catalog_find(catalog, &item->address, &entry) < 0;
     item->ruled_out = entry && !entry_suits_token(entry, loader->token);
     bool is_here = entry && !item->ruled_out;
-    if (is_here && loader->rules->wants)
-        item->declined = !loader->rules->wants(loader, entry);
+    if (is_here && loader->ops->wants)
+        item->declined = !loader->ops->wants(loader, entry);
 
     if (is_here && !item->declined) {
         catalog_load(catalog, entry, &loader->space_state->lane, &item->waiter);
@@ -76,17 +76,17 @@ void batch_loader_advance(BatchLoader *loader) {
     if (loader->advancing)
         return;
     loader->advancing = true;
-    while (loader->running < loader->rules->width) {
+    while (loader->running < loader->ops->width) {
         AUTO(free) LoadItem *item = NEW(LoadItem);
         item->loader = loader;
         item->address.space = loader->space_state->space;
         item->waiter.done = on_loaded;
-        if (!loader->rules->next(loader, item))
+        if (!loader->ops->next(loader, item))
             break;
         loader->running++;
         load_item_try(take(item));
     }
     loader->advancing = false;
     if (loader->running == 0)
-        loader->rules->idle(loader);
+        loader->ops->idle(loader);
 }

@@ -38,7 +38,7 @@ typedef struct BatchLoaderOps {
 } BatchLoaderOps;
 
 struct BatchLoader {
-    const BatchLoaderOps *rules;
+    const BatchLoaderOps *ops;
     Service *service;
     NamespaceState *space_state;
     const char *token;

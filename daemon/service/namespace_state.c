@@ -22,10 +22,10 @@ NamespaceState *namespace_states_get(NamespaceState **space_states, const Namesp
     return space_state;
 }
 
-static void namespace_state_forget_jobs(NamespaceState *space_state, unsigned kept) {
-    Job *job, *following;
+static void jobs_forget_idle(NamespaceState *space_state, unsigned kept) {
+    Job *job, *next;
 
-    HASH_ITER (hh, space_state->jobs, job, following) {
+    HASH_ITER (hh, space_state->jobs, job, next) {
         if (HASH_COUNT(space_state->jobs) <= kept)
             return;
         if (job->sessions > 0)
@@ -36,12 +36,12 @@ static void namespace_state_forget_jobs(NamespaceState *space_state, unsigned ke
     }
 }
 
-static Job *namespace_state_job(NamespaceState *space_state, const char *name) {
+static Job *job_get(NamespaceState *space_state, const char *name) {
     Job *job;
 
     HASH_FIND_STR(space_state->jobs, name, job);
     if (!job) {
-        namespace_state_forget_jobs(space_state, JOBS_KEPT);
+        jobs_forget_idle(space_state, JOBS_KEPT);
         job = NEW(Job);
         snprintf(job->name, sizeof job->name, "%s", name);
         HASH_ADD_STR(space_state->jobs, name, job);
@@ -58,7 +58,7 @@ Job *job_enter(NamespaceState *space_state, const char *name) {
             continue;
         Job *outer = job;
         snprintf(prefix, sizeof prefix, "%.*s", (int)size, name);
-        job = namespace_state_job(space_state, prefix);
+        job = job_get(space_state, prefix);
         job->outer = outer;
         job->sessions++;
     }
@@ -71,11 +71,11 @@ void job_leave(Job *job) {
 }
 
 void namespace_states_clear(NamespaceState **space_states) {
-    NamespaceState *space_state, *following;
+    NamespaceState *space_state, *next;
 
-    HASH_ITER (hh, *space_states, space_state, following) {
+    HASH_ITER (hh, *space_states, space_state, next) {
         HASH_DELETE(hh, *space_states, space_state);
-        namespace_state_forget_jobs(space_state, 0);
+        jobs_forget_idle(space_state, 0);
         stats_reset(&space_state->stats, 0);
         miss_log_clear(&space_state->miss_log);
         routines_clear(&space_state->routines);

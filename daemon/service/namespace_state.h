@@ -16,7 +16,7 @@ typedef struct Job {
     unsigned sessions; /* its own, and those of the jobs within it */
     struct Job
         *outer; /* valid while it has sessions. "a.b" runs within "a", and counts there too */
-    struct Watch *watch;       /* or NULL */
+    struct Trace *trace;       /* or NULL */
     struct Prefetch *prefetch; /* or NULL */
     UT_hash_handle hh;
 } Job;
@@ -30,9 +30,9 @@ typedef struct NamespaceState {
     size_t spans; /* of all its jobs' watches */
     Job *jobs;    /* oldest first */
     Lane lane;
-    FleetSpace fleet_space; /* as of `located_at`, which is 0 at first */
-    uint64_t located_at;
-    bool locating;
+    FleetSpace fleet_space; /* as of `resolved_at`, which is 0 at first */
+    uint64_t resolved_at;
+    bool resolving;
     UT_hash_handle hh;
 } NamespaceState;
 

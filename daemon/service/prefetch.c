@@ -19,19 +19,19 @@ typedef struct Prefetch {
     BatchLoader loader;
     const Session *owner; /* NULL once the job has ended */
     uint8_t name[DIGEST_SIZE];
-    bool afresh, may_remember;
+    bool afresh, may_save;
 
-    Sequence expected; /* what this host remembers, and then what the fleet adds */
+    KeyList expected; /* what this host remembers, and then what the fleet adds */
     bool absent[ROUTINE_KEYS_MAX];
     size_t started;
-    uint64_t room;        /* for more that is expected */
+    uint64_t budget;      /* for more that is expected */
     uint64_t loaded_size; /* bytes on their way */
 
-    Sequence used;
+    KeyList used;
     uv_timer_t quiet;
     Pb__Routine *shared; /* what the fleet has, as far as is known */
     RoutineSync io_job;
-    bool travelling, owes;
+    bool syncing, save_again;
 } Prefetch;
 
 static void on_closed(uv_handle_t *handle) {
@@ -44,28 +44,28 @@ static void on_closed(uv_handle_t *handle) {
 static void prefetch_on_idle(BatchLoader *loader) {
     Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
 
-    if (!prefetch->owner && !prefetch->travelling)
+    if (!prefetch->owner && !prefetch->syncing)
         uv_close((uv_handle_t *)&prefetch->quiet, on_closed);
 }
 
 /* ---- Remembering ---- */
 
-static void io_job_start(Prefetch *prefetch, Pb__Routine *routine, void (*done)(IoJob *, Status)) {
+static void sync_start(Prefetch *prefetch, Pb__Routine *routine, void (*done)(IoJob *, Status)) {
     prefetch->io_job = (RoutineSync){
         .io_job.done = done, .space = prefetch->loader.space_state->space, .routine = routine};
     memcpy(prefetch->io_job.name, prefetch->name, DIGEST_SIZE);
-    prefetch->travelling = true;
+    prefetch->syncing = true;
     routine_sync_start(prefetch->loader.service->replicator.fleet, &prefetch->io_job);
 }
 
-static void prefetch_remember(Prefetch *prefetch);
+static void prefetch_save(Prefetch *prefetch);
 
-static void io_job_end(Prefetch *prefetch) {
-    prefetch->travelling = false;
+static void sync_end(Prefetch *prefetch) {
+    prefetch->syncing = false;
     message_free(prefetch->shared);
     prefetch->shared = take(prefetch->io_job.routine);
-    if (prefetch->owes)
-        prefetch_remember(prefetch);
+    if (prefetch->save_again)
+        prefetch_save(prefetch);
     batch_loader_advance(&prefetch->loader);
 }
 
@@ -74,8 +74,8 @@ static void on_read(IoJob *io_job, Status status) {
 
     (void)status;
     if (!prefetch->afresh)
-        sequence_add_routine(&prefetch->expected, prefetch->io_job.routine, &prefetch->room);
-    io_job_end(prefetch);
+        key_list_add_routine(&prefetch->expected, prefetch->io_job.routine, &prefetch->budget);
+    sync_end(prefetch);
 }
 
 static void on_written(IoJob *io_job, Status status) {
@@ -83,15 +83,15 @@ static void on_written(IoJob *io_job, Status status) {
 
     (void)status;
     prefetch->loader.service->replicator.routines--;
-    io_job_end(prefetch);
+    sync_end(prefetch);
 }
 
-static void prefetch_remember(Prefetch *prefetch) {
+static void prefetch_save(Prefetch *prefetch) {
     NamespaceState *space_state = prefetch->loader.space_state;
     Replicator *replicator = &prefetch->loader.service->replicator;
     Pb__Routine routine = PB__ROUTINE__INIT, *copy;
 
-    if (!prefetch->may_remember)
+    if (!prefetch->may_save)
         return;
     routine.name = bytes_view(prefetch->name, DIGEST_SIZE);
     routine.digests = bytes_view(prefetch->used.digests, prefetch->used.count * DIGEST_SIZE);
@@ -102,24 +102,24 @@ static void prefetch_remember(Prefetch *prefetch) {
         routines_keep(&space_state->routines, &routine);
         space_state->changed = true;
     }
-    prefetch->owes = prefetch->travelling;
-    if (!prefetch->travelling && replicator->fleet && fleet_is_up(replicator->fleet) &&
+    prefetch->save_again = prefetch->syncing;
+    if (!prefetch->syncing && replicator->fleet && fleet_is_up(replicator->fleet) &&
         !replicator->fleet->settings.read_only &&
         routine_is_outdated(prefetch->shared, &prefetch->used, !prefetch->owner) &&
         message_clone(&routine, &copy) >= 0) {
         replicator->routines++;
-        io_job_start(prefetch, copy, on_written);
+        sync_start(prefetch, copy, on_written);
     }
 }
 
 static void on_quiet(uv_timer_t *timer) {
-    prefetch_remember(CONTAINER_OF(timer, Prefetch, quiet));
+    prefetch_save(CONTAINER_OF(timer, Prefetch, quiet));
 }
 
 void prefetch_record(const Session *session, const Address *address, const char *name,
                      Parts parts) {
     for (const Job *job = session->job; job && !name_is_local(name); job = job->outer)
-        if (job->prefetch && sequence_add(&job->prefetch->used, address->digest, parts_size(parts)))
+        if (job->prefetch && key_list_add(&job->prefetch->used, address->digest, parts_size(parts)))
             uv_timer_start(&job->prefetch->quiet, on_quiet, QUIET_MS, 0);
 }
 
@@ -130,7 +130,7 @@ void prefetch_end(const Session *session) {
     Prefetch *prefetch = take(session->job->prefetch);
     prefetch->owner = NULL;
     uv_timer_stop(&prefetch->quiet);
-    prefetch_remember(prefetch);
+    prefetch_save(prefetch);
     batch_loader_advance(&prefetch->loader);
 }
 
@@ -158,17 +158,17 @@ static void prefetch_arrived(BatchLoader *loader, const LoadItem *item, Entry *e
     loader->space_state->stats.counters[COUNTER_PREFETCHES] += entry != NULL;
 }
 
-static uint64_t prefetch_room(const Settings *settings) {
-    uint64_t share = MIN(settings->memory_max_size / 2, settings->store_max_size / STORE_SHARE);
-    return MIN(settings->memory_prefetch, share);
+static uint64_t prefetch_budget(const Settings *settings) {
+    uint64_t limit = MIN(settings->memory_max_size / 2, settings->store_max_size / STORE_SHARE);
+    return MIN(settings->memory_prefetch, limit);
 }
 
 Status handle_begin(Session *session) {
-    static const BatchLoaderOps rules = {LOADS_MAX, prefetch_next, NULL, prefetch_arrived,
-                                         prefetch_on_idle};
-    const Pb__Begin *begin = session_request(session)->begin;
+    static const BatchLoaderOps ops = {LOADS_MAX, prefetch_next, NULL, prefetch_arrived,
+                                       prefetch_on_idle};
+    const Pb__Begin *begin = request_body(session)->begin;
     Service *service = session->service;
-    uint64_t room = prefetch_room(service->settings);
+    uint64_t budget = prefetch_budget(service->settings);
     uint8_t name[DIGEST_SIZE];
 
     TRY(session_require_job(session));
@@ -176,27 +176,27 @@ Status handle_begin(Session *session) {
         return error_set(ONCECACHE_E_LIMIT, "a routine's name may have at most %zu bytes",
                          (size_t)ROUTINE_NAME_MAX);
     TRY(digest_of(begin->routine.data, begin->routine.len, name));
-    if (session->job->prefetch || room == 0) {
-        session_reply_done(session, true);
+    if (session->job->prefetch || budget == 0) {
+        request_reply_done(session, true);
         return ONCECACHE_OK;
     }
 
     Prefetch *prefetch = session->job->prefetch = NEW(Prefetch);
-    prefetch->loader = (BatchLoader){&rules, service, session->space_state, ""};
+    prefetch->loader = (BatchLoader){&ops, service, session->space_state, ""};
     prefetch->owner = session;
     memcpy(prefetch->name, name, DIGEST_SIZE);
     prefetch->afresh = begin->afresh;
-    prefetch->may_remember = session_may(session, RIGHT_PUBLISH);
-    prefetch->room = room;
+    prefetch->may_save = session_may(session, RIGHT_PUBLISH);
+    prefetch->budget = budget;
     uv_timer_init(service->loop, &prefetch->quiet);
     if (!begin->afresh)
-        sequence_add_routine(
+        key_list_add_routine(
             &prefetch->expected,
             routines_find(&session->space_state->routines, bytes_view(name, DIGEST_SIZE)),
-            &prefetch->room);
-    session_reply_done(session, false);
+            &prefetch->budget);
+    request_reply_done(session, false);
     if (service->replicator.fleet && fleet_is_up(service->replicator.fleet))
-        io_job_start(prefetch, NULL, on_read);
+        sync_start(prefetch, NULL, on_read);
     batch_loader_advance(&prefetch->loader);
     return ONCECACHE_OK;
 }
@@ -236,27 +236,27 @@ static void cursor_end(BatchLoader *loader) {
     Pb__Foreseen foreseen = PB__FORESEEN__INIT;
 
     if (!entry) {
-        session_reply_miss(session);
+        request_reply_miss(session);
         return;
     }
-    Pb__Hit hit = hit_of(entry);
+    Pb__Hit hit = hit_describe(entry);
     foreseen.digest = bytes_view(entry->address.digest, DIGEST_SIZE);
     foreseen.hit = &hit;
     foreseen.next = cursor->position;
-    session_reply(session, REPLY(FORESEEN, foreseen, &foreseen), entry->required);
+    request_reply(session, REPLY(FORESEEN, foreseen, &foreseen), entry->required);
 }
 
 Status handle_foresee(Session *session) {
-    static const BatchLoaderOps rules = {1, cursor_next, NULL, cursor_arrived, cursor_end};
+    static const BatchLoaderOps ops = {1, cursor_next, NULL, cursor_arrived, cursor_end};
 
     if (!session->job) {
-        session_reply_miss(session);
+        request_reply_miss(session);
         return ONCECACHE_OK;
     }
     PrefetchCursor *cursor = NEW(PrefetchCursor);
-    *cursor = (PrefetchCursor){{&rules, session->service, session->space_state, ""},
+    *cursor = (PrefetchCursor){{&ops, session->service, session->space_state, ""},
                                session_ref(session),
-                               session_request(session)->foresee->position};
+                               request_body(session)->foresee->position};
     batch_loader_advance(&cursor->loader);
     return ONCECACHE_OK;
 }

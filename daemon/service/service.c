@@ -15,9 +15,9 @@
 #define HEARTBEAT_MS 250
 /* A tick that is this late means that the daemon itself was not running. */
 #define STALL_MS 500
-#define LOCATING_MS_MAX 200
+#define RESOLVE_WAIT_MS 200
 
-static void hello_answer(Session *session);
+static void send_welcome(Session *session);
 
 static void session_heartbeat(Session *session, uint64_t now) {
     Pb__Heartbeat heartbeat = PB__HEARTBEAT__INIT;
@@ -46,22 +46,22 @@ static void session_heartbeat(Session *session, uint64_t now) {
 static void on_tick(uv_timer_t *timer) {
     Service *service = CONTAINER_OF(timer, Service, tick);
     uint64_t now = uv_now(service->loop);
-    Session *session, *following;
+    Session *session, *next;
     bool any_open = false;
 
     if (now - service->last_tick > STALL_MS)
         leases_extend(&service->leases, now - service->last_tick);
     service->last_tick = now;
 
-    DL_FOREACH_SAFE (service->sessions, session, following) {
-        if (!session_request(session))
+    DL_FOREACH_SAFE (service->sessions, session, next) {
+        if (!request_body(session))
             continue;
         any_open = true;
         /* A holder that waits for our answer cannot renew. */
-        service_hear(session);
+        session_touch(session);
         session_heartbeat(session, now);
-        if (session_request(session)->body_case == PB__REQUEST__BODY_HELLO)
-            hello_answer(session);
+        if (request_body(session)->body_case == PB__REQUEST__BODY_HELLO)
+            send_welcome(session);
         else
             publish_tick(session);
     }
@@ -70,7 +70,7 @@ static void on_tick(uv_timer_t *timer) {
         uv_timer_stop(timer);
 }
 
-static void service_keep_time(Service *service) {
+static void service_start_ticking(Service *service) {
     if (uv_is_active((uv_handle_t *)&service->tick))
         return;
     service->last_tick = uv_now(service->loop);
@@ -124,27 +124,27 @@ static uint32_t version_agreed(const Pb__Hello *hello) {
 
 /* In a fleet, a scope needs the user's name. A namespace's first greeting waits a moment for that.
  */
-static void hello_answer(Session *session) {
+static void send_welcome(Session *session) {
     Pb__Welcome welcome = PB__WELCOME__INIT;
     const NamespaceState *space_state = session->space_state;
     char scope[ONCECACHE_SCOPE_SIZE];
 
-    if (space_state->locating && space_state->located_at == 0 &&
-        session_now(session) < session->opened_at + LOCATING_MS_MAX)
+    if (space_state->resolving && space_state->resolved_at == 0 &&
+        session_now(session) < session->opened_at + RESOLVE_WAIT_MS)
         return;
     if (scope_format(session, scope) < 0) {
-        session_reply_error(session, ONCECACHE_E_SYSTEM);
+        request_reply_error(session, ONCECACHE_E_SYSTEM);
         return;
     }
-    welcome.version = version_agreed(session_request(session)->hello);
+    welcome.version = version_agreed(request_body(session)->hello);
     welcome.admin_socket = (char *)session->service->settings->admin_socket;
     welcome.scope = scope;
     welcome.heartbeat_ms = HEARTBEAT_MS;
-    session_reply(session, REPLY(WELCOME, welcome, &welcome), NULL);
+    request_reply(session, REPLY(WELCOME, welcome, &welcome), NULL);
 }
 
 static Status handle_hello(Session *session) {
-    const Pb__Hello *hello = session_request(session)->hello;
+    const Pb__Hello *hello = request_body(session)->hello;
 
     if (version_agreed(hello) < MAX(hello->min_version, PROTOCOL_VERSION_MIN))
         return error_set(ONCECACHE_E_PROTOCOL,
@@ -157,7 +157,7 @@ static Status handle_hello(Session *session) {
     TRY(namespace_enter(session, hello->space));
     session->job = job_enter(session->space_state, hello->job);
     text_copy_clean(session->label, sizeof session->label, hello->label);
-    hello_answer(session);
+    send_welcome(session);
     return ONCECACHE_OK;
 }
 
@@ -203,7 +203,7 @@ static const struct {
 };
 
 static Status request_dispatch(Session *session) {
-    size_t kind = session_request(session)->body_case;
+    size_t kind = request_body(session)->body_case;
 
     if ((kind == PB__REQUEST__BODY_HELLO) == (session->space_state != NULL))
         return error_set(ONCECACHE_E_PROTOCOL, "a conversation has one greeting, at its start");
@@ -218,7 +218,7 @@ static Status request_dispatch(Session *session) {
 }
 
 bool service_handle(Session *session, Frame *frame) {
-    assert(!session_request(session));
+    assert(!request_body(session));
     session->frame = *frame;
     *frame = (Frame){0};
     session->opened_at = session->last_heartbeat = session_now(session);
@@ -228,13 +228,13 @@ bool service_handle(Session *session, Frame *frame) {
 
     Status status = request_dispatch(session);
     if (status < 0)
-        session_reply_error(session, status);
-    if (session_request(session) || session->claim.state != CLAIM_IDLE)
-        service_keep_time(session->service);
+        request_reply_error(session, status);
+    if (request_body(session) || session->claim.state != CLAIM_IDLE)
+        service_start_ticking(session->service);
     return session->space_state != NULL;
 }
 
-void service_hear(Session *session) {
+void session_touch(Session *session) {
     leases_renew(&session->claim, session_now(session));
 }
 
@@ -299,7 +299,7 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     TRY(random_fill(service->instance, sizeof service->instance));
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
     service->catalog.on_saved = on_saved;
-    stats_file_open(&service->history, loop, settings, &service->space_states);
+    stats_file_open(&service->stats_file, loop, settings, &service->space_states);
     metrics_file_open(&service->metrics, service);
     uv_timer_init(loop, &service->tick);
     return replicator_open(&service->replicator, loop, settings, &service->catalog,
@@ -318,7 +318,7 @@ void service_stop(Service *service) {
     service->stopping = true;
     replicator_stop(&service->replicator);
     uv_close((uv_handle_t *)&service->tick, NULL);
-    stats_file_stop(&service->history);
+    stats_file_stop(&service->stats_file);
     metrics_file_stop(&service->metrics);
 }
 
@@ -326,7 +326,7 @@ void service_close(Service *service) {
     replicator_close(&service->replicator);
     catalog_drain(&service->catalog);
     /* While the store's lock is still ours. */
-    stats_file_save(&service->history, service->loop);
+    stats_file_save(&service->stats_file, service->loop);
     uv_run(service->loop, UV_RUN_DEFAULT);
     catalog_close(&service->catalog);
     assert(!service->sessions && !service->leases.leases);

@@ -15,7 +15,7 @@ void service_stop(Service *service);
 void service_close(Service *service);
 
 /* Any bytes from a holder renew its lease, so a long publish needs no renewals. */
-void service_hear(Session *session);
+void session_touch(Session *session);
 
 /* Takes the frame. False if the conversation cannot go on. */
 bool service_handle(Session *session, Frame *frame);

@@ -30,9 +30,9 @@ void session_unref(Session *session) {
         log_info("pid %d died while it held a lease", session->peer.pid);
         session_count(session, COUNTER_HOLDER_DEATHS, 1);
     }
-    note_wait_ended(session);
+    request_stats_wait_ended(session);
     if (!service->stopping)
-        note_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
+        request_stats_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
     trace_end(session);
     prefetch_end(session);
     leases_drop(&service->leases, &session->claim, session_now(session));
@@ -46,7 +46,7 @@ void session_unref(Session *session) {
     free(session);
 }
 
-Status session_address(Session *session, ProtobufCBinaryData digest) {
+Status request_set_address(Session *session, ProtobufCBinaryData digest) {
     if (digest.len != DIGEST_SIZE)
         return error_set(ONCECACHE_E_INVALID, "malformed key: %zu bytes, not %d", digest.len,
                          DIGEST_SIZE);
@@ -55,9 +55,9 @@ Status session_address(Session *session, ProtobufCBinaryData digest) {
     return ONCECACHE_OK;
 }
 
-Status session_address_from(Session *session, ProtobufCBinaryData first) {
+Status request_set_page_start(Session *session, ProtobufCBinaryData first) {
     session->address = (Address){.space = session->space_state->space};
-    return first.len > 0 ? session_address(session, first) : ONCECACHE_OK;
+    return first.len > 0 ? request_set_address(session, first) : ONCECACHE_OK;
 }
 
 bool session_may_in(const Session *session, const Namespace *space, Right right) {
@@ -123,7 +123,7 @@ void session_send(Session *session, const Pb__Reply *reply) {
     session_transmit(session, reply, NULL, false);
 }
 
-void session_reply(Session *session, const Pb__Reply *reply, Payload *payload) {
+void request_reply(Session *session, const Pb__Reply *reply, Payload *payload) {
     /* Ended first, so that the transport goes back to reading; freed last, as `reply` may use it.
      */
     AUTO(frame_clear) Frame ended = session->frame;
@@ -133,16 +133,16 @@ void session_reply(Session *session, const Pb__Reply *reply, Payload *payload) {
     session_transmit(session, reply, payload, request && !request->no_descriptor);
 }
 
-void session_reply_done(Session *session, bool skipped) {
+void request_reply_done(Session *session, bool skipped) {
     Pb__Done done = PB__DONE__INIT;
 
     done.skipped = skipped;
-    session_reply(session, REPLY(DONE, done, &done), NULL);
+    request_reply(session, REPLY(DONE, done, &done), NULL);
 }
 
-void session_reply_miss(Session *session) {
+void request_reply_miss(Session *session) {
     Pb__Miss miss = PB__MISS__INIT;
-    session_reply(session, REPLY(MISS, miss, &miss), NULL);
+    request_reply(session, REPLY(MISS, miss, &miss), NULL);
 }
 
 Pb__Error error_for_wire(Status status, bool fatal) {
@@ -157,9 +157,9 @@ Pb__Error error_for_wire(Status status, bool fatal) {
     return error;
 }
 
-void session_reply_error(Session *session, Status status) {
+void request_reply_error(Session *session, Status status) {
     Pb__Error error = error_for_wire(status, !session->space_state);
 
     log_debug("refused a request from pid %d: %s", session->peer.pid, error_message());
-    session_reply(session, REPLY(ERROR, error, &error), NULL);
+    request_reply(session, REPLY(ERROR, error, &error), NULL);
 }

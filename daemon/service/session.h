@@ -28,7 +28,7 @@ typedef struct Service {
     Rejections rejections;
     NamespaceState *space_states;
     Replicator replicator;
-    StatsFile history;
+    StatsFile stats_file;
     MetricsFile metrics;
     Session *sessions;
     uint64_t started_ms;
@@ -76,8 +76,8 @@ struct Session {
     bool ruled_out;           /* a fetch found an entry that its token does not allow */
     unsigned turns;           /* the publishes that a fetch has waited for */
     bool won;                 /* of a publish */
-    Entry *held_up;           /* an ordinary publish that waits for a slow disk */
-    uint64_t held_up_at;
+    Entry *throttled;         /* an ordinary publish that waits for a slow disk */
+    uint64_t throttled_at;
 
     Session *prev, *next;
 };
@@ -89,7 +89,7 @@ void session_unref(Session *session);
 DEFINE_CLEANUP(Session *, session_unref)
 
 /* NULL if none is open. */
-static inline Pb__Request *session_request(const Session *session) {
+static inline Pb__Request *request_body(const Session *session) {
     return session->frame.message;
 }
 
@@ -98,10 +98,10 @@ static inline uint64_t session_now(const Session *session) {
 }
 
 /* Sets the open request's address, in the session's namespace. */
-Status session_address(Session *session, ProtobufCBinaryData digest);
+Status request_set_address(Session *session, ProtobufCBinaryData digest);
 
 /* The same for the start of a page, where none is the lowest key. */
-Status session_address_from(Session *session, ProtobufCBinaryData first);
+Status request_set_page_start(Session *session, ProtobufCBinaryData first);
 
 /* As the settings are now. */
 bool session_may(const Session *session, Right right);
@@ -129,11 +129,11 @@ void session_count(Session *session, Counter counter, uint64_t amount);
 void session_send(Session *session, const Pb__Reply *reply);
 
 /* Each ends the open request, and frees it. */
-void session_reply(Session *session, const Pb__Reply *reply, Payload *payload);
-void session_reply_done(Session *session, bool skipped);
-void session_reply_miss(Session *session);
+void request_reply(Session *session, const Pb__Reply *reply, Payload *payload);
+void request_reply_done(Session *session, bool skipped);
+void request_reply_miss(Session *session);
 /* With the text of error_message(). */
-void session_reply_error(Session *session, Status status);
+void request_reply_error(Session *session, Status status);
 
 /* The wire's form of the latest error, which it borrows. */
 Pb__Error error_for_wire(Status status, bool fatal);

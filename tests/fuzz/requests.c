@@ -19,14 +19,14 @@ static void reply_check(Transport *transport, const Pb__Reply *reply, Payload *p
 
 static bool frame_handle(void *context, Frame *frame) {
     Session *session = context;
-    bool goes_on = service_handle(session, frame);
+    bool keep_open = service_handle(session, frame);
 
     while (session->references > 1)
         uv_run(service.loop, UV_RUN_ONCE);
-    if (session_request(session))
+    if (request_body(session))
         return false; /* it waits for a lease */
     session_settle(session);
-    return goes_on;
+    return keep_open;
 }
 
 static void service_start(void) {

@@ -128,14 +128,14 @@ START_TEST(two_rejections_in_ten_minutes_bar_a_key_for_ten) {
     const uint64_t window = 600000;
     Rejections rejections = {0};
 
-    rejections_note(&rejections, &address, (uint8_t[ONCECACHE_ID_SIZE]){1}, 0);
-    ck_assert(!rejections_bar(&rejections, &address, 1));
-    rejections_note(&rejections, &address, (uint8_t[ONCECACHE_ID_SIZE]){2}, window);
-    ck_assert(!rejections_bar(&rejections, &address, window));
-    rejections_note(&rejections, &address, (uint8_t[ONCECACHE_ID_SIZE]){3}, 2 * window - 1);
-    ck_assert(rejections_bar(&rejections, &address, 3 * window - 2));
-    ck_assert(!rejections_bar(&rejections, &(Address){{"uid:1"}, {2}}, 2 * window));
-    ck_assert(!rejections_bar(&rejections, &address, 3 * window - 1));
+    rejections_record(&rejections, &address, (uint8_t[ONCECACHE_ID_SIZE]){1}, 0);
+    ck_assert(!rejections_block(&rejections, &address, 1));
+    rejections_record(&rejections, &address, (uint8_t[ONCECACHE_ID_SIZE]){2}, window);
+    ck_assert(!rejections_block(&rejections, &address, window));
+    rejections_record(&rejections, &address, (uint8_t[ONCECACHE_ID_SIZE]){3}, 2 * window - 1);
+    ck_assert(rejections_block(&rejections, &address, 3 * window - 2));
+    ck_assert(!rejections_block(&rejections, &(Address){{"uid:1"}, {2}}, 2 * window));
+    ck_assert(!rejections_block(&rejections, &address, 3 * window - 1));
     rejections_clear(&rejections);
 }
 

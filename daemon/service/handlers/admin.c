@@ -9,29 +9,29 @@ typedef struct Removal Removal;
 
 typedef struct RemovalWaiter {
     Waiter waiter;
-    FleetWaiter witness;
+    FleetWaiter fleet_waiter;
     Removal *removal;
 } RemovalWaiter;
 
 struct Removal {
     Session *session;
     uint32_t count;
-    size_t unsynced; /* and one more while they are being started */
+    size_t references; /* and one more while they are being started */
     Failure failure;
     RemovalWaiter waiters[];
 };
 
-static void removal_leave(Removal *removal) {
+static void removal_unref(Removal *removal) {
     Pb__Removed removed = PB__REMOVED__INIT;
     Session *session = removal->session;
 
-    if (--removal->unsynced > 0)
+    if (--removal->references > 0)
         return;
     removed.count = removal->count;
     if (removal->failure.status < 0)
-        session_reply_error(session, failure_raise(&removal->failure));
+        request_reply_error(session, failure_raise(&removal->failure));
     else
-        session_reply(session, REPLY(REMOVED, removed, &removed), NULL);
+        request_reply(session, REPLY(REMOVED, removed, &removed), NULL);
     session_unref(session);
     free(removal);
 }
@@ -42,34 +42,34 @@ static void on_removed(Waiter *waiter, Entry *tombstone, Status status) {
     (void)tombstone;
     if (status < 0)
         failure_keep(&removal->failure, status);
-    removal_leave(removal);
+    removal_unref(removal);
 }
 
-static void removal_note_unheard(Removal *removal) {
+static void removal_fail_fleet(Removal *removal) {
     failure_keep(&removal->failure,
                  error_set(ONCECACHE_E_STORE,
                            "the fleet cannot be told now, and may still serve what has "
                            "been removed here; `oncecache doctor` says why"));
 }
 
-static void on_fleet_told(FleetWaiter *witness, const char *answer) {
-    Removal *removal = CONTAINER_OF(witness, RemovalWaiter, witness)->removal;
+static void on_fleet_told(FleetWaiter *fleet_waiter, const char *answer) {
+    Removal *removal = CONTAINER_OF(fleet_waiter, RemovalWaiter, fleet_waiter)->removal;
 
     if (answer)
-        removal_note_unheard(removal);
-    removal_leave(removal);
+        removal_fail_fleet(removal);
+    removal_unref(removal);
 }
 
 static void removal_tell_fleet(RemovalWaiter *waiter, const Entry *entry) {
     Removal *removal = waiter->removal;
     Session *session = removal->session;
 
-    waiter->witness.done = on_fleet_told;
+    waiter->fleet_waiter.done = on_fleet_told;
     if (replicator_remove(&session->service->replicator, entry,
-                          session_request(session)->remove->any_id, &waiter->witness))
-        removal->unsynced++;
+                          request_body(session)->remove->any_id, &waiter->fleet_waiter))
+        removal->references++;
     else
-        removal_note_unheard(removal);
+        removal_fail_fleet(removal);
 }
 
 static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBinaryData digest) {
@@ -77,12 +77,12 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     Session *session = removal->session;
     Catalog *catalog = &session->service->catalog;
 
-    TRY(session_address(session, digest));
+    TRY(request_set_address(session, digest));
     TRY(catalog_find(catalog, &session->address, &entry));
     removal->count += entry != NULL;
     session_count(session, COUNTER_REMOVALS, entry != NULL);
     *waiter = (RemovalWaiter){.waiter.done = on_removed, .removal = removal};
-    if (entry && session_request(session)->remove->from_fleet)
+    if (entry && request_body(session)->remove->from_fleet)
         removal_tell_fleet(waiter, entry);
     if (entry)
         namespace_record_user_action(session->space_state, &session->address,
@@ -92,14 +92,14 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     Entry *tombstone = entry ? catalog_remove(catalog, &session->address)
                              : catalog_overlay(catalog, &session->address);
     if (tombstone) {
-        removal->unsynced++;
+        removal->references++;
         catalog_sync(catalog, tombstone, &waiter->waiter);
     }
     return ONCECACHE_OK;
 }
 
 Status handle_remove(Session *session) {
-    const Pb__Remove *remove = session_request(session)->remove;
+    const Pb__Remove *remove = request_body(session)->remove;
 
     if (remove->n_digests > REMOVALS_MAX)
         return error_set(ONCECACHE_E_LIMIT, "one request may remove at most %d entries",
@@ -107,13 +107,13 @@ Status handle_remove(Session *session) {
 
     Removal *removal = allocate(1, sizeof *removal + remove->n_digests * sizeof(RemovalWaiter));
     removal->session = session_ref(session);
-    removal->unsynced = 1;
+    removal->references = 1;
     for (size_t i = 0; i < remove->n_digests && removal->failure.status >= 0; i++) {
         Status status = removal_add(removal, &removal->waiters[i], remove->digests[i]);
         if (status < 0)
             failure_keep(&removal->failure, status);
     }
-    removal_leave(removal);
+    removal_unref(removal);
     return ONCECACHE_OK;
 }
 
@@ -138,7 +138,7 @@ static void admin_job_done(WriteJob *job, Status status) {
     AUTO(session_unref) Session *session = admin_job->session;
 
     if (status < 0)
-        session_reply_error(session, status);
+        request_reply_error(session, status);
     else
         admin_job->reply(admin_job);
 }
@@ -157,20 +157,20 @@ static Status pin_write(WriteJob *job, Batch *batch) {
 
     TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
     Status status = eviction_pin(&batch->room, &batch->transaction, &admin_job->session->address,
-                                 session_request(admin_job->session)->pin->pinned);
+                                 request_body(admin_job->session)->pin->pinned);
     admin_job->found = status == ONCECACHE_OK;
     return status;
 }
 
 static void pin_reply(AdminJob *admin_job) {
     if (admin_job->found)
-        session_reply_done(admin_job->session, false);
+        request_reply_done(admin_job->session, false);
     else
-        session_reply_miss(admin_job->session);
+        request_reply_miss(admin_job->session);
 }
 
 Status handle_pin(Session *session) {
-    TRY(session_address(session, session_request(session)->pin->digest));
+    TRY(request_set_address(session, request_body(session)->pin->digest));
 
     const Entry *known = catalog_overlay(&session->service->catalog, &session->address);
     if (known && known->info && known->durability == MEMORY_ONLY)
@@ -180,15 +180,14 @@ Status handle_pin(Session *session) {
 
 static Status audit_write(WriteJob *job, Batch *batch) {
     AdminJob *admin_job = admin_job_of(job);
-    return store_fsck(batch, session_request(admin_job->session)->audit->repair,
-                      &admin_job->faults);
+    return store_fsck(batch, request_body(admin_job->session)->audit->repair, &admin_job->faults);
 }
 
 static void audit_reply(AdminJob *admin_job) {
     Pb__Verified verified = PB__VERIFIED__INIT;
 
     verified.faults = admin_job->faults;
-    session_reply(admin_job->session, REPLY(VERIFIED, verified, &verified), NULL);
+    request_reply(admin_job->session, REPLY(VERIFIED, verified, &verified), NULL);
 }
 
 Status handle_audit(Session *session) {
@@ -211,7 +210,7 @@ static void compact_reply(AdminJob *admin_job) {
     compacted.bytes_after = admin_job->after.file;
     log_info("compacted the store from %s to %s", size_readable(compacted.bytes_before).text,
              size_readable(compacted.bytes_after).text);
-    session_reply(admin_job->session, REPLY(COMPACTED, compacted, &compacted), NULL);
+    request_reply(admin_job->session, REPLY(COMPACTED, compacted, &compacted), NULL);
 }
 
 Status handle_compact(Session *session) {
@@ -221,7 +220,7 @@ Status handle_compact(Session *session) {
 
 static Status collect_write(WriteJob *job, Batch *batch) {
     AdminJob *admin_job = admin_job_of(job);
-    const Pb__Collect *collect = session_request(admin_job->session)->collect;
+    const Pb__Collect *collect = request_body(admin_job->session)->collect;
     const Namespace *space = &admin_job->session->address.space;
 
     TRY(eviction_totals(&batch->room, space, &admin_job->had));
@@ -236,7 +235,7 @@ static void collect_reply(AdminJob *admin_job) {
         admin_job->had.entries - MIN(admin_job->had.entries, admin_job->has.entries);
     collected.stored_bytes =
         admin_job->had.stored_bytes - MIN(admin_job->had.stored_bytes, admin_job->has.stored_bytes);
-    session_reply(admin_job->session, REPLY(COLLECTED, collected, &collected), NULL);
+    request_reply(admin_job->session, REPLY(COLLECTED, collected, &collected), NULL);
 }
 
 Status handle_collect(Session *session) {

@@ -13,14 +13,14 @@ static void fetch_retry(Session *session) {
     if (status >= 0)
         status = fetch_try(session);
     if (status < 0)
-        session_reply_error(session, status);
+        request_reply_error(session, status);
 }
 
 static void reply_lease(Session *session) {
     Pb__Lease lease = PB__LEASE__INIT;
 
     lease.ttl_ms = session->service->leases.ttl;
-    session_reply(session, REPLY(LEASE, lease, &lease), NULL);
+    request_reply(session, REPLY(LEASE, lease, &lease), NULL);
 }
 
 static void reply_pass(Session *session, Pb__Pass__Reason reason, const char *message) {
@@ -29,16 +29,16 @@ static void reply_pass(Session *session, Pb__Pass__Reason reason, const char *me
     pass.reason = reason;
     if (message)
         pass.message = (char *)message;
-    session_reply(session, REPLY(PASS, pass, &pass), NULL);
+    request_reply(session, REPLY(PASS, pass, &pass), NULL);
 }
 
 static void fetch_pass(Session *session, Pb__Pass__Reason reason, Counter counter,
                        const char *message) {
-    note_pass(session, counter);
+    request_stats_pass(session, counter);
     reply_pass(session, reason, message);
 }
 
-Pb__Hit hit_of(const Entry *entry) {
+Pb__Hit hit_describe(const Entry *entry) {
     Pb__Hit hit = PB__HIT__INIT;
 
     hit.id = entry->info->id;
@@ -49,10 +49,10 @@ Pb__Hit hit_of(const Entry *entry) {
 }
 
 static void fetch_hit(Session *session, const Entry *entry) {
-    Pb__Hit hit = hit_of(entry);
+    Pb__Hit hit = hit_describe(entry);
 
-    note_hit(session, session_request(session)->fetch, entry);
-    session_reply(session, REPLY(HIT, hit, &hit), entry->required);
+    request_stats_hit(session, request_body(session)->fetch, entry);
+    request_reply(session, REPLY(HIT, hit, &hit), entry->required);
 }
 
 static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
@@ -65,7 +65,7 @@ static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
     else if (status == ONCECACHE_MISS)
         fetch_retry(session);
     else
-        session_reply_error(session, status);
+        request_reply_error(session, status);
 }
 
 static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
@@ -73,15 +73,15 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
                             .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
 
     if (fetch->brief) {
-        session_reply_miss(session);
+        request_reply_miss(session);
         return;
     }
     if (!session->fleet_answer && !name_is_local(fetch->key->name) &&
         session_ask_fleet(session, question, fetch_retry))
         return;
     if (fetch->lookup) {
-        note_lookup_missed(session, fetch);
-        session_reply_miss(session);
+        request_stats_lookup_missed(session, fetch);
+        request_reply_miss(session);
         return;
     }
     if (!session_may(session, RIGHT_PUBLISH)) {
@@ -93,18 +93,18 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
                    session_now(session), time_after(session->opened_at, waits ? fetch->wait_ms : 0),
                    fetch->hold_back);
     if (session->claim.state == CLAIM_WAITING)
-        note_wait_began(session);
+        request_stats_wait_began(session);
 }
 
 static Status fetch_try(Session *session) {
     AUTO(entry_unref) Entry *entry = NULL;
-    const Pb__Fetch *fetch = session_request(session)->fetch;
+    const Pb__Fetch *fetch = request_body(session)->fetch;
     Service *service = session->service;
 
     if (!fetch->lookup &&
-        rejections_bar(&service->rejections, &session->address, session_now(session))) {
+        rejections_block(&service->rejections, &session->address, session_now(session))) {
         if (fetch->brief)
-            session_reply_miss(session);
+            request_reply_miss(session);
         else
             fetch_pass(session, PB__PASS__REASON__REJECTED, COUNTER_PASSES_REJECTED, NULL);
         return ONCECACHE_OK;
@@ -133,30 +133,30 @@ Status token_check(const char *token) {
 }
 
 Status handle_fetch(Session *session) {
-    const Pb__Fetch *fetch = session_request(session)->fetch;
+    const Pb__Fetch *fetch = request_body(session)->fetch;
 
     if (!fetch->key)
         return error_set(ONCECACHE_E_INVALID, "the fetch has no key");
     TRY(token_check(fetch->token));
     if (!fetch->lookup)
         TRY(claim_require_idle(session));
-    TRY(session_address(session, fetch->key->digest));
-    note_fetch(session);
+    TRY(request_set_address(session, fetch->key->digest));
+    request_stats_start(session);
     return fetch_try(session);
 }
 
 void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
     Session *session = CONTAINER_OF(claim, Session, claim);
 
-    note_wait_ended(session);
+    request_stats_wait_ended(session);
     switch (verdict) {
     case VERDICT_LEASE:
-        note_lease(session);
+        request_stats_lease(session);
         reply_lease(session);
         break;
     case VERDICT_PUBLISHED:
         /* Whoever held the key before a restart has had its say. */
-        session_request(session)->fetch->hold_back = false;
+        request_body(session)->fetch->hold_back = false;
         session->fleet_answer = NULL;
         session->turns++;
         fetch_retry(session);
@@ -181,11 +181,11 @@ void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
 }
 
 Status handle_resume(Session *session) {
-    const Pb__Resume *resume = session_request(session)->resume;
+    const Pb__Resume *resume = request_body(session)->resume;
 
     TRY(claim_require_idle(session));
-    TRY(session_address(session, resume->digest));
-    note_resumed(session, resume->name);
+    TRY(request_set_address(session, resume->digest));
+    request_stats_compile_began(session, resume->name);
     if (leases_resume(&session->service->leases, &session->claim, &session->address,
                       session_now(session))) {
         if (!name_is_local(resume->name))
@@ -198,21 +198,21 @@ Status handle_resume(Session *session) {
 }
 
 Status handle_release(Session *session) {
-    const Pb__Release *release = session_request(session)->release;
+    const Pb__Release *release = request_body(session)->release;
     LeaseTable *leases = &session->service->leases;
     bool held = session->claim.state == CLAIM_HOLDING;
     char message[REMARK_MAX + 1];
 
     text_copy_clean(message, sizeof message, release->message);
     attached_unref(take(session->staged));
-    note_compile_abandoned(session,
-                           release->failed ? PB__ABSENCE__CAUSE__COMPILE_FAILED
-                                           : PB__ABSENCE__CAUSE__HOLDER_GAVE_UP,
-                           message);
+    request_stats_compile_abandoned(session,
+                                    release->failed ? PB__ABSENCE__CAUSE__COMPILE_FAILED
+                                                    : PB__ABSENCE__CAUSE__HOLDER_GAVE_UP,
+                                    message);
     if (release->failed)
         leases_fail(leases, &session->claim, message);
     else
         leases_give_up(leases, &session->claim, session_now(session));
-    session_reply_done(session, !held);
+    request_reply_done(session, !held);
     return ONCECACHE_OK;
 }

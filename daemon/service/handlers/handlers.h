@@ -11,7 +11,7 @@ typedef Status Handler(Session *session);
 /* fetch.c: from a fetch to its hit, lease or pass, and the rest of a lease's life. */
 Handler handle_fetch, handle_resume, handle_release;
 VerdictHandler fetch_on_verdict;
-Pb__Hit hit_of(const Entry *entry);
+Pb__Hit hit_describe(const Entry *entry);
 Status token_check(const char *token);
 
 /* lookups.c */

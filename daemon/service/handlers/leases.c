@@ -57,24 +57,23 @@ static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
     return compile;
 }
 
-Status handle_leases(Session *fleet_waiter) {
+Status handle_leases(Session *viewer) {
     AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Compiles reply = PB__COMPILES__INIT;
-    bool all = session_request(fleet_waiter)->leases->all;
+    bool all = request_body(viewer)->leases->all;
     const Session *session;
     size_t count;
 
-    DL_COUNT(fleet_waiter->service->sessions, session, count);
+    DL_COUNT(viewer->service->sessions, session, count);
     reply.compiles = SCRATCH_LIST(&scratch, count);
-    DL_FOREACH (fleet_waiter->service->sessions, session) {
-        if (session->claim.state == CLAIM_IDLE ||
-            !session_sees(fleet_waiter, session->space_state, all))
+    DL_FOREACH (viewer->service->sessions, session) {
+        if (session->claim.state == CLAIM_IDLE || !session_sees(viewer, session->space_state, all))
             continue;
         Pb__Compile *compile = compile_describe(session, &scratch);
         if (compile)
             reply.compiles[reply.n_compiles++] = compile;
     }
-    session_reply(fleet_waiter, REPLY(COMPILES, compiles, &reply), NULL);
+    request_reply(viewer, REPLY(COMPILES, compiles, &reply), NULL);
     return ONCECACHE_OK;
 }
 
@@ -82,9 +81,9 @@ Status handle_revoke(Session *session) {
     LeaseTable *leases = &session->service->leases;
     const Claim *holder, *waiters;
 
-    TRY(session_address(session, session_request(session)->revoke->digest));
+    TRY(request_set_address(session, request_body(session)->revoke->digest));
     if (!leases_find(leases, &session->address, &holder, &waiters)) {
-        session_reply_miss(session);
+        request_reply_miss(session);
         return ONCECACHE_OK;
     }
     if (holder)
@@ -94,7 +93,7 @@ Status handle_revoke(Session *session) {
     namespace_record_user_action(session->space_state, &session->address,
                                  PB__ABSENCE__CAUSE__REVOKED, session->peer.uid);
     leases_revoke(leases, &session->address, session_now(session));
-    session_reply_done(session, false);
+    request_reply_done(session, false);
     return ONCECACHE_OK;
 }
 
@@ -106,6 +105,6 @@ Status handle_misses(Session *session) {
     miss_log_describe(&session->space_state->miss_log, &scratch, &history);
     reply.misses = history.misses;
     reply.n_misses = history.n_misses;
-    session_reply(session, REPLY(JOURNAL, journal, &reply), NULL);
+    request_reply(session, REPLY(JOURNAL, journal, &reply), NULL);
     return ONCECACHE_OK;
 }

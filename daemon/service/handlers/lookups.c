@@ -4,68 +4,68 @@
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/telemetry/request_stats.h"
 
-typedef struct Gathering {
+typedef struct LookupBatch {
     BatchLoader loader;
     Session *session;
     const Pb__Lookups *request;
     size_t started;
     Entry *entries[LOOKUPS_MAX];
     bool apart[LOOKUPS_MAX];
-} Gathering;
+} LookupBatch;
 
-static bool gathering_next(BatchLoader *loader, LoadItem *item) {
-    Gathering *gathering = CONTAINER_OF(loader, Gathering, loader);
+static bool batch_next(BatchLoader *loader, LoadItem *item) {
+    LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
 
-    if (gathering->started == gathering->request->n_keys || !gathering->session->transport)
+    if (batch->started == batch->request->n_keys || !batch->session->transport)
         return false;
-    item->number = gathering->started++;
+    item->number = batch->started++;
 
-    const Pb__Key *key = gathering->request->keys[item->number];
+    const Pb__Key *key = batch->request->keys[item->number];
     memcpy(item->address.digest, key->digest.data, DIGEST_SIZE);
     item->stays_local = name_is_local(key->name);
     return true;
 }
 
 /* A large one has a memfd of its own, which all its readers should share. */
-static bool gathering_wants(BatchLoader *loader, const Entry *entry) {
+static bool batch_wants(BatchLoader *loader, const Entry *entry) {
     (void)loader;
     return parts_size(PARTS_OF(entry->info)) < PAYLOAD_SHARED_MIN;
 }
 
-static void gathering_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
-    Gathering *gathering = CONTAINER_OF(loader, Gathering, loader);
-    Session *session = gathering->session;
+static void batch_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+    LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
+    Session *session = batch->session;
     Pb__Fetch fetch = PB__FETCH__INIT;
 
-    gathering->apart[item->number] = item->declined;
+    batch->apart[item->number] = item->declined;
     if (item->declined || !session->transport)
         return;
-    fetch.key = gathering->request->keys[item->number];
+    fetch.key = batch->request->keys[item->number];
     fetch.lookup = true;
     session->address = item->address;
     session->ruled_out = item->ruled_out;
     session->fleet_answer = item->fleet_answer;
     if (entry)
-        note_hit(session, &fetch, gathering->entries[item->number] = entry_ref(entry));
+        request_stats_hit(session, &fetch, batch->entries[item->number] = entry_ref(entry));
     else
-        note_lookup_missed(session, &fetch);
+        request_stats_lookup_missed(session, &fetch);
 }
 
-static Status gathering_reply(const Gathering *gathering) {
+static Status batch_reply(const LookupBatch *batch) {
     AUTO(payload_unref) Payload *payload = NULL;
     Pb__Findings reply = PB__FINDINGS__INIT;
     Pb__Finding findings[LOOKUPS_MAX], *list[LOOKUPS_MAX];
     Pb__Hit hits[LOOKUPS_MAX];
 
     TRY(payload_new(&payload));
-    for (size_t i = 0; i < gathering->started; i++) {
-        const Entry *entry = gathering->entries[i];
+    for (size_t i = 0; i < batch->started; i++) {
+        const Entry *entry = batch->entries[i];
         pb__finding__init(list[i] = &findings[i]);
-        findings[i].apart = gathering->apart[i];
+        findings[i].apart = batch->apart[i];
         if (!entry)
             continue;
         TRY(payload_align(payload));
-        hits[i] = hit_of(entry);
+        hits[i] = hit_describe(entry);
         findings[i].hit = &hits[i];
         findings[i].offset = payload->size;
         findings[i].size = entry->required->size;
@@ -73,40 +73,38 @@ static Status gathering_reply(const Gathering *gathering) {
     }
     TRY(payload_seal(payload));
     reply.findings = list;
-    reply.n_findings = gathering->started;
-    session_reply(gathering->session, REPLY(FINDINGS, findings, &reply), payload);
+    reply.n_findings = batch->started;
+    request_reply(batch->session, REPLY(FINDINGS, findings, &reply), payload);
     return ONCECACHE_OK;
 }
 
-static void gathering_end(BatchLoader *loader) {
-    AUTO(free) Gathering *gathering = CONTAINER_OF(loader, Gathering, loader);
-    AUTO(session_unref) Session *session = gathering->session;
-    Status status = gathering_reply(gathering);
+static void batch_end(BatchLoader *loader) {
+    AUTO(free) LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
+    AUTO(session_unref) Session *session = batch->session;
+    Status status = batch_reply(batch);
 
     if (status < 0)
-        session_reply_error(session, status);
-    for (size_t i = 0; i < gathering->started; i++)
-        entry_unref(gathering->entries[i]);
+        request_reply_error(session, status);
+    for (size_t i = 0; i < batch->started; i++)
+        entry_unref(batch->entries[i]);
 }
 
 Status handle_lookups(Session *session) {
-    static const BatchLoaderOps rules = {8, gathering_next, gathering_wants, gathering_arrived,
-                                         gathering_end};
-    const Pb__Lookups *request = session_request(session)->lookups;
+    static const BatchLoaderOps ops = {8, batch_next, batch_wants, batch_arrived, batch_end};
+    const Pb__Lookups *request = request_body(session)->lookups;
 
     if (request->n_keys > LOOKUPS_MAX)
         return error_set(ONCECACHE_E_LIMIT, "%zu keys are more than the limit of %d",
                          request->n_keys, LOOKUPS_MAX);
     TRY(token_check(request->token));
     for (size_t i = 0; i < request->n_keys; i++)
-        TRY(session_address(session, request->keys[i]->digest));
-    note_fetch(session);
+        TRY(request_set_address(session, request->keys[i]->digest));
+    request_stats_start(session);
 
-    Gathering *gathering = NEW(Gathering);
-    gathering->loader =
-        (BatchLoader){&rules, session->service, session->space_state, request->token};
-    gathering->session = session_ref(session);
-    gathering->request = request;
-    batch_loader_advance(&gathering->loader);
+    LookupBatch *batch = NEW(LookupBatch);
+    batch->loader = (BatchLoader){&ops, session->service, session->space_state, request->token};
+    batch->session = session_ref(session);
+    batch->request = request;
+    batch_loader_advance(&batch->loader);
     return ONCECACHE_OK;
 }

@@ -8,7 +8,7 @@
 #include "proto/message.h"
 
 /* How long an ordinary publish waits for a disk that is falling behind. */
-#define HOLD_UP_MS 1000
+#define THROTTLE_MS 1000
 
 typedef struct HashTask {
     Task task;
@@ -57,7 +57,7 @@ static Status parts_hash(Parts parts, const Payload *payload) {
 static Status attach_work(Task *task) {
     HashTask *hash = CONTAINER_OF(task, HashTask, task);
     const Frame *frame = &hash->session->frame;
-    ProtobufCBinaryData packed = session_request(hash->session)->attach;
+    ProtobufCBinaryData packed = request_body(hash->session)->attach;
 
     TRY(message_unpack(&pb__attach__descriptor, packed.data, packed.len, &hash->list));
     message_drop_unknown(&hash->list->base);
@@ -70,13 +70,13 @@ static void attach_done(Task *task, Status status) {
     AUTO(session_unref) Session *session = hash_end(task);
 
     if (status < 0) {
-        session_reply_error(session, status);
+        request_reply_error(session, status);
         return;
     }
     session->staged_charge = session->charged;
     if (list->n_parts > 0)
         session->staged = attached_new(take(list), take(session->frame.payload));
-    session_reply_done(session, false);
+    request_reply_done(session, false);
 }
 
 Status handle_attach(Session *session) {
@@ -91,7 +91,7 @@ Status handle_attach(Session *session) {
 
 static Status publish_work(Task *task) {
     const Session *session = CONTAINER_OF(task, HashTask, task)->session;
-    Pb__Publish *publish = session_request(session)->publish;
+    Pb__Publish *publish = request_body(session)->publish;
 
     if (strlen(publish->token) > WORD_MAX || !text_is_clean(publish->token))
         return error_set(ONCECACHE_E_INVALID, "the token is not a text of up to %d bytes",
@@ -102,7 +102,7 @@ static Status publish_work(Task *task) {
 }
 
 static Status entry_from_publish(Session *session, Entry **entry) {
-    const Pb__Publish *publish = session_request(session)->publish;
+    const Pb__Publish *publish = request_body(session)->publish;
     Pb__Entry info = PB__ENTRY__INIT, *copy;
     uint8_t id[ONCECACHE_ID_SIZE];
 
@@ -135,38 +135,38 @@ static void reply_published(Session *session, const Entry *entry) {
 
     published.won = session->won;
     published.id = entry->info->id;
-    session_reply(session, REPLY(PUBLISHED, published, &published), NULL);
+    request_reply(session, REPLY(PUBLISHED, published, &published), NULL);
 }
 
 static void on_synced(Waiter *waiter, Entry *entry, Status status) {
     AUTO(session_unref) Session *session = CONTAINER_OF(waiter, Session, waiter);
 
-    session->held_up = NULL;
-    if (status < 0 && session_request(session)->publish->durable)
-        session_reply_error(session, status);
+    session->throttled = NULL;
+    if (status < 0 && request_body(session)->publish->durable)
+        request_reply_error(session, status);
     else
         reply_published(session, entry);
 }
 
 void publish_tick(Session *session) {
-    if (!session->held_up || session_now(session) < session->held_up_at + HOLD_UP_MS)
+    if (!session->throttled || session_now(session) < session->throttled_at + THROTTLE_MS)
         return;
 
-    AUTO(entry_unref) Entry *entry = entry_ref(session->held_up);
+    AUTO(entry_unref) Entry *entry = entry_ref(session->throttled);
     catalog_forgo_sync(&session->service->catalog, entry, &session->waiter);
     on_synced(&session->waiter, entry, ONCECACHE_OK);
 }
 
 /* `entry` is the one that stands, whoever published it. */
-static void publish_answer(Session *session, Entry *entry, bool hold_up) {
-    bool durable = session_request(session)->publish->durable;
+static void publish_answer(Session *session, Entry *entry, bool throttle) {
+    bool durable = request_body(session)->publish->durable;
 
-    if (!durable && !hold_up) {
+    if (!durable && !throttle) {
         reply_published(session, entry);
         return;
     }
-    session->held_up = durable ? NULL : entry;
-    session->held_up_at = session_now(session);
+    session->throttled = durable ? NULL : entry;
+    session->throttled_at = session_now(session);
     session_ref(session)->waiter.done = on_synced;
     catalog_sync(&session->service->catalog, entry, &session->waiter);
 }
@@ -174,7 +174,7 @@ static void publish_answer(Session *session, Entry *entry, bool hold_up) {
 static Status publish_decide(Session *session) {
     AUTO(entry_unref) Entry *old = NULL;
     AUTO(entry_unref) Entry *entry = NULL;
-    const Pb__Publish *publish = session_request(session)->publish;
+    const Pb__Publish *publish = request_body(session)->publish;
     Service *service = session->service;
 
     TRY(catalog_find(&service->catalog, &session->address, &old));
@@ -182,7 +182,7 @@ static Status publish_decide(Session *session) {
                    !entry_suits_token(old, publish->token);
     if (!session->won) {
         attached_unref(take(session->staged));
-        note_publish(session, false);
+        request_stats_publish(session, false);
         publish_answer(session, old, false);
         return ONCECACHE_OK;
     }
@@ -191,7 +191,7 @@ static Status publish_decide(Session *session) {
     TRY(entry_from_publish(session, &entry));
     entry->hides_record = old != NULL;
     catalog_insert(&service->catalog, entry);
-    note_publish(session, old != NULL);
+    request_stats_publish(session, old != NULL);
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
     replicator_published(&service->replicator, entry, old, publish->replaces);
     leases_published(&service->leases, &entry->address);
@@ -207,21 +207,22 @@ static void publish_done(Task *task, Status status) {
         status = publish_decide(session);
     attached_unref(take(session->staged));
     if (status < 0) {
-        note_compile_abandoned(session, PB__ABSENCE__CAUSE__COMPILE_FAILED, error_message());
+        request_stats_compile_abandoned(session, PB__ABSENCE__CAUSE__COMPILE_FAILED,
+                                        error_message());
         /* The next holder's publish would be refused too. */
         leases_fail(leases, &session->claim, error_message());
-        session_reply_error(session, status);
+        request_reply_error(session, status);
     } else {
         leases_give_up(leases, &session->claim, session_now(session));
     }
 }
 
 Status handle_publish(Session *session) {
-    const Pb__Publish *publish = session_request(session)->publish;
+    const Pb__Publish *publish = request_body(session)->publish;
 
     if (!publish->key)
         return error_set(ONCECACHE_E_INVALID, "the publish has no key");
-    TRY(session_address(session, publish->key->digest));
+    TRY(request_set_address(session, publish->key->digest));
     session->step_began_ns = uv_hrtime();
     hash_start(session, publish_work, publish_done);
     return ONCECACHE_OK;
@@ -231,10 +232,10 @@ Status handle_publish(Session *session) {
 
 Status handle_reject(Session *session) {
     AUTO(entry_unref) Entry *entry = NULL;
-    const Pb__Reject *reject = session_request(session)->reject;
+    const Pb__Reject *reject = request_body(session)->reject;
     Service *service = session->service;
 
-    TRY(session_address(session, reject->digest));
+    TRY(request_set_address(session, reject->digest));
     TRY(catalog_find(&service->catalog, &session->address, &entry));
     bool stale = !entry || !bytes_equal(entry->info->id, reject->id);
     session_count(session, COUNTER_REJECTED_HITS, 1);
@@ -248,10 +249,10 @@ Status handle_reject(Session *session) {
     }
     /* This host may have lost its copy since the hit, while the fleet still has that entry. */
     if (!stale || (!entry && service->replicator.fleet && reject->id.len == ONCECACHE_ID_SIZE)) {
-        rejections_note(&service->rejections, &session->address, reject->id.data,
-                        session_now(session));
+        rejections_record(&service->rejections, &session->address, reject->id.data,
+                          session_now(session));
         replicator_tombstone(&service->replicator, &session->address, reject->id.data);
     }
-    session_reply_done(session, stale);
+    request_reply_done(session, stale);
     return ONCECACHE_OK;
 }

@@ -8,7 +8,7 @@
 #include "daemon/service/handlers/handlers.h"
 
 /* How long a user's name is believed. */
-#define LOCATED_MS 60000
+#define RESOLVED_TTL_MS 60000
 
 static void on_answer(FleetWaiter *fleet_waiter, const char *answer) {
     AUTO(session_unref) Session *session = CONTAINER_OF(fleet_waiter, Session, fleet_waiter);
@@ -32,40 +32,41 @@ bool session_ask_fleet(Session *session, FleetWaiter question, FleetResume *resu
 
 /* ---- Locating ---- */
 
-typedef struct Locating {
+typedef struct ResolveTask {
     Task task;
     NamespaceState *space_state;
     Choice match_users;
     FleetSpace found;
-} Locating;
+} ResolveTask;
 
-static Status locate_work(Task *task) {
-    Locating *locating = CONTAINER_OF(task, Locating, task);
+static Status resolve_work(Task *task) {
+    ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
 
-    locating->found = fleet_space_of(&locating->space_state->space, locating->match_users);
+    resolving->found = fleet_space_of(&resolving->space_state->space, resolving->match_users);
     return ONCECACHE_OK;
 }
 
-static void locate_done(Task *task, Status status) {
-    AUTO(free) Locating *locating = CONTAINER_OF(task, Locating, task);
+static void resolve_done(Task *task, Status status) {
+    AUTO(free) ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
 
     (void)status;
-    locating->space_state->fleet_space = locating->found;
-    locating->space_state->located_at = steady_ms();
-    locating->space_state->locating = false;
+    resolving->space_state->fleet_space = resolving->found;
+    resolving->space_state->resolved_at = steady_ms();
+    resolving->space_state->resolving = false;
 }
 
 void resolve_fleet_namespace(Service *service, NamespaceState *space_state) {
     const Fleet *fleet = service->replicator.fleet;
 
-    if (!fleet || space_state->locating ||
-        (space_state->located_at && steady_ms() < space_state->located_at + LOCATED_MS))
+    if (!fleet || space_state->resolving ||
+        (space_state->resolved_at && steady_ms() < space_state->resolved_at + RESOLVED_TTL_MS))
         return;
 
-    Locating *locating = NEW(Locating);
-    *locating = (Locating){.space_state = space_state, .match_users = fleet->settings.match_users};
-    space_state->locating = true;
-    task_start(&locating->task, service->loop, NULL, 0, locate_work, locate_done);
+    ResolveTask *resolving = NEW(ResolveTask);
+    *resolving =
+        (ResolveTask){.space_state = space_state, .match_users = fleet->settings.match_users};
+    space_state->resolving = true;
+    task_start(&resolving->task, service->loop, NULL, 0, resolve_work, resolve_done);
 }
 
 /* ---- Pull ---- */
@@ -88,16 +89,16 @@ static void pull_conclude(Session *session) {
     const char *answer = session->fleet_answer;
 
     if (!answer)
-        session_reply_done(session, false);
+        request_reply_done(session, false);
     else if (strcmp(answer, "down") == 0 || strcmp(answer, "busy") == 0)
-        session_reply_error(session, error_down());
+        request_reply_error(session, error_down());
     else
-        session_reply_miss(session);
+        request_reply_miss(session);
 }
 
 static void pull_start(Session *session) {
     /* A reader may not change what others hit. */
-    bool refreshes = session_request(session)->pull->refresh && session_may(session, RIGHT_PUBLISH);
+    bool refreshes = request_body(session)->pull->refresh && session_may(session, RIGHT_PUBLISH);
 
     if (!session_ask_fleet(session, (FleetWaiter){.token = "", .refreshes = refreshes},
                            pull_conclude))
@@ -123,10 +124,10 @@ static void search_done(IoJob *io_job, Status status) {
     char hex[DIGEST_HEX_SIZE];
 
     if (status < 0 || failure_raise(&search->result) < 0)
-        session_reply_error(
+        request_reply_error(
             session, error_set(ONCECACHE_E_STORE, "cannot search the fleet: %s", error_message()));
     else if (*search->found[1])
-        session_reply_error(session,
+        request_reply_error(session,
                             error_set(ONCECACHE_E_INVALID,
                                       "several keys of the fleet start with %s; give more digits",
                                       search->prefix));
@@ -135,11 +136,11 @@ static void search_done(IoJob *io_job, Status status) {
                      strlen(search->prefix)) == 0)
         pull_start(session);
     else
-        session_reply_miss(session);
+        request_reply_miss(session);
 }
 
 Status handle_pull(Session *session) {
-    const char *prefix = session_request(session)->pull->prefix;
+    const char *prefix = request_body(session)->pull->prefix;
     Fleet *fleet = session->service->replicator.fleet;
 
     session->address = (Address){.space = session->space_state->space};
@@ -149,7 +150,7 @@ Status handle_pull(Session *session) {
     if (fleet && !fleet_is_up(fleet))
         return error_down();
     if (!fleet) {
-        session_reply_miss(session);
+        request_reply_miss(session);
     } else if (digits == 2 * DIGEST_SIZE) {
         pull_start(session);
     } else {

@@ -23,8 +23,8 @@ static Status read_work(Task *task) {
     ReadTask *read = CONTAINER_OF(task, ReadTask, task);
 
     return entry_load_attachments(read->session->service->catalog.database, read->entry,
-                                  read->attached, session_request(read->session)->read,
-                                  &read->reply, &read->payload);
+                                  read->attached, request_body(read->session)->read, &read->reply,
+                                  &read->payload);
 }
 
 static void read_done(Task *task, Status status) {
@@ -35,11 +35,11 @@ static void read_done(Task *task, Status status) {
         catalog_note_damage(&session->service->catalog, &read->entry->address,
                             read->entry->info->id);
     if (status == ONCECACHE_OK)
-        session_reply(session, REPLY(ATTACHMENTS, attachments, read->reply), read->payload);
+        request_reply(session, REPLY(ATTACHMENTS, attachments, read->reply), read->payload);
     else if (status == ONCECACHE_MISS || status == STATUS_DAMAGED)
-        session_reply_miss(session);
+        request_reply_miss(session);
     else
-        session_reply_error(session, status);
+        request_reply_error(session, status);
 
     message_free(read->reply);
     payload_unref(read->payload);
@@ -55,7 +55,7 @@ static void read_after_fleet(Session *session) {
 
     Status status = handle_read(session);
     if (status < 0)
-        session_reply_error(session, status);
+        request_reply_error(session, status);
 }
 
 /* A host that hit an entry of the fleet's has its required parts, and so far no more. */
@@ -68,9 +68,9 @@ static bool read_needs_fleet(const Pb__Read *request, const Entry *entry) {
 
 Status handle_read(Session *session) {
     AUTO(entry_unref) Entry *entry = NULL;
-    const Pb__Read *request = session_request(session)->read;
+    const Pb__Read *request = request_body(session)->read;
 
-    TRY(session_address(session, request->digest));
+    TRY(request_set_address(session, request->digest));
     if (*request->name)
         TRY(part_name_check(request->name));
     TRY(catalog_find(&session->service->catalog, &session->address, &entry));
@@ -82,7 +82,7 @@ Status handle_read(Session *session) {
         return error_set(ONCECACHE_E_STORE, "its attachments are in the fleet, which is down, has "
                                             "lost them, or is still being sent them");
     if (!entry || (request->id.len > 0 && !bytes_equal(request->id, entry->info->id))) {
-        session_reply_miss(session);
+        request_reply_miss(session);
         return ONCECACHE_OK;
     }
 
@@ -101,11 +101,11 @@ Status handle_read(Session *session) {
 
 Status handle_list(Session *session) {
     AUTO(message_free) Pb__Listing *listing = NULL;
-    const Pb__List *list = session_request(session)->list;
+    const Pb__List *list = request_body(session)->list;
 
-    TRY(session_address_from(session, list->first));
+    TRY(request_set_page_start(session, list->first));
     TRY(listing_page(&session->service->catalog, &session->address, list->limit, &listing));
-    session_reply(session, REPLY(LISTING, listing, listing), NULL);
+    request_reply(session, REPLY(LISTING, listing, listing), NULL);
     return ONCECACHE_OK;
 }
 
@@ -113,6 +113,6 @@ Status handle_survey(Session *session) {
     AUTO(message_free) Pb__Overview *overview = NULL;
 
     TRY(listing_namespaces(&session->service->catalog, session->service->settings, &overview));
-    session_reply(session, REPLY(OVERVIEW, overview, overview), NULL);
+    request_reply(session, REPLY(OVERVIEW, overview, overview), NULL);
     return ONCECACHE_OK;
 }

@@ -19,13 +19,13 @@ static Status namespace_state_describe(const Service *service, NamespaceState *s
     TRY(listing_count(&service->catalog, &space_state->space, gauges));
     *counters = stats_describe(&space_state->stats, gauges, scratch);
     (*counters)->space = space_state->space.name;
-    (*counters)->unshared = space_state->located_at > 0 && !*space_state->fleet_space.name;
+    (*counters)->unshared = space_state->resolved_at > 0 && !*space_state->fleet_space.name;
     (*counters)->max_size = settings_quota(service->settings, space_state->space.name);
     return ONCECACHE_OK;
 }
 
 /* A namespace can have entries and no history. */
-static Status namespace_states_complete(Service *service) {
+static Status namespaces_add_stored(Service *service) {
     AUTO(message_free) Pb__Overview *overview = NULL;
 
     TRY(listing_namespaces(&service->catalog, service->settings, &overview));
@@ -67,7 +67,7 @@ static Status statistics_add(const Service *service, NamespaceState *space_state
 }
 
 Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics) {
-    TRY(namespace_states_complete(service));
+    TRY(namespaces_add_stored(service));
     TRY(statistics_begin(service, scratch, statistics));
     for (NamespaceState *space_state = service->space_states; space_state;
          space_state = space_state->hh.next)
@@ -76,7 +76,7 @@ Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **st
 }
 
 /* The daemon's own figures would show what other users are doing. */
-static void statistics_narrow(Pb__Statistics *statistics) {
+static void statistics_redact(Pb__Statistics *statistics) {
     statistics->whole = false;
     if (statistics->fleet)
         statistics->fleet->requests = statistics->fleet->owing = 0;
@@ -88,7 +88,7 @@ static void statistics_narrow(Pb__Statistics *statistics) {
     }
 }
 
-static void namespace_states_zero(const Session *session, bool all) {
+static void namespaces_zero_stats(const Session *session, bool all) {
     const Service *service = session->service;
 
     for (NamespaceState *space_state = service->space_states; space_state;
@@ -103,14 +103,14 @@ static void namespace_states_zero(const Session *session, bool all) {
 
 Status handle_report(Session *session) {
     AUTO(scratch_clear) Scratch scratch = {0};
-    bool all = session_request(session)->report->all, zero = session_request(session)->report->zero;
+    bool all = request_body(session)->report->all, zero = request_body(session)->report->zero;
     Service *service = session->service;
     Pb__Statistics *statistics;
 
     if (zero)
         TRY(session_require(session, RIGHT_PUBLISH));
     if (all)
-        TRY(namespace_states_complete(service));
+        TRY(namespaces_add_stored(service));
     TRY(statistics_begin(service, &scratch, &statistics));
     statistics->may_publish = session_may(session, RIGHT_PUBLISH);
     TRY(statistics_add(service, session->space_state, &scratch, statistics));
@@ -119,10 +119,10 @@ Status handle_report(Session *session) {
         if (space_state != session->space_state && session_sees(session, space_state, all))
             TRY(statistics_add(service, space_state, &scratch, statistics));
     if (!session_may(session, RIGHT_MAINTAIN))
-        statistics_narrow(statistics);
-    session_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);
+        statistics_redact(statistics);
+    request_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);
     if (zero)
-        namespace_states_zero(session, all);
+        namespaces_zero_stats(session, all);
     return ONCECACHE_OK;
 }
 
@@ -130,18 +130,18 @@ Status handle_stats(Session *session) {
     AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Counters *counters;
 
-    if (session_request(session)->stats->job_only) {
+    if (request_body(session)->stats->job_only) {
         TRY(session_require_job(session));
         counters = stats_describe(&session->job->stats, NULL, &scratch);
     } else {
         TRY(namespace_state_describe(session->service, session->space_state, &scratch, &counters));
     }
-    session_reply(session, REPLY(COUNTERS, counters, counters), NULL);
+    request_reply(session, REPLY(COUNTERS, counters, counters), NULL);
     return ONCECACHE_OK;
 }
 
 Status handle_uncached(Session *session) {
-    const char *reason = session_request(session)->uncached->reason;
+    const char *reason = request_body(session)->uncached->reason;
 
     if (!text_is_word(reason))
         return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
@@ -149,6 +149,6 @@ Status handle_uncached(Session *session) {
     session->space_state->changed = true;
     for (Job *job = session->job; job; job = job->outer)
         stats_record_uncached(&job->stats, reason, 1);
-    session_reply_done(session, false);
+    request_reply_done(session, false);
     return ONCECACHE_OK;
 }

@@ -68,23 +68,23 @@ static void verify_done(Task *task, Status status) {
     Address address = session->address;
 
     if (status < 0) {
-        session_reply_error(session, status);
+        request_reply_error(session, status);
         return;
     }
-    for (size_t i = 0; session_request(session)->verify->repair && i < reply->n_damaged; i++) {
+    for (size_t i = 0; request_body(session)->verify->repair && i < reply->n_damaged; i++) {
         memcpy(address.digest, reply->damaged[i]->digest.data, DIGEST_SIZE);
         error_format(0, "%s", reply->damaged[i]->cause);
         catalog_note_damage(&session->service->catalog, &address,
                             bytes_view(verify->damaged_ids[i], ONCECACHE_ID_SIZE));
     }
-    session_reply(session, REPLY(VERIFIED, verified, reply), NULL);
+    request_reply(session, REPLY(VERIFIED, verified, reply), NULL);
 }
 
 Status handle_verify(Session *session) {
-    const Pb__Verify *request = session_request(session)->verify;
+    const Pb__Verify *request = request_body(session)->verify;
 
     TRY(session_require(session, request->repair ? RIGHT_PUBLISH : RIGHT_READ));
-    TRY(session_address_from(session, request->first));
+    TRY(request_set_page_start(session, request->first));
 
     VerifyTask *verify = NEW(VerifyTask);
     verify->session = session_ref(session);

@@ -10,7 +10,7 @@
 #define PASS_PREFIX "passes_"
 
 static const Pb__Fetch *session_fetch(const Session *session) {
-    return session_request(session)->fetch;
+    return request_body(session)->fetch;
 }
 
 static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
@@ -19,11 +19,11 @@ static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
            !name_is_bookkeeping(fetch->key->name);
 }
 
-static void duration_note(Session *session, HistogramKind kind, uint64_t ns) {
+static void duration_record(Session *session, HistogramKind kind, uint64_t ns) {
     stats_record_duration(&session->space_state->stats, kind, ns);
 }
 
-void note_fetch(Session *session) {
+void request_stats_start(Session *session) {
     session->step_began_ns = uv_hrtime();
     session->ruled_out = false;
 }
@@ -33,27 +33,27 @@ static void subject_set(Session *session, const char *name) {
     text_copy_clean(session->subject_name, sizeof session->subject_name, name);
 }
 
-void note_wait_began(Session *session) {
+void request_stats_wait_began(Session *session) {
     subject_set(session, session_fetch(session)->key->name);
     session->wait_began_ns = uv_hrtime();
     session_count(session, COUNTER_WAITS, fetch_is_counted(session, session_fetch(session)));
 }
 
-void note_wait_ended(Session *session) {
+void request_stats_wait_ended(Session *session) {
     uint64_t began = session->wait_began_ns, now = uv_hrtime();
 
     if (began == 0)
         return;
     session->wait_began_ns = 0;
     session_count(session, COUNTER_WAITED_NS, now - began);
-    duration_note(session, HISTOGRAM_WAIT, now - began);
-    trace_record(session, (Step){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
+    duration_record(session, HISTOGRAM_WAIT, now - began);
+    trace_record(session, (Span){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
                                  began, ""});
     session->step_began_ns = uv_hrtime();
 }
 
 /* The job asked for dumps and gets none: `run` will say where to find them. */
-static void job_note_undumped(Session *session, const Entry *entry) {
+static void job_record_undumped(Session *session, const Entry *entry) {
     Stats *stats = &session->job->stats;
 
     session_count(session, COUNTER_UNDUMPED_HITS, 1);
@@ -63,39 +63,39 @@ static void job_note_undumped(Session *session, const Entry *entry) {
     }
 }
 
-void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
+void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
     const Pb__Entry *info = entry->info;
 
     if (fetch->lookup && fetch->peek)
         return;
     catalog_note_hit(&session->service->catalog, entry);
-    trace_record(session, (Step){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
+    trace_record(session, (Span){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
                                  session->step_began_ns, ""});
     prefetch_record(session, &entry->address, info->key->name, PARTS_OF(info));
     if (!fetch_is_counted(session, fetch))
         return;
 
-    Share *share = stats_compiler(&session->space_state->stats, info->key);
-    share->hits++;
-    share->saved_ns += info->compile_ns;
+    LabeledStats *compiler = stats_compiler(&session->space_state->stats, info->key);
+    compiler->hits++;
+    compiler->saved_ns += info->compile_ns;
     session_count(session, COUNTER_HITS, 1);
     session_count(session, COUNTER_SAVED_NS, info->compile_ns);
-    duration_note(session, HISTOGRAM_HIT, uv_hrtime() - session->step_began_ns);
+    duration_record(session, HISTOGRAM_HIT, uv_hrtime() - session->step_began_ns);
     if (fetch->dumps && session->job && strcmp(info->job, session->job->name) != 0)
-        job_note_undumped(session, entry);
+        job_record_undumped(session, entry);
 }
 
-static void miss_note(Session *session, const Pb__Fetch *fetch, const char *outcome) {
+static void miss_record(Session *session, const Pb__Fetch *fetch, const char *outcome) {
     Pb__Key *key = fetch->key, bare = PB__KEY__INIT;
     MissLog *miss_log = &session->space_state->miss_log;
     Pb__Absence ruled_out = PB__ABSENCE__INIT;
     Pb__Missed missed = PB__MISSED__INIT;
 
-    bool sound = key_validate(key) >= 0;
+    bool valid = key_validate(key) >= 0;
     bare.digest = key->digest;
     bare.name = key->name;
     ruled_out.cause = PB__ABSENCE__CAUSE__RECOMPILE;
-    missed.key = sound ? key : &bare;
+    missed.key = valid ? key : &bare;
     missed.at_ms = calendar_ms();
     missed.count = 1;
     missed.outcome = (char *)outcome;
@@ -112,44 +112,44 @@ static void miss_note(Session *session, const Pb__Fetch *fetch, const char *outc
     session_count(session, COUNTER_MISSES, 1);
 }
 
-void note_lookup_missed(Session *session, const Pb__Fetch *fetch) {
+void request_stats_lookup_missed(Session *session, const Pb__Fetch *fetch) {
     if (fetch_is_counted(session, fetch))
-        miss_note(session, fetch, "lookup");
+        miss_record(session, fetch, "lookup");
 }
 
-void note_resumed(Session *session, const char *name) {
+void request_stats_compile_began(Session *session, const char *name) {
     subject_set(session, name);
     session->compile_began_ns = uv_hrtime();
 }
 
-void note_lease(Session *session) {
-    note_resumed(session, session_fetch(session)->key->name);
+void request_stats_lease(Session *session) {
+    request_stats_compile_began(session, session_fetch(session)->key->name);
     if (!fetch_is_counted(session, session_fetch(session)))
         return;
-    miss_note(session, session_fetch(session), "lease");
+    miss_record(session, session_fetch(session), "lease");
     session_count(session, COUNTER_LEASES, 1);
 }
 
-void note_pass(Session *session, Counter reason) {
+void request_stats_pass(Session *session, Counter reason) {
     const char *outcome = counter_table[reason].name + strlen(PASS_PREFIX);
 
     if (!fetch_is_counted(session, session_fetch(session)))
         return;
-    miss_note(session, session_fetch(session), outcome);
+    miss_record(session, session_fetch(session), outcome);
     session_count(session, COUNTER_PASSES, 1);
     session_count(session, reason, 1);
-    trace_record(session, (Step){PB__SPAN__KIND__PASSED, &session->address,
+    trace_record(session, (Span){PB__SPAN__KIND__PASSED, &session->address,
                                  session_fetch(session)->key->name, uv_hrtime(), outcome});
 }
 
-void note_publish(Session *session, bool replaced) {
-    const Pb__Publish *publish = session_request(session)->publish;
+void request_stats_publish(Session *session, bool replaced) {
+    const Pb__Publish *publish = request_body(session)->publish;
     uint64_t now = uv_hrtime(), began = session->compile_began_ns;
 
     session->compile_began_ns = 0;
     miss_log_forget_absence(&session->space_state->miss_log, session->address.digest);
     /* Without a lease, only the publisher knows when it began. */
-    trace_record(session, (Step){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
+    trace_record(session, (Span){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
                                  began ? began : now - MIN(now, publish->compile_ns),
                                  publish->imported ? "imported"
                                  : session->won    ? "published"
@@ -164,18 +164,19 @@ void note_publish(Session *session, bool replaced) {
     session_count(session, COUNTER_REPLACEMENTS, replaced);
     session_count(session, COUNTER_COMPILE_NS, publish->compile_ns);
     if (publish->compile_ns > 0)
-        duration_note(session, HISTOGRAM_COMPILE, publish->compile_ns);
-    duration_note(session, HISTOGRAM_PUBLISH, now - session->step_began_ns);
+        duration_record(session, HISTOGRAM_COMPILE, publish->compile_ns);
+    duration_record(session, HISTOGRAM_PUBLISH, now - session->step_began_ns);
 }
 
-void note_compile_abandoned(Session *session, Pb__Absence__Cause cause, const char *message) {
+void request_stats_compile_abandoned(Session *session, Pb__Absence__Cause cause,
+                                     const char *message) {
     const char *outcome = cause == PB__ABSENCE__CAUSE__COMPILE_FAILED ? "failed"
                           : cause == PB__ABSENCE__CAUSE__HOLDER_DIED  ? "died"
                                                                       : "gave up";
 
     if (session->compile_began_ns == 0)
         return;
-    trace_record(session, (Step){PB__SPAN__KIND__COMPILING, &session->subject,
+    trace_record(session, (Span){PB__SPAN__KIND__COMPILING, &session->subject,
                                  session->subject_name, session->compile_began_ns, outcome});
     session->compile_began_ns = 0;
     if (session->claim.state == CLAIM_HOLDING && !name_is_bookkeeping(session->subject_name))

@@ -7,20 +7,21 @@
 #include "daemon/service/session.h"
 
 /* The steps of the session's open fetch. */
-void note_fetch(Session *session);
-void note_wait_began(Session *session);
-void note_wait_ended(Session *session);
-void note_lease(Session *session);
-void note_pass(Session *session, Counter reason);
+void request_stats_start(Session *session);
+void request_stats_wait_began(Session *session);
+void request_stats_wait_ended(Session *session);
+void request_stats_lease(Session *session);
+void request_stats_pass(Session *session, Counter reason);
 /* These two also for each key of a batch. */
-void note_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry);
-void note_lookup_missed(Session *session, const Pb__Fetch *fetch);
+void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry);
+void request_stats_lookup_missed(Session *session, const Pb__Fetch *fetch);
 
 /* A lease that was taken again after a restart. */
-void note_resumed(Session *session, const char *name);
+void request_stats_compile_began(Session *session, const char *name);
 
 /* Of the session's open publish, once `won` is known. */
-void note_publish(Session *session, bool replaced);
+void request_stats_publish(Session *session, bool replaced);
 
 /* A compile under a lease has ended without a publish. Call it before the lease does. */
-void note_compile_abandoned(Session *session, Pb__Absence__Cause cause, const char *message);
+void request_stats_compile_abandoned(Session *session, Pb__Absence__Cause cause,
+                                     const char *message);

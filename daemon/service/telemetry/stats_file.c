@@ -21,7 +21,7 @@ DEFINE_CLEANUP(DIR *, closedir)
 
 /* ---- Reading ---- */
 
-static bool missed_is_sound(Pb__Missed *missed) {
+static bool missed_is_valid(Pb__Missed *missed) {
     return missed->key && key_validate(missed->key) >= 0 && text_is_word(missed->outcome) &&
            text_is_clean(missed->fleet) && (!*missed->job || text_is_word(missed->job)) &&
            (!missed->absence || text_is_clean(missed->absence->message));
@@ -34,7 +34,7 @@ Status stats_file_restore(NamespaceState *space_state, const void *packed, size_
     if (saved->counters)
         stats_restore(&space_state->stats, saved->counters);
     for (size_t i = 0; i < saved->n_misses; i++)
-        if (missed_is_sound(saved->misses[i]))
+        if (missed_is_valid(saved->misses[i]))
             miss_log_record_miss(&space_state->miss_log, saved->misses[i]);
     for (size_t i = 0; i < saved->n_absences; i++)
         if (saved->absences[i]->digest.len == DIGEST_SIZE)
@@ -60,8 +60,8 @@ static Status file_restore(NamespaceState *space_state, int folder, const char *
     return stats_file_restore(space_state, buffer + PACKED_SIZE_MAX, unpacked);
 }
 
-static void stats_file_load(StatsFile *history) {
-    AUTO(closedir) DIR *folder = opendir(history->settings->store_path);
+static void stats_file_load(StatsFile *stats_file) {
+    AUTO(closedir) DIR *folder = opendir(stats_file->settings->store_path);
 
     for (struct dirent *file; folder && (file = readdir(folder));) {
         const char *name = file->d_name + strlen(FILE_PREFIX);
@@ -73,7 +73,7 @@ static void stats_file_load(StatsFile *history) {
             strlen(name) >= sizeof space.name || !text_is_clean(name))
             continue;
         memcpy(space.name, name, strlen(name));
-        if (file_restore(namespace_states_get(history->space_states, &space), dirfd(folder),
+        if (file_restore(namespace_states_get(stats_file->space_states, &space), dirfd(folder),
                          file->d_name) < 0)
             log_warning("the counters of %s start again: %s: %s", name, file->d_name,
                         error_message());
@@ -89,7 +89,7 @@ typedef struct Packed {
 
 typedef struct SaveTask {
     Task task;
-    StatsFile *history;
+    StatsFile *stats_file;
     NamespaceState *space_state;
     char path[PATH_MAX];
     Packed whole, counters; /* the second, where the first is too large */
@@ -129,20 +129,20 @@ static void save_done(Task *task, Status status) {
     if (status < 0)
         log_debug("%s", error_message());
     save->space_state->changed |= status < 0;
-    save->history->writing--;
+    save->stats_file->writing--;
     free(save->whole.data);
     free(save->counters.data);
 }
 
 static Status save_prepare(SaveTask *save) {
     AUTO(scratch_clear) Scratch scratch = {0};
-    const Settings *settings = save->history->settings;
+    const Settings *settings = save->stats_file->settings;
     Pb__History saved = PB__HISTORY__INIT;
 
     TRY(path_format(save->path, "%s/" FILE_PREFIX "%s", settings->store_path,
                     save->space_state->space.name));
-    save->size_max =
-        settings->store_max_size / STORE_SHARE / MAX(HASH_COUNT(*save->history->space_states), 1);
+    save->size_max = settings->store_max_size / STORE_SHARE /
+                     MAX(HASH_COUNT(*save->stats_file->space_states), 1);
     saved.counters = stats_describe(&save->space_state->stats, NULL, &scratch);
     TRY(message_pack(&saved, 0, &save->counters.data, &save->counters.size));
     miss_log_describe(&save->space_state->miss_log, &scratch, &saved);
@@ -151,15 +151,15 @@ static Status save_prepare(SaveTask *save) {
     return message_pack(&saved, 0, &save->whole.data, &save->whole.size);
 }
 
-void stats_file_save(StatsFile *history, uv_loop_t *loop) {
-    for (NamespaceState *space_state = *history->space_states; space_state;
+void stats_file_save(StatsFile *stats_file, uv_loop_t *loop) {
+    for (NamespaceState *space_state = *stats_file->space_states; space_state;
          space_state = space_state->hh.next) {
         if (!space_state->changed || strchr(space_state->space.name, '/'))
             continue;
         SaveTask *save = NEW(SaveTask);
-        *save = (SaveTask){.history = history, .space_state = space_state};
+        *save = (SaveTask){.stats_file = stats_file, .space_state = space_state};
         space_state->changed = false;
-        history->writing++;
+        stats_file->writing++;
 
         Status status = save_prepare(save);
         if (status < 0)
@@ -170,20 +170,20 @@ void stats_file_save(StatsFile *history, uv_loop_t *loop) {
 }
 
 static void on_timer(uv_timer_t *timer) {
-    StatsFile *history = CONTAINER_OF(timer, StatsFile, timer);
+    StatsFile *stats_file = CONTAINER_OF(timer, StatsFile, timer);
 
-    if (history->writing == 0)
-        stats_file_save(history, timer->loop);
+    if (stats_file->writing == 0)
+        stats_file_save(stats_file, timer->loop);
 }
 
-void stats_file_open(StatsFile *history, uv_loop_t *loop, const Settings *settings,
+void stats_file_open(StatsFile *stats_file, uv_loop_t *loop, const Settings *settings,
                      NamespaceState **space_states) {
-    *history = (StatsFile){.space_states = space_states, .settings = settings};
-    stats_file_load(history);
-    uv_timer_init(loop, &history->timer);
-    uv_timer_start(&history->timer, on_timer, SAVE_EVERY_MS, SAVE_EVERY_MS);
+    *stats_file = (StatsFile){.space_states = space_states, .settings = settings};
+    stats_file_load(stats_file);
+    uv_timer_init(loop, &stats_file->timer);
+    uv_timer_start(&stats_file->timer, on_timer, SAVE_EVERY_MS, SAVE_EVERY_MS);
 }
 
-void stats_file_stop(StatsFile *history) {
-    uv_close((uv_handle_t *)&history->timer, NULL);
+void stats_file_stop(StatsFile *stats_file) {
+    uv_close((uv_handle_t *)&stats_file->timer, NULL);
 }

@@ -17,11 +17,11 @@ typedef struct StatsFile {
 } StatsFile;
 
 /* Reads the files into accounts, and from then on writes those that change once a minute. */
-void stats_file_open(StatsFile *history, uv_loop_t *loop, const Settings *settings,
+void stats_file_open(StatsFile *stats_file, uv_loop_t *loop, const Settings *settings,
                      NamespaceState **space_states);
-void stats_file_stop(StatsFile *history);
+void stats_file_stop(StatsFile *stats_file);
 /* Starts the last writes. The loop must run after that. */
-void stats_file_save(StatsFile *history, uv_loop_t *loop);
+void stats_file_save(StatsFile *stats_file, uv_loop_t *loop);
 
 /* Adds a file's content, once decompressed, to the account. */
 Status stats_file_restore(NamespaceState *space_state, const void *packed, size_t size);

@@ -7,16 +7,16 @@
 #include "daemon/service/session.h"
 
 /* Something that a session did, and that ends now. */
-typedef struct Step {
+typedef struct Span {
     Pb__Span__Kind kind;
     const Address *address;
     const char *name;
     uint64_t began_ns;
     const char *outcome; /* a literal */
-} Step;
+} Span;
 
 /* Does nothing unless the session's job is watched. */
-void trace_record(const Session *session, Step step);
+void trace_record(const Session *session, Span event);
 
 /* For a session that ends. */
 void trace_end(const Session *session);
