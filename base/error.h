@@ -1,18 +1,15 @@
 /*
- * The one way to fail: return a negative oncecache_status, and leave the cause in words in a
+ * The one way to fail: return a negative Status, and leave the cause in words in a
  * buffer of the calling thread.
  */
 #pragma once
 
 #include <errno.h>
 
-#include <oncecache/oncecache.h>
-
 #include "base/macros.h"
+#include "base/status.h"
 
 #define ERROR_MESSAGE_SIZE 1024
-
-typedef oncecache_status Status;
 
 /* An error on its way to another thread, or kept for later. */
 typedef struct Failure {

@@ -10,9 +10,6 @@
 #include "proto/payload.h"
 #include "proto/recv_buffer.h"
 
-/* A descriptor was sent, but the receiver had no room for it. Never leaves the library. */
-#define STATUS_DESCRIPTOR_LOST ((Status)-100)
-
 #define FRAME_HAS_DESCRIPTOR 1U
 
 /* Little-endian on the wire. */

@@ -14,7 +14,8 @@ typedef struct Job {
     Inputs surveyed; /* what the survey rests on */
 } Job;
 
-/* Fills in the survey: from a manifest that still holds, or anew. SKIPPED if there is no cache. */
+/* Fills in the survey: from a manifest that still holds, or anew. NO_DAEMON if there is no cache.
+ */
 Status job_survey(Job *job);
 
 /*

@@ -109,7 +109,7 @@ static int cc(Invocation *invocation) {
     Status status = job_read(&job);
     if (status >= 0)
         status = job_survey(&job);
-    if (status == ONCECACHE_SKIPPED)
+    if (status == STATUS_NO_DAEMON)
         return compiler_run_plainly(job.command);
     int result = status < 0 ? status : job_deliver(&job);
     if (result >= 0)

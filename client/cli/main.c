@@ -29,7 +29,7 @@ static int invocation_run(Invocation *invocation, int argc, char **argv) {
     /* Quietly, as `ls | head` should end. A user's command inherits whatever we were given. */
     if (command->operand_count != OPERANDS_ARE_COMMAND)
         signal(SIGPIPE, SIG_DFL);
-    if (status == ONCECACHE_SKIPPED) {
+    if (status == STATUS_HELP) {
         help_print_command(command);
         return EXIT_DONE;
     }

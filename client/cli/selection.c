@@ -79,7 +79,7 @@ static bool keys_name_earlier(char **first, char **key, const Pb__Listed *listed
 static Status keys_visit(Selection *selection, EntryVisitor *visit, void *context) {
     Status status = ONCECACHE_OK;
 
-    for (char **key = selection->keys; *key && status != ONCECACHE_SKIPPED; key++) {
+    for (char **key = selection->keys; *key && status != STATUS_STOP; key++) {
         AUTO(frame_clear) Frame page = {0};
         const Pb__Listed *listed;
         status = query_entry(selection->client, *key, &page, &listed);
@@ -109,7 +109,7 @@ static Status pages_visit(const Selection *selection, EntryVisitor *visit, void 
                               "%s", entries_readable(seen++).text);
             Status status =
                 selection_matches(selection, listed) ? visit(context, listed) : ONCECACHE_OK;
-            if (status < 0 || status == ONCECACHE_SKIPPED)
+            if (status < 0 || status == STATUS_STOP)
                 return MIN(status, ONCECACHE_OK);
         }
         if (listing->next.len != sizeof first)

@@ -47,7 +47,7 @@ typedef struct Selection {
 /* A malformed key is refused here, before anything is done to the others. */
 Status selection_parse(const Invocation *invocation, char **keys, Selection *selection);
 
-/* SKIPPED ends the walk. */
+/* STOP ends the walk. */
 typedef Status EntryVisitor(void *context, const Pb__Listed *listed);
 
 /* In the order of the keys, holding one page at a time. */

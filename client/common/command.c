@@ -107,7 +107,7 @@ static Status option_note(Invocation *invocation, const Options *options, int co
         if (code != FIRST_OPTION_CODE + (int)i && code != option->letter)
             continue;
         if (option->name == help_option.name)
-            return ONCECACHE_SKIPPED;
+            return STATUS_HELP;
         if (values->count > 0 && option->kind == OPTION_FLAG)
             return ONCECACHE_OK;
         if (values->count > 0 && option->kind != OPTION_REPEATED)

@@ -107,5 +107,5 @@ Status confirm(const char *deed_format, ...) {
     char *word = answer + strspn(answer, " \t");
     word[strcspn(word, " \t\r\n")] = '\0';
     return strcasecmp(word, "y") == 0 || strcasecmp(word, "yes") == 0 ? ONCECACHE_OK
-                                                                      : ONCECACHE_SKIPPED;
+                                                                      : STATUS_DECLINED;
 }

@@ -28,6 +28,6 @@ void progress_show(const char *doing, uint64_t done, uint64_t total, const char 
 void progress_wait(const char *doing);
 void progress_erase(void);
 
-/* Asks "<Deed>? [y/N]". OK for yes and SKIPPED for no; with nobody to ask, an error that names
+/* Asks "<Deed>? [y/N]". OK for yes and DECLINED for no; with nobody to ask, an error that names
  * --yes. */
 Status confirm(const char *deed_format, ...) PRINTF_LIKE(1);

@@ -25,8 +25,8 @@ static Status batch_read(oncecache_client *client, const oncecache_key *key, Pb_
     return ONCECACHE_HIT;
 }
 
-Status oncecache_read_attachment(oncecache_client *client, const oncecache_key *key,
-                                 const char *name, oncecache_entry **out) {
+oncecache_status oncecache_read_attachment(oncecache_client *client, const oncecache_key *key,
+                                           const char *name, oncecache_entry **out) {
     AUTO(oncecache_entry_free) oncecache_entry *entry = NULL;
     Pb__Read read = PB__READ__INIT;
     bool more;
@@ -43,8 +43,8 @@ Status oncecache_read_attachment(oncecache_client *client, const oncecache_key *
     return ONCECACHE_HIT;
 }
 
-Status oncecache_visit_attachments(oncecache_client *client, const oncecache_key *key,
-                                   oncecache_visit_fn *visit, void *user) {
+oncecache_status oncecache_visit_attachments(oncecache_client *client, const oncecache_key *key,
+                                             oncecache_visit_fn *visit, void *user) {
     Pb__Read read = PB__READ__INIT;
     uint8_t id[ONCECACHE_ID_SIZE];
 

@@ -64,7 +64,7 @@ static void client_read_environment(oncecache_client *client) {
         text_copy_clean(client->token, sizeof client->token, token);
 }
 
-Status oncecache_client_new(oncecache_client **client) {
+oncecache_status oncecache_client_new(oncecache_client **client) {
     const char *socket = secure_getenv("ONCECACHE_SOCKET");
 
     REQUIRE(client);
@@ -101,14 +101,14 @@ void client_disconnect(oncecache_client *client) {
     client->idle_count = 0;
 }
 
-Status oncecache_client_set_socket(oncecache_client *client, const char *path) {
+oncecache_status oncecache_client_set_socket(oncecache_client *client, const char *path) {
     REQUIRE(client);
     if (!text_is_set(path))
         return error_set(ONCECACHE_E_INVALID, "the socket's path is empty");
     return path_absolute(client->endpoint.socket, path);
 }
 
-Status oncecache_client_set_namespace(oncecache_client *client, const char *name) {
+oncecache_status oncecache_client_set_namespace(oncecache_client *client, const char *name) {
     REQUIRE(client);
     /* The daemon judges the name: a wrong one must not fall back on another namespace. */
     text_copy_clean(client->endpoint.space, sizeof client->endpoint.space, name ? name : "");
@@ -145,11 +145,9 @@ void client_log_once(oncecache_client *client, Notice notice, oncecache_log_leve
 }
 
 Status client_fault(oncecache_client *client, Status status) {
-    if (status == STATUS_SILENT) {
+    if (status == STATUS_SILENT)
         client->shunned_until = steady_ms() + SHUN_MS;
-        return ONCECACHE_E_UNAVAILABLE;
-    }
-    return status == STATUS_DESCRIPTOR_LOST ? ONCECACHE_E_PROTOCOL : status;
+    return status_public(status);
 }
 
 /* A fork or a setuid() may have come since a link was last used. */
@@ -217,7 +215,8 @@ Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply)
     return client_fault(client, status);
 }
 
-Status oncecache_client_scope(oncecache_client *client, char scope[ONCECACHE_SCOPE_SIZE]) {
+oncecache_status oncecache_client_scope(oncecache_client *client,
+                                        char scope[ONCECACHE_SCOPE_SIZE]) {
     Link *link;
 
     REQUIRE(client);
@@ -228,7 +227,7 @@ Status oncecache_client_scope(oncecache_client *client, char scope[ONCECACHE_SCO
     return ONCECACHE_OK;
 }
 
-Status oncecache_count_uncached(oncecache_client *client, const char *reason) {
+oncecache_status oncecache_count_uncached(oncecache_client *client, const char *reason) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Uncached uncached = PB__UNCACHED__INIT;
 

@@ -5,9 +5,9 @@
 #include "client/lib/lease.h"
 #include "proto/message.h"
 
-Status oncecache_get_or_compile(oncecache_client *client, const oncecache_key *key,
-                                oncecache_compile_fn *compile, void *user,
-                                oncecache_entry **entry) {
+oncecache_status oncecache_get_or_compile(oncecache_client *client, const oncecache_key *key,
+                                          oncecache_compile_fn *compile, void *user,
+                                          oncecache_entry **entry) {
     AUTO(oncecache_lease_free) oncecache_lease *lease = NULL;
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
 
@@ -32,9 +32,9 @@ Status oncecache_get_or_compile(oncecache_client *client, const oncecache_key *k
     return ONCECACHE_COMPILED;
 }
 
-Status oncecache_fetch_into(oncecache_client *client, const oncecache_key *key, uint64_t wait_ms,
-                            void *buffer, size_t *size, oncecache_entry **out,
-                            oncecache_lease **lease) {
+oncecache_status oncecache_fetch_into(oncecache_client *client, const oncecache_key *key,
+                                      uint64_t wait_ms, void *buffer, size_t *size,
+                                      oncecache_entry **out, oncecache_lease **lease) {
     AUTO(oncecache_entry_free) oncecache_entry *entry = NULL;
 
     if (out)
@@ -57,8 +57,8 @@ Status oncecache_fetch_into(oncecache_client *client, const oncecache_key *key, 
     return ONCECACHE_HIT;
 }
 
-Status oncecache_reject(oncecache_client *client, const oncecache_key *key,
-                        const uint8_t id[ONCECACHE_ID_SIZE], const char *message) {
+oncecache_status oncecache_reject(oncecache_client *client, const oncecache_key *key,
+                                  const uint8_t id[ONCECACHE_ID_SIZE], const char *message) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Reject reject = PB__REJECT__INIT;
     char remark[REMARK_MAX + 1];
@@ -75,7 +75,7 @@ Status oncecache_reject(oncecache_client *client, const oncecache_key *key,
     return frame_reply(&reply)->done->skipped ? ONCECACHE_SKIPPED : ONCECACHE_OK;
 }
 
-Status oncecache_note_loaded(oncecache_client *client, const oncecache_key *key) {
+oncecache_status oncecache_note_loaded(oncecache_client *client, const oncecache_key *key) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Loaded loaded = PB__LOADED__INIT;
 

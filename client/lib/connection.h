@@ -7,9 +7,6 @@
 #include "proto/frame.h"
 #include "wire.pb-c.h"
 
-/* The daemon is there, but says nothing. client_fault() turns it into E_UNAVAILABLE. */
-#define STATUS_SILENT ((Status)-110)
-
 typedef struct Endpoint {
     char socket[PATH_MAX]; /* empty: the system's daemon, then the user's */
     char job[WORD_MAX + 1];

@@ -21,7 +21,7 @@ typedef struct Filling {
     uint64_t room;
 } Filling;
 
-Status oncecache_draft_new(oncecache_draft **out) {
+oncecache_status oncecache_draft_new(oncecache_draft **out) {
     REQUIRE(out);
     AUTO(oncecache_draft_free) oncecache_draft *draft = calloc(1, sizeof *draft);
 
@@ -221,21 +221,23 @@ static Status draft_add_attached(oncecache_draft *draft, const char *name, Sourc
     return draft_add(draft, false, name, source);
 }
 
-Status oncecache_draft_add(oncecache_draft *draft, const char *name, const void *data,
-                           size_t size) {
+oncecache_status oncecache_draft_add(oncecache_draft *draft, const char *name, const void *data,
+                                     size_t size) {
     return draft_add_required(draft, name, (Source){.data = data, .size = size});
 }
 
-Status oncecache_draft_add_file(oncecache_draft *draft, const char *name, const char *path) {
+oncecache_status oncecache_draft_add_file(oncecache_draft *draft, const char *name,
+                                          const char *path) {
     return draft_add_required(draft, name, (Source){.path = path ? path : ""});
 }
 
-Status oncecache_draft_attach(oncecache_draft *draft, const char *name, const void *data,
-                              size_t size) {
+oncecache_status oncecache_draft_attach(oncecache_draft *draft, const char *name, const void *data,
+                                        size_t size) {
     return draft_add_attached(draft, name, (Source){.data = data, .size = size});
 }
 
-Status oncecache_draft_attach_file(oncecache_draft *draft, const char *name, const char *path) {
+oncecache_status oncecache_draft_attach_file(oncecache_draft *draft, const char *name,
+                                             const char *path) {
     return draft_add_attached(draft, name, (Source){.path = path ? path : ""});
 }
 

@@ -10,7 +10,7 @@ static KeyField *field_of(Pb__Field *message) {
     return CONTAINER_OF(message, KeyField, message);
 }
 
-Status oncecache_key_new(const char *name, oncecache_key **out) {
+oncecache_status oncecache_key_new(const char *name, oncecache_key **out) {
     REQUIRE(out);
     oncecache_key *key = *out = calloc(1, sizeof *key);
 
@@ -201,36 +201,38 @@ static Status key_finish(oncecache_key *key) {
     return ONCECACHE_OK;
 }
 
-Status oncecache_key_add(oncecache_key *key, const char *field, const void *data, size_t size) {
+oncecache_status oncecache_key_add(oncecache_key *key, const char *field, const void *data,
+                                   size_t size) {
     KEY_STEP(key, field_add(key, field, data, size, ""));
 }
 
-Status oncecache_key_add_text(oncecache_key *key, const char *field, const char *text) {
+oncecache_status oncecache_key_add_text(oncecache_key *key, const char *field, const char *text) {
     KEY_STEP(key, field_add_text(key, field, text));
 }
 
-Status oncecache_key_add_file(oncecache_key *key, const char *field, const char *path) {
+oncecache_status oncecache_key_add_file(oncecache_key *key, const char *field, const char *path) {
     KEY_STEP(key, field_add_file(key, field, path));
 }
 
-Status oncecache_key_append(oncecache_key *key, const char *field, const void *data, size_t size) {
+oncecache_status oncecache_key_append(oncecache_key *key, const char *field, const void *data,
+                                      size_t size) {
     KEY_STEP(key, field_append(key, field, data, size));
 }
 
-Status oncecache_key_describe(oncecache_key *key, const char *field, const char *text) {
+oncecache_status oncecache_key_describe(oncecache_key *key, const char *field, const char *text) {
     KEY_STEP(key, field_describe(key, field, text));
 }
 
-Status oncecache_key_add_dump(oncecache_key *key, const char *label, const char *what,
-                              const char *folder) {
+oncecache_status oncecache_key_add_dump(oncecache_key *key, const char *label, const char *what,
+                                        const char *folder) {
     KEY_STEP(key, dump_add(key, label, what, folder));
 }
 
-Status oncecache_key_finish(oncecache_key *key) {
+oncecache_status oncecache_key_finish(oncecache_key *key) {
     KEY_STEP(key, key_finish(key));
 }
 
-Status oncecache_key_offer_ir(oncecache_key *key, oncecache_ir_fn *produce, void *user) {
+oncecache_status oncecache_key_offer_ir(oncecache_key *key, oncecache_ir_fn *produce, void *user) {
     TRY(key_require_open(key));
     key->offers_ir = true;
     key->produce_ir = produce;
@@ -238,8 +240,9 @@ Status oncecache_key_offer_ir(oncecache_key *key, oncecache_ir_fn *produce, void
     return ONCECACHE_OK;
 }
 
-Status oncecache_key_from_digest(const char *name, const uint8_t digest[ONCECACHE_KEY_SIZE],
-                                 oncecache_key **key) {
+oncecache_status oncecache_key_from_digest(const char *name,
+                                           const uint8_t digest[ONCECACHE_KEY_SIZE],
+                                           oncecache_key **key) {
     REQUIRE(key);
     *key = NULL;
     REQUIRE(digest);
@@ -249,7 +252,7 @@ Status oncecache_key_from_digest(const char *name, const uint8_t digest[ONCECACH
     return ONCECACHE_OK;
 }
 
-Status oncecache_key_from_hex(const char *name, const char *hex, oncecache_key **key) {
+oncecache_status oncecache_key_from_hex(const char *name, const char *hex, oncecache_key **key) {
     uint8_t digest[DIGEST_SIZE];
 
     REQUIRE(key);

@@ -182,7 +182,7 @@ static Status lease_prepare(oncecache_lease *lease, oncecache_draft *draft) {
     return publish_prepare(lease->key, draft);
 }
 
-Status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft *draft) {
+oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft *draft) {
     REQUIRE(lease);
     REQUIRE(draft);
     if (lease->generation != fork_generation())

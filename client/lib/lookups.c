@@ -40,8 +40,8 @@ static Status batch_look_up(oncecache_client *client, const oncecache_key *const
     return ONCECACHE_OK;
 }
 
-Status oncecache_lookup_many(oncecache_client *client, const oncecache_key *const *keys,
-                             size_t count, oncecache_entry **entries) {
+oncecache_status oncecache_lookup_many(oncecache_client *client, const oncecache_key *const *keys,
+                                       size_t count, oncecache_entry **entries) {
     Status status = ONCECACHE_OK;
     bool all = true;
 
@@ -64,8 +64,8 @@ Status oncecache_lookup_many(oncecache_client *client, const oncecache_key *cons
     return status < 0 ? status : all ? ONCECACHE_HIT : ONCECACHE_MISS;
 }
 
-Status oncecache_foresee(oncecache_client *client, uint64_t *position,
-                         uint8_t digest[ONCECACHE_KEY_SIZE], oncecache_entry **entry) {
+oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
+                                   uint8_t digest[ONCECACHE_KEY_SIZE], oncecache_entry **entry) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Foresee foresee = PB__FORESEE__INIT;
 

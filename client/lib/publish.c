@@ -80,8 +80,8 @@ Status publish_send(oncecache_client *client, Link *link, const oncecache_key *k
     return client_fault(client, status);
 }
 
-Status oncecache_publish(oncecache_client *client, const oncecache_key *key,
-                         oncecache_draft *draft) {
+oncecache_status oncecache_publish(oncecache_client *client, const oncecache_key *key,
+                                   oncecache_draft *draft) {
     REQUIRE(client);
     TRY(key_require_finished(key));
     /* Whoever hit this entry would be told that its dumps are attached. */

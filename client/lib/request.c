@@ -131,8 +131,8 @@ static Status request_conclude(oncecache_request *request, Frame *answer, onceca
     return entry_from_hit(&reply->hit, answer->payload, 0, answer->payload->size, entry);
 }
 
-Status oncecache_request_new(oncecache_client *client, const oncecache_key *key, uint64_t wait_ms,
-                             oncecache_request **request) {
+oncecache_status oncecache_request_new(oncecache_client *client, const oncecache_key *key,
+                                       uint64_t wait_ms, oncecache_request **request) {
     uint64_t now = steady_ms();
 
     REQUIRE(request);
@@ -153,8 +153,8 @@ Status oncecache_request_new(oncecache_client *client, const oncecache_key *key,
     return ONCECACHE_OK;
 }
 
-Status oncecache_request_wait(oncecache_request *request, uint64_t slice_ms,
-                              oncecache_entry **entry, oncecache_lease **lease) {
+oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t slice_ms,
+                                        oncecache_entry **entry, oncecache_lease **lease) {
     AUTO(frame_clear) Frame answer = {0};
     uint64_t until = time_after(steady_ms(), slice_ms);
     bool interrupted = false;
@@ -209,12 +209,13 @@ static Status request_run(oncecache_client *client, const oncecache_key *key, bo
     return status;
 }
 
-Status oncecache_fetch(oncecache_client *client, const oncecache_key *key, uint64_t wait_ms,
-                       oncecache_entry **entry, oncecache_lease **lease) {
+oncecache_status oncecache_fetch(oncecache_client *client, const oncecache_key *key,
+                                 uint64_t wait_ms, oncecache_entry **entry,
+                                 oncecache_lease **lease) {
     return request_run(client, key, false, wait_ms, entry, lease);
 }
 
-Status oncecache_lookup(oncecache_client *client, const oncecache_key *key,
-                        oncecache_entry **entry) {
+oncecache_status oncecache_lookup(oncecache_client *client, const oncecache_key *key,
+                                  oncecache_entry **entry) {
     return request_run(client, key, true, 0, entry, &(oncecache_lease *){NULL});
 }

@@ -22,7 +22,7 @@ static Status identity_read(Engine *engine, Cell *cell) {
 
     TRY(random_fill(fresh, sizeof fresh));
     status = kind->write(engine, IDENTITY_CELL, fresh, sizeof fresh, &cell->version, false);
-    if (status == ONCECACHE_SKIPPED)
+    if (status == STATUS_UNSUPPORTED)
         status = kind->write(engine, IDENTITY_CELL, fresh, sizeof fresh, NULL, false);
     TRY(status);
     free(take(cell->data));
@@ -47,7 +47,7 @@ static Status conditions_test(Engine *engine, const Cell *cell, bool *kept) {
         Status status = engine->site->kind->write(engine, IDENTITY_CELL, cell->data, cell->size,
                                                   &versions[i], false);
         TRY(status);
-        *kept = status == ONCECACHE_EXISTS;
+        *kept = status == STATUS_CONFLICT;
     }
     return ONCECACHE_OK;
 }

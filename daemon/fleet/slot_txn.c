@@ -79,7 +79,7 @@ static Status slot_read(const Stay *stay, Engine *engine, Reading *reading) {
     return ONCECACHE_OK;
 }
 
-/* OK, or EXISTS if another host came between. */
+/* OK, or CONFLICT if another host came between. */
 static Status slot_write(const Stay *stay, Engine *engine, const Reading *reading,
                          const Decision *decision) {
     AUTO(free) uint8_t *sealed = NULL;
@@ -93,7 +93,7 @@ static Status slot_write(const Stay *stay, Engine *engine, const Reading *readin
     Status status = engine->site->kind->write(engine, stay->name.text, sealed, size,
                                               visit->conditional ? &reading->cell.version : NULL,
                                               decision->announce);
-    return status == ONCECACHE_SKIPPED
+    return status == STATUS_UNSUPPORTED
                ? error_set(ONCECACHE_E_PROTOCOL, "the engine has no conditional writes")
                : status;
 }
@@ -181,7 +181,7 @@ static Status offer_send(Stay *stay, bool last) {
     return cargo_send_attachments(&cargo, database);
 }
 
-/* OK, or EXISTS if the entry turned out to be of no use. */
+/* OK, or CONFLICT if the entry turned out to be of no use. */
 static Status record_fetch(Stay *stay, const Pb__Record *record) {
     AUTO(payload_unref) Payload *required = NULL;
     SlotTxn *visit = stay->visit;
@@ -197,7 +197,7 @@ static Status record_fetch(Stay *stay, const Pb__Record *record) {
         visit->intent.broken =
             bytes_view(memcpy(stay->broken.bytes, record->entry->id.data, ONCECACHE_ID_SIZE),
                        ONCECACHE_ID_SIZE);
-        return ONCECACHE_EXISTS;
+        return STATUS_CONFLICT;
     }
     TRY(status);
     if (message_clone(record->entry, &info) < 0)
@@ -228,7 +228,7 @@ static Status outcome_keep(SlotTxn *visit, const Decision *decision) {
     return ONCECACHE_OK;
 }
 
-/* OK, or EXISTS to try again. */
+/* OK, or CONFLICT to try again. */
 static Status stay_attempt(Stay *stay) {
     AUTO(reading_clear) Reading reading = {0};
     SlotTxn *visit = stay->visit;
@@ -268,11 +268,11 @@ static void offer_read(Stay *stay) {
 
 static Status stay_run(Stay *stay) {
     SlotTxn *visit = stay->visit;
-    Status status = ONCECACHE_EXISTS;
+    Status status = STATUS_CONFLICT;
 
-    for (int attempt = 0; attempt < ATTEMPTS_MAX && status == ONCECACHE_EXISTS; attempt++)
+    for (int attempt = 0; attempt < ATTEMPTS_MAX && status == STATUS_CONFLICT; attempt++)
         status = stay_attempt(stay);
-    if (status == ONCECACHE_EXISTS)
+    if (status == STATUS_CONFLICT)
         return error_set(ONCECACHE_E_PROTOCOL, "the engine refused %d writes in a row as conflicts",
                          ATTEMPTS_MAX);
     TRY(status);

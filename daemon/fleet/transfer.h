@@ -6,9 +6,6 @@
 #include "daemon/store/entry.h"
 #include "store.pb-c.h"
 
-/* This host's trouble, and not the engine's. Never leaves the fleet. */
-#define STATUS_LOCAL_FAULT ((Status)-130)
-
 typedef struct Cargo {
     Engine *engine;
     const FleetSpace *space;

@@ -147,11 +147,9 @@ void request_reply_miss(Session *session) {
 
 Pb__Error error_for_wire(Status status, bool fatal) {
     Pb__Error error = PB__ERROR__INIT;
-    bool own = status == STATUS_DAMAGED || status == STATUS_MAP_FULL || status == STATUS_NO_ROOM;
-    /* The wire's codes are the statuses without their sign. */
-    int code = own ? -ONCECACHE_E_STORE : -status;
 
-    error.code = (Pb__Error__Code)code;
+    /* The wire's codes are the public statuses without their sign. */
+    error.code = (Pb__Error__Code)-status_public(status);
     error.message = (char *)error_message();
     error.fatal = fatal;
     return error;

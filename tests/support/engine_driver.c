@@ -169,7 +169,7 @@ static Status command_crowd(void) {
 }
 
 static Status command_listen(void) {
-    return site.kind->listen ? site.kind->listen(engine, on_change, NULL) : ONCECACHE_SKIPPED;
+    return site.kind->listen ? site.kind->listen(engine, on_change, NULL) : STATUS_UNSUPPORTED;
 }
 
 static Status command_requests(void) {
@@ -207,7 +207,7 @@ static Status command_run(const char *name) {
 static void answer(Status status) {
     static const char *const outcomes[] = {
         [ONCECACHE_OK] = "ok",           [ONCECACHE_MISS] = "miss",
-        [ONCECACHE_EXISTS] = "exists",   [ONCECACHE_SKIPPED] = "skipped",
+        [STATUS_CONFLICT] = "conflict",  [STATUS_UNSUPPORTED] = "unsupported",
         [ONCECACHE_PENDING] = "pending",
     };
     static const char *const errors[] = {

@@ -123,7 +123,7 @@ Status job_survey(Job *job) {
     for (int number = 0; number < SLOTS; number++) {
         TRY(slot_fetch(job, facts, number, &slot));
         if (slot.lease && slot.lease->reason == PASS_UNAVAILABLE)
-            return ONCECACHE_SKIPPED;
+            return STATUS_NO_DAEMON;
         if (slot.lease ||
             !manifest_unpack(job->arena, entry_bytes(slot.entry, ONCECACHE_EXECUTABLE), &manifest))
             break;

@@ -62,7 +62,7 @@ static int compact(Invocation *invocation) {
     return EXIT_DONE;
 }
 
-/* OK, or SKIPPED if the user would rather not. */
+/* OK, or DECLINED if the user would rather not. */
 static Status collect_prepare(const Invocation *invocation, Pb__Collect *collect) {
     AUTO(frame_clear) Frame reply = {0};
     const char *size = option_value(invocation, MAX_SIZE);

@@ -97,7 +97,7 @@ static Status entry_print(void *context, const Pb__Listed *listed) {
     Listing *listing = context;
 
     TRY(rows_print(&listing->rows, listed));
-    return listing->rows.printed < listing->limit ? ONCECACHE_OK : ONCECACHE_SKIPPED;
+    return listing->rows.printed < listing->limit ? ONCECACHE_OK : STATUS_STOP;
 }
 
 static int ls(Invocation *invocation) {

@@ -110,12 +110,12 @@ static Status object_scan(Scan *scan, Span object) {
     return ONCECACHE_OK;
 }
 
-/* SKIPPED if it is neither ELF nor a fat binary. */
+/* UNRECOGNIZED if it is neither ELF nor a fat binary. */
 static Status content_scan(Scan *scan, Span content) {
     scan->unit.section = NULL;
     if (span_starts_with(content, ELFMAG))
         return object_scan(scan, content);
-    return fatbin_format_of(content) ? fatbin_scan(scan, content) : ONCECACHE_SKIPPED;
+    return fatbin_format_of(content) ? fatbin_scan(scan, content) : STATUS_UNRECOGNIZED;
 }
 
 /* Moves `*end` to the end of this member. */
@@ -167,7 +167,7 @@ Status units_scan(void *image, size_t size, UnitVisitor *visit, void *context) {
         return error_set(ONCECACHE_E_INVALID, "a thin archive only names its objects; list those");
 
     Status status = content_scan(&scan, scan.file);
-    if (status == ONCECACHE_SKIPPED)
+    if (status == STATUS_UNRECOGNIZED)
         return error_set(ONCECACHE_E_INVALID,
                          "it is not an ELF file, a static library or a CUDA or HIP fat binary");
     return status;

@@ -88,7 +88,7 @@ static Status fatbin_add(oncecache_fatbin *fatbin, Span span, size_t *offset) {
     return ONCECACHE_OK;
 }
 
-Status oncecache_fatbin_new(const void *data, size_t size, oncecache_fatbin **out) {
+oncecache_status oncecache_fatbin_new(const void *data, size_t size, oncecache_fatbin **out) {
     REQUIRE(out);
     *out = NULL;
     REQUIRE(data);
@@ -125,7 +125,7 @@ static Status fatbin_add_wrapped(oncecache_fatbin *fatbin, const Wrapper *wrappe
     return ONCECACHE_OK;
 }
 
-Status oncecache_fatbin_from_pointer(const void *pointer, oncecache_fatbin **out) {
+oncecache_status oncecache_fatbin_from_pointer(const void *pointer, oncecache_fatbin **out) {
     REQUIRE(out);
     *out = NULL;
     REQUIRE(pointer);
@@ -174,8 +174,8 @@ const char *oncecache_fatbin_architectures(const oncecache_fatbin *fatbin, size_
     return unit ? unit->architectures + (unit->architectures[0] == ' ') : NULL;
 }
 
-Status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t index,
-                               uint8_t digest[ONCECACHE_KEY_SIZE]) {
+oncecache_status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t index,
+                                         uint8_t digest[ONCECACHE_KEY_SIZE]) {
     const Unit *unit = unit_at(fatbin, index);
 
     REQUIRE(digest);
@@ -223,8 +223,8 @@ static Status key_add_fatbin(oncecache_key *key, const char *field,
     return oncecache_key_describe(key, field, text);
 }
 
-Status oncecache_key_add_fatbin(oncecache_key *key, const char *field,
-                                const oncecache_fatbin *fatbin) {
+oncecache_status oncecache_key_add_fatbin(oncecache_key *key, const char *field,
+                                          const oncecache_fatbin *fatbin) {
     REQUIRE(key);
     Status status = key_add_fatbin(key, field, fatbin);
 

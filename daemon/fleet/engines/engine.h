@@ -74,7 +74,7 @@ typedef struct EngineKind {
     /* OK, or MISS with an empty version. */
     Status (*read)(Engine *engine, const char *name, Cell *cell);
     /*
-     * OK, or EXISTS if the cell's version is not `expected`. With a NULL `expected` it writes in
+     * OK, or CONFLICT if the cell's version is not `expected`. With a NULL `expected` it writes in
      * any case. With `announce`, an engine that can tells those who listen.
      */
     Status (*write)(Engine *engine, const char *name, const void *data, size_t size,

@@ -4,11 +4,6 @@
 #include "base/cleanup.h"
 #include "daemon/store/lmdb/folder.h"
 
-/* These never leave the daemon. */
-#define STATUS_DAMAGED ((Status)-101)  /* stored bytes are missing, or fail their digest */
-#define STATUS_MAP_FULL ((Status)-102) /* LMDB found no run of free pages */
-#define STATUS_NO_ROOM ((Status)-103)  /* within store.max_size and store.min_free */
-
 /* docs/store.md gives each table's keys and values. */
 typedef enum Table {
     TABLE_META,

@@ -35,12 +35,12 @@ def test_a_cell_holds_any_bytes(driver, engine):
 
 def test_a_write_needs_the_version_it_expects(driver):
     assert driver.write("a", b"first", expected="") == "ok"
-    assert driver.write("a", b"second", expected="") == "exists"
+    assert driver.write("a", b"second", expected="") == "conflict"
     first = driver.read()
     assert first.data == b"first"
     assert driver.write("a", b"second", first.version) == "ok"
-    assert driver.write("a", b"third", first.version) == "exists"
-    assert driver.write("a", b"second", first.version) == "exists"
+    assert driver.write("a", b"third", first.version) == "conflict"
+    assert driver.write("a", b"second", first.version) == "conflict"
     assert driver.read().data == b"second"
     assert driver.write("a", b"forced") == "ok"
     assert driver.read().data == b"forced"
@@ -53,7 +53,7 @@ def test_a_cell_that_has_gone_has_no_version(driver, engine):
     outcome = driver.write("a", b"late", version)
     if isinstance(engine, Minio) and outcome == "ok":
         pytest.xfail("this MinIO ignores If-Match where there is no object")
-    assert outcome == "exists"
+    assert outcome == "conflict"
 
 
 def test_one_of_many_racers_wins(connect, engine):
@@ -63,7 +63,7 @@ def test_one_of_many_racers_wins(connect, engine):
         for number, racer in enumerate(racers):
             racer.start_write("a", b"%d %d" % (lap, number), expected)
         outcomes = [racer.answer() for racer in racers]
-        assert sorted(outcomes) == ["exists"] * 5 + ["ok"]
+        assert sorted(outcomes) == ["conflict"] * 5 + ["ok"]
         cell = racers[0].read()
         assert cell.data == b"%d %d" % (lap, outcomes.index("ok"))
         expected = cell.version
@@ -79,7 +79,7 @@ def test_an_oversized_cell_has_no_data_and_can_be_replaced(driver, engine):
     engine.set_cell("a", bytes(CELL_SIZE_MAX + 1))
     cell = driver.read()
     assert cell.data is None
-    assert driver.write("a", b"mended", expected="") == "exists"
+    assert driver.write("a", b"mended", expected="") == "conflict"
     assert driver.write("a", b"mended", cell.version) == "ok"
 
 
@@ -216,11 +216,11 @@ def test_listeners_hear_what_is_announced(connect, driver, engine):
     listener = connect(*engine.settings)
     listener.process.send("listen")
     if isinstance(engine, Minio):
-        assert listener.answer() == "skipped"
+        assert listener.answer() == "unsupported"
         return
     wait_until(engine.listeners, "it listens")
     driver.write("quiet")
-    assert driver.write("quiet", expected="", announce=True) == "exists"
+    assert driver.write("quiet", expected="", announce=True) == "conflict"
     engine.command("PUBLISH", "oncecache:changes:0", "no\nname")
     driver.write("a/b", announce=True)
     assert listener.answer() == "changed a/b"

@@ -74,7 +74,7 @@ def test_foreign_values_can_be_replaced(connect, server):
     for name in ("short", "long", "list"):
         cell = driver.read(name)
         assert cell.data is None
-        assert driver.write(name, expected="") == "exists"
+        assert driver.write(name, expected="") == "conflict"
         assert driver.write(name, b"mended", cell.version) == "ok"
     assert driver.get("list", 1) == "miss"
 

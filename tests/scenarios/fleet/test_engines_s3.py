@@ -320,10 +320,10 @@ def test_a_failing_process_is_explained_and_not_quoted(connect, mock, command, w
 @pytest.mark.parametrize(
     ("response", "status", "words"),
     [
-        (s3_error(412, "PreconditionFailed"), "exists", ""),
-        (s3_error(409, "ConditionalRequestConflict"), "exists", ""),
-        (NO_SUCH_KEY, "exists", ""),
-        (s3_error(501, "NotImplemented"), "skipped", ""),
+        (s3_error(412, "PreconditionFailed"), "conflict", ""),
+        (s3_error(409, "ConditionalRequestConflict"), "conflict", ""),
+        (NO_SUCH_KEY, "conflict", ""),
+        (s3_error(501, "NotImplemented"), "unsupported", ""),
         (s3_error(403, "RequestTimeTooSkewed"), "denied", "clock"),
         (s3_error(403, "AccessDenied"), "denied", "s3:ListBucket"),
         (s3_error(507, "Whatever"), "limit", "full"),
@@ -388,7 +388,7 @@ def test_a_write_whose_answer_is_lost_still_wins(connect, proxy):
         proxy.intercept = lose_answer
         assert driver.write(name, expected="") == "ok"
     proxy.intercept = lose_answer
-    assert driver.write("a", b"another", expected="") == "exists"
+    assert driver.write("a", b"another", expected="") == "conflict"
 
 
 @pytest.mark.fleet
@@ -397,7 +397,7 @@ def test_servers_without_conditional_writes(connect, proxy):
     proxy.ignore_conditions = True
     assert driver.write(expected="") == driver.write(expected="") == "ok"
     proxy.refuse_conditions = True
-    assert driver.write(expected="") == "skipped"
+    assert driver.write(expected="") == "unsupported"
     assert driver.write() == "ok"
 
 

@@ -138,7 +138,7 @@ static Status on_write(RedisLink *link, void *context) {
     TRY(redis_link_receive(link, &reply));
     if (reply->type != REDIS_REPLY_INTEGER)
         return redis_refusal(link->address->server, "EVAL", reply);
-    return reply->integer == 1 ? ONCECACHE_OK : ONCECACHE_EXISTS;
+    return reply->integer == 1 ? ONCECACHE_OK : STATUS_CONFLICT;
 }
 
 Status redis_cell_write(Engine *engine, const char *name, const void *data, size_t size,
@@ -150,7 +150,7 @@ Status redis_cell_write(Engine *engine, const char *name, const void *data, size
     if (expected && expected->text[0]) {
         int digits = hex_decode(writing.head, sizeof writing.head, expected->text);
         if (digits < 2)
-            return ONCECACHE_EXISTS;
+            return STATUS_CONFLICT;
         writing.head_size = (size_t)digits / 2;
     }
     TRY(random_fill(random, sizeof random));

@@ -52,7 +52,7 @@ static Status cell_confirm(S3Client *client, const char *name, const void *data,
     TRY(cell_fetch(client, name, &cell));
     return cell.data && cell.size == size && (size == 0 || memcmp(cell.data, data, size) == 0)
                ? ONCECACHE_OK
-               : ONCECACHE_EXISTS;
+               : STATUS_CONFLICT;
 }
 
 Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t size,
@@ -73,11 +73,11 @@ Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t 
     if (response_is_success(response))
         return ONCECACHE_OK;
     if (expected && response->status == 501)
-        return ONCECACHE_SKIPPED;
+        return STATUS_UNSUPPORTED;
     /* 409 is for a write that raced with another, and NoSuchKey for a cell that has gone. */
     if (expected && (response->status == 412 || response->status == 409 ||
                      response_has_code(response, "NoSuchKey")))
-        return request->repeated ? cell_confirm(client, name, data, size) : ONCECACHE_EXISTS;
+        return request->repeated ? cell_confirm(client, name, data, size) : STATUS_CONFLICT;
     return s3_request_refusal(request);
 }
 
