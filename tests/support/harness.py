@@ -11,11 +11,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from wire import PATIENCE, Wire
+
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "tests" / "workloads"
-
-# Only a hung test waits this long.
-PATIENCE = 180
 
 
 def wait_until(condition, what):
@@ -234,15 +233,20 @@ class Daemon:
         return sum(path.stat().st_size for path in self.store.iterdir())
 
     def stats(self):
-        return self.json("stats")
+        """The counters, over a connection that closes at once: an open one would count against
+        `limits.connections` and put off an idle exit. For all figures, use json("stats")."""
+        namespace = self.host.env.get("ONCECACHE_NAMESPACE") or ""
+        with Wire(self.socket, namespace=namespace) as client:
+            return client.stats()
 
     def queue(self, count, name="unit", dumps="", **options):
         """Starts workers that wait for a leased key, in this order."""
         waiters = []
-        for waiting in range(self.stats()["waiting"], self.stats()["waiting"] + count):
+        already_waiting = self.stats()["waiting"]
+        for _ in range(count):
             waiters.append(self.host.worker(name, dumps, **options))
             waiters[-1].send("fetch")
-            self.wait_for(waiting=waiting + 1)
+            self.wait_for(waiting=already_waiting + len(waiters))
         return waiters
 
     def holder(self, name="unit", dumps="", **options):

@@ -2,11 +2,13 @@
 
 import fcntl
 import hashlib
+import itertools
 import os
 import socket
 import struct
 
-from harness import PATIENCE
+# Seconds. Only a hung test waits this long.
+PATIENCE = 180
 
 HELLO, FETCH, ATTACH, PUBLISH, RENEW, RESUME, RELEASE, REJECT, READ, LIST, STATS = range(1, 12)
 ERROR, WELCOME, HEARTBEAT, HIT, MISS, LEASE, PASS, PUBLISHED, DONE = range(1, 10)
@@ -38,17 +40,39 @@ def encode(fields):
     return out
 
 
-def decode(data):
-    """One level of protobuf as {number: last value}."""
-    fields, stream = {}, iter(data)
+def read_fields(data):
+    """Yields (number, value) for one level of protobuf. A value is an int or bytes."""
+    stream = iter(data)
 
     def number_from(byte):
         return byte if byte < 128 else byte & 127 | number_from(next(stream)) << 7
 
     for byte in stream:
         tag, value = number_from(byte), number_from(next(stream))
-        fields[tag >> 3] = bytes(next(stream) for _ in range(value)) if tag & 7 else value
-    return fields
+        yield tag >> 3, bytes(itertools.islice(stream, value)) if tag & 7 else value
+
+
+def decode(data):
+    """One level of protobuf as {number: last value}."""
+    return dict(read_fields(data))
+
+
+def decode_counters(data, number):
+    """The repeated Counter field `number` of a Counters message, as {name: value}."""
+    counters = [decode(value) for field, value in read_fields(data) if field == number]
+    return {counter[1].decode(): counter.get(2, 0) for counter in counters}
+
+
+def decode_fleet_state(data):
+    fields = decode(data)
+    flags = {"up": 2, "joined": 3, "leases": 6, "read_only": 7}
+    counts = {"outages": 8, "requests": 9, "owing": 10}
+    return {
+        "url": fields[1].decode(),
+        "cause": None if 2 in fields else fields.get(4, b"").decode(),
+        **{name: number in fields for name, number in flags.items()},
+        **{name: fields.get(number, 0) for name, number in counts.items()},
+    }
 
 
 def frame(message, payload=b""):
@@ -146,6 +170,17 @@ class Wire:
         if kind == ERROR:
             raise RefusedError(fields[2].decode())
         return self.payload if kind == HIT else None
+
+    def stats(self):
+        """This namespace's counters, `uncached` and `fleet`, named as in `stats --json`."""
+        reply = self.call({REPORT: {}})
+        assert reply[0] == STATISTICS, reply
+        counters, fleet = reply[1][1], reply[1].get(13)
+        return {
+            **decode_counters(counters, 1),
+            "uncached": decode_counters(counters, 2),
+            "fleet": fleet and decode_fleet_state(fleet),
+        }
 
     def call(self, message, payload=b""):
         self.socket.sendall(frame(message, payload))

@@ -105,8 +105,10 @@ def test_ls_lists_every_entry_once_in_order(host, daemon):
     assert len(keys) == 602
     assert keys == sorted(set(keys))
     assert [line.split()[0] for line in host.cli("ls").stdout.splitlines()] == ["KEY", *keys]
-    stats = daemon.stats()
+    daemon.wait_for(writing=0)
+    stats = daemon.json("stats")
     assert stats["stored_bytes"] == sum(entry["stored_bytes"] for entry in daemon.json("ls")) > 0
+    assert daemon.stats().items() <= stats.items(), "the command prints what is on the wire"
 
 
 def test_names_stay_text(host, daemon):

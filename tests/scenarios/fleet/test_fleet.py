@@ -362,7 +362,7 @@ def test_downloaded_entry_keeps_its_publisher_and_notes_its_arrival(fleet):
     b = fleet.join()
     there, here = a.json("show", key), b.json("show", key)
     assert (there["arrived_ms"], here["published_ms"]) == (None, there["published_ms"])
-    assert here["arrived_ms"] >= b.stats()["daemon"]["started_ms"]
+    assert here["arrived_ms"] >= b.json("stats")["daemon"]["started_ms"]
     [explained] = b.json("explain", key)
     assert (explained["cause"], explained["at_ms"]) == ("downloaded", here["arrived_ms"])
     assert f"published by pid {there['pid']} on {here['host']}" in b.cli("explain", key).stdout
