@@ -7,23 +7,23 @@
 #include "client/lib/draft.h"
 
 /* Raise it with any change to what a note holds, or to how it is found out. */
-#define NOTES_FORMAT "oncecache cc notes 5"
+#define AUX_FORMAT "oncecache cc notes 5"
 
-Status note_key(Arena *arena, const char *kind, const char *subject, Words facts,
-                oncecache_key **key) {
+Status aux_key_make(Arena *arena, const char *kind, const char *subject, StrList key_parts,
+                    oncecache_key **key) {
     uint8_t digest[DIGEST_SIZE];
-    Words all = {0};
+    StrList all = {0};
 
-    words_add_all(arena, &all, WORDS(NOTES_FORMAT, ONCECACHE_VERSION, kind));
-    words_add_all(arena, &all, facts);
-    Bytes packed = words_pack(arena, all);
+    strlist_add_all(arena, &all, STRLIST(AUX_FORMAT, ONCECACHE_VERSION, kind));
+    strlist_add_all(arena, &all, key_parts);
+    Bytes packed = strlist_pack(arena, all);
     TRY(digest_of(packed.data, packed.size, digest));
     return oncecache_key_from_digest(arena_format(arena, ".%s %s", kind, path_name(subject)),
                                      digest, key);
 }
 
-void note_publish(oncecache_client *client, const oncecache_key *key, oncecache_lease *lease,
-                  const oncecache_entry *replaced, Bytes content) {
+void aux_publish(oncecache_client *client, const oncecache_key *key, oncecache_lease *lease,
+                 const oncecache_entry *replaced, Bytes content) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
 
     if (oncecache_draft_new(&draft) < 0 ||

@@ -10,13 +10,13 @@
 
 /* `kind` and `subject` make the name, and `kind` and `facts` the key. A `kind` that starts with a
  * dot stays on this host. */
-Status note_key(Arena *arena, const char *kind, const char *subject, Words facts,
-                oncecache_key **key);
+Status aux_key_make(Arena *arena, const char *kind, const char *subject, StrList key_parts,
+                    oncecache_key **key);
 
 /* Ends `lease`; or, with none, publishes in place of `replaced`, if given. A failure costs only
  * time. */
-void note_publish(oncecache_client *client, const oncecache_key *key, oncecache_lease *lease,
-                  const oncecache_entry *replaced, Bytes content);
+void aux_publish(oncecache_client *client, const oncecache_key *key, oncecache_lease *lease,
+                 const oncecache_entry *replaced, Bytes content);
 
 /* Empty if there is no such part. */
 Bytes entry_bytes(const oncecache_entry *entry, const char *part);

@@ -3,26 +3,26 @@
 
 #include "client/cc/deps/depscan.h"
 
-typedef struct Job {
+typedef struct CcContext {
     Arena *arena;
     oncecache_client *client;
     char **command;     /* as it was given */
     const char *folder; /* the working folder */
-    Call call;
-    Survey survey;
-    Inputs named;    /* the response files and the source */
-    Inputs surveyed; /* what the survey rests on */
-} Job;
+    CompilerArgs args;
+    Dependencies deps;
+    FsSnapshot named_files;  /* the response files and the source */
+    FsSnapshot probed_files; /* what the survey rests on */
+} CcContext;
 
 /* Fills in the survey: from a manifest that still holds, or anew. NO_DAEMON if there is no cache.
  */
-Status job_survey(Job *job);
+Status dependencies_find(CcContext *ctx);
 
 /*
  * Gives the exit status, after a hit or a compile. An error means that the compiler has not run,
  * and still has to.
  */
-int job_deliver(Job *job);
+int result_get(CcContext *ctx);
 
 /* Counts the latest error as the reason why the job is not cached. */
-void job_count_uncached(const Job *job);
+void uncacheable_count(const CcContext *ctx);

@@ -8,20 +8,22 @@
 
 #include "client/cc/job.h"
 
-typedef struct Place {
-    Words facts;
+typedef struct Location {
+    StrList facts;
     bool on_terminal; /* messages get colours */
-} Place;
+} Location;
 
-Place place_find(const Job *job);
+Location location_collect(const CcContext *ctx);
 
 /* Packs the facts that `output` and `messages` depend on, or refuses one that nobody may share. */
-Status place_bind(const Job *job, const Place *place, Bytes output, Bytes messages, Bytes *packed);
+Status location_bindings_make(const CcContext *ctx, const Location *location, Bytes output,
+                              Bytes messages, Bytes *packed);
 
-bool place_fits(Arena *arena, const Place *place, Bytes bindings);
+bool location_matches(Arena *arena, const Location *location, Bytes bindings);
 
 /* `apart` gives the key for callers whom the usual entry does not fit. */
-Status place_key(const Job *job, const Place *place, bool apart, oncecache_key **key);
+Status result_key_make(const CcContext *ctx, const Location *location, bool location_specific,
+                       oncecache_key **key);
 
 /* What key_add_dump() and the lease call the files of --keep and -save-temps. */
 #define DUMP_LABEL "temps"

@@ -15,78 +15,79 @@
 /* Set for the compiler, whose host compiler may be this wrapper again. */
 #define INSIDE_VARIABLE "ONCECACHE_CC_INSIDE"
 
-void job_count_uncached(const Job *job) {
-    const char *reason = refusal_take(), *verbose = getenv("ONCECACHE_CC_VERBOSE");
+void uncacheable_count(const CcContext *ctx) {
+    const char *reason = uncacheable_take_reason(), *verbose = getenv("ONCECACHE_CC_VERBOSE");
 
-    if (text_is_set(verbose) && !word_is(verbose, "0"))
+    if (text_is_set(verbose) && !str_equal(verbose, "0"))
         say("not cached (%s): %s", reason, error_message());
-    (void)oncecache_count_uncached(job->client, reason);
+    (void)oncecache_count_uncached(ctx->client, reason);
 }
 
 /* What we read from a pipe, the compiler would miss. */
-static Status input_require_regular(Job *job, const char *path) {
-    if (!inputs_find_file(&job->named, path, false) || path_is_stream(path) ||
-        word_starts_with(path, "/proc/"))
-        return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", path);
-    return inputs_look(&job->named, LOOK_AT_CONTENTS, path, NULL);
+static Status input_require_regular(CcContext *ctx, const char *path) {
+    if (!snapshot_find_file(&ctx->named_files, path, false) || path_is_stream(path) ||
+        str_starts_with(path, "/proc/"))
+        return error_uncacheable(UNCACHEABLE_HIDDEN_INPUT, "%s is not a regular file", path);
+    return snapshot_query(&ctx->named_files, QUERY_CONTENTS, path, NULL);
 }
 
 /* As in -include <(...). The watch would stop a probe too, but there is not always one. */
-static Status streams_rule_out(const Call *call) {
-    for (size_t i = 0; i < call->count; i++) {
-        const Argument *argument = &call->arguments[i];
+static Status streams_check(const CompilerArgs *args) {
+    for (size_t i = 0; i < args->count; i++) {
+        const Argument *argument = &args->arguments[i];
         if ((argument->role & (ROLE_SEARCH | ROLE_LINKED)) && path_is_stream(argument->value))
-            return refuse(REFUSAL_HIDDEN_INPUT, "%s is not a regular file", argument->value);
+            return error_uncacheable(UNCACHEABLE_HIDDEN_INPUT, "%s is not a regular file",
+                                     argument->value);
     }
     return ONCECACHE_OK;
 }
 
 static Status response_file_read(void *context, const char *path, Bytes *text) {
-    Job *job = context;
+    CcContext *ctx = context;
 
-    TRY(input_require_regular(job, path));
-    return arena_read_path(job->arena, path, text);
+    TRY(input_require_regular(ctx, path));
+    return arena_read_path(ctx->arena, path, text);
 }
 
 /* A hit replaces the file, which for a device or a link is not what the compiler would do. */
-static Status output_check(const Job *job, const char *path) {
+static Status output_check(const CcContext *ctx, const char *path) {
     struct stat file, source;
 
-    if (word_is(path, "-") || strlen(path) >= PATH_MAX)
-        return refuse(REFUSAL_OUTPUT, "the output is not a file");
+    if (str_equal(path, "-") || strlen(path) >= PATH_MAX)
+        return error_uncacheable(UNCACHEABLE_OUTPUT, "the output is not a file");
     if (lstat(path, &file) < 0)
         return ONCECACHE_OK;
     if (!S_ISREG(file.st_mode))
-        return refuse(REFUSAL_OUTPUT, "%s is not a regular file", path);
-    if (stat(job->call.source, &source) == 0 && stamp_equals(stamp_of(&file), stamp_of(&source)))
-        return refuse(REFUSAL_OUTPUT, "%s is the source", path);
+        return error_uncacheable(UNCACHEABLE_OUTPUT, "%s is not a regular file", path);
+    if (stat(ctx->args.source, &source) == 0 && stamp_equals(stamp_of(&file), stamp_of(&source)))
+        return error_uncacheable(UNCACHEABLE_OUTPUT, "%s is the source", path);
     return ONCECACHE_OK;
 }
 
-static Status job_read(Job *job) {
+static Status context_init(CcContext *ctx) {
     char folder[PATH_MAX];
-    Words command = {0};
-    Family family;
+    StrList command = {0};
+    CompilerFamily family;
 
-    for (char **word = job->command; *word; word++)
-        words_add(job->arena, &command, *word);
-    TRY(family_of(job->command[0], &family));
-    TRY(command_expand(job->arena, family, &command, response_file_read, job));
-    TRY(call_parse(job->arena, family, command, &job->call));
-    TRY(call_complete(job->arena, &job->call));
-    TRY(environment_check(job->arena, &job->call));
-    TRY(input_require_regular(job, job->call.source));
-    TRY(streams_rule_out(&job->call));
-    TRY(output_check(job, job->call.output));
-    if (job->call.rule_file)
-        TRY(output_check(job, job->call.rule_file));
+    for (char **word = ctx->command; *word; word++)
+        strlist_add(ctx->arena, &command, *word);
+    TRY(compiler_family_from_name(ctx->command[0], &family));
+    TRY(response_files_expand(ctx->arena, family, &command, response_file_read, ctx));
+    TRY(args_parse(ctx->arena, family, command, &ctx->args));
+    TRY(args_complete(ctx->arena, &ctx->args));
+    TRY(environment_check(ctx->arena, &ctx->args));
+    TRY(input_require_regular(ctx, ctx->args.source));
+    TRY(streams_check(&ctx->args));
+    TRY(output_check(ctx, ctx->args.output));
+    if (ctx->args.depfile_path)
+        TRY(output_check(ctx, ctx->args.depfile_path));
     if (!getcwd(folder, sizeof folder))
         return error_from_errno("cannot find the working folder");
-    job->folder = arena_format(job->arena, "%s", folder);
+    ctx->folder = arena_format(ctx->arena, "%s", folder);
     return ONCECACHE_OK;
 }
 
-static int compiler_run_plainly(char **command) {
+static int compiler_run_uncached(char **command) {
     Ending ending;
 
     TRY(child_run(command, &ending));
@@ -96,26 +97,26 @@ static int compiler_run_plainly(char **command) {
 static int cc(Invocation *invocation) {
     AUTO(arena_clear) Arena arena = {0};
     oncecache_client *client = invocation->client;
-    Job job = {&arena, client, invocation->operands, .named = {&arena, client},
-               .surveyed = {&arena, client}};
+    CcContext ctx = {&arena, client, invocation->operands, .named_files = {&arena, client},
+                     .probed_files = {&arena, client}};
 
     if (getenv(INSIDE_VARIABLE))
-        return compiler_run_plainly(job.command);
+        return compiler_run_uncached(ctx.command);
     daemon_wake(client);
     /* If a child used the cache and waited, it could be waiting for us. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
     TRY(variable_set(INSIDE_VARIABLE, "1"));
 
-    Status status = job_read(&job);
+    Status status = context_init(&ctx);
     if (status >= 0)
-        status = job_survey(&job);
+        status = dependencies_find(&ctx);
     if (status == STATUS_NO_DAEMON)
-        return compiler_run_plainly(job.command);
-    int result = status < 0 ? status : job_deliver(&job);
+        return compiler_run_uncached(ctx.command);
+    int result = status < 0 ? status : result_get(&ctx);
     if (result >= 0)
         return result;
-    job_count_uncached(&job);
-    return compiler_run_plainly(job.command);
+    uncacheable_count(&ctx);
+    return compiler_run_uncached(ctx.command);
 }
 
 const Command cc_command = {

@@ -2,110 +2,110 @@
 
 #define FIRST_SET_CAPACITY 64
 
-void words_add(Arena *arena, Words *words, const char *word) {
-    if (words->count == 0)
-        words->items = arena_extend(arena, NULL, 0, sizeof *words->items);
-    words->items[words->count++] = word;
-    words->items = arena_extend(arena, words->items, words->count, sizeof *words->items);
+void strlist_add(Arena *arena, StrList *list, const char *string) {
+    if (list->count == 0)
+        list->items = arena_extend(arena, NULL, 0, sizeof *list->items);
+    list->items[list->count++] = string;
+    list->items = arena_extend(arena, list->items, list->count, sizeof *list->items);
 }
 
-void words_add_all(Arena *arena, Words *words, Words more) {
-    for (size_t i = 0; i < more.count; i++)
-        words_add(arena, words, more.items[i]);
+void strlist_add_all(Arena *arena, StrList *list, StrList other) {
+    for (size_t i = 0; i < other.count; i++)
+        strlist_add(arena, list, other.items[i]);
 }
 
-static size_t words_length(Words words) {
+static size_t strlist_length(StrList list) {
     size_t length = 0;
 
-    for (size_t i = 0; i < words.count; i++)
-        length += strlen(words.items[i]);
+    for (size_t i = 0; i < list.count; i++)
+        length += strlen(list.items[i]);
     return length;
 }
 
-const char *words_join(Arena *arena, Words words, const char *separator) {
-    char *text = arena_allocate(arena, words_length(words) + words.count * strlen(separator) + 1);
+const char *strlist_join(Arena *arena, StrList list, const char *separator) {
+    char *text = arena_allocate(arena, strlist_length(list) + list.count * strlen(separator) + 1);
     char *end = text;
 
-    for (size_t i = 0; i < words.count; i++)
-        end = stpcpy(stpcpy(end, i > 0 ? separator : ""), words.items[i]);
+    for (size_t i = 0; i < list.count; i++)
+        end = stpcpy(stpcpy(end, i > 0 ? separator : ""), list.items[i]);
     return text;
 }
 
-Words words_cut(Arena *arena, const char *text, const char *separators) {
-    Words words = {0};
+StrList strlist_split(Arena *arena, const char *text, const char *separators) {
+    StrList list = {0};
 
     while (*(text += strspn(text, separators))) {
         size_t length = strcspn(text, separators);
-        words_add(arena, &words, arena_copy(arena, text, length));
+        strlist_add(arena, &list, arena_copy(arena, text, length));
         text += length;
     }
-    return words;
+    return list;
 }
 
-const char *variables_find(Words variables, const char *name) {
+const char *variables_find(StrList variables, const char *name) {
     for (size_t i = variables.count; i-- > 0;)
-        if (word_starts_with(variables.items[i], name) && variables.items[i][strlen(name)] == '=')
+        if (str_starts_with(variables.items[i], name) && variables.items[i][strlen(name)] == '=')
             return variables.items[i] + strlen(name) + 1;
     return NULL;
 }
 
-Bytes words_pack(Arena *arena, Words words) {
-    size_t size = words_length(words) + words.count;
+Bytes strlist_pack(Arena *arena, StrList list) {
+    size_t size = strlist_length(list) + list.count;
     char *data = arena_allocate(arena, size), *end = data;
 
-    for (size_t i = 0; i < words.count; i++)
-        end = stpcpy(end, words.items[i]) + 1;
+    for (size_t i = 0; i < list.count; i++)
+        end = stpcpy(end, list.items[i]) + 1;
     return (Bytes){data, size};
 }
 
-Words words_unpack(Arena *arena, Bytes packed) {
-    const char *word = arena_copy(arena, packed.data, packed.size), *end = word + packed.size;
-    Words words = {0};
+StrList strlist_unpack(Arena *arena, Bytes packed) {
+    const char *string = arena_copy(arena, packed.data, packed.size), *end = string + packed.size;
+    StrList list = {0};
 
-    for (; word + strlen(word) < end; word += strlen(word) + 1)
-        words_add(arena, &words, word);
-    return words;
+    for (; string + strlen(string) < end; string += strlen(string) + 1)
+        strlist_add(arena, &list, string);
+    return list;
 }
 
 /* The word's slot, or the free one where it belongs. */
-static size_t *slot_find(const WordSet *set, const char *word) {
+static size_t *slot_find(const StrSet *set, const char *string) {
     uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
 
-    for (const char *c = word; *c; c++)
+    for (const char *c = string; *c; c++)
         hash = (hash ^ (uint8_t)*c) * UINT64_C(0x100000001b3);
     for (;; hash++) {
         size_t *slot = &set->slots[hash & (set->capacity - 1)];
-        if (*slot == 0 || word_is(set->words.items[*slot - 1], word))
+        if (*slot == 0 || str_equal(set->list.items[*slot - 1], string))
             return slot;
     }
 }
 
-size_t word_set_find(const WordSet *set, const char *word) {
-    size_t slot = set->capacity > 0 ? *slot_find(set, word) : 0;
+size_t strset_find(const StrSet *set, const char *string) {
+    size_t slot = set->capacity > 0 ? *slot_find(set, string) : 0;
 
     return slot > 0 ? slot - 1 : NOT_IN_SET;
 }
 
-size_t word_set_add(Arena *arena, WordSet *set, const char *word) {
-    if (2 * set->words.count >= set->capacity) {
+size_t strset_add(Arena *arena, StrSet *set, const char *string) {
+    if (2 * set->list.count >= set->capacity) {
         set->capacity = MAX(4 * set->capacity, FIRST_SET_CAPACITY);
         set->slots = arena_allocate(arena, set->capacity * sizeof *set->slots);
-        for (size_t i = 0; i < set->words.count; i++)
-            *slot_find(set, set->words.items[i]) = i + 1;
+        for (size_t i = 0; i < set->list.count; i++)
+            *slot_find(set, set->list.items[i]) = i + 1;
     }
-    size_t *slot = slot_find(set, word);
+    size_t *slot = slot_find(set, string);
     if (*slot == 0) {
-        words_add(arena, &set->words, arena_copy(arena, word, strlen(word)));
-        *slot = set->words.count;
+        strlist_add(arena, &set->list, arena_copy(arena, string, strlen(string)));
+        *slot = set->list.count;
     }
     return *slot - 1;
 }
 
-bool word_matches(const char *word, const char *patterns) {
+bool str_matches(const char *string, const char *patterns) {
     while (*(patterns += strspn(patterns, " "))) {
         size_t length = strcspn(patterns, " ");
         bool open = patterns[length - 1] == '*';
-        if (strncmp(word, patterns, length - open) == 0 && (open || word[length] == '\0'))
+        if (strncmp(string, patterns, length - open) == 0 && (open || string[length] == '\0'))
             return true;
         patterns += length;
     }

@@ -6,27 +6,28 @@
 
 #include "base/error.h"
 
-typedef enum Refusal {
-    REFUSAL_SYSTEM_ERROR, /* any error that is not a refusal */
-    REFUSAL_UNKNOWN_COMPILER,
-    REFUSAL_UNKNOWN_FLAG,
-    REFUSAL_NOT_A_COMPILE,
-    REFUSAL_SOURCES,
-    REFUSAL_LANGUAGE,
-    REFUSAL_OUTPUT,
-    REFUSAL_QUOTING,
-    REFUSAL_ENVIRONMENT,
-    REFUSAL_PROBE_FAILED,
-    REFUSAL_TIME_MACRO,
-    REFUSAL_HIDDEN_INPUT,
-    REFUSAL_INPUT_CHANGED,
-    REFUSAL_OUTPUT_SHARED,
-    REFUSAL_RANDOM_NAMES,
-} Refusal;
+typedef enum UncacheableReason {
+    UNCACHEABLE_SYSTEM_ERROR, /* any error that is not a refusal */
+    UNCACHEABLE_UNKNOWN_COMPILER,
+    UNCACHEABLE_UNKNOWN_FLAG,
+    UNCACHEABLE_NOT_A_COMPILE,
+    UNCACHEABLE_SOURCES,
+    UNCACHEABLE_LANGUAGE,
+    UNCACHEABLE_OUTPUT,
+    UNCACHEABLE_QUOTING,
+    UNCACHEABLE_ENVIRONMENT,
+    UNCACHEABLE_PROBE_FAILED,
+    UNCACHEABLE_TIME_MACRO,
+    UNCACHEABLE_HIDDEN_INPUT,
+    UNCACHEABLE_INPUT_CHANGED,
+    UNCACHEABLE_OUTPUT_SHARED,
+    UNCACHEABLE_RANDOM_NAMES,
+} UncacheableReason;
 
-#define refuse(refusal, ...) (refusal_note(refusal), error_set(ONCECACHE_E_INVALID, __VA_ARGS__))
+#define error_uncacheable(reason, ...)                                                             \
+    (uncacheable_set_reason(reason), error_set(ONCECACHE_E_INVALID, __VA_ARGS__))
 
-void refusal_note(Refusal refusal);
+void uncacheable_set_reason(UncacheableReason reason);
 
 /* The counter's name for the latest error, such as "cc.unknown_flag". Forgets the refusal. */
-const char *refusal_take(void);
+const char *uncacheable_take_reason(void);

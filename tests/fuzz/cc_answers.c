@@ -4,10 +4,10 @@
 #include "client/cc/deps/wrapper_script.h"
 #include "tests/fuzz/fuzz.h"
 
-static void plan_try(Arena *arena, Family family, Bytes text) {
-    Plan plan;
+static void plan_try(Arena *arena, CompilerFamily family, Bytes text) {
+    DriverPlan plan;
 
-    if (plan_parse(arena, family, text, &plan) < 0)
+    if (driver_plan_parse(arena, family, text, &plan) < 0)
         return;
     for (size_t i = 0; i < plan.count; i++)
         assert(plan.steps[i].count > 0 && !plan.steps[i].items[plan.steps[i].count]);
@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     plan_try(&arena, FAMILY_GCC, text);
     plan_try(&arena, FAMILY_NVCC, text);
-    link_rule_parse(&arena, text);
+    linker_depfile_parse(&arena, text);
     const char *target = script_forwards_to(&arena, text);
     assert(!target || (*target == '/' && bytes_contain(text, target) && !strchr(target, '$')));
     if (preprocessed_read(&arena, text, &preprocessed) >= 0)

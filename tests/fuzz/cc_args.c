@@ -11,24 +11,24 @@ static Status response_file_read(void *context, const char *path, Bytes *text) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(arena_clear) Arena arena = {0};
-    Words command = words_unpack(&arena, (Bytes){(const char *)data, size});
-    Family family;
-    Call call;
+    StrList command = strlist_unpack(&arena, (Bytes){(const char *)data, size});
+    CompilerFamily family;
+    CompilerArgs args;
 
-    if (command.count == 0 || family_of(command.items[0], &family) < 0 ||
-        command_expand(&arena, family, &command, response_file_read,
-                       (void *)command.items[command.count - 1]) < 0 ||
-        call_parse(&arena, family, command, &call) < 0)
+    if (command.count == 0 || compiler_family_from_name(command.items[0], &family) < 0 ||
+        response_files_expand(&arena, family, &command, response_file_read,
+                              (void *)command.items[command.count - 1]) < 0 ||
+        args_parse(&arena, family, command, &args) < 0)
         return 0;
 
     /* A probe must get exactly the words that the compiler does. */
-    Words again = call_command(&arena, &call, 0);
+    StrList again = args_to_command(&arena, &args, 0);
     assert(again.count == command.count && !again.items[again.count]);
     for (size_t i = 0; i < again.count; i++)
-        assert(word_is(again.items[i], command.items[i]));
-    for (size_t i = 0; i < call.count; i++)
-        assert(call.arguments[i].role != ROLE_UNKNOWN && call.arguments[i].value);
-    if (call_complete(&arena, &call) >= 0)
-        assert(call.source && call.output && !call.rule_file == !(call.roles & ROLE_RULE));
+        assert(str_equal(again.items[i], command.items[i]));
+    for (size_t i = 0; i < args.count; i++)
+        assert(args.arguments[i].role != ROLE_UNKNOWN && args.arguments[i].value);
+    if (args_complete(&arena, &args) >= 0)
+        assert(args.source && args.output && !args.depfile_path == !(args.roles & ROLE_DEPFILE));
     return 0;
 }

@@ -8,7 +8,7 @@
 
 /* What a unit is does not depend on what follows it, nor on whether its size is known. */
 static Status unit_check(void *context, const FoundUnit *unit) {
-    const Span *file = context;
+    const ByteSpan *file = context;
     AUTO(oncecache_fatbin_free) oncecache_fatbin *alone = NULL;
     uint8_t digest[DIGEST_SIZE];
 
@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!image)
         return 0;
     memcpy(image, data, size);
-    if (units_scan(image, size, unit_check, &(Span){image, size}) < 0)
+    if (units_scan(image, size, unit_check, &(ByteSpan){image, size}) < 0)
         assert(text_is_set(error_message()) && text_is_clean(error_message()));
     return 0;
 }

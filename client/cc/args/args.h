@@ -3,73 +3,75 @@
 
 #include "client/cc/args/flags.h"
 
-typedef enum Family {
+typedef enum CompilerFamily {
     FAMILY_GCC, /* and clang, which takes the same flags */
     FAMILY_NVCC,
-} Family;
+} CompilerFamily;
 
-typedef enum Mode {
+typedef enum CompileMode {
     MODE_PROGRAM, /* no flag says otherwise */
     MODE_SHARED,
     MODE_COMPILE, /* an object, assembly, PTX, a cubin or a fat binary */
     MODE_HEADER,  /* a precompiled one */
     MODE_PREPROCESS,
-} Mode;
+} CompileMode;
 
 /* A flag with its value, or a file. */
 typedef struct Argument {
-    Role role;
-    Words words;
+    ArgRole role;
+    StrList words;
     const char *value; /* the flag itself, if it takes none */
 } Argument;
 
-typedef struct Call {
-    Family family;
+typedef struct CompilerArgs {
+    CompilerFamily family;
     const char *compiler;
     Argument *arguments;
     size_t count;
     unsigned roles; /* of all arguments */
 
-    Mode mode;
+    CompileMode mode;
     const char *source, *output;
-    const char *rule_file; /* the dependency file, or NULL */
-} Call;
+    const char *depfile_path; /* the dependency file, or NULL */
+} CompilerArgs;
 
 /* Gives the contents of a response file. */
-typedef Status CallReader(void *context, const char *path, Bytes *text);
+typedef Status ResponseFileReader(void *context, const char *path, Bytes *text);
 
 /* Judges by the program's name, such as "x86_64-linux-gnu-g++-12". */
-Status family_of(const char *compiler, Family *family);
+Status compiler_family_from_name(const char *compiler, CompilerFamily *family);
 
 /* Replaces each response file in `command` by its words. */
-Status command_expand(Arena *arena, Family family, Words *command, CallReader *read, void *context);
+Status response_files_expand(Arena *arena, CompilerFamily family, StrList *command,
+                             ResponseFileReader *read, void *context);
 
 /* Takes any command whose flags are known. `source` and `output` are NULL if it names none. */
-Status call_parse(Arena *arena, Family family, Words command, Call *call);
+Status args_parse(Arena *arena, CompilerFamily family, StrList command, CompilerArgs *args);
 
 /* Refuses all but a compile of one source into one file, and fills in the default names. */
-Status call_complete(Arena *arena, Call *call);
+Status args_complete(Arena *arena, CompilerArgs *args);
 
 /* The compiler, and the arguments that have none of the roles in `without`. */
-Words call_command(Arena *arena, const Call *call, unsigned without);
+StrList args_to_command(Arena *arena, const CompilerArgs *args, unsigned without);
 
 /* Of the last argument in that role, or NULL. */
-const char *call_value(const Call *call, Role role);
+const char *args_last_value(const CompilerArgs *args, ArgRole role);
 
-/* Whether a word of any argument fits `patterns`, as for word_matches(). */
-bool call_has(const Call *call, const char *patterns);
+/* Whether a word of any argument fits `patterns`, as for str_matches(). */
+bool args_has(const CompilerArgs *args, const char *patterns);
 
 /* From the last dot of its name on; empty if there is none. */
 const char *path_suffix(const char *path);
 
 /* Whether its dependency file has the `-o` for a target, which a probe must then be told. */
-static inline bool call_rule_names_output(const Call *call) {
-    return call->rule_file && (call->roles & ROLE_OUTPUT) && !(call->roles & ROLE_RULE_TARGET);
+static inline bool args_output_is_depfile_target(const CompilerArgs *args) {
+    return args->depfile_path && (args->roles & ROLE_OUTPUT) &&
+           !(args->roles & ROLE_DEPFILE_TARGET);
 }
 
 /* Those of flags that say how to compile. */
-#define ROLES_OF_MEANING (ROLE_KEYED | ROLE_PLACED | ROLE_DEBUG | ROLE_MAP)
-#define ROLES_OF_RULE (ROLE_RULE | ROLE_RULE_STYLE | ROLE_RULE_TARGET | ROLE_RULE_FILE)
-#define ROLES_OF_DUMP (ROLE_DUMP | ROLE_DUMP_FOLDER)
+#define ROLES_CODEGEN (ROLE_KEYED | ROLE_EMBEDS_PATHS | ROLE_DEBUG | ROLE_PREFIX_MAP)
+#define ROLES_DEPFILE (ROLE_DEPFILE | ROLE_DEPFILE_STYLE | ROLE_DEPFILE_TARGET | ROLE_DEPFILE_PATH)
+#define ROLES_DUMP (ROLE_DUMP | ROLE_DUMP_FOLDER)
 /* Those that say what is written, and where. */
-#define ROLES_OF_WRITING (ROLE_OUTPUT | ROLES_OF_RULE | ROLES_OF_DUMP)
+#define ROLES_WRITTEN_FILES (ROLE_OUTPUT | ROLES_DEPFILE | ROLES_DUMP)

@@ -3,76 +3,79 @@
 #include "client/cc/args/quoting.h"
 #include "client/cc/uncacheable.h"
 
-static const char refused[] = "DEPENDENCIES_OUTPUT SUNPRO_DEPENDENCIES GCC_COMPARE_DEBUG CCC_* "
-                              "CC_PRINT_* CC_LOG_* LLD_REPRODUCE EXPERIMENTAL_SARIF_SOCKET";
+static const char uncacheable_names[] =
+    "DEPENDENCIES_OUTPUT SUNPRO_DEPENDENCIES GCC_COMPARE_DEBUG CCC_* "
+    "CC_PRINT_* CC_LOG_* LLD_REPRODUCE EXPERIMENTAL_SARIF_SOCKET";
 
 /* CPATH, LIBRARY_PATH, NVCC_CCBIN and their like are absent: what they lead to is keyed. */
-static const char for_output[] = "SOURCE_DATE_EPOCH LD_RUN_PATH LDEMULATION GNUTARGET "
-                                 "COLLECT_NO_DEMANGLE NVVM_* NV_NVVM_* LIBNVVM_* PTXAS_* CUDAFE_*";
+static const char output_names[] =
+    "SOURCE_DATE_EPOCH LD_RUN_PATH LDEMULATION GNUTARGET "
+    "COLLECT_NO_DEMANGLE NVVM_* NV_NVVM_* LIBNVVM_* PTXAS_* CUDAFE_*";
 
-static const char for_messages[] = "LANG LANGUAGE LC_ALL LC_CTYPE LC_MESSAGES COLUMNS GCC_COLORS "
-                                   "GCC_URLS TERM_URLS GCC_EXTRA_DIAGNOSTIC_OUTPUT NO_COLOR";
+static const char message_names[] = "LANG LANGUAGE LC_ALL LC_CTYPE LC_MESSAGES COLUMNS GCC_COLORS "
+                                    "GCC_URLS TERM_URLS GCC_EXTRA_DIAGNOSTIC_OUTPUT NO_COLOR";
 
 /* What differs between the ranks of a job, or between two runs of it, and no compiler reads. */
-static const char not_for_probes[] =
+static const char ignored_names[] =
     "_ PWD OLDPWD SHLVL TMPDIR TERM* COLUMNS LINES LANG LANGUAGE LC_* DISPLAY SSH_* TMUX* XDG_* "
     "MAKEFLAGS MFLAGS MAKELEVEL MAKE_TERM* ONCECACHE_* CCACHE_* PYTHON* PYTEST_* RANK NODE_RANK "
     "LOCAL_* GROUP_* ROLE_* WORLD_SIZE MASTER_* TORCH* TRITON_* JAX_* XLA_* NCCL_* OMP_* "
     "CUDA_VISIBLE_DEVICES SLURM* OMPI_* PMI_* PMIX_* RAY_* INVOCATION_ID JOURNAL_STREAM";
 
-static int word_compare(const void *left, const void *right) {
+static int string_compare(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static Words variables_select(Arena *arena, const char *names, bool wanted) {
-    Words selected = {0};
+static StrList variables_select(Arena *arena, const char *names, bool wanted) {
+    StrList selected = {0};
 
     for (char **variable = environ; *variable; variable++)
-        if (word_matches(arena_copy(arena, *variable, strcspn(*variable, "=")), names) == wanted)
-            words_add(arena, &selected, *variable);
+        if (str_matches(arena_copy(arena, *variable, strcspn(*variable, "=")), names) == wanted)
+            strlist_add(arena, &selected, *variable);
     if (selected.count > 0)
-        qsort(selected.items, selected.count, sizeof *selected.items, word_compare);
+        qsort(selected.items, selected.count, sizeof *selected.items, string_compare);
     return selected;
 }
 
 /* The plan shows what they do. Here they are only held to flags that are known, and write nothing.
  */
-static Status nvcc_flags_check(Arena *arena, const Call *call, const char *name) {
+static Status nvcc_flags_check(Arena *arena, const CompilerArgs *args, const char *name) {
     const char *value = getenv(name);
-    Words command = {0};
-    Call added;
+    StrList command = {0};
+    CompilerArgs added;
 
     if (!value)
         return ONCECACHE_OK;
-    words_add(arena, &command, call->compiler);
-    if (call_has(call, "-forward-unknown* --forward-unknown*"))
-        words_add(arena, &command, "-forward-unknown-opts");
+    strlist_add(arena, &command, args->compiler);
+    if (args_has(args, "-forward-unknown* --forward-unknown*"))
+        strlist_add(arena, &command, "-forward-unknown-opts");
     TRY(quoting_split(arena, QUOTING_NVCC, (Bytes){value, strlen(value)}, &command));
-    TRY(call_parse(arena, FAMILY_NVCC, command, &added));
-    if (added.roles & ~(ROLES_OF_MEANING | ROLE_SEARCH | ROLE_NEUTRAL))
-        return refuse(REFUSAL_ENVIRONMENT, "%s changes what is read or written", name);
+    TRY(args_parse(arena, FAMILY_NVCC, command, &added));
+    if (added.roles & ~(ROLES_CODEGEN | ROLE_SEARCH | ROLE_NEUTRAL))
+        return error_uncacheable(UNCACHEABLE_ENVIRONMENT, "%s changes what is read or written",
+                                 name);
     return ONCECACHE_OK;
 }
 
-Status environment_check(Arena *arena, const Call *call) {
-    Words found = variables_select(arena, refused, true);
+Status environment_check(Arena *arena, const CompilerArgs *args) {
+    StrList found = variables_select(arena, uncacheable_names, true);
 
     if (found.count > 0)
-        return refuse(REFUSAL_ENVIRONMENT, "%s is set", found.items[0]);
-    if (call->family != FAMILY_NVCC)
+        return error_uncacheable(UNCACHEABLE_ENVIRONMENT, "%s is set", found.items[0]);
+    if (args->family != FAMILY_NVCC)
         return ONCECACHE_OK;
-    TRY(nvcc_flags_check(arena, call, "NVCC_PREPEND_FLAGS"));
-    return nvcc_flags_check(arena, call, "NVCC_APPEND_FLAGS");
+    TRY(nvcc_flags_check(arena, args, "NVCC_PREPEND_FLAGS"));
+    return nvcc_flags_check(arena, args, "NVCC_APPEND_FLAGS");
 }
 
-Words environment_for_output(Arena *arena) {
-    return variables_select(arena, for_output, true);
+StrList environment_for_output(Arena *arena) {
+    return variables_select(arena, output_names, true);
 }
 
-Words environment_for_messages(Arena *arena) {
-    return variables_select(arena, for_messages, true);
+StrList environment_for_messages(Arena *arena) {
+    return variables_select(arena, message_names, true);
 }
 
-Words environment_for_probes(Arena *arena) {
-    return variables_select(arena, not_for_probes, false);
+StrList environment_for_probes(Arena *arena) {
+    return variables_select(arena, ignored_names, false);
 }

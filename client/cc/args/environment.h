@@ -4,13 +4,13 @@
 #include "client/cc/args/args.h"
 
 /* Refuses variables that make a compiler do what its command line does not show. */
-Status environment_check(Arena *arena, const Call *call);
+Status environment_check(Arena *arena, const CompilerArgs *args);
 
 /* Each gives NAME=VALUE words, sorted. */
 
 /* Those that change the output, though no probe would show it. */
-Words environment_for_output(Arena *arena);
+StrList environment_for_output(Arena *arena);
 /* Those that change only the wording and colour of messages. */
-Words environment_for_messages(Arena *arena);
+StrList environment_for_messages(Arena *arena);
 /* All that might change what a probe answers, which is all but a few. */
-Words environment_for_probes(Arena *arena);
+StrList environment_for_probes(Arena *arena);

@@ -20,10 +20,10 @@ const Flag gcc_flags[] = {
     {"-c -S -E -shared", FORM_ALONE, ROLE_MODE},
     {"-o", FORM_EITHER, ROLE_OUTPUT},
     {"-x", FORM_EITHER, ROLE_LANGUAGE},
-    {"-MD -MMD", FORM_ALONE, ROLE_RULE},
-    {"-MP", FORM_ALONE, ROLE_RULE_STYLE},
-    {"-MT -MQ", FORM_EITHER, ROLE_RULE_TARGET},
-    {"-MF", FORM_EITHER, ROLE_RULE_FILE},
+    {"-MD -MMD", FORM_ALONE, ROLE_DEPFILE},
+    {"-MP", FORM_ALONE, ROLE_DEPFILE_STYLE},
+    {"-MT -MQ", FORM_EITHER, ROLE_DEPFILE_TARGET},
+    {"-MF", FORM_EITHER, ROLE_DEPFILE_PATH},
     {"-save-temps --save-temps -save-temps=cwd -save-temps=obj", FORM_ALONE, ROLE_DUMP},
     {"-M -MM -v -### --version --help* -dump* -print-* --print-* -fsyntax-only", FORM_ALONE,
      ROLE_NO_COMPILE},
@@ -44,8 +44,8 @@ const Flag gcc_flags[] = {
     {"-g0", FORM_ALONE, ROLE_KEYED},
     {"-g -g1 -g2 -g3 -ggdb* -gdwarf* -gline-tables-only -gcolumn-info -gno-* -gstrict-dwarf",
      FORM_ALONE, ROLE_DEBUG},
-    {"-fdebug-prefix-map= -ffile-prefix-map=", FORM_EITHER, ROLE_MAP},
-    {"-gz -gz=* -fsanitize=* -fmacro-prefix-map=*", FORM_ALONE, ROLE_PLACED},
+    {"-fdebug-prefix-map= -ffile-prefix-map=", FORM_EITHER, ROLE_PREFIX_MAP},
+    {"-gz -gz=* -fsanitize=* -fmacro-prefix-map=*", FORM_ALONE, ROLE_EMBEDS_PATHS},
 
     /* Among the families below, these few hold other flags, or depend on files that are not read.
      */

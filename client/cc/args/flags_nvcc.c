@@ -30,10 +30,10 @@ const Flag nvcc_flags[] = {
     {"-x --x", FORM_SEPARATE, ROLE_LANGUAGE},
     {"-MD --generate-dependencies-with-compile -MMD "
      "--generate-nonsystem-dependencies-with-compile",
-     FORM_ALONE, ROLE_RULE},
-    {"-MP --generate-dependency-targets", FORM_ALONE, ROLE_RULE_STYLE},
-    {"-MT --dependency-target-name", FORM_SEPARATE, ROLE_RULE_TARGET},
-    {"-MF --dependency-output", FORM_SEPARATE, ROLE_RULE_FILE},
+     FORM_ALONE, ROLE_DEPFILE},
+    {"-MP --generate-dependency-targets", FORM_ALONE, ROLE_DEPFILE_STYLE},
+    {"-MT --dependency-target-name", FORM_SEPARATE, ROLE_DEPFILE_TARGET},
+    {"-MF --dependency-output", FORM_SEPARATE, ROLE_DEPFILE_PATH},
     {"-keep --keep -save-temps --save-temps", FORM_ALONE, ROLE_DUMP},
     {"-keep-dir --keep-dir", FORM_SEPARATE, ROLE_DUMP_FOLDER},
     {"-E --preprocess -M --generate-dependencies -MM --generate-nonsystem-dependencies -V "
@@ -43,7 +43,7 @@ const Flag nvcc_flags[] = {
 
     {"-G --device-debug -g --debug -lineinfo --generate-line-info -src-in-ptx --source-in-ptx "
      "-dlto --dlink-time-opt -lto --lto",
-     FORM_ALONE, ROLE_PLACED},
+     FORM_ALONE, ROLE_EMBEDS_PATHS},
     {"-forward-unknown-to-host-compiler --forward-unknown-to-host-compiler "
      "-forward-unknown-to-host-linker --forward-unknown-to-host-linker -forward-unknown-opts "
      "--forward-unknown-opts -allow-unsupported-compiler --allow-unsupported-compiler "

@@ -4,34 +4,35 @@
 
 #include "client/cc/uncacheable.h"
 
-typedef struct Rules {
-    const char *refused;           /* outside quotes */
-    const char *refused_in_quotes; /* between double quotes */
-    const char *escaped_in_quotes; /* what a backslash protects there; NULL is everything */
-} Rules;
+typedef struct QuotingRules {
+    const char *ambiguous;           /* outside quotes */
+    const char *ambiguous_in_quotes; /* between double quotes */
+    const char *escaped_in_quotes;   /* what a backslash protects there; NULL is everything */
+} QuotingRules;
 
-static const Rules all_rules[] = {
+static const QuotingRules all_rules[] = {
     [QUOTING_GNU] = {"", "", NULL},
     [QUOTING_NVCC] = {"'\\", "\\", ""},
     [QUOTING_SHELL] = {"$`;&|<>()*?[{~#", "$`", "$`\"\\"},
 };
 
-static bool backslash_escapes(const Rules *rules, char quote, char next) {
+static bool backslash_escapes(const QuotingRules *rules, char quote, char next) {
     return !quote || !rules->escaped_in_quotes || strchr(rules->escaped_in_quotes, next);
 }
 
 /* Copies one word from `*at` to `*out`, and moves both on. */
-static Status word_read(const Rules *rules, const char **at, const char *end, char **out) {
+static Status word_read(const QuotingRules *rules, const char **at, const char *end, char **out) {
     char quote = 0;
 
     while (*at < end && (quote || !isspace((uint8_t) * *at))) {
         char c = *(*at)++;
         /* Between single quotes, gcc takes a backslash for an escape and sh does not. */
-        const char *refused = quote == '\'' ? "\\"
-                              : quote       ? rules->refused_in_quotes
-                                            : rules->refused;
-        if (strchr(refused, c) || (c == '\\' && (*at == end || **at == '\0' || **at == '\n')))
-            return refuse(REFUSAL_QUOTING, "cannot tell how the tool reads a '%c'", c ? c : '0');
+        const char *ambiguous = quote == '\'' ? "\\"
+                                : quote       ? rules->ambiguous_in_quotes
+                                              : rules->ambiguous;
+        if (strchr(ambiguous, c) || (c == '\\' && (*at == end || **at == '\0' || **at == '\n')))
+            return error_uncacheable(UNCACHEABLE_QUOTING, "cannot tell how the tool reads a '%c'",
+                                     c ? c : '0');
         if (c == '\\' && backslash_escapes(rules, quote, **at))
             *(*out)++ = *(*at)++;
         else if (c == quote)
@@ -42,10 +43,10 @@ static Status word_read(const Rules *rules, const char **at, const char *end, ch
             *(*out)++ = c;
     }
     *(*out)++ = '\0';
-    return quote ? refuse(REFUSAL_QUOTING, "a quote is not closed") : ONCECACHE_OK;
+    return quote ? error_uncacheable(UNCACHEABLE_QUOTING, "a quote is not closed") : ONCECACHE_OK;
 }
 
-Status quoting_split(Arena *arena, Quoting quoting, Bytes text, Words *words) {
+Status quoting_split(Arena *arena, Quoting quoting, Bytes text, StrList *words) {
     const char *at = text.data, *end = text.data + text.size;
     char *out = arena_allocate(arena, text.size + 1);
 
@@ -56,7 +57,7 @@ Status quoting_split(Arena *arena, Quoting quoting, Bytes text, Words *words) {
         }
         const char *word = out;
         TRY(word_read(&all_rules[quoting], &at, end, &out));
-        words_add(arena, words, word);
+        strlist_add(arena, words, word);
     }
     return ONCECACHE_OK;
 }

@@ -13,4 +13,4 @@ typedef enum Quoting {
 } Quoting;
 
 /* Adds to `words`. */
-Status quoting_split(Arena *arena, Quoting quoting, Bytes text, Words *words);
+Status quoting_split(Arena *arena, Quoting quoting, Bytes text, StrList *words);

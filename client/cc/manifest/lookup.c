@@ -8,68 +8,70 @@
 #include "client/cc/manifest/manifest.h"
 
 /* One command has this many manifests, for headers that go back and forth or differ by folder. */
-#define SLOTS 4
+#define MANIFEST_SLOTS 4
 
-typedef struct Slot {
+typedef struct ManifestSlot {
     oncecache_key *key;
     oncecache_entry *entry;
     oncecache_lease *lease;
-} Slot;
+} ManifestSlot;
 
-static void slot_clear(Slot *slot) {
+static void slot_clear(ManifestSlot *slot) {
     oncecache_lease_free(slot->lease);
     oncecache_entry_free(slot->entry);
     oncecache_key_free(slot->key);
-    *slot = (Slot){0};
+    *slot = (ManifestSlot){0};
 }
 
-static void slot_clear_cleanup(Slot *slot) {
+static void slot_clear_cleanup(ManifestSlot *slot) {
     slot_clear(slot);
 }
 
 /* All that the probes start from, but for the files. The boot stands for the processor. */
-static Status facts_gather(Job *job, Words *facts) {
-    const Call *call = &job->call;
+static Status key_parts_collect(CcContext *ctx, StrList *key_parts) {
+    const CompilerArgs *args = &ctx->args;
     const char *source;
 
-    TRY(inputs_look(&job->named, LOOK_AT_CONTENTS, call->source, &source));
-    Words command = call_command(job->arena, call, ROLE_OUTPUT | ROLE_RULE_FILE | ROLES_OF_DUMP);
-    words_add_all(job->arena, facts,
-                  WORDS(boot_id() ? boot_id() : "", source,
-                        call_rule_names_output(call) ? call->output : "",
-                        arena_format(job->arena, "%zu", command.count)));
-    words_add_all(job->arena, facts, command);
-    words_add_all(job->arena, facts, environment_for_probes(job->arena));
+    TRY(snapshot_query(&ctx->named_files, QUERY_CONTENTS, args->source, &source));
+    StrList command =
+        args_to_command(ctx->arena, args, ROLE_OUTPUT | ROLE_DEPFILE_PATH | ROLES_DUMP);
+    strlist_add_all(ctx->arena, key_parts,
+                    STRLIST(boot_id() ? boot_id() : "", source,
+                            args_output_is_depfile_target(args) ? args->output : "",
+                            arena_format(ctx->arena, "%zu", command.count)));
+    strlist_add_all(ctx->arena, key_parts, command);
+    strlist_add_all(ctx->arena, key_parts, environment_for_probes(ctx->arena));
     return ONCECACHE_OK;
 }
 
-static Status slot_fetch(Job *job, Words facts, int number, Slot *slot) {
-    Words numbered = {0};
+static Status slot_fetch(CcContext *ctx, StrList key_parts, int number, ManifestSlot *slot) {
+    StrList numbered = {0};
 
     slot_clear(slot);
-    words_add(job->arena, &numbered, arena_format(job->arena, "%d", number));
-    words_add_all(job->arena, &numbered, facts);
-    TRY(note_key(job->arena, ".manifest", job->call.source, numbered, &slot->key));
-    return oncecache_fetch(job->client, slot->key, ONCECACHE_WAIT_DEFAULT, &slot->entry,
+    strlist_add(ctx->arena, &numbered, arena_format(ctx->arena, "%d", number));
+    strlist_add_all(ctx->arena, &numbered, key_parts);
+    TRY(aux_key_make(ctx->arena, ".manifest", ctx->args.source, numbered, &slot->key));
+    return oncecache_fetch(ctx->client, slot->key, ONCECACHE_WAIT_DEFAULT, &slot->entry,
                            &slot->lease);
 }
 
-static bool manifest_adopt(Job *job, const Manifest *manifest) {
-    Inputs inputs = {job->arena, job->client};
-    const char *twins;
+static bool manifest_verify(CcContext *ctx, const Manifest *manifest) {
+    FsSnapshot snapshot = {ctx->arena, ctx->client};
+    const char *duplicates;
 
-    if (*manifest->folder && !word_is(manifest->folder, job->folder))
+    if (*manifest->folder && !str_equal(manifest->folder, ctx->folder))
         return false;
-    for (size_t i = 0; i < manifest->questions.count; i++) {
-        const char *question = manifest->questions.items[i], *answer;
-        if (inputs_look(&inputs, (Look)question[0], question + 1, &answer) < 0 ||
-            !word_is(answer, manifest->answers.items[i]))
+    for (size_t i = 0; i < manifest->queries.count; i++) {
+        const char *query = manifest->queries.items[i], *result;
+        if (snapshot_query(&snapshot, (QueryKind)query[0], query + 1, &result) < 0 ||
+            !str_equal(result, manifest->results.items[i]))
             return false;
     }
-    if (inputs_digest_twins(&inputs, &twins) < 0 || !word_is(twins, manifest->twins))
+    if (snapshot_digest_duplicates(&snapshot, &duplicates) < 0 ||
+        !str_equal(duplicates, manifest->duplicates))
         return false;
-    job->survey = manifest->survey;
-    job->surveyed = inputs;
+    ctx->deps = manifest->deps;
+    ctx->probed_files = snapshot;
     return true;
 }
 
@@ -77,58 +79,59 @@ static bool manifest_adopt(Job *job, const Manifest *manifest) {
  * Drivers resolve the source's path, to compare it with the output's. Where that met no link it
  * changed nothing, and asking again would make the manifest depend on this folder's existence.
  */
-static bool question_is_idle(const Job *job, const char *question, const char *answer) {
-    return !(job->survey.traits & TRAIT_OF_THIS_FOLDER) && word_is(answer, ANSWER_NO_LINK) &&
-           word_starts_with(question + 1, job->folder);
+static bool query_is_irrelevant(const CcContext *ctx, const char *query, const char *result) {
+    return !(ctx->deps.flags & DEP_CWD_SPECIFIC) && str_equal(result, RESULT_NO_LINK) &&
+           str_starts_with(query + 1, ctx->folder);
 }
 
-static Bytes manifest_make(const Job *job, const char *twins) {
-    Words questions = job->surveyed.questions.words;
-    Manifest manifest = {job->survey, job->survey.traits & TRAIT_OF_THIS_FOLDER ? job->folder : "",
-                         twins};
+static Bytes manifest_make(const CcContext *ctx, const char *duplicates) {
+    StrList queries = ctx->probed_files.queries.list;
+    Manifest manifest = {ctx->deps, ctx->deps.flags & DEP_CWD_SPECIFIC ? ctx->folder : "",
+                         duplicates};
 
-    for (size_t i = 0; i < questions.count; i++) {
-        const char *answer = job->surveyed.answers[i].text;
-        if (question_is_idle(job, questions.items[i], answer))
+    for (size_t i = 0; i < queries.count; i++) {
+        const char *result = ctx->probed_files.results[i].text;
+        if (query_is_irrelevant(ctx, queries.items[i], result))
             continue;
-        words_add(job->arena, &manifest.questions, questions.items[i]);
-        words_add(job->arena, &manifest.answers, answer);
+        strlist_add(ctx->arena, &manifest.queries, queries.items[i]);
+        strlist_add(ctx->arena, &manifest.results, result);
     }
-    return manifest_pack(job->arena, &manifest);
+    return manifest_pack(ctx->arena, &manifest);
 }
 
-static Status survey_anew(Job *job, const Slot *slot) {
+static Status scan_and_publish(CcContext *ctx, const ManifestSlot *slot) {
     Failure outcome;
-    const char *twins;
+    const char *duplicates;
 
-    failure_keep(&outcome, survey_make(&job->call, &job->surveyed, &job->survey));
+    failure_keep(&outcome, depscan_run(&ctx->args, &ctx->probed_files, &ctx->deps));
     /* The key holds the source's digest, from before the probes. */
     if (outcome.status >= 0)
-        failure_keep(&outcome, inputs_recheck(&job->named));
-    if (outcome.status >= 0 && boot_id() && !(job->survey.traits & TRAIT_OF_THIS_MOMENT) &&
-        inputs_digest_twins(&job->surveyed, &twins) >= 0)
-        note_publish(job->client, slot->key, slot->lease, slot->entry, manifest_make(job, twins));
+        failure_keep(&outcome, snapshot_recheck(&ctx->named_files));
+    if (outcome.status >= 0 && boot_id() && !(ctx->deps.flags & DEP_NO_MANIFEST) &&
+        snapshot_digest_duplicates(&ctx->probed_files, &duplicates) >= 0)
+        aux_publish(ctx->client, slot->key, slot->lease, slot->entry,
+                    manifest_make(ctx, duplicates));
     /* An empty one lets the waiters probe all at once, instead of in turn. */
     else if (slot->lease)
-        note_publish(job->client, slot->key, slot->lease, NULL, (Bytes){"", 0});
+        aux_publish(ctx->client, slot->key, slot->lease, NULL, (Bytes){"", 0});
     return failure_raise(&outcome);
 }
 
-Status job_survey(Job *job) {
-    AUTO(slot_clear) Slot slot = {0};
-    Words facts = {0};
+Status dependencies_find(CcContext *ctx) {
+    AUTO(slot_clear) ManifestSlot slot = {0};
+    StrList key_parts = {0};
     Manifest manifest;
 
-    TRY(facts_gather(job, &facts));
-    for (int number = 0; number < SLOTS; number++) {
-        TRY(slot_fetch(job, facts, number, &slot));
+    TRY(key_parts_collect(ctx, &key_parts));
+    for (int number = 0; number < MANIFEST_SLOTS; number++) {
+        TRY(slot_fetch(ctx, key_parts, number, &slot));
         if (slot.lease && slot.lease->reason == PASS_UNAVAILABLE)
             return STATUS_NO_DAEMON;
         if (slot.lease ||
-            !manifest_unpack(job->arena, entry_bytes(slot.entry, ONCECACHE_EXECUTABLE), &manifest))
+            !manifest_unpack(ctx->arena, entry_bytes(slot.entry, ONCECACHE_EXECUTABLE), &manifest))
             break;
-        if (manifest_adopt(job, &manifest))
+        if (manifest_verify(ctx, &manifest))
             return ONCECACHE_OK;
     }
-    return survey_anew(job, &slot);
+    return scan_and_publish(ctx, &slot);
 }

@@ -7,10 +7,10 @@
 #include "client/cc/deps/depscan.h"
 
 typedef struct Manifest {
-    Survey survey;
-    const char *folder; /* the only working folder in which it holds, or empty */
-    const char *twins;  /* as inputs_digest_twins() gave it */
-    Words questions, answers;
+    Dependencies deps;
+    const char *folder;     /* the only working folder in which it holds, or empty */
+    const char *duplicates; /* as snapshot_digest_duplicates() gave it */
+    StrList queries, results;
 } Manifest;
 
 Bytes manifest_pack(Arena *arena, const Manifest *manifest);

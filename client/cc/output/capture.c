@@ -9,54 +9,55 @@
 #include "base/threads.h"
 #include "client/cc/uncacheable.h"
 
-#define PATIENCE_MS 1000
+#define GRACE_MS 1000
 #define PIPE_SIZE (64 * KIB)
 /* If we were stopped past the deadline: one round empties a pipe, and the next finds its end. */
 #define LATE_ROUNDS 2
 
-static bool channel_open(Channel *channel) {
+static bool pipe_buffer_open(PipeBuffer *pipe_buffer) {
     int ends[2];
 
-    channel->kept = open_memstream(&channel->text, &channel->size);
-    if (!channel->kept || pipe2(ends, O_CLOEXEC) < 0)
+    pipe_buffer->stream = open_memstream(&pipe_buffer->text, &pipe_buffer->size);
+    if (!pipe_buffer->stream || pipe2(ends, O_CLOEXEC) < 0)
         return false;
-    channel->ours = descriptor_past_stdio(ends[0]);
-    channel->theirs = descriptor_past_stdio(ends[1]);
-    return channel->ours >= 0 && channel->theirs >= 0;
+    pipe_buffer->read_fd = descriptor_past_stdio(ends[0]);
+    pipe_buffer->write_fd = descriptor_past_stdio(ends[1]);
+    return pipe_buffer->read_fd >= 0 && pipe_buffer->write_fd >= 0;
 }
 
-static void channel_close(Channel *channel) {
-    close_and_forget(&channel->ours);
-    if (channel->kept)
-        fclose(channel->kept);
-    free(channel->text);
+static void pipe_buffer_close(PipeBuffer *pipe_buffer) {
+    close_and_forget(&pipe_buffer->read_fd);
+    if (pipe_buffer->stream)
+        fclose(pipe_buffer->stream);
+    free(pipe_buffer->text);
 }
 
 /* False if something is lost. */
-static bool channel_drain(Channel *channel) {
-    char piece[PIPE_SIZE];
-    ssize_t size = read(channel->ours, piece, sizeof piece);
+static bool pipe_buffer_drain(PipeBuffer *pipe_buffer) {
+    char chunk[PIPE_SIZE];
+    ssize_t size = read(pipe_buffer->read_fd, chunk, sizeof chunk);
 
     if (size > 0)
-        return fwrite(piece, 1, (size_t)size, channel->kept) == (size_t)size;
-    close_and_forget(&channel->ours);
+        return fwrite(chunk, 1, (size_t)size, pipe_buffer->stream) == (size_t)size;
+    close_and_forget(&pipe_buffer->read_fd);
     return size == 0;
 }
 
-static Bytes channel_copy(Channel *channel, Arena *arena, bool *whole) {
-    *whole &= fflush(channel->kept) == 0;
-    return (Bytes){arena_copy(arena, channel->text, channel->size), channel->size};
+static Bytes pipe_buffer_copy(PipeBuffer *pipe_buffer, Arena *arena, bool *complete) {
+    *complete &= fflush(pipe_buffer->stream) == 0;
+    return (Bytes){arena_copy(arena, pipe_buffer->text, pipe_buffer->size), pipe_buffer->size};
 }
 
-static void *transcript_main(void *argument) {
-    Transcript *transcript = argument;
-    Channel *out = &transcript->out, *err = &transcript->err;
+static void *reader_main(void *argument) {
+    OutputCapture *capture = argument;
+    PipeBuffer *out = &capture->out, *err = &capture->err;
     uint64_t deadline = 0;
-    bool whole = true;
+    bool complete = true;
 
-    for (int late = 0; (out->ours >= 0 || err->ours >= 0) && late < LATE_ROUNDS;) {
-        struct pollfd events[] = {
-            {out->ours, POLLIN}, {err->ours, POLLIN}, {deadline ? -1 : transcript->ended, POLLIN}};
+    for (int late = 0; (out->read_fd >= 0 || err->read_fd >= 0) && late < LATE_ROUNDS;) {
+        struct pollfd events[] = {{out->read_fd, POLLIN},
+                                  {err->read_fd, POLLIN},
+                                  {deadline ? -1 : capture->exit_event, POLLIN}};
         uint64_t now = steady_ms();
         int timeout = !deadline ? -1 : now < deadline ? (int)(deadline - now) : 0;
 
@@ -64,60 +65,61 @@ static void *transcript_main(void *argument) {
         if (TEMP_FAILURE_RETRY(poll(events, COUNT_OF(events), timeout)) < 0)
             break;
         if (events[0].revents)
-            whole &= channel_drain(out);
+            complete &= pipe_buffer_drain(out);
         if (events[1].revents)
-            whole &= channel_drain(err);
+            complete &= pipe_buffer_drain(err);
         if (events[2].revents)
-            deadline = steady_ms() + PATIENCE_MS;
+            deadline = steady_ms() + GRACE_MS;
     }
-    transcript->whole = whole && out->ours < 0 && err->ours < 0;
+    capture->complete = complete && out->read_fd < 0 && err->read_fd < 0;
     /* Nobody may block on a pipe that is no longer emptied. */
-    close_and_forget(&out->ours);
-    close_and_forget(&err->ours);
+    close_and_forget(&out->read_fd);
+    close_and_forget(&err->read_fd);
     return NULL;
 }
 
-Status transcript_open(Transcript *transcript) {
-    *transcript = (Transcript){.out = {-1, -1}, .err = {-1, -1}};
-    transcript->ended = descriptor_past_stdio(eventfd(0, EFD_CLOEXEC));
-    if (transcript->ended < 0 || !channel_open(&transcript->out) || !channel_open(&transcript->err))
+Status output_capture_open(OutputCapture *capture) {
+    *capture = (OutputCapture){.out = {-1, -1}, .err = {-1, -1}};
+    capture->exit_event = descriptor_past_stdio(eventfd(0, EFD_CLOEXEC));
+    if (capture->exit_event < 0 || !pipe_buffer_open(&capture->out) ||
+        !pipe_buffer_open(&capture->err))
         return error_from_errno("cannot keep what the compiler prints");
 
-    int failure = thread_start_without_signals(&transcript->thread, transcript_main, transcript);
-    transcript->running = failure == 0;
+    int failure = thread_start_without_signals(&capture->thread, reader_main, capture);
+    capture->running = failure == 0;
     errno = failure;
     return failure ? error_from_errno("cannot keep what the compiler prints") : ONCECACHE_OK;
 }
 
-static void transcript_stop(Transcript *transcript) {
-    close_and_forget(&transcript->out.theirs);
-    close_and_forget(&transcript->err.theirs);
-    if (!transcript->running)
+static void reader_stop(OutputCapture *capture) {
+    close_and_forget(&capture->out.write_fd);
+    close_and_forget(&capture->err.write_fd);
+    if (!capture->running)
         return;
-    eventfd_write(transcript->ended, 1);
-    pthread_join(transcript->thread, NULL);
-    transcript->running = false;
+    eventfd_write(capture->exit_event, 1);
+    pthread_join(capture->thread, NULL);
+    capture->running = false;
 }
 
-void transcript_close(Transcript *transcript) {
-    transcript_stop(transcript);
-    channel_close(&transcript->out);
-    channel_close(&transcript->err);
-    close_cleanup(&transcript->ended);
+void output_capture_close(OutputCapture *capture) {
+    reader_stop(capture);
+    pipe_buffer_close(&capture->out);
+    pipe_buffer_close(&capture->err);
+    close_cleanup(&capture->exit_event);
 }
 
-Printed transcript_finish(Transcript *transcript, Arena *arena) {
-    transcript_stop(transcript);
+CapturedOutput output_capture_finish(OutputCapture *capture, Arena *arena) {
+    reader_stop(capture);
 
-    Printed printed = {.whole = transcript->whole};
-    printed.out = channel_copy(&transcript->out, arena, &printed.whole);
-    printed.err = channel_copy(&transcript->err, arena, &printed.whole);
-    return printed;
+    CapturedOutput captured = {.complete = capture->complete};
+    captured.out = pipe_buffer_copy(&capture->out, arena, &captured.complete);
+    captured.err = pipe_buffer_copy(&capture->err, arena, &captured.complete);
+    return captured;
 }
 
-Status printed_require_whole(Printed printed, const char *compiler) {
-    if (printed.whole)
+Status captured_require_complete(CapturedOutput captured, const char *compiler) {
+    if (captured.complete)
         return ONCECACHE_OK;
-    return refuse(REFUSAL_UNKNOWN_COMPILER, "%s leaves a process behind that may print more",
-                  compiler);
+    return error_uncacheable(UNCACHEABLE_UNKNOWN_COMPILER,
+                             "%s leaves a process behind that may print more", compiler);
 }

@@ -10,36 +10,36 @@
 
 #include "client/cc/arena.h"
 
-typedef struct Printed {
+typedef struct CapturedOutput {
     Bytes out, err; /* each followed by a NUL */
-    bool whole;     /* else the compiler has ended, but something of it may print more */
-} Printed;
+    bool complete;  /* else the compiler has ended, but something of it may print more */
+} CapturedOutput;
 
-typedef struct Channel {
-    int theirs; /* for the child to print into */
-    int ours;
-    FILE *kept;
+typedef struct PipeBuffer {
+    int write_fd; /* for the child to print into */
+    int read_fd;
+    FILE *stream;
     char *text;
     size_t size;
-} Channel;
+} PipeBuffer;
 
-typedef struct Transcript {
-    Channel out, err;
-    int ended; /* an eventfd, which tells the thread that the compiler has */
+typedef struct OutputCapture {
+    PipeBuffer out, err;
+    int exit_event; /* an eventfd, which tells the thread that the compiler has */
     pthread_t thread;
-    bool running, whole;
-} Transcript;
+    bool running, complete;
+} OutputCapture;
 
-/* Needs transcript_close() even if it fails. */
-Status transcript_open(Transcript *transcript);
-void transcript_close(Transcript *transcript);
+/* Needs output_capture_close() even if it fails. */
+Status output_capture_open(OutputCapture *capture);
+void output_capture_close(OutputCapture *capture);
 
-static inline void transcript_close_cleanup(Transcript *transcript) {
-    transcript_close(transcript);
+static inline void output_capture_close_cleanup(OutputCapture *capture) {
+    output_capture_close(capture);
 }
 
 /* Once the compiler has ended. Waits a second at most for those it has left behind. */
-Printed transcript_finish(Transcript *transcript, Arena *arena);
+CapturedOutput output_capture_finish(OutputCapture *capture, Arena *arena);
 
 /* Refuses unless it is whole. */
-Status printed_require_whole(Printed printed, const char *compiler);
+Status captured_require_complete(CapturedOutput captured, const char *compiler);

@@ -61,13 +61,13 @@ static bool lz4_unpack(Bytes packed, char *out, size_t size) {
     return done == size;
 }
 
-static void piece_add(Haystack *haystack, Bytes piece) {
-    haystack->pieces =
-        arena_extend(haystack->arena, haystack->pieces, haystack->count, sizeof piece);
-    haystack->pieces[haystack->count++] = piece;
+static void buffer_add(PathScanner *path_scanner, Bytes buffer) {
+    path_scanner->buffers = arena_extend(path_scanner->arena, path_scanner->buffers,
+                                         path_scanner->count, sizeof buffer);
+    path_scanner->buffers[path_scanner->count++] = buffer;
 }
 
-static bool image_unpack(Haystack *haystack, const ImageHeader *image, const char *data,
+static bool image_unpack(PathScanner *path_scanner, const ImageHeader *image, const char *data,
                          uint64_t *budget) {
     size_t size = image->unpacked_size;
 
@@ -76,8 +76,8 @@ static bool image_unpack(Haystack *haystack, const ImageHeader *image, const cha
     if (image->packed_size > image->size || size > *budget)
         return false;
     *budget -= size;
-    char *out = arena_allocate(haystack->arena, size);
-    piece_add(haystack, (Bytes){out, size});
+    char *out = arena_allocate(path_scanner->arena, size);
+    buffer_add(path_scanner, (Bytes){out, size});
     if ((image->flags & IMAGE_IS_PACKED) == IMAGE_IS_ZSTD)
         return ZSTD_decompress(out, size, data, image->packed_size) == size;
     return (image->flags & IMAGE_IS_PACKED) == IMAGE_IS_LZ4 &&
@@ -85,7 +85,8 @@ static bool image_unpack(Haystack *haystack, const ImageHeader *image, const cha
 }
 
 /* Moves `*at` past the fat binary. */
-static bool fatbin_unpack(Haystack *haystack, const char **at, const char *end, uint64_t *budget) {
+static bool fatbin_unpack(PathScanner *path_scanner, const char **at, const char *end,
+                          uint64_t *budget) {
     FatbinHeader header;
     ImageHeader image;
 
@@ -102,46 +103,46 @@ static bool fatbin_unpack(Haystack *haystack, const char **at, const char *end, 
         memcpy(&image, *at, sizeof image);
         if (image.header_size < sizeof image || image.header_size > left ||
             image.size > left - image.header_size ||
-            !image_unpack(haystack, &image, *at + image.header_size, budget))
+            !image_unpack(path_scanner, &image, *at + image.header_size, budget))
             return false;
     }
     return true;
 }
 
-Haystack haystack_make(Arena *arena, Bytes output) {
-    Haystack haystack = {arena};
+PathScanner path_scanner_make(Arena *arena, Bytes output) {
+    PathScanner path_scanner = {arena};
     const char *at = output.data, *end = at + output.size;
     uint64_t budget = MIN(UNPACKED_SIZE_MAX, 1000 * (uint64_t)output.size);
 
-    piece_add(&haystack, output);
-    while (!haystack.opaque &&
+    buffer_add(&path_scanner, output);
+    while (!path_scanner.undecodable &&
            (at = memmem(at, (size_t)(end - at), FATBIN_MAGIC, sizeof FATBIN_MAGIC - 1)))
-        haystack.opaque = !fatbin_unpack(&haystack, &at, end, &budget);
-    return haystack;
+        path_scanner.undecodable = !fatbin_unpack(&path_scanner, &at, end, &budget);
+    return path_scanner;
 }
 
-bool haystack_has(const Haystack *haystack, const char *text) {
-    for (size_t i = 0; i < haystack->count; i++)
-        if (bytes_contain(haystack->pieces[i], text))
+bool path_scanner_has(const PathScanner *path_scanner, const char *text) {
+    for (size_t i = 0; i < path_scanner->count; i++)
+        if (bytes_contain(path_scanner->buffers[i], text))
             return true;
-    return haystack->opaque;
+    return path_scanner->undecodable;
 }
 
 /* Thousands of headers lie in a few folders, and one search rules out all of a folder. */
-bool haystack_has_path(Haystack *haystack, const char *path) {
-    while (word_starts_with(path, "./"))
+bool path_scanner_has_path(PathScanner *path_scanner, const char *path) {
+    while (str_starts_with(path, "./"))
         path += strlen("./");
-    const char *folder = arena_copy(haystack->arena, path, (size_t)(path_name(path) - path));
+    const char *folder = arena_copy(path_scanner->arena, path, (size_t)(path_name(path) - path));
 
-    if (word_set_find(&haystack->absent_folders, folder) != NOT_IN_SET)
+    if (strset_find(&path_scanner->absent_folders, folder) != NOT_IN_SET)
         return false;
-    if (word_set_find(&haystack->present_folders, folder) == NOT_IN_SET &&
-        !haystack_has(haystack, folder)) {
-        word_set_add(haystack->arena, &haystack->absent_folders, folder);
+    if (strset_find(&path_scanner->present_folders, folder) == NOT_IN_SET &&
+        !path_scanner_has(path_scanner, folder)) {
+        strset_add(path_scanner->arena, &path_scanner->absent_folders, folder);
         return false;
     }
-    word_set_add(haystack->arena, &haystack->present_folders, folder);
-    return haystack_has(haystack, path);
+    strset_add(path_scanner->arena, &path_scanner->present_folders, folder);
+    return path_scanner_has(path_scanner, path);
 }
 
 /* As nvcc spells it in a symbol. Works in place. */
@@ -153,20 +154,20 @@ static char *name_mangle(char *name) {
 }
 
 /* For k.cu, as in _GLOBAL__N__ae0c841e_4_k_cu_... and _INTERNAL_ae0c841e_4_k_cu_... */
-bool haystack_has_module_id(const Haystack *haystack, const char *source) {
+bool path_scanner_has_module_id(const PathScanner *path_scanner, const char *source) {
     const char *name = path_name(source);
 
     for (const char *c = name; *c; c++)
         if ((uint8_t)*c > INT8_MAX)
             return true; /* who knows how that is spelled */
-    return haystack_has(haystack,
-                        name_mangle(arena_format(haystack->arena, "_%zu_%s_", strlen(name), name)));
+    return path_scanner_has(path_scanner, name_mangle(arena_format(path_scanner->arena, "_%zu_%s_",
+                                                                   strlen(name), name)));
 }
 
 /* As in __fatbinwrap_073bfb7e_4_k_cu_0838007b_21150, for a unit without an external symbol. */
-static bool piece_has_random_module_id(Bytes piece, const char *suffix) {
+static bool buffer_has_random_module_id(Bytes buffer, const char *suffix) {
     static const size_t hash_size = 8;
-    const char *at = piece.data, *end = at + piece.size;
+    const char *at = buffer.data, *end = at + buffer.size;
 
     while ((at = memmem(at, (size_t)(end - at), suffix, strlen(suffix)))) {
         const char *hash = at + strlen(suffix), *after = hash;
@@ -180,13 +181,14 @@ static bool piece_has_random_module_id(Bytes piece, const char *suffix) {
     return false;
 }
 
-bool haystack_has_random_module_id(const Haystack *haystack, const char *source) {
-    const char *suffix = name_mangle(arena_format(haystack->arena, "%s_", path_suffix(source)));
+bool path_scanner_has_random_module_id(const PathScanner *path_scanner, const char *source) {
+    const char *suffix = name_mangle(arena_format(path_scanner->arena, "%s_", path_suffix(source)));
 
-    if (!haystack_has(haystack, "__fatbinwrap_") && !haystack_has(haystack, "__nv_static_"))
+    if (!path_scanner_has(path_scanner, "__fatbinwrap_") &&
+        !path_scanner_has(path_scanner, "__nv_static_"))
         return false;
-    for (size_t i = 0; i < haystack->count; i++)
-        if (piece_has_random_module_id(haystack->pieces[i], suffix))
+    for (size_t i = 0; i < path_scanner->count; i++)
+        if (buffer_has_random_module_id(path_scanner->buffers[i], suffix))
             return true;
     return false;
 }
@@ -213,14 +215,16 @@ static bool location_is_at(Bytes messages, size_t at, const char *path) {
             isspace((uint8_t)messages.data[end]));
 }
 
-Bytes messages_relocate(Arena *arena, Bytes messages, Words theirs, Words ours) {
-    Words from = {0}, to = {0}, pieces = {0};
+Bytes diagnostics_rewrite_paths(Arena *arena, Bytes messages, StrList old_paths,
+                                StrList new_paths) {
+    StrList from = {0}, to = {0}, buffers = {0};
     size_t copied = 0;
 
-    for (size_t i = 0; i < MIN(theirs.count, ours.count); i++) {
-        if (!word_is(theirs.items[i], ours.items[i]) && bytes_contain(messages, theirs.items[i])) {
-            words_add(arena, &from, theirs.items[i]);
-            words_add(arena, &to, ours.items[i]);
+    for (size_t i = 0; i < MIN(old_paths.count, new_paths.count); i++) {
+        if (!str_equal(old_paths.items[i], new_paths.items[i]) &&
+            bytes_contain(messages, old_paths.items[i])) {
+            strlist_add(arena, &from, old_paths.items[i]);
+            strlist_add(arena, &to, new_paths.items[i]);
         }
     }
     if (from.count == 0 || memchr(messages.data, '\0', messages.size))
@@ -230,20 +234,20 @@ Bytes messages_relocate(Arena *arena, Bytes messages, Words theirs, Words ours) 
              i++) {
             if (!location_is_at(messages, at, from.items[i]))
                 continue;
-            words_add(arena, &pieces, arena_copy(arena, messages.data + copied, at - copied));
-            words_add(arena, &pieces, to.items[i]);
+            strlist_add(arena, &buffers, arena_copy(arena, messages.data + copied, at - copied));
+            strlist_add(arena, &buffers, to.items[i]);
             copied = at + strlen(from.items[i]);
         }
     }
-    words_add(arena, &pieces, arena_copy(arena, messages.data + copied, messages.size - copied));
-    const char *text = words_join(arena, pieces, "");
+    strlist_add(arena, &buffers, arena_copy(arena, messages.data + copied, messages.size - copied));
+    const char *text = strlist_join(arena, buffers, "");
     return (Bytes){text, strlen(text)};
 }
 
-Bytes messages_without_locations(Arena *arena, Bytes messages, Words paths) {
-    Words blanks = {0};
+Bytes diagnostics_strip_paths(Arena *arena, Bytes messages, StrList paths) {
+    StrList blanks = {0};
 
     while (blanks.count < paths.count)
-        words_add(arena, &blanks, "");
-    return messages_relocate(arena, messages, paths, blanks);
+        strlist_add(arena, &blanks, "");
+    return diagnostics_rewrite_paths(arena, messages, paths, blanks);
 }

@@ -7,26 +7,26 @@
 #include "client/cc/strlist.h"
 
 /* The output, and the unpacked form of all that is compressed in its fat binaries. */
-typedef struct Haystack {
+typedef struct PathScanner {
     Arena *arena;
-    Bytes *pieces;
+    Bytes *buffers;
     size_t count;
-    bool opaque; /* something could not be unpacked, so it may hold anything */
-    WordSet absent_folders, present_folders;
-} Haystack;
+    bool undecodable; /* something could not be unpacked, so it may hold anything */
+    StrSet absent_folders, present_folders;
+} PathScanner;
 
-Haystack haystack_make(Arena *arena, Bytes output);
-bool haystack_has(const Haystack *haystack, const char *text);
-bool haystack_has_path(Haystack *haystack, const char *path);
+PathScanner path_scanner_make(Arena *arena, Bytes output);
+bool path_scanner_has(const PathScanner *path_scanner, const char *text);
+bool path_scanner_has_path(PathScanner *path_scanner, const char *path);
 
 /* Whether nvcc has given symbols a name that holds a hash of this source's path. */
-bool haystack_has_module_id(const Haystack *haystack, const char *source);
+bool path_scanner_has_module_id(const PathScanner *path_scanner, const char *source);
 
 /* Whether it is relocatable device code whose names nvcc has made unique with its process id. */
-bool haystack_has_random_module_id(const Haystack *haystack, const char *source);
+bool path_scanner_has_random_module_id(const PathScanner *path_scanner, const char *source);
 
 /* Puts each of `ours` where a message has the one of `theirs` with the same index as a location. */
-Bytes messages_relocate(Arena *arena, Bytes messages, Words theirs, Words ours);
+Bytes diagnostics_rewrite_paths(Arena *arena, Bytes messages, StrList old_paths, StrList new_paths);
 
-/* Takes out each of `paths` where messages_relocate() would exchange it. */
-Bytes messages_without_locations(Arena *arena, Bytes messages, Words paths);
+/* Takes out each of `paths` where diagnostics_rewrite_paths() would exchange it. */
+Bytes diagnostics_strip_paths(Arena *arena, Bytes messages, StrList paths);

@@ -9,7 +9,7 @@
 #include "proto/bounds.h"
 
 static Status stream_expand(const Compressed *compressed, void *plain) {
-    Span stream = compressed->stream;
+    ByteSpan stream = compressed->stream;
     size_t size = compressed->plain_size;
 
     if (compressed->method == COMPRESSED_ZSTD) {
@@ -38,7 +38,7 @@ static Status bundle_read(const Compressed *compressed, void *plain, char **arch
     return *architectures ? ONCECACHE_OK : error_no_memory();
 }
 
-Status compressed_architectures(Span unit, char **architectures) {
+Status compressed_architectures(ByteSpan unit, char **architectures) {
     Compressed compressed;
 
     TRY(compressed_read(&unit, &compressed));

@@ -4,4 +4,4 @@
 #include "client/lib/fatbin/fatbin.h"
 
 /* `*architectures` is for free(). */
-Status compressed_architectures(Span unit, char **architectures);
+Status compressed_architectures(ByteSpan unit, char **architectures);

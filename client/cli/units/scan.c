@@ -12,13 +12,13 @@
 DEFINE_CLEANUP(Elf *, elf_end)
 
 typedef struct Scan {
-    Span file;
+    ByteSpan file;
     FoundUnit unit;
     UnitVisitor *visit;
     void *context;
 } Scan;
 
-static bool span_starts_with(Span span, const char *magic) {
+static bool span_starts_with(ByteSpan span, const char *magic) {
     return span.size >= strlen(magic) && memcmp(span.data, magic, strlen(magic)) == 0;
 }
 
@@ -34,7 +34,7 @@ static Status error_from_libelf(const char *what) {
 static Status unit_visit(Scan *scan, const oncecache_fatbin *fatbin, size_t index) {
     AUTO(free) char *expanded = NULL;
     FoundUnit unit = scan->unit;
-    Span bytes;
+    ByteSpan bytes;
 
     bytes.data = oncecache_fatbin_unit(fatbin, index, &bytes.size);
     if (fatbin_format_of(bytes) == &hip_compressed_format)
@@ -47,7 +47,7 @@ static Status unit_visit(Scan *scan, const oncecache_fatbin *fatbin, size_t inde
     return scan->visit(scan->context, &unit);
 }
 
-static Status fatbin_scan(Scan *scan, Span bytes) {
+static Status fatbin_scan(Scan *scan, ByteSpan bytes) {
     AUTO(oncecache_fatbin_free) oncecache_fatbin *fatbin = NULL;
 
     TRY(oncecache_fatbin_new(bytes.data, bytes.size, &fatbin));
@@ -64,21 +64,21 @@ static bool section_holds_units(const char *name) {
 
 /* Where clang leaves device code that is not a fat binary yet. */
 static bool section_awaits_link(const char *name, const GElf_Ehdr *file) {
-    Span span = {(const uint8_t *)name, strlen(name)};
+    ByteSpan span = {(const uint8_t *)name, strlen(name)};
 
     return file->e_type == ET_REL &&
            (strcmp(name, ".llvm.offloading") == 0 || span_starts_with(span, hip_format.magic));
 }
 
-static Status section_scan(Scan *scan, Span object, const GElf_Shdr *header) {
+static Status section_scan(Scan *scan, ByteSpan object, const GElf_Shdr *header) {
     /* A file of debugging information keeps the headers of the sections that it lacks. */
     if (header->sh_type == SHT_NOBITS || header->sh_size == 0)
         return ONCECACHE_OK;
     TRY(span_require(object, header->sh_offset, header->sh_size, "the section"));
-    return fatbin_scan(scan, (Span){object.data + header->sh_offset, header->sh_size});
+    return fatbin_scan(scan, (ByteSpan){object.data + header->sh_offset, header->sh_size});
 }
 
-static Status object_scan(Scan *scan, Span object) {
+static Status object_scan(Scan *scan, ByteSpan object) {
     AUTO(elf_end) Elf *elf = elf_memory((char *)object.data, object.size);
     GElf_Ehdr file;
     GElf_Shdr header;
@@ -111,7 +111,7 @@ static Status object_scan(Scan *scan, Span object) {
 }
 
 /* UNRECOGNIZED if it is neither ELF nor a fat binary. */
-static Status content_scan(Scan *scan, Span content) {
+static Status content_scan(Scan *scan, ByteSpan content) {
     scan->unit.section = NULL;
     if (span_starts_with(content, ELFMAG))
         return object_scan(scan, content);
@@ -134,7 +134,7 @@ static Status member_scan(Scan *scan, Elf *member, uint64_t *end) {
     TRY(span_require(scan->file, start, size, name));
     *end = start + size + size % 2;
     scan->unit.member = name;
-    Status status = content_scan(scan, (Span){scan->file.data + start, size});
+    Status status = content_scan(scan, (ByteSpan){scan->file.data + start, size});
     scan->unit.member = NULL;
     return error_locate(status, name);
 }

@@ -30,7 +30,7 @@ static const char *kind_name(uint64_t kind) {
     }
 }
 
-static void image_describe(Span image, FILE *architectures) {
+static void image_describe(ByteSpan image, FILE *architectures) {
     uint64_t flags = span_number(image, 40, 8);
 
     fprintf(architectures, " %s_%" PRIu64 "%s%s", kind_name(span_number(image, 0, 2)),
@@ -38,7 +38,7 @@ static void image_describe(Span image, FILE *architectures) {
             flags & FLAG_FAMILY_SPECIFIC ? "f" : "");
 }
 
-static Status images_read(Span images, FILE *architectures) {
+static Status images_read(ByteSpan images, FILE *architectures) {
     while (images.size > 0) {
         TRY(span_require(images, 0, IMAGE_HEADER_SIZE, "an image's header"));
         uint64_t header_size = span_number(images, 4, 4), size = span_number(images, 8, 8);
@@ -53,7 +53,7 @@ static Status images_read(Span images, FILE *architectures) {
     return ONCECACHE_OK;
 }
 
-static Status cuda_read(Span *unit, FILE *architectures) {
+static Status cuda_read(ByteSpan *unit, FILE *architectures) {
     TRY(span_require(*unit, 0, HEADER_SIZE, "its header"));
     uint64_t version = span_number(*unit, 4, 2), header_size = span_number(*unit, 6, 2),
              size = span_number(*unit, 8, 8);

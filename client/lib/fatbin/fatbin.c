@@ -6,7 +6,7 @@
 #include "client/lib/key.h"
 
 typedef struct Unit {
-    Span bytes;
+    ByteSpan bytes;
     const FatbinFormat *format;
     char *architectures; /* each after a space */
 } Unit;
@@ -28,14 +28,14 @@ typedef struct Wrapper {
 #define WRAPPER_PLAIN 1
 #define WRAPPER_LINKED 2
 
-Status span_require(Span span, uint64_t offset, uint64_t size, const char *what) {
+Status span_require(ByteSpan span, uint64_t offset, uint64_t size, const char *what) {
     if (offset > span.size || size > span.size - offset)
         return error_set(ONCECACHE_E_INVALID, "%s is cut short: %" PRIu64 " of %" PRIu64 " bytes",
                          what, span.size - MIN(offset, span.size), size);
     return ONCECACHE_OK;
 }
 
-const FatbinFormat *fatbin_format_of(Span span) {
+const FatbinFormat *fatbin_format_of(ByteSpan span) {
     static const FatbinFormat *const formats[] = {&cuda_format, &hip_format,
                                                   &hip_compressed_format};
 
@@ -62,8 +62,8 @@ static Status unit_read(Unit *unit) {
 }
 
 /* Adds the unit that starts at `*offset`, and moves that to its end. */
-static Status fatbin_add(oncecache_fatbin *fatbin, Span span, size_t *offset) {
-    Span rest = span_from(span, *offset);
+static Status fatbin_add(oncecache_fatbin *fatbin, ByteSpan span, size_t *offset) {
+    ByteSpan rest = span_from(span, *offset);
     const FatbinFormat *format = fatbin_format_of(rest);
 
     if (!format)
@@ -93,7 +93,7 @@ oncecache_status oncecache_fatbin_new(const void *data, size_t size, oncecache_f
     *out = NULL;
     REQUIRE(data);
     AUTO(oncecache_fatbin_free) oncecache_fatbin *fatbin = calloc(1, sizeof *fatbin);
-    Span span = {data, size};
+    ByteSpan span = {data, size};
     size_t offset = 0;
 
     if (!fatbin)
@@ -110,7 +110,7 @@ oncecache_status oncecache_fatbin_new(const void *data, size_t size, oncecache_f
 
 static Status fatbin_add_unsized(oncecache_fatbin *fatbin, const void *data) {
     REQUIRE(data);
-    return fatbin_add(fatbin, (Span){data, PTRDIFF_MAX}, &(size_t){0});
+    return fatbin_add(fatbin, (ByteSpan){data, PTRDIFF_MAX}, &(size_t){0});
 }
 
 static Status fatbin_add_wrapped(oncecache_fatbin *fatbin, const Wrapper *wrapper) {

@@ -10,17 +10,17 @@
 #include "base/error.h"
 
 /* Bytes from outside, at any alignment. */
-typedef struct Span {
+typedef struct ByteSpan {
     const uint8_t *data;
     size_t size;
-} Span;
+} ByteSpan;
 
-static inline Span span_from(Span span, size_t offset) {
-    return (Span){span.data + offset, span.size - offset};
+static inline ByteSpan span_from(ByteSpan span, size_t offset) {
+    return (ByteSpan){span.data + offset, span.size - offset};
 }
 
 /* Little-endian. The caller has checked that the span reaches that far. */
-static inline uint64_t span_number(Span span, size_t offset, size_t width) {
+static inline uint64_t span_number(ByteSpan span, size_t offset, size_t width) {
     uint64_t number = 0;
 
     while (width-- > 0)
@@ -29,19 +29,19 @@ static inline uint64_t span_number(Span span, size_t offset, size_t width) {
 }
 
 /* Fails, naming `what`, unless the span holds `size` bytes at `offset`. */
-Status span_require(Span span, uint64_t offset, uint64_t size, const char *what);
+Status span_require(ByteSpan span, uint64_t offset, uint64_t size, const char *what);
 
 typedef struct FatbinFormat {
     const char *name;
     const char *magic;
     /* Cuts `unit` down to the one that it starts with, and prints " NAME" for each image. */
-    Status (*read)(Span *unit, FILE *architectures);
+    Status (*read)(ByteSpan *unit, FILE *architectures);
 } FatbinFormat;
 
 extern const FatbinFormat cuda_format, hip_format, hip_compressed_format;
 
 /* NULL if no fat binary starts here. */
-const FatbinFormat *fatbin_format_of(Span span);
+const FatbinFormat *fatbin_format_of(ByteSpan span);
 
 /* What the header of a compressed HIP bundle says. */
 typedef struct Compressed {
@@ -50,9 +50,9 @@ typedef struct Compressed {
         COMPRESSED_ZSTD
     } method;
     uint64_t plain_size;
-    Span stream;
+    ByteSpan stream;
 } Compressed;
 
-Status compressed_read(Span *unit, Compressed *compressed);
+Status compressed_read(ByteSpan *unit, Compressed *compressed);
 
 DEFINE_CLEANUP(oncecache_fatbin *, oncecache_fatbin_free)

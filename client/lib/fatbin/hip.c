@@ -30,7 +30,7 @@ static const char *id_target(const char *id) {
     return *target ? target : id;
 }
 
-static Status id_describe(Span bytes, FILE *architectures) {
+static Status id_describe(ByteSpan bytes, FILE *architectures) {
     char id[ID_MAX + 1] = "";
 
     if (bytes.size == 0 || bytes.size > ID_MAX)
@@ -46,7 +46,7 @@ static Status id_describe(Span bytes, FILE *architectures) {
     return ONCECACHE_OK;
 }
 
-static Status hip_read(Span *unit, FILE *architectures) {
+static Status hip_read(ByteSpan *unit, FILE *architectures) {
     size_t row = TABLE_OFFSET, end = 0;
 
     TRY(span_require(*unit, 0, TABLE_OFFSET, "its header"));
@@ -57,7 +57,7 @@ static Status hip_read(Span *unit, FILE *architectures) {
 
         row += ROW_SIZE;
         TRY(span_require(*unit, row, id_size, "an image's name"));
-        TRY(id_describe((Span){unit->data + row, id_size}, architectures));
+        TRY(id_describe((ByteSpan){unit->data + row, id_size}, architectures));
         row += id_size;
         TRY(span_require(*unit, offset, size, "an image"));
         /* A bundle does not state its size: it ends with its last image. */
@@ -68,7 +68,7 @@ static Status hip_read(Span *unit, FILE *architectures) {
 }
 
 /* Magic, version and method; two sizes, which version 3 widened; and a hash of 8 bytes. */
-Status compressed_read(Span *unit, Compressed *compressed) {
+Status compressed_read(ByteSpan *unit, Compressed *compressed) {
     TRY(span_require(*unit, 0, 8, "its header"));
     uint64_t version = span_number(*unit, 4, 2), method = span_number(*unit, 6, 2);
     size_t width = version == 2 ? 4 : 8, header_size = 8 + 2 * width + 8;
@@ -93,7 +93,7 @@ Status compressed_read(Span *unit, Compressed *compressed) {
 }
 
 /* The table is compressed too, and the library links no decompressor. */
-static Status hip_compressed_read(Span *unit, FILE *architectures) {
+static Status hip_compressed_read(ByteSpan *unit, FILE *architectures) {
     Compressed compressed;
 
     (void)architectures;
