@@ -2,9 +2,9 @@
 
 #include "base/files.h"
 #include "client/cc/args/environment.h"
-#include "client/cc/aux_entries.h"
 #include "client/cc/output/path_scan.h"
-#include "client/cc/uncacheable.h"
+#include "client/cc/util/aux_entries.h"
+#include "client/cc/util/uncacheable.h"
 
 /* Raise it with any change to what a key means, or to what an entry holds. */
 #define ENTRY_FORMAT "oncecache cc 3"

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "client/cc/job.h"
+#include "client/cc/context.h"
 
 typedef struct Location {
     StrList facts;

@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "client/cc/args/environment.h"
-#include "client/cc/job.h"
-#include "client/cc/uncacheable.h"
+#include "client/cc/context.h"
+#include "client/cc/util/uncacheable.h"
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 

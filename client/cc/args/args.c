@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "client/cc/args/quoting.h"
-#include "client/cc/uncacheable.h"
+#include "client/cc/util/uncacheable.h"
 
 /* Ends files that include each other. */
 #define RESPONSE_FILES_MAX 64

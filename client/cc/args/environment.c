@@ -1,7 +1,7 @@
 #include "client/cc/args/environment.h"
 
 #include "client/cc/args/quoting.h"
-#include "client/cc/uncacheable.h"
+#include "client/cc/util/uncacheable.h"
 
 static const char uncacheable_names[] =
     "DEPENDENCIES_OUTPUT SUNPRO_DEPENDENCIES GCC_COMPARE_DEBUG CCC_* "

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/cc/strlist.h"
+#include "client/cc/util/strlist.h"
 
 /* Bits, so that a probe can say which arguments it wants. */
 typedef enum ArgRole {

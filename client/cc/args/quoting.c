@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "client/cc/uncacheable.h"
+#include "client/cc/util/uncacheable.h"
 
 typedef struct QuotingRules {
     const char *ambiguous;           /* outside quotes */

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/cc/strlist.h"
+#include "client/cc/util/strlist.h"
 
 typedef enum Quoting {
     QUOTING_GNU,   /* gcc's and clang's response files, and what their -### prints */

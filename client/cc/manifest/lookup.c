@@ -3,9 +3,9 @@
  * entry, so that of many racers one probes and the others wait for what it finds.
  */
 #include "client/cc/args/environment.h"
-#include "client/cc/aux_entries.h"
-#include "client/cc/job.h"
+#include "client/cc/context.h"
 #include "client/cc/manifest/manifest.h"
+#include "client/cc/util/aux_entries.h"
 
 /* One command has this many manifests, for headers that go back and forth or differ by folder. */
 #define MANIFEST_SLOTS 4

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/threads.h"
-#include "client/cc/uncacheable.h"
+#include "client/cc/util/uncacheable.h"
 
 #define GRACE_MS 1000
 #define PIPE_SIZE (64 * KIB)

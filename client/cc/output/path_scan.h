@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/cc/strlist.h"
+#include "client/cc/util/strlist.h"
 
 /* The output, and the unpacked form of all that is compressed in its fat binaries. */
 typedef struct PathScanner {

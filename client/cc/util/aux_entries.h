@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/cc/strlist.h"
+#include "client/cc/util/strlist.h"
 #include "client/lib/entry.h"
 #include "client/lib/lease.h"
 

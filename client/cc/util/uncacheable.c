@@ -1,4 +1,4 @@
-#include "client/cc/uncacheable.h"
+#include "client/cc/util/uncacheable.h"
 
 static const char *const reasons[] = {
     [UNCACHEABLE_SYSTEM_ERROR] = "cc.system_error",

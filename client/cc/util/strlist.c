@@ -1,4 +1,4 @@
-#include "client/cc/strlist.h"
+#include "client/cc/util/strlist.h"
 
 #define FIRST_SET_CAPACITY 64
 

@@ -1,4 +1,4 @@
-#include "client/cc/aux_entries.h"
+#include "client/cc/util/aux_entries.h"
 
 #include <fcntl.h>
 
