@@ -10,8 +10,8 @@
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
+#include "base/random.h"
 #include "base/text.h"
-#include "proto/digest.h"
 
 #define STREAM_PIECE_SIZE (256 * KIB)
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/bounds.h"
+#include "base/macros.h"
 
 #define DIGITS "0123456789"
 

@@ -14,7 +14,10 @@ bool text_is_clean(const char *text);
 /* Cuts at a character. White space becomes ' ', and other unclean bytes '?'. Works in place. */
 void text_copy_clean(char *out, size_t capacity, const char *text);
 
-/* Letters, digits, '_', '-' and '.', at least one and at most WORD_MAX. */
+/* The longest name of a key's field, a dump label, a job, a token or a reason. */
+#define WORD_MAX 96
+
+/* Whether it is 1 to WORD_MAX letters, digits, '_', '-' and '.'. */
 bool text_is_word(const char *text);
 
 static inline bool text_is_set(const char *text) {

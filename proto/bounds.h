@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/macros.h"
+#include "base/text.h" /* WORD_MAX */
 
 #define PROTOCOL_VERSION_MIN 1
 #define PROTOCOL_VERSION_MAX 1
@@ -24,8 +25,6 @@
 #define ROUTINE_NAME_MAX (16 * KIB)
 #define REMOVALS_MAX 1024
 #define FIELDS_MAX 64
-/* Of a field, dump label, job, token or reason. */
-#define WORD_MAX 96
 /* Of a key's display name, or a field's text. Longer ones are cut. */
 #define LABEL_MAX 200
 #define DESCRIPTION_MAX 2000

@@ -14,14 +14,6 @@ const CounterInfo histogram_table[HISTOGRAM_COUNT] = {
 #undef X
 };
 
-Counter counter_named(const char *name) {
-    Counter counter = 0;
-
-    while (counter < COUNTER_COUNT && strcmp(counter_table[counter].name, name) != 0)
-        counter++;
-    return counter;
-}
-
 uint64_t counters_get(const Pb__Counters *counters, Counter counter) {
     for (size_t i = 0; i < counters->n_counters; i++)
         if (strcmp(counters->counters[i]->name, counter_table[counter].name) == 0)

@@ -88,9 +88,6 @@ typedef struct CounterInfo {
 
 extern const CounterInfo counter_table[COUNTER_COUNT];
 
-/* COUNTER_COUNT for a name that this version does not know. */
-Counter counter_named(const char *name);
-
 /* Zero for a counter that the daemon does not have. */
 uint64_t counters_get(const Pb__Counters *counters, Counter counter);
 

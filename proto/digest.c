@@ -2,7 +2,6 @@
 
 #include <endian.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -107,10 +106,4 @@ void key_compiler_name(const Pb__Key *key, char name[WORD_MAX + 1]) {
 const char *name_from_path(const char *path) {
     const char *name = path_name(path);
     return name + strspn(name, ".");
-}
-
-Status random_fill(void *bytes, size_t size) {
-    if (getentropy(bytes, size) < 0)
-        return error_from_errno("cannot get random bytes");
-    return ONCECACHE_OK;
 }

@@ -45,5 +45,3 @@ static inline bool name_is_local(const char *name) {
 
 /* A file's name, as the name of an entry that is counted. */
 const char *name_from_path(const char *path);
-
-Status random_fill(void *bytes, size_t size);

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "client/common/command.h"
 #include "client/lib/draft.h"

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
+#include "base/random.h"
 #include "proto/digest.h"
 
 #define LOOKS 10

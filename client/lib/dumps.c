@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "base/tree.h"
 

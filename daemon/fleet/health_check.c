@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "daemon/fleet/object_names.h"
 
 /* The identity, and as many random bytes, so that no two writes are alike. */

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/random.h"
 #include "daemon/fleet/key_sync.h"
 #include "daemon/runtime/allocate.h"
 #include "proto/message.h"

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/quantity.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/handlers/pull.h"

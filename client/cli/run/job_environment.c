@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "client/cli/run/adapters.h"
 #include "client/common/autostart.h"

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"

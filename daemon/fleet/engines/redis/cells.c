@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "daemon/fleet/engines/common/name_check.h"
 #include "daemon/fleet/engines/redis/errors.h"

@@ -1,6 +1,7 @@
 #include "daemon/fleet/engines/s3/client.h"
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "daemon/fleet/engines/common/network.h"
 #include "daemon/fleet/engines/s3/errors.h"
 
