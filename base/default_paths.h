@@ -15,7 +15,7 @@
  */
 Status user_folder_find(char folder[PATH_MAX]);
 
-/* Makes the folder, and checks that nobody else got there first. */
+/* Makes the folder, and fails if another user owns it. */
 Status user_folder_make(const char *folder);
 
 #define USER_SOCKET_NAME "socket"

@@ -34,6 +34,6 @@ const char *error_message(void);
             return tried;                                                                          \
     } while (0)
 
-/* Each returns the status. */
+/* Save and restore this thread's error message. Each returns the status. */
 Status failure_keep(Failure *failure, Status status);
 Status failure_raise(const Failure *failure);

@@ -58,7 +58,7 @@ Status folder_make(const char *path, mode_t mode) {
         partial[end - 1] = '\0';
     for (char *slash = partial; *slash && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        /* If this matters, the last step fails too, and says why. */
+        /* If a parent cannot be made, the last mkdir() fails too, and reports why. */
         (void)mkdir(partial, 0777);
         *slash = '/';
     }

@@ -1,4 +1,4 @@
-/* File and folder chores that more than one program needs. */
+/* Operations on files and folders that more than one program needs. */
 #pragma once
 
 #include <limits.h>
@@ -9,7 +9,8 @@
 /* snprintf() into a path, failing where that would cut it short. */
 Status path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2);
 
-/* Relative to the working folder of now. Does not follow links, and the path need not exist. */
+/* Resolves against the current working folder. Does not follow links, and the path need not exist.
+ */
 Status path_absolute(char out[PATH_MAX], const char *path);
 
 /* All but the last component: "." if there is none. `out` may be `path`. */
@@ -39,8 +40,7 @@ Status file_stream(int fd, const char *path, FileSink *sink, void *context);
 
 #define REPLACEMENT_PREFIX ".oncecache-"
 
-/* Writes a file under another name and renames it, so that a reader sees the old or the whole new.
- */
+/* Writes a temporary file and renames it, so that a reader never sees a partly written one. */
 typedef struct Replacement {
     int fd; /* -1 once it has ended */
     bool named;

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-/* By value, so that one call to printf() can use several. */
+/* Text that is returned by value, so that one call to printf() can use several. */
 typedef struct Readable {
     char text[32];
 } Readable;
@@ -14,7 +14,7 @@ Status size_parse(const char *text, uint64_t *bytes);
 /* "90s", "2h", "1.5 min", "1h30m". A number alone is seconds. */
 Status duration_parse(const char *text, uint64_t *ms);
 
-/* The same, where it could as well be days as seconds: so it needs a unit, and not "m". */
+/* A duration that may be long. It needs a unit, and "m" is refused, as it could mean months. */
 Status age_parse(const char *text, uint64_t *ms);
 
 Readable size_readable(uint64_t bytes);

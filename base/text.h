@@ -1,6 +1,6 @@
 /*
  * Text from outside. Names are refused unless they are safe in a path, a terminal and JSON; text
- * that is only for people is mended instead.
+ * that is only displayed has its unsafe bytes replaced instead.
  */
 #pragma once
 
@@ -11,7 +11,8 @@
 /* Valid UTF-8 without control characters. */
 bool text_is_clean(const char *text);
 
-/* Cuts at a character. White space becomes ' ', and other unclean bytes '?'. Works in place. */
+/* Truncates between characters. White space becomes ' ', and other unclean bytes '?'. Works in
+ * place. */
 void text_copy_clean(char *out, size_t capacity, const char *text);
 
 /* The longest name of a key's field, a dump label, a job, a token or a reason. */

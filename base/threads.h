@@ -1,4 +1,4 @@
-/* Threads of ours, in a process whose signals are for another thread. */
+/* Starts background threads that never receive the program's signals. */
 #pragma once
 
 #include <pthread.h>

@@ -12,7 +12,7 @@ static int node_compare(const FTSENT **left, const FTSENT **right) {
 }
 
 static FTS *tree_open(const char *root) {
-    /* The working folder is the whole program's, so it must not move. */
+    /* FTS_NOCHDIR, because other threads rely on the working folder. */
     return fts_open((char *const[]){(char *)root, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, node_compare);
 }
 

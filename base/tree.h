@@ -9,5 +9,5 @@ typedef void TreeVisitor(void *context, const char *path, const char *relative);
 /* Visits each regular file, in the order of the names. */
 Status tree_visit_files(const char *root, TreeVisitor *visit, void *context);
 
-/* As far as it can. */
+/* Removes what it can, and ignores errors. */
 void tree_remove(const char *root);

@@ -1,4 +1,4 @@
-/* The limits that both ends know. docs/protocol.md lists them. */
+/* The limits that clients and the daemon both check. docs/protocol.md lists them. */
 #pragma once
 
 #include "base/macros.h"
@@ -8,7 +8,7 @@
 #define PROTOCOL_VERSION_MAX 1
 
 #define MESSAGE_SIZE_MAX (32 * MIB)
-/* Of any request but an Attach. */
+/* The largest request, except for an Attach. */
 #define REQUEST_SIZE_MAX MIB
 #define GREETING_SIZE_MAX (4 * KIB)
 #define PART_SIZE_MAX (8 * GIB)
@@ -25,8 +25,8 @@
 #define ROUTINE_NAME_MAX (16 * KIB)
 #define REMOVALS_MAX 1024
 #define FIELDS_MAX 64
-/* Of a key's display name, or a field's text. Longer ones are cut. */
+/* The longest display name of a key, or text of a field. Longer ones are cut. */
 #define LABEL_MAX 200
 #define DESCRIPTION_MAX 2000
-/* Of a failure's message. Longer ones are cut. */
+/* The longest message about a failure. Longer ones are cut. */
 #define REMARK_MAX 2000

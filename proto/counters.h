@@ -1,4 +1,4 @@
-/* The one table of counters, behind the daemon's tallies and every form of `oncecache stats`. */
+/* The one table of counters, for the daemon's statistics and every form of `oncecache stats`. */
 #pragma once
 
 #include "activity.pb-c.h"
@@ -13,7 +13,7 @@ typedef enum CounterUnit {
 #define COUNTERS(X)                                                                                \
     X(HITS, "hits", UNIT_COUNT, "fetches and lookups that got an entry")                           \
     X(MISSES, "misses", UNIT_COUNT, "fetches and lookups that got none")                           \
-    X(LEASES, "leases", UNIT_COUNT, "fetches told to compile for all")                             \
+    X(LEASES, "leases", UNIT_COUNT, "fetches told to compile and publish")                         \
     X(PASSES, "passes", UNIT_COUNT, "fetches told to compile for themselves")                      \
     X(PASSES_NO_WAIT, "passes_no_wait", UNIT_COUNT, "... as they could not wait")                  \
     X(PASSES_DEADLINE, "passes_deadline", UNIT_COUNT, "... after waiting as long as they could")   \
@@ -60,7 +60,7 @@ typedef enum CounterUnit {
     X(FLEET_UPLOADS_LOST, "fleet_uploads_lost", UNIT_COUNT,                                        \
       "uploads that came second, or met a tombstone")                                              \
     X(FLEET_UPLOADS_DROPPED, "fleet_uploads_dropped", UNIT_COUNT, "uploads that were given up")    \
-    X(SAVED_NS, "saved_ns", UNIT_NS, "compile time that hits stood in for")                        \
+    X(SAVED_NS, "saved_ns", UNIT_NS, "compile time that hits avoided")                             \
     X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time that publishes reported")                   \
     X(WAITED_NS, "waited_ns", UNIT_NS, "time that fetches waited for compiles")                    \
     X(COMPILING, "compiling", UNIT_COUNT, "leases held now")                                       \
@@ -76,7 +76,7 @@ typedef enum Counter {
     COUNTERS(X)
 #undef X
     COUNTER_COUNT,
-    /* From here on they say how things are, not what happened. */
+    /* The rest are gauges: current values, not counts of events. */
     COUNTER_FIRST_GAUGE = COUNTER_COMPILING,
 } Counter;
 

@@ -24,7 +24,7 @@ Status digest_of(const void *data, size_t size, uint8_t digest[DIGEST_SIZE]);
 /* Checks the fields, which must be sorted by name, and hashes them. */
 Status key_digest_of(Pb__Field *const *fields, size_t count, uint8_t digest[DIGEST_SIZE]);
 
-/* What people see of that field; empty if there is none. */
+/* The field's display text, or an empty string. */
 const char *key_field_text(const Pb__Key *key, const char *field);
 
 /* The first word of the text of `compiler`, by which counters are grouped. May be empty. */
@@ -32,7 +32,7 @@ void key_compiler_name(const Pb__Key *key, char name[WORD_MAX + 1]);
 
 /*
  * Adapters keep notes in the cache too, such as autotuning results, under names that start with a
- * dot. No compile stands behind those, so they are not counted.
+ * dot. Those are not the result of a compile, so the counters leave them out.
  */
 static inline bool name_is_bookkeeping(const char *name) {
     return name[0] == '.';
@@ -43,5 +43,5 @@ static inline bool name_is_local(const char *name) {
     return name[0] == '.' && name[1] == '.';
 }
 
-/* A file's name, as the name of an entry that is counted. */
+/* An entry name made from a file's name, without the leading dots that would mark a note. */
 const char *name_from_path(const char *path);

@@ -1,7 +1,7 @@
 /*
  * Frames on a non-blocking Unix socket: a header, a protobuf message, and a payload that follows
- * as bytes or rides on the header as a memfd. Both ends use the same two state machines, which
- * return PENDING where they would block.
+ * as bytes or is passed with the header as a memfd. Both ends use the same two state machines,
+ * which return PENDING where they would block.
  */
 #pragma once
 
@@ -51,7 +51,7 @@ typedef struct FrameReader {
     FrameHeader header;
     uint8_t *packed;
     Payload *payload;
-    RecvBuffer recv_buffer; /* may hold the next frames, of which the socket then gives no sign */
+    RecvBuffer recv_buffer; /* may hold later frames, which poll() will not report */
 } FrameReader;
 
 void frame_reader_init(FrameReader *reader, const ProtobufCMessageDescriptor *type);
@@ -59,7 +59,8 @@ void frame_reader_clear(FrameReader *reader);
 
 /*
  * OK with a frame, or PENDING, which it also returns now and then within a long payload so that
- * other sockets get their turn. After an error the stream is beyond use; E_UNAVAILABLE is its end.
+ * other sockets get their turn. After an error the socket must be closed. E_UNAVAILABLE means that
+ * the other end closed it.
  */
 Status frame_read(FrameReader *reader, int socket, Frame *frame);
 

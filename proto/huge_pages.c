@@ -20,7 +20,7 @@
 
 static bool are_allowed;
 
-/* MADV_COLLAPSE overrides this setting, but whoever chose "never" has had trouble with them. */
+/* MADV_COLLAPSE overrides this setting, but an administrator who chose "never" has a reason. */
 static void setting_read(void) {
     AUTO(close) int fd = open("/sys/kernel/mm/transparent_hugepage/enabled", O_RDONLY | O_CLOEXEC);
     char text[64] = "";
@@ -35,26 +35,26 @@ void *huge_pages_map(int fd, size_t offset, size_t size) {
     }
     size_t page = (size_t)getpagesize(), mapped = (size + page - 1) / page * page;
     size_t reserved = mapped + HUGE_PAGE_SIZE;
-    uint8_t *room = mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED)
+    uint8_t *area = mmap(NULL, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (area == MAP_FAILED)
         return NULL;
 
-    size_t lead = -(uintptr_t)room % HUGE_PAGE_SIZE;
-    if (mmap(room + lead, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, (off_t)offset) ==
+    size_t lead = -(uintptr_t)area % HUGE_PAGE_SIZE;
+    if (mmap(area + lead, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, fd, (off_t)offset) ==
         MAP_FAILED) {
-        munmap(room, reserved);
+        munmap(area, reserved);
         return NULL;
     }
     if (lead > 0)
-        munmap(room, lead);
-    munmap(room + lead + mapped, HUGE_PAGE_SIZE - lead);
-    return room + lead;
+        munmap(area, lead);
+    munmap(area + lead + mapped, HUGE_PAGE_SIZE - lead);
+    return area + lead;
 }
 
 static bool step_add(int fd, size_t from, size_t size) {
     uint64_t began = steady_ms();
 
-    /* Only what is not all hole is collapsed. */
+    /* The kernel skips a huge page's range if it is one hole, so write a byte into each. */
     for (size_t end = from + HUGE_PAGE_SIZE; end <= from + size; end += HUGE_PAGE_SIZE)
         if (pwrite(fd, "", 1, (off_t)end - 1) != 1)
             return false;

@@ -12,8 +12,8 @@
 #define HUGE_PAGE_SIZE (2 * MIB)
 
 /*
- * Extends the memfd with zeroed huge pages between two multiples of their size, over what it may
- * hold there. False if they are off, or too scarce to be worth asking again.
+ * Fills the memfd with zeroed huge pages from `from` to `to`, which are multiples of their size.
+ * What it held there may be overwritten. False if huge pages are off, or too scarce to ask again.
  */
 bool huge_pages_add(int fd, size_t from, size_t to);
 

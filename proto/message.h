@@ -6,14 +6,14 @@
 
 #include "base/error.h"
 
-/* protobuf-c can allocate sixty times a message's size. The largest honest one needs half this. */
+/* protobuf-c can allocate sixty times a message's size. The largest valid one needs half this. */
 #define UNPACK_BUDGET (128 * MIB)
 
 /* `message` points to the caller's pointer, which is to be freed with message_free(). */
 Status message_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
                       void *message);
 
-/* The same, with a bound of the caller's on the memory, and so the time, that it may take. */
+/* The same, with the caller's own limit on memory, which also limits the time it takes. */
 Status message_unpack_within(size_t budget, const ProtobufCMessageDescriptor *type,
                              const void *data, size_t size, void *message);
 

@@ -22,7 +22,7 @@ static inline const char *part_state(const Pb__Part *part) {
     return part->presence == PB__PART__PRESENCE__LEFT_OUT ? "left_out" : "evicted";
 }
 
-/* Since when this host has had the entry, by its own clock. */
+/* When the entry reached this host, by this host's clock. */
 static inline uint64_t entry_here_ms(const Pb__Entry *entry) {
     return entry->arrived_ms ? entry->arrived_ms : entry->published_ms;
 }
@@ -38,6 +38,6 @@ uint64_t parts_size(Parts parts);
 /* Present parts lie in order, each at the next aligned offset, and fill the payload. */
 Status parts_check_layout(Parts parts, uint64_t payload_size);
 
-/* Each checks everything that a publish must keep to. */
+/* Each checks all the rules for a publish: names, count, sizes and layout. */
 Status parts_check_required(Parts parts, uint64_t payload_size);
 Status parts_check_attached(Parts parts, uint64_t payload_size);

@@ -1,5 +1,12 @@
+/*
+ * A payload starts on the heap, and moves to a memfd when it reaches PAYLOAD_SHARED_MIN. If the
+ * kernel gives no memfd, it stays on the heap for good. Writes to a memfd use pwrite(), with huge
+ * pages added just ahead of them. Sealing forbids all further change, and then maps the memfd.
+ * A memfd from another process is mapped only after its seals and size have been checked.
+ */
 #include "proto/payload.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -14,12 +21,13 @@
 #include "proto/huge_pages.h"
 
 #define SEALS (F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-/* So far ahead of the writing, huge pages are still in the processor's cache when it comes. */
+/* Huge pages are added only this far ahead, so that they are still in the CPU's cache when written.
+ */
 #define HUGE_LEAD_SIZE (16 * MIB)
 /* On small pages, freeing this much takes a millisecond. */
-#define FREED_ASIDE_MIN (8 * MIB)
+#define ASYNC_FREE_MIN (8 * MIB)
 
-static bool frees_aside;
+static bool frees_async;
 
 Status payload_new(Payload **payload) {
     *payload = malloc(sizeof **payload);
@@ -48,7 +56,7 @@ static void *payload_free(void *argument) {
 }
 
 void payloads_free_async(void) {
-    frees_aside = true;
+    frees_async = true;
 }
 
 void payload_unref(Payload *payload) {
@@ -56,7 +64,7 @@ void payload_unref(Payload *payload) {
 
     if (!payload || atomic_fetch_sub(&payload->references, 1) > 1)
         return;
-    if (frees_aside && payload->size >= FREED_ASIDE_MIN &&
+    if (frees_async && payload->size >= ASYNC_FREE_MIN &&
         pthread_create(&thread, NULL, payload_free, payload) == 0)
         pthread_detach(thread);
     else
@@ -155,22 +163,24 @@ Status payload_plan(Payload *payload, size_t size) {
     return payload_expect(payload, size);
 }
 
-/* Puts huge pages under as much of what comes before `end` as is planned and still unwritten. */
+/* Adds huge pages for a write up to `end`, but never over written bytes or past the planned size.
+ */
 static void payload_reserve_huge(Payload *payload, size_t end) {
-    if (payload->fd < 0 || end <= payload->paved)
+    if (payload->fd < 0 || end <= payload->huge_end)
         return;
-    size_t from = MAX(payload->paved, payload->size) + HUGE_PAGE_SIZE - 1;
+    size_t from = MAX(payload->huge_end, payload->size) + HUGE_PAGE_SIZE - 1;
     size_t to = MIN(payload->planned, end + HUGE_LEAD_SIZE);
 
     from -= from % HUGE_PAGE_SIZE;
     to -= to % HUGE_PAGE_SIZE;
     if (from < to)
-        payload->paved = huge_pages_add(payload->fd, from, to) ? to : SIZE_MAX;
+        payload->huge_end = huge_pages_add(payload->fd, from, to) ? to : SIZE_MAX;
 }
 
 Status payload_extend(Payload *payload, size_t size) {
     size_t end = payload->size + size;
 
+    assert(!payload->mapped);
     TRY(payload_plan(payload, end));
     payload_reserve_huge(payload, end);
     payload->size = end;
@@ -178,7 +188,8 @@ Status payload_extend(Payload *payload, size_t size) {
 }
 
 Status payload_write(const Payload *payload, size_t offset, const void *data, size_t size) {
-    /* Not through a mapping: sealing fails while a writable one exists, even in a forked child. */
+    assert(!payload->mapped && (payload->fd >= 0 || offset + size <= payload->capacity));
+    /* No mapping is used: sealing fails while a writable one exists, even in a forked child. */
     if (payload->fd < 0)
         memcpy(payload->data + offset, data, size);
     else if (!file_write_at(payload->fd, data, size, offset))
@@ -204,6 +215,7 @@ Status payload_align(Payload *payload) {
 }
 
 void payload_truncate(Payload *payload, size_t size) {
+    assert(!payload->mapped && size <= payload->size);
     payload->size = size;
 }
 

@@ -12,7 +12,7 @@
 #include "base/cleanup.h"
 #include "base/error.h"
 
-/* From about here on, mapping is cheaper than copying through the socket. */
+/* From about this size on, mapping is cheaper than copying through the socket. */
 #define PAYLOAD_SHARED_MIN (64 * KIB)
 #define PART_ALIGNMENT 64
 
@@ -22,7 +22,7 @@ typedef struct Payload {
     size_t size;
     int fd; /* the memfd, or -1 */
     size_t capacity;
-    size_t planned, paved; /* how far huge pages may go, and how far they do */
+    size_t planned, huge_end; /* where huge pages may end, and where they end now */
     bool mapped;
     bool heap_only;
 } Payload;
@@ -35,15 +35,17 @@ Status payload_adopt(int fd, uint64_t size, Payload **payload);
 Payload *payload_ref(Payload *payload);
 void payload_unref(Payload *payload);
 DEFINE_CLEANUP(Payload *, payload_unref)
-/* From now on a large one is freed on a thread of its own. Call it before starting any other. */
+
+/* From now on, large payloads are freed on a background thread. Call it before any thread starts.
+ */
 void payloads_free_async(void);
 
 /* Says how large it will get, which saves copying as it grows. */
 Status payload_expect(Payload *payload, size_t size);
-/* The same for a size that can be believed, as memory is then taken ahead, in huge pages. */
+/* The same, but also takes huge pages in advance. Only for a size from a trusted source. */
 Status payload_plan(Payload *payload, size_t size);
 Status payload_append(Payload *payload, const void *data, size_t size);
-/* Appends room, which any threads then fill with payload_write(). */
+/* Appends space, which any threads then fill with payload_write(). */
 Status payload_extend(Payload *payload, size_t size);
 Status payload_write(const Payload *payload, size_t offset, const void *data, size_t size);
 /* Pads to where the next part starts. */

@@ -1,5 +1,4 @@
-/* Prometheus text, the same from `oncecache stats --prometheus` and in the daemon's metrics.file.
- */
+/* Prometheus text, for both `oncecache stats --prometheus` and the daemon's metrics.file. */
 #pragma once
 
 #include <stdio.h>

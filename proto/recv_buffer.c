@@ -6,7 +6,7 @@
 
 #include "base/cleanup.h"
 
-/* The kernel's limit. It would itself close those that found no room, which can block. */
+/* The kernel's limit. We accept them all, as the kernel would close the rest, which can block. */
 #define DESCRIPTORS_PER_SEND_MAX 253
 
 void recv_buffer_init(RecvBuffer *recv_buffer) {
@@ -43,11 +43,11 @@ static Status descriptors_collect(RecvBuffer *recv_buffer, struct msghdr *receiv
     return status;
 }
 
-static Status receive(RecvBuffer *recv_buffer, int socket, struct iovec room, bool wait,
+static Status receive(RecvBuffer *recv_buffer, int socket, struct iovec buffer, bool wait,
                       size_t *got) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(DESCRIPTORS_PER_SEND_MAX * sizeof(int))];
     struct msghdr received = {
-        .msg_iov = &room,
+        .msg_iov = &buffer,
         .msg_iovlen = 1,
         .msg_control = control,
         .msg_controllen = sizeof control,

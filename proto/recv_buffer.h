@@ -1,7 +1,7 @@
 /*
  * What has come from a Unix socket and has not been used yet. Reading ahead makes a small frame one
- * system call. The kernel ends a read with the bytes that a descriptor came with, so one that is
- * here belongs to the last frame that has begun to arrive.
+ * system call. The kernel ends a read with the bytes that a descriptor came with, so a descriptor
+ * in the buffer belongs to the last frame that has begun to arrive.
  */
 #pragma once
 

@@ -6,7 +6,7 @@
 
 #include "base/macros.h"
 
-size_t spelling_distance(const char *left, const char *right) {
+size_t edit_distance(const char *left, const char *right) {
     size_t row[128], length = strnlen(right, COUNT_OF(row) - 1);
 
     for (size_t j = 0; j < COUNT_OF(row); j++)
@@ -22,12 +22,12 @@ size_t spelling_distance(const char *left, const char *right) {
     return row[length];
 }
 
-Guess guess_begin(const char *typed, size_t length) {
-    Guess guess = {.distance = SIZE_MAX};
+Suggestion suggestion_begin(const char *typed, size_t length) {
+    Suggestion suggestion = {.distance = SIZE_MAX};
 
-    for (size_t i = 0; i < MIN(length, sizeof guess.typed - 1); i++)
-        guess.typed[i] = (char)tolower((unsigned char)typed[i]);
-    return guess;
+    for (size_t i = 0; i < MIN(length, sizeof suggestion.typed - 1); i++)
+        suggestion.typed[i] = (char)tolower((unsigned char)typed[i]);
+    return suggestion;
 }
 
 static bool is_anagram(const char *left, const char *right) {
@@ -35,15 +35,15 @@ static bool is_anagram(const char *left, const char *right) {
            !right[strspn(right, left)];
 }
 
-void guess_consider(Guess *guess, const char *word) {
-    size_t length = strlen(guess->typed), distance = spelling_distance(guess->typed, word);
+void suggestion_consider(Suggestion *suggestion, const char *word) {
+    size_t length = strlen(suggestion->typed), distance = edit_distance(suggestion->typed, word);
 
     /* Two letters that are swapped are one slip, and so is stopping early. */
-    if ((distance == 2 && is_anagram(guess->typed, word)) ||
-        (length >= 3 && strncmp(word, guess->typed, length) == 0))
+    if ((distance == 2 && is_anagram(suggestion->typed, word)) ||
+        (length >= 3 && strncmp(word, suggestion->typed, length) == 0))
         distance = MIN(distance, 1);
-    if (distance <= 1 + length / 5 && distance < guess->distance) {
-        guess->distance = distance;
-        guess->best = word;
+    if (distance <= 1 + length / 5 && distance < suggestion->distance) {
+        suggestion->distance = distance;
+        suggestion->best = word;
     }
 }

@@ -64,19 +64,19 @@ const Command *command_at(size_t index) {
 }
 
 Status command_find(const char *name, const Command **command) {
-    Guess guess = guess_begin(name, strlen(name));
+    Suggestion suggestion = suggestion_begin(name, strlen(name));
 
     for (size_t i = 0; (*command = command_at(i)); i++) {
         if (strcmp((*command)->name, name) == 0)
             return ONCECACHE_OK;
-        guess_consider(&guess, (*command)->name);
+        suggestion_consider(&suggestion, (*command)->name);
     }
     for (size_t i = 0; i < COUNT_OF(habits); i++)
         if (strcmp(habits[i].word, name) == 0)
-            guess.best = habits[i].ours;
-    if (guess.best)
+            suggestion.best = habits[i].ours;
+    if (suggestion.best)
         return error_set(ONCECACHE_E_INVALID,
                          "there is no command '%s'; did you mean `oncecache %s`?", name,
-                         guess.best);
+                         suggestion.best);
     return error_set(ONCECACHE_E_INVALID, "there is no command '%s'; see `oncecache --help`", name);
 }

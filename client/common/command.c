@@ -82,7 +82,8 @@ static Syntax options_syntax(const Options *options, bool before_command) {
 }
 
 static Status option_refuse(const Options *options, const char *word) {
-    Guess guess = guess_begin(word + strspn(word, "-"), strcspn(word + strspn(word, "-"), "="));
+    Suggestion suggestion =
+        suggestion_begin(word + strspn(word, "-"), strcspn(word + strspn(word, "-"), "="));
 
     if (optopt >= FIRST_OPTION_CODE)
         return error_set(ONCECACHE_E_INVALID, "--%s takes no value",
@@ -90,10 +91,10 @@ static Status option_refuse(const Options *options, const char *word) {
     if (optopt > 0)
         return error_set(ONCECACHE_E_INVALID, "unknown option '-%c'", optopt);
     for (size_t i = 0; i < options->count; i++)
-        guess_consider(&guess, options->items[i].name);
-    if (guess.best)
+        suggestion_consider(&suggestion, options->items[i].name);
+    if (suggestion.best)
         return error_set(ONCECACHE_E_INVALID, "unknown option '%s' (did you mean --%s?)", word,
-                         guess.best);
+                         suggestion.best);
     return error_set(ONCECACHE_E_INVALID, "unknown option '%s'", word);
 }
 

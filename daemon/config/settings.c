@@ -305,8 +305,8 @@ static Status name_refuse(const char *typed, const char *name) {
     size_t least = SIZE_MAX;
 
     for (const Setting *setting = table; setting < table_end; setting++) {
-        size_t distance = spelling_distance(name, setting->name) +
-                          spelling_distance(key_of(name), key_of(setting->name));
+        size_t distance =
+            edit_distance(name, setting->name) + edit_distance(key_of(name), key_of(setting->name));
         if (distance < least) {
             least = distance;
             nearest = setting;

@@ -1,17 +1,33 @@
+/*
+ * Reading a frame takes three stages: the header, the message, then the payload. Each can stop
+ * where the socket would block, and continues at the next call. A bad header or message is an
+ * error of the whole stream, since nobody can tell where the next frame starts. A bad descriptor
+ * spoils only its own frame, and shows in `payload_status`.
+ *
+ * Writing sends the header, the message and any descriptor in one call, and then the payload's
+ * bytes. If the kernel refuses the descriptor, the payload goes as bytes.
+ */
+#include "proto/frame.h"
+
+#include <assert.h>
 #include <endian.h>
 #include <inttypes.h>
+#include <sys/socket.h>
 
 #include "proto/bounds.h"
-#include "proto/frame.h"
 #include "proto/message.h"
 
-#define PAYLOAD_PIECE_SIZE (256 * KIB)
+/* The most that one call reads or writes, so that a long payload does not starve other sockets. */
+#define PAYLOAD_READ_MAX (256 * KIB)
+#define PAYLOAD_WRITE_MAX MIB
 
 void frame_clear(Frame *frame) {
     message_free(frame->message);
     payload_unref(frame->payload);
     *frame = (Frame){0};
 }
+
+/* ---- Reading ---- */
 
 void frame_reader_init(FrameReader *reader, const ProtobufCMessageDescriptor *type) {
     *reader = (FrameReader){
@@ -53,7 +69,7 @@ static Status size_check(const char *what, uint64_t size, uint64_t limit) {
 
 static Status header_read(FrameReader *reader, int socket) {
     FrameHeader *header = &reader->header;
-    /* Only between frames, so that two frames' descriptors are never here together. */
+    /* Read ahead only between frames, so the buffer never holds two frames' descriptors. */
     Status status =
         reader->filled ? ONCECACHE_OK : recv_buffer_refill(&reader->recv_buffer, socket, false);
 
@@ -89,12 +105,13 @@ static Status message_read(FrameReader *reader, int socket) {
     return payload_expect(reader->payload, reader->header.payload_size);
 }
 
-/* Straight into the heap. A memfd must be written to, a piece at a time. */
+/* A heap payload is read into directly. A memfd has no writable mapping, so it needs a buffer. */
 static Status payload_read_piece(FrameReader *reader, int socket, size_t size) {
     Payload *payload = reader->payload;
     size_t got = 0;
 
     if (payload->fd < 0) {
+        assert(payload->size + size <= payload->capacity);
         TRY(recv_buffer_take(&reader->recv_buffer, socket, payload->data + payload->size, size,
                              &got));
         payload->size += got;
@@ -114,7 +131,7 @@ static Status payload_read(FrameReader *reader, int socket) {
     if (payload->size < size && recv_buffer_has_bytes(&reader->recv_buffer))
         TRY(payload_read_piece(reader, socket, MIN(size - payload->size, RECV_BUFFER_SIZE)));
     if (payload->size < size)
-        TRY(payload_read_piece(reader, socket, MIN(size - payload->size, PAYLOAD_PIECE_SIZE)));
+        TRY(payload_read_piece(reader, socket, MIN(size - payload->size, PAYLOAD_READ_MAX)));
     return payload->size < size ? ONCECACHE_PENDING : payload_seal(payload);
 }
 
@@ -137,7 +154,7 @@ static Status payload_from_descriptor(FrameReader *reader, Payload **payload) {
 }
 
 static Status payload_collect(FrameReader *reader, Payload **payload) {
-    /* Any descriptor is a later frame's. */
+    /* The next frame has begun to arrive, so a descriptor in the buffer belongs to that one. */
     if (reader->payload && recv_buffer_has_bytes(&reader->recv_buffer)) {
         *payload = take(reader->payload);
         return ONCECACHE_OK;
@@ -169,4 +186,85 @@ Status frame_read(FrameReader *reader, int socket, Frame *frame) {
     free(take(reader->packed));
     reader->stage = READING_HEADER;
     return ONCECACHE_OK;
+}
+
+/* ---- Writing ---- */
+
+static size_t payload_size(const FrameWriter *writer) {
+    return writer->payload ? writer->payload->size : 0;
+}
+
+static void header_put(FrameWriter *writer) {
+    FrameHeader header = {
+        .message_size = htole32((uint32_t)(writer->head_size - sizeof header)),
+        .flags = htole32(writer->as_descriptor ? FRAME_HAS_DESCRIPTOR : 0),
+        .payload_size = htole64(payload_size(writer)),
+    };
+    memcpy(writer->head, &header, sizeof header);
+}
+
+Status frame_writer_init(FrameWriter *writer, const void *message, Payload *payload,
+                         bool allow_descriptor) {
+    assert(!payload || payload->data);
+    *writer = (FrameWriter){0};
+    TRY(message_pack(message, sizeof(FrameHeader), &writer->head, &writer->head_size));
+    if (writer->head_size - sizeof(FrameHeader) > MESSAGE_SIZE_MAX) {
+        frame_writer_clear(writer);
+        return error_set(ONCECACHE_E_LIMIT, "the message is too large for a frame");
+    }
+    writer->payload = payload_ref(payload);
+    writer->as_descriptor = allow_descriptor && payload && payload->fd >= 0;
+    header_put(writer);
+    return ONCECACHE_OK;
+}
+
+void frame_writer_clear(FrameWriter *writer) {
+    free(writer->head);
+    payload_unref(writer->payload);
+    *writer = (FrameWriter){0};
+}
+
+static size_t frame_size(const FrameWriter *writer) {
+    return writer->head_size + (writer->as_descriptor ? 0 : payload_size(writer));
+}
+
+static ssize_t send_rest(const FrameWriter *writer, int socket) {
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct iovec pieces[2];
+    struct msghdr out = {.msg_iov = pieces};
+    size_t head_sent = MIN(writer->sent, writer->head_size);
+    size_t payload_sent = writer->sent - head_sent;
+    size_t payload_left = frame_size(writer) - writer->head_size - payload_sent;
+
+    pieces[out.msg_iovlen++] =
+        (struct iovec){writer->head + head_sent, writer->head_size - head_sent};
+    if (payload_left > 0)
+        pieces[out.msg_iovlen++] = (struct iovec){writer->payload->data + payload_sent,
+                                                  MIN(payload_left, PAYLOAD_WRITE_MAX)};
+    if (writer->as_descriptor && writer->sent == 0) {
+        out.msg_control = control;
+        out.msg_controllen = sizeof control;
+        struct cmsghdr *item = CMSG_FIRSTHDR(&out);
+        *item = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(item), &writer->payload->fd, sizeof(int));
+    }
+    return sendmsg(socket, &out, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+Status frame_write(FrameWriter *writer, int socket) {
+    ssize_t count = send_rest(writer, socket);
+
+    /* Descriptors that any peer leaves unread count against our limit, on every socket. */
+    if (count < 0 && errno == ETOOMANYREFS) {
+        writer->as_descriptor = false;
+        header_put(writer);
+        count = send_rest(writer, socket);
+    }
+    if (count < 0 && (errno == EPIPE || errno == ECONNRESET))
+        return error_set(ONCECACHE_E_UNAVAILABLE, "the connection was closed");
+    if (count < 0 && errno != EAGAIN && errno != EINTR)
+        return error_from_errno("cannot write to the socket");
+    writer->sent += (size_t)MAX(count, 0);
+    return writer->sent == frame_size(writer) ? ONCECACHE_OK : ONCECACHE_PENDING;
 }
