@@ -1,12 +1,14 @@
 /* Gets a job its result: replays an entry, or runs the compiler and publishes what it made. */
+#include "client/cc/execute.h"
+
 #include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "client/cc/context.h"
+#include "client/cc/deps/depscan.h"
 #include "client/cc/location.h"
 #include "client/cc/output/capture.h"
-#include "client/cc/output/path_scan.h"
+#include "client/cc/output/diagnostics.h"
 #include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"
 #include "client/common/child.h"
@@ -242,7 +244,7 @@ static void result_publish(Execution *execution) {
     output_lock_release(&execution->output_lock);
     if (!ready) {
         const char *message = arena_format(execution->ctx->arena, "%s", error_message());
-        uncacheable_count(execution->ctx);
+        uncacheable_count(execution->ctx->client);
         oncecache_lease_fail(execution->lease, message);
     } else if (oncecache_lease_publish(execution->lease, draft) == ONCECACHE_OK &&
                bindings.size > 0 && !execution->location_specific) {

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "client/cc/args/environment.h"
+#include "client/cc/output/diagnostics.h"
 #include "client/cc/output/path_scan.h"
 #include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"

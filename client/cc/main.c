@@ -5,23 +5,15 @@
  */
 #include "client/common/command.h"
 
-#include "base/text.h"
 #include "client/cc/args/environment.h"
-#include "client/cc/context.h"
+#include "client/cc/execute.h"
+#include "client/cc/manifest.h"
 #include "client/cc/util/uncacheable.h"
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 
 /* Set for the compiler, whose host compiler may be this wrapper again. */
 #define INSIDE_VARIABLE "ONCECACHE_CC_INSIDE"
-
-void uncacheable_count(const CcContext *ctx) {
-    const char *reason = uncacheable_take_reason(), *verbose = getenv("ONCECACHE_CC_VERBOSE");
-
-    if (text_is_set(verbose) && !str_equal(verbose, "0"))
-        say("not cached (%s): %s", reason, error_message());
-    (void)oncecache_count_uncached(ctx->client, reason);
-}
 
 /* What we read from a pipe, the compiler would miss. */
 static Status input_require_regular(CcContext *ctx, const char *path) {
@@ -115,7 +107,7 @@ static int cc(Invocation *invocation) {
     int result = status < 0 ? status : result_get(&ctx);
     if (result >= 0)
         return result;
-    uncacheable_count(&ctx);
+    uncacheable_count(client);
     return compiler_run_uncached(ctx.command);
 }
 

@@ -1,7 +1,7 @@
 /* What probes meet: plans, preprocessed text, lists of files, and scripts in a compiler's place. */
 #include "client/cc/deps/driver_plan.h"
 #include "client/cc/deps/preprocessed.h"
-#include "client/cc/deps/wrapper_script.h"
+#include "client/cc/deps/scanner.h"
 #include "tests/fuzz/fuzz.h"
 
 static void plan_try(Arena *arena, CompilerFamily family, Bytes text) {

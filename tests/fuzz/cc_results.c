@@ -1,5 +1,6 @@
 /* What a compile leaves: an output with fat binaries in it, messages, and a manifest. */
-#include "client/cc/manifest/manifest.h"
+#include "client/cc/manifest.h"
+#include "client/cc/output/diagnostics.h"
 #include "client/cc/output/path_scan.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -24,9 +24,3 @@ bool path_scanner_has_module_id(const PathScanner *path_scanner, const char *sou
 
 /* Whether it is relocatable device code whose names nvcc has made unique with its process id. */
 bool path_scanner_has_random_module_id(const PathScanner *path_scanner, const char *source);
-
-/* Puts each of `ours` where a message has the one of `theirs` with the same index as a location. */
-Bytes diagnostics_rewrite_paths(Arena *arena, Bytes messages, StrList old_paths, StrList new_paths);
-
-/* Takes out each of `paths` where diagnostics_rewrite_paths() would exchange it. */
-Bytes diagnostics_strip_paths(Arena *arena, Bytes messages, StrList paths);

@@ -1,5 +1,10 @@
 #include "client/cc/util/uncacheable.h"
 
+#include <string.h>
+
+#include "base/text.h"
+#include "client/common/command.h"
+
 static const char *const reasons[] = {
     [UNCACHEABLE_SYSTEM_ERROR] = "cc.system_error",
     [UNCACHEABLE_UNKNOWN_COMPILER] = "cc.unknown_compiler",
@@ -24,9 +29,11 @@ void uncacheable_set_reason(UncacheableReason reason) {
     latest = reason;
 }
 
-const char *uncacheable_take_reason(void) {
-    const char *reason = reasons[latest];
+void uncacheable_count(oncecache_client *client) {
+    const char *reason = reasons[latest], *verbose = getenv("ONCECACHE_CC_VERBOSE");
 
     latest = UNCACHEABLE_SYSTEM_ERROR;
-    return reason;
+    if (text_is_set(verbose) && strcmp(verbose, "0") != 0)
+        say("not cached (%s): %s", reason, error_message());
+    (void)oncecache_count_uncached(client, reason);
 }

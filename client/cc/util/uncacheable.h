@@ -29,5 +29,5 @@ typedef enum UncacheableReason {
 
 void uncacheable_set_reason(UncacheableReason reason);
 
-/* The counter's name for the latest error, such as "cc.unknown_flag". Forgets the refusal. */
-const char *uncacheable_take_reason(void);
+/* Counts the latest error under its reason, such as "cc.unknown_flag", and resets the reason. */
+void uncacheable_count(oncecache_client *client);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/cc/deps/depscan.h"
+#include "client/cc/context.h"
 
 typedef struct Manifest {
     Dependencies deps;
@@ -17,3 +17,9 @@ Bytes manifest_pack(Arena *arena, const Manifest *manifest);
 
 /* False if it is not one. */
 bool manifest_unpack(Arena *arena, Bytes packed, Manifest *manifest);
+
+/*
+ * Fills in `ctx->deps` and `ctx->probed_files`, from a valid manifest or by running the probes.
+ * Returns STATUS_NO_DAEMON if no daemon answers.
+ */
+Status dependencies_find(CcContext *ctx);
