@@ -47,7 +47,7 @@ if(ONCECACHE_STATIC_ARCHIVE AND static_archive)
     endif()
 endif()
 
-pkg_check_modules(unit_libraries REQUIRED IMPORTED_TARGET libelf libzstd zlib)
+pkg_check_modules(unit_libraries REQUIRED IMPORTED_TARGET libelf liblz4 libzstd zlib)
 
 # Apart from main(), so that tests and fuzzers can link it.
 sources_find(sources common/*.c cli/*.c cc/*.c)

@@ -63,22 +63,21 @@ static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t 
 Status location_bindings_make(const CcContext *ctx, const Location *location, Bytes output,
                               Bytes messages, Bytes *packed) {
     /* A precompiled header holds every path, but passes them on only to messages and to -g. */
-    PathScanner path_scanner =
+    PathScanner scanner =
         path_scanner_make(ctx->arena, ctx->args.mode == MODE_HEADER ? (Bytes){"", 0} : output);
     Bytes wording = diagnostics_strip_paths(ctx->arena, messages, ctx->deps.paths);
     StrList bindings = {0};
 
     /* Two copies of it would not link, where two compiles do. */
     if (ctx->args.family == FAMILY_NVCC &&
-        path_scanner_has_random_module_id(&path_scanner, ctx->args.source))
+        path_scanner_has_random_module_id(&scanner, ctx->args.source))
         return error_uncacheable(UNCACHEABLE_RANDOM_NAMES,
                                  "%s has no external symbol; try --frandom-seed", ctx->args.source);
     for (size_t fact = 0; fact < location->facts.count; fact++) {
         const char *value = location->facts.items[fact];
         bool in_messages = fact >= FACT_SOURCE && bytes_contain(wording, value);
-        if (fact == FACT_TERMINAL
-                ? messages.size > 0
-                : in_messages || output_depends_on(ctx, &path_scanner, fact, value))
+        if (fact == FACT_TERMINAL ? messages.size > 0
+                                  : in_messages || output_depends_on(ctx, &scanner, fact, value))
             strlist_add_all(ctx->arena, &bindings,
                             STRLIST(arena_format(ctx->arena, "%zu", fact), value));
     }

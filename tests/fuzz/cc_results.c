@@ -18,13 +18,12 @@ static void manifest_try(Arena *arena, Bytes packed) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(arena_clear) Arena arena = {0};
     Bytes bytes = {(const char *)data, size};
-    PathScanner path_scanner = path_scanner_make(&arena, bytes);
+    PathScanner scanner = path_scanner_make(&arena, bytes);
 
-    assert(path_scanner_has_path(&path_scanner, "/a/k.cu") ==
-           path_scanner_has(&path_scanner, "/a/k.cu"));
-    assert(path_scanner_has_module_id(&path_scanner, "k.cu") || !bytes_contain(bytes, "_4_k_cu_"));
-    assert(!path_scanner_has_random_module_id(&path_scanner, "k.cu") ||
-           path_scanner_has(&path_scanner, "_cu_"));
+    assert(path_scanner_has_path(&scanner, "/a/k.cu") == path_scanner_has(&scanner, "/a/k.cu"));
+    assert(path_scanner_has_module_id(&scanner, "k.cu") || !bytes_contain(bytes, "_4_k_cu_"));
+    assert(!path_scanner_has_random_module_id(&scanner, "k.cu") ||
+           path_scanner_has(&scanner, "_cu_"));
     /* Paths of equal length leave the length alone. */
     assert(diagnostics_rewrite_paths(&arena, bytes, STRLIST("/a/k.cu", "k.h"),
                                      STRLIST("/b/k.cu", "j.h"))

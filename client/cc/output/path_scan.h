@@ -16,11 +16,11 @@ typedef struct PathScanner {
 } PathScanner;
 
 PathScanner path_scanner_make(Arena *arena, Bytes output);
-bool path_scanner_has(const PathScanner *path_scanner, const char *text);
-bool path_scanner_has_path(PathScanner *path_scanner, const char *path);
+bool path_scanner_has(const PathScanner *scanner, const char *text);
+bool path_scanner_has_path(PathScanner *scanner, const char *path);
 
 /* Whether nvcc has given symbols a name that holds a hash of this source's path. */
-bool path_scanner_has_module_id(const PathScanner *path_scanner, const char *source);
+bool path_scanner_has_module_id(const PathScanner *scanner, const char *source);
 
 /* Whether it is relocatable device code whose names nvcc has made unique with its process id. */
-bool path_scanner_has_random_module_id(const PathScanner *path_scanner, const char *source);
+bool path_scanner_has_random_module_id(const PathScanner *scanner, const char *source);

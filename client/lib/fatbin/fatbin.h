@@ -43,6 +43,33 @@ extern const FatbinFormat cuda_format, hip_format, hip_compressed_format;
 /* NULL if no fat binary starts here. */
 const FatbinFormat *fatbin_format_of(ByteSpan span);
 
+typedef enum CudaEncoding {
+    CUDA_PLAIN,
+    CUDA_LZ4, /* one LZ4 block; the default before CUDA 13 */
+    CUDA_ZSTD,
+    CUDA_UNKNOWN_ENCODING,
+} CudaEncoding;
+
+/* The code for one architecture in a CUDA fat binary. */
+typedef struct CudaImage {
+    uint64_t kind, architecture, flags;
+    CudaEncoding encoding;
+    ByteSpan compressed; /* this and `plain_size` are set only for LZ4 and zstd */
+    uint64_t plain_size;
+} CudaImage;
+
+/*
+ * Advances `bytes` to the next thing in it that looks like a CUDA fat binary, of any version.
+ * Returns false if there is none.
+ */
+bool cuda_find(ByteSpan *bytes);
+
+/* Shrinks `unit` to the fat binary that it starts with, and returns the bytes after its header. */
+Status cuda_header_read(ByteSpan *unit, ByteSpan *images);
+
+/* Reads the first image, and advances `images` past it. */
+Status cuda_image_read(ByteSpan *images, CudaImage *image);
+
 /* What the header of a compressed HIP bundle says. */
 typedef struct Compressed {
     enum {

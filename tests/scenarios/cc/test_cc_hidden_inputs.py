@@ -2,10 +2,12 @@
 
 import os
 import shlex
+import struct
 
 import pytest
 
 from cc_projects import HIT, MISS, Project, needs_watch, tally
+from harness import ROOT
 from tools import needs
 
 pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
@@ -228,3 +230,26 @@ def test_the_output_never_names_the_folder_of_a_dump(daemon, flag):
     project = Project(daemon, "a", {"k.c": "int k;\n"})
     project.check(f"clang {flag} -c k.c", MISS)
     project.check(f"clang {flag} -save-temps -c k.c", "cc.unknown_flag")
+
+
+def test_a_fat_binary_that_cannot_be_decompressed_may_hold_any_path(daemon):
+    """gcc embeds nvcc's output as an array, which lets the test alter its headers."""
+    samples = ROOT / "tests" / "fuzz" / "corpus" / "cc_results"
+    lz4, zstd = ((samples / name).read_bytes() for name in ("lz4", "zstd"))
+
+    def altered(offset, data):
+        return lz4[:offset] + data + lz4[offset + len(data) :]
+
+    first, second = Project(daemon, "a", {}), Project(daemon, "b", {})
+    for what, content, outcome in [
+        ("both encodings", lz4 + zstd, HIT),
+        ("the magic by chance", lz4[:4] + b"anything", HIT),
+        ("a new version", altered(4, b"\2"), MISS),
+        ("a longer header", altered(6, b"\x18"), MISS),
+        ("a new encoding", altered(16 + 41, b"\x40"), MISS),
+        ("a stream that is cut short", altered(16 + 16, struct.pack("<I", 20)), MISS),
+    ]:
+        source = {"k.c": f"char data[] = {{{str(list(content))[1:-1]}}}; // {what}\n"}
+        for project, expected in (first, MISS), (second, outcome):
+            project.write(source)
+            project.cached("gcc -c {}/k.c", expected)
