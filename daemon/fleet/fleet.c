@@ -9,19 +9,19 @@
 
 #define DEADLINE_CHECK_MS 50
 /* While all is well, so that `stats` is current and a new engine's identity is noticed. */
-#define PROBE_EVERY_MS 60000
+#define CHECK_INTERVAL_MS 60000
 
 uint64_t interval_jittered(uint64_t ms) {
     return ms - uv_hrtime() / 1000 % (ms / 4 + 1);
 }
 
-static void probe_start(uv_timer_t *timer);
+static void health_check_start(uv_timer_t *timer);
 
-static void probe_plan(Fleet *fleet) {
-    if (!fleet->probing && !fleet->site.stopping)
+static void health_check_schedule(Fleet *fleet) {
+    if (!fleet->checking && !fleet->site.stopping)
         uv_timer_start(
-            &fleet->probe_timer, probe_start,
-            interval_jittered(fleet->breaker.open ? fleet->breaker.pause : PROBE_EVERY_MS), 0);
+            &fleet->check_timer, health_check_start,
+            interval_jittered(fleet->breaker.open ? fleet->breaker.pause : CHECK_INTERVAL_MS), 0);
 }
 
 static void fleet_fail(Fleet *fleet, const char *cause) {
@@ -30,7 +30,7 @@ static void fleet_fail(Fleet *fleet, const char *cause) {
     text_copy_clean(fleet->cause, sizeof fleet->cause, cause);
     breaker_fail(&fleet->breaker, steady_ms(), fleet->settings.timeout_ms);
     fleet->tested = false;
-    probe_plan(fleet);
+    health_check_schedule(fleet);
     if (was_open)
         return;
     log_warning("staying local until the fleet is back: %s", fleet->cause);
@@ -39,44 +39,44 @@ static void fleet_fail(Fleet *fleet, const char *cause) {
     fleet->observer.on_breaker(fleet->observer.context);
 }
 
-static void probe_done(IoJob *io_job, Status status) {
-    Fleet *fleet = CONTAINER_OF(io_job, Fleet, probe.io_job);
-    const Probe *probe = &fleet->probe;
+static void health_check_done(IoJob *io_job, Status status) {
+    Fleet *fleet = CONTAINER_OF(io_job, Fleet, check.io_job);
+    const HealthCheck *check = &fleet->check;
     bool was_open = fleet->breaker.open;
 
-    fleet->probing = false;
+    fleet->checking = false;
     if (fleet->site.stopping)
         return;
     if (status < 0) {
         fleet_fail(fleet, io_job->result.message);
         return;
     }
-    if (probe->tests_conditions) {
-        if (fleet->conditional && !probe->conditional)
+    if (check->tests_conditions) {
+        if (fleet->conditional && !check->conditional)
             log_warning(
                 "the engine ignores conditional writes, so hosts share entries and not leases");
-        fleet->conditional = probe->conditional;
+        fleet->conditional = check->conditional;
         fleet->tested = true;
         breaker_succeed(&fleet->breaker, steady_ms());
         log_info("%s the fleet at %s", was_open ? "back in" : "joined", fleet->settings.url);
     }
-    fleet->identified = probe->identified;
-    memcpy(fleet->identity, probe->identity, sizeof fleet->identity);
-    probe_plan(fleet);
+    fleet->identified = check->identified;
+    memcpy(fleet->identity, check->identity, sizeof fleet->identity);
+    health_check_schedule(fleet);
     if (was_open != fleet->breaker.open)
         fleet->observer.on_breaker(fleet->observer.context);
 }
 
-static void probe_start(uv_timer_t *timer) {
-    Fleet *fleet = CONTAINER_OF(timer, Fleet, probe_timer);
+static void health_check_start(uv_timer_t *timer) {
+    Fleet *fleet = CONTAINER_OF(timer, Fleet, check_timer);
 
-    fleet->probing = true;
-    fleet->probe = (Probe){
-        .io_job = {.work = probe_work, .done = probe_done, .urgent = true},
+    fleet->checking = true;
+    fleet->check = (HealthCheck){
+        .io_job = {.work = health_check_work, .done = health_check_done, .urgent = true},
         .tests_conditions = !fleet->tested,
         .conditional = true,
     };
-    fleet_send(fleet, &fleet->probe.io_job);
+    fleet_send(fleet, &fleet->check.io_job);
 }
 
 /* The engine has timeouts of its own, but a name lookup has none, and a trickle escapes them. */
@@ -96,7 +96,7 @@ static void on_io_job(void *context, const IoJob *io_job) {
 
     if (--fleet->io_jobs == 0)
         uv_timer_stop(&fleet->deadline_timer);
-    if (io_job->result.status < 0 && io_job != &fleet->probe.io_job && fleet_is_up(fleet))
+    if (io_job->result.status < 0 && io_job != &fleet->check.io_job && fleet_is_up(fleet))
         fleet_fail(fleet, io_job->result.message);
 }
 
@@ -107,34 +107,34 @@ void fleet_send(Fleet *fleet, IoJob *io_job) {
     io_pool_submit(fleet->io_pool, io_job);
 }
 
-static Status site_open(EngineSite *site, const FleetSettings *settings, HmacKeys *secrets) {
+static Status site_open(EngineSite *site, const FleetSettings *settings, HmacKeys *hmac_keys) {
     if (!*settings->secret_file)
         return error_set(ONCECACHE_E_INVALID,
                          "fleet.url needs fleet.secret_file, as entries are code; "
                          "`openssl rand -hex 32` makes a secret");
-    TRY(hmac_keys_read(settings->secret_file, secrets));
+    TRY(hmac_keys_read(settings->secret_file, hmac_keys));
     return engine_site_open(site, settings);
 }
 
-Status fleet_check(const FleetSettings *settings, HmacKeys *secrets) {
+Status fleet_check(const FleetSettings *settings, HmacKeys *hmac_keys) {
     EngineSite site = {0};
 
-    *secrets = (HmacKeys){.count = 0};
+    *hmac_keys = (HmacKeys){.count = 0};
     if (!*settings->url)
         return ONCECACHE_OK;
-    TRY(site_open(&site, settings, secrets));
+    TRY(site_open(&site, settings, hmac_keys));
     engine_site_close(&site);
     return ONCECACHE_OK;
 }
 
-static Status names_find(Fleet *fleet, const Settings *settings) {
-    char both[sizeof fleet->host + PATH_MAX];
+static Status identify_host(Fleet *fleet, const Settings *settings) {
+    char host_and_store[sizeof fleet->host + PATH_MAX];
 
     if (gethostname(fleet->host, sizeof fleet->host - 1) < 0)
         return error_from_errno("cannot get this host's name");
     text_copy_clean(fleet->host, sizeof fleet->host, fleet->host);
-    snprintf(both, sizeof both, "%s:%s", fleet->host, settings->store_path);
-    return digest_of(both, strlen(both), fleet->daemon);
+    snprintf(host_and_store, sizeof host_and_store, "%s:%s", fleet->host, settings->store_path);
+    return digest_of(host_and_store, strlen(host_and_store), fleet->daemon);
 }
 
 Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
@@ -149,21 +149,21 @@ Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
     fleet->observer = observer;
     fleet->conditional = true;
     fleet->breaker.since = steady_ms();
-    TRY(names_find(fleet, settings));
-    TRY(site_open(&fleet->site, &fleet->settings, &fleet->secrets));
-    fleet_configure(fleet, settings, &fleet->secrets);
+    TRY(identify_host(fleet, settings));
+    TRY(site_open(&fleet->site, &fleet->settings, &fleet->hmac_keys));
+    fleet_configure(fleet, settings, &fleet->hmac_keys);
     fleet->io_pool = io_pool_new(loop, &fleet->site, on_io_job, fleet);
     fleet->subscriber = subscriber_start(loop, &fleet->site, observer.on_change, observer.context);
     uv_timer_init(loop, &fleet->deadline_timer);
-    uv_timer_init(loop, &fleet->probe_timer);
-    probe_start(&fleet->probe_timer);
+    uv_timer_init(loop, &fleet->check_timer);
+    health_check_start(&fleet->check_timer);
     *out = take(fleet);
     return ONCECACHE_OK;
 }
 
-void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *secrets) {
-    if (secrets->count > 0 && secrets != &fleet->secrets)
-        fleet->secrets = *secrets;
+void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *hmac_keys) {
+    if (hmac_keys->count > 0 && hmac_keys != &fleet->hmac_keys)
+        fleet->hmac_keys = *hmac_keys;
     /* A renewal may take a timeout to get there. */
     fleet->lease_ttl_ms = MAX(settings->lease_ttl_ms, 2 * fleet->settings.timeout_ms);
 }
@@ -173,10 +173,10 @@ static void on_closed(uv_handle_t *handle) {
 }
 
 void fleet_close(Fleet *fleet) {
-    uv_timer_t *timers[] = {&fleet->probe_timer, &fleet->deadline_timer};
+    uv_timer_t *timers[] = {&fleet->check_timer, &fleet->deadline_timer};
 
     fleet->site.stopping = true;
-    uv_timer_stop(&fleet->probe_timer);
+    uv_timer_stop(&fleet->check_timer);
     io_pool_stop(fleet->io_pool);
     subscriber_stop(fleet->subscriber);
     for (size_t i = 0; i < COUNT_OF(timers); i++) {
@@ -186,7 +186,7 @@ void fleet_close(Fleet *fleet) {
             uv_run(timers[i]->loop, UV_RUN_NOWAIT);
     }
     engine_site_close(&fleet->site);
-    OPENSSL_cleanse(&fleet->secrets, sizeof fleet->secrets);
+    OPENSSL_cleanse(&fleet->hmac_keys, sizeof fleet->hmac_keys);
     free(fleet);
 }
 
@@ -195,9 +195,9 @@ bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECAC
     char hex[DIGEST_HEX_SIZE];
 
     /* Hosts with another secret share the engine, and nothing in it. No slot has this size. */
-    if (!fleet_is_up(fleet) || !fleet->tested || !fleet_can_lead(fleet) || !fleet->identified ||
-        !*space->name ||
-        hmac_keys_sign(&fleet->secrets, fleet->identity, sizeof fleet->identity, mac) < 0)
+    if (!fleet_is_up(fleet) || !fleet->tested || !fleet_can_hold_leases(fleet) ||
+        !fleet->identified || !*space->name ||
+        hmac_keys_sign(&fleet->hmac_keys, fleet->identity, sizeof fleet->identity, mac) < 0)
         return false;
     snprintf(scope, ONCECACHE_SCOPE_SIZE, "%.24s/%s", hex_encode(hex, mac, sizeof mac),
              space->name);

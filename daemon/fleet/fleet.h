@@ -32,17 +32,17 @@ typedef struct Fleet {
     uint8_t daemon[DIGEST_SIZE];
 
     FleetObserver observer;
-    HmacKeys secrets;
+    HmacKeys hmac_keys;
     uint64_t lease_ttl_ms;
     Breaker breaker;
     char cause[ERROR_MESSAGE_SIZE]; /* of the breaker's being open */
     uint64_t outages;
     bool conditional, tested, identified;
     uint8_t identity[ONCECACHE_ID_SIZE];
-    Probe probe;
-    bool probing;
+    HealthCheck check;
+    bool checking;
     size_t io_jobs;
-    uv_timer_t probe_timer, deadline_timer;
+    uv_timer_t check_timer, deadline_timer;
 } Fleet;
 
 /* A request that waits for the fleet's first answer. */
@@ -51,7 +51,7 @@ typedef struct FleetWaiter {
      * `answer` is NULL if an entry has come, and the asker should look again. Otherwise it is a
      * word for the journal, and the asker goes on as if there were no fleet.
      */
-    void (*done)(struct FleetWaiter *fleet_waiter, const char *answer);
+    void (*done)(struct FleetWaiter *waiter, const char *answer);
     const char *token;
     bool wants_lease, wants_attachments;
     bool refreshes; /* the fleet's entry is to take the place of another that this host has */
@@ -68,13 +68,13 @@ typedef struct FleetHooks {
 } FleetHooks;
 
 /* For --check-config and a reload: all that can be known without the network. */
-Status fleet_check(const FleetSettings *settings, HmacKeys *secrets);
+Status fleet_check(const FleetSettings *settings, HmacKeys *hmac_keys);
 
 /* Leaves `*fleet` NULL if there is no fleet.url. */
 Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
                   FleetObserver observer, Fleet **fleet);
 /* Takes the secrets and lease.ttl anew. */
-void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *secrets);
+void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *hmac_keys);
 /* Runs the loop until all trips are done. */
 void fleet_close(Fleet *fleet);
 
@@ -83,7 +83,7 @@ static inline bool fleet_is_up(const Fleet *fleet) {
 }
 
 /* Whether this host can hold a lease for all. */
-static inline bool fleet_can_lead(const Fleet *fleet) {
+static inline bool fleet_can_hold_leases(const Fleet *fleet) {
     return fleet->conditional && !fleet->settings.read_only;
 }
 

@@ -34,7 +34,7 @@ static Status identity_read(Engine *engine, Cell *cell) {
 }
 
 /* Writes the same identity again, under the two kinds of condition, each of them false. */
-static Status conditions_test(Engine *engine, const Cell *cell, bool *kept) {
+static Status conditions_test(Engine *engine, const Cell *cell, bool *enforced) {
     Version versions[] = {{""}, cell->version};
     char *digit = versions[1].text;
 
@@ -42,32 +42,32 @@ static Status conditions_test(Engine *engine, const Cell *cell, bool *kept) {
         digit++;
     if (*digit)
         *digit = *digit == '0' ? '1' : '0';
-    *kept = true;
-    for (size_t i = 0; i < COUNT_OF(versions) && *kept; i++) {
+    *enforced = true;
+    for (size_t i = 0; i < COUNT_OF(versions) && *enforced; i++) {
         TRY(random_fill(cell->data + ONCECACHE_ID_SIZE, CELL_SIZE - ONCECACHE_ID_SIZE));
         Status status = engine->site->kind->write(engine, IDENTITY_CELL, cell->data, cell->size,
                                                   &versions[i], false);
         TRY(status);
-        *kept = status == STATUS_CONFLICT;
+        *enforced = status == STATUS_CONFLICT;
     }
     return ONCECACHE_OK;
 }
 
-Status probe_work(IoJob *io_job, Engine *engine) {
+Status health_check_work(IoJob *io_job, Engine *engine) {
     AUTO(cell_clear) Cell cell = {0};
-    Probe *probe = CONTAINER_OF(io_job, Probe, io_job);
+    HealthCheck *check = CONTAINER_OF(io_job, HealthCheck, io_job);
     const FleetSettings *settings = engine->site->settings;
-    uint64_t began = steady_ms();
+    uint64_t began_at = steady_ms();
 
     Status status = identity_read(engine, &cell);
     TRY(status);
-    probe->identified = status == ONCECACHE_OK;
-    if (probe->identified)
-        memcpy(probe->identity, cell.data, sizeof probe->identity);
-    if (probe->identified && probe->tests_conditions && !settings->read_only)
-        TRY(conditions_test(engine, &cell, &probe->conditional));
+    check->identified = status == ONCECACHE_OK;
+    if (check->identified)
+        memcpy(check->identity, cell.data, sizeof check->identity);
+    if (check->identified && check->tests_conditions && !settings->read_only)
+        TRY(conditions_test(engine, &cell, &check->conditional));
     /* A fetch takes about as many requests, and would only time out again. */
-    if (steady_ms() - began > 2 * settings->timeout_ms)
+    if (steady_ms() - began_at > 2 * settings->timeout_ms)
         return error_set(ONCECACHE_E_UNAVAILABLE, "it answers too slowly for fleet.timeout");
     return ONCECACHE_OK;
 }

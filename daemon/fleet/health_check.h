@@ -3,13 +3,13 @@
 
 #include "daemon/fleet/io_pool.h"
 
-typedef struct Probe {
+typedef struct HealthCheck {
     IoJob io_job;
     bool tests_conditions;
 
     bool conditional;
     bool identified; /* not where a read-only host is the fleet's first */
     uint8_t identity[ONCECACHE_ID_SIZE];
-} Probe;
+} HealthCheck;
 
-Status probe_work(IoJob *io_job, Engine *engine);
+Status health_check_work(IoJob *io_job, Engine *engine);

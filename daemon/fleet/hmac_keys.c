@@ -14,8 +14,8 @@
 #define BOM "\xef\xbb\xbf"
 #define ADVICE "; `openssl rand -hex 32` makes one"
 
-Status hmac_keys_parse(char *text, HmacKeys *secrets) {
-    *secrets = (HmacKeys){.count = 0};
+Status hmac_keys_parse(char *text, HmacKeys *hmac_keys) {
+    *hmac_keys = (HmacKeys){.count = 0};
     text += strncmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0;
     for (char *line; (line = strsep(&text, "\r\n"));) {
         line += strspn(line, " \t");
@@ -28,15 +28,15 @@ Status hmac_keys_parse(char *text, HmacKeys *secrets) {
             return error_set(ONCECACHE_E_INVALID,
                              "a secret is a line of at least %d characters, without spaces" ADVICE,
                              SECRET_SIZE_MIN);
-        if (secrets->count == HMAC_KEYS_MAX)
+        if (hmac_keys->count == HMAC_KEYS_MAX)
             return error_set(ONCECACHE_E_INVALID, "there may be at most %d secrets", HMAC_KEYS_MAX);
-        TRY(digest_of(line, size, secrets->keys[secrets->count++]));
+        TRY(digest_of(line, size, hmac_keys->keys[hmac_keys->count++]));
     }
-    return secrets->count > 0 ? ONCECACHE_OK
-                              : error_set(ONCECACHE_E_INVALID, "there is no secret in it" ADVICE);
+    return hmac_keys->count > 0 ? ONCECACHE_OK
+                                : error_set(ONCECACHE_E_INVALID, "there is no secret in it" ADVICE);
 }
 
-Status hmac_keys_read(const char *path, HmacKeys *secrets) {
+Status hmac_keys_read(const char *path, HmacKeys *hmac_keys) {
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     char text[FILE_SIZE_MAX + 2] = "";
     struct stat file;
@@ -51,7 +51,7 @@ Status hmac_keys_read(const char *path, HmacKeys *secrets) {
 
     Status status = size > FILE_SIZE_MAX || strlen(text) != (size_t)size
                         ? error_set(ONCECACHE_E_INVALID, "it is not a short file of text" ADVICE)
-                        : hmac_keys_parse(text, secrets);
+                        : hmac_keys_parse(text, hmac_keys);
     OPENSSL_cleanse(text, sizeof text);
     return status < 0 ? error_set(status, "fleet.secret_file: %s: %s", path, error_message())
                       : status;
@@ -64,23 +64,23 @@ static Status key_sign(const uint8_t key[DIGEST_SIZE], const void *data, size_t 
     return ONCECACHE_OK;
 }
 
-Status hmac_keys_sign(const HmacKeys *secrets, const void *data, size_t size,
+Status hmac_keys_sign(const HmacKeys *hmac_keys, const void *data, size_t size,
                       uint8_t mac[DIGEST_SIZE]) {
-    return key_sign(secrets->keys[0], data, size, mac);
+    return key_sign(hmac_keys->keys[0], data, size, mac);
 }
 
-Status hmac_keys_pack_signed(const HmacKeys *secrets, const void *message, uint8_t **data,
+Status hmac_keys_pack_signed(const HmacKeys *hmac_keys, const void *message, uint8_t **data,
                              size_t *size) {
     TRY(message_pack(message, DIGEST_SIZE, data, size));
-    return hmac_keys_sign(secrets, *data + DIGEST_SIZE, *size - DIGEST_SIZE, *data);
+    return hmac_keys_sign(hmac_keys, *data + DIGEST_SIZE, *size - DIGEST_SIZE, *data);
 }
 
-Status hmac_keys_unpack_verified(const HmacKeys *secrets, const ProtobufCMessageDescriptor *type,
+Status hmac_keys_unpack_verified(const HmacKeys *hmac_keys, const ProtobufCMessageDescriptor *type,
                                  const uint8_t *data, size_t size, void *message) {
     uint8_t mac[DIGEST_SIZE];
 
-    for (size_t i = 0; data && size >= DIGEST_SIZE && i < secrets->count; i++) {
-        TRY(key_sign(secrets->keys[i], data + DIGEST_SIZE, size - DIGEST_SIZE, mac));
+    for (size_t i = 0; data && size >= DIGEST_SIZE && i < hmac_keys->count; i++) {
+        TRY(key_sign(hmac_keys->keys[i], data + DIGEST_SIZE, size - DIGEST_SIZE, mac));
         if (CRYPTO_memcmp(mac, data, DIGEST_SIZE) == 0)
             return message_unpack(type, data + DIGEST_SIZE, size - DIGEST_SIZE, message);
     }

@@ -12,17 +12,17 @@ typedef struct HmacKeys {
     size_t count;
 } HmacKeys;
 
-Status hmac_keys_read(const char *path, HmacKeys *secrets);
-Status hmac_keys_parse(char *text, HmacKeys *secrets);
+Status hmac_keys_read(const char *path, HmacKeys *hmac_keys);
+Status hmac_keys_parse(char *text, HmacKeys *hmac_keys);
 
 /* HMAC-SHA-256 with the first key. */
-Status hmac_keys_sign(const HmacKeys *secrets, const void *data, size_t size,
+Status hmac_keys_sign(const HmacKeys *hmac_keys, const void *data, size_t size,
                       uint8_t mac[DIGEST_SIZE]);
 
 /* Packs the message behind its MAC. `*data` is for free(). */
-Status hmac_keys_pack_signed(const HmacKeys *secrets, const void *message, uint8_t **data,
+Status hmac_keys_pack_signed(const HmacKeys *hmac_keys, const void *message, uint8_t **data,
                              size_t *size);
 
 /* Unpacks nothing that fails the MAC. `message` points to the caller's pointer. */
-Status hmac_keys_unpack_verified(const HmacKeys *secrets, const ProtobufCMessageDescriptor *type,
+Status hmac_keys_unpack_verified(const HmacKeys *hmac_keys, const ProtobufCMessageDescriptor *type,
                                  const uint8_t *data, size_t size, void *message);

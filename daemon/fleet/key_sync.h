@@ -14,40 +14,40 @@ typedef struct KeySyncEnv {
     /* Gets each finished transaction, and must pass it to key_sync_finish(). */
     void (*on_txn_done)(IoJob *io_job, Status status);
     bool stopping;
-    size_t owing;     /* keys with an upload or a tombstone to deliver */
-    size_t uploading; /* uploads in flight */
+    size_t outbox_keys; /* keys with an upload or a tombstone to deliver */
+    size_t uploading;   /* uploads in flight */
 } KeySyncEnv;
 
 typedef struct KeySync {
     Address address;
     KeySyncEnv *env;
-    SlotTxn *visit; /* in flight */
-    uint64_t due;   /* of the next poll or renewal */
-    bool stirred;   /* the slot has changed since the last visit began */
-    FleetWaiter *fleet_waiters;
+    SlotTxn *txn;    /* in flight */
+    uint64_t due_at; /* of the next poll or renewal */
+    bool dirty;      /* the slot has changed since the last visit began */
+    FleetWaiter *waiters;
     char token[WORD_MAX + 1];
 
     /* Another host's lease. */
-    bool blocks; /* this host's waiters are held back for it */
+    bool blocked; /* this host's waiters are held back for it */
     uint64_t blocked_at, seen_at;
-    Sighting sighting;
-    Pb__Holder *holder;
+    ObservedLease observed;
+    Pb__Holder *remote_holder;
 
     /* Ours. */
-    EntryId lease;
-    bool holds, resumes;
-    bool ended; /* on this host, and the fleet has yet to hear */
+    EntryId lease_token;
+    bool holds_lease, resuming;
+    bool release_pending; /* on this host, and the fleet has yet to hear */
     unsigned deaths;
     char *failure;
 
     /* What is owed. */
-    bool owes, offers;
+    bool outbox_counted, upload_pending;
     PendingTombstones tombstones;
     Purge purge;
     FleetWaiter *removal_waiters; /* who wait until those two are delivered */
-    EntryId offered;
-    uint64_t owed_at;
-    unsigned failures;
+    EntryId upload_id;
+    uint64_t queued_at;
+    unsigned upload_failures;
 
     UT_hash_handle hh;
 } KeySync;
@@ -73,7 +73,7 @@ void key_sync_drop_outbox(KeySync *key_sync);
 
 /* Whether the fleet has yet to hear of an entry that must go. */
 static inline bool key_sync_has_tombstones(const KeySync *key_sync) {
-    return key_sync->tombstones.count > 0 || key_sync->purge.any;
+    return key_sync->tombstones.count > 0 || key_sync->purge.active;
 }
 
 bool key_sync_is_idle(const KeySync *key_sync);

@@ -25,39 +25,39 @@ static FleetSpace space_of_user(const char *user) {
 FleetSpace fleet_space_of(const Namespace *space, Choice match_users) {
     const char *uid = space->name + strlen(PRIVATE_PREFIX);
     struct passwd user, *found = NULL;
-    FleetSpace named = {""};
+    FleetSpace fleet_space = {""};
     char buffer[16384];
 
     if (strncmp(space->name, PRIVATE_PREFIX, strlen(PRIVATE_PREFIX)) != 0)
-        snprintf(named.name, sizeof named.name, "shared.%s", space->name);
+        snprintf(fleet_space.name, sizeof fleet_space.name, "shared.%s", space->name);
     else if (match_users == MATCH_USERS_BY_UID)
-        snprintf(named.name, sizeof named.name, "uid.%s", uid);
+        snprintf(fleet_space.name, sizeof fleet_space.name, "uid.%s", uid);
     else if (match_users == MATCH_USERS_BY_NAME)
         (void)getpwuid_r((uid_t)strtoul(uid, NULL, 10), &user, buffer, sizeof buffer, &found);
-    return found && *found->pw_name ? space_of_user(found->pw_name) : named;
+    return found && *found->pw_name ? space_of_user(found->pw_name) : fleet_space;
 }
 
-Name slot_name(const FleetSpace *space, const char *hex) {
-    Name name;
+ObjectName slot_name(const FleetSpace *space, const char *hex) {
+    ObjectName name;
 
     snprintf(name.text, sizeof name.text, "v1/%s/keys/%.64s", space->name, hex);
     return name;
 }
 
-Name routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]) {
+ObjectName routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]) {
     char hex[DIGEST_HEX_SIZE];
-    Name name;
+    ObjectName name;
 
     snprintf(name.text, sizeof name.text, "v1/%s/routines/%s", space->name,
              hex_encode(hex, digest, DIGEST_SIZE));
     return name;
 }
 
-Name blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind) {
+ObjectName blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind) {
     static const char *const kinds[] = {
         [STREAM_REQUIRED] = "parts", [STREAM_ATTACHED] = "attachments", [STREAM_INDEX] = "index"};
     char key[DIGEST_HEX_SIZE], id[2 * ONCECACHE_ID_SIZE + 1];
-    Name name;
+    ObjectName name;
 
     snprintf(name.text, sizeof name.text, "v1/%s/blobs/%s-%s.%s", space->name,
              hex_encode(key, entry->key->digest.data, DIGEST_SIZE),

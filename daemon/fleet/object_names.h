@@ -17,14 +17,14 @@ typedef struct FleetSpace {
 /* May ask a name service, so not for the loop. */
 FleetSpace fleet_space_of(const Namespace *space, Choice match_users);
 
-typedef struct Name {
+typedef struct ObjectName {
     char text[ENGINE_NAME_SIZE];
-} Name;
+} ObjectName;
 
 /* `hex` is a key, or the start of one. */
-Name slot_name(const FleetSpace *space, const char *hex);
-Name routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]);
-Name blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind);
+ObjectName slot_name(const FleetSpace *space, const char *hex);
+ObjectName routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]);
+ObjectName blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind);
 
 /* False if it is not the name of a slot. */
 bool slot_name_digest(const char *name, uint8_t digest[DIGEST_SIZE]);

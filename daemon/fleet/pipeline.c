@@ -5,7 +5,7 @@
 
 #define BUFFERS 4
 
-struct Conveyor {
+struct Pipeline {
     FileSink *sink;
     void *context;
     bool threaded;
@@ -16,83 +16,83 @@ struct Conveyor {
     size_t sent, done, sizes[BUFFERS];
     bool finishing;
     Failure failure;
-    uint8_t buffers[][CONVEYOR_BUFFER_SIZE];
+    uint8_t buffers[][PIPELINE_BUFFER_SIZE];
 };
 
-static void *conveyor_main(void *context) {
-    Conveyor *conveyor = context;
+static void *pipeline_main(void *context) {
+    Pipeline *pipeline = context;
 
-    pthread_mutex_lock(&conveyor->lock);
-    while (conveyor->failure.status >= 0 &&
-           (conveyor->done < conveyor->sent || !conveyor->finishing)) {
-        size_t number = conveyor->done % BUFFERS;
-        if (conveyor->done == conveyor->sent) {
-            pthread_cond_wait(&conveyor->changed, &conveyor->lock);
+    pthread_mutex_lock(&pipeline->lock);
+    while (pipeline->failure.status >= 0 &&
+           (pipeline->done < pipeline->sent || !pipeline->finishing)) {
+        size_t number = pipeline->done % BUFFERS;
+        if (pipeline->done == pipeline->sent) {
+            pthread_cond_wait(&pipeline->changed, &pipeline->lock);
             continue;
         }
-        pthread_mutex_unlock(&conveyor->lock);
+        pthread_mutex_unlock(&pipeline->lock);
         Status status =
-            conveyor->sink(conveyor->context, conveyor->buffers[number], conveyor->sizes[number]);
-        pthread_mutex_lock(&conveyor->lock);
-        failure_keep(&conveyor->failure, status);
-        conveyor->done++;
-        pthread_cond_signal(&conveyor->changed);
+            pipeline->sink(pipeline->context, pipeline->buffers[number], pipeline->sizes[number]);
+        pthread_mutex_lock(&pipeline->lock);
+        failure_keep(&pipeline->failure, status);
+        pipeline->done++;
+        pthread_cond_signal(&pipeline->changed);
     }
-    pthread_mutex_unlock(&conveyor->lock);
+    pthread_mutex_unlock(&pipeline->lock);
     return NULL;
 }
 
-Status conveyor_new(bool threaded, FileSink *sink, void *context, Conveyor **out) {
-    Conveyor *conveyor = *out =
-        malloc(sizeof *conveyor + (threaded ? BUFFERS : 1) * CONVEYOR_BUFFER_SIZE);
+Status pipeline_new(bool threaded, FileSink *sink, void *context, Pipeline **out) {
+    Pipeline *pipeline = *out =
+        malloc(sizeof *pipeline + (threaded ? BUFFERS : 1) * PIPELINE_BUFFER_SIZE);
 
-    if (!conveyor)
+    if (!pipeline)
         return error_no_memory();
-    *conveyor = (Conveyor){.sink = sink,
+    *pipeline = (Pipeline){.sink = sink,
                            .context = context,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
                            .changed = PTHREAD_COND_INITIALIZER};
-    conveyor->threaded =
-        threaded && pthread_create(&conveyor->thread, NULL, conveyor_main, conveyor) == 0;
+    pipeline->threaded =
+        threaded && pthread_create(&pipeline->thread, NULL, pipeline_main, pipeline) == 0;
     return ONCECACHE_OK;
 }
 
-void *conveyor_buffer(Conveyor *conveyor) {
-    return conveyor->buffers[conveyor->sent % BUFFERS];
+void *pipeline_buffer(Pipeline *pipeline) {
+    return pipeline->buffers[pipeline->sent % BUFFERS];
 }
 
-Status conveyor_send(Conveyor *conveyor, size_t size) {
-    if (!conveyor->threaded)
-        return conveyor->sink(conveyor->context, conveyor_buffer(conveyor), size);
-    pthread_mutex_lock(&conveyor->lock);
-    conveyor->sizes[conveyor->sent++ % BUFFERS] = size;
-    pthread_cond_signal(&conveyor->changed);
-    while (conveyor->sent - conveyor->done == BUFFERS && conveyor->failure.status >= 0)
-        pthread_cond_wait(&conveyor->changed, &conveyor->lock);
+Status pipeline_send(Pipeline *pipeline, size_t size) {
+    if (!pipeline->threaded)
+        return pipeline->sink(pipeline->context, pipeline_buffer(pipeline), size);
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->sizes[pipeline->sent++ % BUFFERS] = size;
+    pthread_cond_signal(&pipeline->changed);
+    while (pipeline->sent - pipeline->done == BUFFERS && pipeline->failure.status >= 0)
+        pthread_cond_wait(&pipeline->changed, &pipeline->lock);
 
-    Status status = failure_raise(&conveyor->failure);
-    pthread_mutex_unlock(&conveyor->lock);
+    Status status = failure_raise(&pipeline->failure);
+    pthread_mutex_unlock(&pipeline->lock);
     return status;
 }
 
-Status conveyor_finish(Conveyor *conveyor) {
-    if (conveyor->threaded) {
-        pthread_mutex_lock(&conveyor->lock);
-        conveyor->finishing = true;
-        pthread_cond_signal(&conveyor->changed);
-        pthread_mutex_unlock(&conveyor->lock);
-        pthread_join(conveyor->thread, NULL);
-        conveyor->threaded = false;
+Status pipeline_finish(Pipeline *pipeline) {
+    if (pipeline->threaded) {
+        pthread_mutex_lock(&pipeline->lock);
+        pipeline->finishing = true;
+        pthread_cond_signal(&pipeline->changed);
+        pthread_mutex_unlock(&pipeline->lock);
+        pthread_join(pipeline->thread, NULL);
+        pipeline->threaded = false;
     }
-    return failure_raise(&conveyor->failure);
+    return failure_raise(&pipeline->failure);
 }
 
-void conveyor_free(Conveyor *conveyor) {
+void pipeline_free(Pipeline *pipeline) {
     Failure error;
 
     failure_keep(&error, ONCECACHE_E_SYSTEM);
-    if (conveyor)
-        (void)conveyor_finish(conveyor);
+    if (pipeline)
+        (void)pipeline_finish(pipeline);
     failure_raise(&error);
-    free(conveyor);
+    free(pipeline);
 }

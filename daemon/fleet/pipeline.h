@@ -5,18 +5,18 @@
 #include "base/files.h"
 
 /* Small enough to stay in the processor's cache on the way. */
-#define CONVEYOR_BUFFER_SIZE (512 * KIB)
+#define PIPELINE_BUFFER_SIZE (512 * KIB)
 
-typedef struct Conveyor Conveyor;
+typedef struct Pipeline Pipeline;
 
-/* Without `threaded`, or where there is no thread to be had, `sink` runs in conveyor_send(). */
-Status conveyor_new(bool threaded, FileSink *sink, void *context, Conveyor **conveyor);
+/* Without `threaded`, or where there is no thread to be had, `sink` runs in pipeline_send(). */
+Status pipeline_new(bool threaded, FileSink *sink, void *context, Pipeline **pipeline);
 
 /* The buffer to fill next. */
-void *conveyor_buffer(Conveyor *conveyor);
+void *pipeline_buffer(Pipeline *pipeline);
 /* Each fails with the sink's first error, perhaps a few buffers late. */
-Status conveyor_send(Conveyor *conveyor, size_t size);
-Status conveyor_finish(Conveyor *conveyor);
+Status pipeline_send(Pipeline *pipeline, size_t size);
+Status pipeline_finish(Pipeline *pipeline);
 
 /* Accepts NULL. */
-void conveyor_free(Conveyor *conveyor);
+void pipeline_free(Pipeline *pipeline);

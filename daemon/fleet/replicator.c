@@ -9,8 +9,8 @@
 
 #define TICK_MS 50
 /* What is kept for a fleet that is down. */
-#define OWING_MAX 10000
-#define OWED_MS_MAX (UINT64_C(24) * 3600 * 1000)
+#define OUTBOX_KEYS_MAX 10000
+#define OUTBOX_AGE_MAX_MS (UINT64_C(24) * 3600 * 1000)
 #define DRAIN_MS 10000
 
 static KeySync *key_sync_find(const Replicator *replicator, const Address *address) {
@@ -21,18 +21,18 @@ static KeySync *key_sync_find(const Replicator *replicator, const Address *addre
 
 static void key_sync_free(Replicator *replicator, KeySync *key_sync) {
     HASH_DELETE(hh, replicator->table, key_sync);
-    message_free(key_sync->holder);
+    message_free(key_sync->remote_holder);
     free(key_sync->failure);
     free(key_sync);
 }
 
 static void on_tick(uv_timer_t *timer) {
     Replicator *replicator = CONTAINER_OF(timer, Replicator, tick);
-    KeySync *key_sync, *following;
+    KeySync *key_sync, *next;
 
-    HASH_ITER (hh, replicator->table, key_sync, following) {
-        if (key_sync->owes && !key_sync->visit &&
-            uv_now(timer->loop) > key_sync->owed_at + OWED_MS_MAX)
+    HASH_ITER (hh, replicator->table, key_sync, next) {
+        if (key_sync->outbox_counted && !key_sync->txn &&
+            uv_now(timer->loop) > key_sync->queued_at + OUTBOX_AGE_MAX_MS)
             key_sync_drop_outbox(key_sync);
         key_sync_expire_waiters(key_sync);
         key_sync_advance(key_sync);
@@ -51,7 +51,7 @@ static KeySync *key_sync_get(Replicator *replicator, const Address *address) {
     key_sync = NEW(KeySync);
     *key_sync = (KeySync){.address = *address, .env = replicator->env};
     /* Without randomness, two hosts might compile. */
-    (void)random_fill(&key_sync->lease, sizeof key_sync->lease);
+    (void)random_fill(&key_sync->lease_token, sizeof key_sync->lease_token);
     HASH_ADD(hh, replicator->table, address, sizeof key_sync->address, key_sync);
     if (!uv_is_active((uv_handle_t *)&replicator->tick))
         uv_timer_start(&replicator->tick, on_tick, TICK_MS, TICK_MS);
@@ -59,30 +59,30 @@ static KeySync *key_sync_get(Replicator *replicator, const Address *address) {
 }
 
 /* Starts the next upload that waits for its turn. */
-static void replicator_catch_up(Replicator *replicator) {
+static void start_next_upload(Replicator *replicator) {
     size_t before = replicator->env->uploading;
 
     for (KeySync *key_sync = replicator->table; key_sync && replicator->env->uploading == before;
          key_sync = key_sync->hh.next)
-        if (key_sync->offers)
+        if (key_sync->upload_pending)
             key_sync_advance(key_sync);
 }
 
 static void on_txn_done(IoJob *io_job, Status status) {
-    const SlotTxn *visit = CONTAINER_OF(io_job, SlotTxn, io_job);
-    Replicator *replicator = visit->fleet->observer.context;
-    bool was_upload = visit->offers;
+    const SlotTxn *txn = CONTAINER_OF(io_job, SlotTxn, io_job);
+    Replicator *replicator = txn->fleet->observer.context;
+    bool was_upload = txn->is_upload;
 
-    key_sync_finish(key_sync_find(replicator, &visit->address), status);
+    key_sync_finish(key_sync_find(replicator, &txn->address), status);
     if (was_upload)
-        replicator_catch_up(replicator);
+        start_next_upload(replicator);
 }
 
 static void on_breaker(void *context) {
     Replicator *replicator = context;
 
     for (KeySync *key_sync = replicator->table; key_sync; key_sync = key_sync->hh.next) {
-        key_sync->due = 0;
+        key_sync->due_at = 0;
         if (!fleet_is_up(replicator->fleet))
             key_sync_fall_back(key_sync, "down");
     }
@@ -94,7 +94,7 @@ static void on_change(void *context, const uint8_t digest[DIGEST_SIZE]) {
     for (KeySync *key_sync = replicator->table; key_sync; key_sync = key_sync->hh.next) {
         if (digest && memcmp(key_sync->address.digest, digest, DIGEST_SIZE) != 0)
             continue;
-        key_sync->stirred = true;
+        key_sync->dirty = true;
         key_sync_advance(key_sync);
     }
 }
@@ -123,7 +123,7 @@ void replicator_stop(Replicator *replicator) {
 }
 
 size_t replicator_pending_count(const Replicator *replicator) {
-    return replicator->fleet->settings.read_only ? 0 : replicator->env->owing;
+    return replicator->fleet->settings.read_only ? 0 : replicator->env->outbox_keys;
 }
 
 void replicator_close(Replicator *replicator) {
@@ -137,7 +137,7 @@ void replicator_close(Replicator *replicator) {
         uv_run(loop, UV_RUN_ONCE);
     if (replicator_pending_count(replicator) > 0)
         log_warning("the fleet has not got %zu entries or tombstones of this host's",
-                    replicator->env->owing);
+                    replicator->env->outbox_keys);
     replicator->fleet->site.stopping = true;
     on_breaker(replicator);
     uv_close((uv_handle_t *)&replicator->tick, NULL);
@@ -150,27 +150,26 @@ void replicator_close(Replicator *replicator) {
     free(take(replicator->env));
 }
 
-const char *replicator_ask(Replicator *replicator, const Address *address,
-                           FleetWaiter *fleet_waiter) {
-    const Claim *holder, *waiters;
+const char *replicator_ask(Replicator *replicator, const Address *address, FleetWaiter *waiter) {
+    const Claim *holder, *queue;
 
     if (!replicator->fleet || replicator->env->stopping)
         return "";
-    if (leases_find(replicator->env->leases, address, &holder, &waiters))
+    if (leases_find(replicator->env->leases, address, &holder, &queue))
         return "compiling";
 
     /* Even while the fleet is down, so that the lease is taken once it is back. */
     KeySync *key_sync = key_sync_get(replicator, address);
-    bool uploading =
-        (key_sync->visit && key_sync->visit->offers) || (key_sync->offers && key_sync->holds);
+    bool uploading = (key_sync->txn && key_sync->txn->is_upload) ||
+                     (key_sync->upload_pending && key_sync->holds_lease);
     if (!fleet_is_up(replicator->fleet) || uploading) {
-        if (fleet_waiter->wants_lease)
-            snprintf(key_sync->token, sizeof key_sync->token, "%s", fleet_waiter->token);
+        if (waiter->wants_lease)
+            snprintf(key_sync->token, sizeof key_sync->token, "%s", waiter->token);
         key_sync_count(key_sync, COUNTER_FLEET_SKIPS, !uploading);
         return uploading ? "absent" : "down";
     }
-    fleet_waiter->since = uv_now(replicator->env->loop);
-    DL_APPEND(key_sync->fleet_waiters, fleet_waiter);
+    waiter->since = uv_now(replicator->env->loop);
+    DL_APPEND(key_sync->waiters, waiter);
     key_sync_advance(key_sync);
     return NULL;
 }
@@ -180,9 +179,9 @@ void replicator_resumed(Replicator *replicator, const Address *address) {
         return;
 
     KeySync *key_sync = key_sync_get(replicator, address);
-    key_sync->blocks = false;
-    key_sync->resumes = true;
-    key_sync->due = 0;
+    key_sync->blocked = false;
+    key_sync->resuming = true;
+    key_sync->due_at = 0;
     key_sync_advance(key_sync);
 }
 
@@ -192,9 +191,9 @@ void replicator_lease_ended(Replicator *replicator, const Address *address, unsi
 
     if (!key_sync)
         return;
-    key_sync->blocks = key_sync->resumes = false;
-    key_sync->sighting = (Sighting){0};
-    if (key_sync->holds)
+    key_sync->blocked = key_sync->resuming = false;
+    key_sync->observed = (ObservedLease){0};
+    if (key_sync->holds_lease)
         key_sync_end_lease(key_sync, deaths, failure);
     key_sync_advance(key_sync);
 }
@@ -203,38 +202,41 @@ void replicator_lease_ended(Replicator *replicator, const Address *address, unsi
 static KeySync *key_sync_for_outbox(Replicator *replicator, const Address *address) {
     KeySync *key_sync = key_sync_get(replicator, address);
 
-    if (!key_sync->owes && !key_sync->holds && replicator->env->owing >= OWING_MAX) {
+    if (!key_sync->outbox_counted && !key_sync->holds_lease &&
+        replicator->env->outbox_keys >= OUTBOX_KEYS_MAX) {
         key_sync_count(key_sync, COUNTER_FLEET_UPLOADS_DROPPED, 1);
         return NULL;
     }
-    key_sync->owed_at = uv_now(replicator->env->loop);
-    key_sync->failures = 0;
+    key_sync->queued_at = uv_now(replicator->env->loop);
+    key_sync->upload_failures = 0;
     return key_sync;
 }
 
 void replicator_published(Replicator *replicator, const Entry *entry, const Entry *replaced,
-                          ProtobufCBinaryData named) {
+                          ProtobufCBinaryData replaces_id) {
     if (!replicator->fleet || name_is_local(entry->info->key->name))
         return;
 
-    bool offers = !replicator->fleet->settings.read_only;
-    bool names_one = named.len == ONCECACHE_ID_SIZE;
-    KeySync *key_sync =
-        offers || replaced || names_one ? key_sync_for_outbox(replicator, &entry->address) : NULL;
+    bool upload_pending = !replicator->fleet->settings.read_only;
+    bool has_replaces_id = replaces_id.len == ONCECACHE_ID_SIZE;
+    KeySync *key_sync = upload_pending || replaced || has_replaces_id
+                            ? key_sync_for_outbox(replicator, &entry->address)
+                            : NULL;
     if (!key_sync)
         return;
     if (replaced)
         tombstones_add(&key_sync->tombstones, replaced->info->id.data);
     /* This host may have lost its copy of that one, while the fleet still has it. */
-    if (names_one)
-        tombstones_add(&key_sync->tombstones, named.data);
+    if (has_replaces_id)
+        tombstones_add(&key_sync->tombstones, replaces_id.data);
     /* Apart from the upload, which may never happen. */
-    if (offers && *entry->info->token) {
-        key_sync->purge.any = true;
-        snprintf(key_sync->purge.spared, sizeof key_sync->purge.spared, "%s", entry->info->token);
+    if (upload_pending && *entry->info->token) {
+        key_sync->purge.active = true;
+        snprintf(key_sync->purge.spared_token, sizeof key_sync->purge.spared_token, "%s",
+                 entry->info->token);
     }
-    key_sync->offers = offers;
-    memcpy(key_sync->offered.bytes, entry->info->id.data, ONCECACHE_ID_SIZE);
+    key_sync->upload_pending = upload_pending;
+    memcpy(key_sync->upload_id.bytes, entry->info->id.data, ONCECACHE_ID_SIZE);
     key_sync_update_pending(key_sync);
 }
 
@@ -253,7 +255,7 @@ static KeySync *key_sync_for_tombstone(Replicator *replicator, const Address *ad
     if (!key_sync)
         return NULL;
     tombstones_add(&key_sync->tombstones, id);
-    key_sync->offers &= memcmp(key_sync->offered.bytes, id, ONCECACHE_ID_SIZE) != 0;
+    key_sync->upload_pending &= memcmp(key_sync->upload_id.bytes, id, ONCECACHE_ID_SIZE) != 0;
     key_sync_update_pending(key_sync);
     return key_sync;
 }
@@ -267,14 +269,14 @@ void replicator_tombstone(Replicator *replicator, const Address *address,
 }
 
 bool replicator_remove(Replicator *replicator, const Entry *entry, bool any_id,
-                       FleetWaiter *witness) {
+                       FleetWaiter *waiter) {
     KeySync *key_sync = key_sync_for_tombstone(replicator, &entry->address, entry->info->id.data);
 
     if (!key_sync || replicator->fleet->settings.read_only || !fleet_is_up(replicator->fleet))
         return false;
     if (any_id)
-        key_sync->purge = (Purge){.any = true};
-    DL_APPEND(key_sync->removal_waiters, witness);
+        key_sync->purge = (Purge){.active = true};
+    DL_APPEND(key_sync->removal_waiters, waiter);
     key_sync_advance(key_sync);
     return true;
 }
@@ -283,9 +285,10 @@ const Pb__Holder *replicator_awaited(const Replicator *replicator, const Address
                                      uint64_t *for_ms) {
     const KeySync *key_sync = key_sync_find(replicator, address);
 
-    if (!key_sync || !key_sync->blocks)
+    if (!key_sync || !key_sync->blocked)
         return NULL;
-    *for_ms = MAX(key_sync->holder->for_ms + uv_now(replicator->env->loop) - key_sync->seen_at,
-                  uv_now(replicator->env->loop) - key_sync->blocked_at);
-    return key_sync->holder;
+    *for_ms =
+        MAX(key_sync->remote_holder->for_ms + uv_now(replicator->env->loop) - key_sync->seen_at,
+            uv_now(replicator->env->loop) - key_sync->blocked_at);
+    return key_sync->remote_holder;
 }

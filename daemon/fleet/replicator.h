@@ -30,15 +30,14 @@ void replicator_close(Replicator *replicator);
 size_t replicator_pending_count(const Replicator *replicator);
 
 /* NULL if the asker will hear later; else the answer, at once. */
-const char *replicator_ask(Replicator *replicator, const Address *address,
-                           FleetWaiter *fleet_waiter);
+const char *replicator_ask(Replicator *replicator, const Address *address, FleetWaiter *waiter);
 
 /* News from this host. `replaced` may be NULL, and `named`, the id that it replaces, empty. */
 void replicator_resumed(Replicator *replicator, const Address *address);
 void replicator_lease_ended(Replicator *replicator, const Address *address, unsigned deaths,
                             const char *failure);
 void replicator_published(Replicator *replicator, const Entry *entry, const Entry *replaced,
-                          ProtobufCBinaryData named);
+                          ProtobufCBinaryData replaces_id);
 void replicator_saved(Replicator *replicator, const Address *address);
 void replicator_tombstone(Replicator *replicator, const Address *address,
                           const uint8_t id[ONCECACHE_ID_SIZE]);
@@ -48,7 +47,7 @@ void replicator_tombstone(Replicator *replicator, const Address *address,
  * later: NULL once the fleet has that, or else why not.
  */
 bool replicator_remove(Replicator *replicator, const Entry *entry, bool any_id,
-                       FleetWaiter *witness);
+                       FleetWaiter *waiter);
 
 /* The worker on another host that this key's waiters wait for, or NULL. */
 const Pb__Holder *replicator_awaited(const Replicator *replicator, const Address *address,

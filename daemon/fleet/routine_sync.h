@@ -9,11 +9,11 @@ typedef struct RoutineSync {
     IoJob io_job;
     Namespace space;
     uint8_t name[DIGEST_SIZE];
-    HmacKeys secrets;
+    HmacKeys hmac_keys;
     /* Written if it is set, and else read; it then stays NULL if there is none that is authentic.
      */
     Pb__Routine *routine;
 } RoutineSync;
 
 /* The caller has filled in all but `secrets` and the trip's work. */
-void routine_sync_start(Fleet *fleet, RoutineSync *io_job);
+void routine_sync_start(Fleet *fleet, RoutineSync *routine_sync);

@@ -17,27 +17,27 @@
 #define LEASE_TTL_MAX_MS (UINT64_C(3600) * 1000)
 
 /* A visit on its thread. */
-typedef struct Stay {
-    SlotTxn *visit;
+typedef struct SlotTxnRun {
+    SlotTxn *txn;
     Engine *engine;
-    Name name;
-    Pb__Record *offer;
+    ObjectName name;
+    Pb__Record *upload;
     bool parts_sent, attachments_sent;
-    EntryId broken;
-    uint64_t began, renewed, time_left;
-    uint64_t fetched; /* by the whole host, when this last looked */
-} Stay;
+    EntryId broken_id;
+    uint64_t began_at, renewed_at, time_left;
+    uint64_t bytes_downloaded; /* by the whole host, when this last looked */
+} SlotTxnRun;
 
 /* A slot as it was read. */
-typedef struct Reading {
+typedef struct SlotSnapshot {
     Cell cell;
-    Pb__Slot *opened, empty;
+    Pb__Slot *verified, empty;
     const Pb__Slot *slot;
-} Reading;
+} SlotSnapshot;
 
-static void reading_clear_cleanup(Reading *reading) {
-    free(reading->cell.data);
-    message_free(reading->opened);
+static void snapshot_clear_cleanup(SlotSnapshot *snapshot) {
+    free(snapshot->cell.data);
+    message_free(snapshot->verified);
 }
 
 Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *address) {
@@ -56,52 +56,52 @@ Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *
 }
 
 /* One that is not authentic reads as empty, and so is mended by the next write. */
-static Status slot_read(const Stay *stay, Engine *engine, Reading *reading) {
-    SlotTxn *visit = stay->visit;
-    const Cell *cell = &reading->cell;
-    Status status = engine->site->kind->read(engine, stay->name.text, &reading->cell);
+static Status slot_read(const SlotTxnRun *run, Engine *engine, SlotSnapshot *snapshot) {
+    SlotTxn *txn = run->txn;
+    const Cell *cell = &snapshot->cell;
+    Status status = engine->site->kind->read(engine, run->name.text, &snapshot->cell);
 
     TRY(status);
-    pb__slot__init(&reading->empty);
-    reading->empty.space = visit->space.name;
-    reading->empty.digest = bytes_view(visit->address.digest, DIGEST_SIZE);
-    reading->slot = &reading->empty;
+    pb__slot__init(&snapshot->empty);
+    snapshot->empty.space = txn->space.name;
+    snapshot->empty.digest = bytes_view(txn->address.digest, DIGEST_SIZE);
+    snapshot->slot = &snapshot->empty;
     if (status == ONCECACHE_MISS)
         return ONCECACHE_OK;
-    if (hmac_keys_unpack_verified(&visit->secrets, &pb__slot__descriptor, cell->data, cell->size,
-                                  &reading->opened) >= 0 &&
-        slot_check(reading->opened, &visit->space, &visit->address) >= 0) {
-        reading->slot = reading->opened;
-    } else if (!visit->refused) {
-        log_warning("ignoring the fleet's %s: %s", stay->name.text, error_message());
-        visit->refused = true;
+    if (hmac_keys_unpack_verified(&txn->hmac_keys, &pb__slot__descriptor, cell->data, cell->size,
+                                  &snapshot->verified) >= 0 &&
+        slot_check(snapshot->verified, &txn->space, &txn->address) >= 0) {
+        snapshot->slot = snapshot->verified;
+    } else if (!txn->refused) {
+        log_warning("ignoring the fleet's %s: %s", run->name.text, error_message());
+        txn->refused = true;
     }
     return ONCECACHE_OK;
 }
 
 /* OK, or CONFLICT if another host came between. */
-static Status slot_write(const Stay *stay, Engine *engine, const Reading *reading,
-                         const Decision *decision) {
-    AUTO(free) uint8_t *sealed = NULL;
-    const SlotTxn *visit = stay->visit;
+static Status slot_write(const SlotTxnRun *run, Engine *engine, const SlotSnapshot *snapshot,
+                         const SlotDecision *decision) {
+    AUTO(free) uint8_t *signed_data = NULL;
+    const SlotTxn *txn = run->txn;
     size_t size;
 
-    if (!decision->write || visit->fleet->settings.read_only)
+    if (!decision->write || txn->fleet->settings.read_only)
         return ONCECACHE_OK;
-    if (hmac_keys_pack_signed(&visit->secrets, &decision->slot, &sealed, &size) < 0)
+    if (hmac_keys_pack_signed(&txn->hmac_keys, &decision->slot, &signed_data, &size) < 0)
         return STATUS_LOCAL_FAULT;
-    Status status = engine->site->kind->write(engine, stay->name.text, sealed, size,
-                                              visit->conditional ? &reading->cell.version : NULL,
+    Status status = engine->site->kind->write(engine, run->name.text, signed_data, size,
+                                              txn->conditional ? &snapshot->cell.version : NULL,
                                               decision->announce);
     return status == STATUS_UNSUPPORTED
                ? error_set(ONCECACHE_E_PROTOCOL, "the engine has no conditional writes")
                : status;
 }
 
-static void decision_make(SlotTxn *visit, const Intent *intent, const Reading *reading,
-                          Decision *decision) {
-    Moment now = {steady_ms(), calendar_ms(), reading->cell.age_ms};
-    slot_decide(reading->slot, intent, now, &visit->sighting, decision);
+static void txn_decide(SlotTxn *txn, const SlotRequest *request, const SlotSnapshot *snapshot,
+                       SlotDecision *decision) {
+    Clocks now = {steady_ms(), calendar_ms(), snapshot->cell.age_ms};
+    slot_decide(snapshot->slot, request, now, &txn->observed, decision);
 }
 
 /* ---- Moving the bytes ---- */
@@ -110,92 +110,92 @@ static void decision_make(SlotTxn *visit, const Intent *intent, const Reading *r
  * The clock stands still while this host works through a piece, and runs again after 0 bytes.
  * Downloads share the link, so each earns time by the bytes of all.
  */
-static Status on_fetched(void *context, uint64_t bytes) {
-    Stay *stay = context;
-    SlotTxn *visit = stay->visit;
-    uint64_t deadline = visit->io_job.deadline, now = steady_ms();
+static Status on_downloaded(void *context, uint64_t bytes) {
+    SlotTxnRun *run = context;
+    SlotTxn *txn = run->txn;
+    uint64_t deadline = txn->io_job.deadline, now = steady_ms();
 
-    visit->bytes_in += bytes;
+    txn->bytes_in += bytes;
     if (deadline == 0)
-        return visit->offers ? ONCECACHE_OK
-                             : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
+        return txn->is_upload ? ONCECACHE_OK
+                              : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
     if (bytes > 0) {
-        uint64_t before = stay->fetched;
-        stay->fetched = atomic_fetch_add(&visit->fleet->site.fetched, bytes) + bytes;
-        stay->time_left =
-            MIN(deadline - MIN(deadline, now) + (stay->fetched - before) / BYTES_PER_MS_MIN + 1,
-                visit->fleet->settings.timeout_ms);
+        uint64_t before = run->bytes_downloaded;
+        run->bytes_downloaded = atomic_fetch_add(&txn->fleet->site.bytes_downloaded, bytes) + bytes;
+        run->time_left = MIN(deadline - MIN(deadline, now) +
+                                 (run->bytes_downloaded - before) / BYTES_PER_MS_MIN + 1,
+                             txn->fleet->settings.timeout_ms);
     }
-    visit->io_job.deadline = bytes > 0 ? UINT64_MAX : now + stay->time_left;
+    txn->io_job.deadline = bytes > 0 ? UINT64_MAX : now + run->time_left;
     return ONCECACHE_OK;
 }
 
 /* The first connection is in the middle of a blob. If this fails, so will the upload. */
-static void lease_renew(const Stay *stay) {
-    AUTO(reading_clear) Reading reading = {0};
-    SlotTxn *visit = stay->visit;
-    Intent intent = {.token = "", .wish = WISH_KEEP, .holder = visit->intent.holder};
-    Decision decision;
+static void lease_renew(const SlotTxnRun *run) {
+    AUTO(snapshot_clear) SlotSnapshot snapshot = {0};
+    SlotTxn *txn = run->txn;
+    SlotRequest request = {.token = "", .lease_op = LEASE_OP_RENEW, .holder = txn->request.holder};
+    SlotDecision decision;
     Engine *engine;
 
-    if (io_pool_conn_acquire(visit->fleet->io_pool, &engine) < 0)
+    if (io_pool_conn_acquire(txn->fleet->io_pool, &engine) < 0)
         return;
-    if (slot_read(stay, engine, &reading) >= 0 && reading.slot->holder) {
-        decision_make(visit, &intent, &reading, &decision);
-        (void)slot_write(stay, engine, &reading, &decision);
+    if (slot_read(run, engine, &snapshot) >= 0 && snapshot.slot->holder) {
+        txn_decide(txn, &request, &snapshot, &decision);
+        (void)slot_write(run, engine, &snapshot, &decision);
     }
-    io_pool_conn_release(visit->fleet->io_pool, engine);
+    io_pool_conn_release(txn->fleet->io_pool, engine);
 }
 
-static Status on_sent(void *context, uint64_t bytes) {
-    Stay *stay = context;
-    SlotTxn *visit = stay->visit;
+static Status on_uploaded(void *context, uint64_t bytes) {
+    SlotTxnRun *run = context;
+    SlotTxn *txn = run->txn;
     uint64_t now = steady_ms();
 
-    visit->bytes_out += bytes;
-    if (now - stay->began > UPLOAD_GRACE_MS + visit->bytes_out / BYTES_PER_MS_MIN)
+    txn->bytes_out += bytes;
+    if (now - run->began_at > UPLOAD_GRACE_MS + txn->bytes_out / BYTES_PER_MS_MIN)
         return error_set(ONCECACHE_E_UNAVAILABLE, "an upload was too slow");
-    if (visit->intent.wish == WISH_RELEASE &&
-        now - stay->renewed > visit->intent.holder.ttl_ms / 3) {
-        stay->renewed = now;
-        lease_renew(stay);
+    if (txn->request.lease_op == LEASE_OP_RELEASE &&
+        now - run->renewed_at > txn->request.holder.ttl_ms / 3) {
+        run->renewed_at = now;
+        lease_renew(run);
     }
     return ONCECACHE_OK;
 }
 
-static Cargo cargo_of(Stay *stay, const Pb__Record *record) {
-    return (Cargo){stay->engine, &stay->visit->space, record,
-                   record == stay->offer ? on_sent : on_fetched, stay};
+static Transfer transfer_of(SlotTxnRun *run, const Pb__Record *record) {
+    return (Transfer){run->engine, &run->txn->space, record,
+                      record == run->upload ? on_uploaded : on_downloaded, run};
 }
 
-static Status offer_send(Stay *stay, bool last) {
-    Database *database = stay->visit->fleet->database;
-    Cargo cargo = cargo_of(stay, stay->offer);
+static Status upload_send(SlotTxnRun *run, bool last) {
+    Database *database = run->txn->fleet->database;
+    Transfer transfer = transfer_of(run, run->upload);
 
-    if (!stay->parts_sent && !last)
-        TRY(cargo_send_parts(&cargo, database));
-    stay->parts_sent |= !last;
-    if (stay->attachments_sent || (!last && stay->offer->attached_bytes > ATTACHMENTS_FIRST_MAX))
+    if (!run->parts_sent && !last)
+        TRY(transfer_upload_parts(&transfer, database));
+    run->parts_sent |= !last;
+    if (run->attachments_sent || (!last && run->upload->attached_bytes > ATTACHMENTS_FIRST_MAX))
         return ONCECACHE_OK;
-    stay->attachments_sent = true;
-    return cargo_send_attachments(&cargo, database);
+    run->attachments_sent = true;
+    return transfer_upload_attachments(&transfer, database);
 }
 
 /* OK, or CONFLICT if the entry turned out to be of no use. */
-static Status record_fetch(Stay *stay, const Pb__Record *record) {
+static Status entry_download(SlotTxnRun *run, const Pb__Record *record) {
     AUTO(payload_unref) Payload *required = NULL;
-    SlotTxn *visit = stay->visit;
-    Cargo cargo = cargo_of(stay, record);
+    SlotTxn *txn = run->txn;
+    Transfer transfer = transfer_of(run, record);
     Pb__Entry *info;
 
-    Status status = cargo_fetch_parts(&cargo, &required);
+    Status status = transfer_download_parts(&transfer, &required);
     if (status == ONCECACHE_MISS || status == STATUS_DAMAGED) {
         if (status == STATUS_DAMAGED)
-            log_warning("ignoring the fleet's entry in %s: %s", stay->name.text, error_message());
-        visit->refused |= status == STATUS_DAMAGED;
-        visit->incomplete |= status == ONCECACHE_MISS;
-        visit->intent.broken =
-            bytes_view(memcpy(stay->broken.bytes, record->entry->id.data, ONCECACHE_ID_SIZE),
+            log_warning("ignoring the fleet's entry in %s: %s", run->name.text, error_message());
+        txn->refused |= status == STATUS_DAMAGED;
+        txn->incomplete |= status == ONCECACHE_MISS;
+        txn->request.broken_id =
+            bytes_view(memcpy(run->broken_id.bytes, record->entry->id.data, ONCECACHE_ID_SIZE),
                        ONCECACHE_ID_SIZE);
         return STATUS_CONFLICT;
     }
@@ -203,154 +203,153 @@ static Status record_fetch(Stay *stay, const Pb__Record *record) {
     if (message_clone(record->entry, &info) < 0)
         return STATUS_LOCAL_FAULT;
     info->arrived_ms = calendar_ms();
-    visit->entry = entry_new(&visit->address, info);
-    visit->entry->required = take(required);
-    if (visit->wants_attachments && info->attachment_count > 0)
-        status = cargo_fetch_attachments(&cargo, &visit->entry->attached);
-    if (!visit->entry->attached) {
+    txn->entry = entry_new(&txn->address, info);
+    txn->entry->required = take(required);
+    if (txn->wants_attachments && info->attachment_count > 0)
+        status = transfer_download_attachments(&transfer, &txn->entry->attached);
+    if (!txn->entry->attached) {
         info->fleet_attachments = info->attachment_count;
         info->attachment_count = info->attachment_bytes = 0;
     }
-    visit->refused |= status == STATUS_DAMAGED;
+    txn->refused |= status == STATUS_DAMAGED;
     return status == STATUS_DAMAGED ? ONCECACHE_OK : MIN(status, ONCECACHE_OK);
 }
 
 /* ---- The visit ---- */
 
-static Status outcome_keep(SlotTxn *visit, const Decision *decision) {
-    visit->outcome = decision->outcome;
-    if (decision->outcome == OUTCOME_BUSY &&
-        message_clone(decision->slot.holder, &visit->holder) < 0)
+static Status txn_keep_outcome(SlotTxn *txn, const SlotDecision *decision) {
+    txn->outcome = decision->outcome;
+    if (decision->outcome == OUTCOME_BUSY && message_clone(decision->slot.holder, &txn->holder) < 0)
         return STATUS_LOCAL_FAULT;
     if (decision->outcome == OUTCOME_FAILED &&
-        !(visit->message = strdup(decision->slot.ending->message)))
+        !(txn->message = strdup(decision->slot.ending->message)))
         return STATUS_LOCAL_FAULT;
     return ONCECACHE_OK;
 }
 
 /* OK, or CONFLICT to try again. */
-static Status stay_attempt(Stay *stay) {
-    AUTO(reading_clear) Reading reading = {0};
-    SlotTxn *visit = stay->visit;
-    Decision decision;
+static Status txn_attempt(SlotTxnRun *run) {
+    AUTO(snapshot_clear) SlotSnapshot snapshot = {0};
+    SlotTxn *txn = run->txn;
+    SlotDecision decision;
 
-    TRY(slot_read(stay, stay->engine, &reading));
-    decision_make(visit, &visit->intent, &reading, &decision);
-    if (decision.outcome == OUTCOME_STORED && decision.slot.record == stay->offer)
-        TRY(offer_send(stay, false));
+    TRY(slot_read(run, run->engine, &snapshot));
+    txn_decide(txn, &txn->request, &snapshot, &decision);
+    if (decision.outcome == OUTCOME_STORED && decision.slot.record == run->upload)
+        TRY(upload_send(run, false));
 
-    Status status = slot_write(stay, stay->engine, &reading, &decision);
+    Status status = slot_write(run, run->engine, &snapshot, &decision);
     if (status == ONCECACHE_OK && decision.outcome == OUTCOME_FOUND)
-        status = record_fetch(stay, decision.slot.record);
+        status = entry_download(run, decision.slot.record);
     if (status != ONCECACHE_OK)
         return status;
-    if (decision.dropped && !visit->fleet->settings.read_only) {
-        Cargo cargo = cargo_of(stay, decision.dropped);
-        cargo_remove(&cargo);
+    if (decision.dropped && !txn->fleet->settings.read_only) {
+        Transfer transfer = transfer_of(run, decision.dropped);
+        transfer_remove(&transfer);
     }
-    return outcome_keep(visit, &decision);
+    return txn_keep_outcome(txn, &decision);
 }
 
 /* Leaves the offer NULL if the store no longer has that entry. */
-static void offer_read(Stay *stay) {
+static void upload_read_record(SlotTxnRun *run) {
     AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Record *record = NULL;
-    SlotTxn *visit = stay->visit;
+    SlotTxn *txn = run->txn;
 
-    visit->nothing_to_offer =
-        transaction_read(&transaction, visit->fleet->database) < 0 ||
-        record_get(&transaction, &visit->address, &record) != ONCECACHE_OK ||
-        !bytes_equal(record->entry->id, bytes_view(visit->offered.bytes, ONCECACHE_ID_SIZE)) ||
-        (!*record->entry->host && string_assign(&record->entry->host, visit->fleet->host) < 0);
-    if (!visit->nothing_to_offer)
-        visit->intent.offer = stay->offer = take(record);
+    txn->upload_gone =
+        transaction_read(&transaction, txn->fleet->database) < 0 ||
+        record_get(&transaction, &txn->address, &record) != ONCECACHE_OK ||
+        !bytes_equal(record->entry->id, bytes_view(txn->upload_id.bytes, ONCECACHE_ID_SIZE)) ||
+        (!*record->entry->host && string_assign(&record->entry->host, txn->fleet->host) < 0);
+    if (!txn->upload_gone)
+        txn->request.upload = run->upload = take(record);
 }
 
-static Status stay_run(Stay *stay) {
-    SlotTxn *visit = stay->visit;
+static Status txn_retry_conflicts(SlotTxnRun *run) {
+    SlotTxn *txn = run->txn;
     Status status = STATUS_CONFLICT;
 
     for (int attempt = 0; attempt < ATTEMPTS_MAX && status == STATUS_CONFLICT; attempt++)
-        status = stay_attempt(stay);
+        status = txn_attempt(run);
     if (status == STATUS_CONFLICT)
         return error_set(ONCECACHE_E_PROTOCOL, "the engine refused %d writes in a row as conflicts",
                          ATTEMPTS_MAX);
     TRY(status);
-    if (visit->outcome == OUTCOME_STORED) {
-        visit->intent.wish = WISH_NONE;
-        return offer_send(stay, true);
+    if (txn->outcome == OUTCOME_STORED) {
+        txn->request.lease_op = LEASE_OP_NONE;
+        return upload_send(run, true);
     }
-    if (stay->parts_sent) {
-        Cargo cargo = cargo_of(stay, stay->offer);
-        cargo_remove(&cargo);
+    if (run->parts_sent) {
+        Transfer transfer = transfer_of(run, run->upload);
+        transfer_remove(&transfer);
     }
     return ONCECACHE_OK;
 }
 
 /* Our tombstones must get there anyway. And unless the lease fails, each host in turn would
  * compile. */
-static void offer_give_up(Stay *stay, Status status) {
-    SlotTxn *visit = stay->visit;
+static void upload_give_up(SlotTxnRun *run, Status status) {
+    SlotTxn *txn = run->txn;
     Failure cause;
 
     failure_keep(&cause, status);
-    snprintf(visit->failure, sizeof visit->failure, "its entry could not be uploaded: %s",
+    snprintf(txn->failure, sizeof txn->failure, "its entry could not be uploaded: %s",
              cause.message);
-    visit->intent.failure = visit->failure;
-    visit->intent.offer = NULL;
-    (void)stay_attempt(stay);
+    txn->request.failure = txn->failure;
+    txn->request.upload = NULL;
+    (void)txn_attempt(run);
     failure_raise(&cause);
 }
 
-static Status visit_work(IoJob *io_job, Engine *engine) {
-    SlotTxn *visit = CONTAINER_OF(io_job, SlotTxn, io_job);
-    Stay stay = {.visit = visit,
-                 .engine = engine,
-                 .began = steady_ms(),
-                 .renewed = steady_ms(),
-                 .fetched = visit->fleet->site.fetched};
+static Status slot_txn_work(IoJob *io_job, Engine *engine) {
+    SlotTxn *txn = CONTAINER_OF(io_job, SlotTxn, io_job);
+    SlotTxnRun run = {.txn = txn,
+                      .engine = engine,
+                      .began_at = steady_ms(),
+                      .renewed_at = steady_ms(),
+                      .bytes_downloaded = txn->fleet->site.bytes_downloaded};
     char hex[DIGEST_HEX_SIZE];
 
     /* Nobody waits for an upload, and the engine's own timeouts bound it. */
-    if (!visit->offers)
-        io_job->deadline = stay.began + visit->fleet->settings.timeout_ms;
-    visit->space = fleet_space_of(&visit->address.space, visit->fleet->settings.match_users);
-    if (!*visit->space.name)
+    if (!txn->is_upload)
+        io_job->deadline = run.began_at + txn->fleet->settings.timeout_ms;
+    txn->space = fleet_space_of(&txn->address.space, txn->fleet->settings.match_users);
+    if (!*txn->space.name)
         return ONCECACHE_OK;
-    stay.name = slot_name(&visit->space, hex_encode(hex, visit->address.digest, DIGEST_SIZE));
-    if (visit->offers)
-        offer_read(&stay);
+    run.name = slot_name(&txn->space, hex_encode(hex, txn->address.digest, DIGEST_SIZE));
+    if (txn->is_upload)
+        upload_read_record(&run);
 
-    Status status = stay_run(&stay);
-    if (status < 0 && status != ONCECACHE_E_UNAVAILABLE && stay.offer)
-        offer_give_up(&stay, status);
-    visit->nothing_to_offer |= visit->offers && status == STATUS_LOCAL_FAULT;
-    message_free(stay.offer);
+    Status status = txn_retry_conflicts(&run);
+    if (status < 0 && status != ONCECACHE_E_UNAVAILABLE && run.upload)
+        upload_give_up(&run, status);
+    txn->upload_gone |= txn->is_upload && status == STATUS_LOCAL_FAULT;
+    message_free(run.upload);
     return status == STATUS_LOCAL_FAULT ? ONCECACHE_OK : status;
 }
 
-SlotTxn *slot_txn_new(Fleet *fleet, const Address *address, const EntryId *lease) {
-    SlotTxn *visit = NEW(SlotTxn);
-    Pb__Holder *holder = &visit->intent.holder;
+SlotTxn *slot_txn_new(Fleet *fleet, const Address *address, const EntryId *lease_token) {
+    SlotTxn *txn = NEW(SlotTxn);
+    Pb__Holder *holder = &txn->request.holder;
 
-    visit->io_job.work = visit_work;
-    visit->fleet = fleet;
-    visit->address = *address;
-    visit->secrets = fleet->secrets;
-    visit->conditional = fleet->conditional;
-    visit->lease = *lease;
-    visit->intent.token = visit->token;
+    txn->io_job.work = slot_txn_work;
+    txn->fleet = fleet;
+    txn->address = *address;
+    txn->hmac_keys = fleet->hmac_keys;
+    txn->conditional = fleet->conditional;
+    txn->lease_token = *lease_token;
+    txn->request.token = txn->token;
     pb__holder__init(holder);
-    holder->token = bytes_view(visit->lease.bytes, ONCECACHE_ID_SIZE);
+    holder->token = bytes_view(txn->lease_token.bytes, ONCECACHE_ID_SIZE);
     holder->daemon = bytes_view(fleet->daemon, sizeof fleet->daemon);
     holder->host = fleet->host;
     holder->ttl_ms = MIN(fleet->lease_ttl_ms, LEASE_TTL_MAX_MS);
-    return visit;
+    return txn;
 }
 
-void slot_txn_free(SlotTxn *visit) {
-    entry_unref(visit->entry);
-    message_free(visit->holder);
-    free(visit->message);
-    free(visit);
+void slot_txn_free(SlotTxn *txn) {
+    entry_unref(txn->entry);
+    message_free(txn->holder);
+    free(txn->message);
+    free(txn);
 }

@@ -12,29 +12,29 @@ typedef struct SlotTxn {
     /* What the loop asks for. */
     Fleet *fleet;
     Address address;
-    Intent intent; /* its texts and bytes lie in this */
-    bool offers, wants_attachments, refreshes;
-    EntryId offered, lease;
+    SlotRequest request; /* its texts and bytes lie in this */
+    bool is_upload, wants_attachments, refreshes;
+    EntryId upload_id, lease_token;
     char token[WORD_MAX + 1], failure[REMARK_MAX + 1];
-    Sighting sighting; /* comes back changed */
-    HmacKeys secrets;
+    ObservedLease observed; /* comes back changed */
+    HmacKeys hmac_keys;
     bool conditional;
 
     /* What came of it. */
     FleetSpace space;
-    Outcome outcome;
-    Entry *entry;          /* FOUND: with its required parts */
-    Pb__Holder *holder;    /* BUSY */
-    char *message;         /* FAILED */
-    bool refused;          /* something was forged, moved or damaged */
-    bool incomplete;       /* the engine had lost some of an entry */
-    bool nothing_to_offer; /* it has left the store */
+    SlotOutcome outcome;
+    Entry *entry;       /* FOUND: with its required parts */
+    Pb__Holder *holder; /* BUSY */
+    char *message;      /* FAILED */
+    bool refused;       /* something was forged, moved or damaged */
+    bool incomplete;    /* the engine had lost some of an entry */
+    bool upload_gone;   /* it has left the store */
     uint64_t bytes_in, bytes_out;
 } SlotTxn;
 
 /* The caller fills in the rest, and sends it with fleet_send(). */
-SlotTxn *slot_txn_new(Fleet *fleet, const Address *address, const EntryId *lease);
-void slot_txn_free(SlotTxn *visit);
+SlotTxn *slot_txn_new(Fleet *fleet, const Address *address, const EntryId *lease_token);
+void slot_txn_free(SlotTxn *txn);
 DEFINE_CLEANUP(SlotTxn *, slot_txn_free)
 
 /* Whether a slot that has been opened is this key's, and can be used as it is. */

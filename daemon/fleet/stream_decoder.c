@@ -10,86 +10,87 @@ _Static_assert(CODEC_FRAME_SIZE == 1 << WINDOW_LOG_MAX,
                "a frame needs no larger window than itself");
 
 /* Checks the parts that are full, and moves to one that is not. */
-static Status unpacker_advance(Unpacker *unpacker) {
+static Status decoder_advance(StreamDecoder *decoder) {
     uint8_t digest[DIGEST_SIZE];
 
-    for (; unpacker->number < unpacker->parts.count; unpacker->number++) {
-        const Pb__Part *part = unpacker->parts.items[unpacker->number];
+    for (; decoder->part_index < decoder->parts.count; decoder->part_index++) {
+        const Pb__Part *part = decoder->parts.items[decoder->part_index];
         if (!part_is_present(part))
             continue;
-        if (!unpacker->hasher) {
-            TRY(hasher_new(&unpacker->hasher));
-            TRY(payload_align(unpacker->payload));
+        if (!decoder->hasher) {
+            TRY(hasher_new(&decoder->hasher));
+            TRY(payload_align(decoder->payload));
         }
-        if (unpacker->taken < part->size)
+        if (decoder->part_filled < part->size)
             break;
-        TRY(hasher_finish(unpacker->hasher, digest));
-        hasher_free(take(unpacker->hasher));
-        unpacker->taken = 0;
+        TRY(hasher_finish(decoder->hasher, digest));
+        hasher_free(take(decoder->hasher));
+        decoder->part_filled = 0;
         if (!bytes_equal(part->sha256, bytes_view(digest, sizeof digest)))
             return error_set(STATUS_DAMAGED, "the part '%s' fails its digest", part->name);
     }
     return ONCECACHE_OK;
 }
 
-static Status unpacker_take(void *context, const void *bytes, size_t size) {
-    Unpacker *unpacker = context;
+static Status decoder_consume(void *context, const void *bytes, size_t size) {
+    StreamDecoder *decoder = context;
 
     for (const uint8_t *data = bytes; size > 0;) {
-        if (unpacker->number == unpacker->parts.count)
+        if (decoder->part_index == decoder->parts.count)
             return error_set(STATUS_DAMAGED, "it holds more than its parts");
-        size_t piece = MIN(size, unpacker->parts.items[unpacker->number]->size - unpacker->taken);
-        TRY(hasher_add(unpacker->hasher, data, piece));
-        TRY(payload_append(unpacker->payload, data, piece));
-        unpacker->taken += piece;
+        size_t piece =
+            MIN(size, decoder->parts.items[decoder->part_index]->size - decoder->part_filled);
+        TRY(hasher_add(decoder->hasher, data, piece));
+        TRY(payload_append(decoder->payload, data, piece));
+        decoder->part_filled += piece;
         data += piece;
         size -= piece;
-        TRY(unpacker_advance(unpacker));
+        TRY(decoder_advance(decoder));
     }
     return ONCECACHE_OK;
 }
 
-Status unpacker_begin(Unpacker *unpacker, Parts parts) {
-    *unpacker = (Unpacker){.parts = parts, .decompressor = ZSTD_createDCtx()};
-    if (!unpacker->decompressor)
+Status stream_decoder_begin(StreamDecoder *decoder, Parts parts) {
+    *decoder = (StreamDecoder){.parts = parts, .decompressor = ZSTD_createDCtx()};
+    if (!decoder->decompressor)
         return error_no_memory();
-    ZSTD_DCtx_setParameter(unpacker->decompressor, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
-    TRY(payload_new(&unpacker->payload));
-    TRY(payload_plan(unpacker->payload, parts_size(parts)));
-    TRY(unpacker_advance(unpacker));
-    return conveyor_new(parts_size(parts) >= THREADED_SIZE_MIN, unpacker_take, unpacker,
-                        &unpacker->conveyor);
+    ZSTD_DCtx_setParameter(decoder->decompressor, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
+    TRY(payload_new(&decoder->payload));
+    TRY(payload_plan(decoder->payload, parts_size(parts)));
+    TRY(decoder_advance(decoder));
+    return pipeline_new(parts_size(parts) >= THREADED_SIZE_MIN, decoder_consume, decoder,
+                        &decoder->pipeline);
 }
 
-Status unpacker_feed(Unpacker *unpacker, const void *data, size_t size) {
+Status stream_decoder_feed(StreamDecoder *decoder, const void *data, size_t size) {
     ZSTD_inBuffer in = {data, size, 0};
 
     for (bool more = size > 0; more;) {
-        ZSTD_outBuffer out = {conveyor_buffer(unpacker->conveyor), CONVEYOR_BUFFER_SIZE, 0};
-        size_t result = ZSTD_decompressStream(unpacker->decompressor, &out, &in);
+        ZSTD_outBuffer out = {pipeline_buffer(decoder->pipeline), PIPELINE_BUFFER_SIZE, 0};
+        size_t result = ZSTD_decompressStream(decoder->decompressor, &out, &in);
         if (ZSTD_isError(result))
             return error_set(STATUS_DAMAGED, "it does not decompress: %s",
                              ZSTD_getErrorName(result));
         if (out.pos > 0)
-            TRY(conveyor_send(unpacker->conveyor, out.pos));
+            TRY(pipeline_send(decoder->pipeline, out.pos));
         more = in.pos < in.size || out.pos == out.size;
     }
     return ONCECACHE_OK;
 }
 
-Status unpacker_finish(Unpacker *unpacker, Payload **payload) {
-    TRY(conveyor_finish(unpacker->conveyor));
-    if (unpacker->number < unpacker->parts.count)
+Status stream_decoder_finish(StreamDecoder *decoder, Payload **payload) {
+    TRY(pipeline_finish(decoder->pipeline));
+    if (decoder->part_index < decoder->parts.count)
         return error_set(STATUS_DAMAGED, "the part '%s' is cut short",
-                         unpacker->parts.items[unpacker->number]->name);
-    TRY(payload_seal(unpacker->payload));
-    *payload = take(unpacker->payload);
+                         decoder->parts.items[decoder->part_index]->name);
+    TRY(payload_seal(decoder->payload));
+    *payload = take(decoder->payload);
     return ONCECACHE_OK;
 }
 
-void unpacker_clear_cleanup(Unpacker *unpacker) {
-    conveyor_free(unpacker->conveyor);
-    payload_unref(unpacker->payload);
-    hasher_free(unpacker->hasher);
-    ZSTD_freeDCtx(unpacker->decompressor);
+void stream_decoder_clear_cleanup(StreamDecoder *decoder) {
+    pipeline_free(decoder->pipeline);
+    payload_unref(decoder->payload);
+    hasher_free(decoder->hasher);
+    ZSTD_freeDCtx(decoder->decompressor);
 }

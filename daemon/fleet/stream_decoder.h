@@ -12,20 +12,20 @@
 #include "proto/parts.h"
 #include "proto/payload.h"
 
-typedef struct Unpacker {
+typedef struct StreamDecoder {
     Parts parts;
-    size_t number;  /* of the part that is being filled */
-    uint64_t taken; /* of it */
+    size_t part_index;    /* of the part that is being filled */
+    uint64_t part_filled; /* of it */
     Payload *payload;
     Hasher *hasher;
-    Conveyor *conveyor; /* to hashing and copying, which have all of the above until it finishes */
+    Pipeline *pipeline; /* to hashing and copying, which have all of the above until it finishes */
     ZSTD_DCtx *decompressor;
-} Unpacker;
+} StreamDecoder;
 
-Status unpacker_begin(Unpacker *unpacker, Parts parts);
+Status stream_decoder_begin(StreamDecoder *decoder, Parts parts);
 
 /* Each gives DAMAGED where the stream is not those parts. */
-Status unpacker_feed(Unpacker *unpacker, const void *data, size_t size);
-Status unpacker_finish(Unpacker *unpacker, Payload **payload);
+Status stream_decoder_feed(StreamDecoder *decoder, const void *data, size_t size);
+Status stream_decoder_finish(StreamDecoder *decoder, Payload **payload);
 
-void unpacker_clear_cleanup(Unpacker *unpacker);
+void stream_decoder_clear_cleanup(StreamDecoder *decoder);

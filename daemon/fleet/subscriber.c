@@ -6,13 +6,13 @@
 #include "daemon/fleet/object_names.h"
 #include "daemon/runtime/allocate.h"
 
-#define NEWS_MAX 64
-#define NAP_MS 50
+#define CHANGES_MAX 64
+#define SLEEP_SLICE_MS 50
 
-typedef struct News {
-    uint8_t digests[NEWS_MAX][DIGEST_SIZE];
+typedef struct ChangeQueue {
+    uint8_t digests[CHANGES_MAX][DIGEST_SIZE];
     size_t count; /* may be more than fit */
-} News;
+} ChangeQueue;
 
 struct Subscriber {
     EngineSite *site;
@@ -21,7 +21,7 @@ struct Subscriber {
     pthread_t thread;
     uv_async_t wake_loop;
     pthread_mutex_t lock;
-    News news;
+    ChangeQueue changes;
 };
 
 static void on_change(void *context, const char *name) {
@@ -31,9 +31,9 @@ static void on_change(void *context, const char *name) {
     if (!slot_name_digest(name, digest))
         return;
     pthread_mutex_lock(&subscriber->lock);
-    if (subscriber->news.count < NEWS_MAX)
-        memcpy(subscriber->news.digests[subscriber->news.count], digest, DIGEST_SIZE);
-    subscriber->news.count++;
+    if (subscriber->changes.count < CHANGES_MAX)
+        memcpy(subscriber->changes.digests[subscriber->changes.count], digest, DIGEST_SIZE);
+    subscriber->changes.count++;
     pthread_mutex_unlock(&subscriber->lock);
     uv_async_send(&subscriber->wake_loop);
 }
@@ -50,23 +50,24 @@ static void *subscriber_main(void *context) {
                 log_debug("not listening to the fleet: %s", error_message());
             site->kind->close(engine);
         }
-        for (uint64_t ms = 0; ms < site->settings->timeout_ms && !site->stopping; ms += NAP_MS)
-            poll(NULL, 0, NAP_MS);
+        for (uint64_t ms = 0; ms < site->settings->timeout_ms && !site->stopping;
+             ms += SLEEP_SLICE_MS)
+            poll(NULL, 0, SLEEP_SLICE_MS);
     }
     return NULL;
 }
 
-static void on_news(uv_async_t *handle) {
+static void on_changes_queued(uv_async_t *handle) {
     Subscriber *subscriber = CONTAINER_OF(handle, Subscriber, wake_loop);
 
     pthread_mutex_lock(&subscriber->lock);
-    News news = subscriber->news;
-    subscriber->news.count = 0;
+    ChangeQueue changes = subscriber->changes;
+    subscriber->changes.count = 0;
     pthread_mutex_unlock(&subscriber->lock);
-    if (news.count > NEWS_MAX)
+    if (changes.count > CHANGES_MAX)
         subscriber->handle(subscriber->context, NULL);
-    for (size_t i = 0; news.count <= NEWS_MAX && i < news.count; i++)
-        subscriber->handle(subscriber->context, news.digests[i]);
+    for (size_t i = 0; changes.count <= CHANGES_MAX && i < changes.count; i++)
+        subscriber->handle(subscriber->context, changes.digests[i]);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -84,7 +85,7 @@ Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandle
     Subscriber *subscriber = NEW(Subscriber);
     *subscriber = (Subscriber){.site = site, .handle = handle, .context = context};
     pthread_mutex_init(&subscriber->lock, NULL);
-    uv_async_init(loop, &subscriber->wake_loop, on_news);
+    uv_async_init(loop, &subscriber->wake_loop, on_changes_queued);
     uv_unref((uv_handle_t *)&subscriber->wake_loop);
     if (pthread_create(&subscriber->thread, NULL, subscriber_main, subscriber) == 0)
         return subscriber;

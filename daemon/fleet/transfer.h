@@ -6,7 +6,7 @@
 #include "daemon/store/entry.h"
 #include "store.pb-c.h"
 
-typedef struct Cargo {
+typedef struct Transfer {
     Engine *engine;
     const FleetSpace *space;
     const Pb__Record *record;
@@ -14,15 +14,15 @@ typedef struct Cargo {
      */
     Status (*progress)(void *context, uint64_t bytes);
     void *context;
-} Cargo;
+} Transfer;
 
 /* LOCAL_FAULT where the store no longer has the stream. */
-Status cargo_send_parts(const Cargo *cargo, Database *database);
-Status cargo_send_attachments(const Cargo *cargo, Database *database);
+Status transfer_upload_parts(const Transfer *transfer, Database *database);
+Status transfer_upload_attachments(const Transfer *transfer, Database *database);
 
 /* OK, MISS if the engine has lost some of it, DAMAGED, LOCAL_FAULT, or the engine's error. */
-Status cargo_fetch_parts(const Cargo *cargo, Payload **payload);
-Status cargo_fetch_attachments(const Cargo *cargo, Attached **attached);
+Status transfer_download_parts(const Transfer *transfer, Payload **payload);
+Status transfer_download_attachments(const Transfer *transfer, Attached **attached);
 
 /* As far as it can. */
-void cargo_remove(const Cargo *cargo);
+void transfer_remove(const Transfer *transfer);

@@ -17,10 +17,10 @@ static void outcome_check(Status status, const Credentials *credentials) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(free) char *text = strndup((const char *)data, size);
     Credentials printed = {0};
-    Provision provision = {0};
+    CredentialSource source = {0};
 
     outcome_check(credentials_from_json(&printed, text), &printed);
-    outcome_check(provision_from_profile(&provision, text, "default", "/credentials"),
-                  &provision.credentials);
+    outcome_check(credential_source_from_profile(&source, text, "default", "/credentials"),
+                  &source.credentials);
     return 0;
 }

@@ -14,7 +14,7 @@ static Status replies_take(RedisReader *reader) {
         TRY(redis_reader_next(reader, &reply));
         if (!reply)
             return ONCECACHE_OK;
-        assert(redis_refusal("server", "GETRANGE", reply) < 0);
+        assert(redis_reply_error("server", "GETRANGE", reply) < 0);
         assert(!(reply_to_number(reply, &number) && reply_is_text(reply, "message")));
         if (reply->type == REDIS_REPLY_STRING &&
             redis_cell_decode(&cell, reply->str, reply->len, 0) == ONCECACHE_OK)

@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     assert(!response_is_success(&response) || response.body.capacity <= LIMIT + 1);
     assert(text_is_clean(response.etag.text) && !strpbrk(response.etag.text, "<&"));
     response_finish(&response, true);
-    assert(s3_refusal("server", "GET", &response) < 0);
+    assert(response_error("server", "GET", &response) < 0);
     listing_check(response_text(&response));
     free(response.body.data);
     return 0;

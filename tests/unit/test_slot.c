@@ -8,7 +8,7 @@
 
 typedef struct Host {
     EntryId lease, id;
-    Sighting sighting;
+    ObservedLease observed;
     uint64_t clock_offset;
     Pb__Entry entry;
     Pb__Record record;
@@ -19,7 +19,7 @@ static Pb__Slot *slot;
 static uint64_t now, written_at;
 static bool engine_tells_age;
 
-static void world_begin(void) {
+static void fleet_reset(void) {
     Pb__Slot empty = PB__SLOT__INIT;
 
     message_free(slot);
@@ -36,19 +36,19 @@ static void world_begin(void) {
     }
 }
 
-static Outcome act(Host *host, Intent intent) {
-    Moment moment = {now + host->clock_offset, now + host->clock_offset,
+static SlotOutcome transact(Host *host, SlotRequest request) {
+    Clocks clocks = {now + host->clock_offset, now + host->clock_offset,
                      engine_tells_age ? now - written_at : 0};
-    Decision decision;
+    SlotDecision decision;
     Pb__Slot *next;
 
-    pb__holder__init(&intent.holder);
-    intent.holder.token = intent.holder.daemon = bytes_view(&host->lease, sizeof host->lease);
-    intent.holder.ttl_ms = TTL_MS;
-    intent.token = intent.token ? intent.token : "";
-    slot_decide(slot, &intent, moment, &host->sighting, &decision);
+    pb__holder__init(&request.holder);
+    request.holder.token = request.holder.daemon = bytes_view(&host->lease, sizeof host->lease);
+    request.holder.ttl_ms = TTL_MS;
+    request.token = request.token ? request.token : "";
+    slot_decide(slot, &request, clocks, &host->observed, &decision);
     if (decision.outcome != OUTCOME_BUSY)
-        host->sighting = (Sighting){0};
+        host->observed = (ObservedLease){0};
     if (decision.write) {
         assert_ok(message_clone(&decision.slot, &next));
         message_free(slot);
@@ -58,69 +58,70 @@ static Outcome act(Host *host, Intent intent) {
     return decision.outcome;
 }
 
-static Outcome wish(size_t host, Wish what) {
-    return act(&hosts[host], (Intent){.wants_entry = true, .wish = what});
+static SlotOutcome request_lease(size_t host, LeaseOp lease_op) {
+    return transact(&hosts[host], (SlotRequest){.wants_entry = true, .lease_op = lease_op});
 }
 
-static Outcome offer(size_t host) {
-    return act(&hosts[host], (Intent){.offer = &hosts[host].record, .wish = WISH_RELEASE});
+static SlotOutcome upload(size_t host) {
+    return transact(&hosts[host],
+                    (SlotRequest){.upload = &hosts[host].record, .lease_op = LEASE_OP_RELEASE});
 }
 
-START_TEST(lease_expires_by_the_watchers_clock_or_the_engines) {
-    world_begin();
-    ck_assert_int_eq(wish(0, WISH_TAKE), OUTCOME_HELD);
+START_TEST(lease_expires_by_the_waiters_clock_or_the_engines) {
+    fleet_reset();
+    ck_assert_int_eq(request_lease(0, LEASE_OP_ACQUIRE), OUTCOME_HELD);
     for (int renewal = 0; renewal < 5; renewal++, now += TTL_MS - 1) {
-        ck_assert_int_eq(wish(0, WISH_KEEP), OUTCOME_HELD);
-        ck_assert_int_eq(wish(1, WISH_TAKE), OUTCOME_BUSY);
+        ck_assert_int_eq(request_lease(0, LEASE_OP_RENEW), OUTCOME_HELD);
+        ck_assert_int_eq(request_lease(1, LEASE_OP_ACQUIRE), OUTCOME_BUSY);
     }
-    ck_assert_int_eq(wish(1, WISH_TAKE), OUTCOME_BUSY);
+    ck_assert_int_eq(request_lease(1, LEASE_OP_ACQUIRE), OUTCOME_BUSY);
     now++;
-    ck_assert_int_eq(wish(2, WISH_TAKE), OUTCOME_BUSY);
-    ck_assert_int_eq(wish(1, WISH_TAKE), OUTCOME_HELD);
-    ck_assert_int_eq(wish(0, WISH_KEEP), OUTCOME_BUSY);
+    ck_assert_int_eq(request_lease(2, LEASE_OP_ACQUIRE), OUTCOME_BUSY);
+    ck_assert_int_eq(request_lease(1, LEASE_OP_ACQUIRE), OUTCOME_HELD);
+    ck_assert_int_eq(request_lease(0, LEASE_OP_RENEW), OUTCOME_BUSY);
 
-    ck_assert_int_eq(wish(2, WISH_TAKE), OUTCOME_BUSY);
+    ck_assert_int_eq(request_lease(2, LEASE_OP_ACQUIRE), OUTCOME_BUSY);
     engine_tells_age = true;
     now += TTL_MS;
-    ck_assert_int_eq(wish(3, WISH_TAKE), OUTCOME_DIED);
-    ck_assert_int_eq(wish(2, WISH_TAKE), OUTCOME_DIED);
-    ck_assert_int_eq(wish(4, WISH_TAKE), OUTCOME_HELD);
+    ck_assert_int_eq(request_lease(3, LEASE_OP_ACQUIRE), OUTCOME_DIED);
+    ck_assert_int_eq(request_lease(2, LEASE_OP_ACQUIRE), OUTCOME_DIED);
+    ck_assert_int_eq(request_lease(4, LEASE_OP_ACQUIRE), OUTCOME_HELD);
 }
 
 START_TEST(failure_reaches_a_slow_waiter_and_no_latecomer) {
-    world_begin();
-    ck_assert_int_eq(wish(0, WISH_TAKE), OUTCOME_HELD);
-    ck_assert_int_eq(wish(1, WISH_WAIT), OUTCOME_BUSY);
-    act(&hosts[0], (Intent){.wish = WISH_RELEASE, .failure = "no"});
-    ck_assert_int_eq(wish(2, WISH_TAKE), OUTCOME_HELD);
-    ck_assert_int_eq(wish(1, WISH_WAIT), OUTCOME_FAILED);
+    fleet_reset();
+    ck_assert_int_eq(request_lease(0, LEASE_OP_ACQUIRE), OUTCOME_HELD);
+    ck_assert_int_eq(request_lease(1, LEASE_OP_WAIT), OUTCOME_BUSY);
+    transact(&hosts[0], (SlotRequest){.lease_op = LEASE_OP_RELEASE, .failure = "no"});
+    ck_assert_int_eq(request_lease(2, LEASE_OP_ACQUIRE), OUTCOME_HELD);
+    ck_assert_int_eq(request_lease(1, LEASE_OP_WAIT), OUTCOME_FAILED);
 }
 
 START_TEST(tombstone_stops_an_upload_until_it_expires) {
-    Intent rejection = {0};
+    SlotRequest rejection = {0};
 
-    world_begin();
+    fleet_reset();
     tombstones_add(&rejection.tombstones, hosts[0].id.bytes);
-    act(&hosts[0], rejection);
+    transact(&hosts[0], rejection);
     now += TOMBSTONE_MS - 1;
-    ck_assert_int_eq(offer(0), OUTCOME_BURIED);
+    ck_assert_int_eq(upload(0), OUTCOME_TOMBSTONED);
     now++;
-    ck_assert_int_eq(offer(0), OUTCOME_STORED);
+    ck_assert_int_eq(upload(0), OUTCOME_STORED);
     ck_assert_uint_eq(slot->n_tombstones, 0);
 
     hosts[1].entry.token = "again";
-    ck_assert_int_eq(offer(1), OUTCOME_STORED);
-    ck_assert_int_eq(offer(0), OUTCOME_FOUND);
+    ck_assert_int_eq(upload(1), OUTCOME_STORED);
+    ck_assert_int_eq(upload(0), OUTCOME_FOUND);
     ck_assert(bytes_equal(slot->tombstones[0]->id, hosts[0].entry.id));
 }
 
 START_TEST(stale_rejection_spares_the_new_entry) {
-    world_begin();
-    ck_assert_int_eq(offer(1), OUTCOME_STORED);
+    fleet_reset();
+    ck_assert_int_eq(upload(1), OUTCOME_STORED);
     for (uint8_t i = 0; i < 3 * TOMBSTONES_MAX; i++) {
-        Intent rejection = {.wants_entry = true};
+        SlotRequest rejection = {.wants_entry = true};
         tombstones_add(&rejection.tombstones, (uint8_t[ONCECACHE_ID_SIZE]){3, i});
-        ck_assert_int_eq(act(&hosts[0], rejection), OUTCOME_FOUND);
+        ck_assert_int_eq(transact(&hosts[0], rejection), OUTCOME_FOUND);
     }
     ck_assert_uint_eq(slot->n_tombstones, TOMBSTONES_MAX);
 }
@@ -132,7 +133,7 @@ START_TEST(hosts_race_stall_and_die) {
     size_t holder = HOSTS, stored = 0, left = HOSTS;
     uint64_t renewed_at = 0;
 
-    world_begin();
+    fleet_reset();
     engine_tells_age = _i % 2;
     for (size_t step = 0; left > 0; step++, now += (uint64_t)rand_r(&seed) % (TTL_MS / 3)) {
         size_t i = (size_t)rand_r(&seed) % HOSTS;
@@ -140,9 +141,10 @@ START_TEST(hosts_race_stall_and_die) {
         ck_assert_uint_lt(step, 10000);
         if (done[i])
             continue;
-        Outcome outcome = dice == 0   ? OUTCOME_DIED
-                          : dice == 1 ? offer(i)
-                                      : wish(i, compiling[i] ? WISH_KEEP : WISH_TAKE);
+        SlotOutcome outcome =
+            dice == 0   ? OUTCOME_DIED
+            : dice == 1 ? upload(i)
+                        : request_lease(i, compiling[i] ? LEASE_OP_RENEW : LEASE_OP_ACQUIRE);
         if (outcome == OUTCOME_HELD) {
             ck_assert(stored == 0 &&
                       (holder == i || holder == HOSTS || now - renewed_at >= TTL_MS));
@@ -157,7 +159,7 @@ START_TEST(hosts_race_stall_and_die) {
 }
 
 void slot_tests(TCase *tests) {
-    tcase_add_test(tests, lease_expires_by_the_watchers_clock_or_the_engines);
+    tcase_add_test(tests, lease_expires_by_the_waiters_clock_or_the_engines);
     tcase_add_test(tests, failure_reaches_a_slow_waiter_and_no_latecomer);
     tcase_add_test(tests, tombstone_stops_an_upload_until_it_expires);
     tcase_add_test(tests, stale_rejection_spares_the_new_entry);

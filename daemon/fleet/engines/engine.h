@@ -50,10 +50,10 @@ typedef struct Engine Engine;
 typedef struct EngineSite {
     const struct EngineKind *kind;
     const FleetSettings *settings;
-    _Atomic uint64_t requests; /* commands or HTTP requests sent, retries included */
-    _Atomic uint64_t fetched;  /* bytes, by all downloads */
-    atomic_bool stopping;      /* calls that run should fail soon */
-    void *shared;              /* the kind's own, such as credentials */
+    _Atomic uint64_t requests;         /* commands or HTTP requests sent, retries included */
+    _Atomic uint64_t bytes_downloaded; /* bytes, by all downloads */
+    atomic_bool stopping;              /* calls that run should fail soon */
+    void *shared;                      /* the kind's own, such as credentials */
 } EngineSite;
 
 /* A kind's connection starts with this. */

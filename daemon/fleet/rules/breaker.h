@@ -11,7 +11,7 @@
 
 /* Each is a multiple of fleet.timeout. */
 #define BREAKER_PAUSE_MAX 15
-#define BREAKER_SETTLED 30
+#define BREAKER_STABLE 30
 
 typedef struct Breaker {
     bool open;
@@ -21,7 +21,7 @@ typedef struct Breaker {
 
 /* The pause grows while probes fail, and also where the fleet keeps failing soon after one. */
 static inline void breaker_fail(Breaker *breaker, uint64_t now, uint64_t timeout) {
-    if (!breaker->open && now - breaker->since >= BREAKER_SETTLED * timeout)
+    if (!breaker->open && now - breaker->since >= BREAKER_STABLE * timeout)
         breaker->pause = 0;
     breaker->pause = MIN(MAX(2 * breaker->pause, timeout / 2), BREAKER_PAUSE_MAX * timeout);
     breaker->since = breaker->open ? breaker->since : now;

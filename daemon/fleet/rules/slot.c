@@ -3,7 +3,7 @@
 #include "proto/message.h"
 
 void tombstones_add(PendingTombstones *tombstones, const uint8_t id[ONCECACHE_ID_SIZE]) {
-    if (tombstones_hold(tombstones, bytes_view(id, ONCECACHE_ID_SIZE)))
+    if (tombstones_contain(tombstones, bytes_view(id, ONCECACHE_ID_SIZE)))
         return;
     /* After a long outage, the fleet has one of the first; after none, one of the last. */
     if (tombstones->count == TOMBSTONES_MAX) {
@@ -18,7 +18,7 @@ static ProtobufCBinaryData id_view(const EntryId *id) {
     return bytes_view(id->bytes, sizeof id->bytes);
 }
 
-bool tombstones_hold(const PendingTombstones *tombstones, ProtobufCBinaryData id) {
+bool tombstones_contain(const PendingTombstones *tombstones, ProtobufCBinaryData id) {
     for (size_t i = 0; i < tombstones->count; i++)
         if (bytes_equal(id_view(&tombstones->ids[i]), id))
             return true;
@@ -26,19 +26,19 @@ bool tombstones_hold(const PendingTombstones *tombstones, ProtobufCBinaryData id
 }
 
 bool purge_spares(const Purge *purge, const Pb__Entry *entry) {
-    return *purge->spared && strcmp(entry->token, purge->spared) == 0;
+    return *purge->spared_token && strcmp(entry->token, purge->spared_token) == 0;
 }
 
 /* ---- Entries ---- */
 
-static bool slot_buries(const Pb__Slot *slot, ProtobufCBinaryData id) {
+static bool slot_has_tombstone(const Pb__Slot *slot, ProtobufCBinaryData id) {
     for (size_t i = 0; i < slot->n_tombstones; i++)
         if (bytes_equal(slot->tombstones[i]->id, id))
             return true;
     return false;
 }
 
-static void tombstone_add(Decision *decision, ProtobufCBinaryData id, uint64_t expires_ms) {
+static void tombstone_add(SlotDecision *decision, ProtobufCBinaryData id, uint64_t expires_ms) {
     size_t *count = &decision->slot.n_tombstones;
     Pb__Tombstone *all = decision->tombstones;
 
@@ -51,13 +51,13 @@ static void tombstone_add(Decision *decision, ProtobufCBinaryData id, uint64_t e
     ++*count;
 }
 
-static void record_drop(Decision *decision) {
+static void record_drop(SlotDecision *decision) {
     decision->dropped = take(decision->slot.record);
     decision->write = true;
 }
 
-static void tombstones_apply(const Pb__Slot *old, const Intent *intent, Moment now,
-                             Decision *decision) {
+static void tombstones_apply(const Pb__Slot *old, const SlotRequest *request, Clocks now,
+                             SlotDecision *decision) {
     Pb__Slot *slot = &decision->slot;
 
     slot->tombstones = decision->tombstone_list;
@@ -65,49 +65,49 @@ static void tombstones_apply(const Pb__Slot *old, const Intent *intent, Moment n
     for (size_t i = 0; i < old->n_tombstones; i++)
         if (old->tombstones[i]->expires_ms > now.calendar_ms)
             tombstone_add(decision, old->tombstones[i]->id, old->tombstones[i]->expires_ms);
-    for (size_t i = 0; i < intent->tombstones.count; i++) {
-        if (slot_buries(slot, id_view(&intent->tombstones.ids[i])))
+    for (size_t i = 0; i < request->tombstones.count; i++) {
+        if (slot_has_tombstone(slot, id_view(&request->tombstones.ids[i])))
             continue;
-        tombstone_add(decision, id_view(&intent->tombstones.ids[i]),
+        tombstone_add(decision, id_view(&request->tombstones.ids[i]),
                       now.calendar_ms + TOMBSTONE_MS);
         decision->write = true;
     }
-    if (slot->record && (slot_buries(slot, slot->record->entry->id) ||
-                         bytes_equal(slot->record->entry->id, intent->broken)))
+    if (slot->record && (slot_has_tombstone(slot, slot->record->entry->id) ||
+                         bytes_equal(slot->record->entry->id, request->broken_id)))
         record_drop(decision);
 }
 
-static bool record_suits(const Pb__Record *record, const char *token) {
+static bool record_matches_token(const Pb__Record *record, const char *token) {
     return record && (!*token || strcmp(record->entry->token, token) == 0);
 }
 
-static void record_bury(Decision *decision, Moment now) {
+static void record_tombstone(SlotDecision *decision, Clocks now) {
     tombstone_add(decision, decision->slot.record->entry->id, now.calendar_ms + TOMBSTONE_MS);
     record_drop(decision);
 }
 
-static void purge_apply(const Intent *intent, Moment now, Decision *decision) {
+static void purge_apply(const SlotRequest *request, Clocks now, SlotDecision *decision) {
     const Pb__Record *record = decision->slot.record;
 
-    if (!intent->purge.any || !record || purge_spares(&intent->purge, record->entry) ||
-        (intent->offer && bytes_equal(record->entry->id, intent->offer->entry->id)))
+    if (!request->purge.active || !record || purge_spares(&request->purge, record->entry) ||
+        (request->upload && bytes_equal(record->entry->id, request->upload->entry->id)))
         return;
-    record_bury(decision, now);
+    record_tombstone(decision, now);
 }
 
-static Outcome offer_decide(const Pb__Record *offer, Moment now, Decision *decision) {
+static SlotOutcome upload_decide(const Pb__Record *upload, Clocks now, SlotDecision *decision) {
     Pb__Slot *slot = &decision->slot;
 
-    if (slot->record && bytes_equal(slot->record->entry->id, offer->entry->id))
+    if (slot->record && bytes_equal(slot->record->entry->id, upload->entry->id))
         return OUTCOME_STORED;
-    if (record_suits(slot->record, offer->entry->token))
+    if (record_matches_token(slot->record, upload->entry->token))
         return OUTCOME_FOUND;
-    if (slot_buries(slot, offer->entry->id))
-        return OUTCOME_BURIED;
+    if (slot_has_tombstone(slot, upload->entry->id))
+        return OUTCOME_TOMBSTONED;
     if (slot->record)
-        record_bury(decision, now);
+        record_tombstone(decision, now);
     /* A publish ends the lease, whoever holds it. */
-    slot->record = (Pb__Record *)offer;
+    slot->record = (Pb__Record *)upload;
     slot->holder = NULL;
     slot->ending = NULL;
     slot->deaths = 0;
@@ -117,16 +117,16 @@ static Outcome offer_decide(const Pb__Record *offer, Moment now, Decision *decis
 
 /* ---- Leases ---- */
 
-static bool wish_waits(Wish wish) {
-    return wish == WISH_WAIT || wish == WISH_TAKE;
+static bool lease_op_waits(LeaseOp lease_op) {
+    return lease_op == LEASE_OP_WAIT || lease_op == LEASE_OP_ACQUIRE;
 }
 
-static bool lease_is_ours(const Pb__Slot *slot, const Intent *intent) {
-    return slot->holder && bytes_equal(slot->holder->token, intent->holder.token);
+static bool lease_is_ours(const Pb__Slot *slot, const SlotRequest *request) {
+    return slot->holder && bytes_equal(slot->holder->token, request->holder.token);
 }
 
 /* With a `failure`, or after too many deaths, all who waited pass together. */
-static void lease_end(Decision *decision, const char *failure) {
+static void lease_end(SlotDecision *decision, const char *failure) {
     Pb__Slot *slot = &decision->slot;
 
     if (failure || slot->deaths >= LEASE_DEATHS_MAX) {
@@ -142,15 +142,15 @@ static void lease_end(Decision *decision, const char *failure) {
     decision->write = decision->announce = true;
 }
 
-static void lease_release(const Intent *intent, Decision *decision) {
-    if (!lease_is_ours(&decision->slot, intent))
+static void lease_release(const SlotRequest *request, SlotDecision *decision) {
+    if (!lease_is_ours(&decision->slot, request))
         return;
-    decision->slot.deaths = intent->deaths > 0 ? decision->slot.deaths + intent->deaths : 0;
-    lease_end(decision, intent->failure);
+    decision->slot.deaths = request->deaths > 0 ? decision->slot.deaths + request->deaths : 0;
+    lease_end(decision, request->failure);
 }
 
-static Outcome lease_hold(const Intent *intent, Decision *decision) {
-    decision->holder = intent->holder;
+static SlotOutcome lease_hold(const SlotRequest *request, SlotDecision *decision) {
+    decision->holder = request->holder;
     decision->holder.beat = decision->slot.generation;
     decision->slot.holder = &decision->holder;
     decision->write = true;
@@ -158,50 +158,53 @@ static Outcome lease_hold(const Intent *intent, Decision *decision) {
 }
 
 /* Either clock is enough: the engine's, or ours over the time that we have watched. */
-static bool lease_is_stale(const Pb__Holder *holder, Moment now, Sighting *sighting) {
-    bool is_new = !sighting->any || !bytes_equal(id_view(&sighting->token), holder->token);
+static bool lease_is_stale(const Pb__Holder *holder, Clocks now, ObservedLease *observed) {
+    bool is_new = !observed->valid || !bytes_equal(id_view(&observed->token), holder->token);
 
-    if (is_new || holder->beat > sighting->beat) {
-        *sighting = (Sighting){.any = true,
-                               .beat = holder->beat,
-                               .since = now.steady_ms,
-                               .turns = sighting->turns + (is_new && sighting->any)};
-        memcpy(sighting->token.bytes, holder->token.data,
+    if (is_new || holder->beat > observed->beat) {
+        *observed = (ObservedLease){.valid = true,
+                                    .beat = holder->beat,
+                                    .since = now.steady_ms,
+                                    .earlier_holders =
+                                        observed->earlier_holders + (is_new && observed->valid)};
+        memcpy(observed->token.bytes, holder->token.data,
                MIN(holder->token.len, ONCECACHE_ID_SIZE));
     }
-    return MAX(now.slot_age_ms, now.steady_ms - sighting->since) >= holder->ttl_ms;
+    return MAX(now.slot_age_ms, now.steady_ms - observed->since) >= holder->ttl_ms;
 }
 
-static Outcome lease_decide(const Intent *intent, Moment now, Sighting *sighting,
-                            Decision *decision) {
+static SlotOutcome lease_decide(const SlotRequest *request, Clocks now, ObservedLease *observed,
+                                SlotDecision *decision) {
     Pb__Slot *slot = &decision->slot;
     const Pb__Holder *holder = slot->holder;
-    bool waits = wish_waits(intent->wish);
+    bool waits = lease_op_waits(request->lease_op);
 
-    if (intent->wish != WISH_WAIT && lease_is_ours(slot, intent))
-        return lease_hold(intent, decision);
-    if (waits && slot->ending && sighting->any &&
-        bytes_equal(slot->ending->token, id_view(&sighting->token)))
+    if (request->lease_op != LEASE_OP_WAIT && lease_is_ours(slot, request))
+        return lease_hold(request, decision);
+    if (waits && slot->ending && observed->valid &&
+        bytes_equal(slot->ending->token, id_view(&observed->token)))
         return slot->ending->failed ? OUTCOME_FAILED : OUTCOME_DIED;
-    if (holder && intent->wish == WISH_RESUME && bytes_equal(holder->daemon, intent->holder.daemon))
-        return lease_hold(intent, decision);
-    if (holder && !lease_is_stale(holder, now, sighting))
-        return waits && *intent->token && sighting->turns >= LEASE_TURNS_MAX ? OUTCOME_NOTHING
-                                                                             : OUTCOME_BUSY;
-    if (intent->wish == WISH_WAIT)
+    if (holder && request->lease_op == LEASE_OP_RESUME &&
+        bytes_equal(holder->daemon, request->holder.daemon))
+        return lease_hold(request, decision);
+    if (holder && !lease_is_stale(holder, now, observed))
+        return waits && *request->token && observed->earlier_holders >= LEASE_TURNS_MAX
+                   ? OUTCOME_NOTHING
+                   : OUTCOME_BUSY;
+    if (request->lease_op == LEASE_OP_WAIT)
         return OUTCOME_NOTHING;
     if (holder && ++slot->deaths >= LEASE_DEATHS_MAX && waits) {
         lease_end(decision, NULL);
         return OUTCOME_DIED;
     }
-    return lease_hold(intent, decision);
+    return lease_hold(request, decision);
 }
 
 /* An engine that is too small evicts each upload as it comes, and hosts must not take turns at
  * that. */
-static Outcome wait_fail(const Sighting *sighting, Decision *decision) {
+static SlotOutcome fail_waiters(const ObservedLease *observed, SlotDecision *decision) {
     pb__ending__init(&decision->ending);
-    decision->ending.token = id_view(&sighting->token);
+    decision->ending.token = id_view(&observed->token);
     decision->ending.failed = true;
     decision->ending.message =
         "its entry did not arrive whole; is the fleet's engine large enough?";
@@ -210,22 +213,22 @@ static Outcome wait_fail(const Sighting *sighting, Decision *decision) {
     return OUTCOME_FAILED;
 }
 
-void slot_decide(const Pb__Slot *old, const Intent *intent, Moment now, Sighting *sighting,
-                 Decision *decision) {
-    *decision = (Decision){.slot = *old};
+void slot_decide(const Pb__Slot *old, const SlotRequest *request, Clocks now,
+                 ObservedLease *observed, SlotDecision *decision) {
+    *decision = (SlotDecision){.slot = *old};
     decision->slot.generation++;
-    tombstones_apply(old, intent, now, decision);
-    purge_apply(intent, now, decision);
+    tombstones_apply(old, request, now, decision);
+    purge_apply(request, now, decision);
 
-    if (intent->offer)
-        decision->outcome = offer_decide(intent->offer, now, decision);
-    else if (intent->wants_entry && record_suits(decision->slot.record, intent->token))
+    if (request->upload)
+        decision->outcome = upload_decide(request->upload, now, decision);
+    else if (request->wants_entry && record_matches_token(decision->slot.record, request->token))
         decision->outcome = OUTCOME_FOUND;
-    else if (wish_waits(intent->wish) && sighting->any && decision->dropped &&
-             bytes_equal(decision->dropped->entry->id, intent->broken))
-        decision->outcome = wait_fail(sighting, decision);
-    else if (intent->wish != WISH_NONE && intent->wish != WISH_RELEASE)
-        decision->outcome = lease_decide(intent, now, sighting, decision);
-    if (decision->outcome != OUTCOME_HELD && intent->wish != WISH_NONE)
-        lease_release(intent, decision);
+    else if (lease_op_waits(request->lease_op) && observed->valid && decision->dropped &&
+             bytes_equal(decision->dropped->entry->id, request->broken_id))
+        decision->outcome = fail_waiters(observed, decision);
+    else if (request->lease_op != LEASE_OP_NONE && request->lease_op != LEASE_OP_RELEASE)
+        decision->outcome = lease_decide(request, now, observed, decision);
+    if (decision->outcome != OUTCOME_HELD && request->lease_op != LEASE_OP_NONE)
+        lease_release(request, decision);
 }

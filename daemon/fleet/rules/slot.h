@@ -24,37 +24,37 @@ typedef struct PendingTombstones {
 } PendingTombstones;
 
 void tombstones_add(PendingTombstones *tombstones, const uint8_t id[ONCECACHE_ID_SIZE]);
-bool tombstones_hold(const PendingTombstones *tombstones, ProtobufCBinaryData id);
+bool tombstones_contain(const PendingTombstones *tombstones, ProtobufCBinaryData id);
 
 /* The fleet's entry goes, whatever its id, unless it was published with `spared`. */
 typedef struct Purge {
-    bool any;
-    char spared[WORD_MAX + 1]; /* empty spares none */
+    bool active;
+    char spared_token[WORD_MAX + 1]; /* empty spares none */
 } Purge;
 
 bool purge_spares(const Purge *purge, const Pb__Entry *entry);
 
-typedef enum Wish {
-    WISH_NONE,
-    WISH_WAIT,   /* for another host's compile, if there is one */
-    WISH_TAKE,   /* the lease, or else wait */
-    WISH_KEEP,   /* a worker here compiles already: renew the lease, or take it if it is free */
-    WISH_RESUME, /* the same, also from this daemon's former self */
-    WISH_RELEASE,
-} Wish;
+typedef enum LeaseOp {
+    LEASE_OP_NONE,
+    LEASE_OP_WAIT,    /* for another host's compile, if there is one */
+    LEASE_OP_ACQUIRE, /* the lease, or else wait */
+    LEASE_OP_RENEW,  /* a worker here compiles already: renew the lease, or take it if it is free */
+    LEASE_OP_RESUME, /* the same, also from this daemon's former self */
+    LEASE_OP_RELEASE,
+} LeaseOp;
 
 /* The other host's lease that this one has been watching, on its own steady clock. */
-typedef struct Sighting {
-    bool any;
+typedef struct ObservedLease {
+    bool valid;
     EntryId token;
     uint64_t beat, since;
-    unsigned turns; /* the holders that it has watched before this one */
-} Sighting;
+    unsigned earlier_holders; /* the holders that it has watched before this one */
+} ObservedLease;
 
-typedef struct Intent {
+typedef struct SlotRequest {
     bool wants_entry;
     const char *token; /* of `run --recompile` */
-    Wish wish;
+    LeaseOp lease_op;
     Pb__Holder holder; /* us */
     /* How our lease ended, for a release. */
     unsigned deaths;
@@ -62,36 +62,36 @@ typedef struct Intent {
 
     PendingTombstones tombstones;
     Purge purge;
-    ProtobufCBinaryData broken; /* the id of an entry that could not be downloaded */
-    const Pb__Record *offer;
-} Intent;
+    ProtobufCBinaryData broken_id; /* the id of an entry that could not be downloaded */
+    const Pb__Record *upload;
+} SlotRequest;
 
-typedef enum Outcome {
+typedef enum SlotOutcome {
     OUTCOME_NOTHING,
     OUTCOME_FOUND, /* the slot's record is to be downloaded; after an offer, it came first */
     OUTCOME_HELD,
     OUTCOME_BUSY, /* another host compiles */
     OUTCOME_FAILED,
     OUTCOME_DIED,
-    OUTCOME_STORED, /* the offer stands */
-    OUTCOME_BURIED, /* the offer has a tombstone */
-} Outcome;
+    OUTCOME_STORED,     /* the offer stands */
+    OUTCOME_TOMBSTONED, /* the offer has a tombstone */
+} SlotOutcome;
 
 /* `slot` borrows from the old slot, from the intent, and from the rest of this. */
-typedef struct Decision {
-    Outcome outcome;
+typedef struct SlotDecision {
+    SlotOutcome outcome;
     bool write, announce;
     const Pb__Record *dropped; /* whose blobs nobody needs after the write */
     Pb__Slot slot;
     Pb__Holder holder;
     Pb__Ending ending;
     Pb__Tombstone tombstones[TOMBSTONES_MAX], *tombstone_list[TOMBSTONES_MAX];
-} Decision;
+} SlotDecision;
 
-typedef struct Moment {
+typedef struct Clocks {
     uint64_t steady_ms, calendar_ms;
     uint64_t slot_age_ms; /* by the engine's clock */
-} Moment;
+} Clocks;
 
-void slot_decide(const Pb__Slot *old, const Intent *intent, Moment now, Sighting *sighting,
-                 Decision *decision);
+void slot_decide(const Pb__Slot *old, const SlotRequest *request, Clocks now,
+                 ObservedLease *observed, SlotDecision *decision);

@@ -26,11 +26,11 @@ static curl_socket_t on_open_socket(void *context, curlsocktype purpose,
 }
 
 Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
-                       char complaint[CURL_ERROR_SIZE]) {
+                       char errbuf[CURL_ERROR_SIZE]) {
     const char *ca_file = site->settings->ca_file;
 
-    complaint[0] = '\0';
-    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, complaint);
+    errbuf[0] = '\0';
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, errbuf);
     curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, on_open_socket);
     curl_easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
@@ -59,7 +59,7 @@ Status network_check_stopping(const EngineSite *site) {
     return ONCECACHE_OK;
 }
 
-Status network_check_patience(const EngineSite *site, const char *server, uint64_t progress_at) {
+Status network_check_timeout(const EngineSite *site, const char *server, uint64_t progress_at) {
     uint64_t timeout_ms = site->settings->timeout_ms;
 
     TRY(network_check_stopping(site));
@@ -73,8 +73,8 @@ bool network_poll(int fd, short events) {
     return poll(&(struct pollfd){.fd = fd, .events = events}, 1, WAIT_SLICE_MS) > 0;
 }
 
-Status network_failure(const char *server, CURLcode code, const char *complaint) {
-    const char *cause = complaint[0] ? complaint : curl_easy_strerror(code);
+Status network_error(const char *server, CURLcode code, const char *errbuf) {
+    const char *cause = errbuf[0] ? errbuf : curl_easy_strerror(code);
 
     switch (code) {
     case CURLE_OUT_OF_MEMORY:

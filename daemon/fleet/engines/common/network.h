@@ -14,14 +14,14 @@
 
 /* Sets what all transfers have in common. `complaint` gets libcurl's words, and must stay. */
 Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
-                       char complaint[CURL_ERROR_SIZE]);
+                       char errbuf[CURL_ERROR_SIZE]);
 
 /* Each fails with ONCECACHE_E_UNAVAILABLE. `server` is for messages. */
 Status network_check_stopping(const EngineSite *site);
-Status network_check_patience(const EngineSite *site, const char *server, uint64_t progress_at);
+Status network_check_timeout(const EngineSite *site, const char *server, uint64_t progress_at);
 
 /* Waits a slice at most, until `fd` is ready for poll()'s `events`. Returns whether it is. */
 bool network_poll(int fd, short events);
 
 /* Says why a transfer failed. */
-Status network_failure(const char *server, CURLcode code, const char *complaint);
+Status network_error(const char *server, CURLcode code, const char *errbuf);

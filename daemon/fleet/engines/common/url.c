@@ -34,7 +34,7 @@ static size_t host_length(const char *text) {
 }
 
 /* What follows the user. */
-static Status place_parse(Url *url, const char *text, const char *setting) {
+static Status host_and_path_parse(Url *url, const char *text, const char *setting) {
     size_t length = host_length(text);
     uint64_t port = 0;
 
@@ -82,7 +82,7 @@ Status url_parse(Url *url, const char *text, const char *setting, const char *se
         return error_set(ONCECACHE_E_INVALID, "%s takes no options after '?' or '#'", setting);
     if (at && !piece_copy(url->user, sizeof url->user, rest, (size_t)(at - rest)))
         return error_set(ONCECACHE_E_INVALID, "the user in %s is too long", setting);
-    return place_parse(url, at ? at + 1 : rest, setting);
+    return host_and_path_parse(url, at ? at + 1 : rest, setting);
 }
 
 void url_encode(char *out, const char *text, const char *kept) {

@@ -35,19 +35,19 @@ static size_t chunk_size(const Blob *blob, ChunkNumber chunk) {
     return MIN(blob->size - chunk * CHUNK_SIZE, CHUNK_SIZE);
 }
 
-static Status on_remove(RedisLink *link, void *context) {
+static Status exchange_remove(RedisConn *redis, void *context) {
     const Blob *blob = context;
 
-    for (ChunkNumber chunk = 0; chunk < chunk_count(blob) || link->owed > 0;) {
-        while (chunk < chunk_count(blob) && link->owed < REMOVALS_IN_FLIGHT)
-            TRY(redis_link_queue(link, "DEL " CHUNK_KEY, blob->name, chunk++));
-        while (link->owed > 0)
-            TRY(redis_link_expect(link, "DEL", REDIS_REPLY_INTEGER));
+    for (ChunkNumber chunk = 0; chunk < chunk_count(blob) || redis->pending_replies > 0;) {
+        while (chunk < chunk_count(blob) && redis->pending_replies < REMOVALS_IN_FLIGHT)
+            TRY(redis_conn_queue(redis, "DEL " CHUNK_KEY, blob->name, chunk++));
+        while (redis->pending_replies > 0)
+            TRY(redis_conn_expect(redis, "DEL", REDIS_REPLY_INTEGER));
     }
     return ONCECACHE_OK;
 }
 
-static Status chunks_send(RedisLink *link, const Blob *blob, uint64_t *sent) {
+static Status chunks_send(RedisConn *redis, const Blob *blob, uint64_t *sent) {
     AUTO(free) char *buffer = malloc(chunk_size(blob, 0));
 
     if (!buffer)
@@ -56,44 +56,44 @@ static Status chunks_send(RedisLink *link, const Blob *blob, uint64_t *sent) {
         size_t size = chunk_size(blob, chunk);
 
         TRY(blob->source(blob->context, *sent, buffer, size));
-        TRY(redis_link_queue(link, "SET " CHUNK_KEY " %b PX %llu", blob->name, chunk, buffer, size,
-                             redis_link_lifetime_ms(link)));
+        TRY(redis_conn_queue(redis, "SET " CHUNK_KEY " %b PX %llu", blob->name, chunk, buffer, size,
+                             redis_conn_lifetime_ms(redis)));
         *sent += size;
-        TRY(redis_link_flush(link));
-        if (link->owed == CHUNKS_IN_FLIGHT)
-            TRY(redis_link_expect(link, "SET", REDIS_REPLY_STATUS));
+        TRY(redis_conn_flush(redis));
+        if (redis->pending_replies == CHUNKS_IN_FLIGHT)
+            TRY(redis_conn_expect(redis, "SET", REDIS_REPLY_STATUS));
     }
-    while (link->owed > 0)
-        TRY(redis_link_expect(link, "SET", REDIS_REPLY_STATUS));
+    while (redis->pending_replies > 0)
+        TRY(redis_conn_expect(redis, "SET", REDIS_REPLY_STATUS));
     return ONCECACHE_OK;
 }
 
-static Status on_put(RedisLink *link, void *context) {
+static Status exchange_put(RedisConn *redis, void *context) {
     const Blob *blob = context;
     Blob sent = {.name = blob->name};
     Failure failure;
 
     /* A lost connection is not made again for this: it would cost a second timeout. */
-    if (failure_keep(&failure, chunks_send(link, blob, &sent.size)) < 0 && redis_link_settle(link))
-        on_remove(link, &sent);
+    if (failure_keep(&failure, chunks_send(redis, blob, &sent.size)) < 0 && redis_conn_drain(redis))
+        exchange_remove(redis, &sent);
     return failure_raise(&failure);
 }
 
-static Status on_get(RedisLink *link, void *context) {
+static Status exchange_get(RedisConn *redis, void *context) {
     const Blob *blob = context;
 
     for (ChunkNumber chunk = 0, asked = 0; chunk < chunk_count(blob); chunk++) {
         AUTO(reply_free) Reply *reply = NULL;
 
         /* One byte more than there should be: that shows a longer value, and bounds it. */
-        for (; asked < chunk_count(blob) && link->owed < CHUNKS_IN_FLIGHT; asked++)
-            TRY(redis_link_queue(link, "GETRANGE " CHUNK_KEY " 0 %u", blob->name, asked,
+        for (; asked < chunk_count(blob) && redis->pending_replies < CHUNKS_IN_FLIGHT; asked++)
+            TRY(redis_conn_queue(redis, "GETRANGE " CHUNK_KEY " 0 %u", blob->name, asked,
                                  (unsigned)chunk_size(blob, asked)));
-        TRY(redis_link_receive(link, &reply));
+        TRY(redis_conn_receive(redis, &reply));
         if (reply_is_wrong_type(reply))
             return ONCECACHE_MISS;
         if (reply->type != REDIS_REPLY_STRING)
-            return redis_refusal(link->address->server, "GETRANGE", reply);
+            return redis_reply_error(redis->address->server, "GETRANGE", reply);
         if (reply->len != chunk_size(blob, chunk))
             return ONCECACHE_MISS;
         TRY(blob->sink(blob->context, reply->str, reply->len));
@@ -104,16 +104,17 @@ static Status on_get(RedisLink *link, void *context) {
 Status redis_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
                       void *context) {
     TRY(name_check(name));
-    return redis_link_run(engine, on_put, &(Blob){name, size, source, .context = context});
+    return redis_conn_run(engine, exchange_put, &(Blob){name, size, source, .context = context});
 }
 
 Status redis_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
                       void *context) {
     TRY(name_check(name));
-    return redis_link_run(engine, on_get, &(Blob){name, size, .sink = sink, .context = context});
+    return redis_conn_run(engine, exchange_get,
+                          &(Blob){name, size, .sink = sink, .context = context});
 }
 
 Status redis_blob_remove(Engine *engine, const char *name, uint64_t size) {
     TRY(name_check(name));
-    return redis_link_run(engine, on_remove, &(Blob){name, size});
+    return redis_conn_run(engine, exchange_remove, &(Blob){name, size});
 }

@@ -53,10 +53,10 @@ static const char write_script[] =
 
 /* ---- Reading ---- */
 
-typedef struct Reading {
+typedef struct CellRead {
     const char *name;
     Cell *cell;
-} Reading;
+} CellRead;
 
 static bool reply_to_time(const Reply *reply, uint64_t *ms) {
     uint64_t seconds, microseconds;
@@ -88,36 +88,36 @@ Status redis_cell_decode(Cell *cell, const char *value, size_t size, uint64_t no
     return ONCECACHE_OK;
 }
 
-static Status on_read(RedisLink *link, void *context) {
-    const Reading *reading = context;
+static Status exchange_read(RedisConn *redis, void *context) {
+    const CellRead *op = context;
     AUTO(reply_free) Reply *time = NULL;
     AUTO(reply_free) Reply *value = NULL;
     uint64_t now;
 
     /* The time first, so that the age errs on the young side. The range is one byte too long. */
-    TRY(redis_link_queue(link, "TIME"));
-    TRY(redis_link_queue(link, "GETRANGE " CELL_PREFIX "%s 0 %u", reading->name,
+    TRY(redis_conn_queue(redis, "TIME"));
+    TRY(redis_conn_queue(redis, "GETRANGE " CELL_PREFIX "%s 0 %u", op->name,
                          (unsigned)(HEAD_SIZE + CELL_SIZE_MAX)));
-    TRY(redis_link_receive(link, &time));
+    TRY(redis_conn_receive(redis, &time));
     if (!reply_to_time(time, &now))
-        return redis_refusal(link->address->server, "TIME", time);
-    TRY(redis_link_receive(link, &value));
+        return redis_reply_error(redis->address->server, "TIME", time);
+    TRY(redis_conn_receive(redis, &value));
     if (reply_is_wrong_type(value))
-        return redis_cell_decode(reading->cell, FOREIGN_HEAD, strlen(FOREIGN_HEAD), now);
+        return redis_cell_decode(op->cell, FOREIGN_HEAD, strlen(FOREIGN_HEAD), now);
     if (value->type != REDIS_REPLY_STRING)
-        return redis_refusal(link->address->server, "GETRANGE", value);
-    return redis_cell_decode(reading->cell, value->str, value->len, now);
+        return redis_reply_error(redis->address->server, "GETRANGE", value);
+    return redis_cell_decode(op->cell, value->str, value->len, now);
 }
 
 Status redis_cell_read(Engine *engine, const char *name, Cell *cell) {
     *cell = (Cell){0};
     TRY(name_check(name));
-    return redis_link_run(engine, on_read, &(Reading){name, cell});
+    return redis_conn_run(engine, exchange_read, &(CellRead){name, cell});
 }
 
 /* ---- Writing ---- */
 
-typedef struct Writing {
+typedef struct CellWrite {
     const char *name;
     const void *data;
     size_t size;
@@ -125,119 +125,118 @@ typedef struct Writing {
     uint8_t head[HEAD_SIZE];
     size_t head_size;
     char token[TOKEN_SIZE + 1];
-} Writing;
+} CellWrite;
 
-static Status on_write(RedisLink *link, void *context) {
-    const Writing *writing = context;
+static Status exchange_write(RedisConn *redis, void *context) {
+    const CellWrite *op = context;
     AUTO(reply_free) Reply *reply = NULL;
 
-    TRY(redis_link_queue(link, "EVAL %s 1 " CELL_PREFIX "%s %s %b %llu %s %b " CHANNEL " %s",
-                         write_script, writing->name, writing->token, writing->data, writing->size,
-                         redis_link_lifetime_ms(link), writing->conditional ? "if" : "always",
-                         writing->head, writing->head_size, link->address->database,
-                         writing->announce ? writing->name : ""));
-    TRY(redis_link_receive(link, &reply));
+    TRY(redis_conn_queue(redis, "EVAL %s 1 " CELL_PREFIX "%s %s %b %llu %s %b " CHANNEL " %s",
+                         write_script, op->name, op->token, op->data, op->size,
+                         redis_conn_lifetime_ms(redis), op->conditional ? "if" : "always", op->head,
+                         op->head_size, redis->address->database, op->announce ? op->name : ""));
+    TRY(redis_conn_receive(redis, &reply));
     if (reply->type != REDIS_REPLY_INTEGER)
-        return redis_refusal(link->address->server, "EVAL", reply);
+        return redis_reply_error(redis->address->server, "EVAL", reply);
     return reply->integer == 1 ? ONCECACHE_OK : STATUS_CONFLICT;
 }
 
 Status redis_cell_write(Engine *engine, const char *name, const void *data, size_t size,
                         const Version *expected, bool announce) {
-    Writing writing = {name, data, size, .conditional = expected, .announce = announce};
+    CellWrite op = {name, data, size, .conditional = expected, .announce = announce};
     uint8_t random[TOKEN_SIZE / 2];
 
     TRY(cell_check(name, size));
     if (expected && expected->text[0]) {
-        int digits = hex_decode(writing.head, sizeof writing.head, expected->text);
+        int digits = hex_decode(op.head, sizeof op.head, expected->text);
         if (digits < 2)
             return STATUS_CONFLICT;
-        writing.head_size = (size_t)digits / 2;
+        op.head_size = (size_t)digits / 2;
     }
     TRY(random_fill(random, sizeof random));
-    hex_encode(writing.token, random, sizeof random);
-    return redis_link_run(engine, on_write, &writing);
+    hex_encode(op.token, random, sizeof random);
+    return redis_conn_run(engine, exchange_write, &op);
 }
 
 /* ---- Finding ---- */
 
-typedef struct Finding {
+typedef struct CellSearch {
     const char *prefix;
     char (*names)[ENGINE_NAME_SIZE];
-} Finding;
+} CellSearch;
 
-static bool finding_add(const Finding *finding, const Reply *key) {
+static bool search_add(const CellSearch *search, const Reply *key) {
     char name[ENGINE_NAME_SIZE];
 
     return key->type == REDIS_REPLY_STRING &&
            name_from_key(name, CELL_PREFIX, key->str, key->len) &&
-           names_add(finding->names, finding->prefix, name);
+           names_add(search->names, search->prefix, name);
 }
 
-static Status on_find(RedisLink *link, void *context) {
-    const Finding *finding = context;
+static Status exchange_find(RedisConn *redis, void *context) {
+    const CellSearch *search = context;
     char cursor[32] = "0";
 
     for (unsigned round = 0; round < SCAN_ROUNDS_MAX; round++) {
         AUTO(reply_free) Reply *reply = NULL;
 
-        TRY(redis_link_queue(link, "SCAN %s MATCH " CELL_PREFIX "%s* COUNT 1000", cursor,
-                             finding->prefix));
-        TRY(redis_link_receive(link, &reply));
+        TRY(redis_conn_queue(redis, "SCAN %s MATCH " CELL_PREFIX "%s* COUNT 1000", cursor,
+                             search->prefix));
+        TRY(redis_conn_receive(redis, &reply));
         if (!reply_is_array(reply, 2) || reply->element[0]->type != REDIS_REPLY_STRING ||
             reply->element[1]->type != REDIS_REPLY_ARRAY)
-            return redis_refusal(link->address->server, "SCAN", reply);
+            return redis_reply_error(redis->address->server, "SCAN", reply);
         for (size_t i = 0; i < reply->element[1]->elements; i++)
-            if (finding_add(finding, reply->element[1]->element[i]))
+            if (search_add(search, reply->element[1]->element[i]))
                 return ONCECACHE_OK;
         if (reply_is_text(reply->element[0], "0"))
             return ONCECACHE_OK;
         text_copy_clean(cursor, sizeof cursor, reply->element[0]->str);
     }
-    return error_set(ONCECACHE_E_LIMIT, "%s has too many keys to search", link->address->server);
+    return error_set(ONCECACHE_E_LIMIT, "%s has too many keys to search", redis->address->server);
 }
 
 Status redis_cells_find(Engine *engine, const char *prefix, char names[2][ENGINE_NAME_SIZE]) {
     names[0][0] = names[1][0] = '\0';
     TRY(name_check(prefix));
-    return redis_link_run(engine, on_find, &(Finding){prefix, names});
+    return redis_conn_run(engine, exchange_find, &(CellSearch){prefix, names});
 }
 
 /* ---- Listening ---- */
 
-typedef struct Listening {
+typedef struct Listener {
     ChangeHandler *changed;
     void *context;
-} Listening;
+} Listener;
 
-static void listening_tell(const Listening *listening, const Reply *reply) {
+static void listener_notify(const Listener *listener, const Reply *reply) {
     char name[ENGINE_NAME_SIZE];
 
     if (reply_is_array(reply, 3) && reply_is_text(reply->element[0], "message") &&
         reply->element[2]->type == REDIS_REPLY_STRING &&
         name_from_key(name, "", reply->element[2]->str, reply->element[2]->len))
-        listening->changed(listening->context, name);
+        listener->changed(listener->context, name);
 }
 
 /* Silence is normal here, so a frozen server shows only in that it does not answer a PING. */
-static Status on_listen(RedisLink *link, void *context) {
-    const EngineSite *site = link->engine.site;
+static Status listen_loop(RedisConn *redis, void *context) {
+    const EngineSite *site = redis->engine.site;
     uint64_t heard_at = steady_ms(), pinged_at = 0;
 
-    TRY(redis_link_queue(link, "SUBSCRIBE " CHANNEL, link->address->database));
-    TRY(redis_link_expect(link, "SUBSCRIBE", REDIS_REPLY_ARRAY));
+    TRY(redis_conn_queue(redis, "SUBSCRIBE " CHANNEL, redis->address->database));
+    TRY(redis_conn_expect(redis, "SUBSCRIBE", REDIS_REPLY_ARRAY));
     while (!site->stopping) {
         AUTO(reply_free) Reply *reply = NULL;
 
-        TRY(redis_link_overhear(link, &reply));
+        TRY(redis_conn_poll_message(redis, &reply));
         if (reply) {
-            listening_tell(context, reply);
+            listener_notify(context, reply);
             heard_at = steady_ms();
             pinged_at = 0;
         } else if (pinged_at) {
-            TRY(network_check_patience(site, link->address->server, pinged_at));
+            TRY(network_check_timeout(site, redis->address->server, pinged_at));
         } else if (steady_ms() - heard_at >= PING_INTERVAL_MS) {
-            TRY(redis_link_queue(link, "PING"));
+            TRY(redis_conn_queue(redis, "PING"));
             pinged_at = steady_ms();
         }
     }
@@ -245,13 +244,13 @@ static Status on_listen(RedisLink *link, void *context) {
 }
 
 /* A connection that has subscribed is good for nothing else. */
-static Status on_listen_and_close(RedisLink *link, void *context) {
-    Status status = on_listen(link, context);
-    redis_link_close(link);
+static Status exchange_listen(RedisConn *redis, void *context) {
+    Status status = listen_loop(redis, context);
+    redis_conn_close(redis);
     return status;
 }
 
 Status redis_cells_listen(Engine *engine, ChangeHandler *changed, void *context) {
-    Status status = redis_link_run(engine, on_listen_and_close, &(Listening){changed, context});
+    Status status = redis_conn_run(engine, exchange_listen, &(Listener){changed, context});
     return engine->site->stopping ? ONCECACHE_OK : status;
 }

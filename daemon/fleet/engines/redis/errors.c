@@ -12,7 +12,7 @@ static const struct {
     const char *start;
     Status status;
     const char *advice;
-} refusals[] = {
+} known_errors[] = {
     {"NOAUTH", ONCECACHE_E_DENIED, "wants a password; name a file with it in fleet.password_file"},
     {"WRONGPASS", ONCECACHE_E_DENIED, WRONG_PASSWORD},
     {"ERR invalid password", ONCECACHE_E_DENIED, WRONG_PASSWORD},
@@ -42,13 +42,13 @@ static const struct {
     {"CLUSTERDOWN", ONCECACHE_E_INVALID, IS_CLUSTER},
 };
 
-Status redis_refusal(const char *server, const char *command, const Reply *reply) {
+Status redis_reply_error(const char *server, const char *command, const Reply *reply) {
     if (reply->type != REDIS_REPLY_ERROR)
         return error_set(ONCECACHE_E_PROTOCOL, "%s answers %s as no Redis would", server, command);
-    for (size_t i = 0; i < COUNT_OF(refusals); i++)
-        if (strncmp(reply->str, refusals[i].start, strlen(refusals[i].start)) == 0)
-            return error_set(refusals[i].status, "%s %s (%s, on %s)", server, refusals[i].advice,
-                             refusals[i].start, command);
+    for (size_t i = 0; i < COUNT_OF(known_errors); i++)
+        if (strncmp(reply->str, known_errors[i].start, strlen(known_errors[i].start)) == 0)
+            return error_set(known_errors[i].status, "%s %s (%s, on %s)", server,
+                             known_errors[i].advice, known_errors[i].start, command);
     /* A server that does not know a command quotes its arguments. */
     if (strcmp(command, "AUTH") == 0)
         return error_set(ONCECACHE_E_DENIED, "%s " WRONG_PASSWORD, server);

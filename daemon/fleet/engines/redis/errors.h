@@ -3,4 +3,4 @@
 
 #include "daemon/fleet/engines/redis/reader.h"
 
-Status redis_refusal(const char *server, const char *command, const Reply *reply);
+Status redis_reply_error(const char *server, const char *command, const Reply *reply);

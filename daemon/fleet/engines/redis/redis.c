@@ -18,21 +18,21 @@ static void redis_site_close(EngineSite *site) {
 }
 
 static Status redis_open(EngineSite *site, Engine **engine) {
-    RedisLink *link = calloc(1, sizeof *link);
+    RedisConn *redis = calloc(1, sizeof *redis);
 
-    if (!link)
+    if (!redis)
         return error_no_memory();
-    link->engine.site = site;
-    link->address = site->shared;
-    *engine = &link->engine;
+    redis->engine.site = site;
+    redis->address = site->shared;
+    *engine = &redis->engine;
     return ONCECACHE_OK;
 }
 
 static void redis_close(Engine *engine) {
-    RedisLink *link = CONTAINER_OF(engine, RedisLink, engine);
+    RedisConn *redis = CONTAINER_OF(engine, RedisConn, engine);
 
-    redis_link_close(link);
-    free(link);
+    redis_conn_close(redis);
+    free(redis);
 }
 
 const EngineKind redis_kind = {

@@ -40,24 +40,24 @@ typedef struct Upload {
 } Upload;
 
 static Status upload_whole(const Upload *upload) {
-    Question question = {"PUT", BLOB_FOLDER, upload->name, .body = upload->buffers,
-                         .size = upload->size};
-    Request *request;
+    S3RequestSpec spec = {"PUT", BLOB_FOLDER, upload->name, .body = upload->buffers,
+                          .size = upload->size};
+    S3Request *request;
 
     TRY(upload->source(upload->context, 0, upload->buffers, upload->size));
-    TRY(s3_client_ask(upload->client, &question, &request));
-    return response_is_success(&request->response) ? ONCECACHE_OK : s3_request_refusal(request);
+    TRY(s3_client_request(upload->client, &spec, &request));
+    return response_is_success(&request->response) ? ONCECACHE_OK : s3_request_error(request);
 }
 
 static Status upload_begin(Upload *upload) {
     char id[S3_TOKEN_SIZE];
-    Request *request;
+    S3Request *request;
 
-    TRY(s3_client_ask(upload->client, &(Question){"POST", BLOB_FOLDER, upload->name, "uploads="},
-                      &request));
+    TRY(s3_client_request(
+        upload->client, &(S3RequestSpec){"POST", BLOB_FOLDER, upload->name, "uploads="}, &request));
     xml_next(response_text(&request->response), "UploadId", id, sizeof id);
     if (!response_is_success(&request->response) || !id[0])
-        return s3_request_refusal(request);
+        return s3_request_error(request);
     url_encode(stpcpy(upload->query, "uploadId="), id, "");
     return ONCECACHE_OK;
 }
@@ -72,26 +72,27 @@ static Status part_start(Upload *upload, size_t part) {
     snprintf(query, sizeof query, "partNumber=%zu&%s", part + 1, upload->query);
     memcpy(upload->part_queries[slot], query, sizeof query);
     return s3_request_start(&upload->client->requests[slot],
-                            &(Question){"PUT", BLOB_FOLDER, upload->name,
-                                        upload->part_queries[slot], .body = buffer, .size = size});
+                            &(S3RequestSpec){"PUT", BLOB_FOLDER, upload->name,
+                                             upload->part_queries[slot], .body = buffer,
+                                             .size = size});
 }
 
 static Status part_finish(Upload *upload, size_t part) {
-    Request *request = &upload->client->requests[part % PARTS_IN_FLIGHT];
+    S3Request *request = &upload->client->requests[part % PARTS_IN_FLIGHT];
 
     TRY(s3_request_await(request, SIZE_MAX));
     if (!response_is_success(&request->response) || !request->response.etag.text[0])
-        return s3_request_refusal(request);
+        return s3_request_error(request);
     upload->etags[part] = request->response.etag;
     return ONCECACHE_OK;
 }
 
 static Status upload_complete(const Upload *upload) {
-    Question question = {"POST", BLOB_FOLDER, upload->name, upload->query,
-                         "content-type: application/xml"};
+    S3RequestSpec spec = {"POST", BLOB_FOLDER, upload->name, upload->query,
+                          "content-type: application/xml"};
     AUTO(free) char *xml = NULL;
-    FILE *stream = open_memstream(&xml, &question.size);
-    Request *request;
+    FILE *stream = open_memstream(&xml, &spec.size);
+    S3Request *request;
 
     if (!stream)
         return error_no_memory();
@@ -102,13 +103,13 @@ static Status upload_complete(const Upload *upload) {
     fputs("</CompleteMultipartUpload>", stream);
     if (fclose(stream) != 0)
         return error_no_memory();
-    question.body = xml;
-    TRY(s3_client_ask(upload->client, &question, &request));
+    spec.body = xml;
+    TRY(s3_client_request(upload->client, &spec, &request));
 
     /* The 200 is sent before the work is done, and says nothing. */
     if (!response_is_success(&request->response) ||
         !xml_has(response_text(&request->response), "CompleteMultipartUploadResult"))
-        return s3_request_refusal(request);
+        return s3_request_error(request);
     return ONCECACHE_OK;
 }
 
@@ -124,14 +125,15 @@ static Status upload_parts(Upload *upload) {
 /* Parts that are left behind are billed, and no listing shows them. */
 static Status upload_abort(const Upload *upload, Status cause) {
     Failure failure;
-    Request *request;
+    S3Request *request;
 
     failure_keep(&failure, cause);
     s3_call_end(upload->client);
     if (cause == ONCECACHE_E_UNAVAILABLE || upload->client->engine.site->stopping)
-        s3_client_hurry(upload->client);
-    s3_client_ask(upload->client, &(Question){"DELETE", BLOB_FOLDER, upload->name, upload->query},
-                  &request);
+        s3_client_cut_short(upload->client);
+    s3_client_request(upload->client,
+                      &(S3RequestSpec){"DELETE", BLOB_FOLDER, upload->name, upload->query},
+                      &request);
     return failure_raise(&failure);
 }
 
@@ -165,23 +167,23 @@ typedef struct Download {
     void *context;
 } Download;
 
-static Request *range_request(const Download *download, uint64_t range) {
+static S3Request *range_request(const Download *download, uint64_t range) {
     return &download->client->requests[range % RANGES_IN_FLIGHT];
 }
 
 static Status range_start(const Download *download, uint64_t range) {
     uint64_t start = range * RANGE_SIZE;
-    Question question = {"GET", BLOB_FOLDER, download->name,
-                         .object_limit = MIN(download->size - start, RANGE_SIZE)};
+    S3RequestSpec spec = {"GET", BLOB_FOLDER, download->name,
+                          .object_limit = MIN(download->size - start, RANGE_SIZE)};
 
-    snprintf(question.header, sizeof question.header, "range: bytes=%" PRIu64 "-%" PRIu64, start,
-             start + question.object_limit - 1);
-    return s3_request_start(range_request(download, range), &question);
+    snprintf(spec.header, sizeof spec.header, "range: bytes=%" PRIu64 "-%" PRIu64, start,
+             start + spec.object_limit - 1);
+    return s3_request_start(range_request(download, range), &spec);
 }
 
 /* MISS if the object is gone, or has another size. */
 static Status range_check(const Download *download, uint64_t range) {
-    const Request *request = range_request(download, range);
+    const S3Request *request = range_request(download, range);
     const Response *response = &request->response;
     /* A server may answer with the whole object, which will do if that was the range. */
     bool whole = response->status == 200;
@@ -189,12 +191,11 @@ static Status range_check(const Download *download, uint64_t range) {
     if (response_has_code(response, "NoSuchKey") || response->status == 416)
         return ONCECACHE_MISS;
     if (!whole && response->status != 206)
-        return s3_request_refusal(request);
+        return s3_request_error(request);
     if ((whole ? response->length : response->range_total) != download->size)
         return ONCECACHE_MISS;
     if ((whole ? 0 : response->range_start) != range * RANGE_SIZE || response->overflowed ||
-        (request->state == REQUEST_ANSWERED &&
-         response->body.size != request->question.object_limit))
+        (request->state == REQUEST_DONE && response->body.size != request->spec.object_limit))
         return error_set(ONCECACHE_E_PROTOCOL, "%s does not send the range that it is asked for",
                          download->client->address->host);
     return ONCECACHE_OK;
@@ -202,12 +203,11 @@ static Status range_check(const Download *download, uint64_t range) {
 
 /* A range that is sent again brings the same bytes, so what the sink has had stays right. */
 static Status range_deliver(const Download *download, uint64_t range) {
-    Request *request = range_request(download, range);
+    S3Request *request = range_request(download, range);
     const Body *body = &request->response.body;
 
     /* To the very end of the response, or its connection could not be used again. */
-    for (size_t done = 0;
-         done < request->question.object_limit || request->state != REQUEST_ANSWERED;) {
+    for (size_t done = 0; done < request->spec.object_limit || request->state != REQUEST_DONE;) {
         TRY(s3_request_await(request, done));
         Status status = range_check(download, range);
         if (status != ONCECACHE_OK)
@@ -237,13 +237,13 @@ Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *si
 
 Status s3_blob_remove(Engine *engine, const char *name, uint64_t size) {
     AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
-    Request *request;
+    S3Request *request;
 
     (void)size;
     TRY(name_check(name));
-    TRY(s3_client_ask(client, &(Question){"DELETE", BLOB_FOLDER, name}, &request));
+    TRY(s3_client_request(client, &(S3RequestSpec){"DELETE", BLOB_FOLDER, name}, &request));
     if (response_is_success(&request->response) ||
         response_has_code(&request->response, "NoSuchKey"))
         return ONCECACHE_OK;
-    return s3_request_refusal(request);
+    return s3_request_error(request);
 }

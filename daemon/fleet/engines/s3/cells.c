@@ -16,15 +16,16 @@ static uint64_t response_age_ms(const Response *response) {
 }
 
 static Status cell_fetch(S3Client *client, const char *name, Cell *cell) {
-    Request *request;
+    S3Request *request;
 
-    TRY(s3_client_ask(client, &(Question){"GET", CELL_FOLDER, name, .object_limit = CELL_SIZE_MAX},
-                      &request));
+    TRY(s3_client_request(client,
+                          &(S3RequestSpec){"GET", CELL_FOLDER, name, .object_limit = CELL_SIZE_MAX},
+                          &request));
     Response *response = &request->response;
     if (response_has_code(response, "NoSuchKey"))
         return ONCECACHE_MISS;
     if (response->status != 200 || !response->etag.text[0])
-        return s3_request_refusal(request);
+        return s3_request_error(request);
     cell->version = response->etag;
     cell->age_ms = response_age_ms(response);
     if (response->overflowed)
@@ -58,16 +59,16 @@ static Status cell_confirm(S3Client *client, const char *name, const void *data,
 Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t size,
                      const Version *expected, bool announce) {
     AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
-    Question question = {"PUT", CELL_FOLDER, name, .body = data, .size = size};
-    Request *request;
+    S3RequestSpec spec = {"PUT", CELL_FOLDER, name, .body = data, .size = size};
+    S3Request *request;
 
     (void)announce;
     TRY(cell_check(name, size));
     if (expected && expected->text[0])
-        snprintf(question.header, sizeof question.header, "if-match: %s", expected->text);
+        snprintf(spec.header, sizeof spec.header, "if-match: %s", expected->text);
     else if (expected)
-        snprintf(question.header, sizeof question.header, "if-none-match: *");
-    TRY(s3_client_ask(client, &question, &request));
+        snprintf(spec.header, sizeof spec.header, "if-none-match: *");
+    TRY(s3_client_request(client, &spec, &request));
 
     const Response *response = &request->response;
     if (response_is_success(response))
@@ -77,8 +78,8 @@ Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t 
     /* 409 is for a write that raced with another, and NoSuchKey for a cell that has gone. */
     if (expected && (response->status == 412 || response->status == 409 ||
                      response_has_code(response, "NoSuchKey")))
-        return request->repeated ? cell_confirm(client, name, data, size) : STATUS_CONFLICT;
-    return s3_request_refusal(request);
+        return request->resent ? cell_confirm(client, name, data, size) : STATUS_CONFLICT;
+    return s3_request_error(request);
 }
 
 static void listing_query(char query[QUERY_SIZE], const char *token, const char *start,
@@ -96,19 +97,19 @@ Status s3_cells_find(Engine *engine, const char *prefix, char names[2][ENGINE_NA
     AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
     char start[PREFIX_SIZE + sizeof CELL_FOLDER], key[sizeof start + ENGINE_NAME_SIZE];
     char query[QUERY_SIZE], token[S3_TOKEN_SIZE] = "", name[ENGINE_NAME_SIZE];
-    Request *request;
+    S3Request *request;
 
     names[0][0] = names[1][0] = '\0';
     TRY(name_check(prefix));
     snprintf(start, sizeof start, "%s" CELL_FOLDER, client->address->prefix);
     for (unsigned page = 0; page < PAGES_MAX; page++) {
         listing_query(query, token, start, prefix);
-        TRY(s3_client_ask(client, &(Question){"GET", .query = query}, &request));
+        TRY(s3_client_request(client, &(S3RequestSpec){"GET", .query = query}, &request));
 
         const char *xml = response_text(&request->response);
         if (!response_is_success(&request->response) || request->response.overflowed ||
             !xml_has(xml, "ListBucketResult"))
-            return s3_request_refusal(request);
+            return s3_request_error(request);
         xml_next(xml, "NextContinuationToken", token, sizeof token);
         while ((xml = xml_next(xml, "Key", key, sizeof key)))
             if (name_from_key(name, start, key, strlen(key)) && names_add(names, prefix, name))

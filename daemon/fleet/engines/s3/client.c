@@ -11,18 +11,18 @@
 
 #define BACKOFF_FIRST_MS 25
 #define BACKOFF_DOUBLINGS 5
-#define HURRY_MS 250
+#define CUT_SHORT_MS 250
 
-Status s3_client_new(EngineSite *site, const S3Address *address, Keyring *keyring,
+Status s3_client_new(EngineSite *site, const S3Address *address, CredentialProvider *provider,
                      Engine **engine) {
     AUTO(free) S3Client *client = calloc(1, sizeof *client);
 
-    if (!client || !(client->transfers = curl_multi_init()))
+    if (!client || !(client->multi = curl_multi_init()))
         return error_no_memory();
-    curl_multi_setopt(client->transfers, CURLMOPT_MAXCONNECTS, (long)REQUESTS_MAX);
+    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)REQUESTS_MAX);
     client->engine.site = site;
     client->address = address;
-    client->keyring = keyring;
+    client->provider = provider;
     for (size_t i = 0; i < REQUESTS_MAX; i++)
         client->requests[i].client = client;
     *engine = &take(client)->engine;
@@ -32,13 +32,13 @@ Status s3_client_new(EngineSite *site, const S3Address *address, Keyring *keyrin
 void s3_client_free(Engine *engine) {
     S3Client *client = CONTAINER_OF(engine, S3Client, engine);
 
-    curl_multi_cleanup(client->transfers);
+    curl_multi_cleanup(client->multi);
     free(client);
 }
 
-static void request_detach(Request *request) {
+static void request_detach(S3Request *request) {
     if (request->handle) {
-        curl_multi_remove_handle(request->client->transfers, request->handle);
+        curl_multi_remove_handle(request->client->multi, request->handle);
         curl_easy_cleanup(take(request->handle));
     }
     curl_slist_free_all(take(request->headers));
@@ -47,28 +47,28 @@ static void request_detach(Request *request) {
 S3Client *s3_call_begin(Engine *engine) {
     S3Client *client = CONTAINER_OF(engine, S3Client, engine);
 
-    client->setback.status = ONCECACHE_OK;
-    client->last_by = 0;
+    client->last_error.status = ONCECACHE_OK;
+    client->hard_deadline = 0;
     return client;
 }
 
 void s3_call_end(S3Client *client) {
-    for (Request *request = client->requests; request < client->requests + REQUESTS_MAX;
+    for (S3Request *request = client->requests; request < client->requests + REQUESTS_MAX;
          request++) {
         request_detach(request);
         free(request->response.body.data);
-        *request = (Request){.client = client};
+        *request = (S3Request){.client = client};
     }
 }
 
-void s3_client_hurry(S3Client *client) {
-    client->last_by = steady_ms() + HURRY_MS;
+void s3_client_cut_short(S3Client *client) {
+    client->hard_deadline = steady_ms() + CUT_SHORT_MS;
 }
 
 /* ---- One try ---- */
 
 /* Only what no earlier try has reached counts, or a failing server could keep us for ever. */
-static void request_note_progress(Request *request) {
+static void request_track_progress(S3Request *request) {
     size_t position = request->sent;
 
     if (response_is_success(&request->response))
@@ -76,67 +76,67 @@ static void request_note_progress(Request *request) {
     if (position > request->furthest) {
         request->furthest = position;
         request->client->progress_at = steady_ms();
-        request->client->setback.status = ONCECACHE_OK;
+        request->client->last_error.status = ONCECACHE_OK;
     }
 }
 
 static size_t on_send(char *buffer, size_t size, size_t count, void *context) {
-    Request *request = context;
+    S3Request *request = context;
 
-    size = MIN(size * count, request->question.size - request->sent);
+    size = MIN(size * count, request->spec.size - request->sent);
     if (size > 0)
-        memcpy(buffer, (const char *)request->question.body + request->sent, size);
+        memcpy(buffer, (const char *)request->spec.body + request->sent, size);
     request->sent += size;
-    request_note_progress(request);
+    request_track_progress(request);
     return size;
 }
 
 /* libcurl sends a request again by itself where an idle connection turns out closed. */
 static int on_rewind(void *context, curl_off_t offset, int origin) {
-    Request *request = context;
+    S3Request *request = context;
 
     if (origin != SEEK_SET || offset != 0)
         return CURL_SEEKFUNC_FAIL;
     request->sent = 0;
-    request->repeated = true;
+    request->resent = true;
     return CURL_SEEKFUNC_OK;
 }
 
 static size_t on_header(char *line, size_t size, size_t count, void *context) {
-    Request *request = context;
+    S3Request *request = context;
     return response_add_header(&request->response, line, size * count) ? size * count : 0;
 }
 
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
-    Request *request = context;
-    size_t limit = request->question.object_limit ? request->question.object_limit : XML_SIZE_MAX;
+    S3Request *request = context;
+    size_t limit = request->spec.object_limit ? request->spec.object_limit : XML_SIZE_MAX;
 
     if (!response_add_body(&request->response, data, size * count, limit))
         return 0;
-    request_note_progress(request);
+    request_track_progress(request);
     return size * count;
 }
 
-static void request_path(const Request *request, char path[PATH_SIZE]) {
+static void request_path(const S3Request *request, char path[PATH_SIZE]) {
     const S3Address *address = request->client->address;
-    const Question *question = &request->question;
+    const S3RequestSpec *spec = &request->spec;
     char plain[PATH_SIZE / 3];
 
-    if (question->name)
-        snprintf(plain, sizeof plain, "%s/%s%s%s", address->root, address->prefix, question->folder,
-                 question->name);
+    if (spec->name)
+        snprintf(plain, sizeof plain, "%s/%s%s%s", address->root, address->prefix, spec->folder,
+                 spec->name);
     else
         snprintf(plain, sizeof plain, "%s", address->root[0] ? address->root : "/");
     url_encode(path, plain, "/");
 }
 
-static Status request_attach(Request *request, const char *url) {
-    const Question *question = &request->question;
+static Status request_attach(S3Request *request, const char *url) {
+    const S3RequestSpec *spec = &request->spec;
     CURL *handle = request->handle = curl_easy_init();
 
     if (!handle)
         return error_no_memory();
-    TRY(network_prepare(handle, request->client->engine.site, url, request->complaint));
+    TRY(network_prepare(handle, request->client->engine.site, url, request->errbuf));
     curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, request->headers);
@@ -145,44 +145,44 @@ static Status request_attach(Request *request, const char *url) {
     curl_easy_setopt(handle, CURLOPT_HEADERDATA, request);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, request);
-    if (strcmp(question->method, "PUT") == 0 || strcmp(question->method, "POST") == 0) {
+    if (strcmp(spec->method, "PUT") == 0 || strcmp(spec->method, "POST") == 0) {
         curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
         curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, (long)SEND_BUFFER_SIZE);
-        curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, (curl_off_t)question->size);
+        curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, (curl_off_t)spec->size);
         curl_easy_setopt(handle, CURLOPT_READFUNCTION, on_send);
         curl_easy_setopt(handle, CURLOPT_READDATA, request);
         curl_easy_setopt(handle, CURLOPT_SEEKFUNCTION, on_rewind);
         curl_easy_setopt(handle, CURLOPT_SEEKDATA, request);
     }
-    if (curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, question->method) != CURLE_OK ||
-        curl_multi_add_handle(request->client->transfers, handle) != CURLM_OK)
+    if (curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, spec->method) != CURLE_OK ||
+        curl_multi_add_handle(request->client->multi, handle) != CURLM_OK)
         return error_no_memory();
     return ONCECACHE_OK;
 }
 
-static Status request_launch(Request *request, const Credentials *credentials) {
+static Status request_launch(S3Request *request, const Credentials *credentials) {
     const S3Address *address = request->client->address;
-    const Question *question = &request->question;
+    const S3RequestSpec *spec = &request->spec;
     char path[PATH_SIZE], url[16 + sizeof address->host + PATH_SIZE + QUERY_SIZE];
-    Signable signable = {
-        .method = question->method,
+    SigningInput signing_input = {
+        .method = spec->method,
         .host = address->host,
         .region = address->region,
         .path = path,
-        .query = question->query ? question->query : "",
+        .query = spec->query ? spec->query : "",
         .body_digest = request->body_digest,
         .time = time(NULL),
     };
 
     request_path(request, path);
     snprintf(url, sizeof url, "%s://%s%s%s%s", address->scheme, address->host, path,
-             question->query ? "?" : "", signable.query);
-    TRY(signature_add(&request->headers, &signable, credentials));
+             spec->query ? "?" : "", signing_input.query);
+    TRY(signature_add(&request->headers, &signing_input, credentials));
     TRY(header_add(&request->headers, "user-agent: oncecache/" ONCECACHE_VERSION));
     /* Or libcurl spends a round trip on asking whether it may send the body. */
     TRY(header_add(&request->headers, "expect:"));
-    if (question->header[0])
-        TRY(header_add(&request->headers, "%s", question->header));
+    if (spec->header[0])
+        TRY(header_add(&request->headers, "%s", spec->header));
 
     response_reset(&request->response);
     request->sent = 0;
@@ -194,29 +194,30 @@ static Status request_launch(Request *request, const Credentials *credentials) {
 
 /* ---- Trying again ---- */
 
-static Status request_try(Request *request) {
+static Status request_try(S3Request *request) {
     S3Client *client = request->client;
     AUTO(credentials_wipe) Credentials credentials;
 
-    TRY(keyring_get(client->keyring, client->progress_at, &credentials, &request->edition));
-    if (request->edition != request->refused_edition)
+    TRY(credential_provider_get(client->provider, client->progress_at, &credentials,
+                                &request->generation));
+    if (request->generation != request->refused_generation)
         return request_launch(request, &credentials);
     /* There are no newer ones, so the refusal stands. */
-    request->state = REQUEST_ANSWERED;
+    request->state = REQUEST_DONE;
     return ONCECACHE_OK;
 }
 
 /* The pause is random, so that hosts that were refused together do not come back together. */
-static Status request_postpone(Request *request, Status cause) {
-    unsigned longest = BACKOFF_FIRST_MS << MIN(request->setbacks, BACKOFF_DOUBLINGS), random;
+static Status request_schedule_retry(S3Request *request, Status cause) {
+    unsigned longest = BACKOFF_FIRST_MS << MIN(request->retries, BACKOFF_DOUBLINGS), random;
 
-    failure_keep(&request->client->setback, cause);
+    failure_keep(&request->client->last_error, cause);
     TRY(random_fill(&random, sizeof random));
     request->due_at = steady_ms() + longest / 2 + random % (longest / 2);
-    request->state = REQUEST_DUE;
-    request->setbacks++;
-    request->repeated = true;
-    request->refused_edition = 0;
+    request->state = REQUEST_SCHEDULED;
+    request->retries++;
+    request->resent = true;
+    request->refused_generation = 0;
     response_reset(&request->response);
     return ONCECACHE_OK;
 }
@@ -226,7 +227,7 @@ static bool connection_broke(CURLcode code) {
            code == CURLE_PARTIAL_FILE;
 }
 
-static Status request_conclude(Request *request, CURLcode code) {
+static Status request_finish(S3Request *request, CURLcode code) {
     S3Client *client = request->client;
     Response *response = &request->response;
     /* A server that refuses may hang up without reading all that we send. */
@@ -234,17 +235,17 @@ static Status request_conclude(Request *request, CURLcode code) {
 
     request_detach(request);
     if (code != CURLE_OK && !response->overflowed && !refused_early) {
-        Status status = network_failure(client->address->host, code, request->complaint);
-        return connection_broke(code) ? request_postpone(request, status) : status;
+        Status status = network_error(client->address->host, code, request->errbuf);
+        return connection_broke(code) ? request_schedule_retry(request, status) : status;
     }
-    response_finish(response, !request->question.object_limit);
-    if (refusal_is_passing(response))
-        return request_postpone(request, s3_request_refusal(request));
-    request->state = REQUEST_ANSWERED;
-    if (refusal_blames_credentials(response) && !request->refused_edition) {
-        keyring_doubt(client->keyring, request->edition);
-        request->refused_edition = request->edition;
-        request->state = REQUEST_DUE;
+    response_finish(response, !request->spec.object_limit);
+    if (response_is_transient(response))
+        return request_schedule_retry(request, s3_request_error(request));
+    request->state = REQUEST_DONE;
+    if (response_blames_credentials(response) && !request->refused_generation) {
+        credential_provider_invalidate(client->provider, request->generation);
+        request->refused_generation = request->generation;
+        request->state = REQUEST_SCHEDULED;
     }
     return ONCECACHE_OK;
 }
@@ -257,63 +258,64 @@ static Status client_advance(S3Client *client, int *idle_ms) {
     int count;
 
     for (size_t i = 0; i < REQUESTS_MAX; i++)
-        if (client->requests[i].state == REQUEST_DUE && client->requests[i].due_at <= now)
+        if (client->requests[i].state == REQUEST_SCHEDULED && client->requests[i].due_at <= now)
             TRY(request_try(&client->requests[i]));
-    if (curl_multi_perform(client->transfers, &count) != CURLM_OK)
+    if (curl_multi_perform(client->multi, &count) != CURLM_OK)
         return error_no_memory();
-    for (const CURLMsg *end; (end = curl_multi_info_read(client->transfers, &count));) {
+    for (const CURLMsg *end; (end = curl_multi_info_read(client->multi, &count));) {
         char *request;
         curl_easy_getinfo(end->easy_handle, CURLINFO_PRIVATE, &request);
-        TRY(request_conclude((Request *)request, end->data.result));
+        TRY(request_finish((S3Request *)request, end->data.result));
     }
     for (size_t i = 0; i < REQUESTS_MAX; i++)
-        if (client->requests[i].state == REQUEST_DUE)
+        if (client->requests[i].state == REQUEST_SCHEDULED)
             due_at = MIN(due_at, MAX(client->requests[i].due_at, now));
     *idle_ms = (int)(due_at - now);
     return ONCECACHE_OK;
 }
 
-static Status client_check_patience(const S3Client *client) {
+static Status client_check_timeout(const S3Client *client) {
     const EngineSite *site = client->engine.site;
 
-    if (client->last_by)
-        return steady_ms() < client->last_by
+    if (client->hard_deadline)
+        return steady_ms() < client->hard_deadline
                    ? ONCECACHE_OK
                    : error_set(ONCECACHE_E_UNAVAILABLE, "%s is too slow", client->address->host);
     TRY(network_check_stopping(site));
-    Status status = network_check_patience(site, client->address->host, client->progress_at);
-    return status < 0 && client->setback.status < 0 ? failure_raise(&client->setback) : status;
+    Status status = network_check_timeout(site, client->address->host, client->progress_at);
+    return status < 0 && client->last_error.status < 0 ? failure_raise(&client->last_error)
+                                                       : status;
 }
 
-Status s3_request_start(Request *request, const Question *question) {
+Status s3_request_start(S3Request *request, const S3RequestSpec *spec) {
     request_detach(request);
-    *request = (Request){*question, request->response, REQUEST_DUE, .client = request->client};
+    *request = (S3Request){*spec, request->response, REQUEST_SCHEDULED, .client = request->client};
     response_reset(&request->response);
-    return digest_hex_of(question->body, question->size, request->body_digest);
+    return digest_hex_of(spec->body, spec->size, request->body_digest);
 }
 
-Status s3_request_await(Request *request, size_t size) {
+Status s3_request_await(S3Request *request, size_t size) {
     S3Client *client = request->client;
     const Response *response = &request->response;
 
     /* The time that the caller took since the last wait is not the server's fault. */
     client->progress_at = steady_ms();
     for (int idle_ms;;) {
-        TRY(client_check_patience(client));
+        TRY(client_check_timeout(client));
         TRY(client_advance(client, &idle_ms));
-        if (request->state == REQUEST_ANSWERED ||
+        if (request->state == REQUEST_DONE ||
             (response_is_success(response) && response->body.size > size))
             return ONCECACHE_OK;
-        curl_multi_poll(client->transfers, NULL, 0, idle_ms, NULL);
+        curl_multi_poll(client->multi, NULL, 0, idle_ms, NULL);
     }
 }
 
-Status s3_client_ask(S3Client *client, const Question *question, Request **request) {
+Status s3_client_request(S3Client *client, const S3RequestSpec *spec, S3Request **request) {
     *request = &client->requests[0];
-    TRY(s3_request_start(*request, question));
+    TRY(s3_request_start(*request, spec));
     return s3_request_await(*request, SIZE_MAX);
 }
 
-Status s3_request_refusal(const Request *request) {
-    return s3_refusal(request->client->address->host, request->question.method, &request->response);
+Status s3_request_error(const S3Request *request) {
+    return response_error(request->client->address->host, request->spec.method, &request->response);
 }

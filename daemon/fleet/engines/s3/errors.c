@@ -12,7 +12,7 @@ static const struct {
     const char *code;
     Status status;
     const char *advice;
-} refusals[] = {
+} known_errors[] = {
     {"InvalidAccessKeyId", ONCECACHE_E_DENIED,
      "does not know the access key id; check the credentials, and fleet.endpoint"},
     {"SignatureDoesNotMatch", ONCECACHE_E_DENIED,
@@ -33,7 +33,7 @@ static const struct {
     {"EntityTooLarge", ONCECACHE_E_LIMIT, "takes no object of this size"},
 };
 
-bool refusal_is_passing(const Response *response) {
+bool response_is_transient(const Response *response) {
     unsigned status = response->status;
 
     /* Those by name can also come late, in the body of a 200, or as a 400. */
@@ -42,14 +42,14 @@ bool refusal_is_passing(const Response *response) {
            response_has_code(response, "SlowDown") || response_has_code(response, "RequestTimeout");
 }
 
-bool refusal_blames_credentials(const Response *response) {
-    for (size_t i = 0; i < COUNT_OF(refusals); i++)
-        if (response_has_code(response, refusals[i].code))
-            return refusals[i].status == ONCECACHE_E_DENIED;
+bool response_blames_credentials(const Response *response) {
+    for (size_t i = 0; i < COUNT_OF(known_errors); i++)
+        if (response_has_code(response, known_errors[i].code))
+            return known_errors[i].status == ONCECACHE_E_DENIED;
     return response->status == 401 || response->status == 403;
 }
 
-static Status refusal_by_status(const char *server, const Response *response, const char *what) {
+static Status error_by_http_status(const char *server, const Response *response, const char *what) {
     const char *text = response_text(response);
     bool moved = response->status / 100 == 3;
     char region[REGION_SIZE], message[256];
@@ -62,11 +62,11 @@ static Status refusal_by_status(const char *server, const Response *response, co
                          region[0] ? "set fleet.region to "
                                    : "check fleet.region and fleet.endpoint",
                          region, what);
-    if (refusal_blames_credentials(response))
+    if (response_blames_credentials(response))
         return error_set(ONCECACHE_E_DENIED, "%s refuses the credentials (%s)", server, what);
     if (response->status == 507)
         return error_set(ONCECACHE_E_LIMIT, "%s " FULL " (%s)", server, what);
-    if (refusal_is_passing(response))
+    if (response_is_transient(response))
         return error_set(ONCECACHE_E_UNAVAILABLE,
                          "%s was overloaded or failing for all of fleet.timeout (%s)", server,
                          what);
@@ -77,13 +77,14 @@ static Status refusal_by_status(const char *server, const Response *response, co
     return error_set(ONCECACHE_E_PROTOCOL, "%s refuses: %s (%s)", server, message, what);
 }
 
-Status s3_refusal(const char *server, const char *method, const Response *response) {
+Status response_error(const char *server, const char *method, const Response *response) {
     char what[ERROR_CODE_SIZE + 48];
 
     snprintf(what, sizeof what, "HTTP %u%s%s, on %s", response->status,
              response->code[0] ? " " : "", response->code, method);
-    for (size_t i = 0; i < COUNT_OF(refusals); i++)
-        if (response_has_code(response, refusals[i].code))
-            return error_set(refusals[i].status, "%s %s (%s)", server, refusals[i].advice, what);
-    return refusal_by_status(server, response, what);
+    for (size_t i = 0; i < COUNT_OF(known_errors); i++)
+        if (response_has_code(response, known_errors[i].code))
+            return error_set(known_errors[i].status, "%s %s (%s)", server, known_errors[i].advice,
+                             what);
+    return error_by_http_status(server, response, what);
 }

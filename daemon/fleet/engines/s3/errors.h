@@ -4,9 +4,9 @@
 #include "daemon/fleet/engines/s3/response.h"
 
 /* The same request may work in a moment. */
-bool refusal_is_passing(const Response *response);
+bool response_is_transient(const Response *response);
 /* The same request may work with newer credentials. */
-bool refusal_blames_credentials(const Response *response);
+bool response_blames_credentials(const Response *response);
 
 /* Always an error. */
-Status s3_refusal(const char *server, const char *method, const Response *response);
+Status response_error(const char *server, const char *method, const Response *response);

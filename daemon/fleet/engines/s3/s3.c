@@ -3,32 +3,32 @@
 #include "daemon/fleet/engines/s3/blobs.h"
 #include "daemon/fleet/engines/s3/cells.h"
 
-typedef struct Shared {
+typedef struct S3Shared {
     S3Address address;
-    Keyring *keyring;
-} Shared;
+    CredentialProvider *provider;
+} S3Shared;
 
 static Status s3_site_open(EngineSite *site) {
-    AUTO(free) Shared *shared = calloc(1, sizeof *shared);
+    AUTO(free) S3Shared *shared = calloc(1, sizeof *shared);
 
     if (!shared)
         return error_no_memory();
     TRY(s3_address_parse(&shared->address, site->settings));
-    TRY(keyring_new(site, &shared->keyring));
+    TRY(credential_provider_new(site, &shared->provider));
     site->shared = take(shared);
     return ONCECACHE_OK;
 }
 
 static void s3_site_close(EngineSite *site) {
-    Shared *shared = take(site->shared);
+    S3Shared *shared = take(site->shared);
 
-    keyring_free(shared->keyring);
+    credential_provider_free(shared->provider);
     free(shared);
 }
 
 static Status s3_open(EngineSite *site, Engine **engine) {
-    Shared *shared = site->shared;
-    return s3_client_new(site, &shared->address, shared->keyring, engine);
+    S3Shared *shared = site->shared;
+    return s3_client_new(site, &shared->address, shared->provider, engine);
 }
 
 const EngineKind s3_kind = {

@@ -9,7 +9,7 @@
 #include "daemon/fleet/engines/common/secret_file.h"
 
 /* What it prints to stderr may be secret, and the daemon's log is not. These return an errno. */
-static int descriptors_arrange(posix_spawn_file_actions_t *actions, int output) {
+static int redirect_stdio(posix_spawn_file_actions_t *actions, int output) {
     int error = posix_spawn_file_actions_adddup2(actions, output, STDOUT_FILENO);
 
     if (!error)
@@ -41,7 +41,7 @@ static int shell_spawn(pid_t *pid, const char *command, int output) {
                                               POSIX_SPAWN_SETPGROUP);
     posix_spawn_file_actions_init(&actions);
 
-    int error = descriptors_arrange(&actions, output);
+    int error = redirect_stdio(&actions, output);
     if (!error)
         error = posix_spawn(pid, "/bin/sh", &actions, &attributes, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
@@ -67,20 +67,20 @@ Status process_start(Process *process, const char *command, uint64_t limit_ms) {
     return ONCECACHE_OK;
 }
 
-static void process_forget(Process *process) {
+static void process_clear(Process *process) {
     close(process->fd);
     secret_text_free(process->output);
     *process = (Process){0};
 }
 
-void process_end(Process *process) {
+void process_kill(Process *process) {
     if (!process->pid)
         return;
     kill(-process->pid, SIGKILL);
     kill(process->pid, SIGKILL);
     while (waitpid(process->pid, NULL, 0) < 0 && errno == EINTR)
         continue;
-    process_forget(process);
+    process_clear(process);
 }
 
 /* Returns false once there is too much. */
@@ -94,32 +94,33 @@ static bool process_drain(Process *process) {
     return false;
 }
 
-static Status process_judge(const Process *process, int ending, Credentials *credentials) {
-    if (WIFSIGNALED(ending))
+static Status process_result(const Process *process, int wait_status, Credentials *credentials) {
+    if (WIFSIGNALED(wait_status))
         return error_set(ONCECACHE_E_DENIED, "the credential_process died of signal %d",
-                         WTERMSIG(ending));
-    if (WEXITSTATUS(ending) != 0)
+                         WTERMSIG(wait_status));
+    if (WEXITSTATUS(wait_status) != 0)
         return error_set(ONCECACHE_E_DENIED,
                          "the credential_process ended with status %d%s; run it as the daemon's "
                          "user to see why",
-                         WEXITSTATUS(ending), WEXITSTATUS(ending) == 127 ? " (not found)" : "");
+                         WEXITSTATUS(wait_status),
+                         WEXITSTATUS(wait_status) == 127 ? " (not found)" : "");
     return credentials_from_json(credentials, process->output);
 }
 
 Status process_collect(Process *process, Credentials *credentials) {
-    int ending = 0;
+    int wait_status = 0;
     /* Not the end of its output: it may have left an agent behind that holds the pipe. */
-    bool ended = waitpid(process->pid, &ending, WNOHANG) != 0;
+    bool ended = waitpid(process->pid, &wait_status, WNOHANG) != 0;
     bool fits = process_drain(process);
 
     if (ended) {
-        Status status = process_judge(process, ending, credentials);
-        process_forget(process);
+        Status status = process_result(process, wait_status, credentials);
+        process_clear(process);
         return status;
     }
     if (fits && steady_ms() < process->deadline)
         return ONCECACHE_PENDING;
-    process_end(process);
+    process_kill(process);
     return error_set(ONCECACHE_E_DENIED, "the credential_process %s, and was ended",
                      fits ? "hangs" : "prints too much");
 }

@@ -22,4 +22,4 @@ Status process_start(Process *process, const char *command, uint64_t limit_ms);
 Status process_collect(Process *process, Credentials *credentials);
 
 /* Also if none runs. */
-void process_end(Process *process);
+void process_kill(Process *process);

@@ -7,16 +7,17 @@
 #include "daemon/fleet/engines/engine.h"
 #include "daemon/fleet/engines/s3/aws/credentials.h"
 
-typedef struct Keyring Keyring;
+typedef struct CredentialProvider CredentialProvider;
 
-Status keyring_new(const EngineSite *site, Keyring **keyring);
-void keyring_free(Keyring *keyring);
+Status credential_provider_new(const EngineSite *site, CredentialProvider **provider);
+void credential_provider_free(CredentialProvider *provider);
 
 /*
  * Waits until fleet.timeout after `since` at most. `edition` changes when the credentials do, and
  * is never 0.
  */
-Status keyring_get(Keyring *keyring, uint64_t since, Credentials *credentials, uint64_t *edition);
+Status credential_provider_get(CredentialProvider *provider, uint64_t since,
+                               Credentials *credentials, uint64_t *generation);
 
-/* Has the next keyring_get() look again, unless that edition is outdated already. */
-void keyring_doubt(Keyring *keyring, uint64_t edition);
+/* Has the next credential_provider_get() look again, unless that edition is outdated already. */
+void credential_provider_invalidate(CredentialProvider *provider, uint64_t generation);

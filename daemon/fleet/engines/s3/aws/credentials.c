@@ -74,7 +74,7 @@ static char *value_trim(char *value) {
 }
 
 /* [NAME] belongs in one file and [profile NAME] in the other, but people mix them up. */
-static bool heading_names(char *heading, const char *profile) {
+static bool heading_is_profile(char *heading, const char *profile) {
     heading[strcspn(heading, "]")] = '\0';
     heading = blanks_trim(heading + 1);
     if (strncmp(heading, "profile", 7) == 0 && strspn(heading + 7, BLANKS) > 0)
@@ -111,7 +111,7 @@ static Profile profile_find(char *text, const char *name) {
 
         line = blanks_trim(line);
         if (line[0] == '[') {
-            inside = heading_names(line, name);
+            inside = heading_is_profile(line, name);
             group_indent = SIZE_MAX;
         } else if (inside && !strchr("#;", line[0]) && indent <= group_indent) {
             group_indent = strcspn(line, "=") + 1 == strlen(line) ? indent : SIZE_MAX;
@@ -121,18 +121,18 @@ static Profile profile_find(char *text, const char *name) {
     return profile;
 }
 
-Status provision_from_profile(Provision *provision, char *text, const char *profile,
-                              const char *path) {
+Status credential_source_from_profile(CredentialSource *source, char *text, const char *profile,
+                                      const char *path) {
     Profile found = profile_find(text, profile);
 
     if (text_is_set(found.key_id) || text_is_set(found.secret))
-        return credentials_fill(&provision->credentials, found.key_id, found.secret, found.token,
+        return credentials_fill(&source->credentials, found.key_id, found.secret, found.token,
                                 path);
     if (!text_is_set(found.command))
         return ONCECACHE_MISS;
-    if (strlen(found.command) >= sizeof provision->command)
+    if (strlen(found.command) >= sizeof source->command)
         return error_set(ONCECACHE_E_DENIED, "the credential_process in %s is too long", path);
-    memcpy(provision->command, found.command, strlen(found.command) + 1);
+    memcpy(source->command, found.command, strlen(found.command) + 1);
     return ONCECACHE_OK;
 }
 

@@ -18,21 +18,21 @@ static inline void credentials_wipe_cleanup(Credentials *credentials) {
 }
 
 /* What a source gives: credentials, or else a command that prints them. */
-typedef struct Provision {
+typedef struct CredentialSource {
     Credentials credentials;
     char command[4 * SETTING_TEXT_SIZE];
-} Provision;
+} CredentialSource;
 
-static inline void provision_wipe_cleanup(Provision *provision) {
-    explicit_bzero(provision, sizeof *provision);
+static inline void credential_source_wipe_cleanup(CredentialSource *source) {
+    explicit_bzero(source, sizeof *source);
 }
 
 /* MISS if it has none. */
 Status credentials_from_environment(Credentials *credentials);
 
 /* From the text of a credentials or config file, which it cuts up. MISS if the profile has none. */
-Status provision_from_profile(Provision *provision, char *text, const char *profile,
-                              const char *path);
+Status credential_source_from_profile(CredentialSource *source, char *text, const char *profile,
+                                      const char *path);
 
 /* From what a credential_process printed. */
 Status credentials_from_json(Credentials *credentials, const char *text);

@@ -33,7 +33,7 @@ Status digest_hex_of(const void *data, size_t size, char hex[DIGEST_HEX_SIZE]) {
 }
 
 /* `lines` are the headers to sign, each as "name: value", in order. */
-static Status canonical_digest(const Signable *request, const struct curl_slist *lines,
+static Status canonical_digest(const SigningInput *request, const struct curl_slist *lines,
                                const char *names, char hex[DIGEST_HEX_SIZE]) {
     AUTO(free) char *text = NULL;
     size_t size = 0;
@@ -55,20 +55,19 @@ static Status chain_sign(const char *secret, const char *const *steps, size_t co
                          char hex[DIGEST_HEX_SIZE]) {
     uint8_t key[sizeof(Credentials){0}.secret + 4], code[DIGEST_SIZE];
     int size = snprintf((char *)key, sizeof key, "AWS4%s", secret);
-    bool fine = true;
+    bool ok = true;
 
-    for (size_t i = 0; fine && i < count; i++) {
-        fine =
-            HMAC(EVP_sha256(), key, size, (const uint8_t *)steps[i], strlen(steps[i]), code, NULL);
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = HMAC(EVP_sha256(), key, size, (const uint8_t *)steps[i], strlen(steps[i]), code, NULL);
         memcpy(key, code, sizeof code);
         size = sizeof code;
     }
     explicit_bzero(key, sizeof key);
     hex_encode(hex, code, sizeof code);
-    return fine ? ONCECACHE_OK : error_set(ONCECACHE_E_SYSTEM, "cannot compute an HMAC");
+    return ok ? ONCECACHE_OK : error_set(ONCECACHE_E_SYSTEM, "cannot compute an HMAC");
 }
 
-Status signature_add(struct curl_slist **headers, const Signable *request,
+Status signature_add(struct curl_slist **headers, const SigningInput *request,
                      const Credentials *credentials) {
     const char *names = credentials->token[0]
                             ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"

@@ -9,16 +9,16 @@
 #include "daemon/fleet/engines/s3/aws/credentials.h"
 #include "proto/digest.h"
 
-typedef struct Signable {
+typedef struct SigningInput {
     const char *method, *host, *region;
     const char *path;  /* encoded */
     const char *query; /* encoded, sorted, and with an '=' after every name */
     const char *body_digest;
     time_t time;
-} Signable;
+} SigningInput;
 
 /* Starts an empty list with Authorization, and the headers that it covers. */
-Status signature_add(struct curl_slist **headers, const Signable *request,
+Status signature_add(struct curl_slist **headers, const SigningInput *request,
                      const Credentials *credentials);
 
 Status header_add(struct curl_slist **headers, const char *format, ...) PRINTF_LIKE(2);
