@@ -27,3 +27,12 @@ static inline bool address_advance(Address *address) {
             return true;
     return false;
 }
+
+/* Fails unless a digest that a client sent has the right size. */
+Status key_check_digest(ProtobufCBinaryData digest);
+
+/*
+ * For a key from a client or a file: drops unknown fields, cleans the texts in place, and checks
+ * that its fields, if it has any, hash to its digest.
+ */
+Status key_validate(Pb__Key *key);

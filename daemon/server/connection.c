@@ -85,7 +85,7 @@ static void connection_watch(Connection *connection) {
 
     if (connection->outgoing || connection->ending)
         events = UV_WRITABLE | UV_DISCONNECT;
-    else if (request_body(connection->session) || connection->parked)
+    else if (connection->session->request || connection->parked)
         events = UV_DISCONNECT;
     else if (connection->reader.stage == READING_HEADER)
         session_settle(connection->session);
@@ -164,7 +164,7 @@ static void connection_read(Connection *connection) {
             log_warning("dropping pid %d of uid %u: %s", session->peer.pid, session->peer.uid,
                         error_message());
             Pb__Error error = error_for_wire(status, true);
-            session_send(session, REPLY(ERROR, error, &error));
+            session_send(session, REPLY(ERROR, error, &error), NULL, false);
         }
     }
 }
@@ -253,7 +253,7 @@ Status connections_add(Connections *connections, int fd, bool is_admin_socket) {
     connection->fd = fd;
     connection->owner = connections;
     connection->transport.send = connection_send;
-    connection->session = session_new(service, &connection->transport, peer, quota);
+    connection->session = service_connect(service, &connection->transport, peer, quota);
     frame_reader_init(&connection->reader, &pb__request__descriptor);
     connection->reader.admit = frame_admit;
     connection->reader.recv_buffer.discard = safe_close;

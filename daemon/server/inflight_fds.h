@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "daemon/service/session.h"
+#include "daemon/service/service_state.h"
 
 typedef struct SocketFds SocketFds;
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/service/session.h"
+#include "daemon/service/service_state.h"
 
 typedef struct BatchLoader BatchLoader;
 

@@ -3,7 +3,6 @@
 #include "daemon/fleet/routine_sync.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/batch_loader.h"
-#include "daemon/service/handlers/handlers.h"
 #include "proto/message.h"
 
 /* A job may run for weeks and be killed, so it is remembered once it has used no new key for this.
@@ -239,7 +238,7 @@ static void cursor_end(BatchLoader *loader) {
         request_reply_miss(session);
         return;
     }
-    Pb__Hit hit = hit_describe(entry);
+    Pb__Hit hit = hit_describe(entry->info);
     foreseen.digest = bytes_view(entry->address.digest, DIGEST_SIZE);
     foreseen.hit = &hit;
     foreseen.next = cursor->position;

@@ -4,10 +4,13 @@
  */
 #pragma once
 
-#include "daemon/service/session.h"
+#include "daemon/service/request.h"
+#include "proto/parts.h"
 
 /* The session's job has hit or published this key. */
 void prefetch_record(const Session *session, const Address *address, const char *name, Parts parts);
 
 /* Ends its job's foresight, if this is the session that began it. */
 void prefetch_end(const Session *session);
+
+Handler handle_begin, handle_foresee;

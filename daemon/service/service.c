@@ -6,42 +6,40 @@
 #include "base/clock.h"
 #include "base/quantity.h"
 #include "base/random.h"
-#include "base/text.h"
+#include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
-#include "daemon/service/handlers/pull.h"
-#include "daemon/store/listing.h"
+#include "daemon/service/prefetch.h"
+#include "daemon/service/telemetry/request_stats.h"
+#include "daemon/service/telemetry/trace.h"
 
 /* Runs only while a request is open or a lease is held. */
 #define TICK_MS 50
-#define HEARTBEAT_MS 250
 /* A tick that is this late means that the daemon itself was not running. */
 #define STALL_MS 500
-#define RESOLVE_WAIT_MS 200
-
-static void send_welcome(Session *session);
 
 static void session_heartbeat(Session *session, uint64_t now) {
     Pb__Heartbeat heartbeat = PB__HEARTBEAT__INIT;
 
-    if (now < session->last_heartbeat + HEARTBEAT_MS)
+    if (now < session->request->last_heartbeat + HEARTBEAT_MS)
         return;
-    session->last_heartbeat = now;
+    session->request->last_heartbeat = now;
     heartbeat.waiting = session->claim.state == CLAIM_WAITING;
 
     const Claim *holder = heartbeat.waiting ? claim_awaited(&session->claim) : NULL;
     if (holder) {
-        heartbeat.holder_pid = (uint32_t)CONTAINER_OF(holder, const Session, claim)->peer.pid;
+        heartbeat.holder_pid = (uint32_t)claim_session(holder)->peer.pid;
         heartbeat.holder_ms = now - holder->since;
     }
-    const Pb__Holder *remote = heartbeat.waiting && !holder
-                                   ? replicator_awaited(&session->service->replicator,
-                                                        &session->address, &heartbeat.holder_ms)
-                                   : NULL;
+    const Pb__Holder *remote =
+        heartbeat.waiting && !holder
+            ? replicator_awaited(&session->service->replicator, &session->request->address,
+                                 &heartbeat.holder_ms)
+            : NULL;
     if (remote) {
         heartbeat.holder_pid = remote->pid;
         heartbeat.holder_host = remote->host;
     }
-    session_send(session, REPLY(HEARTBEAT, heartbeat, &heartbeat));
+    session_send(session, REPLY(HEARTBEAT, heartbeat, &heartbeat), NULL, false);
 }
 
 static void on_tick(uv_timer_t *timer) {
@@ -55,16 +53,14 @@ static void on_tick(uv_timer_t *timer) {
     service->last_tick = now;
 
     DL_FOREACH_SAFE (service->sessions, session, next) {
-        if (!request_body(session))
+        if (!session->request)
             continue;
         any_open = true;
         /* A holder that waits for our answer cannot renew. */
         session_touch(session);
         session_heartbeat(session, now);
-        if (request_body(session)->body_case == PB__REQUEST__BODY_HELLO)
-            send_welcome(session);
-        else
-            publish_tick(session);
+        if (session->request->on_tick)
+            session->request->on_tick(session);
     }
     leases_tick(&service->leases, now);
     if (!any_open && !service->leases.leases)
@@ -78,93 +74,9 @@ static void service_start_ticking(Service *service) {
     uv_timer_start(&service->tick, on_tick, TICK_MS, TICK_MS);
 }
 
-/* A namespace that does not exist looks like one that is not the peer's, so none can be guessed. */
-static Status namespace_enter(Session *session, const char *name) {
-    Service *service = session->service;
-    Namespace space;
-
-    if (!namespace_from_name(&space, name, &session->peer) ||
-        !(access_rights(service->settings, service->own_uid, &session->peer, &space) &
-          RIGHT_READ)) {
-        if (session->peer.on_admin_socket && !*name)
-            return error_set(ONCECACHE_E_DENIED, "uid %u is not an administrator",
-                             session->peer.uid);
-        return error_set(ONCECACHE_E_DENIED, "there is no namespace '%.100s' that uid %u may read",
-                         name, session->peer.uid);
-    }
-    /* An administrator reaches any name, and should hear of a mistyped one. */
-    if (strncmp(space.name, "uid:", 4) != 0 && !settings_shared(service->settings, space.name) &&
-        !listing_has_entries(&service->catalog, &space))
-        return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
-                         name);
-    session->space_state = namespace_states_get(&service->space_states, &space);
-    resolve_fleet_namespace(service, session->space_state);
-    return ONCECACHE_OK;
-}
-
-/* A reader shares no leases, so its scope is its own. */
-static Status scope_format(const Session *session, char scope[ONCECACHE_SCOPE_SIZE]) {
-    uint8_t instance[ONCECACHE_ID_SIZE];
-    char hex[2 * ONCECACHE_ID_SIZE + 1];
-
-    const Fleet *fleet = session->service->replicator.fleet;
-    if (fleet && session_may(session, RIGHT_PUBLISH) &&
-        fleet_scope(fleet, &session->space_state->fleet_space, scope))
-        return ONCECACHE_OK;
-    memcpy(instance, session->service->instance, sizeof instance);
-    if (!session_may(session, RIGHT_PUBLISH))
-        TRY(random_fill(instance, sizeof instance));
-    snprintf(scope, ONCECACHE_SCOPE_SIZE, "%s/%s", hex_encode(hex, instance, sizeof instance),
-             session->space_state->space.name);
-    return ONCECACHE_OK;
-}
-
-static uint32_t version_agreed(const Pb__Hello *hello) {
-    return MIN(hello->max_version, PROTOCOL_VERSION_MAX);
-}
-
-/* In a fleet, a scope needs the user's name. A namespace's first greeting waits a moment for that.
- */
-static void send_welcome(Session *session) {
-    Pb__Welcome welcome = PB__WELCOME__INIT;
-    const NamespaceState *space_state = session->space_state;
-    char scope[ONCECACHE_SCOPE_SIZE];
-
-    if (space_state->resolving && space_state->resolved_at == 0 &&
-        session_now(session) < session->opened_at + RESOLVE_WAIT_MS)
-        return;
-    if (scope_format(session, scope) < 0) {
-        request_reply_error(session, ONCECACHE_E_SYSTEM);
-        return;
-    }
-    welcome.version = version_agreed(request_body(session)->hello);
-    welcome.admin_socket = (char *)session->service->settings->admin_socket;
-    welcome.scope = scope;
-    welcome.heartbeat_ms = HEARTBEAT_MS;
-    request_reply(session, REPLY(WELCOME, welcome, &welcome), NULL);
-}
-
-static Status handle_hello(Session *session) {
-    const Pb__Hello *hello = request_body(session)->hello;
-
-    if (version_agreed(hello) < MAX(hello->min_version, PROTOCOL_VERSION_MIN))
-        return error_set(ONCECACHE_E_PROTOCOL,
-                         "the client speaks protocol versions %u to %u, and the daemon %d to %d",
-                         hello->min_version, hello->max_version, PROTOCOL_VERSION_MIN,
-                         PROTOCOL_VERSION_MAX);
-    if (*hello->job && !text_is_word(hello->job))
-        return error_set(ONCECACHE_E_INVALID, "the job '%.100s' is not one word", hello->job);
-
-    TRY(namespace_enter(session, hello->space));
-    session->job = job_enter(session->space_state, hello->job);
-    text_copy_clean(session->label, sizeof session->label, hello->label);
-    send_welcome(session);
-    return ONCECACHE_OK;
-}
-
 static Status handle_renew(Session *session) {
     /* Hearing it was all there is to do. */
-    frame_clear(&session->frame);
+    request_close(session);
     return ONCECACHE_OK;
 }
 
@@ -208,10 +120,10 @@ static Status request_dispatch(Session *session) {
 
     if ((kind == PB__REQUEST__BODY_HELLO) == (session->space_state != NULL))
         return error_set(ONCECACHE_E_PROTOCOL, "a conversation has one greeting, at its start");
-    TRY(session->frame.payload_status);
+    TRY(session->request->frame.payload_status);
     if (kind >= COUNT_OF(handlers) || !handlers[kind].handle)
         return error_set(ONCECACHE_E_PROTOCOL, "this daemon does not know the request");
-    if (kind != PB__REQUEST__BODY_ATTACH && session->frame.message_size > REQUEST_SIZE_MAX)
+    if (kind != PB__REQUEST__BODY_ATTACH && session->request->frame.message_size > REQUEST_SIZE_MAX)
         return error_set(ONCECACHE_E_LIMIT, "the request is larger than the limit of %s",
                          size_readable(REQUEST_SIZE_MAX).text);
     TRY(session_require(session, handlers[kind].right));
@@ -219,24 +131,53 @@ static Status request_dispatch(Session *session) {
 }
 
 bool service_handle(Session *session, Frame *frame) {
-    assert(!request_body(session));
-    session->frame = *frame;
-    *frame = (Frame){0};
-    session->opened_at = session->last_heartbeat = session_now(session);
-
-    session->fleet_answer = NULL;
-    session->turns = 0;
+    request_open(session, frame);
 
     Status status = request_dispatch(session);
     if (status < 0)
         request_reply_error(session, status);
-    if (request_body(session) || session->claim.state != CLAIM_IDLE)
+    if (session->request || session->claim.state != CLAIM_IDLE)
         service_start_ticking(session->service);
     return session->space_state != NULL;
 }
 
-void session_touch(Session *session) {
-    leases_renew(&session->claim, session_now(session));
+static void session_destroy(Session *session) {
+    Service *service = session->service;
+
+    assert(!session->transport);
+    if (session->claim.state == CLAIM_HOLDING && !service->stopping) {
+        log_info("pid %d died while it held a lease", session->peer.pid);
+        session_count(session, COUNTER_HOLDER_DEATHS, 1);
+    }
+    request_stats_wait_ended(session);
+    if (!service->stopping)
+        request_stats_compile_abandoned(session, PB__ABSENCE__CAUSE__HOLDER_DIED, NULL);
+    trace_end(session);
+    prefetch_end(session);
+    leases_drop(&service->leases, &session->claim, session_now(session));
+    job_leave(session->job);
+    attached_unref(take(session->staged));
+    session_settle(session);
+    quota_leave(&service->quotas, session->quota);
+    request_close(session);
+    request_stats_close(session);
+    DL_DELETE(service->sessions, session);
+    free(session->peer.groups);
+    free(session);
+}
+
+Session *service_connect(Service *service, Transport *transport, Peer peer, Quota *quota) {
+    Session *session = NEW(Session);
+
+    *session = (Session){.references = 1,
+                         .destroy = session_destroy,
+                         .service = service,
+                         .transport = transport,
+                         .peer = peer,
+                         .quota = quota};
+    request_stats_open(session);
+    DL_APPEND(service->sessions, session);
+    return session;
 }
 
 void service_disconnect(Session *session) {
@@ -287,6 +228,10 @@ static uint32_t claim_pid(const Claim *claim) {
     return (uint32_t)CONTAINER_OF(claim, const Session, claim)->peer.pid;
 }
 
+static Status metrics_collect(MetricsFile *metrics, Scratch *scratch, Pb__Statistics **statistics) {
+    return statistics_of_all(CONTAINER_OF(metrics, Service, metrics), scratch, statistics);
+}
+
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
     *service = (Service){
         .loop = loop,
@@ -301,7 +246,7 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
     service->catalog.on_saved = on_saved;
     stats_file_open(&service->stats_file, loop, settings, &service->space_states);
-    metrics_file_open(&service->metrics, service);
+    metrics_file_open(&service->metrics, loop, settings, metrics_collect);
     uv_timer_init(loop, &service->tick);
     return replicator_open(&service->replicator, loop, settings, &service->catalog,
                            &service->leases, (FleetHooks){on_fleet_count, claim_pid, service});

@@ -1,7 +1,12 @@
-/* What the server calls: it takes requests to their handlers, and keeps time for all of them. */
+/*
+ * The service as the server sees it: it makes a session for each connection, takes each request to
+ * its handler, and runs the timer that all open requests and leases share.
+ */
 #pragma once
 
+#include "daemon/service/service_state.h"
 #include "daemon/service/session.h"
+#include "proto/frame.h"
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings);
 
@@ -14,10 +19,11 @@ void service_stop(Service *service);
 /* Runs the loop until all is on disk. Needs every connection closed. */
 void service_close(Service *service);
 
-/* Any bytes from a holder renew its lease, so a long publish needs no renewals. */
-void session_touch(Session *session);
+/* Takes the peer's groups, and the connection that was counted in `quota`. */
+Session *service_connect(Service *service, Transport *transport, Peer peer, Quota *quota);
 
-/* Takes the frame. False if the conversation cannot go on. */
+/* Takes the frame. The session must have no open request. False if the connection must close. */
 bool service_handle(Session *session, Frame *frame);
 
+/* The client has gone. The session ends once the work that is in flight for it has. */
 void service_disconnect(Session *session);

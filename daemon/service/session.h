@@ -1,123 +1,85 @@
 /*
- * One client's conversation, apart from its socket: who it is, the one request that it has open,
- * and its claim on a lease. The handlers of requests work through this.
+ * One client connection, apart from its socket: who the client is, what it may do, and what it
+ * holds between requests (a lease, staged attachments, a share of its uid's quota).
+ *
+ * A session is reference counted, and outlives its socket while any work for it is in flight. So
+ * a holder that dies in the middle of its publish keeps its lease until that publish is through.
  */
 #pragma once
 
 #include "daemon/cache/access.h"
 #include "daemon/cache/leases.h"
 #include "daemon/cache/quotas.h"
-#include "daemon/cache/rejections.h"
-#include "daemon/fleet/replicator.h"
-#include "daemon/service/namespace_state.h"
-#include "daemon/service/telemetry/metrics_file.h"
-#include "daemon/service/telemetry/stats_file.h"
-#include "daemon/store/catalog.h"
-#include "proto/frame.h"
+#include "proto/bounds.h"
+#include "proto/counters.h"
+#include "proto/payload.h"
+#include "wire.pb-c.h"
 
+typedef struct Service Service;
+typedef struct NamespaceState NamespaceState;
 typedef struct Session Session;
 
-/* What all sessions share. */
-typedef struct Service {
-    uv_loop_t *loop;
-    const Settings *settings; /* changes on a reload */
-    uid_t own_uid;
-    Quota *quotas;
-    Catalog catalog;
-    LeaseTable leases;
-    Rejections rejections;
-    NamespaceState *space_states;
-    Replicator replicator;
-    StatsFile stats_file;
-    MetricsFile metrics;
-    Session *sessions;
-    uint64_t started_ms;
-    uint8_t instance[ONCECACHE_ID_SIZE]; /* random for each start */
-    uv_timer_t tick;
-    uint64_t last_tick;
-    bool stopping;
-} Service;
-
-/* The way to the client. Sending never fails and never calls back: a fault shows later. */
+/* Sends replies to the client. A send never fails or calls back: a broken socket closes later. */
 typedef struct Transport {
     void (*send)(struct Transport *transport, const Pb__Reply *reply, Payload *payload,
                  bool allow_descriptor);
 } Transport;
 
 struct Session {
-    /* The connection's, and one for each step in flight: a holder that dies in the middle of its
-     * publish keeps its lease until that is through. */
     unsigned references;
+    void (*destroy)(Session *session); /* runs when the last reference goes */
     Service *service;
     Transport *transport; /* NULL once the client has gone */
+
+    /* Identity: the peer comes from the kernel, and the rest from the client's Hello. */
     Peer peer;
-    Quota *quota;
-    uint64_t charged;            /* of its bytes */
-    NamespaceState *space_state; /* NULL before the greeting */
-    Job *job;                    /* or NULL */
-    Claim claim;
-    Attached *staged; /* for the next publish */
-    uint64_t staged_charge;
-
-    /* For notes.c. The subject is what the claim is, or last was, about. */
+    NamespaceState *space_state; /* NULL before the Hello */
+    struct Job *job;             /* NULL if the Hello named none */
     char label[WORD_MAX + 1];
-    Address subject;
-    char subject_name[LABEL_MAX + 1];
-    uint64_t step_began_ns, wait_began_ns, compile_began_ns; /* the last two are 0 for none */
 
-    /* The open request, if `frame` holds one. */
-    Frame frame;
-    Address address;
-    uint64_t opened_at, last_heartbeat;
-    Waiter waiter;
-    FleetWaiter fleet_waiter;
-    void (*after_fleet)(Session *session);
-    const char *fleet_answer; /* NULL until the fleet has said that it has no entry */
-    bool ruled_out;           /* a fetch found an entry that its token does not allow */
-    unsigned turns;           /* the publishes that a fetch has waited for */
-    bool won;                 /* of a publish */
-    Entry *throttled;         /* an ordinary publish that waits for a slow disk */
-    uint64_t throttled_at;
+    /* What the client holds. */
+    Claim claim;
+    Quota *quota;
+    uint64_t charged;        /* this session's part of quota->bytes */
+    struct Attached *staged; /* attachments for the next publish, or NULL */
+    uint64_t staged_charge;  /* their part of `charged` */
+
+    struct Request *request;    /* see request.h; NULL between requests */
+    struct RequestStats *stats; /* private to request_stats.c */
 
     Session *prev, *next;
 };
 
-/* Takes the peer's groups, and its place in `quota`. */
-Session *session_new(Service *service, Transport *transport, Peer peer, Quota *quota);
 Session *session_ref(Session *session);
 void session_unref(Session *session);
 DEFINE_CLEANUP(Session *, session_unref)
 
-/* NULL if none is open. */
-static inline Pb__Request *request_body(const Session *session) {
-    return session->frame.message;
+static inline Session *claim_session(const Claim *claim) {
+    return CONTAINER_OF(claim, Session, claim);
 }
 
-static inline uint64_t session_now(const Session *session) {
-    return uv_now(session->service->loop);
-}
+/* The loop's time, in milliseconds. */
+uint64_t session_now(const Session *session);
 
-/* Sets the open request's address, in the session's namespace. */
-Status request_set_address(Session *session, ProtobufCBinaryData digest);
+/* Renews the session's lease, if it has one. Any traffic does, so a long publish needs no Renew. */
+void session_touch(Session *session);
 
-/* The same for the start of a page, where none is the lowest key. */
-Status request_set_page_start(Session *session, ProtobufCBinaryData first);
-
-/* As the settings are now. */
+/* Rights are worked out anew for each question, so that a reload takes effect at once. */
 bool session_may(const Session *session, Right right);
 bool session_may_in(const Session *session, const Namespace *space, Right right);
 Status session_require(const Session *session, Right right);
 Status session_require_job(const Session *session);
 
-/* Whether the account is the session's own or, with `all`, any that it may read. */
+/* Whether the namespace is the session's own or, with `all`, any that the session may read. */
 bool session_sees(const Session *session, const NamespaceState *space_state, bool all);
 
-/* Counts bytes against the peer's uid, until session_settle() or the session's end. */
+/* Counts bytes in transit against limits.bytes of the peer's uid. */
 Status session_charge(Session *session, uint64_t size);
 void session_refund(Session *session, uint64_t size);
-/* For when nothing is on its way in or out. */
+/* Refunds all but the staged attachments. Call it when no frame is on its way in or out. */
 void session_settle(Session *session);
 
+/* Adds to a counter of the session's namespace, of its job, and of the jobs around that one. */
 void session_count(Session *session, Counter counter, uint64_t amount);
 
 #define REPLY(CASE, member, body)                                                                  \
@@ -125,15 +87,9 @@ void session_count(Session *session, Counter counter, uint64_t amount);
                   .body_case = PB__REPLY__BODY_##CASE,                                             \
                   .member = (body)})
 
-/* Sends, and leaves the request open. */
-void session_send(Session *session, const Pb__Reply *reply);
+/* Sends a frame without ending the open request. `payload` may be NULL. */
+void session_send(Session *session, const Pb__Reply *reply, Payload *payload,
+                  bool allow_descriptor);
 
-/* Each ends the open request, and frees it. */
-void request_reply(Session *session, const Pb__Reply *reply, Payload *payload);
-void request_reply_done(Session *session, bool skipped);
-void request_reply_miss(Session *session);
-/* With the text of error_message(). */
-void request_reply_error(Session *session, Status status);
-
-/* The wire's form of the latest error, which it borrows. */
+/* The wire form of an error. It borrows the text of error_message(). */
 Pb__Error error_for_wire(Status status, bool fatal);

@@ -23,7 +23,7 @@ static bool frame_handle(void *context, Frame *frame) {
 
     while (session->references > 1)
         uv_run(service.loop, UV_RUN_ONCE);
-    if (request_body(session))
+    if (session->request)
         return false; /* it waits for a lease */
     session_settle(session);
     return keep_open;
@@ -49,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (quota_enter(&service.quotas, peer.uid, 1, &quota) < 0)
         abort();
 
-    Session *session = session_new(&service, &transport, peer, quota);
+    Session *session = service_connect(&service, &transport, peer, quota);
     fuzz_frames(&pb__request__descriptor, data, size, frame_handle, session);
     service_disconnect(session);
     assert(!service.sessions && !service.quotas && !service.leases.leases);

@@ -1,6 +1,7 @@
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
+#include "daemon/service/service_state.h"
 #include "daemon/store/fsck.h"
 
 /* ---- Remove ---- */
@@ -78,19 +79,19 @@ static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBina
     Catalog *catalog = &session->service->catalog;
 
     TRY(request_set_address(session, digest));
-    TRY(catalog_find(catalog, &session->address, &entry));
+    TRY(catalog_find(catalog, &session->request->address, &entry));
     removal->count += entry != NULL;
     session_count(session, COUNTER_REMOVALS, entry != NULL);
     *waiter = (RemovalWaiter){.waiter.done = on_removed, .removal = removal};
     if (entry && request_body(session)->remove->from_fleet)
         removal_tell_fleet(waiter, entry);
     if (entry)
-        namespace_record_user_action(session->space_state, &session->address,
+        namespace_record_user_action(session->space_state, &session->request->address,
                                      PB__ABSENCE__CAUSE__REMOVED, session->peer.uid);
 
     /* An earlier removal may not have reached the disk yet. */
-    Entry *tombstone = entry ? catalog_remove(catalog, &session->address)
-                             : catalog_overlay(catalog, &session->address);
+    Entry *tombstone = entry ? catalog_remove(catalog, &session->request->address)
+                             : catalog_overlay(catalog, &session->request->address);
     if (tombstone) {
         removal->references++;
         catalog_sync(catalog, tombstone, &waiter->waiter);
@@ -156,8 +157,9 @@ static Status pin_write(WriteJob *job, Batch *batch) {
     AdminJob *admin_job = admin_job_of(job);
 
     TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
-    Status status = eviction_pin(&batch->room, &batch->transaction, &admin_job->session->address,
-                                 request_body(admin_job->session)->pin->pinned);
+    Status status =
+        eviction_pin(&batch->room, &batch->transaction, &admin_job->session->request->address,
+                     request_body(admin_job->session)->pin->pinned);
     admin_job->found = status == ONCECACHE_OK;
     return status;
 }
@@ -172,7 +174,7 @@ static void pin_reply(AdminJob *admin_job) {
 Status handle_pin(Session *session) {
     TRY(request_set_address(session, request_body(session)->pin->digest));
 
-    const Entry *known = catalog_overlay(&session->service->catalog, &session->address);
+    const Entry *known = catalog_overlay(&session->service->catalog, &session->request->address);
     if (known && known->info && known->durability == MEMORY_ONLY)
         return error_set(ONCECACHE_E_STORE, "the entry is in memory only, so it cannot be pinned");
     return admin_job_start(session, (WriteJob){.write = pin_write}, pin_reply);
@@ -221,7 +223,7 @@ Status handle_compact(Session *session) {
 static Status collect_write(WriteJob *job, Batch *batch) {
     AdminJob *admin_job = admin_job_of(job);
     const Pb__Collect *collect = request_body(admin_job->session)->collect;
-    const Namespace *space = &admin_job->session->address.space;
+    const Namespace *space = &admin_job->session->request->address.space;
 
     TRY(eviction_totals(&batch->room, space, &admin_job->had));
     TRY(eviction_gc(&batch->room, space, collect->shrink ? collect->max_size : UINT64_MAX));
@@ -241,7 +243,7 @@ static void collect_reply(AdminJob *admin_job) {
 Status handle_collect(Session *session) {
     Catalog *catalog = &session->service->catalog;
 
-    session->address = (Address){.space = session->space_state->space};
+    session->request->address = (Address){.space = session->space_state->space};
     hits_flush(&catalog->hits, catalog->writer);
     return admin_job_start(session, (WriteJob){.write = collect_write, .outside_batch = true},
                            collect_reply);

@@ -1,8 +1,33 @@
 #include "base/clock.h"
 #include "base/text.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/batch_loader.h"
+#include "daemon/service/fleet_wait.h"
 #include "daemon/service/handlers/handlers.h"
-#include "daemon/service/handlers/pull.h"
+#include "daemon/service/prefetch.h"
+#include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/request_stats.h"
+#include <assert.h>
+
+/* The state of an open fetch. */
+typedef struct Fetch {
+    Session *session;
+    Waiter load;
+    FleetWait fleet;
+    bool ruled_out; /* there is an entry, but the fetch's token does not allow it */
+    unsigned turns; /* how many publishes it has waited for */
+} Fetch;
+
+static Fetch *fetch_state(const Session *session) {
+    assert(request_body(session)->body_case == PB__REQUEST__BODY_FETCH);
+    return session->request->state;
+}
+
+static FetchFacts fetch_facts(const Session *session) {
+    const Fetch *state = fetch_state(session);
+    return (FetchFacts){request_body(session)->fetch, &session->request->address, state->ruled_out,
+                        state->fleet.answer};
+}
 
 static Status fetch_try(Session *session);
 
@@ -34,29 +59,28 @@ static void reply_pass(Session *session, Pb__Pass__Reason reason, const char *me
 
 static void fetch_pass(Session *session, Pb__Pass__Reason reason, Counter counter,
                        const char *message) {
-    request_stats_pass(session, counter);
+    request_stats_pass(session, fetch_facts(session), counter);
     reply_pass(session, reason, message);
 }
 
-Pb__Hit hit_describe(const Entry *entry) {
-    Pb__Hit hit = PB__HIT__INIT;
-
-    hit.id = entry->info->id;
-    hit.parts = entry->info->parts;
-    hit.n_parts = entry->info->n_parts;
-    hit.compile_ns = entry->info->compile_ns;
-    return hit;
+/* Tells eviction, prefetching and the statistics of a hit. A peek leaves no trace. */
+static void hit_record(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
+    if (fetch->lookup && fetch->peek)
+        return;
+    catalog_note_hit(&session->service->catalog, entry);
+    prefetch_record(session, &entry->address, entry->info->key->name, PARTS_OF(entry->info));
+    request_stats_hit(session, fetch, &entry->address, entry->info);
 }
 
 static void fetch_hit(Session *session, const Entry *entry) {
-    Pb__Hit hit = hit_describe(entry);
+    Pb__Hit hit = hit_describe(entry->info);
 
-    request_stats_hit(session, request_body(session)->fetch, entry);
+    hit_record(session, request_body(session)->fetch, entry);
     request_reply(session, REPLY(HIT, hit, &hit), entry->required);
 }
 
 static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
-    AUTO(session_unref) Session *session = CONTAINER_OF(waiter, Session, waiter);
+    AUTO(session_unref) Session *session = CONTAINER_OF(waiter, Fetch, load)->session;
 
     if (!session->transport)
         return;
@@ -69,6 +93,7 @@ static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
 }
 
 static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
+    Fetch *state = fetch_state(session);
     FleetWaiter question = {.token = fetch->token,
                             .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
 
@@ -76,11 +101,11 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
         request_reply_miss(session);
         return;
     }
-    if (!session->fleet_answer && !name_is_local(fetch->key->name) &&
-        session_ask_fleet(session, question, fetch_retry))
+    if (!state->fleet.answer && !name_is_local(fetch->key->name) &&
+        fleet_wait_start(&state->fleet, session, question, fetch_retry))
         return;
     if (fetch->lookup) {
-        request_stats_lookup_missed(session, fetch);
+        request_stats_lookup_missed(session, fetch_facts(session));
         request_reply_miss(session);
         return;
     }
@@ -88,32 +113,34 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
         fetch_pass(session, PB__PASS__REASON__READ_ONLY, COUNTER_PASSES_READ_ONLY, NULL);
         return;
     }
-    bool waits = !session->ruled_out || session->turns < LEASE_TURNS_MAX;
-    leases_request(&session->service->leases, &session->claim, &session->address,
-                   session_now(session), time_after(session->opened_at, waits ? fetch->wait_ms : 0),
+    bool waits = !state->ruled_out || state->turns < LEASE_TURNS_MAX;
+    leases_request(&session->service->leases, &session->claim, &session->request->address,
+                   session_now(session),
+                   time_after(session->request->opened_at, waits ? fetch->wait_ms : 0),
                    fetch->hold_back);
     if (session->claim.state == CLAIM_WAITING)
-        request_stats_wait_began(session);
+        request_stats_wait_began(session, fetch_facts(session));
 }
 
 static Status fetch_try(Session *session) {
     AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Fetch *fetch = request_body(session)->fetch;
+    Fetch *state = fetch_state(session);
     Service *service = session->service;
 
     if (!fetch->lookup &&
-        rejections_block(&service->rejections, &session->address, session_now(session))) {
+        rejections_block(&service->rejections, &session->request->address, session_now(session))) {
         if (fetch->brief)
             request_reply_miss(session);
         else
             fetch_pass(session, PB__PASS__REASON__REJECTED, COUNTER_PASSES_REJECTED, NULL);
         return ONCECACHE_OK;
     }
-    TRY(catalog_find(&service->catalog, &session->address, &entry));
-    session->ruled_out = entry && !entry_suits_token(entry, fetch->token);
-    if (entry && !session->ruled_out) {
-        session_ref(session)->waiter.done = on_loaded;
-        catalog_load(&service->catalog, entry, &session->space_state->lane, &session->waiter);
+    TRY(catalog_find(&service->catalog, &session->request->address, &entry));
+    state->ruled_out = entry && !entry_suits_token(entry, fetch->token);
+    if (entry && !state->ruled_out) {
+        session_ref(session);
+        catalog_load(&service->catalog, entry, &session->space_state->lane, &state->load);
     } else {
         fetch_miss(session, fetch);
     }
@@ -126,7 +153,7 @@ static Status claim_require_idle(const Session *session) {
     return ONCECACHE_OK;
 }
 
-Status token_check(const char *token) {
+static Status token_check(const char *token) {
     if (strlen(token) > WORD_MAX)
         return error_set(ONCECACHE_E_INVALID, "the token is longer than %d bytes", WORD_MAX);
     return ONCECACHE_OK;
@@ -141,24 +168,27 @@ Status handle_fetch(Session *session) {
     if (!fetch->lookup)
         TRY(claim_require_idle(session));
     TRY(request_set_address(session, fetch->key->digest));
+
+    Fetch *state = request_state_new(session, sizeof *state);
+    *state = (Fetch){.session = session, .load.done = on_loaded};
     request_stats_start(session);
     return fetch_try(session);
 }
 
 void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
-    Session *session = CONTAINER_OF(claim, Session, claim);
+    Session *session = claim_session(claim);
 
     request_stats_wait_ended(session);
     switch (verdict) {
     case VERDICT_LEASE:
-        request_stats_lease(session);
+        request_stats_lease(session, fetch_facts(session));
         reply_lease(session);
         break;
     case VERDICT_PUBLISHED:
         /* Whoever held the key before a restart has had its say. */
         request_body(session)->fetch->hold_back = false;
-        session->fleet_answer = NULL;
-        session->turns++;
+        fetch_state(session)->fleet.answer = NULL;
+        fetch_state(session)->turns++;
         fetch_retry(session);
         break;
     case VERDICT_NO_WAIT:
@@ -180,16 +210,18 @@ void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
     }
 }
 
+/* ---- The rest of a lease's life ---- */
+
 Status handle_resume(Session *session) {
     const Pb__Resume *resume = request_body(session)->resume;
 
     TRY(claim_require_idle(session));
     TRY(request_set_address(session, resume->digest));
-    request_stats_compile_began(session, resume->name);
-    if (leases_resume(&session->service->leases, &session->claim, &session->address,
+    request_stats_compile_began(session, &session->request->address, resume->name);
+    if (leases_resume(&session->service->leases, &session->claim, &session->request->address,
                       session_now(session))) {
         if (!name_is_local(resume->name))
-            replicator_resumed(&session->service->replicator, &session->address);
+            replicator_resumed(&session->service->replicator, &session->request->address);
         reply_lease(session);
     } else {
         reply_pass(session, PB__PASS__REASON__NO_WAIT, NULL);
@@ -214,5 +246,110 @@ Status handle_release(Session *session) {
     else
         leases_give_up(leases, &session->claim, session_now(session));
     request_reply_done(session, !held);
+    return ONCECACHE_OK;
+}
+
+/* ---- Several lookups in one request. Small hits share the reply's payload. ---- */
+
+typedef struct LookupBatch {
+    BatchLoader loader;
+    Session *session;
+    const Pb__Lookups *request;
+    size_t started;
+    Entry *entries[LOOKUPS_MAX];
+    bool apart[LOOKUPS_MAX];
+} LookupBatch;
+
+static bool batch_next(BatchLoader *loader, LoadItem *item) {
+    LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
+
+    if (batch->started == batch->request->n_keys || !batch->session->transport)
+        return false;
+    item->number = batch->started++;
+
+    const Pb__Key *key = batch->request->keys[item->number];
+    memcpy(item->address.digest, key->digest.data, DIGEST_SIZE);
+    item->stays_local = name_is_local(key->name);
+    return true;
+}
+
+/* A large one has a memfd of its own, which all its readers should share. */
+static bool batch_wants(BatchLoader *loader, const Entry *entry) {
+    (void)loader;
+    return parts_size(PARTS_OF(entry->info)) < PAYLOAD_SHARED_MIN;
+}
+
+static void batch_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+    LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
+    Session *session = batch->session;
+    Pb__Fetch fetch = PB__FETCH__INIT;
+
+    batch->apart[item->number] = item->declined;
+    if (item->declined || !session->transport)
+        return;
+    fetch.key = batch->request->keys[item->number];
+    fetch.lookup = true;
+    if (entry)
+        hit_record(session, &fetch, batch->entries[item->number] = entry_ref(entry));
+    else
+        request_stats_lookup_missed(
+            session, (FetchFacts){&fetch, &item->address, item->ruled_out, item->fleet_answer});
+}
+
+static Status batch_reply(const LookupBatch *batch) {
+    AUTO(payload_unref) Payload *payload = NULL;
+    Pb__Findings reply = PB__FINDINGS__INIT;
+    Pb__Finding findings[LOOKUPS_MAX], *list[LOOKUPS_MAX];
+    Pb__Hit hits[LOOKUPS_MAX];
+
+    TRY(payload_new(&payload));
+    for (size_t i = 0; i < batch->started; i++) {
+        const Entry *entry = batch->entries[i];
+        pb__finding__init(list[i] = &findings[i]);
+        findings[i].apart = batch->apart[i];
+        if (!entry)
+            continue;
+        TRY(payload_align(payload));
+        hits[i] = hit_describe(entry->info);
+        findings[i].hit = &hits[i];
+        findings[i].offset = payload->size;
+        findings[i].size = entry->required->size;
+        TRY(payload_append(payload, entry->required->data, entry->required->size));
+    }
+    TRY(payload_seal(payload));
+    reply.findings = list;
+    reply.n_findings = batch->started;
+    request_reply(batch->session, REPLY(FINDINGS, findings, &reply), payload);
+    return ONCECACHE_OK;
+}
+
+static void batch_end(BatchLoader *loader) {
+    AUTO(free) LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
+    AUTO(session_unref) Session *session = batch->session;
+    Status status = batch_reply(batch);
+
+    if (status < 0)
+        request_reply_error(session, status);
+    for (size_t i = 0; i < batch->started; i++)
+        entry_unref(batch->entries[i]);
+}
+
+Status handle_lookups(Session *session) {
+    static const BatchLoaderOps ops = {8, batch_next, batch_wants, batch_arrived, batch_end};
+    const Pb__Lookups *request = request_body(session)->lookups;
+
+    if (request->n_keys > LOOKUPS_MAX)
+        return error_set(ONCECACHE_E_LIMIT, "%zu keys are more than the limit of %d",
+                         request->n_keys, LOOKUPS_MAX);
+    TRY(token_check(request->token));
+    for (size_t i = 0; i < request->n_keys; i++)
+        TRY(key_check_digest(request->keys[i]->digest));
+    request_stats_start(session);
+
+    LookupBatch *batch = NEW(LookupBatch);
+    batch->loader = (BatchLoader){&ops, session->service, session->space_state, request->token};
+    batch->session = session_ref(session);
+    batch->request = request;
+    batch_loader_advance(&batch->loader);
     return ONCECACHE_OK;
 }

@@ -1,46 +1,37 @@
-/*
- * One function for each kind of request. A handler that returns an error has not replied; any
- * other has replied, or will.
- */
+/* One handler for each kind of request. prefetch.h and telemetry/trace.h declare their own. */
 #pragma once
 
-#include "daemon/service/session.h"
+#include "daemon/runtime/scratch.h"
+#include "daemon/service/request.h"
 
-typedef Status Handler(Session *session);
+/* How often a client hears from the daemon while its request is open. */
+#define HEARTBEAT_MS 250
 
-/* fetch.c: from a fetch to its hit, lease or pass, and the rest of a lease's life. */
-Handler handle_fetch, handle_resume, handle_release;
+/* hello.c */
+Handler handle_hello;
+
+/* fetch.c */
+Handler handle_fetch, handle_lookups, handle_resume, handle_release;
 VerdictHandler fetch_on_verdict;
-Pb__Hit hit_describe(const Entry *entry);
-Status token_check(const char *token);
 
-/* lookups.c */
-Handler handle_lookups;
-
-/* foresight.c */
-Handler handle_begin, handle_foresee;
-
-/* publish.c: what changes an entry. */
+/* publish.c */
 Handler handle_attach, handle_publish, handle_reject;
-/* Lets a publish go on that has waited long enough for a slow disk. */
-void publish_tick(Session *session);
 
-/* inspect.c: what only looks at the store. */
+/* read.c */
 Handler handle_read, handle_list, handle_survey;
 
-/* statistics.c */
+/* stats.c */
 Handler handle_stats, handle_report, handle_uncached;
+/* The daemon's state and the counters of every namespace. The result borrows from the service. */
+Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics);
 
-/* activity.c: the compiles in flight, and the misses that led to them. */
+/* leases.c */
 Handler handle_leases, handle_revoke, handle_misses;
 
-/* remote.c */
+/* pull.c */
 Handler handle_pull;
 
-/* watch.c */
-Handler handle_watch, handle_loaded;
-
-/* upkeep.c: what an operator does to the store. */
+/* admin.c */
 Handler handle_remove, handle_pin, handle_audit, handle_compact, handle_collect;
 
 /* verify.c */

@@ -2,11 +2,9 @@
 
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
+#include "daemon/service/service_state.h"
+#include "daemon/service/telemetry/request_stats.h"
 #include "proto/message.h"
-
-static const Session *claim_session(const Claim *claim) {
-    return CONTAINER_OF(claim, const Session, claim);
-}
 
 static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
     Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
@@ -17,8 +15,8 @@ static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
     worker->label = (char *)session->label;
     if (session->job)
         worker->job = session->job->name;
-    worker->for_ms =
-        session_now(session) - (claim->state == CLAIM_HOLDING ? claim->since : session->opened_at);
+    worker->for_ms = session_now(session) -
+                     (claim->state == CLAIM_HOLDING ? claim->since : session->request->opened_at);
     return worker;
 }
 
@@ -46,7 +44,7 @@ static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
 
     Pb__Compile *compile = scratch_message(scratch, &pb__compile__descriptor);
     compile->digest = bytes_view(address->digest, DIGEST_SIZE);
-    compile->name = (char *)session->subject_name;
+    compile->name = (char *)request_stats_key_name(session);
     compile->space = (char *)address->space.name;
     compile->holder = holder ? worker_describe(holder, scratch)
                              : remote_describe(session->service, address, scratch);
@@ -82,17 +80,17 @@ Status handle_revoke(Session *session) {
     const Claim *holder, *waiters;
 
     TRY(request_set_address(session, request_body(session)->revoke->digest));
-    if (!leases_find(leases, &session->address, &holder, &waiters)) {
+    if (!leases_find(leases, &session->request->address, &holder, &waiters)) {
         request_reply_miss(session);
         return ONCECACHE_OK;
     }
     if (holder)
         log_info("uid %u revoked the lease of pid %d on %s", session->peer.uid,
-                 claim_session(holder)->peer.pid, claim_session(holder)->subject_name);
+                 claim_session(holder)->peer.pid, request_stats_key_name(claim_session(holder)));
     session_count(session, COUNTER_REVOCATIONS, 1);
-    namespace_record_user_action(session->space_state, &session->address,
+    namespace_record_user_action(session->space_state, &session->request->address,
                                  PB__ABSENCE__CAUSE__REVOKED, session->peer.uid);
-    leases_revoke(leases, &session->address, session_now(session));
+    leases_revoke(leases, &session->request->address, session_now(session));
     request_reply_done(session, false);
     return ONCECACHE_OK;
 }

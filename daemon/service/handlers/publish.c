@@ -1,34 +1,39 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"
 #include "daemon/service/handlers/handlers.h"
-#include "daemon/service/key_validate.h"
+#include "daemon/service/prefetch.h"
+#include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/request_stats.h"
 #include "proto/message.h"
 
 /* How long an ordinary publish waits for a disk that is falling behind. */
 #define THROTTLE_MS 1000
 
-typedef struct HashTask {
+/* The state of an open Attach. */
+typedef struct Attach {
     Task task;
     Session *session;
     Pb__Attach *list;
-} HashTask;
+} Attach;
 
-static void hash_start(Session *session, TaskWork *work, TaskDone *done) {
-    HashTask *hash = NEW(HashTask);
+/* The state of an open Publish. */
+typedef struct Publish {
+    Task task;
+    Session *session;
+    bool won;
+    Waiter sync;
+    Entry *throttled; /* borrowed while `sync` waits for it, in a publish that is not durable */
+    uint64_t throttled_at;
+} Publish;
 
-    hash->session = session_ref(session);
-    task_start(&hash->task, session->service->loop, &session->space_state->lane,
-               session->frame.message_size + session->frame.payload->size, work, done);
-}
-
-/* Frees the task, and gives its reference to the session. */
-static Session *hash_end(Task *task) {
-    AUTO(free) HashTask *hash = CONTAINER_OF(task, HashTask, task);
-    return hash->session;
+/* Takes a reference to the session, for `done` to drop. */
+static void hash_start(Task *task, Session *session, TaskWork *work, TaskDone *done) {
+    session_ref(session);
+    task_start(task, session->service->loop, &session->space_state->lane,
+               session->request->frame.message_size + session->request->frame.payload->size, work,
+               done);
 }
 
 /* The daemon vouches for what it stores: a client's digests and unknown fields do not get in. */
@@ -56,19 +61,19 @@ static Status parts_hash(Parts parts, const Payload *payload) {
 /* ---- Attach ---- */
 
 static Status attach_work(Task *task) {
-    HashTask *hash = CONTAINER_OF(task, HashTask, task);
-    const Frame *frame = &hash->session->frame;
-    ProtobufCBinaryData packed = request_body(hash->session)->attach;
+    Attach *state = CONTAINER_OF(task, Attach, task);
+    const Frame *frame = &state->session->request->frame;
+    ProtobufCBinaryData packed = request_body(state->session)->attach;
 
-    TRY(message_unpack(&pb__attach__descriptor, packed.data, packed.len, &hash->list));
-    message_drop_unknown(&hash->list->base);
-    TRY(parts_check_attached(PARTS_OF(hash->list), frame->payload->size));
-    return parts_hash(PARTS_OF(hash->list), frame->payload);
+    TRY(message_unpack(&pb__attach__descriptor, packed.data, packed.len, &state->list));
+    message_drop_unknown(&state->list->base);
+    TRY(parts_check_attached(PARTS_OF(state->list), frame->payload->size));
+    return parts_hash(PARTS_OF(state->list), frame->payload);
 }
 
 static void attach_done(Task *task, Status status) {
-    AUTO(message_free) Pb__Attach *list = CONTAINER_OF(task, HashTask, task)->list;
-    AUTO(session_unref) Session *session = hash_end(task);
+    AUTO(message_free) Pb__Attach *list = CONTAINER_OF(task, Attach, task)->list;
+    AUTO(session_unref) Session *session = CONTAINER_OF(task, Attach, task)->session;
 
     if (status < 0) {
         request_reply_error(session, status);
@@ -76,30 +81,33 @@ static void attach_done(Task *task, Status status) {
     }
     session->staged_charge = session->charged;
     if (list->n_parts > 0)
-        session->staged = attached_new(take(list), take(session->frame.payload));
+        session->staged = attached_new(take(list), take(session->request->frame.payload));
     request_reply_done(session, false);
 }
 
 Status handle_attach(Session *session) {
+    Attach *state = request_state_new(session, sizeof *state);
+
     if (session->staged)
         session_refund(session, session->staged_charge);
     attached_unref(take(session->staged));
-    hash_start(session, attach_work, attach_done);
+    state->session = session;
+    hash_start(&state->task, session, attach_work, attach_done);
     return ONCECACHE_OK;
 }
 
 /* ---- Publish ---- */
 
 static Status publish_work(Task *task) {
-    const Session *session = CONTAINER_OF(task, HashTask, task)->session;
+    const Session *session = CONTAINER_OF(task, Publish, task)->session;
     Pb__Publish *publish = request_body(session)->publish;
 
     if (strlen(publish->token) > WORD_MAX || !text_is_clean(publish->token))
         return error_set(ONCECACHE_E_INVALID, "the token is not a text of up to %d bytes",
                          WORD_MAX);
     TRY(key_validate(publish->key));
-    TRY(parts_check_required(PARTS_OF(publish), session->frame.payload->size));
-    return parts_hash(PARTS_OF(publish), session->frame.payload);
+    TRY(parts_check_required(PARTS_OF(publish), session->request->frame.payload->size));
+    return parts_hash(PARTS_OF(publish), session->request->frame.payload);
 }
 
 static Status entry_from_publish(Session *session, Entry **entry) {
@@ -125,66 +133,81 @@ static Status entry_from_publish(Session *session, Entry **entry) {
         info.attachment_bytes = parts_size(PARTS_OF(session->staged->list));
     }
     TRY(message_clone(&info, &copy));
-    *entry = entry_new(&session->address, copy);
-    (*entry)->required = payload_ref(session->frame.payload);
+    *entry = entry_new(&session->request->address, copy);
+    (*entry)->required = payload_ref(session->request->frame.payload);
     (*entry)->attached = take(session->staged);
     return ONCECACHE_OK;
 }
 
-static void reply_published(Session *session, const Entry *entry) {
+static void reply_published(const Publish *state, const Entry *entry) {
     Pb__Published published = PB__PUBLISHED__INIT;
 
-    published.won = session->won;
+    published.won = state->won;
     published.id = entry->info->id;
-    request_reply(session, REPLY(PUBLISHED, published, &published), NULL);
+    request_reply(state->session, REPLY(PUBLISHED, published, &published), NULL);
 }
 
 static void on_synced(Waiter *waiter, Entry *entry, Status status) {
-    AUTO(session_unref) Session *session = CONTAINER_OF(waiter, Session, waiter);
+    const Publish *state = CONTAINER_OF(waiter, Publish, sync);
+    AUTO(session_unref) Session *session = state->session;
 
-    session->throttled = NULL;
     if (status < 0 && request_body(session)->publish->durable)
         request_reply_error(session, status);
     else
-        reply_published(session, entry);
+        reply_published(state, entry);
 }
 
-void publish_tick(Session *session) {
-    if (!session->throttled || session_now(session) < session->throttled_at + THROTTLE_MS)
+static void throttle_tick(Session *session) {
+    Publish *state = session->request->state;
+
+    if (session_now(session) < state->throttled_at + THROTTLE_MS)
         return;
 
-    AUTO(entry_unref) Entry *entry = entry_ref(session->throttled);
-    catalog_forgo_sync(&session->service->catalog, entry, &session->waiter);
-    on_synced(&session->waiter, entry, ONCECACHE_OK);
+    AUTO(entry_unref) Entry *entry = entry_ref(state->throttled);
+    catalog_forgo_sync(&session->service->catalog, entry, &state->sync);
+    on_synced(&state->sync, entry, ONCECACHE_OK);
 }
 
-/* `entry` is the one that stands, whoever published it. */
-static void publish_answer(Session *session, Entry *entry, bool throttle) {
+/* Replies now, or once the disk has `entry`: the one that the key now has, whoever published it. */
+static void publish_answer(Publish *state, Entry *entry, bool throttle) {
+    Session *session = state->session;
     bool durable = request_body(session)->publish->durable;
 
     if (!durable && !throttle) {
-        reply_published(session, entry);
+        reply_published(state, entry);
         return;
     }
-    session->throttled = durable ? NULL : entry;
-    session->throttled_at = session_now(session);
-    session_ref(session)->waiter.done = on_synced;
-    catalog_sync(&session->service->catalog, entry, &session->waiter);
+    if (!durable) {
+        state->throttled = entry;
+        state->throttled_at = session_now(session);
+        session->request->on_tick = throttle_tick;
+    }
+    session_ref(session);
+    catalog_sync(&session->service->catalog, entry, &state->sync);
 }
 
-static Status publish_decide(Session *session) {
+static void publish_record(Session *session, PublishOutcome outcome) {
+    const Pb__Publish *publish = request_body(session)->publish;
+
+    request_stats_publish(session, publish, &session->request->address, outcome);
+    if (!publish->imported)
+        prefetch_record(session, &session->request->address, publish->key->name, PARTS_OF(publish));
+}
+
+static Status publish_decide(Publish *state) {
+    Session *session = state->session;
     AUTO(entry_unref) Entry *old = NULL;
     AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Publish *publish = request_body(session)->publish;
     Service *service = session->service;
 
-    TRY(catalog_find(&service->catalog, &session->address, &old));
-    session->won = !old || bytes_equal(old->info->id, publish->replaces) ||
-                   !entry_suits_token(old, publish->token);
-    if (!session->won) {
+    TRY(catalog_find(&service->catalog, &session->request->address, &old));
+    state->won = !old || bytes_equal(old->info->id, publish->replaces) ||
+                 !entry_suits_token(old, publish->token);
+    if (!state->won) {
         attached_unref(take(session->staged));
-        request_stats_publish(session, false);
-        publish_answer(session, old, false);
+        publish_record(session, PUBLISH_LOST);
+        publish_answer(state, old, false);
         return ONCECACHE_OK;
     }
 
@@ -192,20 +215,21 @@ static Status publish_decide(Session *session) {
     TRY(entry_from_publish(session, &entry));
     entry->hides_record = old != NULL;
     catalog_insert(&service->catalog, entry);
-    request_stats_publish(session, old != NULL);
+    publish_record(session, old ? PUBLISH_REPLACED : PUBLISH_ADDED);
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
     replicator_published(&service->replicator, entry, old, publish->replaces);
     leases_published(&service->leases, &entry->address);
-    publish_answer(session, entry, backlogged);
+    publish_answer(state, entry, backlogged);
     return ONCECACHE_OK;
 }
 
 static void publish_done(Task *task, Status status) {
-    AUTO(session_unref) Session *session = hash_end(task);
+    Publish *state = CONTAINER_OF(task, Publish, task);
+    AUTO(session_unref) Session *session = state->session;
     LeaseTable *leases = &session->service->leases;
 
     if (status >= 0)
-        status = publish_decide(session);
+        status = publish_decide(state);
     attached_unref(take(session->staged));
     if (status < 0) {
         request_stats_compile_abandoned(session, PB__ABSENCE__CAUSE__COMPILE_FAILED,
@@ -224,8 +248,11 @@ Status handle_publish(Session *session) {
     if (!publish->key)
         return error_set(ONCECACHE_E_INVALID, "the publish has no key");
     TRY(request_set_address(session, publish->key->digest));
-    session->step_began_ns = uv_hrtime();
-    hash_start(session, publish_work, publish_done);
+
+    Publish *state = request_state_new(session, sizeof *state);
+    *state = (Publish){.session = session, .sync.done = on_synced};
+    request_stats_start(session);
+    hash_start(&state->task, session, publish_work, publish_done);
     return ONCECACHE_OK;
 }
 
@@ -237,22 +264,22 @@ Status handle_reject(Session *session) {
     Service *service = session->service;
 
     TRY(request_set_address(session, reject->digest));
-    TRY(catalog_find(&service->catalog, &session->address, &entry));
+    TRY(catalog_find(&service->catalog, &session->request->address, &entry));
     bool stale = !entry || !bytes_equal(entry->info->id, reject->id);
     session_count(session, COUNTER_REJECTED_HITS, 1);
     if (!stale) {
         log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
                     REMARK_MAX, reject->message);
         session_count(session, COUNTER_REJECTIONS, 1);
-        namespace_record_absence(session->space_state, &session->address,
+        namespace_record_absence(session->space_state, &session->request->address,
                                  PB__ABSENCE__CAUSE__REJECTED, reject->message);
-        catalog_remove(&service->catalog, &session->address);
+        catalog_remove(&service->catalog, &session->request->address);
     }
     /* This host may have lost its copy since the hit, while the fleet still has that entry. */
     if (!stale || (!entry && service->replicator.fleet && reject->id.len == ONCECACHE_ID_SIZE)) {
-        rejections_record(&service->rejections, &session->address, reject->id.data,
+        rejections_record(&service->rejections, &session->request->address, reject->id.data,
                           session_now(session));
-        replicator_tombstone(&service->replicator, &session->address, reject->id.data);
+        replicator_tombstone(&service->replicator, &session->request->address, reject->id.data);
     }
     request_reply_done(session, stale);
     return ONCECACHE_OK;

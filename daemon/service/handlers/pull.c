@@ -1,75 +1,10 @@
-#include "daemon/service/handlers/pull.h"
-
 #include <ctype.h>
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
+#include "daemon/service/fleet_wait.h"
 #include "daemon/service/handlers/handlers.h"
-
-/* How long a user's name is believed. */
-#define RESOLVED_TTL_MS 60000
-
-static void on_answer(FleetWaiter *fleet_waiter, const char *answer) {
-    AUTO(session_unref) Session *session = CONTAINER_OF(fleet_waiter, Session, fleet_waiter);
-
-    session->fleet_answer = answer;
-    if (session->transport)
-        session->after_fleet(session);
-}
-
-bool session_ask_fleet(Session *session, FleetWaiter question, FleetResume *resume) {
-    session->fleet_waiter = question;
-    session->fleet_waiter.done = on_answer;
-    session->fleet_waiter.pid = (uint32_t)session->peer.pid;
-    session->after_fleet = resume;
-    session->fleet_answer =
-        replicator_ask(&session->service->replicator, &session->address, &session->fleet_waiter);
-    if (!session->fleet_answer)
-        session_ref(session);
-    return !session->fleet_answer;
-}
-
-/* ---- Locating ---- */
-
-typedef struct ResolveTask {
-    Task task;
-    NamespaceState *space_state;
-    Choice match_users;
-    FleetSpace found;
-} ResolveTask;
-
-static Status resolve_work(Task *task) {
-    ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
-
-    resolving->found = fleet_space_of(&resolving->space_state->space, resolving->match_users);
-    return ONCECACHE_OK;
-}
-
-static void resolve_done(Task *task, Status status) {
-    AUTO(free) ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
-
-    (void)status;
-    resolving->space_state->fleet_space = resolving->found;
-    resolving->space_state->resolved_at = steady_ms();
-    resolving->space_state->resolving = false;
-}
-
-void resolve_fleet_namespace(Service *service, NamespaceState *space_state) {
-    const Fleet *fleet = service->replicator.fleet;
-
-    if (!fleet || space_state->resolving ||
-        (space_state->resolved_at && steady_ms() < space_state->resolved_at + RESOLVED_TTL_MS))
-        return;
-
-    ResolveTask *resolving = NEW(ResolveTask);
-    *resolving =
-        (ResolveTask){.space_state = space_state, .match_users = fleet->settings.match_users};
-    space_state->resolving = true;
-    task_start(&resolving->task, service->loop, NULL, 0, resolve_work, resolve_done);
-}
-
-/* ---- Pull ---- */
+#include "daemon/service/service_state.h"
 
 typedef struct Search {
     IoJob io_job;
@@ -86,7 +21,8 @@ static Status error_down(void) {
 }
 
 static void pull_conclude(Session *session) {
-    const char *answer = session->fleet_answer;
+    const FleetWait *wait = session->request->state;
+    const char *answer = wait->answer;
 
     if (!answer)
         request_reply_done(session, false);
@@ -97,11 +33,12 @@ static void pull_conclude(Session *session) {
 }
 
 static void pull_start(Session *session) {
+    FleetWait *wait = request_state_new(session, sizeof *wait);
     /* A reader may not change what others hit. */
     bool refreshes = request_body(session)->pull->refresh && session_may(session, RIGHT_PUBLISH);
 
-    if (!session_ask_fleet(session, (FleetWaiter){.token = "", .refreshes = refreshes},
-                           pull_conclude))
+    if (!fleet_wait_start(wait, session, (FleetWaiter){.token = "", .refreshes = refreshes},
+                          pull_conclude))
         pull_conclude(session);
 }
 
@@ -131,8 +68,8 @@ static void search_done(IoJob *io_job, Status status) {
                             error_set(ONCECACHE_E_INVALID,
                                       "several keys of the fleet start with %s; give more digits",
                                       search->prefix));
-    else if (slot_name_digest(search->found[0], session->address.digest) &&
-             strncmp(hex_encode(hex, session->address.digest, DIGEST_SIZE), search->prefix,
+    else if (slot_name_digest(search->found[0], session->request->address.digest) &&
+             strncmp(hex_encode(hex, session->request->address.digest, DIGEST_SIZE), search->prefix,
                      strlen(search->prefix)) == 0)
         pull_start(session);
     else
@@ -143,8 +80,8 @@ Status handle_pull(Session *session) {
     const char *prefix = request_body(session)->pull->prefix;
     Fleet *fleet = session->service->replicator.fleet;
 
-    session->address = (Address){.space = session->space_state->space};
-    int digits = hex_decode(session->address.digest, DIGEST_SIZE, prefix);
+    session->request->address = (Address){.space = session->space_state->space};
+    int digits = hex_decode(session->request->address.digest, DIGEST_SIZE, prefix);
     if (digits <= 0)
         return error_set(ONCECACHE_E_INVALID, "malformed key '%.80s'", prefix);
     if (fleet && !fleet_is_up(fleet))
@@ -157,7 +94,7 @@ Status handle_pull(Session *session) {
         Search *search = NEW(Search);
         *search = (Search){{.work = search_work, .done = search_done},
                            session_ref(session),
-                           session->address.space};
+                           session->request->address.space};
         for (int i = 0; i < digits; i++)
             search->prefix[i] = (char)tolower((unsigned char)prefix[i]);
         fleet_send(fleet, &search->io_job);

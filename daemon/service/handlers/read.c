@@ -1,8 +1,9 @@
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"
+#include "daemon/service/fleet_wait.h"
 #include "daemon/service/handlers/handlers.h"
-#include "daemon/service/handlers/pull.h"
+#include "daemon/service/service_state.h"
 #include "daemon/store/listing.h"
 #include "daemon/store/load.h"
 #include "proto/message.h"
@@ -49,11 +50,11 @@ static void read_done(Task *task, Status status) {
     free(read);
 }
 
-static void read_after_fleet(Session *session) {
-    /* Whatever came of it, the fleet is asked once. */
-    session->fleet_answer = session->fleet_answer ? session->fleet_answer : "";
+static Status read_start(Session *session, bool may_ask_fleet);
 
-    Status status = handle_read(session);
+static void read_after_fleet(Session *session) {
+    Status status = read_start(session, false);
+
     if (status < 0)
         request_reply_error(session, status);
 }
@@ -66,17 +67,14 @@ static bool read_needs_fleet(const Pb__Read *request, const Entry *entry) {
            !parts_find(PARTS_OF(entry->info), request->name);
 }
 
-Status handle_read(Session *session) {
+static Status read_start(Session *session, bool may_ask_fleet) {
     AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Read *request = request_body(session)->read;
 
-    TRY(request_set_address(session, request->digest));
-    if (*request->name)
-        TRY(part_name_check(request->name));
-    TRY(catalog_find(&session->service->catalog, &session->address, &entry));
-    if (!session->fleet_answer && read_needs_fleet(request, entry) &&
-        session_ask_fleet(session, (FleetWaiter){.token = "", .wants_attachments = true},
-                          read_after_fleet))
+    TRY(catalog_find(&session->service->catalog, &session->request->address, &entry));
+    if (may_ask_fleet && read_needs_fleet(request, entry) &&
+        fleet_wait_start(request_state_new(session, sizeof(FleetWait)), session,
+                         (FleetWaiter){.token = "", .wants_attachments = true}, read_after_fleet))
         return ONCECACHE_OK;
     if (entry && read_needs_fleet(request, entry) && !*request->name)
         return error_set(ONCECACHE_E_STORE, "its attachments are in the fleet, which is down, has "
@@ -99,12 +97,22 @@ Status handle_read(Session *session) {
     return ONCECACHE_OK;
 }
 
+Status handle_read(Session *session) {
+    const Pb__Read *request = request_body(session)->read;
+
+    TRY(request_set_address(session, request->digest));
+    if (*request->name)
+        TRY(part_name_check(request->name));
+    return read_start(session, true);
+}
+
 Status handle_list(Session *session) {
     AUTO(message_free) Pb__Listing *listing = NULL;
     const Pb__List *list = request_body(session)->list;
 
     TRY(request_set_page_start(session, list->first));
-    TRY(listing_page(&session->service->catalog, &session->address, list->limit, &listing));
+    TRY(listing_page(&session->service->catalog, &session->request->address, list->limit,
+                     &listing));
     request_reply(session, REPLY(LISTING, listing, listing), NULL);
     return ONCECACHE_OK;
 }

@@ -1,8 +1,7 @@
-#include "daemon/service/handlers/stats.h"
-
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
+#include "daemon/service/service_state.h"
 #include "daemon/store/listing.h"
 #include "proto/message.h"
 

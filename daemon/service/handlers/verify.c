@@ -1,6 +1,7 @@
 /* Checks a namespace's entries a page at a time, so that the client can show progress or stop. */
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
+#include "daemon/service/service_state.h"
 #include "daemon/store/format/records.h"
 #include "daemon/store/load.h"
 #include "proto/message.h"
@@ -47,7 +48,7 @@ static Status address_verify(VerifyTask *verify, Database *database, const Addre
 static Status verify_work(Task *task) {
     VerifyTask *verify = CONTAINER_OF(task, VerifyTask, task);
     Database *database = verify->session->service->catalog.database;
-    Address address = verify->session->address;
+    Address address = verify->session->request->address;
     Pb__Verified *reply = verify->reply;
     Status status;
 
@@ -65,7 +66,7 @@ static void verify_done(Task *task, Status status) {
     AUTO(free) VerifyTask *verify = CONTAINER_OF(task, VerifyTask, task);
     AUTO(message_free) Pb__Verified *reply = verify->reply;
     AUTO(session_unref) Session *session = verify->session;
-    Address address = session->address;
+    Address address = session->request->address;
 
     if (status < 0) {
         request_reply_error(session, status);

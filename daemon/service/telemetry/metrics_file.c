@@ -2,9 +2,10 @@
 
 #include <sys/stat.h>
 
+#include "base/cleanup.h"
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/handlers/stats.h"
 #include "proto/prometheus.h"
+#include <string.h>
 
 typedef struct MetricsTask {
     Task task;
@@ -36,11 +37,11 @@ static void write_done(Task *task, Status status) {
     free(write->text);
 }
 
-static Status text_make(Service *service, MetricsTask *write) {
+static Status text_make(MetricsTask *write) {
     AUTO(scratch_clear) Scratch scratch = {0};
     Pb__Statistics *statistics;
 
-    TRY(statistics_of_all(service, &scratch, &statistics));
+    TRY(write->metrics->collect(write->metrics, &scratch, &statistics));
     FILE *out = open_memstream(&write->text, &write->size);
     if (!out)
         return error_no_memory();
@@ -50,24 +51,23 @@ static Status text_make(Service *service, MetricsTask *write) {
 
 static void on_timer(uv_timer_t *timer) {
     MetricsFile *metrics = CONTAINER_OF(timer, MetricsFile, timer);
-    Service *service = metrics->service;
 
     if (metrics->writing)
         return;
     MetricsTask *write = NEW(MetricsTask);
     write->metrics = metrics;
-    memcpy(write->path, service->settings->metrics_file, PATH_MAX);
+    memcpy(write->path, metrics->settings->metrics_file, PATH_MAX);
     metrics->writing = true;
 
-    Status status = text_make(service, write);
+    Status status = text_make(write);
     if (status < 0)
         write_done(&write->task, status);
     else
-        task_start(&write->task, service->loop, NULL, 0, write_work, write_done);
+        task_start(&write->task, timer->loop, NULL, 0, write_work, write_done);
 }
 
 void metrics_file_configure(MetricsFile *metrics) {
-    const Settings *settings = metrics->service->settings;
+    const Settings *settings = metrics->settings;
 
     metrics->failing = false;
     uv_timer_stop(&metrics->timer);
@@ -75,9 +75,10 @@ void metrics_file_configure(MetricsFile *metrics) {
         uv_timer_start(&metrics->timer, on_timer, 0, settings->metrics_interval_ms);
 }
 
-void metrics_file_open(MetricsFile *metrics, Service *service) {
-    *metrics = (MetricsFile){.service = service};
-    uv_timer_init(service->loop, &metrics->timer);
+void metrics_file_open(MetricsFile *metrics, uv_loop_t *loop, const Settings *settings,
+                       MetricsCollector *collect) {
+    *metrics = (MetricsFile){.settings = settings, .collect = collect};
+    uv_timer_init(loop, &metrics->timer);
     metrics_file_configure(metrics);
 }
 

@@ -1,17 +1,27 @@
 /* Keeps metrics.file current, for node_exporter's textfile collector. */
 #pragma once
 
+#include "daemon/config/settings.h"
+#include "daemon/runtime/scratch.h"
 #include "daemon/runtime/task.h"
+#include "wire.pb-c.h"
 
-struct Service;
+typedef struct MetricsFile MetricsFile;
 
-typedef struct MetricsFile {
-    struct Service *service;
+/* Gives the figures to write. */
+typedef Status MetricsCollector(MetricsFile *metrics, Scratch *scratch,
+                                Pb__Statistics **statistics);
+
+struct MetricsFile {
+    const Settings *settings;
+    MetricsCollector *collect;
     uv_timer_t timer;
-    bool writing, failing;
-} MetricsFile;
+    bool writing;
+    bool failing; /* so that a run of failures is logged once */
+};
 
-void metrics_file_open(MetricsFile *metrics, struct Service *service);
-/* After the settings have changed. */
+void metrics_file_open(MetricsFile *metrics, uv_loop_t *loop, const Settings *settings,
+                       MetricsCollector *collect);
+/* Call it after the settings have changed. */
 void metrics_file_configure(MetricsFile *metrics);
 void metrics_file_stop(MetricsFile *metrics);

@@ -2,15 +2,31 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "daemon/service/key_validate.h"
-#include "daemon/service/prefetch.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/trace.h"
 #include "proto/message.h"
 
 #define PASS_PREFIX "passes_"
 
-static const Pb__Fetch *session_fetch(const Session *session) {
-    return request_body(session)->fetch;
+typedef struct RequestStats {
+    /* The key that the session holds or waits for, or last did. It outlasts the fetch. */
+    Address key;
+    char key_name[LABEL_MAX + 1];
+    uint64_t began_ns;                        /* of the open request, or the end of its wait */
+    uint64_t wait_began_ns, compile_began_ns; /* 0 while it is not waiting, or not compiling */
+} RequestStats;
+
+void request_stats_open(Session *session) {
+    session->stats = NEW(RequestStats);
+}
+
+void request_stats_close(Session *session) {
+    free(take(session->stats));
+}
+
+const char *request_stats_key_name(const Session *session) {
+    return session->stats->key_name;
 }
 
 static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
@@ -24,54 +40,50 @@ static void duration_record(Session *session, HistogramKind kind, uint64_t ns) {
 }
 
 void request_stats_start(Session *session) {
-    session->step_began_ns = uv_hrtime();
-    session->ruled_out = false;
+    session->stats->began_ns = uv_hrtime();
 }
 
-static void subject_set(Session *session, const char *name) {
-    session->subject = session->address;
-    text_copy_clean(session->subject_name, sizeof session->subject_name, name);
+static void key_remember(Session *session, const Address *address, const char *name) {
+    session->stats->key = *address;
+    text_copy_clean(session->stats->key_name, sizeof session->stats->key_name, name);
 }
 
-void request_stats_wait_began(Session *session) {
-    subject_set(session, session_fetch(session)->key->name);
-    session->wait_began_ns = uv_hrtime();
-    session_count(session, COUNTER_WAITS, fetch_is_counted(session, session_fetch(session)));
+void request_stats_wait_began(Session *session, FetchFacts facts) {
+    key_remember(session, facts.address, facts.fetch->key->name);
+    session->stats->wait_began_ns = uv_hrtime();
+    session_count(session, COUNTER_WAITS, fetch_is_counted(session, facts.fetch));
 }
 
 void request_stats_wait_ended(Session *session) {
-    uint64_t began = session->wait_began_ns, now = uv_hrtime();
+    uint64_t began = session->stats->wait_began_ns, now = uv_hrtime();
 
     if (began == 0)
         return;
-    session->wait_began_ns = 0;
+    session->stats->wait_began_ns = 0;
     session_count(session, COUNTER_WAITED_NS, now - began);
     duration_record(session, HISTOGRAM_WAIT, now - began);
-    trace_record(session, (Span){PB__SPAN__KIND__WAITING, &session->subject, session->subject_name,
-                                 began, ""});
-    session->step_began_ns = uv_hrtime();
+    trace_record(session, (Span){PB__SPAN__KIND__WAITING, &session->stats->key,
+                                 session->stats->key_name, began, ""});
+    session->stats->began_ns = uv_hrtime();
 }
 
 /* The job asked for dumps and gets none: `run` will say where to find them. */
-static void job_record_undumped(Session *session, const Entry *entry) {
+static void job_record_undumped(Session *session, const Address *address, const Pb__Entry *info) {
     Stats *stats = &session->job->stats;
 
     session_count(session, COUNTER_UNDUMPED_HITS, 1);
-    if (entry->info->compile_ns >= stats->undumped_ns) {
-        stats->undumped_ns = entry->info->compile_ns;
-        memcpy(stats->undumped, entry->address.digest, DIGEST_SIZE);
+    if (info->compile_ns >= stats->undumped_ns) {
+        stats->undumped_ns = info->compile_ns;
+        memcpy(stats->undumped, address->digest, DIGEST_SIZE);
     }
 }
 
-void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
-    const Pb__Entry *info = entry->info;
+void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Address *address,
+                       const Pb__Entry *info) {
 
-    if (fetch->lookup && fetch->peek)
-        return;
-    catalog_note_hit(&session->service->catalog, entry);
-    trace_record(session, (Span){PB__SPAN__KIND__LOADING, &entry->address, info->key->name,
-                                 session->step_began_ns, ""});
-    prefetch_record(session, &entry->address, info->key->name, PARTS_OF(info));
+    trace_record(session, (Span){PB__SPAN__KIND__LOADING, address, info->key->name,
+                                 session->stats->began_ns, ""});
+
     if (!fetch_is_counted(session, fetch))
         return;
 
@@ -80,13 +92,13 @@ void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Entry *en
     compiler->saved_ns += info->compile_ns;
     session_count(session, COUNTER_HITS, 1);
     session_count(session, COUNTER_SAVED_NS, info->compile_ns);
-    duration_record(session, HISTOGRAM_HIT, uv_hrtime() - session->step_began_ns);
+    duration_record(session, HISTOGRAM_HIT, uv_hrtime() - session->stats->began_ns);
     if (fetch->dumps && session->job && strcmp(info->job, session->job->name) != 0)
-        job_record_undumped(session, entry);
+        job_record_undumped(session, address, info);
 }
 
-static void miss_record(Session *session, const Pb__Fetch *fetch, const char *outcome) {
-    Pb__Key *key = fetch->key, bare = PB__KEY__INIT;
+static void miss_record(Session *session, FetchFacts facts, const char *outcome) {
+    Pb__Key *key = facts.fetch->key, bare = PB__KEY__INIT;
     MissLog *miss_log = &session->space_state->miss_log;
     Pb__Absence ruled_out = PB__ABSENCE__INIT;
     Pb__Missed missed = PB__MISSED__INIT;
@@ -99,12 +111,12 @@ static void miss_record(Session *session, const Pb__Fetch *fetch, const char *ou
     missed.at_ms = calendar_ms();
     missed.count = 1;
     missed.outcome = (char *)outcome;
-    missed.absence = session->ruled_out
+    missed.absence = facts.ruled_out
                          ? &ruled_out
-                         : (Pb__Absence *)miss_log_absence(miss_log, session->address.digest);
+                         : (Pb__Absence *)miss_log_absence(miss_log, facts.address->digest);
     missed.pid = (uint32_t)session->peer.pid;
-    if (session->fleet_answer)
-        missed.fleet = (char *)session->fleet_answer;
+    if (facts.fleet_answer)
+        missed.fleet = (char *)facts.fleet_answer;
     if (session->job)
         missed.job = session->job->name;
     miss_log_record_miss(miss_log, &missed);
@@ -112,60 +124,59 @@ static void miss_record(Session *session, const Pb__Fetch *fetch, const char *ou
     session_count(session, COUNTER_MISSES, 1);
 }
 
-void request_stats_lookup_missed(Session *session, const Pb__Fetch *fetch) {
-    if (fetch_is_counted(session, fetch))
-        miss_record(session, fetch, "lookup");
+void request_stats_lookup_missed(Session *session, FetchFacts facts) {
+    if (fetch_is_counted(session, facts.fetch))
+        miss_record(session, facts, "lookup");
 }
 
-void request_stats_compile_began(Session *session, const char *name) {
-    subject_set(session, name);
-    session->compile_began_ns = uv_hrtime();
+void request_stats_compile_began(Session *session, const Address *address, const char *name) {
+    key_remember(session, address, name);
+    session->stats->compile_began_ns = uv_hrtime();
 }
 
-void request_stats_lease(Session *session) {
-    request_stats_compile_began(session, session_fetch(session)->key->name);
-    if (!fetch_is_counted(session, session_fetch(session)))
+void request_stats_lease(Session *session, FetchFacts facts) {
+    request_stats_compile_began(session, facts.address, facts.fetch->key->name);
+    if (!fetch_is_counted(session, facts.fetch))
         return;
-    miss_record(session, session_fetch(session), "lease");
+    miss_record(session, facts, "lease");
     session_count(session, COUNTER_LEASES, 1);
 }
 
-void request_stats_pass(Session *session, Counter reason) {
+void request_stats_pass(Session *session, FetchFacts facts, Counter reason) {
     const char *outcome = counter_table[reason].name + strlen(PASS_PREFIX);
 
-    if (!fetch_is_counted(session, session_fetch(session)))
+    if (!fetch_is_counted(session, facts.fetch))
         return;
-    miss_record(session, session_fetch(session), outcome);
+    miss_record(session, facts, outcome);
     session_count(session, COUNTER_PASSES, 1);
     session_count(session, reason, 1);
-    trace_record(session, (Span){PB__SPAN__KIND__PASSED, &session->address,
-                                 session_fetch(session)->key->name, uv_hrtime(), outcome});
+    trace_record(session, (Span){PB__SPAN__KIND__PASSED, facts.address, facts.fetch->key->name,
+                                 uv_hrtime(), outcome});
 }
 
-void request_stats_publish(Session *session, bool replaced) {
-    const Pb__Publish *publish = request_body(session)->publish;
-    uint64_t now = uv_hrtime(), began = session->compile_began_ns;
+void request_stats_publish(Session *session, const Pb__Publish *publish, const Address *address,
+                           PublishOutcome outcome) {
+    bool won = outcome != PUBLISH_LOST;
+    uint64_t now = uv_hrtime(), began = session->stats->compile_began_ns;
 
-    session->compile_began_ns = 0;
-    miss_log_forget_absence(&session->space_state->miss_log, session->address.digest);
+    session->stats->compile_began_ns = 0;
+    miss_log_forget_absence(&session->space_state->miss_log, address->digest);
     /* Without a lease, only the publisher knows when it began. */
-    trace_record(session, (Span){PB__SPAN__KIND__COMPILING, &session->address, publish->key->name,
+    trace_record(session, (Span){PB__SPAN__KIND__COMPILING, address, publish->key->name,
                                  began ? began : now - MIN(now, publish->compile_ns),
                                  publish->imported ? "imported"
-                                 : session->won    ? "published"
+                                 : won             ? "published"
                                                    : "came second"});
-    if (!publish->imported)
-        prefetch_record(session, &session->address, publish->key->name, PARTS_OF(publish));
-    session_count(session, COUNTER_IMPORTS, publish->imported && session->won);
+    session_count(session, COUNTER_IMPORTS, publish->imported && won);
     if (publish->imported || name_is_bookkeeping(publish->key->name))
         return;
     stats_compiler(&session->space_state->stats, publish->key)->compile_ns += publish->compile_ns;
-    session_count(session, session->won ? COUNTER_PUBLISHES : COUNTER_PUBLISHES_LOST, 1);
-    session_count(session, COUNTER_REPLACEMENTS, replaced);
+    session_count(session, won ? COUNTER_PUBLISHES : COUNTER_PUBLISHES_LOST, 1);
+    session_count(session, COUNTER_REPLACEMENTS, outcome == PUBLISH_REPLACED);
     session_count(session, COUNTER_COMPILE_NS, publish->compile_ns);
     if (publish->compile_ns > 0)
         duration_record(session, HISTOGRAM_COMPILE, publish->compile_ns);
-    duration_record(session, HISTOGRAM_PUBLISH, now - session->step_began_ns);
+    duration_record(session, HISTOGRAM_PUBLISH, now - session->stats->began_ns);
 }
 
 void request_stats_compile_abandoned(Session *session, Pb__Absence__Cause cause,
@@ -174,11 +185,12 @@ void request_stats_compile_abandoned(Session *session, Pb__Absence__Cause cause,
                           : cause == PB__ABSENCE__CAUSE__HOLDER_DIED  ? "died"
                                                                       : "gave up";
 
-    if (session->compile_began_ns == 0)
+    if (session->stats->compile_began_ns == 0)
         return;
-    trace_record(session, (Span){PB__SPAN__KIND__COMPILING, &session->subject,
-                                 session->subject_name, session->compile_began_ns, outcome});
-    session->compile_began_ns = 0;
-    if (session->claim.state == CLAIM_HOLDING && !name_is_bookkeeping(session->subject_name))
-        namespace_record_absence(session->space_state, &session->subject, cause, message);
+    trace_record(session,
+                 (Span){PB__SPAN__KIND__COMPILING, &session->stats->key, session->stats->key_name,
+                        session->stats->compile_began_ns, outcome});
+    session->stats->compile_began_ns = 0;
+    if (session->claim.state == CLAIM_HOLDING && !name_is_bookkeeping(session->stats->key_name))
+        namespace_record_absence(session->space_state, &session->stats->key, cause, message);
 }

@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/key_validate.h"
 #include "proto/message.h"
 
 #define FILE_PREFIX "history-"

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/handlers/handlers.h"
+#include "daemon/service/namespace_state.h"
 #include "proto/message.h"
 
 /* For all jobs of a namespace: about 100 MB. */

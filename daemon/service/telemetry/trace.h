@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/service/session.h"
+#include "daemon/service/request.h"
 
 /* Something that a session did, and that ends now. */
 typedef struct Span {
@@ -20,3 +20,5 @@ void trace_record(const Session *session, Span event);
 
 /* For a session that ends. */
 void trace_end(const Session *session);
+
+Handler handle_watch, handle_loaded;

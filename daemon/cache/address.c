@@ -1,4 +1,4 @@
-#include "daemon/service/key_validate.h"
+#include "daemon/cache/address.h"
 
 #include "base/text.h"
 #include "proto/bounds.h"
@@ -10,14 +10,19 @@ static void text_clean(char *text, size_t most) {
         text_copy_clean(text, most + 1, text);
 }
 
+Status key_check_digest(ProtobufCBinaryData digest) {
+    if (digest.len != DIGEST_SIZE)
+        return error_set(ONCECACHE_E_INVALID, "malformed key: %zu bytes, not %d", digest.len,
+                         DIGEST_SIZE);
+    return ONCECACHE_OK;
+}
+
 Status key_validate(Pb__Key *key) {
     uint8_t digest[DIGEST_SIZE];
 
     message_drop_unknown(&key->base);
     text_clean(key->name, LABEL_MAX);
-    if (key->digest.len != DIGEST_SIZE)
-        return error_set(ONCECACHE_E_INVALID, "malformed key: %zu bytes, not %d", key->digest.len,
-                         DIGEST_SIZE);
+    TRY(key_check_digest(key->digest));
     if (key->n_fields == 0)
         return ONCECACHE_OK;
     TRY(key_digest_of(key->fields, key->n_fields, digest));

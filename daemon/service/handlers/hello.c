@@ -1,0 +1,133 @@
+#include "base/clock.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "daemon/runtime/allocate.h"
+#include "daemon/service/handlers/handlers.h"
+#include "daemon/service/service_state.h"
+#include "daemon/store/listing.h"
+
+/* How long a resolved user name is used before it is looked up again. */
+#define RESOLVED_TTL_MS 60000
+#define RESOLVE_WAIT_MS 200
+
+typedef struct ResolveTask {
+    Task task;
+    NamespaceState *space_state;
+    Choice match_users;
+    FleetSpace found;
+} ResolveTask;
+
+static Status resolve_work(Task *task) {
+    ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
+
+    resolving->found = fleet_space_of(&resolving->space_state->space, resolving->match_users);
+    return ONCECACHE_OK;
+}
+
+static void resolve_done(Task *task, Status status) {
+    AUTO(free) ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
+
+    (void)status;
+    resolving->space_state->fleet_space = resolving->found;
+    resolving->space_state->resolved_at = steady_ms();
+    resolving->space_state->resolving = false;
+}
+
+static void resolve_fleet_namespace(Service *service, NamespaceState *space_state) {
+    const Fleet *fleet = service->replicator.fleet;
+
+    if (!fleet || space_state->resolving ||
+        (space_state->resolved_at && steady_ms() < space_state->resolved_at + RESOLVED_TTL_MS))
+        return;
+
+    ResolveTask *resolving = NEW(ResolveTask);
+    *resolving =
+        (ResolveTask){.space_state = space_state, .match_users = fleet->settings.match_users};
+    space_state->resolving = true;
+    task_start(&resolving->task, service->loop, NULL, 0, resolve_work, resolve_done);
+}
+
+/* A namespace that does not exist looks like one that is not the peer's, so none can be guessed. */
+static Status namespace_enter(Session *session, const char *name) {
+    Service *service = session->service;
+    Namespace space;
+
+    if (!namespace_from_name(&space, name, &session->peer) ||
+        !(access_rights(service->settings, service->own_uid, &session->peer, &space) &
+          RIGHT_READ)) {
+        if (session->peer.on_admin_socket && !*name)
+            return error_set(ONCECACHE_E_DENIED, "uid %u is not an administrator",
+                             session->peer.uid);
+        return error_set(ONCECACHE_E_DENIED, "there is no namespace '%.100s' that uid %u may read",
+                         name, session->peer.uid);
+    }
+    /* An administrator reaches any name, and should hear of a mistyped one. */
+    if (strncmp(space.name, "uid:", 4) != 0 && !settings_shared(service->settings, space.name) &&
+        !listing_has_entries(&service->catalog, &space))
+        return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
+                         name);
+    session->space_state = namespace_states_get(&service->space_states, &space);
+    resolve_fleet_namespace(service, session->space_state);
+    return ONCECACHE_OK;
+}
+
+/* A reader shares no leases, so its scope is its own. */
+static Status scope_format(const Session *session, char scope[ONCECACHE_SCOPE_SIZE]) {
+    uint8_t instance[ONCECACHE_ID_SIZE];
+    char hex[2 * ONCECACHE_ID_SIZE + 1];
+
+    const Fleet *fleet = session->service->replicator.fleet;
+    if (fleet && session_may(session, RIGHT_PUBLISH) &&
+        fleet_scope(fleet, &session->space_state->fleet_space, scope))
+        return ONCECACHE_OK;
+    memcpy(instance, session->service->instance, sizeof instance);
+    if (!session_may(session, RIGHT_PUBLISH))
+        TRY(random_fill(instance, sizeof instance));
+    snprintf(scope, ONCECACHE_SCOPE_SIZE, "%s/%s", hex_encode(hex, instance, sizeof instance),
+             session->space_state->space.name);
+    return ONCECACHE_OK;
+}
+
+static uint32_t version_agreed(const Pb__Hello *hello) {
+    return MIN(hello->max_version, PROTOCOL_VERSION_MAX);
+}
+
+/* In a fleet, a scope needs the user's name. A namespace's first greeting waits a moment for that.
+ */
+static void send_welcome(Session *session) {
+    Pb__Welcome welcome = PB__WELCOME__INIT;
+    const NamespaceState *space_state = session->space_state;
+    char scope[ONCECACHE_SCOPE_SIZE];
+
+    if (space_state->resolving && space_state->resolved_at == 0 &&
+        session_now(session) < session->request->opened_at + RESOLVE_WAIT_MS)
+        return;
+    if (scope_format(session, scope) < 0) {
+        request_reply_error(session, ONCECACHE_E_SYSTEM);
+        return;
+    }
+    welcome.version = version_agreed(request_body(session)->hello);
+    welcome.admin_socket = (char *)session->service->settings->admin_socket;
+    welcome.scope = scope;
+    welcome.heartbeat_ms = HEARTBEAT_MS;
+    request_reply(session, REPLY(WELCOME, welcome, &welcome), NULL);
+}
+
+Status handle_hello(Session *session) {
+    const Pb__Hello *hello = request_body(session)->hello;
+
+    if (version_agreed(hello) < MAX(hello->min_version, PROTOCOL_VERSION_MIN))
+        return error_set(ONCECACHE_E_PROTOCOL,
+                         "the client speaks protocol versions %u to %u, and the daemon %d to %d",
+                         hello->min_version, hello->max_version, PROTOCOL_VERSION_MIN,
+                         PROTOCOL_VERSION_MAX);
+    if (*hello->job && !text_is_word(hello->job))
+        return error_set(ONCECACHE_E_INVALID, "the job '%.100s' is not one word", hello->job);
+
+    TRY(namespace_enter(session, hello->space));
+    session->job = job_enter(session->space_state, hello->job);
+    text_copy_clean(session->label, sizeof session->label, hello->label);
+    session->request->on_tick = send_welcome;
+    send_welcome(session);
+    return ONCECACHE_OK;
+}

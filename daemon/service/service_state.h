@@ -1,0 +1,35 @@
+/*
+ * The state that all sessions share. It belongs to the loop thread.
+ *
+ * This is apart from service.h so that handlers can use the state without seeing the functions
+ * that call them.
+ */
+#pragma once
+
+#include "daemon/cache/leases.h"
+#include "daemon/cache/quotas.h"
+#include "daemon/cache/rejections.h"
+#include "daemon/fleet/replicator.h"
+#include "daemon/service/telemetry/metrics_file.h"
+#include "daemon/service/telemetry/stats_file.h"
+#include "daemon/store/catalog.h"
+
+typedef struct Service {
+    uv_loop_t *loop;
+    const Settings *settings; /* a reload changes them in place */
+    uid_t own_uid;
+    Quota *quotas;
+    Catalog catalog;
+    LeaseTable leases;
+    Rejections rejections;
+    NamespaceState *space_states;
+    Replicator replicator;
+    StatsFile stats_file;
+    MetricsFile metrics;
+    struct Session *sessions;
+    uint64_t started_ms;
+    uint8_t instance[ONCECACHE_ID_SIZE]; /* random for each start of the daemon */
+    uv_timer_t tick;
+    uint64_t last_tick;
+    bool stopping;
+} Service;
