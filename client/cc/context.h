@@ -1,4 +1,4 @@
-/* One call of the wrapper, and the two halves of its work: finding the key, and the result. */
+/* The state of one call of the wrapper. */
 #pragma once
 
 #include "client/cc/args/args.h"
@@ -8,10 +8,10 @@
 typedef struct CcContext {
     Arena *arena;
     oncecache_client *client;
-    char **command;     /* as it was given */
+    char **command;     /* the compiler's command line, unmodified */
     const char *folder; /* the working folder */
     CompilerArgs args;
     Dependencies deps;
     FsSnapshot named_files;  /* the response files and the source */
-    FsSnapshot probed_files; /* what the survey rests on */
+    FsSnapshot probed_files; /* the files that `deps` was derived from */
 } CcContext;

@@ -1,6 +1,18 @@
-/* Gets a job its result: replays an entry, or runs the compiler and publishes what it made. */
+/*
+ * Produces the compile's result, once its dependencies are known.
+ *
+ * 1. Fetch the general key. If its entry is bound to another location (location.h), fetch the
+ *    location-specific key instead.
+ * 2. On a hit, write the output and the dependency file, and print the stored messages.
+ * 3. Otherwise run the compiler, capture its messages, check that no input changed in the meantime,
+ *    and publish.
+ *
+ * A failed check only prevents the publish: the caller still gets what the compiler made. A failed
+ * compile is reported to the daemon, so that the waiters compile for themselves.
+ */
 #include "client/cc/execute.h"
 
+#include <assert.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -17,17 +29,17 @@
 #include "client/common/output_lock.h"
 #include "client/lib/draft.h"
 
-/* An entry's parts, beside the output. Each is left out if it is empty. */
+/* An entry's parts other than the output file. Empty ones are omitted. */
 #define PART_OUT "stdout"
 #define PART_ERR "stderr"
-#define PART_PATHS "paths" /* the publisher's, for the messages */
+#define PART_PATHS "paths" /* the publisher's paths, as they appear in the messages */
 #define PART_BINDINGS "bindings"
 
 typedef struct Execution {
     CcContext *ctx;
     Location location;
     oncecache_key *key;
-    oncecache_key *bindings_key; /* of a note that repeats the usual entry's bindings */
+    oncecache_key *bindings_key; /* of an auxiliary copy of the general entry's bindings */
     bool location_specific;
     oncecache_entry *entry;
     oncecache_lease *lease;
@@ -51,7 +63,10 @@ static bool bindings_match(const Execution *execution, const oncecache_entry *en
     return location_matches(execution->ctx->arena, &execution->location, entry_bytes(entry, part));
 }
 
-/* The entry's own bindings decide. The note only spares the counters a hit that is of no use. */
+/*
+ * Sets either `entry` or `lease`. The bindings inside the entry are what decides. Their auxiliary
+ * copy is checked first only so that an entry that we cannot use is not counted as a hit.
+ */
 static Status entry_fetch(Execution *execution) {
     AUTO(oncecache_entry_free) oncecache_entry *bindings_entry = NULL;
     CcContext *ctx = execution->ctx;
@@ -74,7 +89,7 @@ static Status entry_fetch(Execution *execution) {
                            &execution->lease);
 }
 
-/* A compiler does not fail for a message that nobody reads. */
+/* Ignores write errors, as a compiler does when its stdout or stderr is closed. */
 static void messages_print(CapturedOutput captured) {
     (void)stream_write(STDOUT_FILENO, "a message", captured.out.data, captured.out.size);
     (void)stream_write(STDERR_FILENO, "a message", captured.err.data, captured.err.size);
@@ -95,7 +110,7 @@ static Status entry_replay(const Execution *execution) {
         diagnostics_rewrite_paths(ctx->arena, entry_bytes(entry, PART_ERR), publisher_paths,
                                   ctx->deps.paths),
     });
-    /* `oncecache run` says this once, for all of its compiles. */
+    /* `oncecache run` prints this hint once for the whole job. */
     if ((ctx->args.roles & ROLE_DUMP) && !getenv("ONCECACHE_JOB"))
         say("%s came from the cache; `oncecache dump %.12s DIR` writes its intermediate files",
             ctx->args.output, oncecache_key_hex(execution->key));
@@ -110,7 +125,7 @@ static void command_add_dump(Execution *execution, StrList *command, const char 
         strlist_add_all(arena, command, STRLIST("--keep", "--keep-dir", folder));
         return;
     }
-    /* gcc and clang agree on one way to send their files elsewhere: beside the output. */
+    /* The only way to redirect these files in both gcc and clang is to move the output too. */
     execution->written = arena_format(arena, "%s/%s", folder, path_name(args->output));
     strlist_add_all(arena, command, STRLIST("-save-temps=obj", "-o", execution->written));
     if (args->depfile_path && !(args->roles & ROLE_DEPFILE_PATH))
@@ -119,7 +134,10 @@ static void command_add_dump(Execution *execution, StrList *command, const char 
         strlist_add_all(arena, command, STRLIST("-MQ", args->output));
 }
 
-/* The user's own, except that only a lease holder dumps, and into the lease's folder. */
+/*
+ * The user's command line, with its dump flags adjusted: only a lease holder writes intermediate
+ * files, into the lease's folder. Without a daemon the flags are left alone.
+ */
 static char **command_make(Execution *execution) {
     CcContext *ctx = execution->ctx;
     const char *folder = oncecache_lease_dump_folder(execution->lease, DUMP_LABEL);
@@ -135,7 +153,9 @@ static char **command_make(Execution *execution) {
                                     (folder && ctx->args.family == FAMILY_GCC ? ROLE_OUTPUT : 0));
 
     strlist_add(ctx->arena, &command, given.items[0]);
-    /* It prints into a pipe of ours, and cannot see the terminal. A later flag overrides this. */
+    /*
+     * The compiler writes to our pipe and cannot detect the terminal. A user's flag overrides this.
+     */
     if (execution->location.on_terminal)
         strlist_add(ctx->arena, &command, "-fdiagnostics-color=always");
     strlist_add_all(ctx->arena, &command, (StrList){given.items + 1, given.count - 1});
@@ -170,7 +190,7 @@ static Status output_move_from_dumps(const Execution *execution) {
                           ctx->args.mode == MODE_SHARED);
 }
 
-/* The compile's own list of what it read must be the one that the probes gave. */
+/* Checks that the real compile wrote the dependency file that the probes predicted. */
 static Status depfile_check(const CcContext *ctx) {
     Bytes depfile;
 
@@ -183,7 +203,11 @@ static Status depfile_check(const CcContext *ctx) {
     return ONCECACHE_OK;
 }
 
-/* Where the probes were not watched, only a new survey can show that a header is now shadowed. */
+/*
+ * Checks that no input changed during the compile. If the probes were not fully traced, the
+ * snapshot lacks the failed lookups, so only a second scan can find a header that now shadows
+ * another.
+ */
 static Status dependencies_recheck(CcContext *ctx) {
     FsSnapshot snapshot = {ctx->arena, ctx->client};
     Dependencies rescanned;
@@ -257,14 +281,14 @@ static int compile(Execution *execution) {
     Ending ending;
 
     TRY(compiler_run(execution, &ending));
-    /* One that was told to stop may report success for half a file. */
+    /* An interrupted compiler may exit with status 0 and leave a partial file. */
     if (ending.wait_status == 0 && !ending.interrupted) {
         TRY(output_move_from_dumps(execution));
         result_publish(execution);
         return EXIT_DONE;
     }
     output_lock_release(&execution->output_lock);
-    /* A killed compiler takes us with it, lease in hand, so the next waiter takes over. */
+    /* If the compiler was killed, we die by the same signal, and the next waiter gets the lease. */
     int exit_status = child_end_alike(ending.wait_status);
     if (!WIFSIGNALED(ending.wait_status) && !ending.interrupted)
         oncecache_lease_fail(execution->lease, arena_format(ctx->arena, "%s exited with status %d",
@@ -279,6 +303,7 @@ int result_get(CcContext *ctx) {
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG,
                                  "with -save-temps, the output would name a dump folder");
     TRY(entry_fetch(&execution));
+    assert(!execution.entry != !execution.lease);
     output_lock_acquire(&execution.output_lock, ctx->args.output, execution.lease != NULL);
     if (execution.lease)
         return compile(&execution);

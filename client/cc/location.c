@@ -1,5 +1,7 @@
 #include "client/cc/location.h"
 
+#include <assert.h>
+
 #include "base/files.h"
 #include "client/cc/args/environment.h"
 #include "client/cc/output/diagnostics.h"
@@ -7,15 +9,16 @@
 #include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"
 
-/* Raise it with any change to what a key means, or to what an entry holds. */
+/* Increase this whenever the meaning of a key or the contents of an entry change. */
 #define ENTRY_FORMAT "oncecache cc 3"
 
+/* Indexes into `Location.facts`. Bindings store these numbers. */
 enum {
     FACT_TERMINAL,
     FACT_FOLDER,
     FACT_SHELL_FOLDER, /* $PWD, which compilers prefer if it leads to the same folder */
     FACT_REAL_SOURCE,
-    FACT_SOURCE, /* the first of the survey's paths */
+    FACT_SOURCE, /* the first of `Dependencies.paths`; the other paths follow it */
 };
 
 static const char *const field_names[FIELD_COUNT] = {
@@ -45,6 +48,7 @@ Location location_collect(const CcContext *ctx) {
                     STRLIST(strlist_join(arena, style, " "), ctx->folder, shell_folder,
                             path_resolve(arena, ctx->args.source)));
     strlist_add_all(arena, &location.facts, ctx->deps.paths);
+    assert(location.facts.count > FACT_SOURCE);
     return location;
 }
 
@@ -54,7 +58,7 @@ static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t 
 
     if (is_source && ctx->args.family == FAMILY_NVCC && path_scanner_has_module_id(output, value))
         return true;
-    /* Every object names its source, without the folder. */
+    /* Every object file contains its source's base name, which is in the key already. */
     if (is_source && !strchr(value, '/') && !(ctx->deps.flags & DEP_MAY_EMBED_SOURCE_NAME))
         return false;
     return !str_equal(value, "/") && path_scanner_has_path(output, value);
@@ -62,13 +66,16 @@ static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t 
 
 Status location_bindings_make(const CcContext *ctx, const Location *location, Bytes output,
                               Bytes messages, Bytes *packed) {
-    /* A precompiled header holds every path, but passes them on only to messages and to -g. */
+    /*
+     * A precompiled header contains every path, but the paths reach its users only in messages and
+     * debugging information. So it is not searched.
+     */
     PathScanner scanner =
         path_scanner_make(ctx->arena, ctx->args.mode == MODE_HEADER ? (Bytes){"", 0} : output);
     Bytes wording = diagnostics_strip_paths(ctx->arena, messages, ctx->deps.paths);
     StrList bindings = {0};
 
-    /* Two copies of it would not link, where two compiles do. */
+    /* Two copies of such an object would not link together, although two separate compiles do. */
     if (ctx->args.family == FAMILY_NVCC &&
         path_scanner_has_random_module_id(&scanner, ctx->args.source))
         return error_uncacheable(UNCACHEABLE_RANDOM_NAMES,
@@ -104,7 +111,7 @@ static void field_add(oncecache_key *key, const char *name, Bytes value, const c
 
 static void paths_add(const CcContext *ctx, const Location *location, oncecache_key *key) {
     StrList facts = args_to_command(ctx->arena, &ctx->args, ROLES_WRITTEN_FILES | ROLE_NEUTRAL);
-    /* ptxas writes the times of the files into its line tables. */
+    /* ptxas writes each file's modification time into its line tables. */
     bool with_mtimes = ctx->args.family == FAMILY_NVCC && (ctx->deps.flags & DEP_EMBEDS_PATHS);
     struct stat file;
 
@@ -119,7 +126,7 @@ static void paths_add(const CcContext *ctx, const Location *location, oncecache_
               arena_format(ctx->arena, "%s in %s", ctx->args.source, ctx->folder));
 }
 
-/* What is left of it under each map that fits: compilers disagree on which one wins. */
+/* Applies every prefix map that matches `path`, as compilers disagree on which one wins. */
 static const char *path_map(const CcContext *ctx, const char *path) {
     StrList remainders = {0};
     size_t number = 0;
@@ -137,11 +144,11 @@ static const char *path_map(const CcContext *ctx, const char *path) {
     return remainders.count > 0 ? strlist_join(ctx->arena, remainders, " ") : path;
 }
 
-/* The paths as debugging information has them, and under -ffile-prefix-map also the code. */
+/* Adds the paths after prefix mapping, as debugging information and __builtin_FILE() see them. */
 static void mapped_paths_add(const CcContext *ctx, const Location *location, oncecache_key *key) {
     const char *const *facts = location->facts.items;
     bool is_header = ctx->args.mode == MODE_HEADER;
-    /* A header that only includes others leaves no trace of itself in what is compiled with it. */
+    /* If a precompiled header only includes others, its own path does not reach its users. */
     bool omit_source = is_header && (ctx->deps.flags & DEP_ONLY_DIRECTIVES);
     const char *text = "those of the headers";
     StrList paths = {0};
@@ -151,7 +158,9 @@ static void mapped_paths_add(const CcContext *ctx, const Location *location, onc
         text =
             arena_format(ctx->arena, "%s in %s", path_map(ctx, facts[FACT_SOURCE]), paths.items[0]);
     }
-    /* A precompiled header keeps them unmapped, and its own is not among them. */
+    /*
+     * A precompiled header stores its paths unmapped. The path of a .gch never reaches the output.
+     */
     for (size_t fact = FACT_SOURCE + omit_source; fact < location->facts.count; fact++)
         if (!str_equal(path_suffix(facts[fact]), ".gch"))
             strlist_add(ctx->arena, &paths, is_header ? facts[fact] : path_map(ctx, facts[fact]));

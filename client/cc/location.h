@@ -1,29 +1,37 @@
 /*
- * Where and how a compile runs: folders, paths, the terminal. None of it is in the key, so that the
- * same source hits from anywhere. But a result may turn out to depend on some of it, as when a path
- * is in the output. It is then *bound* to those facts, and callers who differ use a key of their
- * own.
+ * A compile's location: its working folder, the paths of its inputs, and its terminal settings.
+ *
+ * The general key leaves the location out, so that the same source hits from any folder. Some
+ * results turn out to depend on it, for example when a path appears in the output. The entry then
+ * stores *bindings*: the location facts that a caller must share to use it. A caller that does not
+ * share them uses a location-specific key, which includes all of the facts.
  */
 #pragma once
 
 #include "client/cc/context.h"
 
 typedef struct Location {
-    StrList facts;
-    bool on_terminal; /* messages get colours */
+    StrList facts;    /* indexed by the FACT_ constants in location.c */
+    bool on_terminal; /* the compiler would colour its messages */
 } Location;
 
 Location location_collect(const CcContext *ctx);
 
-/* Packs the facts that `output` and `messages` depend on, or refuses one that nobody may share. */
+/*
+ * Packs the facts that `output` and `messages` depend on. Fails if the result cannot be shared at
+ * all.
+ */
 Status location_bindings_make(const CcContext *ctx, const Location *location, Bytes output,
                               Bytes messages, Bytes *packed);
 
 bool location_matches(Arena *arena, const Location *location, Bytes bindings);
 
-/* `apart` gives the key for callers whom the usual entry does not fit. */
+/*
+ * With `location_specific`, makes the key for a caller that does not match the general entry's
+ * bindings.
+ */
 Status result_key_make(const CcContext *ctx, const Location *location, bool location_specific,
                        oncecache_key **key);
 
-/* What key_add_dump() and the lease call the files of --keep and -save-temps. */
+/* The label of the dump that holds the files of --keep and -save-temps. */
 #define DUMP_LABEL "temps"

@@ -1,7 +1,13 @@
 /*
- * oncecache cc: stands in front of nvcc, gcc or clang. It reads the command line (call.c), finds
- * what the compile depends on (recall.c, survey.c), and gets the result (deliver.c). Whatever fails
- * on the way, the compiler runs as it was called.
+ * oncecache cc: a caching wrapper for nvcc, gcc and clang. One call has three steps:
+ *
+ * 1. Parse the command line, and check that it compiles one source into one file (args/).
+ * 2. Find everything that the compile depends on: from a stored manifest (manifest.c), or by
+ *    running the compiler in modes that only report, called probes (deps/).
+ * 3. Make the key (location.c), then replay a hit, or compile and publish (execute.c).
+ *
+ * If a step fails, or meets something that the wrapper does not fully understand, the reason is
+ * counted (util/uncacheable.h) and the compiler runs exactly as it was called.
  */
 #include "client/common/command.h"
 
@@ -12,10 +18,10 @@
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 
-/* Set for the compiler, whose host compiler may be this wrapper again. */
+/* Set in the compiler's environment, in case its host compiler is this wrapper again. */
 #define INSIDE_VARIABLE "ONCECACHE_CC_INSIDE"
 
-/* What we read from a pipe, the compiler would miss. */
+/* Reading a pipe would consume the bytes that the compiler needs. */
 static Status input_require_regular(CcContext *ctx, const char *path) {
     if (!snapshot_find_file(&ctx->named_files, path, false) || path_is_stream(path) ||
         str_starts_with(path, "/proc/"))
@@ -23,7 +29,7 @@ static Status input_require_regular(CcContext *ctx, const char *path) {
     return snapshot_query(&ctx->named_files, QUERY_CONTENTS, path, NULL);
 }
 
-/* As in -include <(...). The watch would stop a probe too, but there is not always one. */
+/* Catches `-include <(...)`. The file tracer would too, but it is not always available. */
 static Status streams_check(const CompilerArgs *args) {
     for (size_t i = 0; i < args->count; i++) {
         const Argument *argument = &args->arguments[i];
@@ -41,7 +47,7 @@ static Status response_file_read(void *context, const char *path, Bytes *text) {
     return arena_read_path(ctx->arena, path, text);
 }
 
-/* A hit replaces the file, which for a device or a link is not what the compiler would do. */
+/* A hit replaces the output file, whereas the compiler would write through a device or a link. */
 static Status output_check(const CcContext *ctx, const char *path) {
     struct stat file, source;
 
@@ -95,7 +101,7 @@ static int cc(Invocation *invocation) {
     if (getenv(INSIDE_VARIABLE))
         return compiler_run_uncached(ctx.command);
     daemon_wake(client);
-    /* If a child used the cache and waited, it could be waiting for us. */
+    /* A child that used the cache must not wait: it could be waiting for our own lease. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
     TRY(variable_set(INSIDE_VARIABLE, "1"));
 

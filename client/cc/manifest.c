@@ -1,4 +1,17 @@
+/*
+ * A command line has a few manifest slots, each an auxiliary entry, and a lookup tries them in
+ * order:
+ *
+ * 1. If the slot holds a manifest whose queries all have the same results, use it.
+ * 2. If the slot is empty, take its lease, scan, and publish the manifest. Concurrent callers wait
+ *    on that lease, so only one of them runs the probes.
+ * 3. If every slot is stale, scan and replace the last one.
+ *
+ * A manifest that is damaged or cannot be published costs only another scan.
+ */
 #include "client/cc/manifest.h"
+
+#include <assert.h>
 
 #include "client/cc/args/environment.h"
 #include "client/cc/deps/depscan.h"
@@ -23,6 +36,7 @@ Bytes manifest_pack(Arena *arena, const Manifest *manifest) {
     const Dependencies *deps = &manifest->deps;
     StrList words = {0};
 
+    assert(manifest->queries.count == manifest->results.count);
     strlist_add_all(arena, &words,
                     STRLIST(arena_format(arena, "%u", deps->flags), manifest->folder,
                             manifest->duplicates, deps->depfile));
@@ -65,7 +79,7 @@ bool manifest_unpack(Arena *arena, Bytes packed, Manifest *manifest) {
     return true;
 }
 
-/* One command has this many manifests, for headers that go back and forth or differ by folder. */
+/* Several per command line, for headers that alternate between versions or differ by folder. */
 #define MANIFEST_SLOTS 4
 
 typedef struct ManifestSlot {
@@ -85,7 +99,10 @@ static void slot_clear_cleanup(ManifestSlot *slot) {
     slot_clear(slot);
 }
 
-/* All that the probes start from, but for the files. The boot stands for the processor. */
+/*
+ * Collects everything other than files that the probes depend on. The boot id is in the key in
+ * place of the CPU's features, which cannot change without a reboot.
+ */
 static Status key_parts_collect(CcContext *ctx, StrList *key_parts) {
     const CompilerArgs *args = &ctx->args;
     const char *source;
@@ -134,8 +151,9 @@ static bool manifest_verify(CcContext *ctx, const Manifest *manifest) {
 }
 
 /*
- * Drivers resolve the source's path, to compare it with the output's. Where that met no link it
- * changed nothing, and asking again would make the manifest depend on this folder's existence.
+ * Compiler drivers resolve the source's absolute path, only to compare it with the output's. A
+ * component that was not a link had no effect, and keeping its query would make the manifest
+ * invalid once this working folder is removed.
  */
 static bool query_is_irrelevant(const CcContext *ctx, const char *query, const char *result) {
     return !(ctx->deps.flags & DEP_CWD_SPECIFIC) && str_equal(result, RESULT_NO_LINK) &&
@@ -162,14 +180,14 @@ static Status scan_and_publish(CcContext *ctx, const ManifestSlot *slot) {
     const char *duplicates;
 
     failure_keep(&outcome, depscan_run(&ctx->args, &ctx->probed_files, &ctx->deps));
-    /* The key holds the source's digest, from before the probes. */
+    /* The manifest's key has the source's digest from before the probes ran. */
     if (outcome.status >= 0)
         failure_keep(&outcome, snapshot_recheck(&ctx->named_files));
     if (outcome.status >= 0 && boot_id() && !(ctx->deps.flags & DEP_NO_MANIFEST) &&
         snapshot_digest_duplicates(&ctx->probed_files, &duplicates) >= 0)
         aux_publish(ctx->client, slot->key, slot->lease, slot->entry,
                     manifest_make(ctx, duplicates));
-    /* An empty one lets the waiters probe all at once, instead of in turn. */
+    /* An empty manifest lets all waiters scan at once, instead of taking the lease in turn. */
     else if (slot->lease)
         aux_publish(ctx->client, slot->key, slot->lease, NULL, (Bytes){"", 0});
     return failure_raise(&outcome);

@@ -1,6 +1,8 @@
 /*
- * A manifest is a survey, stored with every question that its probes put to the file system. While
- * the answers stay the same, so would the survey, and no compiler needs to run.
+ * Finds a compile's dependencies without running the compiler, like ccache's direct mode.
+ *
+ * A manifest stores the result of a dependency scan, with every file system query that the probes
+ * made. If each query still has the same result, a new scan would find the same dependencies.
  */
 #pragma once
 
@@ -8,14 +10,14 @@
 
 typedef struct Manifest {
     Dependencies deps;
-    const char *folder;     /* the only working folder in which it holds, or empty */
-    const char *duplicates; /* as snapshot_digest_duplicates() gave it */
+    const char *folder;     /* the only working folder in which it is valid, or empty */
+    const char *duplicates; /* from snapshot_digest_duplicates() */
     StrList queries, results;
 } Manifest;
 
 Bytes manifest_pack(Arena *arena, const Manifest *manifest);
 
-/* False if it is not one. */
+/* Returns false if `packed` is not a manifest. */
 bool manifest_unpack(Arena *arena, Bytes packed, Manifest *manifest);
 
 /*

@@ -1,10 +1,18 @@
+/*
+ * Parses a compiler's command line against the tables in flags.c. Response files are expanded
+ * first. Each word is then a flag, which may take the next word as its value, or a file, whose
+ * suffix or preceding -x makes it a source or a linker input. Anything unknown or ambiguous makes
+ * the call uncacheable: the parser never guesses.
+ */
 #include "client/cc/args/args.h"
+
+#include <assert.h>
 
 #include "base/files.h"
 #include "client/cc/args/quoting.h"
 #include "client/cc/util/uncacheable.h"
 
-/* Ends files that include each other. */
+/* Stops response files that include each other. */
 #define RESPONSE_FILES_MAX 64
 
 #define SOURCE_SUFFIXES ".c .cc .cpp .cxx .c++ .C .cu"
@@ -16,10 +24,9 @@ typedef struct Parser {
     CompilerArgs *args;
     StrList command;
     size_t next;
-    bool forwards;        /* nvcc hands what it does not know to the host compiler */
-    const char *language; /* of the latest -x, or NULL */
-    const char
-        *value_pending_for; /* the tool's flags, if the last one passed on to it lacks its value */
+    bool forwards;                 /* nvcc forwards unknown flags to the host compiler */
+    const char *language;          /* of the latest -x, or NULL */
+    const char *value_pending_for; /* a tool's flag list, if its latest flag awaits a value */
 } Parser;
 
 Status compiler_family_from_name(const char *compiler, CompilerFamily *family) {
@@ -37,7 +44,7 @@ Status compiler_family_from_name(const char *compiler, CompilerFamily *family) {
                              compiler);
 }
 
-/* The response file that starts at a word, or NULL. `*end` is the word after it. */
+/* The response file named at word `at`, or NULL. Sets `*end` to the index of the next argument. */
 static const char *response_file_at(CompilerFamily family, StrList command, size_t at,
                                     size_t *end) {
     const char *word = command.items[at];
@@ -75,7 +82,7 @@ Status response_files_expand(Arena *arena, CompilerFamily family, StrList *comma
     return ONCECACHE_OK;
 }
 
-/* The value that is written into the flag's own word, or NULL. */
+/* The value in the same word as the flag, as in -Idir, or NULL. */
 static const char *flag_joined_value(const Flag *flag, CompilerFamily family, const char *word) {
     for (const char *name = flag->names; *(name += strspn(name, " "));) {
         size_t length = strcspn(name, " ");
@@ -90,7 +97,7 @@ static const char *flag_joined_value(const Flag *flag, CompilerFamily family, co
     return NULL;
 }
 
-/* `*value` is NULL if it is the next word. */
+/* Sets `*value` to NULL if the value is the next word. */
 static const Flag *flag_find(CompilerFamily family, const char *word, const char **value) {
     for (const Flag *flag = family == FAMILY_GCC ? gcc_flags : nvcc_flags; flag->names; flag++) {
         *value = flag->form == FORM_ALONE ? word : NULL;
@@ -110,6 +117,7 @@ static const Flag *feature_find(Arena *arena, const char *word) {
     return str_matches(arena_copy(arena, name, strcspn(name, "=")), gcc_features) ? &feature : NULL;
 }
 
+/* Checks the flags in `value`, which -Wl, or -Xptxas passes to a tool, against the tool's list. */
 static Status passed_flags_check(Parser *parser, const char *known, const char *value) {
     bool is_nvcc = parser->args->family == FAMILY_NVCC;
     StrList passed = strlist_split(parser->arena, value, is_nvcc ? ", " : ",");
@@ -137,7 +145,7 @@ static Status flag_read(Parser *parser, const char *word, Argument *argument) {
     CompilerFamily family = parser->args->family;
     const Flag *flag = flag_find(family, word, &argument->value);
 
-    /* Of the flags that nvcc forwards, only those of one word arrive in one piece. */
+    /* nvcc forwards words one by one, so a flag with a separate value would not arrive intact. */
     if (!flag && parser->forwards && (flag = flag_find(FAMILY_GCC, word, &argument->value)) &&
         (!argument->value || !(flag->role & ROLES_CODEGEN)))
         flag = NULL;
@@ -155,7 +163,10 @@ static Status flag_read(Parser *parser, const char *word, Argument *argument) {
         argument->value = parser->command.items[parser->next++];
     }
     argument->role = flag->role;
-    /* Paths are followed through a map only for gcc and clang, and if both would split it alike. */
+    /*
+     * Prefix maps are modelled only for gcc and clang, and only with a single '=', as the two split
+     * at different ones. Otherwise the flag ties the result to its paths.
+     */
     if ((flag->role == ROLE_PREFIX_MAP && !map_is_plain(argument->value)) ||
         (family == FAMILY_NVCC && (flag->role & (ROLE_DEBUG | ROLE_PREFIX_MAP))))
         argument->role = ROLE_EMBEDS_PATHS;
@@ -224,6 +235,7 @@ static Status argument_read(Parser *parser) {
 Status args_parse(Arena *arena, CompilerFamily family, StrList command, CompilerArgs *args) {
     Parser parser = {.arena = arena, .args = args, .command = command, .next = 1};
 
+    assert(command.count > 0);
     *args = (CompilerArgs){.family = family, .compiler = command.items[0]};
     for (size_t i = 1; family == FAMILY_NVCC && i < command.count; i++)
         parser.forwards |= str_matches(command.items[i], "-forward-unknown* --forward-unknown*");
@@ -261,7 +273,7 @@ static const char *output_default(Arena *arena, const CompilerArgs *args) {
 static Status depfile_complete(Arena *arena, CompilerArgs *args) {
     if (!(args->roles & ROLES_DEPFILE))
         return ONCECACHE_OK;
-    /* Without -o, the names that a link or a header gets differ between versions. */
+    /* Without -o, the dependency file's name for a link or a header varies by compiler version. */
     if (!(args->roles & ROLE_DEPFILE) ||
         (!(args->roles & ROLE_OUTPUT) && args->mode != MODE_COMPILE))
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG, "the dependency flags lack -MD or -o");

@@ -1,4 +1,4 @@
-/* A compiler's command line, understood: what each argument is for, and what the call makes. */
+/* A parsed compiler command line: the role of each argument, and what the call produces. */
 #pragma once
 
 #include "client/cc/args/flags.h"
@@ -9,10 +9,10 @@ typedef enum CompilerFamily {
 } CompilerFamily;
 
 typedef enum CompileMode {
-    MODE_PROGRAM, /* no flag says otherwise */
+    MODE_PROGRAM, /* the default: compile and link a program */
     MODE_SHARED,
     MODE_COMPILE, /* an object, assembly, PTX, a cubin or a fat binary */
-    MODE_HEADER,  /* a precompiled one */
+    MODE_HEADER,  /* a precompiled header */
     MODE_PREPROCESS,
 } CompileMode;
 
@@ -28,50 +28,50 @@ typedef struct CompilerArgs {
     const char *compiler;
     Argument *arguments;
     size_t count;
-    unsigned roles; /* of all arguments */
+    unsigned roles; /* the union of all arguments' roles */
 
     CompileMode mode;
     const char *source, *output;
     const char *depfile_path; /* the dependency file, or NULL */
 } CompilerArgs;
 
-/* Gives the contents of a response file. */
+/* Reads a response file. */
 typedef Status ResponseFileReader(void *context, const char *path, Bytes *text);
 
-/* Judges by the program's name, such as "x86_64-linux-gnu-g++-12". */
+/* Decides from the program's name, such as "x86_64-linux-gnu-g++-12". */
 Status compiler_family_from_name(const char *compiler, CompilerFamily *family);
 
 /* Replaces each response file in `command` by its words. */
 Status response_files_expand(Arena *arena, CompilerFamily family, StrList *command,
                              ResponseFileReader *read, void *context);
 
-/* Takes any command whose flags are known. `source` and `output` are NULL if it names none. */
+/* Accepts any command whose flags are known. `source` and `output` are NULL if it names none. */
 Status args_parse(Arena *arena, CompilerFamily family, StrList command, CompilerArgs *args);
 
-/* Refuses all but a compile of one source into one file, and fills in the default names. */
+/* Fails unless the call compiles one source into one file. Fills in the default file names. */
 Status args_complete(Arena *arena, CompilerArgs *args);
 
 /* The compiler, and the arguments that have none of the roles in `without`. */
 StrList args_to_command(Arena *arena, const CompilerArgs *args, unsigned without);
 
-/* Of the last argument in that role, or NULL. */
+/* The value of the last argument that has this role, or NULL. */
 const char *args_last_value(const CompilerArgs *args, ArgRole role);
 
-/* Whether a word of any argument fits `patterns`, as for str_matches(). */
+/* Whether any word of any argument matches `patterns`, as in str_matches(). */
 bool args_has(const CompilerArgs *args, const char *patterns);
 
-/* From the last dot of its name on; empty if there is none. */
+/* The file name's extension, with its dot; empty if there is none. */
 const char *path_suffix(const char *path);
 
-/* Whether its dependency file has the `-o` for a target, which a probe must then be told. */
+/* Whether the dependency file's target is the value of -o. A probe has no -o, so it needs -MQ. */
 static inline bool args_output_is_depfile_target(const CompilerArgs *args) {
     return args->depfile_path && (args->roles & ROLE_OUTPUT) &&
            !(args->roles & ROLE_DEPFILE_TARGET);
 }
 
-/* Those of flags that say how to compile. */
+/* Flags that affect the generated code. */
 #define ROLES_CODEGEN (ROLE_KEYED | ROLE_EMBEDS_PATHS | ROLE_DEBUG | ROLE_PREFIX_MAP)
 #define ROLES_DEPFILE (ROLE_DEPFILE | ROLE_DEPFILE_STYLE | ROLE_DEPFILE_TARGET | ROLE_DEPFILE_PATH)
 #define ROLES_DUMP (ROLE_DUMP | ROLE_DUMP_FOLDER)
-/* Those that say what is written, and where. */
+/* Flags that say which files are written, and where. */
 #define ROLES_WRITTEN_FILES (ROLE_OUTPUT | ROLES_DEPFILE | ROLES_DUMP)

@@ -7,7 +7,7 @@ static const char uncacheable_names[] =
     "DEPENDENCIES_OUTPUT SUNPRO_DEPENDENCIES GCC_COMPARE_DEBUG CCC_* "
     "CC_PRINT_* CC_LOG_* LLD_REPRODUCE EXPERIMENTAL_SARIF_SOCKET";
 
-/* CPATH, LIBRARY_PATH, NVCC_CCBIN and their like are absent: what they lead to is keyed. */
+/* CPATH, LIBRARY_PATH, NVCC_CCBIN and the like are not listed: the files they select are keyed. */
 static const char output_names[] =
     "SOURCE_DATE_EPOCH LD_RUN_PATH LDEMULATION GNUTARGET "
     "COLLECT_NO_DEMANGLE NVVM_* NV_NVVM_* LIBNVVM_* PTXAS_* CUDAFE_*";
@@ -15,7 +15,7 @@ static const char output_names[] =
 static const char message_names[] = "LANG LANGUAGE LC_ALL LC_CTYPE LC_MESSAGES COLUMNS GCC_COLORS "
                                     "GCC_URLS TERM_URLS GCC_EXTRA_DIAGNOSTIC_OUTPUT NO_COLOR";
 
-/* What differs between the ranks of a job, or between two runs of it, and no compiler reads. */
+/* Variables that differ between the ranks or runs of a job, and cannot change a probe's result. */
 static const char ignored_names[] =
     "_ PWD OLDPWD SHLVL TMPDIR TERM* COLUMNS LINES LANG LANGUAGE LC_* DISPLAY SSH_* TMUX* XDG_* "
     "MAKEFLAGS MFLAGS MAKELEVEL MAKE_TERM* ONCECACHE_* CCACHE_* PYTHON* PYTEST_* RANK NODE_RANK "
@@ -37,7 +37,9 @@ static StrList variables_select(Arena *arena, const char *names, bool wanted) {
     return selected;
 }
 
-/* The plan shows what they do. Here they are only held to flags that are known, and write nothing.
+/*
+ * Checks that the flags in this variable are known and write no files. They reach the key through
+ * nvcc's --dryrun output.
  */
 static Status nvcc_flags_check(Arena *arena, const CompilerArgs *args, const char *name) {
     const char *value = getenv(name);

@@ -1,16 +1,18 @@
-/* Which environment variables matter, and to what. */
+/* Sorts environment variables by what they can change: the output, the messages or the probes. */
 #pragma once
 
 #include "client/cc/args/args.h"
 
-/* Refuses variables that make a compiler do what its command line does not show. */
+/*
+ * Fails if a variable makes the compiler read or write files that its command line does not show.
+ */
 Status environment_check(Arena *arena, const CompilerArgs *args);
 
-/* Each gives NAME=VALUE words, sorted. */
+/* Each of these returns sorted NAME=VALUE strings. */
 
-/* Those that change the output, though no probe would show it. */
+/* Variables that change the output in ways that no probe shows. */
 StrList environment_for_output(Arena *arena);
-/* Those that change only the wording and colour of messages. */
+/* Variables that change only the wording and colour of messages. */
 StrList environment_for_messages(Arena *arena);
-/* All that might change what a probe answers, which is all but a few. */
+/* Variables that might change a probe's result: all but a list of harmless ones. */
 StrList environment_for_probes(Arena *arena);

@@ -51,7 +51,9 @@ const Flag gcc_flags[] = {
     {"-fdebug-prefix-map= -ffile-prefix-map=", FORM_EITHER, ROLE_PREFIX_MAP},
     {"-gz -gz=* -fsanitize=* -fmacro-prefix-map=*", FORM_ALONE, ROLE_EMBEDS_PATHS},
 
-    /* Among the families below, these few hold other flags, or depend on files that are not read.
+    /*
+     * Exceptions to the patterns below: these wrap other flags, or depend on files that are not
+     * read.
      */
     {"-mllvm* -module* -mcpu=help -mtune=help -Wmissing-include-dirs -Werror=missing-include-dirs",
      FORM_ALONE, ROLE_UNKNOWN},
@@ -178,7 +180,7 @@ const Flag nvcc_flags[] = {
     {"-t --threads", FORM_SEPARATE, ROLE_NEUTRAL},
     {"-t0* -t1* -t2* -t3* -t4* -t5* -t6* -t7* -t8* -t9*", FORM_ALONE, ROLE_NEUTRAL},
 
-    /* These would pass for -l with a value. */
+    /* These would be mistaken for -l with a value. */
     {"-ldir -ldir=* -ltoir", FORM_ALONE, ROLE_UNKNOWN},
     {"-I -L", FORM_EITHER, ROLE_SEARCH},
     {"-D -U -l", FORM_EITHER, ROLE_KEYED},

@@ -1,17 +1,17 @@
 /*
- * The flags that are understood, as tables. A flag that is in none of them is refused, so one may
- * be added only if it reads and writes no file that the wrapper would not know of.
+ * The tables of known compiler flags. A flag that is in no table makes the call uncacheable. Add a
+ * flag only if the wrapper would know of every file that the flag reads or writes.
  */
 #pragma once
 
 #include "client/cc/util/strlist.h"
 
-/* Bits, so that a probe can say which arguments it wants. */
+/* These are bits, so that a probe can select arguments with a mask. */
 typedef enum ArgRole {
     ROLE_UNKNOWN = 0,
-    ROLE_KEYED = 1 << 0,        /* its text is all that it means */
-    ROLE_EMBEDS_PATHS = 1 << 1, /* the same, but it puts paths into the output */
-    ROLE_SEARCH = 1 << 2,       /* says where files are: what is found is keyed, not the place */
+    ROLE_KEYED = 1 << 0,        /* its text goes into the key */
+    ROLE_EMBEDS_PATHS = 1 << 1, /* the same, and it puts paths into the output */
+    ROLE_SEARCH = 1 << 2,       /* a search path: the files found are keyed, not the path */
     ROLE_NEUTRAL = 1 << 3,      /* changes no output */
     ROLE_MODE = 1 << 4,         /* what to make */
     ROLE_LANGUAGE = 1 << 5,     /* -x */
@@ -25,7 +25,7 @@ typedef enum ArgRole {
     ROLE_DUMP = 1 << 13,           /* --keep, -save-temps */
     ROLE_DUMP_FOLDER = 1 << 14,    /* --keep-dir */
     ROLE_NO_COMPILE = 1 << 15,     /* --version, -M */
-    ROLE_DEBUG = 1 << 16,          /* -g: keyed, and puts paths where a map applies to them */
+    ROLE_DEBUG = 1 << 16,          /* -g: keyed; puts prefix-mapped paths into the output */
     ROLE_PREFIX_MAP = 1 << 17,     /* -ffile-prefix-map=OLD=NEW */
 } ArgRole;
 
@@ -39,11 +39,11 @@ typedef struct Flag {
     const char *names; /* for str_matches(); only those of FORM_ALONE may end in '*' */
     FlagForm form;
     ArgRole role;
-    /* Of a flag that passes others on to a tool: those that it may pass, in the same notation. */
+    /* For a flag that passes flags on to a tool: the ones allowed, as str_matches() patterns. */
     const char *passes;
 } Flag;
 
-/* The first row that fits a word decides. Each ends with a row without names. */
+/* The first matching row wins. Each table ends with a row whose `names` is NULL. */
 extern const Flag gcc_flags[], nvcc_flags[];
 
 /* What may follow -f or -fno-, with or without a value. */

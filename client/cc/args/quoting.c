@@ -7,7 +7,7 @@
 typedef struct QuotingRules {
     const char *ambiguous;           /* outside quotes */
     const char *ambiguous_in_quotes; /* between double quotes */
-    const char *escaped_in_quotes;   /* what a backslash protects there; NULL is everything */
+    const char *escaped_in_quotes;   /* what a backslash escapes there; NULL means everything */
 } QuotingRules;
 
 static const QuotingRules all_rules[] = {
@@ -20,13 +20,13 @@ static bool backslash_escapes(const QuotingRules *rules, char quote, char next) 
     return !quote || !rules->escaped_in_quotes || strchr(rules->escaped_in_quotes, next);
 }
 
-/* Copies one word from `*at` to `*out`, and moves both on. */
+/* Copies one unquoted word from `*at` to `*out`, and advances both. */
 static Status word_read(const QuotingRules *rules, const char **at, const char *end, char **out) {
     char quote = 0;
 
     while (*at < end && (quote || !isspace((uint8_t) * *at))) {
         char c = *(*at)++;
-        /* Between single quotes, gcc takes a backslash for an escape and sh does not. */
+        /* Between single quotes, gcc treats a backslash as an escape and sh does not. */
         const char *ambiguous = quote == '\'' ? "\\"
                                 : quote       ? rules->ambiguous_in_quotes
                                               : rules->ambiguous;

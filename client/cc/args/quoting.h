@@ -1,6 +1,6 @@
 /*
- * Splits text into words. Each tool quotes in its own way, so only the forms that leave no doubt
- * are read, and the rest is refused.
+ * Splits text into words. Each tool has its own quoting rules, so only unambiguous forms are
+ * accepted.
  */
 #pragma once
 
@@ -9,8 +9,8 @@
 typedef enum Quoting {
     QUOTING_GNU,   /* gcc's and clang's response files, and what their -### prints */
     QUOTING_NVCC,  /* nvcc's options files and variables: double quotes alone */
-    QUOTING_SHELL, /* the steps that nvcc hands to sh, as far as sh would expand nothing */
+    QUOTING_SHELL, /* the commands that nvcc gives to sh, without any expansion */
 } Quoting;
 
-/* Adds to `words`. */
+/* Appends to `words`. */
 Status quoting_split(Arena *arena, Quoting quoting, Bytes text, StrList *words);

@@ -9,9 +9,13 @@
 #include "base/threads.h"
 #include "client/cc/util/uncacheable.h"
 
+/* How long leftover processes may keep the pipes open after the compiler has exited. */
 #define GRACE_MS 1000
 #define PIPE_SIZE (64 * KIB)
-/* If we were stopped past the deadline: one round empties a pipe, and the next finds its end. */
+/*
+ * Polls allowed after the deadline, in case this process was stopped or starved: one to drain a
+ * pipe, and one to see its end.
+ */
 #define LATE_ROUNDS 2
 
 static bool pipe_buffer_open(PipeBuffer *pipe_buffer) {
@@ -32,7 +36,7 @@ static void pipe_buffer_close(PipeBuffer *pipe_buffer) {
     free(pipe_buffer->text);
 }
 
-/* False if something is lost. */
+/* Reads once. Returns false if output was lost. */
 static bool pipe_buffer_drain(PipeBuffer *pipe_buffer) {
     char chunk[PIPE_SIZE];
     ssize_t size = read(pipe_buffer->read_fd, chunk, sizeof chunk);
@@ -72,7 +76,7 @@ static void *reader_main(void *argument) {
             deadline = steady_ms() + GRACE_MS;
     }
     capture->complete = complete && out->read_fd < 0 && err->read_fd < 0;
-    /* Nobody may block on a pipe that is no longer emptied. */
+    /* Close the pipes, so that a leftover process cannot block on a full one. */
     close_and_forget(&out->read_fd);
     close_and_forget(&err->read_fd);
     return NULL;

@@ -1,7 +1,8 @@
 /*
- * Collects what a compiler prints. A script may send that through a filter which ends after it, and
- * a key made from half of it could fit other sources. So these are pipes, whose end tells that
- * nobody has more to say, and a thread empties them while we attend to the compiler.
+ * Captures a compiler's stdout and stderr. A wrapper script may send them through a filter that
+ * outlives the compiler, and a key made from truncated output could match other sources. So the
+ * capture uses pipes, where end of file proves that every writer is done. A thread drains them
+ * while the main thread waits for the compiler.
  */
 #pragma once
 
@@ -12,11 +13,11 @@
 
 typedef struct CapturedOutput {
     Bytes out, err; /* each followed by a NUL */
-    bool complete;  /* else the compiler has ended, but something of it may print more */
+    bool complete;  /* false if a leftover process could still print, or a read failed */
 } CapturedOutput;
 
 typedef struct PipeBuffer {
-    int write_fd; /* for the child to print into */
+    int write_fd; /* the child's end */
     int read_fd;
     FILE *stream;
     char *text;
@@ -25,7 +26,7 @@ typedef struct PipeBuffer {
 
 typedef struct OutputCapture {
     PipeBuffer out, err;
-    int exit_event; /* an eventfd, which tells the thread that the compiler has */
+    int exit_event; /* an eventfd that tells the thread that the compiler has exited */
     pthread_t thread;
     bool running, complete;
 } OutputCapture;
@@ -38,8 +39,8 @@ static inline void output_capture_close_cleanup(OutputCapture *capture) {
     output_capture_close(capture);
 }
 
-/* Once the compiler has ended. Waits a second at most for those it has left behind. */
+/* Call after the compiler has exited. Waits at most a second for its leftover processes. */
 CapturedOutput output_capture_finish(OutputCapture *capture, Arena *arena);
 
-/* Refuses unless it is whole. */
+/* Makes the call uncacheable unless the capture is complete. */
 Status captured_require_complete(CapturedOutput captured, const char *compiler);

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-/* After a space, a quote or a colour's escape sequence. */
+/* A location starts after white space, a quote or a colour escape sequence. */
 static bool location_may_start(Bytes messages, size_t at) {
     if (at == 0 || strchr(" \t\n\"", messages.data[at - 1]))
         return true;

@@ -65,7 +65,10 @@ bool path_scanner_has(const PathScanner *scanner, const char *text) {
     return scanner->undecodable;
 }
 
-/* Thousands of headers lie in a few folders, and one search rules out all of a folder. */
+/*
+ * Searches for the folder first: thousands of headers share a few, and one search excludes them
+ * all.
+ */
 bool path_scanner_has_path(PathScanner *scanner, const char *path) {
     while (str_starts_with(path, "./"))
         path += strlen("./");
@@ -82,7 +85,7 @@ bool path_scanner_has_path(PathScanner *scanner, const char *path) {
     return path_scanner_has(scanner, path);
 }
 
-/* As nvcc spells it in a symbol. Works in place. */
+/* Mangles `name` in place, as nvcc does for symbols. */
 static char *name_mangle(char *name) {
     for (char *c = name; *c; c++)
         if (!isalnum((uint8_t)*c))
@@ -96,7 +99,7 @@ bool path_scanner_has_module_id(const PathScanner *scanner, const char *source) 
 
     for (const char *c = name; *c; c++)
         if ((uint8_t)*c > INT8_MAX)
-            return true; /* who knows how that is spelled */
+            return true; /* the mangling of non-ASCII names is unknown */
     return path_scanner_has(
         scanner, name_mangle(arena_format(scanner->arena, "_%zu_%s_", strlen(name), name)));
 }

@@ -1,17 +1,19 @@
 /*
- * Where paths turn up in what a compiler makes. In a message they can be exchanged for the
- * caller's. In the output they cannot, and the result is good only for callers with the same ones.
+ * Searches a compiler's output file for paths, including inside the compressed images of CUDA fat
+ * binaries. A path in the output cannot be rewritten, so the result is valid only for callers with
+ * the same path. If an image cannot be decompressed, every search reports a match, which loses hits
+ * but is never wrong.
  */
 #pragma once
 
 #include "client/cc/util/strlist.h"
 
-/* The output, and the unpacked form of all that is compressed in its fat binaries. */
+/* `buffers` holds the output, followed by each decompressed image. */
 typedef struct PathScanner {
     Arena *arena;
     Bytes *buffers;
     size_t count;
-    bool undecodable; /* something could not be unpacked, so it may hold anything */
+    bool undecodable; /* an image could not be decompressed, so it may contain anything */
     StrSet absent_folders, present_folders;
 } PathScanner;
 
@@ -19,8 +21,8 @@ PathScanner path_scanner_make(Arena *arena, Bytes output);
 bool path_scanner_has(const PathScanner *scanner, const char *text);
 bool path_scanner_has_path(PathScanner *scanner, const char *path);
 
-/* Whether nvcc has given symbols a name that holds a hash of this source's path. */
+/* Whether nvcc has put a hash of the source's path into symbol names. */
 bool path_scanner_has_module_id(const PathScanner *scanner, const char *source);
 
-/* Whether it is relocatable device code whose names nvcc has made unique with its process id. */
+/* Whether the output is relocatable device code with nvcc's process id in its symbol names. */
 bool path_scanner_has_random_module_id(const PathScanner *scanner, const char *source);

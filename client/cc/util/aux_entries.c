@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "client/lib/draft.h"
 
-/* Raise it with any change to what a note holds, or to how it is found out. */
+/* Increase this whenever the contents of an auxiliary entry, or the way they are found, change. */
 #define AUX_FORMAT "oncecache cc notes 5"
 
 Status aux_key_make(Arena *arena, const char *kind, const char *subject, StrList key_parts,

@@ -1,5 +1,7 @@
 #include "client/cc/util/strlist.h"
 
+#include <assert.h>
+
 #define FIRST_SET_CAPACITY 64
 
 void strlist_add(Arena *arena, StrList *list, const char *string) {
@@ -67,10 +69,11 @@ StrList strlist_unpack(Arena *arena, Bytes packed) {
     return list;
 }
 
-/* The word's slot, or the free one where it belongs. */
+/* Returns the string's slot, or the free slot where it belongs. */
 static size_t *slot_find(const StrSet *set, const char *string) {
     uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
 
+    assert(powerof2(set->capacity) && set->list.count < set->capacity);
     for (const char *c = string; *c; c++)
         hash = (hash ^ (uint8_t)*c) * UINT64_C(0x100000001b3);
     for (;; hash++) {

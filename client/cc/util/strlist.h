@@ -1,11 +1,11 @@
-/* Lists and sets of strings: command lines, paths, and the records that are stored. */
+/* Lists and sets of strings in an arena: command lines, paths and stored records. */
 #pragma once
 
 #include <string.h>
 
 #include "client/cc/arena.h"
 
-/* The strings are borrowed. Once there is one, `items` ends with NULL, as execvp() wants. */
+/* Does not copy its strings. Unless it is empty, `items` ends with NULL, as execvp() requires. */
 typedef struct StrList {
     const char **items;
     size_t count;
@@ -23,23 +23,26 @@ const char *strlist_join(Arena *arena, StrList list, const char *separator);
 /* Splits at any of `separators`, and leaves out empty pieces. */
 StrList strlist_split(Arena *arena, const char *text, const char *separators);
 
-/* Among NAME=VALUE words, the last value of that name, or NULL. */
+/* The last value of `name` in a list of NAME=VALUE strings, or NULL. */
 const char *variables_find(StrList variables, const char *name);
 
-/* The stored form: each word, with its NUL. Unpacking copies, and drops an unfinished word. */
+/*
+ * The stored form is each string followed by a NUL. Unpacking copies, and drops an unterminated
+ * tail.
+ */
 Bytes strlist_pack(Arena *arena, StrList list);
 StrList strlist_unpack(Arena *arena, Bytes packed);
 
-/* Words in the order of their first coming, each once. */
+/* A set that keeps insertion order, and copies its strings. */
 typedef struct StrSet {
     StrList list;
-    size_t *slots; /* an index plus one, or zero */
+    size_t *slots; /* a hash table of indexes into `list`, plus one; zero is a free slot */
     size_t capacity;
 } StrSet;
 
 #define NOT_IN_SET SIZE_MAX
 
-/* Each gives the word's index. */
+/* Both return the string's index in `list`. */
 size_t strset_find(const StrSet *set, const char *string);
 size_t strset_add(Arena *arena, StrSet *set, const char *string);
 
@@ -51,5 +54,5 @@ static inline bool str_starts_with(const char *string, const char *prefix) {
     return strncmp(string, prefix, strlen(prefix)) == 0;
 }
 
-/* `patterns` are separated by spaces. One that ends in '*' stands for all that start like it. */
+/* `patterns` are separated by spaces. One that ends in '*' matches as a prefix. */
 bool str_matches(const char *string, const char *patterns);

@@ -1,13 +1,13 @@
 /*
- * Why a call is not cached. A refusal travels up like any error, and leaves its reason beside the
- * message. docs/cc.md explains each one.
+ * Why a call is not cached. error_uncacheable() fails like error_set(), and also records a reason
+ * for the counters. docs/cc.md explains each reason.
  */
 #pragma once
 
 #include "base/error.h"
 
 typedef enum UncacheableReason {
-    UNCACHEABLE_SYSTEM_ERROR, /* any error that is not a refusal */
+    UNCACHEABLE_SYSTEM_ERROR, /* any error without a reason of its own */
     UNCACHEABLE_UNKNOWN_COMPILER,
     UNCACHEABLE_UNKNOWN_FLAG,
     UNCACHEABLE_NOT_A_COMPILE,

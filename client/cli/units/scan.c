@@ -1,3 +1,8 @@
+/*
+ * Walks from a static library to its members, from an ELF file to the sections that hold fat
+ * binaries, and from a section to its units. libelf tolerates truncated files, so every range is
+ * checked here too. Any damage fails the whole scan, with the member and section in the message.
+ */
 #include "client/cli/units/scan.h"
 
 #include <ar.h>
@@ -27,7 +32,7 @@ static bool span_starts_with(ByteSpan span, const char *magic) {
     return span.size >= strlen(magic) && memcmp(span.data, magic, strlen(magic)) == 0;
 }
 
-/* Puts the place in front of an error's cause. */
+/* Prefixes an error's message with where it happened. */
 static Status error_locate(Status status, const char *place) {
     return status < 0 ? error_set(status, "%s: %s", place, error_message()) : status;
 }
@@ -78,7 +83,7 @@ static Status compressed_architectures(ByteSpan unit, char **architectures) {
         return error_set(ONCECACHE_E_INVALID, "it claims to hold %" PRIu64 " bytes",
                          compressed.plain_size);
 
-    /* Pages are taken only as they are written, so a false size costs nothing. */
+    /* Pages are allocated only when written, so an exaggerated size costs no memory. */
     void *plain = mmap(NULL, compressed.plain_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (plain == MAP_FAILED)
@@ -128,7 +133,7 @@ static bool section_awaits_link(const char *name, const GElf_Ehdr *file) {
 }
 
 static Status section_scan(Scan *scan, ByteSpan object, const GElf_Shdr *header) {
-    /* A file of debugging information keeps the headers of the sections that it lacks. */
+    /* A separate debug file keeps the headers of sections whose contents it lacks. */
     if (header->sh_type == SHT_NOBITS || header->sh_size == 0)
         return ONCECACHE_OK;
     TRY(span_require(object, header->sh_offset, header->sh_size, "the section"));
@@ -146,7 +151,7 @@ static Status object_scan(Scan *scan, ByteSpan object) {
         return error_from_libelf("the ELF header");
     if (file.e_shoff == 0)
         return error_set(ONCECACHE_E_INVALID, "its table of sections has been stripped");
-    /* libelf takes a table that the file ends before for an empty one. */
+    /* libelf reports a section table beyond the end of the file as empty. */
     if (count == 0)
         return error_set(ONCECACHE_E_INVALID, "it is cut short, before its table of sections");
     if (elf_getshdrstrndx(elf, &names) < 0)
@@ -184,7 +189,7 @@ static Status member_scan(Scan *scan, Elf *member, uint64_t *end) {
     if (!header || start > scan->file.size)
         return error_from_libelf("the header of a member");
     text_copy_clean(name, sizeof name, header->ar_name);
-    /* Not header->ar_size, which libelf cuts down to what the file still holds. */
+    /* Not header->ar_size, which libelf clamps to the size of a truncated file. */
     memcpy(digits, scan->file.data + *end + offsetof(struct ar_hdr, ar_size), sizeof digits - 1);
     uint64_t size = strtoull(digits, NULL, 10);
 

@@ -15,5 +15,5 @@ typedef struct FoundUnit {
 /* `unit` is valid only during the call. */
 typedef Status UnitVisitor(void *context, const FoundUnit *unit);
 
-/* Visits them in the file's order. libelf may write to `image`. */
+/* Visits the units in file order. libelf may write to `image`. */
 Status units_scan(void *image, size_t size, UnitVisitor *visit, void *context);

@@ -28,7 +28,7 @@ static json_t *json_from_words(const char *text) {
     return take(list);
 }
 
-/* Nothing is printed before all is read, so that a damaged file never yields half a list. */
+/* Collects all units before printing, so that a damaged file never yields a partial list. */
 static Status unit_collect(void *list, const FoundUnit *unit) {
     char hex[DIGEST_HEX_SIZE];
 
@@ -62,7 +62,7 @@ static Status file_collect(const char *path, json_t *list) {
         return error_from_errno("cannot read %s", path);
     Status status = units_scan(image, size, unit_collect, list);
     munmap(image, size);
-    /* The fault is the file's, not the command line's. */
+    /* Not ONCECACHE_E_INVALID, whose exit status would mean a wrong command line. */
     return status < 0 ? error_set(ONCECACHE_E_SYSTEM, "%s: %s", path, error_message()) : status;
 }
 

@@ -1,3 +1,9 @@
+/*
+ * The oncecache_fatbin API. It splits a section into units, or follows the pointer that a program
+ * registers at start-up, and adds the units to a key. Each format's parser (cuda.c, hip.c) finds
+ * where its unit ends. Units point into the caller's memory, and a malformed one fails the whole
+ * call.
+ */
 #include "client/lib/fatbin/fatbin.h"
 
 #include <inttypes.h>
@@ -41,7 +47,10 @@ const FatbinFormat *fatbin_format_of(ByteSpan span) {
 
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         size_t length = strlen(formats[i]->magic);
-        /* Not memcmp(), which may read on after a difference: the size can be a guess. */
+        /*
+         * Not memcmp(), which may read past a difference: with a bare pointer, the real size is
+         * unknown.
+         */
         if (span.size >= length && strncmp((const char *)span.data, formats[i]->magic, length) == 0)
             return formats[i];
     }
@@ -61,7 +70,7 @@ static Status unit_read(Unit *unit) {
     return status;
 }
 
-/* Adds the unit that starts at `*offset`, and moves that to its end. */
+/* Adds the unit that starts at `*offset`, and advances `*offset` to its end. */
 static Status fatbin_add(oncecache_fatbin *fatbin, ByteSpan span, size_t *offset) {
     ByteSpan rest = span_from(span, *offset);
     const FatbinFormat *format = fatbin_format_of(rest);
@@ -118,7 +127,10 @@ static Status fatbin_add_wrapped(oncecache_fatbin *fatbin, const Wrapper *wrappe
         return error_set(ONCECACHE_E_INVALID, "version %" PRIu32 " of the wrapper is not known",
                          wrapper->version);
     TRY(fatbin_add_unsized(fatbin, wrapper->data));
-    /* Their PTX is what runs where the linked unit has no image, and it may have none at all. */
+    /*
+     * The linked unit may lack an image for the GPU, and the prelinked units' PTX then runs
+     * instead.
+     */
     if (wrapper->version == WRAPPER_LINKED)
         for (const void *const *next = wrapper->prelinked; next && *next; next++)
             TRY(fatbin_add_unsized(fatbin, *next));
@@ -228,6 +240,6 @@ oncecache_status oncecache_key_add_fatbin(oncecache_key *key, const char *field,
     REQUIRE(key);
     Status status = key_add_fatbin(key, field, fatbin);
 
-    /* As with every step, the first failure of an open key sticks. */
+    /* Like the other oncecache_key_add functions, remember the key's first failure. */
     return key->finished || key->failure.status < 0 ? status : failure_keep(&key->failure, status);
 }

@@ -1,28 +1,31 @@
 /*
- * Fat binaries: the containers in which compilers put the device code of one compilation unit, an
- * image for each architecture. Only their headers are read here. An image is never interpreted.
+ * Fat binaries: the containers in which compilers store one compilation unit's device code, with an
+ * image for each architecture. Only the headers are parsed here, never an image's code.
  */
 #pragma once
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
 
-/* Bytes from outside, at any alignment. */
+/* Untrusted bytes, at any alignment. */
 typedef struct ByteSpan {
     const uint8_t *data;
     size_t size;
 } ByteSpan;
 
 static inline ByteSpan span_from(ByteSpan span, size_t offset) {
+    assert(offset <= span.size);
     return (ByteSpan){span.data + offset, span.size - offset};
 }
 
-/* Little-endian. The caller has checked that the span reaches that far. */
+/* Reads a little-endian number. Check the range with span_require() first. */
 static inline uint64_t span_number(ByteSpan span, size_t offset, size_t width) {
     uint64_t number = 0;
 
+    assert(width <= sizeof number && offset + width <= span.size);
     while (width-- > 0)
         number = number << 8 | span.data[offset + width];
     return number;
@@ -34,7 +37,7 @@ Status span_require(ByteSpan span, uint64_t offset, uint64_t size, const char *w
 typedef struct FatbinFormat {
     const char *name;
     const char *magic;
-    /* Cuts `unit` down to the one that it starts with, and prints " NAME" for each image. */
+    /* Shrinks `unit` to the fat binary that it starts with, and prints " NAME" for each image. */
     Status (*read)(ByteSpan *unit, FILE *architectures);
 } FatbinFormat;
 

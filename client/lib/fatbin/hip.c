@@ -18,7 +18,7 @@
 static const char *id_target(const char *id) {
     const char *target = id;
 
-    /* The kind, and three parts of the triple. */
+    /* Skip the kind, and three parts of the triple. */
     for (int i = 0; i < 4; i++) {
         const char *dash = strchr(target, '-');
         if (!dash)
@@ -67,7 +67,9 @@ static Status hip_read(ByteSpan *unit, FILE *architectures) {
     return ONCECACHE_OK;
 }
 
-/* Magic, version and method; two sizes, which version 3 widened; and a hash of 8 bytes. */
+/*
+ * The header has magic, version, method, two sizes (32 bits before version 3) and an 8-byte hash.
+ */
 Status compressed_read(ByteSpan *unit, Compressed *compressed) {
     TRY(span_require(*unit, 0, 8, "its header"));
     uint64_t version = span_number(*unit, 4, 2), method = span_number(*unit, 6, 2);
