@@ -15,7 +15,6 @@ static inline void *allocate(size_t count, size_t size) {
 
     if (!memory) {
         log_error("out of memory");
-        /* Not abort(), which would be held against the store. */
         _exit(EXIT_OTHER);
     }
     return memory;

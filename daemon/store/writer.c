@@ -183,6 +183,7 @@ Status writer_start(uv_loop_t *loop, Database *database, const Settings *setting
         uv_close((uv_handle_t *)&writer->wake_loop, on_closed);
         return status;
     }
+    pthread_setname_np(writer->thread, "writer");
     *out = writer;
     return ONCECACHE_OK;
 }

@@ -5,21 +5,28 @@
  * from then on is a SIGKILL. "fail N ERRNO" fails that call alone, "from N ERRNO" it and all after
  * it, and "hang" blocks them. The Nth call leaves FAULT_FILE.hit behind. FAULT_FILE_SYSTEM is a
  * type for statfs() to report.
+ *
+ * Other faults are not the disk's. FAULT_ABORT_IN and FAULT_SEGV_IN name one of the zstd functions
+ * below, which then crashes. With FAULT_NO_MEMORY, every malloc() of 1 MiB or more fails.
  */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
 
@@ -101,4 +108,35 @@ int statfs(const char *path, struct statfs *found) {
     if (type)
         found->f_type = strtol(type, NULL, 0);
     return result;
+}
+
+static void crash_if_ordered(const char *function) {
+    const char *aborts = getenv("FAULT_ABORT_IN"), *faults = getenv("FAULT_SEGV_IN");
+
+    if (aborts && strcmp(aborts, function) == 0)
+        abort();
+    if (faults && strcmp(faults, function) == 0)
+        *(volatile char *)mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 0;
+}
+
+/* The daemon calls this in a read transaction, to unpack a record. */
+unsigned long long ZSTD_getFrameContentSize(const void *frame, size_t size) {
+    crash_if_ordered(__func__);
+    return REAL(ZSTD_getFrameContentSize)(frame, size);
+}
+
+/* And this in a write transaction. */
+size_t ZSTD_compressCCtx(ZSTD_CCtx *context, void *frame, size_t capacity, const void *data,
+                         size_t size, int level) {
+    crash_if_ordered(__func__);
+    return REAL(ZSTD_compressCCtx)(context, frame, capacity, data, size, level);
+}
+
+void *malloc(size_t size) {
+    if (size >= 1 << 20 && getenv("FAULT_NO_MEMORY")) {
+        errno = ENOMEM;
+        return NULL;
+    }
+    /* Not REAL(malloc), because dlsym() may call malloc(). */
+    return memalign(_Alignof(max_align_t), size);
 }

@@ -58,7 +58,7 @@ static Status database_reopen(Database *database, int *cause) {
             *cause = errno;
             return ONCECACHE_E_STORE;
         }
-        crash_guard_clear_marks(&database->folder);
+        crash_guard_clear_mark(&database->folder);
     }
     Status status =
         environment_open(&database->folder, database->map_size, true, &environment, cause);
@@ -140,7 +140,8 @@ Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes)
     for (Table table = 0; transaction.handle && table < TABLE_COUNT; table++) {
         MDB_stat used;
         TRY(transaction_check(
-            mdb_stat(transaction.handle, transaction.environment->tables[table], &used),
+            &transaction,
+            IN_LMDB(mdb_stat(transaction.handle, transaction.environment->tables[table], &used)),
             "measure"));
         *live_bytes +=
             (used.ms_branch_pages + used.ms_leaf_pages + used.ms_overflow_pages) * used.ms_psize;
@@ -157,9 +158,7 @@ static Status copy_write(Database *database) {
 
     if (fd < 0)
         return error_from_errno("cannot make the copy");
-    crash_guard_enter();
-    int result = mdb_env_copyfd2(database->environment->handle, fd, MDB_CP_COMPACT);
-    crash_guard_leave();
+    int result = IN_LMDB(mdb_env_copyfd2(database->environment->handle, fd, MDB_CP_COMPACT));
     if (lmdb_status(result, "copy") != ONCECACHE_OK)
         return ONCECACHE_E_STORE;
     if (fsync(fd) < 0 || renameat(folder, COMPACT_FILE, folder, DATA_FILE) < 0)
@@ -190,12 +189,11 @@ Status transaction_read(Transaction *transaction, Database *database) {
     database->readers[database->epoch]++;
     pthread_mutex_unlock(&database->lock);
 
-    crash_guard_enter();
     if (!transaction->environment)
         return ONCECACHE_OK;
-    return transaction_check(
-        mdb_txn_begin(transaction->environment->handle, NULL, MDB_RDONLY, &transaction->handle),
-        "read");
+    return transaction_check(transaction,
+                             lmdb_begin(transaction->environment, MDB_RDONLY, &transaction->handle),
+                             "read");
 }
 
 Status transaction_write(Transaction *transaction, Database *database) {
@@ -205,9 +203,8 @@ Status transaction_write(Transaction *transaction, Database *database) {
     readers_await(database);
 
     *transaction = (Transaction){database, database->environment, .writes = true};
-    crash_guard_enter();
     return transaction_check(
-        mdb_txn_begin(transaction->environment->handle, NULL, 0, &transaction->handle), "write to");
+        transaction, lmdb_begin(transaction->environment, 0, &transaction->handle), "write to");
 }
 
 /* After a failed write of its header, LMDB refuses even reads until it is opened again. */
@@ -216,8 +213,8 @@ static void database_recover(Database *database) {
     MDB_txn *probe;
     int cause;
 
-    if (mdb_txn_begin(database->environment->handle, NULL, MDB_RDONLY, &probe) == MDB_SUCCESS)
-        mdb_txn_abort(probe);
+    if (lmdb_begin(database->environment, MDB_RDONLY, &probe) == MDB_SUCCESS)
+        lmdb_abort(probe);
     else if (environment_open(&database->folder, database->map_size, false, &readable, &cause) >= 0)
         environment_replace(database, readable);
     else
@@ -226,7 +223,7 @@ static void database_recover(Database *database) {
 
 Status transaction_commit(Transaction *transaction) {
     Database *database = transaction->database;
-    int result = mdb_txn_commit(take(transaction->handle));
+    int result = IN_LMDB(mdb_txn_commit(take(transaction->handle)));
     DiskUse disk;
 
     transaction_end(transaction);
@@ -235,7 +232,7 @@ Status transaction_commit(Transaction *transaction) {
         result = ENOSPC;
     if (result > 0)
         database_recover(database);
-    return transaction_check(result, "write to");
+    return transaction_check(transaction, result, "write to");
 }
 
 void transaction_end(Transaction *transaction) {
@@ -244,8 +241,7 @@ void transaction_end(Transaction *transaction) {
     if (!database)
         return;
     if (transaction->handle)
-        mdb_txn_abort(take(transaction->handle));
-    crash_guard_leave();
+        lmdb_abort(take(transaction->handle));
     if (transaction->writes)
         return;
     pthread_mutex_lock(&database->lock);

@@ -49,6 +49,7 @@ typedef struct Transaction {
     struct MDB_txn *handle; /* NULL in a store that could not be opened, which reads as empty */
     bool writes;
     unsigned epoch;
+    int error; /* the first LMDB call that failed returned this */
 } Transaction;
 
 /* Keep it short: the writer's next transaction but one waits for it. */

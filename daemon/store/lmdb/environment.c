@@ -9,6 +9,8 @@
 
 /* A file may end a little before its last page, if that page was freed before it was written. */
 #define UNWRITTEN_TAIL_MAX (64 * MIB)
+/* More than mdb_env_open() allocates, which is about 3 MiB. */
+#define OPEN_HEAP_SIZE (16 * MIB)
 #define MAP_GRANULE (64 * KIB)
 
 static const char *const table_names[TABLE_COUNT] = {"meta",   "entries", "chunks", "garbage",
@@ -24,17 +26,42 @@ Status lmdb_status(int result, const char *action) {
     /* Positive results are errno values, and mdb_strerror() is not thread-safe for those. */
     error_format(0, "cannot %s the store: %s", action,
                  result > 0 ? strerror_r(result, cause, sizeof cause) : mdb_strerror(result));
-    if (result > 0 || result == MDB_PANIC)
+    switch (result) {
+    case MDB_MAP_FULL:
+        return STATUS_MAP_FULL;
+    /* These come from a failed write, a limit or a wrong argument, and not from the file. */
+    case MDB_PANIC:
+    case MDB_TXN_FULL:
+    case MDB_DBS_FULL:
+    case MDB_BAD_DBI:
+    case MDB_BAD_VALSIZE:
         return ONCECACHE_E_STORE;
-    return result == MDB_MAP_FULL ? STATUS_MAP_FULL : STATUS_DAMAGED;
+    default:
+        return result > 0 ? ONCECACHE_E_STORE : STATUS_DAMAGED;
+    }
 }
 
-Status transaction_check(int result, const char *action) {
+Status transaction_check(Transaction *transaction, int result, const char *action) {
+    /* After an error such as ENOMEM, LMDB answers BAD_TXN to every call in that transaction. */
+    if (result == MDB_BAD_TXN && transaction->error)
+        result = transaction->error;
     Status status = lmdb_status(result, action);
 
     if (status == STATUS_DAMAGED)
         crash_on_damage(error_message());
+    if (status < 0 && !transaction->error)
+        transaction->error = result;
     return status;
+}
+
+int lmdb_begin(const Environment *environment, unsigned flags, MDB_txn **handle) {
+    return IN_LMDB(mdb_txn_begin(environment->handle, NULL, flags, handle));
+}
+
+void lmdb_abort(MDB_txn *handle) {
+    crash_guard_enter();
+    mdb_txn_abort(handle);
+    crash_guard_leave();
 }
 
 static int tables_open(Environment *environment) {
@@ -59,9 +86,16 @@ static int tables_open(Environment *environment) {
     return result;
 }
 
-static bool address_space_has_room(uint64_t size) {
-    void *probe = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return probe != MAP_FAILED && munmap(probe, size) == 0;
+/* Whether the process has the address space and the heap that opening a sound file needs. */
+static bool memory_suffices(uint64_t map_size) {
+    void *map = mmap(NULL, map_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *volatile heap = malloc(OPEN_HEAP_SIZE);
+    bool suffices = map != MAP_FAILED && heap;
+
+    free(heap);
+    if (map != MAP_FAILED)
+        munmap(map, map_size);
+    return suffices;
 }
 
 /* LMDB believes whatever sizes the file's header gives. */
@@ -95,7 +129,8 @@ static int handle_open(Environment *environment, const char *path, uint64_t file
     mdb_env_set_maxdbs(environment->handle, TABLE_COUNT);
     mdb_env_set_mapsize(environment->handle, environment->map_size);
     result = mdb_env_open(environment->handle, path, flags, 0600);
-    if ((result == ENOMEM || result == EINVAL) && address_space_has_room(environment->map_size))
+    /* A damaged header can ask for an absurd map or page size. */
+    if ((result == ENOMEM || result == EINVAL) && memory_suffices(environment->map_size))
         return MDB_INVALID;
     if (result == MDB_SUCCESS)
         result = header_check(environment, file_size);
@@ -119,9 +154,7 @@ Status environment_open(const Folder *folder, uint64_t map_size, bool writable, 
     /* The file may be larger than a limit that was lowered since. */
     environment->map_size = MAX(map_size / MAP_GRANULE * MAP_GRANULE, disk.file);
 
-    crash_guard_enter();
-    int result = handle_open(environment, path, disk.file);
-    crash_guard_leave();
+    int result = IN_LMDB(handle_open(environment, path, disk.file));
     *cause = MAX(result, 0);
     TRY(lmdb_status(result == MDB_NOTFOUND ? ENOENT : result, "open"));
     /* A new file's name must be on disk before a publish into it counts as durable. */
@@ -132,7 +165,10 @@ Status environment_open(const Folder *folder, uint64_t map_size, bool writable, 
 }
 
 void environment_close(Environment *environment) {
-    if (environment && environment->handle)
+    if (environment && environment->handle) {
+        crash_guard_enter();
         mdb_env_close(environment->handle);
+        crash_guard_leave();
+    }
     free(environment);
 }

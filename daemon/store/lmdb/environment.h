@@ -22,5 +22,9 @@ DEFINE_CLEANUP(Environment *, environment_close)
 /* OK, MISS, MAP_FULL, DAMAGED for a broken tree, or E_STORE. */
 Status lmdb_status(int result, const char *action);
 
-/* The same within a transaction, where a broken tree ends the store. */
-Status transaction_check(int result, const char *action);
+/* The same within a transaction. For a broken tree it sets the store aside, and does not return. */
+Status transaction_check(Transaction *transaction, int result, const char *action);
+
+/* mdb_txn_begin() and mdb_txn_abort(), under the crash guard. */
+int lmdb_begin(const Environment *environment, unsigned flags, MDB_txn **handle);
+void lmdb_abort(MDB_txn *handle);

@@ -11,12 +11,30 @@
 /* Above any record. It keeps a damaged length from sending a reader through the whole map. */
 #define VALUE_SIZE_MAX (4 * MIB)
 
+/* Reads one byte of each page, so that an unreadable slice faults now and not in a later reader. */
+static void slice_touch(Slice slice) {
+    const volatile uint8_t *bytes = slice.data;
+
+    for (size_t i = 0; i < slice.size; i += 4 * KIB)
+        (void)bytes[i];
+    if (slice.size > 0)
+        (void)bytes[slice.size - 1];
+}
+
+/* For an argument of LMDB. A bad pointer is our bug, so it must fault outside the crash guard. */
 static MDB_val value_of(Slice slice) {
+    slice_touch(slice);
     return (MDB_val){.mv_size = slice.size, .mv_data = (void *)slice.data};
 }
 
+/* For a result of LMDB. A bad pointer is damage, so it must fault under the crash guard. */
 static Slice slice_of(MDB_val value) {
-    return (Slice){value.mv_data, value.mv_size > VALUE_SIZE_MAX ? 0 : value.mv_size};
+    Slice slice = {value.mv_data, value.mv_size > VALUE_SIZE_MAX ? 0 : value.mv_size};
+
+    crash_guard_enter();
+    slice_touch(slice);
+    crash_guard_leave();
+    return slice;
 }
 
 static int slice_compare(Slice left, Slice right) {
@@ -34,30 +52,37 @@ Status table_get(Transaction *transaction, Table table, Slice key, Slice *value)
     int result = MDB_NOTFOUND;
 
     if (transaction->handle)
-        result =
-            mdb_get(transaction->handle, transaction->environment->tables[table], &wanted, &found);
+        result = IN_LMDB(
+            mdb_get(transaction->handle, transaction->environment->tables[table], &wanted, &found));
     *value = slice_of(found);
-    return transaction_check(result, "read");
+    return transaction_check(transaction, result, "read");
+}
+
+static int cursor_seek(MDB_txn *handle, MDB_dbi table, MDB_val *key, MDB_val *value) {
+    MDB_cursor *cursor;
+    int result = mdb_cursor_open(handle, table, &cursor);
+
+    if (result != MDB_SUCCESS)
+        return result;
+    result = mdb_cursor_get(cursor, key, value, key->mv_size > 0 ? MDB_SET_RANGE : MDB_FIRST);
+    mdb_cursor_close(cursor);
+    return result;
 }
 
 Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *value) {
     MDB_val wanted = value_of(*key), found = {0};
-    MDB_cursor *cursor;
 
     if (!transaction->handle)
         return ONCECACHE_MISS;
-    TRY(transaction_check(
-        mdb_cursor_open(transaction->handle, transaction->environment->tables[table], &cursor),
-        "read"));
-    int result = mdb_cursor_get(cursor, &wanted, &found, key->size > 0 ? MDB_SET_RANGE : MDB_FIRST);
-    mdb_cursor_close(cursor);
-    /* A walk through such a table might never end. */
+    MDB_dbi handle = transaction->environment->tables[table];
+    int result = IN_LMDB(cursor_seek(transaction->handle, handle, &wanted, &found));
+    /* A walk through a table that is out of order might never end. */
     if (result == MDB_SUCCESS && (wanted.mv_size == 0 || wanted.mv_size > TABLE_KEY_MAX ||
                                   slice_compare(slice_of(wanted), *key) < 0))
         crash_on_damage("a table's keys are out of order");
     *key = slice_of(wanted);
     *value = slice_of(found);
-    return transaction_check(result, "read");
+    return transaction_check(transaction, result, "read");
 }
 
 Status table_next(Transaction *transaction, Table table, Position *position, Slice *value) {
@@ -77,7 +102,8 @@ Status table_delete(Transaction *transaction, Table table, Slice key) {
     MDB_val wanted = value_of(key);
     MDB_dbi handle = transaction->environment->tables[table];
 
-    return transaction_check(mdb_del(transaction->handle, handle, &wanted, NULL), "write to");
+    return transaction_check(
+        transaction, IN_LMDB(mdb_del(transaction->handle, handle, &wanted, NULL)), "write to");
 }
 
 Status table_delete_found(Transaction *transaction, Table table, Slice key) {
@@ -97,7 +123,8 @@ Status table_put(Transaction *transaction, Table table, Slice key, Slice value) 
     /* Chunks come in the order of their keys, and appending leaves their pages full. */
     unsigned flags = table == TABLE_CHUNKS ? MDB_APPEND : 0;
 
-    return transaction_check(mdb_put(transaction->handle, handle, &name, &content, flags),
+    return transaction_check(transaction,
+                             IN_LMDB(mdb_put(transaction->handle, handle, &name, &content, flags)),
                              "write to");
 }
 

@@ -3,13 +3,17 @@
 import contextlib
 import errno
 import itertools
+import os
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import wire
 from disks import KIB, MIB, Faults, fill_up, small_disk
+from harness import PATIENCE
 from random_kills import kill_under_load
 from wire import RefusedError, Wire, content_of, key_of
 
@@ -136,6 +140,65 @@ def start_with_one_entry(host, *settings, **options):
         client.put(key_of(0), content_of(0, SIZE))
     daemon.stop()
     return daemon
+
+
+def assert_dies(daemon, number):
+    assert "set aside" not in daemon.log.read_text()
+    process, daemon.process = daemon.process, None
+    assert process.wait(PATIENCE) == -number
+    assert daemon.files() == {"data.mdb", "format-1"}
+
+
+def assert_kept_its_entry(daemon):
+    daemon.start()
+    with Wire(daemon.socket) as client:
+        assert client.get(key_of(0)) == content_of(0, SIZE)
+    assert daemon.files() == {"data.mdb", "format-1"}
+
+
+@pytest.mark.parametrize("function", ["ZSTD_getFrameContentSize", "ZSTD_compressCCtx"])
+def test_crashes_outside_lmdb_keep_the_store_even_in_a_transaction(host, faults, function):
+    daemon = start_with_one_entry(host)
+    for fault, number in [("FAULT_ABORT_IN", signal.SIGABRT), ("FAULT_SEGV_IN", signal.SIGSEGV)]:
+        daemon.start(env=faults.env | {fault: function})
+        with Wire(daemon.socket) as client, pytest.raises(ConnectionError):  # noqa: PT012
+            client.get(key_of(0))
+            publish(client)
+        assert_dies(daemon, number)
+    assert_kept_its_entry(daemon)
+
+
+def test_crashes_keep_the_store_while_the_writer_is_inside_lmdb(host, faults):
+    daemon = start_with_one_entry(host)
+
+    def start_and_hang_in_a_commit():
+        daemon.start(env=faults.env | {"FAULT_ABORT_IN": "ZSTD_getFrameContentSize"})
+        faults.order("hang")
+        assert host.worker().ask("put code") == "ok"
+        faults.wait()
+
+    start_and_hang_in_a_commit()
+    with Wire(daemon.socket) as client, pytest.raises(ConnectionError):
+        client.get(key_of(0))
+    assert_dies(daemon, signal.SIGABRT)
+
+    for number in (signal.SIGABRT, signal.SIGSEGV):
+        faults.clear()
+        start_and_hang_in_a_commit()
+        # Linux gives a signal that is sent to a thread's id to that thread.
+        threads = Path(f"/proc/{daemon.process.pid}/task").iterdir()
+        [writer] = [task for task in threads if (task / "comm").read_text() == "writer\n"]
+        os.kill(int(writer.name), number)
+        assert_dies(daemon, number)
+    assert_kept_its_entry(daemon)
+
+
+def test_start_without_memory_keeps_the_store(host, faults):
+    daemon = start_with_one_entry(host)
+    command = [host.build.daemon, "--socket", daemon.socket, "--store", daemon.store]
+    refusal = host.run(*command, env=faults.env | {"FAULT_NO_MEMORY": 1}, status=4).stderr
+    assert_kept_its_entry(daemon)
+    assert "Cannot allocate memory" in refusal
 
 
 @pytest.mark.parametrize(
