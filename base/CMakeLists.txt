@@ -1,5 +1,5 @@
 sources_find(sources *.c)
-list(FILTER sources EXCLUDE REGEX "^man/")
+list(FILTER sources EXCLUDE REGEX "^man/|^arena")
 add_library(base OBJECT ${sources})
 
 # For the programs' help, and so not a part of liboncecache.

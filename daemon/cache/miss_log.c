@@ -113,11 +113,11 @@ void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed) {
         miss_forget_oldest(miss_log);
 }
 
-void miss_log_describe(const MissLog *miss_log, Scratch *scratch, Pb__History *history) {
-    history->misses = SCRATCH_LIST(scratch, miss_log->miss_count);
+void miss_log_describe(const MissLog *miss_log, Arena *arena, Pb__History *history) {
+    history->misses = ARENA_LIST(arena, miss_log->miss_count);
     for (const MissItem *item = miss_log->misses; item; item = item->next)
         history->misses[history->n_misses++] = item->missed;
-    history->absences = SCRATCH_LIST(scratch, HASH_COUNT(miss_log->absences));
+    history->absences = ARENA_LIST(arena, HASH_COUNT(miss_log->absences));
     for (AbsenceItem *item = miss_log->absences; item; item = item->hh.next)
         history->absences[history->n_absences++] = &item->absence;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/runtime/scratch.h"
+#include "base/arena.h"
 #include "proto/digest.h"
 #include "store.pb-c.h"
 
@@ -31,4 +31,4 @@ const Pb__Absence *miss_log_absence(const MissLog *miss_log, const uint8_t diges
 void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed);
 
 /* Sets the misses and the absences, which it borrows from the journal. */
-void miss_log_describe(const MissLog *miss_log, Scratch *scratch, Pb__History *history);
+void miss_log_describe(const MissLog *miss_log, Arena *arena, Pb__History *history);

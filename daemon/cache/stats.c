@@ -71,22 +71,22 @@ LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key) {
     return labeled_stats_get(&stats->compilers, COMPILERS_MAX, name);
 }
 
-static Pb__Counter *counter_new(Scratch *scratch, const char *name, uint64_t value) {
-    Pb__Counter *counter = scratch_message(scratch, &pb__counter__descriptor);
+static Pb__Counter *counter_new(Arena *arena, const char *name, uint64_t value) {
+    Pb__Counter *counter = arena_message(arena, &pb__counter__descriptor);
 
     counter->name = (char *)name;
     counter->value = value;
     return counter;
 }
 
-static void labeled_stats_describe(const Stats *stats, Scratch *scratch, Pb__Counters *out) {
-    out->uncached = SCRATCH_LIST(scratch, REASONS_MAX + 1);
+static void labeled_stats_describe(const Stats *stats, Arena *arena, Pb__Counters *out) {
+    out->uncached = ARENA_LIST(arena, REASONS_MAX + 1);
     for (const LabeledStats *item = stats->uncached; item; item = item->next)
-        out->uncached[out->n_uncached++] = counter_new(scratch, item->name, item->misses);
+        out->uncached[out->n_uncached++] = counter_new(arena, item->name, item->misses);
 
-    out->compilers = SCRATCH_LIST(scratch, COMPILERS_MAX + 1);
+    out->compilers = ARENA_LIST(arena, COMPILERS_MAX + 1);
     for (const LabeledStats *item = stats->compilers; item; item = item->next) {
-        Pb__Compiler *compiler = scratch_message(scratch, &pb__compiler__descriptor);
+        Pb__Compiler *compiler = arena_message(arena, &pb__compiler__descriptor);
         compiler->name = (char *)item->name;
         compiler->hits = item->hits;
         compiler->misses = item->misses;
@@ -96,10 +96,10 @@ static void labeled_stats_describe(const Stats *stats, Scratch *scratch, Pb__Cou
     }
 }
 
-static void histograms_describe(const Stats *stats, Scratch *scratch, Pb__Counters *out) {
-    out->histograms = SCRATCH_LIST(scratch, HISTOGRAM_COUNT);
+static void histograms_describe(const Stats *stats, Arena *arena, Pb__Counters *out) {
+    out->histograms = ARENA_LIST(arena, HISTOGRAM_COUNT);
     for (HistogramKind kind = 0; kind < HISTOGRAM_COUNT; kind++) {
-        Pb__Histogram *histogram = scratch_message(scratch, &pb__histogram__descriptor);
+        Pb__Histogram *histogram = arena_message(arena, &pb__histogram__descriptor);
         histogram->name = (char *)histogram_table[kind].name;
         histogram->bounds_ns = (uint64_t *)bounds_ns;
         histogram->n_bounds_ns = COUNT_OF(bounds_ns);
@@ -110,16 +110,16 @@ static void histograms_describe(const Stats *stats, Scratch *scratch, Pb__Counte
     }
 }
 
-Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Scratch *scratch) {
-    Pb__Counters *out = scratch_message(scratch, &pb__counters__descriptor);
+Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Arena *arena) {
+    Pb__Counters *out = arena_message(arena, &pb__counters__descriptor);
 
     out->n_counters = gauges ? COUNTER_COUNT : COUNTER_FIRST_GAUGE;
-    out->counters = SCRATCH_LIST(scratch, out->n_counters);
+    out->counters = ARENA_LIST(arena, out->n_counters);
     for (size_t i = 0; i < out->n_counters; i++)
-        out->counters[i] = counter_new(scratch, counter_table[i].name,
+        out->counters[i] = counter_new(arena, counter_table[i].name,
                                        i < COUNTER_FIRST_GAUGE ? stats->counters[i] : gauges[i]);
-    labeled_stats_describe(stats, scratch, out);
-    histograms_describe(stats, scratch, out);
+    labeled_stats_describe(stats, arena, out);
+    histograms_describe(stats, arena, out);
     if (stats->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
         out->undumped = bytes_view(stats->undumped, DIGEST_SIZE);
     out->since_ms = stats->since_ms;

@@ -1,7 +1,7 @@
 /* Counting: the counters, reasons, compilers and histograms of a namespace or a job. */
 #pragma once
 
-#include "daemon/runtime/scratch.h"
+#include "base/arena.h"
 #include "proto/bounds.h"
 #include "proto/counters.h"
 #include "proto/digest.h"
@@ -42,7 +42,7 @@ void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns);
 LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key);
 
 /* Borrows from the tally. With `gauges`, which has COUNTER_COUNT numbers, those are included. */
-Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Scratch *scratch);
+Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Arena *arena);
 
 /* Adds what stats_describe() once gave, as far as it makes sense. */
 void stats_restore(Stats *stats, const Pb__Counters *counters);

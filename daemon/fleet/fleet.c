@@ -204,8 +204,8 @@ bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECAC
     return true;
 }
 
-Pb__FleetState *fleet_describe(const Fleet *fleet, Scratch *scratch) {
-    Pb__FleetState *state = scratch_message(scratch, &pb__fleet_state__descriptor);
+Pb__FleetState *fleet_describe(const Fleet *fleet, Arena *arena) {
+    Pb__FleetState *state = arena_message(arena, &pb__fleet_state__descriptor);
 
     state->url = (char *)fleet->settings.url;
     state->up = fleet_is_up(fleet);

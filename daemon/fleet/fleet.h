@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/arena.h"
 #include "daemon/cache/leases.h"
 #include "daemon/config/settings.h"
 #include "daemon/fleet/health_check.h"
@@ -11,7 +12,6 @@
 #include "daemon/fleet/object_names.h"
 #include "daemon/fleet/rules/breaker.h"
 #include "daemon/fleet/subscriber.h"
-#include "daemon/runtime/scratch.h"
 #include "proto/counters.h"
 #include "wire.pb-c.h"
 
@@ -93,7 +93,7 @@ void fleet_send(Fleet *fleet, IoJob *io_job);
  */
 bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECACHE_SCOPE_SIZE]);
 
-Pb__FleetState *fleet_describe(const Fleet *fleet, Scratch *scratch);
+Pb__FleetState *fleet_describe(const Fleet *fleet, Arena *arena);
 
 /* Between three quarters and all of it, so that hosts do not move in step. */
 uint64_t interval_jittered(uint64_t ms);

@@ -228,8 +228,8 @@ static uint32_t claim_pid(const Claim *claim) {
     return (uint32_t)CONTAINER_OF(claim, const Session, claim)->peer.pid;
 }
 
-static Status metrics_collect(MetricsFile *metrics, Scratch *scratch, Pb__Statistics **statistics) {
-    return statistics_of_all(CONTAINER_OF(metrics, Service, metrics), scratch, statistics);
+static Status metrics_collect(MetricsFile *metrics, Arena *arena, Pb__Statistics **statistics) {
+    return statistics_of_all(CONTAINER_OF(metrics, Service, metrics), arena, statistics);
 }
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {

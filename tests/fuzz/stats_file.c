@@ -20,7 +20,7 @@ static void keys_tell(const Pb__Key *before, const Pb__Key *after) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static FILE *nowhere;
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     Pb__Statistics statistics = PB__STATISTICS__INIT;
     Pb__History history = PB__HISTORY__INIT;
     NamespaceState *space_states = NULL,
@@ -29,10 +29,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!nowhere && !(nowhere = fopen("/dev/null", "we")))
         abort();
     (void)stats_file_restore(space_state, data, size);
-    miss_log_describe(&space_state->miss_log, &scratch, &history);
+    miss_log_describe(&space_state->miss_log, &arena, &history);
     for (size_t i = 1; i < history.n_misses; i++)
         keys_tell(history.misses[i - 1]->key, history.misses[i]->key);
-    history.counters = stats_describe(&space_state->stats, NULL, &scratch);
+    history.counters = stats_describe(&space_state->stats, NULL, &arena);
     statistics.spaces = &history.counters;
     statistics.n_spaces = 1;
     metrics_print(&statistics, nowhere);

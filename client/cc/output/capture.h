@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "client/cc/arena.h"
+#include "client/cc/util/bytes.h"
 
 typedef struct CapturedOutput {
     Bytes out, err; /* each followed by a NUL */

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "client/cc/arena.h"
+#include "client/cc/util/bytes.h"
 
 /* Does not copy its strings. Unless it is empty, `items` ends with NULL, as execvp() requires. */
 typedef struct StrList {

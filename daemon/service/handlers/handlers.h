@@ -1,7 +1,7 @@
 /* One handler for each kind of request. prefetch.h and telemetry/trace.h declare their own. */
 #pragma once
 
-#include "daemon/runtime/scratch.h"
+#include "base/arena.h"
 #include "daemon/service/request.h"
 
 /* How often a client hears from the daemon while its request is open. */
@@ -23,7 +23,7 @@ Handler handle_read, handle_list, handle_survey;
 /* stats.c */
 Handler handle_stats, handle_report, handle_uncached;
 /* The daemon's state and the counters of every namespace. The result borrows from the service. */
-Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics);
+Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statistics);
 
 /* leases.c */
 Handler handle_leases, handle_revoke, handle_misses;

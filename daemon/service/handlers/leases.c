@@ -6,8 +6,8 @@
 #include "daemon/service/telemetry/request_stats.h"
 #include "proto/message.h"
 
-static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
-    Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
+static Pb__Worker *worker_describe(const Claim *claim, Arena *arena) {
+    Pb__Worker *worker = arena_message(arena, &pb__worker__descriptor);
     const Session *session = claim_session(claim);
 
     worker->pid = (uint32_t)session->peer.pid;
@@ -20,9 +20,8 @@ static Pb__Worker *worker_describe(const Claim *claim, Scratch *scratch) {
     return worker;
 }
 
-static Pb__Worker *remote_describe(const Service *service, const Address *address,
-                                   Scratch *scratch) {
-    Pb__Worker *worker = scratch_message(scratch, &pb__worker__descriptor);
+static Pb__Worker *remote_describe(const Service *service, const Address *address, Arena *arena) {
+    Pb__Worker *worker = arena_message(arena, &pb__worker__descriptor);
     const Pb__Holder *holder = replicator_awaited(&service->replicator, address, &worker->for_ms);
 
     if (!holder)
@@ -33,7 +32,7 @@ static Pb__Worker *remote_describe(const Service *service, const Address *addres
 }
 
 /* NULL unless the session is the first of its lease: the holder, or else the oldest waiter. */
-static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
+static Pb__Compile *compile_describe(const Session *session, Arena *arena) {
     const Address *address = claim_address(&session->claim);
     const Claim *holder, *waiters, *waiter;
     size_t count;
@@ -42,32 +41,32 @@ static Pb__Compile *compile_describe(const Session *session, Scratch *scratch) {
     if (&session->claim != (holder ? holder : waiters))
         return NULL;
 
-    Pb__Compile *compile = scratch_message(scratch, &pb__compile__descriptor);
+    Pb__Compile *compile = arena_message(arena, &pb__compile__descriptor);
     compile->digest = bytes_view(address->digest, DIGEST_SIZE);
     compile->name = (char *)request_stats_key_name(session);
     compile->space = (char *)address->space.name;
-    compile->holder = holder ? worker_describe(holder, scratch)
-                             : remote_describe(session->service, address, scratch);
+    compile->holder =
+        holder ? worker_describe(holder, arena) : remote_describe(session->service, address, arena);
     DL_COUNT(waiters, waiter, count);
-    compile->waiters = SCRATCH_LIST(scratch, count);
+    compile->waiters = ARENA_LIST(arena, count);
     DL_FOREACH (waiters, waiter)
-        compile->waiters[compile->n_waiters++] = worker_describe(waiter, scratch);
+        compile->waiters[compile->n_waiters++] = worker_describe(waiter, arena);
     return compile;
 }
 
 Status handle_leases(Session *viewer) {
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     Pb__Compiles reply = PB__COMPILES__INIT;
     bool all = request_body(viewer)->leases->all;
     const Session *session;
     size_t count;
 
     DL_COUNT(viewer->service->sessions, session, count);
-    reply.compiles = SCRATCH_LIST(&scratch, count);
+    reply.compiles = ARENA_LIST(&arena, count);
     DL_FOREACH (viewer->service->sessions, session) {
         if (session->claim.state == CLAIM_IDLE || !session_sees(viewer, session->space_state, all))
             continue;
-        Pb__Compile *compile = compile_describe(session, &scratch);
+        Pb__Compile *compile = compile_describe(session, &arena);
         if (compile)
             reply.compiles[reply.n_compiles++] = compile;
     }
@@ -96,11 +95,11 @@ Status handle_revoke(Session *session) {
 }
 
 Status handle_misses(Session *session) {
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     Pb__History history = PB__HISTORY__INIT;
     Pb__Journal reply = PB__JOURNAL__INIT;
 
-    miss_log_describe(&session->space_state->miss_log, &scratch, &history);
+    miss_log_describe(&session->space_state->miss_log, &arena, &history);
     reply.misses = history.misses;
     reply.n_misses = history.n_misses;
     request_reply(session, REPLY(JOURNAL, journal, &reply), NULL);

@@ -6,7 +6,7 @@
 #include "proto/message.h"
 
 static Status namespace_state_describe(const Service *service, NamespaceState *space_state,
-                                       Scratch *scratch, Pb__Counters **counters) {
+                                       Arena *arena, Pb__Counters **counters) {
     uint64_t gauges[COUNTER_COUNT] = {0};
 
     for (const Session *session = service->sessions; session; session = session->next) {
@@ -16,7 +16,7 @@ static Status namespace_state_describe(const Service *service, NamespaceState *s
         gauges[COUNTER_WAITING] += session->claim.state == CLAIM_WAITING;
     }
     TRY(listing_count(&service->catalog, &space_state->space, gauges));
-    *counters = stats_describe(&space_state->stats, gauges, scratch);
+    *counters = stats_describe(&space_state->stats, gauges, arena);
     (*counters)->space = space_state->space.name;
     (*counters)->unshared = space_state->resolved_at > 0 && !*space_state->fleet_space.name;
     (*counters)->max_size = settings_quota(service->settings, space_state->space.name);
@@ -37,12 +37,12 @@ static Status namespaces_add_stored(Service *service) {
 }
 
 /* With room for every namespace, and none yet. */
-static Status statistics_begin(const Service *service, Scratch *scratch, Pb__Statistics **out) {
-    Pb__Statistics *statistics = *out = scratch_message(scratch, &pb__statistics__descriptor);
+static Status statistics_begin(const Service *service, Arena *arena, Pb__Statistics **out) {
+    Pb__Statistics *statistics = *out = arena_message(arena, &pb__statistics__descriptor);
     DiskUse disk;
 
     TRY(database_measure(service->catalog.database, &disk, &statistics->store_used_bytes));
-    statistics->spaces = SCRATCH_LIST(scratch, HASH_COUNT(service->space_states));
+    statistics->spaces = ARENA_LIST(arena, HASH_COUNT(service->space_states));
     statistics->version = ONCECACHE_VERSION;
     statistics->started_ms = service->started_ms;
     statistics->store_max_size = service->settings->store_max_size;
@@ -51,7 +51,7 @@ static Status statistics_begin(const Service *service, Scratch *scratch, Pb__Sta
     statistics->disk_is_full = disk.free <= eviction_min_free(service->settings, &disk);
     statistics->whole = true;
     if (service->replicator.fleet) {
-        statistics->fleet = fleet_describe(service->replicator.fleet, scratch);
+        statistics->fleet = fleet_describe(service->replicator.fleet, arena);
         statistics->fleet->owing = replicator_pending_count(&service->replicator);
     }
     statistics->memory_max_size = service->settings->memory_max_size;
@@ -59,18 +59,18 @@ static Status statistics_begin(const Service *service, Scratch *scratch, Pb__Sta
     return ONCECACHE_OK;
 }
 
-static Status statistics_add(const Service *service, NamespaceState *space_state, Scratch *scratch,
+static Status statistics_add(const Service *service, NamespaceState *space_state, Arena *arena,
                              Pb__Statistics *statistics) {
-    return namespace_state_describe(service, space_state, scratch,
+    return namespace_state_describe(service, space_state, arena,
                                     &statistics->spaces[statistics->n_spaces++]);
 }
 
-Status statistics_of_all(Service *service, Scratch *scratch, Pb__Statistics **statistics) {
+Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statistics) {
     TRY(namespaces_add_stored(service));
-    TRY(statistics_begin(service, scratch, statistics));
+    TRY(statistics_begin(service, arena, statistics));
     for (NamespaceState *space_state = service->space_states; space_state;
          space_state = space_state->hh.next)
-        TRY(statistics_add(service, space_state, scratch, *statistics));
+        TRY(statistics_add(service, space_state, arena, *statistics));
     return ONCECACHE_OK;
 }
 
@@ -101,7 +101,7 @@ static void namespaces_zero_stats(const Session *session, bool all) {
 }
 
 Status handle_report(Session *session) {
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     bool all = request_body(session)->report->all, zero = request_body(session)->report->zero;
     Service *service = session->service;
     Pb__Statistics *statistics;
@@ -110,13 +110,13 @@ Status handle_report(Session *session) {
         TRY(session_require(session, RIGHT_PUBLISH));
     if (all)
         TRY(namespaces_add_stored(service));
-    TRY(statistics_begin(service, &scratch, &statistics));
+    TRY(statistics_begin(service, &arena, &statistics));
     statistics->may_publish = session_may(session, RIGHT_PUBLISH);
-    TRY(statistics_add(service, session->space_state, &scratch, statistics));
+    TRY(statistics_add(service, session->space_state, &arena, statistics));
     for (NamespaceState *space_state = service->space_states; space_state;
          space_state = space_state->hh.next)
         if (space_state != session->space_state && session_sees(session, space_state, all))
-            TRY(statistics_add(service, space_state, &scratch, statistics));
+            TRY(statistics_add(service, space_state, &arena, statistics));
     if (!session_may(session, RIGHT_MAINTAIN))
         statistics_redact(statistics);
     request_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);
@@ -126,14 +126,14 @@ Status handle_report(Session *session) {
 }
 
 Status handle_stats(Session *session) {
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     Pb__Counters *counters;
 
     if (request_body(session)->stats->job_only) {
         TRY(session_require_job(session));
-        counters = stats_describe(&session->job->stats, NULL, &scratch);
+        counters = stats_describe(&session->job->stats, NULL, &arena);
     } else {
-        TRY(namespace_state_describe(session->service, session->space_state, &scratch, &counters));
+        TRY(namespace_state_describe(session->service, session->space_state, &arena, &counters));
     }
     request_reply(session, REPLY(COUNTERS, counters, counters), NULL);
     return ONCECACHE_OK;

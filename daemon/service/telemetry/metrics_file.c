@@ -38,10 +38,10 @@ static void write_done(Task *task, Status status) {
 }
 
 static Status text_make(MetricsTask *write) {
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     Pb__Statistics *statistics;
 
-    TRY(write->metrics->collect(write->metrics, &scratch, &statistics));
+    TRY(write->metrics->collect(write->metrics, &arena, &statistics));
     FILE *out = open_memstream(&write->text, &write->size);
     if (!out)
         return error_no_memory();

@@ -1,16 +1,15 @@
 /* Keeps metrics.file current, for node_exporter's textfile collector. */
 #pragma once
 
+#include "base/arena.h"
 #include "daemon/config/settings.h"
-#include "daemon/runtime/scratch.h"
 #include "daemon/runtime/task.h"
 #include "wire.pb-c.h"
 
 typedef struct MetricsFile MetricsFile;
 
 /* Gives the figures to write. */
-typedef Status MetricsCollector(MetricsFile *metrics, Scratch *scratch,
-                                Pb__Statistics **statistics);
+typedef Status MetricsCollector(MetricsFile *metrics, Arena *arena, Pb__Statistics **statistics);
 
 struct MetricsFile {
     const Settings *settings;

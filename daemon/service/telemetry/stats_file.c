@@ -134,7 +134,7 @@ static void save_done(Task *task, Status status) {
 }
 
 static Status save_prepare(SaveTask *save) {
-    AUTO(scratch_clear) Scratch scratch = {0};
+    AUTO(arena_clear) Arena arena = {0};
     const Settings *settings = save->stats_file->settings;
     Pb__History saved = PB__HISTORY__INIT;
 
@@ -142,9 +142,9 @@ static Status save_prepare(SaveTask *save) {
                     save->space_state->space.name));
     save->size_max = settings->store_max_size / STORE_SHARE /
                      MAX(HASH_COUNT(*save->stats_file->space_states), 1);
-    saved.counters = stats_describe(&save->space_state->stats, NULL, &scratch);
+    saved.counters = stats_describe(&save->space_state->stats, NULL, &arena);
     TRY(message_pack(&saved, 0, &save->counters.data, &save->counters.size));
-    miss_log_describe(&save->space_state->miss_log, &scratch, &saved);
+    miss_log_describe(&save->space_state->miss_log, &arena, &saved);
     saved.routines = save->space_state->routines.items;
     saved.n_routines = save->space_state->routines.count;
     return message_pack(&saved, 0, &save->whole.data, &save->whole.size);

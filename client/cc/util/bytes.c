@@ -1,0 +1,45 @@
+#include "client/cc/util/bytes.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static Status arena_read(Arena *arena, int fd, Bytes *bytes) {
+    struct stat file;
+
+    if (fstat(fd, &file) < 0)
+        return error_from_errno("cannot read a file");
+    size_t size = 0, capacity = (size_t)file.st_size;
+    char *data = arena_try_allocate(arena, capacity + 1);
+    if (!data)
+        return error_no_memory();
+    for (ssize_t got; size < capacity; size += (size_t)got)
+        if ((got = pread(fd, data + size, capacity - size, (off_t)size)) <= 0)
+            return error_set(ONCECACHE_E_SYSTEM, "cannot read a file to its end");
+    *bytes = (Bytes){data, size};
+    return ONCECACHE_OK;
+}
+
+Status arena_read_path(Arena *arena, const char *path, Bytes *bytes) {
+    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+    return fd < 0 ? error_from_errno("cannot open %s", path) : arena_read(arena, fd, bytes);
+}
+
+bool bytes_next_line(Bytes *rest, Bytes *line) {
+    if (rest->size == 0)
+        return false;
+    const char *end = memchr(rest->data, '\n', rest->size);
+    *line = (Bytes){rest->data, end ? (size_t)(end - rest->data) : rest->size};
+    size_t used = line->size + (end != NULL);
+    *rest = (Bytes){rest->data + used, rest->size - used};
+    return true;
+}
+
+bool bytes_start_with(Bytes bytes, const char *prefix) {
+    return bytes.size >= strlen(prefix) && memcmp(bytes.data, prefix, strlen(prefix)) == 0;
+}
+
+bool bytes_contain(Bytes bytes, const char *text) {
+    return memmem(bytes.data, bytes.size, text, strlen(text)) != NULL;
+}
