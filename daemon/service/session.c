@@ -87,8 +87,12 @@ void session_send(Session *session, const Pb__Reply *reply, Payload *payload,
 Pb__Error error_for_wire(Status status, bool fatal) {
     Pb__Error error = PB__ERROR__INIT;
 
-    /* The wire's codes are the public statuses without their sign. */
-    error.code = (Pb__Error__Code)-status_public(status);
+    /*
+     * The wire's codes are the public statuses without their sign, and one internal status that
+     * asks the client to send its payload again as bytes.
+     */
+    error.code = status == STATUS_DESCRIPTOR_LOST ? PB__ERROR__CODE__DESCRIPTOR_LOST
+                                                  : (Pb__Error__Code)-status_public(status);
     error.message = (char *)error_message();
     error.fatal = fatal;
     return error;
