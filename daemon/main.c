@@ -7,7 +7,7 @@
 #include "base/default_paths.h"
 #include "base/exit.h"
 #include "daemon/config/arguments.h"
-#include "daemon/config/reload.h"
+#include "daemon/server/reload.h"
 #include "daemon/store/lmdb/crash.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};

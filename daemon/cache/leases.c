@@ -48,7 +48,7 @@ static void lease_grant(const LeaseTable *table, Lease *lease, Claim *claim, uin
 }
 
 /* Leaves the table first, so that a waiter that requests again starts a new lease. */
-static void lease_end(LeaseTable *table, Lease *lease, Verdict verdict, const char *message) {
+static void lease_end(LeaseTable *table, Lease *lease, LeaseVerdict verdict, const char *message) {
     HASH_DELETE(hh, table->leases, lease);
     if (lease->holder)
         claim_detach(lease->holder);

@@ -31,7 +31,7 @@ typedef struct Claim {
     struct Claim *prev, *next;
 } Claim;
 
-typedef enum Verdict {
+typedef enum LeaseVerdict {
     /* Each request gets exactly one of these, at once or later. */
     VERDICT_LEASE,
     VERDICT_PUBLISHED, /* look again */
@@ -41,22 +41,22 @@ typedef enum Verdict {
     VERDICT_HOLDERS_DIED,
     /* News for a holder, which answers no request. */
     VERDICT_EXPIRED,
-} Verdict;
+} LeaseVerdict;
 
 /* May call the table only for VERDICT_PUBLISHED, and only to request again for that claim. */
-typedef void VerdictHandler(Claim *claim, Verdict verdict, const char *message);
+typedef void LeaseVerdictHandler(Claim *claim, LeaseVerdict verdict, const char *message);
 
 typedef struct LeaseTable LeaseTable;
 
 /* Nobody holds or waits for the key any more. `failure` may be NULL. May only look at the table. */
-typedef void EndHandler(LeaseTable *table, const Address *address, unsigned deaths,
-                        const char *failure);
+typedef void LeaseEndHandler(LeaseTable *table, const Address *address, unsigned deaths,
+                             const char *failure);
 
 struct LeaseTable {
     Lease *leases;
     uint64_t ttl;
-    VerdictHandler *on_verdict;
-    EndHandler *on_end; /* or NULL */
+    LeaseVerdictHandler *on_verdict;
+    LeaseEndHandler *on_end; /* or NULL */
 };
 
 /* For an idle claim that missed. With `hold_back`, a free key is first kept for its old holder. */

@@ -7,7 +7,7 @@ static bool load_item_try(LoadItem *item);
 static void load_item_end(LoadItem *item, Entry *entry) {
     BatchLoader *loader = item->loader;
 
-    loader->ops->arrived(loader, item, entry);
+    loader->ops->loaded(loader, item, entry);
     free(item);
     loader->running--;
 }
@@ -76,7 +76,7 @@ void batch_loader_advance(BatchLoader *loader) {
     if (loader->advancing)
         return;
     loader->advancing = true;
-    while (loader->running < loader->ops->width) {
+    while (loader->running < loader->ops->concurrency) {
         AUTO(free) LoadItem *item = NEW(LoadItem);
         item->loader = loader;
         item->address.space = loader->space_state->space;

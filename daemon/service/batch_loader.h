@@ -11,7 +11,7 @@ typedef struct BatchLoader BatchLoader;
 /* One key's way in. */
 typedef struct LoadItem {
     /* From next(). */
-    size_t number;
+    size_t index;
     Address address;
     bool stays_local;
 
@@ -26,13 +26,13 @@ typedef struct LoadItem {
 } LoadItem;
 
 typedef struct BatchLoaderOps {
-    size_t width; /* hauls at a time */
+    size_t concurrency; /* hauls at a time */
     /* Fills in the number and the digest. False if there is no more to bring for now. */
     bool (*next)(BatchLoader *loader, LoadItem *item);
     /* Whether to read an entry that is there. NULL wants all. */
     bool (*wants)(BatchLoader *loader, const Entry *entry);
     /* With the entry and its required parts, or NULL. */
-    void (*arrived)(BatchLoader *loader, const LoadItem *item, Entry *entry);
+    void (*loaded)(BatchLoader *loader, const LoadItem *item, Entry *entry);
     /* Nothing is on its way, and next() has no more. May free the convoy. */
     void (*idle)(BatchLoader *loader);
 } BatchLoaderOps;

@@ -9,47 +9,47 @@
 /* Jobs without a connection are kept, up to this many in all, for a `run` that must reconnect. */
 #define JOBS_KEPT 256
 
-NamespaceState *namespace_states_get(NamespaceState **space_states, const Namespace *space) {
-    NamespaceState *space_state;
+NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space) {
+    NamespaceState *state;
 
-    HASH_FIND(hh, *space_states, space, sizeof *space, space_state);
-    if (!space_state) {
-        space_state = NEW(NamespaceState);
-        space_state->space = *space;
-        space_state->stats.since_ms = calendar_ms();
-        HASH_ADD(hh, *space_states, space, sizeof space_state->space, space_state);
+    HASH_FIND(hh, *namespaces, space, sizeof *space, state);
+    if (!state) {
+        state = NEW(NamespaceState);
+        state->space = *space;
+        state->stats.since_ms = calendar_ms();
+        HASH_ADD(hh, *namespaces, space, sizeof state->space, state);
     }
-    return space_state;
+    return state;
 }
 
-static void jobs_forget_idle(NamespaceState *space_state, unsigned kept) {
+static void jobs_forget_idle(NamespaceState *state, unsigned kept) {
     Job *job, *next;
 
-    HASH_ITER (hh, space_state->jobs, job, next) {
-        if (HASH_COUNT(space_state->jobs) <= kept)
+    HASH_ITER (hh, state->jobs, job, next) {
+        if (HASH_COUNT(state->jobs) <= kept)
             return;
         if (job->sessions > 0)
             continue;
-        HASH_DELETE(hh, space_state->jobs, job);
+        HASH_DELETE(hh, state->jobs, job);
         stats_reset(&job->stats, 0);
         free(job);
     }
 }
 
-static Job *job_get(NamespaceState *space_state, const char *name) {
+static Job *job_get(NamespaceState *state, const char *name) {
     Job *job;
 
-    HASH_FIND_STR(space_state->jobs, name, job);
+    HASH_FIND_STR(state->jobs, name, job);
     if (!job) {
-        jobs_forget_idle(space_state, JOBS_KEPT);
+        jobs_forget_idle(state, JOBS_KEPT);
         job = NEW(Job);
         snprintf(job->name, sizeof job->name, "%s", name);
-        HASH_ADD_STR(space_state->jobs, name, job);
+        HASH_ADD_STR(state->jobs, name, job);
     }
     return job;
 }
 
-Job *job_enter(NamespaceState *space_state, const char *name) {
+Job *job_enter(NamespaceState *state, const char *name) {
     char prefix[WORD_MAX + 1];
     Job *job = NULL;
 
@@ -58,7 +58,7 @@ Job *job_enter(NamespaceState *space_state, const char *name) {
             continue;
         Job *outer = job;
         snprintf(prefix, sizeof prefix, "%.*s", (int)size, name);
-        job = job_get(space_state, prefix);
+        job = job_get(state, prefix);
         job->outer = outer;
         job->sessions++;
     }
@@ -70,20 +70,20 @@ void job_leave(Job *job) {
         job->sessions--;
 }
 
-void namespace_states_clear(NamespaceState **space_states) {
-    NamespaceState *space_state, *next;
+void namespaces_clear(NamespaceState **namespaces) {
+    NamespaceState *state, *next;
 
-    HASH_ITER (hh, *space_states, space_state, next) {
-        HASH_DELETE(hh, *space_states, space_state);
-        jobs_forget_idle(space_state, 0);
-        stats_reset(&space_state->stats, 0);
-        miss_log_clear(&space_state->miss_log);
-        routines_clear(&space_state->routines);
-        free(space_state);
+    HASH_ITER (hh, *namespaces, state, next) {
+        HASH_DELETE(hh, *namespaces, state);
+        jobs_forget_idle(state, 0);
+        stats_reset(&state->stats, 0);
+        miss_log_clear(&state->miss_log);
+        routines_clear(&state->routines);
+        free(state);
     }
 }
 
-void namespace_record_absence(NamespaceState *space_state, const Address *address,
+void namespace_record_absence(NamespaceState *state, const Address *address,
                               Pb__Absence__Cause cause, const char *message) {
     Pb__Absence absence = PB__ABSENCE__INIT;
 
@@ -92,14 +92,14 @@ void namespace_record_absence(NamespaceState *space_state, const Address *addres
     absence.at_ms = calendar_ms();
     if (message)
         absence.message = (char *)message;
-    miss_log_record_absence(&space_state->miss_log, &absence);
-    space_state->changed = true;
+    miss_log_record_absence(&state->miss_log, &absence);
+    state->changed = true;
 }
 
-void namespace_record_user_action(NamespaceState *space_state, const Address *address,
+void namespace_record_user_action(NamespaceState *state, const Address *address,
                                   Pb__Absence__Cause cause, uid_t uid) {
     char who[32];
 
     snprintf(who, sizeof who, "uid %u", uid);
-    namespace_record_absence(space_state, address, cause, who);
+    namespace_record_absence(state, address, cause, who);
 }

@@ -37,16 +37,16 @@ typedef struct NamespaceState {
 } NamespaceState;
 
 /* Each makes what it does not find. */
-NamespaceState *namespace_states_get(NamespaceState **space_states, const Namespace *space);
-Job *job_enter(NamespaceState *space_state, const char *name);
+NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space);
+Job *job_enter(NamespaceState *state, const char *name);
 /* Accepts NULL. */
 void job_leave(Job *job);
 
-void namespace_states_clear(NamespaceState **space_states);
+void namespaces_clear(NamespaceState **namespaces);
 
 /* For what a user did by hand. */
-void namespace_record_user_action(NamespaceState *space_state, const Address *address,
+void namespace_record_user_action(NamespaceState *state, const Address *address,
                                   Pb__Absence__Cause cause, uid_t uid);
 /* `message` may be NULL. */
-void namespace_record_absence(NamespaceState *space_state, const Address *address,
+void namespace_record_absence(NamespaceState *state, const Address *address,
                               Pb__Absence__Cause cause, const char *message);

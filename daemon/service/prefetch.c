@@ -10,9 +10,9 @@
 #define QUIET_MS 5000
 /* Small entries come side by side to save round trips. Large ones would only delay the first. */
 #define LOADS_MAX 8
-#define LOADED_SIZE_MAX (4 * MIB)
+#define LOADING_SIZE_MAX (4 * MIB)
 /* What comes from the fleet is stored, so a wrong guess evicts as much. */
-#define STORE_SHARE 8
+#define STORE_FRACTION 8
 
 typedef struct Prefetch {
     BatchLoader loader;
@@ -21,14 +21,14 @@ typedef struct Prefetch {
     bool afresh, may_save;
 
     KeyList expected; /* what this host remembers, and then what the fleet adds */
-    bool absent[ROUTINE_KEYS_MAX];
+    bool missing[ROUTINE_KEYS_MAX];
     size_t started;
-    uint64_t budget;      /* for more that is expected */
-    uint64_t loaded_size; /* bytes on their way */
+    uint64_t budget;       /* for more that is expected */
+    uint64_t loading_size; /* bytes on their way */
 
     KeyList used;
     uv_timer_t quiet;
-    Pb__Routine *shared; /* what the fleet has, as far as is known */
+    Pb__Routine *in_fleet; /* what the fleet has, as far as is known */
     RoutineSync io_job;
     bool syncing, save_again;
 } Prefetch;
@@ -36,7 +36,7 @@ typedef struct Prefetch {
 static void on_closed(uv_handle_t *handle) {
     Prefetch *prefetch = CONTAINER_OF(handle, Prefetch, quiet);
 
-    message_free(prefetch->shared);
+    message_free(prefetch->in_fleet);
     free(prefetch);
 }
 
@@ -61,8 +61,8 @@ static void prefetch_save(Prefetch *prefetch);
 
 static void sync_end(Prefetch *prefetch) {
     prefetch->syncing = false;
-    message_free(prefetch->shared);
-    prefetch->shared = take(prefetch->io_job.routine);
+    message_free(prefetch->in_fleet);
+    prefetch->in_fleet = take(prefetch->io_job.routine);
     if (prefetch->save_again)
         prefetch_save(prefetch);
     batch_loader_advance(&prefetch->loader);
@@ -104,14 +104,14 @@ static void prefetch_save(Prefetch *prefetch) {
     prefetch->save_again = prefetch->syncing;
     if (!prefetch->syncing && replicator->fleet && fleet_is_up(replicator->fleet) &&
         !replicator->fleet->settings.read_only &&
-        routine_is_outdated(prefetch->shared, &prefetch->used, !prefetch->owner) &&
+        routine_is_outdated(prefetch->in_fleet, &prefetch->used, !prefetch->owner) &&
         message_clone(&routine, &copy) >= 0) {
         replicator->routines++;
         sync_start(prefetch, copy, on_written);
     }
 }
 
-static void on_quiet(uv_timer_t *timer) {
+static void on_quiet_timer(uv_timer_t *timer) {
     prefetch_save(CONTAINER_OF(timer, Prefetch, quiet));
 }
 
@@ -119,7 +119,7 @@ void prefetch_record(const Session *session, const Address *address, const char 
                      Parts parts) {
     for (const Job *job = session->job; job && !name_is_local(name); job = job->outer)
         if (job->prefetch && key_list_add(&job->prefetch->used, address->digest, parts_size(parts)))
-            uv_timer_start(&job->prefetch->quiet, on_quiet, QUIET_MS, 0);
+            uv_timer_start(&job->prefetch->quiet, on_quiet_timer, QUIET_MS, 0);
 }
 
 void prefetch_end(const Session *session) {
@@ -141,29 +141,29 @@ static bool prefetch_next(BatchLoader *loader, LoadItem *item) {
     if (!prefetch->owner || prefetch->started == prefetch->expected.count)
         return false;
     uint64_t size = prefetch->expected.sizes[prefetch->started];
-    if (loader->running > 0 && prefetch->loaded_size + size > LOADED_SIZE_MAX)
+    if (loader->running > 0 && prefetch->loading_size + size > LOADING_SIZE_MAX)
         return false;
-    prefetch->loaded_size += size;
-    item->number = prefetch->started++;
-    memcpy(item->address.digest, prefetch->expected.digests[item->number], DIGEST_SIZE);
+    prefetch->loading_size += size;
+    item->index = prefetch->started++;
+    memcpy(item->address.digest, prefetch->expected.digests[item->index], DIGEST_SIZE);
     return true;
 }
 
-static void prefetch_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+static void prefetch_loaded(BatchLoader *loader, const LoadItem *item, Entry *entry) {
     Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
 
-    prefetch->loaded_size -= prefetch->expected.sizes[item->number];
-    prefetch->absent[item->number] = !entry && !item->declined;
+    prefetch->loading_size -= prefetch->expected.sizes[item->index];
+    prefetch->missing[item->index] = !entry && !item->declined;
     loader->space_state->stats.counters[COUNTER_PREFETCHES] += entry != NULL;
 }
 
 static uint64_t prefetch_budget(const Settings *settings) {
-    uint64_t limit = MIN(settings->memory_max_size / 2, settings->store_max_size / STORE_SHARE);
+    uint64_t limit = MIN(settings->memory_max_size / 2, settings->store_max_size / STORE_FRACTION);
     return MIN(settings->memory_prefetch, limit);
 }
 
 Status handle_begin(Session *session) {
-    static const BatchLoaderOps ops = {LOADS_MAX, prefetch_next, NULL, prefetch_arrived,
+    static const BatchLoaderOps ops = {LOADS_MAX, prefetch_next, NULL, prefetch_loaded,
                                        prefetch_on_idle};
     const Pb__Begin *begin = request_body(session)->begin;
     Service *service = session->service;
@@ -215,7 +215,7 @@ static bool cursor_next(BatchLoader *loader, LoadItem *item) {
 
     if (cursor->entry || !prefetch || !cursor->session->transport)
         return false;
-    while (cursor->position < prefetch->expected.count && prefetch->absent[cursor->position])
+    while (cursor->position < prefetch->expected.count && prefetch->missing[cursor->position])
         cursor->position++;
     if (cursor->position >= prefetch->expected.count)
         return false;
@@ -223,7 +223,7 @@ static bool cursor_next(BatchLoader *loader, LoadItem *item) {
     return true;
 }
 
-static void cursor_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+static void cursor_loaded(BatchLoader *loader, const LoadItem *item, Entry *entry) {
     (void)item;
     CONTAINER_OF(loader, PrefetchCursor, loader)->entry = entry ? entry_ref(entry) : NULL;
 }
@@ -246,7 +246,7 @@ static void cursor_end(BatchLoader *loader) {
 }
 
 Status handle_foresee(Session *session) {
-    static const BatchLoaderOps ops = {1, cursor_next, NULL, cursor_arrived, cursor_end};
+    static const BatchLoaderOps ops = {1, cursor_next, NULL, cursor_loaded, cursor_end};
 
     if (!session->job) {
         request_reply_miss(session);

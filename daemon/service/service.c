@@ -195,15 +195,14 @@ static void on_catalog_event(void *context, const Address *address, Counter even
         [COUNTER_DAMAGED] = PB__ABSENCE__CAUSE__DAMAGED,
         [COUNTER_NEVER_WRITTEN] = PB__ABSENCE__CAUSE__NEVER_WRITTEN,
     };
-    NamespaceState *space_state =
-        namespace_states_get(&((Service *)context)->space_states, &address->space);
+    NamespaceState *state = namespaces_get(&((Service *)context)->namespaces, &address->space);
 
-    space_state->stats.counters[event]++;
-    space_state->stats.counters[COUNTER_EVICTIONS] +=
+    state->stats.counters[event]++;
+    state->stats.counters[COUNTER_EVICTIONS] +=
         event > COUNTER_EVICTIONS && event <= COUNTER_EVICTIONS_GC;
-    space_state->changed = true;
+    state->changed = true;
     if (causes[event])
-        namespace_record_absence(space_state, address, causes[event], NULL);
+        namespace_record_absence(state, address, causes[event], NULL);
 }
 
 static void on_saved(void *context, const Address *address) {
@@ -218,7 +217,7 @@ static void on_lease_end(LeaseTable *table, const Address *address, unsigned dea
 
 static void on_fleet_count(void *context, const Namespace *space, Counter counter,
                            uint64_t amount) {
-    NamespaceState *state = namespace_states_get(&((Service *)context)->space_states, space);
+    NamespaceState *state = namespaces_get(&((Service *)context)->namespaces, space);
 
     state->stats.counters[counter] += amount;
     state->changed |= amount > 0;
@@ -229,7 +228,7 @@ static uint32_t claim_pid(const Claim *claim) {
 }
 
 static Status metrics_collect(MetricsFile *metrics, Arena *arena, Pb__Statistics **statistics) {
-    return statistics_of_all(CONTAINER_OF(metrics, Service, metrics), arena, statistics);
+    return statistics_collect(CONTAINER_OF(metrics, Service, metrics), arena, statistics);
 }
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
@@ -245,7 +244,7 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     TRY(random_fill(service->instance, sizeof service->instance));
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
     service->catalog.on_saved = on_saved;
-    stats_file_open(&service->stats_file, loop, settings, &service->space_states);
+    stats_file_open(&service->stats_file, loop, settings, &service->namespaces);
     metrics_file_open(&service->metrics, loop, settings, metrics_collect);
     uv_timer_init(loop, &service->tick);
     return replicator_open(&service->replicator, loop, settings, &service->catalog,
@@ -277,5 +276,5 @@ void service_close(Service *service) {
     catalog_close(&service->catalog);
     assert(!service->sessions && !service->leases.leases);
     rejections_clear(&service->rejections);
-    namespace_states_clear(&service->space_states);
+    namespaces_clear(&service->namespaces);
 }

@@ -22,7 +22,7 @@ typedef struct Service {
     Catalog catalog;
     LeaseTable leases;
     Rejections rejections;
-    NamespaceState *space_states;
+    NamespaceState *namespaces;
     Replicator replicator;
     StatsFile stats_file;
     MetricsFile metrics;

@@ -23,19 +23,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(arena_clear) Arena arena = {0};
     Pb__Statistics statistics = PB__STATISTICS__INIT;
     Pb__History history = PB__HISTORY__INIT;
-    NamespaceState *space_states = NULL,
-                   *space_state = namespace_states_get(&space_states, &(Namespace){"fuzz"});
+    NamespaceState *namespaces = NULL, *state = namespaces_get(&namespaces, &(Namespace){"fuzz"});
 
     if (!nowhere && !(nowhere = fopen("/dev/null", "we")))
         abort();
-    (void)stats_file_restore(space_state, data, size);
-    miss_log_describe(&space_state->miss_log, &arena, &history);
+    (void)stats_file_restore(state, data, size);
+    miss_log_describe(&state->miss_log, &arena, &history);
     for (size_t i = 1; i < history.n_misses; i++)
         keys_tell(history.misses[i - 1]->key, history.misses[i]->key);
-    history.counters = stats_describe(&space_state->stats, NULL, &arena);
+    history.counters = stats_describe(&state->stats, NULL, &arena);
     statistics.spaces = &history.counters;
     statistics.n_spaces = 1;
     metrics_print(&statistics, nowhere);
-    namespace_states_clear(&space_states);
+    namespaces_clear(&namespaces);
     return 0;
 }

@@ -73,7 +73,7 @@ static void client_begin_holding(Client *client) {
     held_back_until[client->key] = 0;
 }
 
-static void on_verdict(Claim *claim, Verdict verdict, const char *message) {
+static void on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
     Client *client = CONTAINER_OF(claim, Client, claim);
 
     /* So no request is answered twice, and none that was not made. */
@@ -198,7 +198,7 @@ START_TEST(rules_hold_for_a_million_steps) {
     for (int turn = 0; turn <= LEASE_DEATHS_MAX; turn++)
         time_pass(TTL);
     ck_assert_ptr_null(table.leases);
-    for (Verdict verdict = 0; verdict <= VERDICT_EXPIRED; verdict++) {
+    for (LeaseVerdict verdict = 0; verdict <= VERDICT_EXPIRED; verdict++) {
         ck_assert_msg(verdict_counts[verdict] > 1000, "verdict %d was hardly tried", verdict);
         answered += verdict == VERDICT_EXPIRED ? 0 : verdict_counts[verdict];
     }

@@ -12,7 +12,7 @@ static Claim claims[4];
 static int verdicts[COUNT_OF(claims)];
 static const char *last_message;
 
-static void on_verdict(Claim *claim, Verdict verdict, const char *message) {
+static void on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
     verdicts[claim - claims] = (int)verdict;
     last_message = message;
 }

@@ -175,7 +175,7 @@ Status handle_fetch(Session *session) {
     return fetch_try(session);
 }
 
-void fetch_on_verdict(Claim *claim, Verdict verdict, const char *message) {
+void fetch_on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
     Session *session = claim_session(claim);
 
     request_stats_wait_ended(session);
@@ -265,9 +265,9 @@ static bool batch_next(BatchLoader *loader, LoadItem *item) {
 
     if (batch->started == batch->request->n_keys || !batch->session->transport)
         return false;
-    item->number = batch->started++;
+    item->index = batch->started++;
 
-    const Pb__Key *key = batch->request->keys[item->number];
+    const Pb__Key *key = batch->request->keys[item->index];
     memcpy(item->address.digest, key->digest.data, DIGEST_SIZE);
     item->stays_local = name_is_local(key->name);
     return true;
@@ -279,18 +279,18 @@ static bool batch_wants(BatchLoader *loader, const Entry *entry) {
     return parts_size(PARTS_OF(entry->info)) < PAYLOAD_SHARED_MIN;
 }
 
-static void batch_arrived(BatchLoader *loader, const LoadItem *item, Entry *entry) {
+static void batch_loaded(BatchLoader *loader, const LoadItem *item, Entry *entry) {
     LookupBatch *batch = CONTAINER_OF(loader, LookupBatch, loader);
     Session *session = batch->session;
     Pb__Fetch fetch = PB__FETCH__INIT;
 
-    batch->apart[item->number] = item->declined;
+    batch->apart[item->index] = item->declined;
     if (item->declined || !session->transport)
         return;
-    fetch.key = batch->request->keys[item->number];
+    fetch.key = batch->request->keys[item->index];
     fetch.lookup = true;
     if (entry)
-        hit_record(session, &fetch, batch->entries[item->number] = entry_ref(entry));
+        hit_record(session, &fetch, batch->entries[item->index] = entry_ref(entry));
     else
         request_stats_lookup_missed(
             session, (FetchFacts){&fetch, &item->address, item->ruled_out, item->fleet_answer});
@@ -335,7 +335,7 @@ static void batch_end(BatchLoader *loader) {
 }
 
 Status handle_lookups(Session *session) {
-    static const BatchLoaderOps ops = {8, batch_next, batch_wants, batch_arrived, batch_end};
+    static const BatchLoaderOps ops = {8, batch_next, batch_wants, batch_loaded, batch_end};
     const Pb__Lookups *request = request_body(session)->lookups;
 
     if (request->n_keys > LOOKUPS_MAX)

@@ -12,7 +12,7 @@ Handler handle_hello;
 
 /* fetch.c */
 Handler handle_fetch, handle_lookups, handle_resume, handle_release;
-VerdictHandler fetch_on_verdict;
+LeaseVerdictHandler fetch_on_verdict;
 
 /* publish.c */
 Handler handle_attach, handle_publish, handle_reject;
@@ -23,7 +23,7 @@ Handler handle_read, handle_list, handle_survey;
 /* stats.c */
 Handler handle_stats, handle_report, handle_uncached;
 /* The daemon's state and the counters of every namespace. The result borrows from the service. */
-Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statistics);
+Status statistics_collect(Service *service, Arena *arena, Pb__Statistics **statistics);
 
 /* leases.c */
 Handler handle_leases, handle_revoke, handle_misses;

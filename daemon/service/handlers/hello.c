@@ -12,39 +12,38 @@
 
 typedef struct ResolveTask {
     Task task;
-    NamespaceState *space_state;
+    NamespaceState *state;
     Choice match_users;
     FleetSpace found;
 } ResolveTask;
 
 static Status resolve_work(Task *task) {
-    ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
+    ResolveTask *resolve = CONTAINER_OF(task, ResolveTask, task);
 
-    resolving->found = fleet_space_of(&resolving->space_state->space, resolving->match_users);
+    resolve->found = fleet_space_of(&resolve->state->space, resolve->match_users);
     return ONCECACHE_OK;
 }
 
 static void resolve_done(Task *task, Status status) {
-    AUTO(free) ResolveTask *resolving = CONTAINER_OF(task, ResolveTask, task);
+    AUTO(free) ResolveTask *resolve = CONTAINER_OF(task, ResolveTask, task);
 
     (void)status;
-    resolving->space_state->fleet_space = resolving->found;
-    resolving->space_state->resolved_at = steady_ms();
-    resolving->space_state->resolving = false;
+    resolve->state->fleet_space = resolve->found;
+    resolve->state->resolved_at = steady_ms();
+    resolve->state->resolving = false;
 }
 
-static void resolve_fleet_namespace(Service *service, NamespaceState *space_state) {
+static void resolve_fleet_namespace(Service *service, NamespaceState *state) {
     const Fleet *fleet = service->replicator.fleet;
 
-    if (!fleet || space_state->resolving ||
-        (space_state->resolved_at && steady_ms() < space_state->resolved_at + RESOLVED_TTL_MS))
+    if (!fleet || state->resolving ||
+        (state->resolved_at && steady_ms() < state->resolved_at + RESOLVED_TTL_MS))
         return;
 
-    ResolveTask *resolving = NEW(ResolveTask);
-    *resolving =
-        (ResolveTask){.space_state = space_state, .match_users = fleet->settings.match_users};
-    space_state->resolving = true;
-    task_start(&resolving->task, service->loop, NULL, 0, resolve_work, resolve_done);
+    ResolveTask *resolve = NEW(ResolveTask);
+    *resolve = (ResolveTask){.state = state, .match_users = fleet->settings.match_users};
+    state->resolving = true;
+    task_start(&resolve->task, service->loop, NULL, 0, resolve_work, resolve_done);
 }
 
 /* A namespace that does not exist looks like one that is not the peer's, so none can be guessed. */
@@ -66,7 +65,7 @@ static Status namespace_enter(Session *session, const char *name) {
         !listing_has_entries(&service->catalog, &space))
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
                          name);
-    session->space_state = namespace_states_get(&service->space_states, &space);
+    session->space_state = namespaces_get(&service->namespaces, &space);
     resolve_fleet_namespace(service, session->space_state);
     return ONCECACHE_OK;
 }
@@ -96,10 +95,10 @@ static uint32_t version_agreed(const Pb__Hello *hello) {
  */
 static void send_welcome(Session *session) {
     Pb__Welcome welcome = PB__WELCOME__INIT;
-    const NamespaceState *space_state = session->space_state;
+    const NamespaceState *state = session->space_state;
     char scope[ONCECACHE_SCOPE_SIZE];
 
-    if (space_state->resolving && space_state->resolved_at == 0 &&
+    if (state->resolving && state->resolved_at == 0 &&
         session_now(session) < session->request->opened_at + RESOLVE_WAIT_MS)
         return;
     if (scope_format(session, scope) < 0) {

@@ -5,21 +5,21 @@
 #include "daemon/store/listing.h"
 #include "proto/message.h"
 
-static Status namespace_state_describe(const Service *service, NamespaceState *space_state,
-                                       Arena *arena, Pb__Counters **counters) {
+static Status namespace_state_describe(const Service *service, NamespaceState *state, Arena *arena,
+                                       Pb__Counters **counters) {
     uint64_t gauges[COUNTER_COUNT] = {0};
 
     for (const Session *session = service->sessions; session; session = session->next) {
-        if (session->space_state != space_state)
+        if (session->space_state != state)
             continue;
         gauges[COUNTER_COMPILING] += session->claim.state == CLAIM_HOLDING;
         gauges[COUNTER_WAITING] += session->claim.state == CLAIM_WAITING;
     }
-    TRY(listing_count(&service->catalog, &space_state->space, gauges));
-    *counters = stats_describe(&space_state->stats, gauges, arena);
-    (*counters)->space = space_state->space.name;
-    (*counters)->unshared = space_state->resolved_at > 0 && !*space_state->fleet_space.name;
-    (*counters)->max_size = settings_quota(service->settings, space_state->space.name);
+    TRY(listing_count(&service->catalog, &state->space, gauges));
+    *counters = stats_describe(&state->stats, gauges, arena);
+    (*counters)->space = state->space.name;
+    (*counters)->unshared = state->resolved_at > 0 && !*state->fleet_space.name;
+    (*counters)->max_size = settings_quota(service->settings, state->space.name);
     return ONCECACHE_OK;
 }
 
@@ -31,7 +31,7 @@ static Status namespaces_add_stored(Service *service) {
     for (size_t i = 0; i < overview->n_namespaces; i++) {
         Namespace space = {{0}};
         snprintf(space.name, sizeof space.name, "%s", overview->namespaces[i]->name);
-        namespace_states_get(&service->space_states, &space);
+        namespaces_get(&service->namespaces, &space);
     }
     return ONCECACHE_OK;
 }
@@ -42,7 +42,7 @@ static Status statistics_begin(const Service *service, Arena *arena, Pb__Statist
     DiskUse disk;
 
     TRY(database_measure(service->catalog.database, &disk, &statistics->store_used_bytes));
-    statistics->spaces = ARENA_LIST(arena, HASH_COUNT(service->space_states));
+    statistics->spaces = ARENA_LIST(arena, HASH_COUNT(service->namespaces));
     statistics->version = ONCECACHE_VERSION;
     statistics->started_ms = service->started_ms;
     statistics->store_max_size = service->settings->store_max_size;
@@ -59,18 +59,17 @@ static Status statistics_begin(const Service *service, Arena *arena, Pb__Statist
     return ONCECACHE_OK;
 }
 
-static Status statistics_add(const Service *service, NamespaceState *space_state, Arena *arena,
+static Status statistics_add(const Service *service, NamespaceState *state, Arena *arena,
                              Pb__Statistics *statistics) {
-    return namespace_state_describe(service, space_state, arena,
+    return namespace_state_describe(service, state, arena,
                                     &statistics->spaces[statistics->n_spaces++]);
 }
 
-Status statistics_of_all(Service *service, Arena *arena, Pb__Statistics **statistics) {
+Status statistics_collect(Service *service, Arena *arena, Pb__Statistics **statistics) {
     TRY(namespaces_add_stored(service));
     TRY(statistics_begin(service, arena, statistics));
-    for (NamespaceState *space_state = service->space_states; space_state;
-         space_state = space_state->hh.next)
-        TRY(statistics_add(service, space_state, arena, *statistics));
+    for (NamespaceState *state = service->namespaces; state; state = state->hh.next)
+        TRY(statistics_add(service, state, arena, *statistics));
     return ONCECACHE_OK;
 }
 
@@ -90,13 +89,12 @@ static void statistics_redact(Pb__Statistics *statistics) {
 static void namespaces_zero_stats(const Session *session, bool all) {
     const Service *service = session->service;
 
-    for (NamespaceState *space_state = service->space_states; space_state;
-         space_state = space_state->hh.next) {
-        if (!session_sees(session, space_state, all) ||
-            !session_may_in(session, &space_state->space, RIGHT_PUBLISH))
+    for (NamespaceState *state = service->namespaces; state; state = state->hh.next) {
+        if (!session_sees(session, state, all) ||
+            !session_may_in(session, &state->space, RIGHT_PUBLISH))
             continue;
-        stats_reset(&space_state->stats, calendar_ms());
-        space_state->changed = true;
+        stats_reset(&state->stats, calendar_ms());
+        state->changed = true;
     }
 }
 
@@ -113,10 +111,9 @@ Status handle_report(Session *session) {
     TRY(statistics_begin(service, &arena, &statistics));
     statistics->may_publish = session_may(session, RIGHT_PUBLISH);
     TRY(statistics_add(service, session->space_state, &arena, statistics));
-    for (NamespaceState *space_state = service->space_states; space_state;
-         space_state = space_state->hh.next)
-        if (space_state != session->space_state && session_sees(session, space_state, all))
-            TRY(statistics_add(service, space_state, &arena, statistics));
+    for (NamespaceState *state = service->namespaces; state; state = state->hh.next)
+        if (state != session->space_state && session_sees(session, state, all))
+            TRY(statistics_add(service, state, &arena, statistics));
     if (!session_may(session, RIGHT_MAINTAIN))
         statistics_redact(statistics);
     request_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);

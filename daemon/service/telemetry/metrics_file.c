@@ -37,7 +37,7 @@ static void write_done(Task *task, Status status) {
     free(write->text);
 }
 
-static Status text_make(MetricsTask *write) {
+static Status metrics_render(MetricsTask *write) {
     AUTO(arena_clear) Arena arena = {0};
     Pb__Statistics *statistics;
 
@@ -59,7 +59,7 @@ static void on_timer(uv_timer_t *timer) {
     memcpy(write->path, metrics->settings->metrics_file, PATH_MAX);
     metrics->writing = true;
 
-    Status status = text_make(write);
+    Status status = metrics_render(write);
     if (status < 0)
         write_done(&write->task, status);
     else

@@ -13,7 +13,7 @@
 #define SAVE_EVERY_MS 60000
 #define PACKED_SIZE_MAX (8 * MIB)
 /* All files together take at most this share of store.max_size, which LMDB's map leaves free. */
-#define STORE_SHARE 64
+#define STORE_FRACTION 64
 
 DEFINE_CLEANUP(ZSTD_CCtx *, ZSTD_freeCCtx)
 DEFINE_CLEANUP(DIR *, closedir)
@@ -26,24 +26,24 @@ static bool missed_is_valid(Pb__Missed *missed) {
            (!missed->absence || text_is_clean(missed->absence->message));
 }
 
-Status stats_file_restore(NamespaceState *space_state, const void *packed, size_t size) {
+Status stats_file_restore(NamespaceState *state, const void *packed, size_t size) {
     AUTO(message_free) Pb__History *saved = NULL;
 
     TRY(message_unpack(&pb__history__descriptor, packed, size, &saved));
     if (saved->counters)
-        stats_restore(&space_state->stats, saved->counters);
+        stats_restore(&state->stats, saved->counters);
     for (size_t i = 0; i < saved->n_misses; i++)
         if (missed_is_valid(saved->misses[i]))
-            miss_log_record_miss(&space_state->miss_log, saved->misses[i]);
+            miss_log_record_miss(&state->miss_log, saved->misses[i]);
     for (size_t i = 0; i < saved->n_absences; i++)
         if (saved->absences[i]->digest.len == DIGEST_SIZE)
-            miss_log_record_absence(&space_state->miss_log, saved->absences[i]);
+            miss_log_record_absence(&state->miss_log, saved->absences[i]);
     for (size_t i = 0; i < saved->n_routines; i++)
-        routines_keep(&space_state->routines, saved->routines[i]);
+        routines_keep(&state->routines, saved->routines[i]);
     return ONCECACHE_OK;
 }
 
-static Status file_restore(NamespaceState *space_state, int folder, const char *name) {
+static Status file_restore(NamespaceState *state, int folder, const char *name) {
     AUTO(close) int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     AUTO(free) uint8_t *buffer = malloc(2 * PACKED_SIZE_MAX);
 
@@ -56,7 +56,7 @@ static Status file_restore(NamespaceState *space_state, int folder, const char *
         ZSTD_decompress(buffer + PACKED_SIZE_MAX, PACKED_SIZE_MAX, buffer, (size_t)size);
     if (ZSTD_isError(unpacked))
         return error_set(ONCECACHE_E_STORE, "%s", ZSTD_getErrorName(unpacked));
-    return stats_file_restore(space_state, buffer + PACKED_SIZE_MAX, unpacked);
+    return stats_file_restore(state, buffer + PACKED_SIZE_MAX, unpacked);
 }
 
 static void stats_file_load(StatsFile *stats_file) {
@@ -72,7 +72,7 @@ static void stats_file_load(StatsFile *stats_file) {
             strlen(name) >= sizeof space.name || !text_is_clean(name))
             continue;
         memcpy(space.name, name, strlen(name));
-        if (file_restore(namespace_states_get(stats_file->space_states, &space), dirfd(folder),
+        if (file_restore(namespaces_get(stats_file->namespaces, &space), dirfd(folder),
                          file->d_name) < 0)
             log_warning("the counters of %s start again: %s: %s", name, file->d_name,
                         error_message());
@@ -89,7 +89,7 @@ typedef struct Packed {
 typedef struct SaveTask {
     Task task;
     StatsFile *stats_file;
-    NamespaceState *space_state;
+    NamespaceState *state;
     char path[PATH_MAX];
     Packed whole, counters; /* the second, where the first is too large */
     uint64_t size_max;
@@ -127,7 +127,7 @@ static void save_done(Task *task, Status status) {
     /* What is wrong with the disk is told where it matters, by the store. */
     if (status < 0)
         log_debug("%s", error_message());
-    save->space_state->changed |= status < 0;
+    save->state->changed |= status < 0;
     save->stats_file->writing--;
     free(save->whole.data);
     free(save->counters.data);
@@ -139,25 +139,24 @@ static Status save_prepare(SaveTask *save) {
     Pb__History saved = PB__HISTORY__INIT;
 
     TRY(path_format(save->path, "%s/" FILE_PREFIX "%s", settings->store_path,
-                    save->space_state->space.name));
-    save->size_max = settings->store_max_size / STORE_SHARE /
-                     MAX(HASH_COUNT(*save->stats_file->space_states), 1);
-    saved.counters = stats_describe(&save->space_state->stats, NULL, &arena);
+                    save->state->space.name));
+    save->size_max = settings->store_max_size / STORE_FRACTION /
+                     MAX(HASH_COUNT(*save->stats_file->namespaces), 1);
+    saved.counters = stats_describe(&save->state->stats, NULL, &arena);
     TRY(message_pack(&saved, 0, &save->counters.data, &save->counters.size));
-    miss_log_describe(&save->space_state->miss_log, &arena, &saved);
-    saved.routines = save->space_state->routines.items;
-    saved.n_routines = save->space_state->routines.count;
+    miss_log_describe(&save->state->miss_log, &arena, &saved);
+    saved.routines = save->state->routines.items;
+    saved.n_routines = save->state->routines.count;
     return message_pack(&saved, 0, &save->whole.data, &save->whole.size);
 }
 
 void stats_file_save(StatsFile *stats_file, uv_loop_t *loop) {
-    for (NamespaceState *space_state = *stats_file->space_states; space_state;
-         space_state = space_state->hh.next) {
-        if (!space_state->changed || strchr(space_state->space.name, '/'))
+    for (NamespaceState *state = *stats_file->namespaces; state; state = state->hh.next) {
+        if (!state->changed || strchr(state->space.name, '/'))
             continue;
         SaveTask *save = NEW(SaveTask);
-        *save = (SaveTask){.stats_file = stats_file, .space_state = space_state};
-        space_state->changed = false;
+        *save = (SaveTask){.stats_file = stats_file, .state = state};
+        state->changed = false;
         stats_file->writing++;
 
         Status status = save_prepare(save);
@@ -176,8 +175,8 @@ static void on_timer(uv_timer_t *timer) {
 }
 
 void stats_file_open(StatsFile *stats_file, uv_loop_t *loop, const Settings *settings,
-                     NamespaceState **space_states) {
-    *stats_file = (StatsFile){.space_states = space_states, .settings = settings};
+                     NamespaceState **namespaces) {
+    *stats_file = (StatsFile){.namespaces = namespaces, .settings = settings};
     stats_file_load(stats_file);
     uv_timer_init(loop, &stats_file->timer);
     uv_timer_start(&stats_file->timer, on_timer, SAVE_EVERY_MS, SAVE_EVERY_MS);

@@ -10,7 +10,7 @@
 #include "daemon/service/namespace_state.h"
 
 typedef struct StatsFile {
-    NamespaceState **space_states;
+    NamespaceState **namespaces;
     const Settings *settings;
     uv_timer_t timer;
     unsigned writing;
@@ -18,10 +18,10 @@ typedef struct StatsFile {
 
 /* Reads the files into accounts, and from then on writes those that change once a minute. */
 void stats_file_open(StatsFile *stats_file, uv_loop_t *loop, const Settings *settings,
-                     NamespaceState **space_states);
+                     NamespaceState **namespaces);
 void stats_file_stop(StatsFile *stats_file);
 /* Starts the last writes. The loop must run after that. */
 void stats_file_save(StatsFile *stats_file, uv_loop_t *loop);
 
 /* Adds a file's content, once decompressed, to the account. */
-Status stats_file_restore(NamespaceState *space_state, const void *packed, size_t size);
+Status stats_file_restore(NamespaceState *state, const void *packed, size_t size);

@@ -9,7 +9,7 @@
 #define SPANS_MAX 400000
 #define SPANS_PER_REPLY 4096
 /* How far back a worker's latest hit is looked for. */
-#define LOADED_DEPTH 4096
+#define LOADED_SEARCH_DEPTH 4096
 
 typedef struct StoredSpan {
     Pb__Span span;
@@ -109,7 +109,7 @@ Status handle_watch(Session *session) {
 }
 
 static void trace_end_loading(const Trace *trace, uint32_t pid, ProtobufCBinaryData digest) {
-    for (size_t i = 1; i <= MIN(trace->count, LOADED_DEPTH); i++) {
+    for (size_t i = 1; i <= MIN(trace->count, LOADED_SEARCH_DEPTH); i++) {
         Pb__Span *span = trace->spans[trace->count - i];
         if (span->kind == PB__SPAN__KIND__LOADING && span->pid == pid &&
             bytes_equal(span->digest, digest)) {

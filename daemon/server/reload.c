@@ -1,4 +1,4 @@
-#include "daemon/config/reload.h"
+#include "daemon/server/reload.h"
 
 #include "daemon/config/arguments.h"
 
