@@ -1,5 +1,113 @@
 #include "daemon/server/server.h"
 
+#include "base/cleanup.h"
+#include "base/default_paths.h"
+#include "daemon/runtime/log.h"
+#include <string.h>
+#include <sys/socket.h>
+
+#define ACCEPT_PAUSE_MS 100
+#define ACCEPTS_PER_TURN 64
+
+/* ---- One listening socket ---- */
+
+static void on_acceptable(uv_poll_t *poll, int status, int events);
+
+static void on_pause_over(uv_timer_t *timer) {
+    uv_poll_start(&CONTAINER_OF(timer, Listener, pause)->poll, UV_READABLE, on_acceptable);
+}
+
+/* The client stays in the backlog, and the socket stays readable: so look away for a moment. */
+static void listener_pause(Listener *listener) {
+    if (!listener->out_of_descriptors)
+        log_warning("cannot accept clients for now: %s", strerror(errno));
+    listener->out_of_descriptors = true;
+    uv_poll_stop(&listener->poll);
+    uv_timer_start(&listener->pause, on_pause_over, ACCEPT_PAUSE_MS, 0);
+}
+
+static void on_acceptable(uv_poll_t *poll, int status, int events) {
+    Listener *listener = CONTAINER_OF(poll, Listener, poll);
+
+    (void)status, (void)events; /* accept4() tells */
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0) {
+            if (errno == EAGAIN)
+                listener->out_of_descriptors = false;
+            else if (errno != ECONNABORTED && errno != EINTR)
+                listener_pause(listener);
+            return;
+        }
+        listener->on_client(listener, fd);
+    }
+}
+
+/* Removes what a killed daemon left behind, and nothing else. */
+static Status path_clear(const char *path) {
+    AUTO(close) int client = -1;
+    struct stat found;
+
+    if (lstat(path, &found) < 0)
+        return ONCECACHE_OK;
+    if (!S_ISSOCK(found.st_mode))
+        return error_set(ONCECACHE_E_SYSTEM, "%s exists, and is not a socket", path);
+    client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (client >= 0 && (socket_connect(client, path) == 0 || errno == EAGAIN))
+        return error_set(ONCECACHE_E_SYSTEM, "another daemon is listening on %s", path);
+    if (errno != ECONNREFUSED || unlink(path) < 0)
+        return error_from_errno("cannot replace the socket %s", path);
+    return ONCECACHE_OK;
+}
+
+static Status socket_listen(Listener *listener, const char *path) {
+    AUTO(close) int fd = -1;
+    char folder[PATH_MAX];
+
+    path_parent(folder, path);
+    TRY(folder_make(folder, 0755));
+    TRY(path_clear(path));
+    fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* Anyone who can reach it may connect: rights go by the peer's identity. */
+    if (fd < 0 || socket_bind(fd, path) < 0 || chmod(path, 0666) < 0 ||
+        lstat(path, &listener->file) < 0 || listen(fd, SOMAXCONN) < 0)
+        return error_from_errno("cannot listen on %s", path);
+    listener->path = path;
+    listener->fd = take_fd(&fd);
+    return ONCECACHE_OK;
+}
+
+/* `passed_fd` is -1, or already listens at `path`. */
+static Status listener_open(Listener *listener, uv_loop_t *loop, const char *path, int passed_fd,
+                            ClientHandler *on_client) {
+    *listener = (Listener){.fd = passed_fd, .on_client = on_client};
+    if (passed_fd < 0)
+        TRY(socket_listen(listener, path));
+    errno = -uv_poll_init(loop, &listener->poll, listener->fd);
+    if (errno != 0)
+        return error_from_errno("cannot watch %s", path);
+    uv_timer_init(loop, &listener->pause);
+    uv_poll_start(&listener->poll, UV_READABLE, on_acceptable);
+    listener->open = true;
+    return ONCECACHE_OK;
+}
+
+/* Accepts a listener that is zeroed, or failed to open. */
+static void listener_close(Listener *listener) {
+    struct stat found;
+
+    if (!listener->open)
+        return;
+    if (listener->path && lstat(listener->path, &found) == 0 &&
+        found.st_ino == listener->file.st_ino && found.st_dev == listener->file.st_dev)
+        unlink(listener->path);
+    uv_close((uv_handle_t *)&listener->poll, NULL);
+    uv_close((uv_handle_t *)&listener->pause, NULL);
+    close(listener->fd);
+}
+
+/* ---- The server ---- */
+
 static void client_add(Server *server, int fd, bool is_admin_socket) {
     if (connections_add(&server->connections, fd, is_admin_socket) < 0)
         log_warning("refused a client: %s", error_message());

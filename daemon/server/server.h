@@ -3,7 +3,23 @@
 
 #include "daemon/runtime/systemd.h"
 #include "daemon/server/connection.h"
-#include "daemon/server/listener.h"
+#include <sys/stat.h>
+
+typedef struct Listener Listener;
+
+/* Takes `fd`. */
+typedef void ClientHandler(Listener *listener, int fd);
+
+struct Listener {
+    bool open;
+    int fd;
+    const char *path; /* NULL if the socket was passed in, and is not ours to remove */
+    struct stat file; /* to know it from a successor's */
+    uv_poll_t poll;
+    uv_timer_t pause;
+    bool out_of_descriptors;
+    ClientHandler *on_client;
+};
 
 typedef struct Server {
     Listener listener, admin_listener;
