@@ -30,6 +30,21 @@ def pytest_addoption(parser):
         default=ROOT / "build" / "release",
         help="a build without sanitizers, whose library any Python can load",
     )
+    parser.addoption("--require-tools", action="store_true", help="fail where a tool is missing")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A skip whose reason starts with "needs " is about a tool, which ./dev should have installed.
+
+    Other skips are about the machine or a version, such as not being root, and stay skips.
+    """
+    report = yield
+    if report.skipped and item.config.getoption("--require-tools"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason.startswith(("needs ", "could not import ")):
+            report.outcome, report.longrepr = "failed", f"a required tool is missing: {reason}"
+    return report
 
 
 @pytest.fixture(scope="session")
