@@ -146,7 +146,7 @@ static char **command_make(Execution *execution) {
     while (given.items[given.count])
         given.count++;
     bool moves_dumps =
-        (ctx->args.roles & ROLE_DUMP) && execution->lease->reason != PASS_UNAVAILABLE;
+        (ctx->args.roles & ROLE_DUMP) && !oncecache_lease_cache_unavailable(execution->lease);
     if (moves_dumps)
         given = args_to_command(ctx->arena, &ctx->args,
                                 ROLES_DUMP |

@@ -201,7 +201,7 @@ Status dependencies_find(CcContext *ctx) {
     TRY(key_parts_collect(ctx, &key_parts));
     for (int number = 0; number < MANIFEST_SLOTS; number++) {
         TRY(slot_fetch(ctx, key_parts, number, &slot));
-        if (slot.lease && slot.lease->reason == PASS_UNAVAILABLE)
+        if (oncecache_lease_cache_unavailable(slot.lease))
             return STATUS_NO_DAEMON;
         if (slot.lease ||
             !manifest_unpack(ctx->arena, entry_bytes(slot.entry, ONCECACHE_EXECUTABLE), &manifest))

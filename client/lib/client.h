@@ -18,6 +18,7 @@ typedef enum Notice {
     NOTICE_REJECTED,
     NOTICE_READ_ONLY,
     NOTICE_DUMPS,
+    NOTICE_LOAD_FAILED,
 } Notice;
 
 struct oncecache_client {

@@ -26,6 +26,7 @@ static const PassInfo passes[] = {
     [PASS_REJECTED] = {"rejected", "its entries in the cache would not load", true,
                        NOTICE_REJECTED},
     [PASS_READ_ONLY] = {"read_only", "you may only read this namespace", true, NOTICE_READ_ONLY},
+    [PASS_WILL_NOT_LOAD] = {"will_not_load", "two hits in a row would not load in this process"},
     [PASS_UNAVAILABLE] = {"unavailable"},
 };
 
@@ -97,6 +98,13 @@ Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Stat
     return ONCECACHE_PASS;
 }
 
+Status lease_from_failed_loads(oncecache_client *client, const oncecache_key *key,
+                               oncecache_lease **lease) {
+    TRY(lease_new(client, key, PASS_WILL_NOT_LOAD, lease));
+    snprintf((*lease)->message, sizeof(*lease)->message, "%s", passes[PASS_WILL_NOT_LOAD].words);
+    return ONCECACHE_PASS;
+}
+
 Status lease_from_grant(oncecache_client *client, const oncecache_key *key, Link *link,
                         const Pb__Lease *grant, oncecache_lease **out) {
     AUTO(link_close) Link *owned = link;
@@ -158,6 +166,10 @@ const char *oncecache_lease_pass_message(const oncecache_lease *lease) {
     return lease->reason == PASS_NONE ? NULL : lease->message;
 }
 
+bool oncecache_lease_cache_unavailable(const oncecache_lease *lease) {
+    return lease && lease->reason == PASS_UNAVAILABLE;
+}
+
 const char *oncecache_lease_dump_folder(const oncecache_lease *lease, const char *label) {
     for (size_t i = 0; label && i < lease->key->dump_count; i++)
         if (strcmp(lease->key->dumps[i].label, label) == 0)
@@ -168,7 +180,7 @@ const char *oncecache_lease_dump_folder(const oncecache_lease *lease, const char
 
 static bool lease_may_publish(const oncecache_lease *lease) {
     if (lease->reason == PASS_UNAVAILABLE || lease->reason == PASS_REJECTED ||
-        lease->reason == PASS_READ_ONLY)
+        lease->reason == PASS_READ_ONLY || lease->reason == PASS_WILL_NOT_LOAD)
         return false;
     return lease->reason == PASS_NONE || lease->key->dump_count == 0;
 }

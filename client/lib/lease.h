@@ -12,6 +12,7 @@ typedef enum PassReason {
     PASS_HOLDERS_DIED,
     PASS_REJECTED,
     PASS_READ_ONLY,
+    PASS_WILL_NOT_LOAD,
     PASS_UNAVAILABLE,
 } PassReason;
 
@@ -38,6 +39,9 @@ Status lease_from_grant(oncecache_client *client, const oncecache_key *key, Link
                         const Pb__Lease *grant, oncecache_lease **lease);
 Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const Pb__Pass *pass,
                        oncecache_lease **lease);
+/* For a request whose hits the caller has rejected. */
+Status lease_from_failed_loads(oncecache_client *client, const oncecache_key *key,
+                               oncecache_lease **lease);
 /* For the error that has just happened. */
 Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Status fault,
                         oncecache_lease **lease);

@@ -3,33 +3,56 @@
  * back to. It lives through a restart of the daemon, and through a shortage of descriptors.
  */
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/quantity.h"
+#include "base/text.h"
 #include "client/lib/lease.h"
 
 #define ANNOUNCE_AFTER_MS 30000
 #define RECONNECT_PAUSE_MS 20
 /* A daemon that dies of this very request must not be asked for ever. */
 #define RECONNECTS_MAX 5
+/* The first hit that will not load is compiled again. If its replacement fails too, the fault is
+ * probably in this process. */
+#define FAILED_LOADS_MAX 2
+#define WILL_NOT_LOAD_SUFFIX ".will_not_load"
 
 struct oncecache_request {
     unsigned generation;
     oncecache_client *client;
     oncecache_key *key;
     bool lookup;
-    uint64_t began, deadline;
+    uint64_t wait_ms;
+    unsigned failed_loads;
 
+    /* The rest belongs to one attempt. oncecache_request_reject() starts another. */
+    uint64_t began, deadline;
     Link *link; /* NULL until it is sent, and while it reconnects */
     bool brief; /* only a miss needs the key's fields, so they go with a second try */
     bool no_descriptor;
     unsigned reconnects;
     uint64_t reconnect_until;
     bool announced, answered;
+    bool hit;
+    uint8_t hit_id[ONCECACHE_ID_SIZE];
 };
 
 DEFINE_CLEANUP(oncecache_request *, oncecache_request_free)
+
+static void request_begin_attempt(oncecache_request *request) {
+    uint64_t now = steady_ms();
+    uint64_t wait_ms = thread_may_wait() ? MIN(request->wait_ms, request->client->wait_ms) : 0;
+
+    request->began = now;
+    request->deadline = time_after(now, wait_ms);
+    request->brief = request->key->message.n_fields > 0;
+    request->reconnects = 0;
+    request->reconnect_until = 0;
+    request->no_descriptor = request->announced = request->answered = request->hit = false;
+}
 
 static Status request_send(oncecache_request *request) {
     Pb__Fetch fetch = PB__FETCH__INIT;
@@ -131,10 +154,24 @@ static Status request_conclude(oncecache_request *request, Frame *answer, onceca
     return entry_from_hit(&reply->hit, answer->payload, 0, answer->payload->size, entry);
 }
 
+/* Talks to the daemon until it answers, `until` comes, or a signal arrives. */
+static Status request_advance(oncecache_request *request, uint64_t until, oncecache_entry **entry,
+                              oncecache_lease **lease) {
+    AUTO(frame_clear) Frame answer = {0};
+    bool interrupted = false;
+    Status status;
+
+    while ((status = request_step(request, until, &answer, &interrupted)) == ONCECACHE_PENDING)
+        if (interrupted || steady_ms() >= until)
+            return ONCECACHE_PENDING;
+    if (status >= 0)
+        status = request_conclude(request, &answer, entry, lease);
+    link_close(take(request->link));
+    return client_fault(request->client, status);
+}
+
 oncecache_status oncecache_request_new(oncecache_client *client, const oncecache_key *key,
                                        uint64_t wait_ms, oncecache_request **request) {
-    uint64_t now = steady_ms();
-
     REQUIRE(request);
     *request = NULL;
     REQUIRE(client);
@@ -146,20 +183,14 @@ oncecache_status oncecache_request_new(oncecache_client *client, const oncecache
         .generation = fork_generation(),
         .client = client_ref(client),
         .key = key_ref(key),
-        .brief = key->message.n_fields > 0,
-        .began = now,
-        .deadline = time_after(now, thread_may_wait() ? MIN(wait_ms, client->wait_ms) : 0),
+        .wait_ms = wait_ms,
     };
+    request_begin_attempt(*request);
     return ONCECACHE_OK;
 }
 
 oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t slice_ms,
                                         oncecache_entry **entry, oncecache_lease **lease) {
-    AUTO(frame_clear) Frame answer = {0};
-    uint64_t until = time_after(steady_ms(), slice_ms);
-    bool interrupted = false;
-    Status status;
-
     REQUIRE(entry);
     REQUIRE(lease);
     *entry = NULL;
@@ -167,20 +198,49 @@ oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t sli
     REQUIRE(request);
     if (request->answered || request->generation != fork_generation())
         return error_set(ONCECACHE_E_INVALID, "the request is answered, or the parent process's");
-    while ((status = request_step(request, until, &answer, &interrupted)) == ONCECACHE_PENDING)
-        if (interrupted || steady_ms() >= until)
-            return ONCECACHE_PENDING;
+
+    Status status = request->failed_loads < FAILED_LOADS_MAX
+                        ? request_advance(request, time_after(steady_ms(), slice_ms), entry, lease)
+                        : lease_from_failed_loads(request->client, request->key, lease);
+    if (status == ONCECACHE_PENDING)
+        return status;
 
     request->answered = true;
-    if (status >= 0)
-        status = request_conclude(request, &answer, entry, lease);
-    link_close(take(request->link));
-    status = client_fault(request->client, status);
-    if (status != ONCECACHE_HIT && !request->lookup && !name_is_bookkeeping(request->key->name))
+    request->hit = status == ONCECACHE_HIT;
+    if (request->hit)
+        memcpy(request->hit_id, (*entry)->id, ONCECACHE_ID_SIZE);
+    else if (!request->lookup && !name_is_bookkeeping(request->key->name))
         miss_file_mark(secure_getenv(MISS_FILE_VARIABLE));
     if (status < 0 && !request->lookup)
         return lease_from_fault(request->client, request->key, status, lease);
     return status;
+}
+
+static Status front_end_check(const char *front_end) {
+    REQUIRE(front_end);
+    if (!text_is_word(front_end) || strlen(front_end) + strlen(WILL_NOT_LOAD_SUFFIX) > WORD_MAX)
+        return error_set(ONCECACHE_E_INVALID, "the front end '%.100s' is not one short word",
+                         front_end);
+    return ONCECACHE_OK;
+}
+
+oncecache_status oncecache_request_reject(oncecache_request *request, const char *front_end,
+                                          const char *message) {
+    char reason[WORD_MAX + 1];
+
+    REQUIRE(request);
+    TRY(front_end_check(front_end));
+    if (!request->hit || request->generation != fork_generation())
+        return error_set(ONCECACHE_E_INVALID, "the request has no hit, or is the parent process's");
+
+    /* If the daemon cannot be reached, the next attempt finds that out and passes. */
+    (void)oncecache_reject(request->client, request->key, request->hit_id, message);
+    if (++request->failed_loads == FAILED_LOADS_MAX) {
+        snprintf(reason, sizeof reason, "%s" WILL_NOT_LOAD_SUFFIX, front_end);
+        (void)oncecache_count_uncached(request->client, reason);
+    }
+    request_begin_attempt(request);
+    return ONCECACHE_OK;
 }
 
 void oncecache_request_free(oncecache_request *request) {
@@ -192,10 +252,19 @@ void oncecache_request_free(oncecache_request *request) {
     free(request);
 }
 
+static Status request_finish(oncecache_request *request, oncecache_entry **entry,
+                             oncecache_lease **lease) {
+    Status status;
+
+    do
+        status = oncecache_request_wait(request, UINT64_MAX, entry, lease);
+    while (status == ONCECACHE_PENDING);
+    return status;
+}
+
 static Status request_run(oncecache_client *client, const oncecache_key *key, bool lookup,
                           uint64_t wait_ms, oncecache_entry **entry, oncecache_lease **lease) {
     AUTO(oncecache_request_free) oncecache_request *request = NULL;
-    Status status;
 
     REQUIRE(entry);
     REQUIRE(lease);
@@ -203,10 +272,7 @@ static Status request_run(oncecache_client *client, const oncecache_key *key, bo
     *lease = NULL;
     TRY(oncecache_request_new(client, key, wait_ms, &request));
     request->lookup = lookup;
-    do
-        status = oncecache_request_wait(request, UINT64_MAX, entry, lease);
-    while (status == ONCECACHE_PENDING);
-    return status;
+    return request_finish(request, entry, lease);
 }
 
 oncecache_status oncecache_fetch(oncecache_client *client, const oncecache_key *key,
@@ -218,4 +284,36 @@ oncecache_status oncecache_fetch(oncecache_client *client, const oncecache_key *
 oncecache_status oncecache_lookup(oncecache_client *client, const oncecache_key *key,
                                   oncecache_entry **entry) {
     return request_run(client, key, true, 0, entry, &(oncecache_lease *){NULL});
+}
+
+oncecache_status oncecache_fetch_and_load(oncecache_client *client, const oncecache_key *key,
+                                          uint64_t wait_ms, const char *front_end,
+                                          oncecache_load_fn *load, void *user,
+                                          oncecache_entry **entry, oncecache_lease **lease) {
+    AUTO(oncecache_request_free) oncecache_request *request = NULL;
+    Status status;
+
+    REQUIRE(entry);
+    REQUIRE(lease);
+    *entry = NULL;
+    *lease = NULL;
+    REQUIRE(load);
+    TRY(front_end_check(front_end));
+    TRY(oncecache_request_new(client, key, wait_ms, &request));
+    while ((status = request_finish(request, entry, lease)) == ONCECACHE_HIT) {
+        char message[REMARK_MAX + 1] = "";
+        oncecache_load_result result = load(user, *entry, message, REMARK_MAX);
+
+        if (result == ONCECACHE_LOAD_DONE) {
+            (void)oncecache_note_loaded(client, key);
+            break;
+        }
+        oncecache_entry_free(take(*entry));
+        if (result != ONCECACHE_LOAD_REJECT)
+            return error_set(ONCECACHE_E_LOAD, "cannot load %s: %s", key_label(key), message);
+        client_log_once(client, NOTICE_LOAD_FAILED, ONCECACHE_LOG_WARNING,
+                        "the cached %s would not load: %s", key_label(key), message);
+        TRY(oncecache_request_reject(request, front_end, message));
+    }
+    return status;
 }

@@ -64,6 +64,7 @@ typedef enum oncecache_status {
     ONCECACHE_E_STORE = -6,       /* the daemon could not read or write its store */
     ONCECACHE_E_COMPILE = -7,     /* the compile callback failed */
     ONCECACHE_E_DENIED = -8,      /* the caller lacks the right, in this namespace */
+    ONCECACHE_E_LOAD = -9,        /* the load callback gave up, and did not blame the entry */
 } oncecache_status;
 
 /* The library's version, such as "0.1.0". */
@@ -216,6 +217,30 @@ ONCECACHE_API oncecache_status oncecache_get_or_compile(oncecache_client *client
                                                         oncecache_compile_fn *compile, void *user,
                                                         oncecache_entry **entry);
 
+typedef enum oncecache_load_result {
+    ONCECACHE_LOAD_DONE = 0,   /* the entry is loaded */
+    ONCECACHE_LOAD_REJECT = 1, /* the entry is at fault, and should be compiled again */
+    ONCECACHE_LOAD_ABORT = 2,  /* something else is at fault, such as a full device */
+} oncecache_load_result;
+
+/*
+ * Loads a hit, for example with cuModuleLoadData(). If that fails, it may write the cause into
+ * `message` as a string of at most `capacity` bytes, and must keep no pointer into `entry`.
+ */
+typedef oncecache_load_result oncecache_load_fn(void *user, const oncecache_entry *entry,
+                                                char *message, size_t capacity);
+
+/*
+ * Like oncecache_fetch(), but a HIT is returned only after `load` has accepted it. An entry that
+ * `load` rejects is removed from the cache, and the key is fetched again, which normally gives one
+ * worker the lease. If the second hit is rejected too, the result is a PASS with the reason
+ * "will_not_load", which is counted as the uncached reason "<front_end>.will_not_load".
+ * `front_end` is one word, such as "nvrtc". E_LOAD means that `load` aborted; the entry stays.
+ */
+ONCECACHE_API oncecache_status oncecache_fetch_and_load(
+    oncecache_client *client, const oncecache_key *key, uint64_t wait_ms, const char *front_end,
+    oncecache_load_fn *load, void *user, oncecache_entry **entry, oncecache_lease **lease);
+
 /* ---- Reading -------------------------------------------------------------------------------- */
 
 /* HIT or MISS. Never leases, and never waits for a compile. */
@@ -271,6 +296,14 @@ ONCECACHE_API oncecache_status oncecache_request_wait(oncecache_request *request
                                                       oncecache_entry **entry,
                                                       oncecache_lease **lease);
 ONCECACHE_API void oncecache_request_free(oncecache_request *request);
+
+/*
+ * The retry step of oncecache_fetch_and_load(), for a caller that cannot use a callback. After
+ * oncecache_request_wait() has given a HIT that would not load, call this and then wait again. It
+ * fails only for a bad argument, or if the request's last answer was not a hit.
+ */
+ONCECACHE_API oncecache_status oncecache_request_reject(oncecache_request *request,
+                                                        const char *front_end, const char *message);
 
 /* Says that the entry with this id would not load. OK if that removed it, else SKIPPED. */
 ONCECACHE_API oncecache_status oncecache_reject(oncecache_client *client, const oncecache_key *key,
@@ -350,11 +383,14 @@ ONCECACHE_API oncecache_status oncecache_publish(oncecache_client *client, const
 
 /*
  * Why a fetch passed, or NULL for a lease: "no_wait", "deadline", "holder_failed", "holders_died",
- * "rejected", "read_only" or "unavailable". Later versions may add reasons. The message is for
- * people, and holds what a failed holder said.
+ * "rejected", "read_only", "will_not_load" or "unavailable". Later versions may add reasons. The
+ * message is for people, and holds what a failed holder said.
  */
 ONCECACHE_API const char *oncecache_lease_pass_reason(const oncecache_lease *lease);
 ONCECACHE_API const char *oncecache_lease_pass_message(const oncecache_lease *lease);
+
+/* True for a pass with the reason "unavailable": compile and dump as if there were no cache. */
+ONCECACHE_API bool oncecache_lease_cache_unavailable(const oncecache_lease *lease);
 
 /*
  * Where to write the dumps that the key asked for under `label`, as an absolute path: a folder of

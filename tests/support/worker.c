@@ -145,6 +145,31 @@ static void do_fetch(void) {
     status_print(status);
 }
 
+static oncecache_load_result load_at_barrier(void *unused, const oncecache_entry *hit,
+                                             char *message, size_t capacity) {
+    size_t size;
+    const char *data = oncecache_entry_part(hit, ONCECACHE_EXECUTABLE, &size);
+
+    (void)unused;
+    executable_print("loading", data, size);
+    if (!fgets(message, (int)capacity, stdin))
+        return ONCECACHE_LOAD_ABORT;
+    message[strcspn(message, "\n")] = '\0';
+    if (strcmp(message, "done") == 0)
+        return ONCECACHE_LOAD_DONE;
+    return strcmp(message, "abort") == 0 ? ONCECACHE_LOAD_ABORT : ONCECACHE_LOAD_REJECT;
+}
+
+/* load FRONT_END: shows each hit, and waits for "done", "abort" or a reason to reject it */
+static void do_load(void) {
+    oncecache_status status =
+        oncecache_fetch_and_load(client, key, ONCECACHE_WAIT_DEFAULT, word(), load_at_barrier, NULL,
+                                 entry_slot(), &leases[lease_count]);
+
+    lease_count += leases[lease_count] != NULL;
+    status_print(status);
+}
+
 /* fetch_into CAPACITY */
 static void do_fetch_into(void) {
     size_t size = number();
@@ -318,6 +343,7 @@ static void command_run(const char *name) {
         COMMAND(part),    COMMAND(attachment), COMMAND(reject),      COMMAND(fail),
         COMMAND(give_up), COMMAND(message),    COMMAND(dump_folder), COMMAND(compile),
         COMMAND(threads), COMMAND(fork),       COMMAND(exit),        COMMAND(use_up_descriptors),
+        COMMAND(load),
     };
 
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {

@@ -94,6 +94,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "foresee": (Status, [c_void_p, c_void_p, c_char_p, c_void_p]),
     "request_new": (Status, [c_void_p, c_void_p, c_uint64, c_void_p]),
     "request_wait": (Status, [c_void_p, c_uint64, c_void_p, c_void_p]),
+    "request_reject": (Status, [c_void_p, c_char_p, c_char_p]),
     "request_free": (None, [c_void_p]),
     "reject": (Status, [c_void_p, c_void_p, c_char_p, c_char_p]),
     "note_loaded": (Status, [c_void_p, c_void_p]),

@@ -4,10 +4,12 @@ The steps are put together here and not by oncecache_get_or_compile(), because n
 an exception can pass through a C call.
 """
 
+import contextlib
 import ctypes
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from ._library import (
     KEY_SIZE,
@@ -25,13 +27,15 @@ from ._library import (
     library,
     milliseconds,
 )
-from ._messages import is_news, say
+from ._messages import describe, is_news, say
 from .entry import Draft, Entry, as_draft, draft_to_c, entry_from_c, entry_from_draft
 from .key import Key
 from .lease import Lease, Published
 
 # The kernel may hand Ctrl-C to another thread, so a wait comes back this often to look for it.
 _SLICE_MS = 100
+
+Loaded = TypeVar("Loaded")
 
 
 class Client:
@@ -82,21 +86,42 @@ class Client:
 
         Trouble with the cache is a pass.
         """
-        c = library()
-        request = Handle(c.oncecache_request_free)
-        entry, lease = Handle(c.oncecache_entry_free), Handle(c.oncecache_lease_free)
-        try:
-            c.oncecache_request_new(self._handle, key._handle, milliseconds(wait), request.out)
-            status = Status.PENDING
-            while status == Status.PENDING:
-                status = c.oncecache_request_wait(request, _SLICE_MS, entry.out, lease.out)
-            return entry_from_c(entry) if entry else Lease(lease, self._log_callback)
-        except BaseException:
-            # A notebook keeps the last traceback, and with it this frame, for ever.
-            lease.close()
-            raise
-        finally:
-            request.close()
+        with self._request(key, wait) as request:
+            return self._wait(request)
+
+    def fetch_and_load(
+        self,
+        key: Key,
+        load: Callable[[Entry], Loaded],
+        *,
+        front_end: str,
+        wait: float | None = None,
+        propagate: tuple[type[Exception], ...] = (),
+    ) -> Loaded | Lease:
+        """Like fetch(), but passes a hit to `load` and returns what that returns.
+
+        If `load` raises an Exception, the entry is rejected and the key is fetched again. After a
+        second failure the result is a pass, which is counted as "<front_end>.will_not_load".
+        Ctrl-C and the exceptions in `propagate` reach the caller, and leave the entry in the cache.
+        """
+        with self._request(key, wait) as request:
+            # The library decides how often to try: it ends this loop by answering with a pass.
+            while isinstance(found := self._wait(request), Entry):
+                try:
+                    loaded = load(found)
+                except propagate:
+                    raise
+                except Exception as error:
+                    if is_news("reject"):
+                        self._log(f"the cached {key.name} would not load: {describe(error)}")
+                    library().oncecache_request_reject(
+                        request, encode(front_end), encode_message(describe(error))
+                    )
+                else:
+                    with contextlib.suppress(Error):
+                        self.note_loaded(key)
+                    return loaded
+            return found
 
     def lookup(self, key: Key) -> Entry | None:
         """Never leases, and never waits for a compile."""
@@ -174,3 +199,22 @@ class Client:
     def count_uncached(self, reason: str) -> None:
         """Counts a compile that went around the cache."""
         library().oncecache_count_uncached(self._handle, encode(reason))
+
+    def _request(self, key: Key, wait: float | None) -> "contextlib.closing[Handle]":
+        c = library()
+        request = Handle(c.oncecache_request_free)
+        c.oncecache_request_new(self._handle, key._handle, milliseconds(wait), request.out)
+        return contextlib.closing(request)
+
+    def _wait(self, request: Handle) -> Entry | Lease:
+        c = library()
+        entry, lease = Handle(c.oncecache_entry_free), Handle(c.oncecache_lease_free)
+        try:
+            status = Status.PENDING
+            while status == Status.PENDING:
+                status = c.oncecache_request_wait(request, _SLICE_MS, entry.out, lease.out)
+            return entry_from_c(entry) if entry else Lease(lease, self._log_callback)
+        except BaseException:
+            # A notebook keeps the last traceback for ever, and the lease with it.
+            lease.close()
+            raise

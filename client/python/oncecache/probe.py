@@ -151,7 +151,7 @@ class _Cache:
     def lookup(self, key: object) -> None:
         return None
 
-    def fetch(self, key: object, wait: object = None) -> NoReturn:
+    def fetch_and_load(self, key: object, load: object, **options: object) -> NoReturn:
         _end("", "")
 
 

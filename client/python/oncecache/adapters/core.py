@@ -21,9 +21,6 @@ from . import under_run
 
 Executable = TypeVar("Executable")
 
-# The first hit that will not load is rejected and compiled again. A second ends the attempt.
-_FETCHES = 2
-
 
 class StepAside(Exception):
     """This compile is not one for the cache. `advice`, if any, is said once for each reason."""
@@ -85,31 +82,22 @@ def obtain(
     Gives what `load` made of a hit, or a lease that the caller must end, or None for the
     framework's own path. `load` raises StepAside for trouble that is not the entry's fault.
     """
-    for _ in range(_FETCHES):
-        try:
-            found = client().fetch(key, wait=wait)
-        except Error as error:
-            say_once("fetch", f"compiling without the cache: {error}")
-            return None
-        if isinstance(found, Lease):
-            if found.pass_reason != "unavailable":
-                return found
-            found.give_up()
-            return None
-        try:
-            executable = load(found)
-        except StepAside as aside:
-            count(aside)
-            return None
-        except Exception as error:
-            reject(key, found, error)
-        else:
-            with contextlib.suppress(Error):
-                client().note_loaded(key)
-            _point_to_dumps(key)
-            return executable
-    count(StepAside(f"{framework}.will_not_load"))
-    return None
+    try:
+        found = client().fetch_and_load(
+            key, load, front_end=framework, wait=wait, propagate=(StepAside,)
+        )
+    except StepAside as aside:
+        count(aside)
+        return None
+    except Error as error:
+        say_once("fetch", f"compiling without the cache: {error}")
+        return None
+    if not isinstance(found, Lease):
+        _point_to_dumps(key)
+    elif found.pass_reason in ("unavailable", "will_not_load"):
+        found.give_up()
+        return None
+    return found
 
 
 def abandon(lease: Lease, aside: StepAside) -> None:
