@@ -92,6 +92,14 @@ bool folder_is_on_network(const char *path) {
     return false;
 }
 
+bool boot_id_read(char id[BOOT_ID_SIZE]) {
+    AUTO(close) int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    bool known = fd >= 0 && read(fd, id, BOOT_ID_SIZE - 1) == BOOT_ID_SIZE - 1;
+
+    id[known ? BOOT_ID_SIZE - 1 : 0] = '\0';
+    return known;
+}
+
 uint64_t descriptor_limit(void) {
     struct rlimit files = {.rlim_cur = 1024};
 

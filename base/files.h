@@ -22,6 +22,11 @@ Status folder_make(const char *path, mode_t mode);
 
 bool folder_is_on_network(const char *path);
 
+#define BOOT_ID_SIZE sizeof "01234567-89ab-cdef-0123-456789abcdef"
+
+/* Reads the kernel's random name for this boot of this machine. False if it is unknown. */
+bool boot_id_read(char id[BOOT_ID_SIZE]);
+
 /* How many descriptors this process may have open. */
 uint64_t descriptor_limit(void);
 

@@ -57,7 +57,8 @@ static Status output_check(const CcContext *ctx, const char *path) {
         return ONCECACHE_OK;
     if (!S_ISREG(file.st_mode))
         return error_uncacheable(UNCACHEABLE_OUTPUT, "%s is not a regular file", path);
-    if (stat(ctx->args.source, &source) == 0 && stamp_equals(stamp_of(&file), stamp_of(&source)))
+    if (stat(ctx->args.source, &source) == 0 &&
+        file_id_equals(file_id_of(&file), file_id_of(&source)))
         return error_uncacheable(UNCACHEABLE_OUTPUT, "%s is the source", path);
     return ONCECACHE_OK;
 }

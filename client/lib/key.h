@@ -23,6 +23,7 @@ struct oncecache_key {
     atomic_uint references;
     Failure failure; /* of the first step that failed */
     bool finished;
+    bool quiet; /* no compile is behind this key, so a pass for it is not logged */
 
     Pb__Key message;
     char name[LABEL_MAX + 1];

@@ -150,7 +150,7 @@ Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const
     const PassInfo *info = &passes[lease->reason];
     text_copy_clean(lease->message, sizeof lease->message,
                     *pass->message ? pass->message : info->words);
-    if (info->told)
+    if (info->told && !key->quiet)
         client_log_once(client, info->notice, ONCECACHE_LOG_WARNING, "compiling %s here, as %s%s%s",
                         key_label(key), info->words, *pass->message ? ": " : "", pass->message);
     if (lease->reason == PASS_HOLDERS_DIED)

@@ -163,6 +163,17 @@ ONCECACHE_API const uint8_t *oncecache_key_digest(const oncecache_key *key);
 ONCECACHE_API const char *oncecache_key_hex(const oncecache_key *key);
 ONCECACHE_API bool oncecache_key_keeps_ir(const oncecache_key *key);
 
+/*
+ * Computes the SHA-256 of the whole regular file that is open as `fd`, for use as a field of a key.
+ * The daemon remembers the digest of a large file under its inode and timestamps, so that one
+ * worker per host reads it; the others wait up to 10 s for that one. If the cache has trouble, the
+ * file is simply read. `name` is for messages and `oncecache ls`. The descriptor's offset is left
+ * alone. A file that changes while it is read gives E_SYSTEM.
+ */
+ONCECACHE_API oncecache_status oncecache_file_digest(oncecache_client *client, int fd,
+                                                     const char *name,
+                                                     uint8_t digest[ONCECACHE_KEY_SIZE]);
+
 /* ---- Fat binaries --------------------------------------------------------------------------- */
 
 /*

@@ -1,7 +1,5 @@
 #include "client/cc/util/aux_entries.h"
 
-#include <fcntl.h>
-
 #include "base/files.h"
 #include "base/text.h"
 #include "client/lib/draft.h"
@@ -44,14 +42,9 @@ Bytes entry_bytes(const oncecache_entry *entry, const char *part) {
 }
 
 const char *boot_id(void) {
-    static char id[sizeof "01234567-89ab-cdef-0123-456789abcdef"];
+    static char id[BOOT_ID_SIZE];
 
-    if (!*id) {
-        AUTO(close) int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-        if (fd < 0 || read(fd, id, sizeof id - 1) != sizeof id - 1)
-            *id = '\0';
-    }
-    return *id ? id : NULL;
+    return *id || boot_id_read(id) ? id : NULL;
 }
 
 Status digest_text(Arena *arena, Bytes bytes, const char **hex) {

@@ -82,6 +82,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "key_hex": (c_char_p, [c_void_p]),
     "key_keeps_ir": (c_bool, [c_void_p]),
     "key_add_fatbin": (Status, [c_void_p, c_char_p, c_void_p]),
+    "file_digest": (Status, [c_void_p, c_int, c_char_p, c_char_p]),
     "fatbin_new": (Status, [c_void_p, c_size_t, c_void_p]),
     "fatbin_from_pointer": (Status, [c_void_p, c_void_p]),
     "fatbin_free": (None, [c_void_p]),

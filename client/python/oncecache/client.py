@@ -190,6 +190,17 @@ class Client:
         """Ends the hit's span in `oncecache run --trace`. In any other job it does nothing."""
         library().oncecache_note_loaded(self._handle, key._handle)
 
+    def file_digest(self, path: str | os.PathLike[str]) -> bytes:
+        """The SHA-256 of a regular file. For a large one, only one worker per host reads it."""
+        digest = ctypes.create_string_buffer(KEY_SIZE)
+        # Without O_NONBLOCK, opening a FIFO would hang before the library could refuse it.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            library().oncecache_file_digest(self._handle, descriptor, encode(path), digest)
+        finally:
+            os.close(descriptor)
+        return digest.raw
+
     def scope(self) -> str:
         """A text that is equal for two clients only if they share their entries and leases."""
         scope = ctypes.create_string_buffer(SCOPE_SIZE)

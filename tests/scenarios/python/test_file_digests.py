@@ -1,0 +1,93 @@
+"""oncecache_file_digest(): what is remembered, and that a remembered digest is never stale."""
+
+import hashlib
+import os
+import time
+
+import pytest
+
+from harness import wait_until
+from python_children import Binding
+
+LARGE = hashlib.shake_128().digest(512 << 10)
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def hasher():
+    """Answers each path with its digest, or with the name of the error."""
+    import sys
+
+    import oncecache
+
+    client = oncecache.Client()
+    for line in sys.stdin:
+        try:
+            print(client.file_digest(line.strip()).hex())
+        except (OSError, oncecache.Error) as error:
+            print(type(error).__name__)
+
+
+def wait_until_settled(path):
+    wait_until(lambda: time.time() > path.stat().st_ctime + 2.1, "its digest may be remembered")
+
+
+@pytest.fixture
+def worker(host):
+    return Binding(host).spawn(hasher)
+
+
+def test_a_large_files_digest_is_remembered_until_the_file_changes(host, daemon, worker):
+    def from_the_middle():
+        import ctypes
+
+        import oncecache
+        from oncecache._library import library
+
+        client, digest = oncecache.Client(), ctypes.create_string_buffer(32)
+        with open("large", "rb", buffering=0) as file:
+            file.seek(1000)
+            library().oncecache_file_digest(client._handle, file.fileno(), b"large", digest)
+            print(digest.raw.hex(), file.tell())
+
+    host.write("small", LARGE[:-1])
+    large = host.write("large", LARGE)
+    wait_until_settled(large)
+    assert worker.ask("small") == sha256(LARGE[:-1])
+    assert Binding(host).run(from_the_middle).stdout == f"{sha256(LARGE)} 1000\n"
+    [entry] = daemon.json("ls")
+    assert entry["name"] == "..digest large"
+
+    def store(text):
+        host.write("stored", text)
+        daemon.cli("put", "--replace", "--name", entry["name"], entry["key"], "stored")
+
+    # A planted digest shows that the file is not read again.
+    store("ab" * 32)
+    assert worker.ask("large") == "ab" * 32
+    store("not hex!" * 8)
+    assert worker.ask("large") == sha256(LARGE)
+    daemon.cli("get", entry["key"], "-o", "mended")
+    assert (host.folder / "mended").read_text() == sha256(LARGE)
+
+    before = large.stat()
+    large.write_bytes(LARGE[::-1])
+    os.utime(large, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert worker.ask("large") == sha256(LARGE[::-1])
+    # Unless this machine stalled, the file was too new for its digest to be stored.
+    assert len(daemon.json("ls")) == 1 or time.time() > large.stat().st_ctime + 2
+    wait_until_settled(large)
+    assert worker.ask("large") == sha256(LARGE[::-1])
+    assert len(daemon.json("ls")) == 2
+
+    daemon.stop()
+    assert worker.ask("large") == sha256(LARGE[::-1])
+
+
+def test_only_regular_files_have_a_digest(host, worker):
+    os.mkfifo(host.folder / "fifo")
+    host.write("empty", b"")
+    answers = [worker.ask(path) for path in ("empty", "fifo", ".", "absent")]
+    assert answers == [sha256(b""), "InvalidError", "InvalidError", "FileNotFoundError"]
