@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from engines import engine  # noqa: F401
+from engines import engine, minio, shared_minio  # noqa: F401
 from fleets import Fleet
 from harness import ROOT, Build, Host
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from engines import keep_off_the_cloud
+from engines import remove_cloud_settings
 
 MIB = 1 << 20
-# For tests that wait for it to run out.
+# For tests that wait for a timeout.
 SHORT_TIMEOUT = "fleet.timeout=300ms"
-# Longer than a test's patience, so that only something else can end a wait.
+# Longer than PATIENCE, so that a test fails if only the timeout would end a wait.
 ENDLESS_TIMEOUT = "fleet.timeout=1h"
 
 
@@ -103,14 +103,14 @@ class Driver:
         self.process.send_signal(signal.SIGUSR1)
 
     def close(self):
-        """Lets it end by itself, so that leaks are found."""
+        """Lets the driver exit normally, so that LeakSanitizer runs."""
         self.process.finish()
 
 
 @pytest.fixture(name="connect")
 def connect_fixture(host):
     """Starts a Driver with the given settings."""
-    keep_off_the_cloud(host)
+    remove_cloud_settings(host)
     started = []
 
     def start(*settings, **options):

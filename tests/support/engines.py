@@ -1,8 +1,12 @@
-"""Real servers for the fleet's engines, and clients that reach past the daemon into them.
+"""Real servers for the fleet's engines, clients that read and change their data, and an S3 proxy.
 
-A cell NAME is the key `oncecache:cell/NAME` in Redis, where its value starts with a head of 32
+A cell NAME is the key `oncecache:cell/NAME` in Redis, where its value starts with a header of 32
 bytes, and the object `fleet/cell/NAME` in S3. A blob is `oncecache:blob/NAME:0`, `:1` and so on, or
 `fleet/blob/NAME`. `cells()`, `get_cell()` and `set_cell()` hide the difference.
+
+The fixture `engine` is Redis, unless the test has the mark `on_engines(...)`. Redis and Valkey
+start in milliseconds, so each test has its own server. MinIO takes seconds, so the tests of one
+pytest worker share a server, and each has its own bucket.
 """
 
 import contextlib
@@ -10,6 +14,7 @@ import hashlib
 import hmac
 import http.client
 import http.server
+import os
 import shutil
 import socket
 import ssl
@@ -21,20 +26,24 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, Host, wait_until
 
 
-def free_port(address):
-    with socket.create_server((address, 0), family=family_of(address)) as probe:
-        return probe.getsockname()[1]
+def reserve_port(host, address="127.0.0.1"):
+    """A port that stays reserved until the host closes, even while its server is down.
+
+    The socket is bound but does not listen. A server that sets SO_REUSEADDR can still take the
+    port, but the kernel does not hand it to another test's server or connection.
+    """
+    holder = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+    at_close(host, holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((address, 0))
+    return holder.getsockname()[1]
 
 
-def family_of(address):
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
-
-
-def keep_off_the_cloud(host):
-    """Takes the tester's own credentials, endpoints and proxies from what the host starts."""
+def remove_cloud_settings(host):
+    """Hides the tester's own credentials, endpoints and proxies from what the host starts."""
     for name in list(host.env):
         if name.startswith(("AWS_", "MINIO_")) or name.lower().endswith("_proxy"):
             del host.env[name]
@@ -43,16 +52,16 @@ def keep_off_the_cloud(host):
 
 
 class Server:
-    """A server on a free port. It runs from start() on, and ends with its host at the latest."""
+    """A server on a reserved port. It runs from start() until it is stopped or its host closes."""
 
     program = None
 
     def __init__(self, host, address="127.0.0.1", arguments=()):
         if not shutil.which(self.program):
-            pytest.skip(f"{self.program} is not on PATH")
-        keep_off_the_cloud(host)
+            pytest.skip(f"needs {self.program}")
+        remove_cloud_settings(host)
         self.host, self.address, self.arguments = host, address, arguments
-        self.port = free_port(address)
+        self.port = reserve_port(host, address)
         self.authority = f"[{address}]:{self.port}" if ":" in address else f"{address}:{self.port}"
         self.folder = host.folder / f"{self.program}-{self.port}"
         self.folder.mkdir()
@@ -108,10 +117,10 @@ class Server:
 
     def get_cell(self, name):
         value = self.get(f"{self.prefix}cell/{name}")
-        return value and value[len(self.cell_head()) :]
+        return value and value[len(self.cell_header()) :]
 
     def set_cell(self, name, data):
-        self.set(f"{self.prefix}cell/{name}", self.cell_head() + data)
+        self.set(f"{self.prefix}cell/{name}", self.cell_header() + data)
 
 
 class RedisError(Exception):
@@ -121,8 +130,8 @@ class RedisError(Exception):
 class Redis(Server):
     program = "redis-server"
     prefix = "oncecache:"
-    # For command(), once a test has given the server one.
-    password = None
+    # How the daemon sends a blob.
+    piece_size, pieces_in_flight = 512 * 1024 - 64, 8
 
     @property
     def settings(self):
@@ -138,17 +147,14 @@ class Redis(Server):
         return True
 
     def command(self, *words):
-        commands = [("AUTH", self.password), words] if self.password else [words]
+        parts = [word if isinstance(word, bytes) else str(word).encode() for word in words]
+        body = b"".join(b"$%d\r\n%b\r\n" % (len(part), part) for part in parts)
         with (
             socket.create_connection((self.address, self.port), PATIENCE) as connection,
             connection.makefile("rb") as replies,
         ):
-            for command in commands:
-                parts = [w if isinstance(w, bytes) else str(w).encode() for w in command]
-                body = b"".join(b"$%d\r\n%b\r\n" % (len(part), part) for part in parts)
-                connection.sendall(b"*%d\r\n%b" % (len(parts), body))
-                reply = self.read_reply(replies)
-            return reply
+            connection.sendall(b"*%d\r\n%b" % (len(parts), body))
+            return self.read_reply(replies)
 
     @classmethod
     def read_reply(cls, stream):
@@ -166,7 +172,7 @@ class Redis(Server):
             return stream.read(int(rest) + 2)[:-2]
         return [cls.read_reply(stream) for _ in range(int(rest))]
 
-    def cell_head(self):
+    def cell_header(self):
         return b"%016x%015d\n" % (time.monotonic_ns(), time.time() * 1000)
 
     def names(self):
@@ -210,7 +216,9 @@ class Minio(Server):
     program = "minio"
     bucket, prefix, region = "oncecache", "fleet/", "us-east-1"
     key_id, secret = "tester", "not/a+real-secret"
-    # The authority's file, if a test has put a certificate into `folder`/certs.
+    # How the daemon sends a blob.
+    piece_size, pieces_in_flight = 8 << 20, 4
+    # The certificate to trust, if a test has put one into `folder`/certs.
     ca_file = None
 
     @property
@@ -238,14 +246,25 @@ class Minio(Server):
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
             "MINIO_CALLHOME_ENABLE": "off",
-            # Or it refuses a folder on the root disk.
+            # Without this, MinIO refuses a data folder on the root disk.
             "MINIO_CI_CD": "on",
         }
         place = ["--address", self.authority, "--certs-dir", self.folder / "certs"]
         return self.launch("server", "--quiet", *place, self.folder / "data", env=env)
 
     def answers(self):
+        """Also creates the bucket, if it is not there."""
         return self.request("PUT", f"/{self.bucket}")[0] in (200, 409)
+
+    def switch_to_new_bucket(self):
+        """Undoes what an earlier test did: its objects go, and the server runs.
+
+        The name is new, because a frozen server may still carry out that test's last requests.
+        """
+        self.start().thaw()
+        self.request("DELETE", f"/{self.bucket}", headers={"x-minio-force-delete": "true"})
+        self.bucket = f"oncecache-{os.urandom(4).hex()}"
+        wait_until(self.answers, "the bucket is created")
 
     def request(self, method, target, body=b"", headers=None):
         """Signs and sends a request. Returns the status, the headers and the body."""
@@ -271,7 +290,7 @@ class Minio(Server):
         else:
             connection = http.client.HTTPConnection(self.authority, timeout=PATIENCE)
         with contextlib.closing(connection):
-            # It may refuse, and hang up, before it has the whole body.
+            # The server may send an error and hang up before it has the whole body.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, target, body, headers)
             response = connection.getresponse()
@@ -282,7 +301,7 @@ class Minio(Server):
         assert status == 200, body
         return [key.text for key in ElementTree.fromstring(body).iterfind("*/{*}Key")]
 
-    def cell_head(self):
+    def cell_header(self):
         return b""
 
     def names(self):
@@ -359,18 +378,17 @@ class Relay(http.server.BaseHTTPRequestHandler):
 
 
 class Proxy:
-    """Stands before MinIO on loopback from the start, until its host closes. A test may set:
+    """An HTTP proxy in front of MinIO, which runs until its host closes. A test may set:
 
     ignore_conditions   to strip If-Match and If-None-Match from writes
     refuse_conditions   to answer 501 to writes that have them
     unavailable         to answer 503 to that many requests
     delay               to hold each request for that many seconds
-    gate                an Event that, while it is clear, holds all requests
     intercept           a function from a Request to (status, headers, body), or to None for a
                         connection that is cut. It may call forward().
 
-    `requests` has all that came, without their bodies. With None for MinIO, `intercept` must
-    answer everything.
+    `requests` lists every request so far, without its body. If `minio` is None, the proxy is a
+    mock server, and `intercept` must answer every request.
     """
 
     def __init__(self, host, minio):
@@ -378,8 +396,6 @@ class Proxy:
         self.ignore_conditions = self.refuse_conditions = False
         self.unavailable = self.delay = 0
         self.intercept = self.forward
-        self.gate = threading.Event()
-        self.gate.set()
         self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Relay)
         self.server.socket.listen(1024)
         self.server.proxy = self
@@ -394,7 +410,6 @@ class Proxy:
         at_close(host, self.close)
 
     def close(self):
-        self.gate.set()
         self.server.shutdown()
         self.server.server_close()
 
@@ -402,7 +417,6 @@ class Proxy:
         with self.lock:
             self.requests.append(Request(request.method, request.target, request.headers, b""))
             unavailable, self.unavailable = self.unavailable, max(self.unavailable - 1, 0)
-        self.gate.wait()
         time.sleep(self.delay)
         if unavailable:
             return s3_error(503, "SlowDown")
@@ -414,12 +428,12 @@ class Proxy:
         return self.intercept(request)
 
     def forward(self, request):
-        """With the client's own signature, for MinIO to check."""
+        """Keeps the client's signature, so that MinIO checks it."""
         return self.minio.send(request.method, request.target, request.body, request.headers)
 
 
 def at_close(host, action):
-    """Has the host do something more when it closes, after its daemons have stopped."""
+    """Calls `action` when the host closes, after its daemons have stopped."""
     close = host.close
 
     def close_and_act():
@@ -431,14 +445,42 @@ def at_close(host, action):
     host.close = close_and_act
 
 
-SERVERS = [
-    pytest.param(Redis, id="redis"),
-    pytest.param(Valkey, id="valkey", marks=pytest.mark.fleet),
-    pytest.param(Minio, id="minio", marks=pytest.mark.fleet),
-]
+def on_engines(*servers, smoke=None, argument="engine"):
+    """A mark that runs a test on each of these server classes. The run on `smoke` is part of CI."""
+    cases = []
+    for server in servers:
+        marks = [pytest.mark.fleet] * (server is not Redis) + [pytest.mark.smoke] * (
+            server is smoke
+        )
+        cases.append(pytest.param(server, id=server.__name__.lower(), marks=marks))
+    return pytest.mark.parametrize(argument, cases, indirect=argument == "engine")
 
 
-@pytest.fixture(params=SERVERS)
+# For a test that depends on how the engine notifies waiters, moves blobs, lists keys or fails.
+# Valkey shares all its code with Redis, so it needs only the conformance suite and one such test.
+on_redis_and_s3 = on_engines(Redis, Minio)
+
+
+@pytest.fixture(scope="session")
+def shared_minio(tmp_path_factory):
+    host = Host(None, tmp_path_factory.mktemp("minio"), {"PATH": os.environ["PATH"]})
+    try:
+        yield Minio(host).start()
+    finally:
+        host.close()
+        shutil.rmtree(host.folder)
+
+
+@pytest.fixture
+def minio(host, shared_minio):
+    """MinIO with an empty bucket. A test may stop, kill or freeze it, but not reconfigure it."""
+    remove_cloud_settings(host)
+    shared_minio.switch_to_new_bucket()
+    return shared_minio
+
+
+@pytest.fixture
 def engine(request, host):
-    """Each server in turn, started."""
-    return request.param(host).start()
+    """A running server with no data."""
+    server = getattr(request, "param", Redis)
+    return request.getfixturevalue("minio") if server is Minio else server(host).start()

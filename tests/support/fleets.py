@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import os
 import pwd
+import shutil
 import subprocess
 
 import pytest
@@ -14,8 +15,16 @@ from harness import PATIENCE, wait_until
 from wire import Wire
 
 SECRET, OTHER_SECRET = "0123456789abcdef" * 4, "fedcba9876543210" * 4
-# A crowded test machine is slow, not down. Tests of outages pass IMPATIENT.
-PATIENT, IMPATIENT = "fleet.timeout=30s", "fleet.timeout=3s"
+# Three values of fleet.timeout. A daemon rejoins about half a timeout after an outage, and its
+# leases last at least two timeouts.
+# The default in tests: a loaded machine is slow, and that must not count as an outage.
+LONG_TIMEOUT = "fleet.timeout=30s"
+# For a daemon that must notice an outage, and that must get the engine's answers in other steps.
+MEDIUM_TIMEOUT = "fleet.timeout=3s"
+# For a daemon that must notice an outage, in a test that also passes if it times out by accident.
+SHORT_TIMEOUT = "fleet.timeout=1s"
+# For a daemon whose lease must expire, or must be seen not to. Other hosts go by the holder's ttl.
+SHORT_LEASES = (MEDIUM_TIMEOUT, "lease.ttl=6s")
 CLONE_NEWNET = 0x40000000
 
 
@@ -29,7 +38,7 @@ class Fleet:
         name = f"host{len(self.host.daemons)}"
         secret = self.host.write(f"{name}.secret", "".join(f"{line}\n" for line in secrets))
         secret.chmod(0o600)
-        common = [*(via or self.engine).settings, f"fleet.secret_file={secret}", PATIENT]
+        common = [*(via or self.engine).settings, f"fleet.secret_file={secret}", LONG_TIMEOUT]
         daemon = self.host.start_daemon(*common, *settings, name=name, **options)
         daemon.secret = secret
         if wait:
@@ -45,9 +54,16 @@ def wait_for_fleet(daemon, **state):
 
 
 def settle(*daemons):
-    """Until the engine has all that these owe it."""
+    """Waits until the engine has these daemons' queued uploads and tombstones."""
     for daemon in daemons:
         wait_for_fleet(daemon, owing=0)
+
+
+def entry_id(daemon, key):
+    """The id of the key's entry, which the daemon downloads if only the fleet has it."""
+    with Wire(daemon.socket) as client:
+        kind, fields = client.call(wire.lookup(bytes.fromhex(key)))
+    return fields[1] if kind == wire.HIT else None
 
 
 def worker_on(daemon, name="unit", dumps="", **env):
@@ -63,7 +79,7 @@ def waiters_on(daemon, count, name="unit", **env):
 
 
 def publish_on(daemon, text, name="unit", **env):
-    """Compiles it there, and returns its key once the fleet has it."""
+    """Publishes an entry on this daemon, and returns its key once the fleet has the entry."""
     worker = holder_on(daemon, name, **env)
     assert worker.ask(f"publish {text}") == "ok"
     settle(daemon)
@@ -71,7 +87,7 @@ def publish_on(daemon, text, name="unit", **env):
 
 
 class Network:
-    """A hub with the engine's address, and hosts on a cable each, all apart from this machine's."""
+    """Network namespaces: a hub with the engine's address, and hosts linked to it by veths."""
 
     address = "10.77.0.1"
 
@@ -103,7 +119,7 @@ class Network:
 
     @contextlib.contextmanager
     def inside(self, number):
-        """For this thread, and what it starts."""
+        """Moves this thread, and the processes that it starts, into a host's namespace."""
         setns = ctypes.CDLL(None).setns
         with (
             open("/proc/thread-self/ns/net") as own,
@@ -118,12 +134,14 @@ class Network:
 
 @contextlib.contextmanager
 def private_network():
+    if not shutil.which("ip"):
+        pytest.skip("needs ip")
     network = Network()
     try:
         try:
             network.add()
-        except (OSError, subprocess.CalledProcessError):
-            pytest.skip("needs ip, and the right to make network namespaces")
+        except subprocess.CalledProcessError:
+            pytest.skip("this user may not create network namespaces")
         yield network
     finally:
         for name in network.names:
@@ -131,7 +149,10 @@ def private_network():
 
 
 def race(daemons, key, compiling):
-    """All fetch at once, and a lease calls `compiling`. Returns who had one, and what each got."""
+    """Fetches the key on all daemons at once. Each lease holder calls `compiling`, and publishes.
+
+    Returns the numbers of the daemons that got a lease, and the executable that each ended with.
+    """
     with contextlib.ExitStack() as stack:
         clients = [stack.enter_context(Wire(daemon.socket)) for daemon in daemons]
         for client in clients:

@@ -60,7 +60,6 @@ def test_a_batch_sees_neither_another_namespace_nor_what_recompile_rules_out(hos
     assert look_up_all(host, daemon, ONCECACHE_RECOMPILE="afresh") == 0
 
 
-@pytest.mark.fleet
 def test_a_batch_asks_the_fleet(host, fleet):
     a, b = fleet.join(), fleet.join()
     fill(a)

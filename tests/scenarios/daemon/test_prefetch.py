@@ -8,6 +8,7 @@ import pytest
 
 import wire
 from disks import MIB
+from engines import on_redis_and_s3
 from fleets import settle
 from harness import wait_until
 from python_children import under_run
@@ -154,7 +155,7 @@ def share(fleet, daemon, numbers, routine, size=10):
     wait_until(lambda: routine_cell(fleet, routine) in fleet.engine.cells(), "it is in the fleet")
 
 
-@pytest.mark.fleet
+@on_redis_and_s3
 @pytest.mark.threads
 def test_a_new_host_fetches_from_the_fleet_before_it_is_asked(fleet):
     a, b = fleet.join(), fleet.join()
@@ -168,7 +169,6 @@ def test_a_new_host_fetches_from_the_fleet_before_it_is_asked(fleet):
     b.expect(hits=20, fleet_hits=20, misses=0)
 
 
-@pytest.mark.fleet
 def test_what_does_not_fit_is_not_downloaded(fleet):
     a, b = fleet.join(), fleet.join("memory.prefetch=1500KiB")
     share(fleet, a, range(4), "train", size=MIB)
@@ -178,7 +178,6 @@ def test_what_does_not_fit_is_not_downloaded(fleet):
     b.expect(fleet_hits=1)
 
 
-@pytest.mark.fleet
 @pytest.mark.parametrize("what", ["damaged", "another routine's"])
 def test_a_routine_that_is_not_sealed_for_this_job_is_ignored_and_replaced(fleet, what):
     a, b, engine = fleet.join(), fleet.join(), fleet.engine

@@ -5,15 +5,15 @@ import time
 
 import pytest
 
-import engines
 from engine_driver import ENDLESS_TIMEOUT, MIB, SHORT_TIMEOUT, connect_fixture, failed  # noqa: F401
-from engines import Minio, Redis
+from engines import Minio, Redis, Valkey, on_engines
 from harness import wait_until
 
-engine = engines.engine
+pytestmark = on_engines(Redis, Valkey, Minio, smoke=Minio)
 
 CELL_SIZE_MAX = 4 * MIB
-CHUNK_SIZE, PART_SIZE = 512 * 1024 - 64, 8 * MIB
+# More than the socket buffers hold, and a whole piece or more on every engine.
+LARGE = 8 * MIB
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_one_of_many_racers_wins(connect, engine):
 
 
 @pytest.mark.threads
-def test_threads_share_a_site(driver):
+def test_threads_share_an_engine(driver):
     driver.write()
     assert driver.ask("crowd") == "ok"
 
@@ -125,7 +125,7 @@ def test_find_looks_past_the_first_page(driver, engine):
 
 
 def test_blobs_come_back_whole_at_every_boundary(driver, engine):
-    piece = CHUNK_SIZE if isinstance(engine, Redis) else PART_SIZE
+    piece = engine.piece_size
     data = os.urandom(9 * piece + 1)
     for size in (1, piece - 1, piece, piece + 1, len(data)):
         assert driver.put("a", data[-size:]) == "ok"
@@ -138,7 +138,7 @@ def test_blobs_come_back_whole_at_every_boundary(driver, engine):
 
 
 def test_a_blob_that_is_not_all_there_is_a_miss(driver, engine):
-    data = os.urandom(PART_SIZE + 100)
+    data = os.urandom(LARGE + 100)
     driver.put("a", data)
     for size in (1, len(data) - 1, len(data) + 1, 3 * len(data)):
         assert driver.get("a", size) == "miss"
@@ -154,7 +154,7 @@ def test_a_blob_that_is_not_all_there_is_a_miss(driver, engine):
 
 
 def test_errors_of_source_and_sink_are_passed_on(driver, engine):
-    data = os.urandom(4 * PART_SIZE + 100)
+    data = os.urandom(engine.pieces_in_flight * engine.piece_size + MIB)
     for fails_at in (0, len(data) - 1):
         assert driver.put("a", data, fails_at) == "store the source failed"
         assert engine.names() == []
@@ -184,13 +184,13 @@ def test_a_frozen_server_costs_a_timeout(connect, engine):
         driver.try_read("a"),
         driver.write("c"),
         driver.ask("find a"),
-        driver.put("c", bytes(PART_SIZE)),
+        driver.put("c", bytes(LARGE)),
         driver.get("c", 1),
         driver.ask("remove c 1"),
     ):
         failed(line, "unavailable", "fleet.timeout")
     engine.thaw()
-    # And no late answer is taken for that of a later call.
+    # A late answer to one of those calls must not be taken for the answer to this one.
     wait_until(lambda: driver.try_read("b").startswith("ok"), "it works again")
     assert driver.file.read_bytes() == b"two"
 
@@ -199,7 +199,7 @@ def test_stopping_ends_a_wait(connect, engine):
     reader, writer = (connect(*engine.settings, ENDLESS_TIMEOUT) for _ in range(2))
     engine.freeze()
     reader.process.send(f"read a {reader.file}")
-    writer.start_put("a", bytes(PART_SIZE))
+    writer.start_put("a", bytes(LARGE))
     for driver in (reader, writer):
         wait_until(driver.tcp_socket_flags, "it has connected")
         driver.stop()

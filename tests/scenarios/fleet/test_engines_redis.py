@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from engine_driver import MIB, connect_fixture, failed, make_certificate  # noqa: F401
-from engines import SERVERS, Redis, RedisError, free_port
+from engines import Redis, RedisError, Valkey, on_engines, reserve_port
 from harness import wait_until
 
 PASSWORD = "hunter2 %s/@"
@@ -16,14 +16,9 @@ READER_ACL = "~oncecache:* &oncecache:* +select +time +getrange +scan +subscribe
 WRITER_ACL = f"{READER_ACL} +eval +set +del +publish"
 
 
-@pytest.fixture(params=SERVERS[:2])
-def kind(request):
-    return request.param
-
-
-@pytest.fixture
-def server(host, kind):
-    return kind(host).start()
+on_both = on_engines(Redis, Valkey)
+# For a test that starts the server itself, with arguments.
+on_both_classes = on_engines(Redis, Valkey, argument="server_class")
 
 
 @pytest.mark.parametrize(
@@ -46,31 +41,33 @@ def test_a_bad_url_is_explained_and_not_echoed(connect, url, words):
     assert "hunter2" not in failed(connect(f"fleet.url={url}").opened, "invalid", words)
 
 
-def test_databases_are_apart_and_keys_expire(connect, server):
-    third = connect(f"fleet.url=valkey://localhost:{server.port}/3/")
+@on_both
+def test_databases_are_apart_and_keys_expire(connect, engine):
+    third = connect(f"fleet.url=valkey://localhost:{engine.port}/3/")
     assert third.write("third") == "ok"
-    driver = connect(*server.settings, "fleet.max_age=2h")
+    driver = connect(*engine.settings, "fleet.max_age=2h")
     driver.write()
     driver.put("a", b"x")
-    assert server.names() == ["oncecache:blob/a:0", "oncecache:cell/a"]
-    assert all(3600 < server.command("TTL", name) <= 7200 for name in server.names())
-    failed(connect(f"fleet.url=redis://{server.authority}/99").try_read(), "invalid", "database")
+    assert engine.names() == ["oncecache:blob/a:0", "oncecache:cell/a"]
+    assert all(3600 < engine.command("TTL", name) <= 7200 for name in engine.names())
+    failed(connect(f"fleet.url=redis://{engine.authority}/99").try_read(), "invalid", "database")
 
 
 def test_ipv6(connect, host):
     try:
-        server = Redis(host, "::1")
+        engine = Redis(host, "::1")
     except OSError:
         pytest.skip("this host has no IPv6 loopback")
-    assert connect(*server.start().settings).write() == "ok"
+    assert connect(*engine.start().settings).write() == "ok"
 
 
-def test_foreign_values_can_be_replaced(connect, server):
-    driver = connect(*server.settings)
-    server.set("oncecache:cell/short", b"\0x")
-    server.set("oncecache:cell/long", b"\xff" * 100)
-    server.command("LPUSH", "oncecache:cell/list", "x")
-    server.command("LPUSH", "oncecache:blob/list:0", "x")
+@on_both
+def test_foreign_values_can_be_replaced(connect, engine):
+    driver = connect(*engine.settings)
+    engine.set("oncecache:cell/short", b"\0x")
+    engine.set("oncecache:cell/long", b"\xff" * 100)
+    engine.command("LPUSH", "oncecache:cell/list", "x")
+    engine.command("LPUSH", "oncecache:blob/list:0", "x")
     for name in ("short", "long", "list"):
         cell = driver.read(name)
         assert cell.data is None
@@ -79,35 +76,38 @@ def test_foreign_values_can_be_replaced(connect, server):
     assert driver.get("list", 1) == "miss"
 
 
-def test_a_password_is_read_at_each_connect(connect, host, server):
+@on_both
+def test_a_password_is_read_at_each_connect(connect, host, engine):
     file = host.folder / "password"
-    driver = connect(*server.settings, f"fleet.password_file={file}")
+    driver = connect(*engine.settings, f"fleet.password_file={file}")
     failed(driver.try_read(), "denied", str(file), "No such file")
     file.write_text("hunter2, the wrong one")
     failed(driver.try_read(), "denied", "has no password")
-    server.command("CONFIG", "SET", "requirepass", PASSWORD)
+    engine.command("CONFIG", "SET", "requirepass", PASSWORD)
     assert "hunter2" not in failed(driver.try_read(), "denied", "refuses the password")
     file.write_bytes(f"{PASSWORD}\r\n".encode())
     assert driver.write() == "ok"
-    failed(connect(*server.settings).try_read(), "denied", "wants a password")
+    failed(connect(*engine.settings).try_read(), "denied", "wants a password")
 
 
-def test_a_server_that_quotes_the_password_is_not_quoted(connect, host, kind):
-    server = kind(host, arguments=["--rename-command", "AUTH", ""]).start()
-    driver = connect(*server.settings, f"fleet.password_file={host.write('password', PASSWORD)}")
+@on_both_classes
+def test_a_server_that_quotes_the_password_is_not_quoted(connect, host, server_class):
+    engine = server_class(host, arguments=["--rename-command", "AUTH", ""]).start()
+    driver = connect(*engine.settings, f"fleet.password_file={host.write('password', PASSWORD)}")
     assert "hunter2" not in failed(driver.try_read(), "denied")
 
 
-def test_the_least_acls_suffice(connect, host, server):
+@on_both
+def test_the_least_acls_suffice(connect, host, engine):
     def user(name, rules):
-        server.command("ACL", "SETUSER", name, "on", f">{PASSWORD}", *rules.split())
-        url = f"fleet.url=redis://{name}@{server.authority}/1"
+        engine.command("ACL", "SETUSER", name, "on", f">{PASSWORD}", *rules.split())
+        url = f"fleet.url=redis://{name}@{engine.authority}/1"
         return connect(url, f"fleet.password_file={host.write('password', PASSWORD)}")
 
     writer, reader = user("writer", WRITER_ACL), user("reader", READER_ACL)
     listener = user("listener", READER_ACL)
     listener.process.send("listen")
-    wait_until(lambda: server.listeners(1), "it listens")
+    wait_until(lambda: engine.listeners(1), "it listens")
     assert writer.write(announce=True) == writer.put("a", b"x") == "ok"
     assert listener.answer() == "changed a"
     assert reader.read().data == b"x" and reader.has_blob("a", b"x") and reader.find("") == {"a"}
@@ -117,45 +117,49 @@ def test_the_least_acls_suffice(connect, host, server):
     assert writer.ask("remove a 1") == "ok"
 
 
-def test_a_full_server_keeps_no_half_blob(connect, server):
-    driver = connect(*server.settings)
-    server.command("CONFIG", "SET", "maxmemory", 8 * MIB)
+@on_both
+def test_a_full_server_keeps_no_half_blob(connect, engine):
+    driver = connect(*engine.settings)
+    engine.command("CONFIG", "SET", "maxmemory", 8 * MIB)
     failed(driver.put("a", bytes(16 * MIB)), "limit", "maxmemory")
-    assert server.names() == []
-    server.command("CONFIG", "SET", "maxmemory", 1)
+    assert engine.names() == []
+    engine.command("CONFIG", "SET", "maxmemory", 1)
     failed(driver.write(), "limit", "maxmemory")
     assert driver.read() is None
 
 
-def test_a_replica_can_only_be_read(connect, server):
-    driver = connect(*server.settings)
+@on_both
+def test_a_replica_can_only_be_read(connect, host, engine):
+    driver = connect(*engine.settings)
     driver.write()
-    server.command("REPLICAOF", "127.0.0.1", free_port("127.0.0.1"))
+    engine.command("REPLICAOF", "127.0.0.1", reserve_port(host))
     assert driver.read().data == b"x"
     failed(driver.write(), "denied", "replica")
     failed(driver.put("a", b"x"), "denied", "replica")
 
 
-def test_a_cluster_is_named_as_the_cause(connect, host, kind):
-    cluster = ["--cluster-enabled", "yes", "--cluster-port", free_port("127.0.0.1")]
-    server = kind(host, arguments=cluster).start()
-    failed(connect(*server.settings).try_read(), "invalid", "cluster")
+@on_both_classes
+def test_a_cluster_is_named_as_the_cause(connect, host, server_class):
+    cluster = ["--cluster-enabled", "yes", "--cluster-port", reserve_port(host)]
+    engine = server_class(host, arguments=cluster).start()
+    failed(connect(*engine.settings).try_read(), "invalid", "cluster")
 
 
-def test_tls_checks_the_authority_and_the_name(connect, host, kind):
+@on_both
+def test_tls_checks_the_authority_and_the_name(connect, host, engine):
     certificate, key = make_certificate(host.folder / "ours", "IP:127.0.0.1")
     stranger, _ = make_certificate(host.folder / "theirs", "IP:127.0.0.1")
-    server, port = kind(host).start(), free_port("127.0.0.1")
+    port = reserve_port(host)
     files = ["tls-cert-file", certificate, "tls-key-file", key, "tls-auth-clients", "no"]
     try:
-        server.command("CONFIG", "SET", *files, "tls-port", port)
+        engine.command("CONFIG", "SET", *files, "tls-port", port)
     except RedisError as error:
-        pytest.skip(f"this {server.program} has no TLS: {error}")
+        pytest.skip(f"needs a {engine.program} with TLS: {error}")
 
     url, trust = f"fleet.url=rediss://127.0.0.1:{port}", f"fleet.ca_file={certificate}"
     driver, data = connect(url, trust), os.urandom(9 * MIB)
     assert driver.put("a", data) == "ok"
-    server.command("CLIENT", "KILL", "TYPE", "normal")
+    engine.command("CLIENT", "KILL", "TYPE", "normal")
     assert driver.has_blob("a", data)
     for settings in (
         [url],
@@ -164,12 +168,12 @@ def test_tls_checks_the_authority_and_the_name(connect, host, kind):
     ):
         failed(connect(*settings).try_read(), "denied", "cannot trust")
     failed(connect(url, "fleet.ca_file=/no/such/file").try_read(), "invalid", "fleet.ca_file")
-    failed(connect(*server.settings, trust).opened, "invalid", "rediss://")
+    failed(connect(*engine.settings, trust).opened, "invalid", "rediss://")
 
 
 @contextlib.contextmanager
 def scripted(*scripts):
-    """A server that hands each connection in turn to the next script. Gives its setting."""
+    """A server that hands each connection in turn to the next script. Yields its fleet.url."""
 
     def serve():
         for script in scripts:
@@ -206,12 +210,13 @@ def test_a_broken_server_is_an_error(connect, reply, endless, status, words):
         failed(connect(setting).try_read(), status, words)
 
 
-def test_a_write_whose_answer_is_lost_still_wins(connect, server):
+@on_both
+def test_a_write_whose_answer_is_lost_still_wins(connect, engine):
     def relay(*passed):
         def script(connection):
             with connection.makefile("rb") as commands:
                 for passes in passed:
-                    outcome = server.command(*Redis.read_reply(commands))
+                    outcome = engine.command(*Redis.read_reply(commands))
                     if passes:
                         connection.sendall(b":%d\r\n" % outcome)
 

@@ -13,7 +13,6 @@ import pytest
 
 from engine_driver import (  # noqa: F401
     ENDLESS_TIMEOUT,
-    MIB,
     SHORT_TIMEOUT,
     connect_fixture,
     failed,
@@ -22,14 +21,9 @@ from engine_driver import (  # noqa: F401
 from engines import Minio, Proxy, s3_error, signature_of
 from harness import PATIENCE, wait_until
 
-PART_SIZE = 8 * MIB
+PART_SIZE = Minio.piece_size
 NO_SUCH_KEY = s3_error(404, "NoSuchKey")
 KEYS = "aws_access_key_id = {0}\naws_secret_access_key = {0}-hunter2\n"
-
-
-@pytest.fixture
-def minio(host):
-    return Minio(host).start()
 
 
 @pytest.fixture
@@ -39,7 +33,7 @@ def proxy(host, minio):
 
 @pytest.fixture
 def mock(host):
-    """A server with no objects, and none behind it. Its settings name no credentials."""
+    """An in-process S3 server with no objects. Its settings name no credentials."""
     mock = Proxy(host, None)
     mock.intercept = lambda _: NO_SUCH_KEY
     return mock
@@ -99,7 +93,7 @@ def printed(key_id, lasts=None):
     ],
 )
 def test_where_a_bucket_is(connect, settings, env, address):
-    """The driver only works the address out: it is asked nothing that connects."""
+    """The command `address` only parses the settings, and opens no connection."""
     driver = connect("fleet.url=s3://b", *(f"fleet.{s}" for s in settings), env=env)
     assert driver.ask("address") == f"ok {address}"
 
@@ -145,7 +139,7 @@ def test_minio_refusals_say_what_to_do(connect, host, minio, keys):
 @pytest.mark.fleet
 def test_the_least_permissions_suffice(connect, host, minio):
     if not shutil.which("mc") or "MinIO" not in host.run("mc", "--version", status=None).stdout:
-        pytest.skip("MinIO's mc is not on PATH")
+        pytest.skip("needs MinIO's mc")
 
     def mc(*arguments):
         config = ["--config-dir", host.folder / "mc"]
@@ -383,7 +377,7 @@ def test_a_write_whose_answer_is_lost_still_wins(connect, proxy):
         proxy.intercept = proxy.forward
         proxy.forward(request)
 
-    # On a new connection, and on a used one, where libcurl itself sends it again.
+    # First on a new connection, and then on a reused one, where libcurl itself repeats the request.
     for name in ("a", "b"):
         proxy.intercept = lose_answer
         assert driver.write(name, expected="") == "ok"
@@ -402,7 +396,7 @@ def test_servers_without_conditional_writes(connect, proxy):
 
 
 @pytest.mark.fleet
-def test_pieces_travel_together_and_survive_setbacks(connect, proxy):
+def test_pieces_travel_together_and_survive_errors(connect, proxy):
     driver, data = connect(*proxy.settings), os.urandom(2 * PART_SIZE + 100)
     together, seen = threading.Barrier(3, timeout=PATIENCE), set()
 

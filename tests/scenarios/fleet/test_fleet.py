@@ -1,7 +1,8 @@
-"""One compile per fleet: entries and leases across hosts, on each engine."""
+"""One compile per fleet: entries and leases across hosts."""
 
 import json
 import re
+import select
 import shlex
 import sys
 
@@ -11,17 +12,28 @@ import wire
 from compatibility import ENTRIES, FLEET_KEY, NAMESPACE, SETTINGS
 from disks import MIB
 from dump_writes import dump_sets
+from engines import Minio, Redis, Valkey, on_engines, on_redis_and_s3
 from entries import compile_once
-from fleets import IMPATIENT, Fleet, holder_on, publish_on, race, settle, waiters_on, worker_on
-from harness import ROOT, WORKLOADS, wait_until
+from fleets import (
+    SHORT_LEASES,
+    Fleet,
+    entry_id,
+    holder_on,
+    publish_on,
+    race,
+    settle,
+    waiters_on,
+    worker_on,
+)
+from harness import PATIENCE, ROOT, WORKLOADS, wait_until
 from python_children import under_run
 from terminals import screen_of
 from wire import Wire, content_of, key_of
 
-SHORT_LEASES = (IMPATIENT, "lease.ttl=6s")
-
 
 @pytest.mark.threads
+@pytest.mark.smoke
+@on_engines(Redis, Valkey, Minio)
 def test_one_host_compiles_and_the_others_wait_and_ask_once(fleet):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     holder = holder_on(a)
@@ -41,6 +53,7 @@ def test_one_host_compiles_and_the_others_wait_and_ask_once(fleet):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("size", [0, 100, 21 * MIB])
+@on_redis_and_s3
 def test_entry_travels_compressed_and_then_is_local(fleet, size):
     a, b = fleet.join(), fleet.join()
     content = content_of(1, size) + bytes(size)
@@ -55,6 +68,7 @@ def test_entry_travels_compressed_and_then_is_local(fleet, size):
     assert size <= b.stats()["fleet_received_bytes"] < size * 1.01 + 50
 
 
+@on_redis_and_s3
 def test_attachments_come_only_when_asked_for_and_dump_works_anywhere(host, fleet):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     irs = {"ir": b"text", "xla/big": content_of(1, 5 * MIB), "empty": b""}
@@ -64,7 +78,7 @@ def test_attachments_come_only_when_asked_for_and_dump_works_anywhere(host, flee
     assert "are in the fleet" in b.cli("show", key).stdout
     assert "leaving out the attachments of 1 entry" in b.cli("export", "archive").stderr
     assert b.stats()["fleet_received_bytes"] < 100
-    # The second has never heard of it.
+    # Host c has never had the entry.
     for daemon in (b, c):
         daemon.cli("dump", key[:12], daemon.socket.stem)
         assert {name: (host.folder / daemon.socket.stem / name).read_bytes() for name in irs} == irs
@@ -73,6 +87,7 @@ def test_attachments_come_only_when_asked_for_and_dump_works_anywhere(host, flee
     assert c.cli("get", key, "--part=ir", "-o-").stdout == "text"
 
 
+@on_redis_and_s3
 def test_failed_compile_frees_all_hosts_together_and_stores_nothing(fleet):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     holder = holder_on(a)
@@ -85,17 +100,19 @@ def test_failed_compile_frees_all_hosts_together_and_stores_nothing(fleet):
 
 
 @pytest.mark.parametrize("how", ["give_up", "kill"])
+@on_redis_and_s3
 def test_lease_goes_to_another_host(fleet, how):
     a, b = fleet.join(), fleet.join()
     holder = holder_on(a)
-    heir, other = waiters_on(b, 2)
+    successor, other = waiters_on(b, 2)
     holder.kill() if how == "kill" else holder.ask("give_up")
-    assert heir.read_line() == "lease"
+    assert successor.read_line() == "lease"
     [back] = waiters_on(a, 1)
-    heir.ask("publish code")
+    successor.ask("publish code")
     assert other.read_line() == back.read_line() == "hit code 4"
 
 
+@on_redis_and_s3
 def test_after_two_deaths_on_two_hosts_all_pass(fleet):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     first = holder_on(a)
@@ -107,27 +124,31 @@ def test_after_two_deaths_on_two_hosts_all_pass(fleet):
     assert [waiter.read_line() for waiter in waiters] == ["pass holders_died"] * 3
 
 
+@on_redis_and_s3
 def test_live_compile_outlasts_the_ttl_and_a_restart_of_its_daemon(fleet):
-    a, b = fleet.join(*SHORT_LEASES), fleet.join(*SHORT_LEASES)
+    a, b = fleet.join(*SHORT_LEASES), fleet.join()
     holder = holder_on(a)
     [waiter] = waiters_on(b, 1)
     a.restart()
-    wait_until(lambda: b.json("leases")[0]["waiters"][0]["for_ms"] > 13_000, "two ttls have passed")
+    # Without renewals, the waiter would have the lease after the ttl and one poll: 7.5 s.
+    assert not select.select([waiter.stdout], [], [], 9)[0], waiter.read_line()
     holder.ask("publish code")
     assert waiter.read_line() == "hit code 4"
 
 
+@on_redis_and_s3
 def test_waiter_keeps_its_deadline_and_a_stuck_holder_can_be_revoked(fleet):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     stuck = holder_on(a)
     assert worker_on(b).ask("fetch 300") == "pass deadline"
-    [heir], [other] = waiters_on(b, 1), waiters_on(c, 1)
+    [successor], [other] = waiters_on(b, 1), waiters_on(c, 1)
     b.cli("leases", "--revoke", stuck.key)
-    assert heir.read_line() == "lease"
-    heir.ask("publish fresh")
+    assert successor.read_line() == "lease"
+    successor.ask("publish fresh")
     assert other.read_line() == "hit fresh 5"
 
 
+@on_redis_and_s3
 def test_first_publish_wins_and_the_loser_takes_the_winner(fleet):
     a, b = fleet.join(), fleet.join()
     key = publish_on(a, "first")
@@ -143,6 +164,7 @@ def test_first_publish_wins_and_the_loser_takes_the_winner(fleet):
 
 
 @pytest.mark.parametrize("how", ["reject", "replace", "recompile", "rm"])
+@on_redis_and_s3
 def test_bad_entry_is_replaced_everywhere_with_one_compile(fleet, how):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     key, env = publish_on(a, "bad"), {"ONCECACHE_RECOMPILE": "job"} if how == "recompile" else {}
@@ -165,6 +187,7 @@ def test_bad_entry_is_replaced_everywhere_with_one_compile(fleet, how):
     assert old_blob not in fleet.engine.blobs()
 
 
+@on_redis_and_s3
 def test_read_only_host_takes_and_waits_and_writes_nothing(fleet):
     a, reader = fleet.join(), fleet.join("fleet.read_only=yes")
     holder = holder_on(a)
@@ -182,6 +205,7 @@ def test_read_only_host_takes_and_waits_and_writes_nothing(fleet):
 
 
 @pytest.mark.crowd
+@on_engines(Redis, Valkey, Minio)
 def test_hundred_daemons_compile_once(host, plain_build, engine):
     host.build = plain_build
     fleet = Fleet(host, engine)
@@ -196,6 +220,7 @@ def test_hundred_daemons_compile_once(host, plain_build, engine):
     assert set(got) == {b"by %d" % leases[0]}
 
 
+@on_redis_and_s3
 def test_what_a_released_format_left_in_an_engine_is_read_whole(host, fleet):
     folders = sorted(ROOT.glob("tests/fixtures/format-*"))
     assert folders
@@ -213,7 +238,7 @@ def test_what_a_released_format_left_in_an_engine_is_read_whole(host, fleet):
             assert (host.folder / "out").read_bytes() == content
 
 
-def test_notes_about_one_host_stay_on_it(fleet):
+def test_host_specific_entries_are_not_uploaded(fleet):
     a, b = fleet.join(), fleet.join()
     for name in ("..manifest", ".autotune"):
         publish_on(a, "note", name)
@@ -224,6 +249,7 @@ def test_notes_about_one_host_stay_on_it(fleet):
     assert len(fleet.engine.cells()) == 2
 
 
+@on_redis_and_s3
 def test_commands_show_the_fleet(host, fleet):
     a, b = fleet.join(), fleet.join()
     publish_on(a, "code", "first")
@@ -245,7 +271,6 @@ def test_commands_show_the_fleet(host, fleet):
 
 @pytest.mark.jax
 def test_four_hosts_of_two_jax_workers_compile_once_and_dump_once(host, fleet):
-
     train = [sys.executable, str(WORKLOADS / "jax_train.py")]
     plain = host.run(*train, env={"XLA_FLAGS": "--xla_dump_to=plain"})
     daemons = [fleet.join() for _ in range(4)]
@@ -274,7 +299,7 @@ def test_rejection_counts_when_this_host_has_lost_its_copy(fleet):
 def test_replacement_counts_when_this_host_has_lost_its_copy(fleet):
     a, b = fleet.join(), fleet.join()
     key = publish_on(a, "bad")
-    seen = bytes.fromhex(b.json("show", key)["id"])
+    seen = entry_id(b, key)
     b.cli("rm", key)
     with Wire(b.socket) as client:
         assert client.put(bytes.fromhex(key), b"good", replaces=seen)
@@ -282,23 +307,22 @@ def test_replacement_counts_when_this_host_has_lost_its_copy(fleet):
     assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit good 4"
 
 
+@on_redis_and_s3
 def test_hosts_with_different_tokens_do_not_all_compile_in_turn(fleet):
-    holder = holder_on(fleet.join(), ONCECACHE_RECOMPILE="first")
+    first = holder_on(fleet.join(), ONCECACHE_RECOMPILE="first")
     hosts = [fleet.join() for _ in range(4)]
     waiters = {h: waiters_on(h, 1, ONCECACHE_RECOMPILE=h.socket.name)[0] for h in hosts}
 
-    def awaited(daemon):
-        return [lease["holder"] and lease["holder"]["pid"] for lease in daemon.json("leases")]
+    def sees_a_new_holder(daemon):
+        holders = [lease["holder"] for lease in daemon.json("leases")]
+        return any(holder and holder["pid"] != first.pid for holder in holders)
 
-    holder.ask("publish first")
-    heir = wait_until(
-        lambda: next((h for h in hosts if awaited(h) == [waiters[h].pid]), None),
-        "one has the lease",
-    )
-    holder = waiters.pop(heir)
-    assert holder.read_line() == "lease"
-    wait_until(lambda: all(awaited(h) == [holder.pid] for h in waiters), "the others wait for it")
-    holder.ask("publish second")
+    first.ask("publish first")
+    [answered], _, _ = select.select([w.stdout for w in waiters.values()], [], [], PATIENCE)
+    second = waiters.pop(next(h for h in hosts if waiters[h].stdout is answered))
+    assert second.read_line() == "lease"
+    wait_until(lambda: all(map(sees_a_new_holder, waiters)), "the others wait for the second")
+    second.ask("publish second")
     assert [waiter.read_line() for waiter in waiters.values()] == ["lease"] * 3
 
 
@@ -341,7 +365,7 @@ def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):
     holder, waiter = holder_on(a, ONCECACHE_RECOMPILE="t"), worker_on(b, ONCECACHE_RECOMPILE="t")
     assert holder.key == key
 
-    # Both reach the daemon while its one visit is held up.
+    # Both requests reach the daemon while its one transaction on the key's slot is held up.
     fleet.engine.freeze()
     with Wire(b.socket) as fetcher, Wire(b.socket) as dumper:
         digest = bytes.fromhex(key)
@@ -356,7 +380,7 @@ def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):
         assert (fetcher.reply()[0], waiter.read_line()) == (wire.HIT, "hit new 3")
 
 
-def test_downloaded_entry_keeps_its_publisher_and_notes_its_arrival(fleet):
+def test_downloaded_entry_keeps_its_publisher_and_records_its_arrival(fleet):
     a = fleet.join()
     key = publish_on(a, "code")
     b = fleet.join()

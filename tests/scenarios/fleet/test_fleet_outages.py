@@ -9,10 +9,13 @@ import pytest
 
 import wire
 from disks import MIB, Faults
-from engines import SERVERS, Minio, Proxy, Redis
+from engines import Minio, Proxy, Redis, on_engines, on_redis_and_s3
 from fleets import (
-    IMPATIENT,
+    MEDIUM_TIMEOUT,
+    SHORT_LEASES,
+    SHORT_TIMEOUT,
     Fleet,
+    entry_id,
     holder_on,
     private_network,
     publish_on,
@@ -22,12 +25,12 @@ from fleets import (
     worker_on,
 )
 from harness import wait_until
-from latency_proxy import way_to
+from latency_proxy import slow_link_to
 from wire import Wire, content_of, key_of
 
 
 def finish(worker, text):
-    """Sees a waiter through, whichever way it goes. Returns the executable that it ends with."""
+    """Returns the executable that a waiter ends with: a hit, or `text` if it gets the lease."""
     answer = worker.read_line()
     if answer.startswith("hit"):
         return answer.split()[1]
@@ -36,21 +39,28 @@ def finish(worker, text):
     return text
 
 
+def drop_pending_upload(daemon, key):
+    """A daemon that is stopped would wait 10 s for this entry to reach its disk and be uploaded."""
+    daemon.cli("rm", key)
+
+
+@on_redis_and_s3
 def test_holders_daemon_is_killed(fleet):
-    a, b = (fleet.join(IMPATIENT, "lease.ttl=6s") for _ in range(2))
+    a, b = fleet.join(*SHORT_LEASES), fleet.join()
     holder = holder_on(a)
-    heir, other = waiters_on(b, 2)
+    successor, other = waiters_on(b, 2)
     a.kill()
-    assert heir.read_line() == "lease"
-    heir.ask("publish code")
+    assert successor.read_line() == "lease"
+    successor.ask("publish code")
     assert other.read_line() == "hit code 4"
     assert holder.ask("publish code").startswith("error")
     b.expect(leases=1, passes=0)
 
 
 @pytest.mark.threads
+@on_redis_and_s3
 def test_engine_is_restarted_mid_compile(fleet):
-    a, b = fleet.join(IMPATIENT, "lease.ttl=6s"), fleet.join(IMPATIENT, "lease.ttl=6s")
+    a, b = fleet.join(*SHORT_LEASES), fleet.join(*SHORT_LEASES)
     holder = holder_on(a)
     waiters = waiters_on(b, 2)
     fleet.engine.restart()
@@ -61,15 +71,16 @@ def test_engine_is_restarted_mid_compile(fleet):
 
 
 @pytest.mark.threads
+@on_redis_and_s3
 def test_frozen_engine_costs_one_timeout_and_uploads_resume(host, fleet):
-    a, b = fleet.join(IMPATIENT, "lease.ttl=6s"), fleet.join(IMPATIENT)
+    a, b = fleet.join(*SHORT_LEASES), fleet.join(MEDIUM_TIMEOUT)
     publish_on(b, "local", "earlier")
     holder = holder_on(a)
-    heir, other = waiters_on(b, 2)
+    successor, other = waiters_on(b, 2)
     fleet.engine.freeze()
     assert worker_on(b, "earlier").ask("fetch") == "hit local 5"
-    assert heir.read_line() == "lease"
-    heir.ask("publish by_b")
+    assert successor.read_line() == "lease"
+    successor.ask("publish by_b")
     assert other.read_line() == "hit by_b 4"
     assert holder.ask("publish by_a") == "ok"
 
@@ -88,21 +99,24 @@ def test_frozen_engine_costs_one_timeout_and_uploads_resume(host, fleet):
     assert len({worker_on(daemon).ask("fetch") for daemon in (a, b, late)}) == 1
 
 
+@on_redis_and_s3
 def test_local_hits_go_on_while_a_miss_waits_for_the_fleet(fleet):
     a = fleet.join()
     publish_on(a, "local", "earlier")
     fleet.engine.freeze()
-    asker = worker_on(a)
+    requests, asker = a.stats()["fleet"]["requests"], worker_on(a)
     asker.send("fetch")
+    wait_until(lambda: a.stats()["fleet"]["requests"] > requests, "the miss has gone to the engine")
     assert worker_on(a, "earlier").ask("fetch") == "hit local 5"
     a.expect(leases=1, fleet_skips=0)
     fleet.engine.thaw()
     assert asker.read_line() == "lease"
 
 
+@on_redis_and_s3
 def test_daemon_starts_without_its_engine_and_takes_the_lease_later(fleet):
     fleet.engine.stop()
-    a = fleet.join(IMPATIENT, wait=False)
+    a = fleet.join(MEDIUM_TIMEOUT, wait=False)
     holder = holder_on(a)
     fleet.engine.start()
     wait_until(lambda: fleet.slot(holder.key) in fleet.engine.cells(), "it holds the lease")
@@ -111,8 +125,9 @@ def test_daemon_starts_without_its_engine_and_takes_the_lease_later(fleet):
     assert waiter.read_line() == "hit code 4"
 
 
+@on_redis_and_s3
 def test_daemon_stops_while_its_engine_is_frozen(fleet):
-    a = fleet.join(IMPATIENT)
+    a = fleet.join(SHORT_TIMEOUT)
     holder = holder_on(a)
     fleet.engine.freeze()
     holder.ask("publish code")
@@ -121,6 +136,7 @@ def test_daemon_stops_while_its_engine_is_frozen(fleet):
     assert "the fleet has not got 1" in a.log.read_text()
 
 
+@on_redis_and_s3
 def test_clean_stop_finishes_its_uploads(fleet):
     a = fleet.join()
     with Wire(a.socket) as client:
@@ -131,23 +147,23 @@ def test_clean_stop_finishes_its_uploads(fleet):
         assert all(client.get(key_of(n)) == content_of(n, 100_000) for n in range(20))
 
 
-@pytest.mark.parametrize("server", SERVERS)
-def test_partition(host, server):
+@on_engines(Redis, Minio, argument="server_class")
+def test_partition(host, server_class):
     with private_network() as network:
         with network.inside(0):
-            fleet = Fleet(host, server(host, network.address).start())
+            fleet = Fleet(host, server_class(host, network.address).start())
         daemons = []
-        for _ in range(3):
+        for settings in SHORT_LEASES, (), ():
             with network.inside(network.add()):
-                daemons.append(fleet.join(IMPATIENT, "lease.ttl=6s"))
+                daemons.append(fleet.join(*settings))
         a, b, c = daemons
         holder = holder_on(a)
-        [beside], [heir] = waiters_on(a, 1), waiters_on(b, 1)
+        [beside], [successor] = waiters_on(a, 1), waiters_on(b, 1)
         network.plug(1, "down")
-        assert heir.read_line() == "lease"
+        assert successor.read_line() == "lease"
         [other] = waiters_on(c, 1)
         holder.ask("publish by_a")
-        heir.ask("publish by_b")
+        successor.ask("publish by_b")
         assert (beside.read_line(), other.read_line()) == ("hit by_a 4", "hit by_b 4")
 
         network.plug(1, "up")
@@ -157,6 +173,7 @@ def test_partition(host, server):
             daemon.stop()
 
 
+@on_redis_and_s3
 def test_entry_whose_chunk_was_evicted_is_compiled_again_once(fleet):
     a, b, c = fleet.join(), fleet.join(), fleet.join()
     publish_on(a, "code")
@@ -181,13 +198,13 @@ def test_full_engine_does_not_have_hosts_compile_one_after_another(host):
     assert fleet.engine.blobs() == []
 
 
-def test_engine_that_evicts_each_upload_does_not_either(host):
+def test_engine_that_evicts_each_upload_does_not_have_hosts_compile_one_after_another(host):
     limits = ["--maxmemory", "8mb", "--maxmemory-policy", "volatile-lru"]
     fleet = Fleet(host, Redis(host, arguments=limits).start())
     a, *others = (fleet.join() for _ in range(4))
     holder = holder_on(a)
     waiters = [waiters_on(daemon, 1)[0] for daemon in others]
-    # So that the lease is not what is evicted.
+    # volatile-lru spares keys that do not expire, so it evicts the upload and not the lease.
     fleet.engine.command("PERSIST", f"oncecache:cell/{fleet.slot(holder.key)}")
     with Wire(a.socket) as client:
         assert client.put(bytes.fromhex(holder.key), content_of(1, 20 * MIB))
@@ -205,9 +222,10 @@ def test_tombstone_arrives_though_the_replacement_cannot(host):
 
 
 @pytest.mark.parametrize("how", ["put", "import"])
+@on_redis_and_s3
 def test_replacement_in_an_outage_is_not_undone_after_it(host, fleet, how):
     key, good = publish_on(fleet.join(), "bad"), host.write("in", "good")
-    apart, b = host.start_daemon(), fleet.join(IMPATIENT)
+    apart, b = host.start_daemon(), fleet.join(SHORT_TIMEOUT)
     apart.cli("put", key, good)
     apart.cli("export", "archive")
     fleet.engine.freeze()
@@ -219,12 +237,11 @@ def test_replacement_in_an_outage_is_not_undone_after_it(host, fleet, how):
 
 
 @pytest.mark.parametrize("how", ["by id", "by token"])
-def test_old_entry_goes_though_its_replacement_does_not_fit_the_store(host, how):
-    fleet = Fleet(host, Redis(host).start())
+def test_old_entry_goes_though_its_replacement_does_not_fit_the_store(host, fleet, how):
     a, b = fleet.join(), fleet.join("store.max_size=8M")
     key, large = publish_on(a, "bad"), content_of(1, 20 * MIB)
     if how == "by id":
-        seen = bytes.fromhex(b.json("show", key)["id"])
+        seen = entry_id(b, key)
         with Wire(b.socket) as client:
             assert client.put(bytes.fromhex(key), large, durable=False, replaces=seen)
     else:
@@ -232,24 +249,24 @@ def test_old_entry_goes_though_its_replacement_does_not_fit_the_store(host, how)
         b.cli("run", "--recompile", "--", host.build.cli, *compile)
     wait_until(lambda: not fleet.engine.blobs(), "the old entry has gone")
     assert worker_on(fleet.join()).ask("lookup") == "miss"
+    drop_pending_upload(b, key)
 
 
 @pytest.mark.parametrize(
     ("has_copy", "more", "left"),
     [(False, 0, "miss"), (False, 1, "hit 1 1"), (True, 40, "hit 40 2")],
 )
-def test_old_entry_goes_whatever_becomes_of_its_replacement(host, has_copy, more, left):
-    fleet = Fleet(host, Redis(host).start())
-    key, b = publish_on(fleet.join(), "bad"), fleet.join(IMPATIENT)
+def test_old_entry_goes_whatever_becomes_of_its_replacement(host, fleet, has_copy, more, left):
+    key, b = publish_on(fleet.join(), "bad"), fleet.join(SHORT_TIMEOUT)
     if has_copy:
-        b.cli("show", key)
+        wait_until(lambda: entry_id(b, key), "it has downloaded the entry")
     fleet.engine.freeze()
     if not has_copy:
         b.cli("put", "--replace", key, host.write("in", "good"))
     if not more:
         b.cli("rm", key)
     for number in range(1, more + 1):
-        seen = bytes.fromhex(b.json("show", key)["id"])
+        seen = entry_id(b, key)
         with Wire(b.socket) as client:
             assert client.put(bytes.fromhex(key), b"%d" % number, replaces=seen)
     wait_for_fleet(b, up=False)
@@ -259,9 +276,8 @@ def test_old_entry_goes_whatever_becomes_of_its_replacement(host, has_copy, more
 
 
 @pytest.mark.parametrize("trouble", ["full", "frozen", "frozen in a recompile"])
-def test_rm_fails_unless_the_fleet_has_heard(host, trouble):
-    fleet = Fleet(host, Redis(host).start())
-    a = fleet.join(IMPATIENT)
+def test_rm_fails_unless_the_engine_has_its_tombstone(fleet, trouble):
+    a = fleet.join(SHORT_TIMEOUT)
     key = publish_on(a, "bad")
     if "recompile" in trouble:
         holder_on(a, ONCECACHE_RECOMPILE="token")
@@ -270,13 +286,12 @@ def test_rm_fails_unless_the_fleet_has_heard(host, trouble):
     else:
         fleet.engine.freeze()
     error = a.cli("rm", "--fleet", key, status=4).stderr
-    # A renewal of the lease may have found that out first.
+    # A renewal of the lease may have noticed the outage before `rm` started.
     assert "may still serve" in error or ("recompile" in trouble and "removing nothing" in error)
 
 
-def test_failed_rm_spares_what_is_published_after_it(host):
-    fleet = Fleet(host, Redis(host).start())
-    a, b = fleet.join(), fleet.join()
+def test_failed_rm_spares_what_is_published_after_it(fleet):
+    a, b = fleet.join(MEDIUM_TIMEOUT), fleet.join()
     key = publish_on(a, "bad")
     fleet.engine.command("CONFIG", "SET", "maxmemory", "1")
     a.cli("rm", "--fleet", key, status=4)
@@ -288,17 +303,15 @@ def test_failed_rm_spares_what_is_published_after_it(host):
     assert worker_on(a).ask("lookup") == "hit good 4"
 
 
-def test_engine_that_will_not_be_searched_is_not_down(host):
-    fleet = Fleet(host, Redis(host).start())
+def test_engine_that_will_not_be_searched_is_not_down(fleet):
     a = fleet.join()
     fleet.engine.command("ACL", "SETUSER", "default", "-scan")
     assert "cannot search the fleet" in a.cli("show", "abcdef", status=1).stderr
     assert a.stats()["fleet"]["outages"] == 0
 
 
-@pytest.mark.fleet
-def test_misses_do_not_queue_for_long_behind_each_other(host):
-    fleet = Fleet(host, Minio(host).start())
+@on_engines(Minio)
+def test_misses_do_not_queue_for_long_behind_each_other(host, fleet):
     proxy = Proxy(host, fleet.engine)
     a = fleet.join("fleet.timeout=2s", via=proxy)
     proxy.delay = 0.9
@@ -307,13 +320,13 @@ def test_misses_do_not_queue_for_long_behind_each_other(host):
         for number, client in enumerate(clients):
             client.socket.sendall(wire.frame(wire.lookup(key_of(number))))
         assert {client.reply()[0] for client in clients} == {wire.MISS}
-    # In one timeout, the threads have time to begin three rounds.
+    # Within one timeout, each of the 24 threads can begin three requests. Allow one more.
     assert sum(miss["fleet"] == "absent" for miss in a.json("explain", "-n200")) <= 4 * 24
     proxy.delay = 0
 
 
-def test_holder_whose_disk_fails_frees_the_other_hosts(host, plain_build, engine):
-    faults, fleet = Faults(host, plain_build), Fleet(host, engine)
+def test_holder_whose_disk_fails_frees_the_other_hosts(host, plain_build, fleet):
+    faults = Faults(host, plain_build)
     a, b = fleet.join(env=faults.env), fleet.join()
     holder = holder_on(a)
     [waiter] = waiters_on(b, 1)
@@ -321,17 +334,17 @@ def test_holder_whose_disk_fails_frees_the_other_hosts(host, plain_build, engine
     assert holder.ask("publish code") == "ok"
     assert waiter.read_line() == "pass holder_failed"
     faults.clear()
+    drop_pending_upload(a, holder.key)
 
 
-def test_downloads_that_share_a_link_are_judged_together(host):
-    fleet = Fleet(host, Redis(host).start())
+def test_downloads_that_share_a_link_are_judged_together(fleet):
     a, numbers = fleet.join(), range(8)
     with Wire(a.socket) as client:
         for number in numbers:
             client.put(key_of(number), content_of(number, 8 << 20))
     settle(a)
-    # Each gets half of the 2 MB/s that a download must keep up.
-    b = fleet.join(IMPATIENT, via=way_to(fleet.engine, 0, 8e6))
+    # Each download gets 1 MB/s: half of the rate that the downloads must keep up together.
+    b = fleet.join(MEDIUM_TIMEOUT, via=slow_link_to(fleet.engine, 0, 8e6))
 
     def get(number):
         with Wire(b.socket) as client:
@@ -342,12 +355,11 @@ def test_downloads_that_share_a_link_are_judged_together(host):
     assert b.stats()["fleet"]["outages"] == 0
 
 
-@pytest.mark.fleet
-def test_slow_engine_opens_the_breaker(host):
-    fleet = Fleet(host, Minio(host).start())
+@on_engines(Minio)
+def test_slow_engine_opens_the_breaker(host, fleet):
     proxy = Proxy(host, fleet.engine)
-    a = fleet.join(IMPATIENT, via=proxy)
-    # Each request is in time, and a fetch needs two.
+    a = fleet.join(MEDIUM_TIMEOUT, via=proxy)
+    # One request fits within the timeout, but a fetch needs two.
     proxy.delay = 2
     holder_on(a)
     assert a.stats()["fleet"]["up"] is False
@@ -355,10 +367,9 @@ def test_slow_engine_opens_the_breaker(host):
     wait_for_fleet(a, up=True)
 
 
-@pytest.mark.fleet
+@on_engines(Minio)
 @pytest.mark.parametrize("manner", ["ignore_conditions", "refuse_conditions"])
-def test_server_without_conditional_writes_shares_entries_and_not_leases(host, manner):
-    fleet = Fleet(host, Minio(host).start())
+def test_server_without_conditional_writes_shares_entries_and_not_leases(host, fleet, manner):
     proxy = Proxy(host, fleet.engine)
     setattr(proxy, manner, True)
     a, b = fleet.join(via=proxy), fleet.join(via=proxy)

@@ -1,4 +1,4 @@
-"""Entries are code: what the engine holds is believed only if a host of the fleet has sealed it."""
+"""Entries are code, so a daemon uses only data that a host of the fleet has signed."""
 
 import json
 import os
@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 import wire
-from engines import Redis
+from engines import Redis, on_redis_and_s3
 from fleets import (
-    IMPATIENT,
+    MEDIUM_TIMEOUT,
     OTHER_SECRET,
     SECRET,
+    SHORT_TIMEOUT,
     Fleet,
     holder_on,
     publish_on,
@@ -27,11 +28,6 @@ from terminals import require
 from wire import Wire
 
 
-@pytest.fixture
-def redis_fleet(host):
-    return Fleet(host, Redis(host).start())
-
-
 def flip(data, place):
     return data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]
 
@@ -39,11 +35,12 @@ def flip(data, place):
 @pytest.mark.parametrize(
     "what", ["mac", "record", "junk", "other key", "other namespace", "part", "swapped part"]
 )
-def test_what_is_forged_moved_or_damaged_is_a_counted_miss_and_is_mended(fleet, what):
+@on_redis_and_s3
+def test_what_is_forged_moved_or_damaged_is_a_counted_miss_and_is_repaired(fleet, what):
     a, b, engine = fleet.join("namespace.team.publish=*"), fleet.join(), fleet.engine
     key, other = publish_on(a, "code"), publish_on(a, "evil", "other")
     publish_on(a, "evil", ONCECACHE_NAMESPACE="team")
-    sealed = engine.get_cell(fleet.slot(key))
+    signed = engine.get_cell(fleet.slot(key))
     [blob], [other_blob] = (
         [b for b in engine.blobs() if f"{fleet.space}/blobs/{k}" in b] for k in (key, other)
     )
@@ -53,8 +50,8 @@ def test_what_is_forged_moved_or_damaged_is_a_counted_miss_and_is_mended(fleet, 
         )
     else:
         forged = {
-            "mac": flip(sealed, 0),
-            "record": flip(sealed, len(sealed) - 20),
+            "mac": flip(signed, 0),
+            "record": flip(signed, len(signed) - 20),
             "junk": b"x",
             "other key": engine.get_cell(fleet.slot(other)),
             "other namespace": engine.get_cell(f"v1/shared.team/keys/{key}"),
@@ -68,8 +65,8 @@ def test_what_is_forged_moved_or_damaged_is_a_counted_miss_and_is_mended(fleet, 
 
 
 @pytest.mark.threads
-def test_large_entry_with_one_flipped_byte_is_a_miss(redis_fleet):
-    a, b, engine = redis_fleet.join(), redis_fleet.join(), redis_fleet.engine
+def test_large_entry_with_one_flipped_byte_is_a_miss(fleet):
+    a, b, engine = fleet.join(), fleet.join(), fleet.engine
     with Wire(a.socket) as client:
         client.put(wire.key_of(1), wire.content_of(1, 6 << 20))
     settle(a)
@@ -79,8 +76,7 @@ def test_large_entry_with_one_flipped_byte_is_a_miss(redis_fleet):
     assert "fails its digest" in b.log.read_text()
 
 
-def test_secret_is_rotated_without_a_restart(redis_fleet):
-    fleet = redis_fleet
+def test_secret_is_rotated_without_a_restart(fleet):
     a = fleet.join()
     for name in ("one", "two"):
         publish_on(a, "old", name)
@@ -100,11 +96,11 @@ def test_secret_is_rotated_without_a_restart(redis_fleet):
     assert "restarted" not in a.log.read_text()
 
 
-def test_rejected_entry_does_not_come_back_with_a_late_upload(host, redis_fleet):
-    fleet, engine = redis_fleet, redis_fleet.engine
-    # Its uploads get as far as the entry's slot, and then fail at the large attachment.
+def test_rejected_entry_does_not_come_back_with_a_late_upload(fleet):
+    engine = fleet.engine
+    # The upload writes the entry's slot, and then fails at the large attachment.
     engine.command("CONFIG", "SET", "maxmemory", "8mb")
-    a, b = fleet.join(IMPATIENT), fleet.join()
+    a, b = fleet.join(MEDIUM_TIMEOUT), fleet.join()
     key = worker_on(a).key
     with Wire(a.socket) as client:
         client.put(bytes.fromhex(key), b"bad", attached=wire.content_of(1, 12 << 20))
@@ -121,11 +117,11 @@ def test_rejected_entry_does_not_come_back_with_a_late_upload(host, redis_fleet)
     assert worker_on(fleet.join()).ask("lookup") == "miss"
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run as other users")
 @pytest.mark.parametrize("match", ["name", "uid", "never"])
-def test_private_namespace_is_shared_with_the_same_user_only(host, redis_fleet, match):
+def test_private_namespace_is_shared_with_the_same_user_only(host, fleet, match):
     named, other, nameless = pwd.getpwnam("daemon").pw_uid, pwd.getpwnam("bin").pw_uid, 12001
-    a, b = (redis_fleet.join(f"fleet.match_users={match}") for _ in range(2))
+    a, b = (fleet.join(f"fleet.match_users={match}") for _ in range(2))
 
     def ask(daemon, uid, line):
         return host.worker(env=daemon.env, user=uid, group=uid).ask(line)
@@ -140,16 +136,16 @@ def test_private_namespace_is_shared_with_the_same_user_only(host, redis_fleet, 
     }[match]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
-def test_user_is_known_by_name_where_uids_differ(host, redis_fleet):
-    a = redis_fleet.join()
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run as other users")
+def test_user_is_known_by_name_where_uids_differ(host, fleet):
+    a = fleet.join()
     users = Path("/etc/passwd").read_text().replace("daemon:x:1:", "daemon:x:12001:")
     users = host.write("passwd", users + "stranger:x:1:1::/:/bin/false\n")
-    b = redis_fleet.join()
+    b = fleet.join()
     b.stop()
     mount = f'mount --bind {users} /etc/passwd && exec "$@"'
     if subprocess.run(["unshare", "-m", "true"], check=False).returncode != 0:
-        pytest.skip("needs the right to mount")
+        pytest.skip("this user may not mount")
     b.start(before=["unshare", "-m", "sh", "-c", mount, "sh"])
 
     assert host.worker(env=a.env, user=1, group=1).ask("put code") == "ok"
@@ -163,9 +159,8 @@ def scope_of(daemon):
         return client.call({wire.HELLO: {1: 1, 2: 1}})[1][2]
 
 
-def test_daemons_of_one_fleet_count_as_one_while_they_share_leases(host, redis_fleet):
-    fleet = redis_fleet
-    a, b = fleet.join(), fleet.join(IMPATIENT, wait=False)
+def test_daemons_of_one_fleet_count_as_one_while_they_share_leases(host, fleet):
+    a, b = fleet.join(), fleet.join(wait=False)
     wait_until(lambda: "joined the fleet" in b.log.read_text(), "it has joined")
     assert scope_of(a) == scope_of(b)
     apart = [
@@ -185,7 +180,7 @@ def test_secrets_stay_out_of_logs_and_stats(host):
     engine = Redis(host, arguments=["--requirepass", password]).start()
     file = host.write("password", "wrong-sesame\n")
     a = Fleet(host, engine).join(
-        IMPATIENT, f"fleet.password_file={file}", "log.level=debug", wait=False
+        SHORT_TIMEOUT, f"fleet.password_file={file}", "log.level=debug", wait=False
     )
     wait_for_fleet(a, up=False)
     shown = a.cli("stats").stdout
