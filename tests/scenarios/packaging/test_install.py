@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -16,7 +17,7 @@ PROGRAM = r"""
 #include <stdio.h>
 #include <oncecache/oncecache.h>
 
-/* Names that the library uses inside. */
+/* The library has private symbols with these names, which must not clash with the program's. */
 int message_free, error_message;
 
 int main(void) {
@@ -28,11 +29,14 @@ int main(void) {
 """
 
 
-@pytest.fixture
-def prefix(host, plain_build):
-    """Installed in one place, and then moved."""
-    host.run("cmake", "--install", plain_build.folder, "--prefix", host.folder / "first")
-    return (host.folder / "first").rename(host.folder / "moved prefix")
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory, plain_build):
+    """Installed in one place, and then moved. The tests share it, so none may change it."""
+    folder = tmp_path_factory.mktemp("install")
+    install = ["cmake", "--install", plain_build.folder, "--prefix", folder / "first"]
+    subprocess.run(install, check=True)
+    yield (folder / "first").rename(folder / "moved prefix")
+    shutil.rmtree(folder)
 
 
 def test_moved_prefix_runs_python_with_its_own_library(host, daemon, prefix):
@@ -83,59 +87,73 @@ def links_shared_library(host, program):
     return "liboncecache" in host.run("readelf", "-d", program).stdout
 
 
-def pkg_config(host, prefix, static):
-    options = ["--cflags", "--libs", *(["--static"] if static else [])]
+def pkg_config(host, prefix, *options):
     env = {"PKG_CONFIG_PATH": prefix / "lib" / "pkgconfig"}
-    flags = shlex.split(host.run("pkg-config", *options, "oncecache", env=env).stdout)
-    return ["-Wl,-Bstatic", *flags, "-Wl,-Bdynamic"] if static else flags
+    return shlex.split(host.run("pkg-config", *options, "oncecache", env=env).stdout)
 
 
-@pytest.mark.parametrize("static", [False, True])
-def test_cpp_example_builds_with_pkg_config(host, daemon, prefix, static):
+def test_cpp_example_builds_with_pkg_config(host, daemon, prefix):
     strict = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    host.run("c++", *strict, EXAMPLES / "formula.cc", *pkg_config(host, prefix, static), "-o", "f")
-    assert links_shared_library(host, "f") != static
+    host.run("c++", *strict, "-c", EXAMPLES / "formula.cc", *pkg_config(host, prefix, "--cflags"))
     env = {"LD_LIBRARY_PATH": prefix / "lib"}
-    copies = [host.spawn("./f", "x * x + 1", "3", env=env) for _ in range(3)]
-    printed = sorted(copy.finish().stdout for copy in copies)
-    assert printed == ["compiled 10\n", "loaded 10\n", "loaded 10\n"]
-    assert "error" in host.run("./f", "x +", "3", env=env, status=1).stderr
+    shared = pkg_config(host, prefix, "--libs")
+    static = ["-Wl,-Bstatic", *pkg_config(host, prefix, "--static", "--libs"), "-Wl,-Bdynamic"]
+    for libraries in shared, static:
+        host.run("c++", "formula.o", *libraries, "-o", "f")
+        assert links_shared_library(host, "f") == (libraries is shared)
+        copies = [host.spawn("./f", "x * x + 1", "3", env=env) for _ in range(3)]
+        printed = sorted(copy.finish().stdout for copy in copies)
+        assert printed == ["compiled 10\n", "loaded 10\n", "loaded 10\n"]
+        assert "error" in host.run("./f", "x +", "3", env=env, status=1).stderr
+        daemon.cli("clear", "--yes")
 
 
 @pytest.mark.cuda
 @needs("nvcc")
 def test_c_example_builds_with_pkg_config(host, daemon, prefix):
     cuda = cuda_toolkit(host)
-    flags = [f"-I{cuda}/include", f"-L{cuda}/lib64", "-lnvrtc", *pkg_config(host, prefix, False)]
+    flags = [f"-I{cuda}/include", f"-L{cuda}/lib64", "-lnvrtc"]
+    flags += pkg_config(host, prefix, "--cflags", "--libs")
     host.run("cc", "-D_GNU_SOURCE", EXAMPLES / "nvrtc.c", *flags, "-o", "example")
     env = {"LD_LIBRARY_PATH": f"{prefix}/lib:{cuda}/lib64"}
     assert host.run("./example", env=env).stdout.startswith("compiled")
 
 
-@pytest.mark.parametrize("static", [False, True])
-def test_examples_build_with_find_package(host, daemon, plain_build, prefix, static):
-    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DSTATIC={static}"]
-    host.run("cmake", "-S", EXAMPLES, "-B", "examples", *settings)
-    host.run("cmake", "--build", "examples")
-    commands = [["examples/formula_example", "x", "1"]]
-    if (plain_build.folder / "examples" / "nvrtc_example").exists():
-        commands.append(["examples/nvrtc_example"])
-    for command in commands:
-        assert links_shared_library(host, command[0]) != static
-        assert [host.run(*command).stdout.split()[0] for _ in range(2)] == ["compiled", "loaded"]
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(["formula_example", "x", "1"], id="formula"),
+        pytest.param(["nvrtc_example"], id="nvrtc", marks=[pytest.mark.cuda, needs("nvcc")]),
+    ],
+)
+def test_example_builds_with_find_package(host, daemon, prefix, command):
+    name, *arguments = command
+    program = f"examples/{name}"
+    # In one build folder, so that the second build only links.
+    for static in False, True:
+        settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DSTATIC={static}"]
+        host.run("cmake", "-S", EXAMPLES, "-B", "examples", *settings)
+        host.run("cmake", "--build", "examples", "--target", name)
+        assert links_shared_library(host, program) != static
+        outcomes = [host.run(program, *arguments).stdout.split()[0] for _ in range(2)]
+        assert outcomes == ["compiled", "loaded"]
+        daemon.cli("clear", "--yes")
 
 
-@pytest.mark.parametrize(("wish", "words"), [("99", "version"), ("COMPONENTS odd", "'odd' is not")])
-def test_find_package_refuses_what_it_lacks(host, prefix, wish, words):
-    host.write("CMakeLists.txt", f"project(user C)\nfind_package(oncecache {wish} REQUIRED)\n")
+@pytest.mark.parametrize(
+    ("wanted", "words"), [("99", "version"), ("COMPONENTS odd", "'odd' is not")]
+)
+def test_find_package_refuses_what_it_lacks(host, prefix, wanted, words):
+    host.write("CMakeLists.txt", f"project(user C)\nfind_package(oncecache {wanted} REQUIRED)\n")
     done = host.run("cmake", "-Wno-dev", "-B", "user", f"-DCMAKE_PREFIX_PATH={prefix}", status=1)
     assert words in done.stderr and "oncecache-config.cmake" in done.stderr
 
 
+@pytest.mark.cuda
 def test_nvrtc_example_compiles_a_real_kernel_once(host, daemon, plain_build):
     example = plain_build.folder / "examples" / "nvrtc_example"
     if not example.exists():
-        pytest.skip("CMake found no CUDA toolkit")
+        pytest.skip("needs a build in which CMake found the CUDA toolkit")
     keep_ir = {"ONCECACHE_KEEP_IR": "1"}
     copies = [host.spawn(example, "sm_90", f"{n}.cubin", env=keep_ir) for n in range(4)]
     outcomes = sorted(copy.finish().stdout.split()[0] for copy in copies)

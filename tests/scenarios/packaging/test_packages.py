@@ -47,9 +47,13 @@ def wheel(host):
 @pytest.fixture
 def machine(host):
     if host.run("unshare", "--mount", "true", status=None).returncode != 0:
-        pytest.skip("needs root, and the right to mount, for a private copy of the machine")
+        pytest.skip("this user may not mount, so the test cannot make its copy of the machine")
     shutil.copy(WORKLOADS / "jax_train.py", host.folder / "train.py")
     return Sandbox(host, ROOT)
+
+
+def import_or_skip(module):
+    return pytest.importorskip(module, reason=f"needs the Python module {module}")
 
 
 def recipe(heading):
@@ -58,7 +62,7 @@ def recipe(heading):
     return re.search(rf"^## {heading}$.*?^```\w+\n(.*?)^```", manual, re.M | re.S)[1]
 
 
-def venv_activate(machine, name="venv"):
+def activate_venv(machine, name="venv"):
     """A new environment, first on PATH, that borrows JAX and pip from the tests' own."""
     venv = machine.folder / name
     machine.run(sys.executable, "-m", "venv", "--without-pip", venv)
@@ -71,7 +75,7 @@ def venv_activate(machine, name="venv"):
 
 
 def train(machine, workers=WORKERS, within=()):
-    """The main job. Returns how many programs were compiled, and how many loaded."""
+    """Runs JAX workers under `oncecache run`. Returns the counts of compiles and loads."""
     loop = f"for i in $(seq {workers}); do python train.py & done; wait"
     command = [*within, "oncecache", "run", "--", "sh", "-c", loop]
     done = machine.run(*command, env={"PYTHONUNBUFFERED": None})
@@ -114,8 +118,8 @@ def assert_documented(machine, prefix, zsh):
 # ---- The .deb ----
 
 
-def service_start(machine):
-    """Does what systemd would, as far as it can be done without it."""
+def start_service(machine):
+    """Runs the unit's command as the unit's user, without systemd. Returns what stops it."""
     unit = machine.shell("cat $(dpkg -L oncecache | grep system/oncecached.service)")
     command, user = (re.search(rf"^{key}=(.*)", unit, re.M)[1] for key in ("ExecStart", "User"))
     machine.shell(f"install -d -m 700 -o {user} {STORE}; install -d -o {user} /run/oncecache")
@@ -137,15 +141,16 @@ def test_deb_is_clean_under_lintian(host, deb):
     assert "unused-override" not in done.stdout
 
 
-def test_deb_runs_the_main_job_and_keeps_the_store_until_purged(host, machine, deb):
-    venv_activate(machine)
+@pytest.mark.smoke
+def test_deb_runs_a_jax_job_and_keeps_the_store_until_purged(host, machine, deb):
+    activate_venv(machine)
     machine.run("dpkg", "--install", deb)
     enabled = machine.shell("ls /etc/systemd/system/*.wants")
     assert "oncecached.service" in enabled and "oncecached.socket" in enabled
     assert "oncecached" not in machine.shell("find /etc/systemd/user")
     assert not shutil.which("oncecache", path="/usr/bin")
 
-    stop = service_start(machine)
+    stop = start_service(machine)
     train(machine)
     programs = assert_compiled_once(machine)
     stop()
@@ -157,7 +162,7 @@ def test_deb_runs_the_main_job_and_keeps_the_store_until_purged(host, machine, d
     assert not machine.shell("find /usr/lib -maxdepth 2 -name oncecache")
     machine.run("dpkg", "--install", later)
     assert machine.shell(f"tail -n 1 {SETTINGS}") == "# mine\n"
-    stop = service_start(machine)
+    stop = start_service(machine)
     assert train(machine, workers=1) == (0, programs)
     stop()
 
@@ -171,7 +176,7 @@ def test_deb_serves_programs_and_the_system_python(machine, deb):
     compiled = machine.shell("find /usr/lib/*/oncecache -name '*.pyc'")
     assert "/__pycache__/client." in compiled
     assert_documented(machine, "/usr", zsh="vendor-completions")
-    service_start(machine)
+    start_service(machine)
 
     machine.shell(f"c++ {EXAMPLES}/formula.cc $(pkg-config --cflags --libs oncecache) -o formula")
     machine.shell(f"cmake -S {EXAMPLES} -B examples; cmake --build examples -t formula_example")
@@ -185,13 +190,13 @@ def test_deb_serves_programs_and_the_system_python(machine, deb):
 
 
 def test_wheel_has_a_manylinux_tag_that_auditwheel_confirms(host, wheel):
-    pytest.importorskip("auditwheel")
+    import_or_skip("auditwheel")
     report = " ".join(host.run(sys.executable, "-m", "auditwheel", "show", wheel).stdout.split())
     tag = re.search(r'consistent with the following platform tag: "(manylinux\w+)"', report)[1]
     assert wheel.name.endswith(f"-py3-none-{tag}.whl")
 
 
-def test_wheel_has_the_terms_of_each_library_that_it_carries(wheel):
+def test_wheel_has_the_licence_of_each_bundled_library(wheel):
     [metadata] = [path for path in zipfile.Path(wheel).iterdir() if "dist-info" in path.name]
     index = (metadata / "licenses/INDEX").read_text().splitlines()
     packages = {name.split(".")[0]: package for name, package, _ in map(str.split, index)}
@@ -205,7 +210,8 @@ def test_wheel_has_the_terms_of_each_library_that_it_carries(wheel):
     assert "LESSER GENERAL" in (metadata / "licenses/common-licenses/LGPL-2.1").read_text()
 
 
-def test_wheel_offers_its_python_what_run_offers_others(wheel):
+@pytest.mark.smoke
+def test_wheel_has_the_same_python_package_in_site_packages_and_in_its_prefix(wheel):
     archive, inner = zipfile.ZipFile(wheel), "oncecache/_prefix/lib/oncecache/python/"
     modules = [path.relative_to(PYTHON_SOURCE) for path in PYTHON_SOURCE.rglob("*.py")]
     assert len(modules) > 20
@@ -213,8 +219,9 @@ def test_wheel_offers_its_python_what_run_offers_others(wheel):
         assert archive.read(str(module)) == archive.read(f"{inner}{module}")
 
 
-def test_wheel_runs_the_main_job_with_its_own_libraries(machine, wheel):
-    packages = venv_activate(machine)
+@pytest.mark.smoke
+def test_wheel_runs_a_jax_job_with_its_own_libraries(machine, wheel):
+    packages = activate_venv(machine)
     machine.run("pip", "install", wheel)
     prefix = packages / "oncecache" / "_prefix"
     linked = machine.shell(f"ldd {prefix}/bin/* {prefix}/lib/*.so.0")
@@ -235,7 +242,7 @@ def test_wheel_runs_the_main_job_with_its_own_libraries(machine, wheel):
     machine.run("python", "-c", script)
     assert_compiled_once(machine, workers=WORKERS + 1)
     assert machine.shell("oncecache ls").count("jit_") == programs
-    # Triton would list an idle backend for everyone, so only `run` declares that hook.
+    # Triton lists its hook as a backend even when the cache is off, so only `run` declares it.
     assert_frameworks_find_the_hooks(machine, "python", group="torch.")
     assert_documented(machine, packages.parents[2], zsh="site-functions")
 
@@ -263,7 +270,7 @@ def test_wheel_serves_another_python_from_wherever_it_is(machine, wheel, option)
 
 
 def test_wheel_launcher_leaves_the_job_its_environment(machine, wheel):
-    packages = venv_activate(machine)
+    packages = activate_venv(machine)
     machine.run("pip", "install", wheel)
     env = {"BASH_FUNC_module%%": "() { :; }", "LANG": "C", "LC_ALL": None, "LC_CTYPE": None}
     seen = machine.run("oncecache", "run", "--", "env", env=env).stdout
@@ -274,12 +281,12 @@ def test_wheel_launcher_leaves_the_job_its_environment(machine, wheel):
 
 
 def test_pip_installs_from_git(machine):
-    pytest.importorskip("scikit_build_core")
+    import_or_skip("scikit_build_core")
     if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
-    venv_activate(machine)
+        pytest.skip("the source is not a git checkout")
+    activate_venv(machine)
     machine.shell("git config --system safe.directory '*'")
-    # The copy has no network, so the build's requirements are the tests' own.
+    # The sandbox has no network, so the build takes its requirements from the tests' Python.
     machine.run("pip", "install", "--no-build-isolation", f"git+{ROOT.as_uri()}")
     train(machine, workers=2)
     assert_compiled_once(machine, workers=2)
@@ -304,7 +311,7 @@ PartitionName=all Nodes=ALL Default=YES
 
 @needs("slurmctld", "slurmd", "sbatch")
 def test_slurm_recipe(host, machine, wheel):
-    venv_activate(machine)
+    activate_venv(machine)
     machine.run("pip", "install", wheel)
     machine.env["SLURM_CONF"] = host.write("slurm.conf", SLURM_SETTINGS)
     # Slurm resolves no name, not even this one, on a host whose only address is 127.0.0.1.
@@ -320,9 +327,9 @@ def test_slurm_recipe(host, machine, wheel):
     assert_compiled_once(machine, workers=8)
 
 
-def image_build(machine):
+def build_image(machine):
     """Carries out the Dockerfile on top of a Python with JAX. Returns the image's command."""
-    venv_activate(machine)
+    activate_venv(machine)
     steps = [line.split(maxsplit=1) for line in recipe("Docker").splitlines()]
     assert [steps[0][0], steps[-1][0]] == ["FROM", "CMD"]
     for verb, rest in steps[1:-1]:
@@ -338,9 +345,9 @@ def container(*writable):
 
 
 def test_docker_recipe_keeps_its_store_in_a_volume_or_a_layer(machine, wheel):
-    command = image_build(machine)
+    command = build_image(machine)
     machine.env |= {"HOME": "/root", "XDG_CACHE_HOME": None}
-    # The daemon dies with the container, and the disk may be slow.
+    # The daemon is killed with the container, so wait until it has written every entry.
     drained = """ "$@"; until oncecache stats --json | grep -q '"writing": 0'; do :; done """
     run = [*container("/root/.cache/oncecache", "/tmp"), "sh", "-ec", drained, "-", *command]
     programs = re.search(r"(\d+) compiled, 0 loaded", machine.run(*run).stderr)[1]
@@ -355,14 +362,14 @@ def test_docker_recipe_keeps_its_store_in_a_volume_or_a_layer(machine, wheel):
 
 
 def test_kubernetes_recipe(machine, wheel):
-    yaml, schema = pytest.importorskip("yaml"), pytest.importorskip("kubernetes_validate")
+    yaml, schema = import_or_skip("yaml"), import_or_skip("kubernetes_validate")
     manifest = yaml.safe_load(recipe("Kubernetes"))
     schema.validate(manifest, schema.latest_version(), strict=True)
 
     [daemon] = manifest["spec"]["template"]["spec"]["containers"]
     pod = container(*(mount["mountPath"] for mount in daemon["volumeMounts"]))
     probe = [*pod, *daemon["readinessProbe"]["exec"]["command"]]
-    image_build(machine)
+    build_image(machine)
     machine.run(*probe, status=3)
     machine.start(*pod, *daemon["command"], ready="listening on")
     machine.run(*probe)
