@@ -7,12 +7,12 @@ import statistics
 from engines import Redis, Valkey
 from fleets import Fleet, settle
 from harness import WORKLOADS
-from jobs import THEIRS, TRAIN, run_job
-from latency_proxy import way_to
-from results import Faster, Row, Target
+from jobs import TRAIN, run_job
+from latency_proxy import slow_link_to
+from results import Row
 from stage import OURS, VALKEY, in_turns
+from targets import JAX_CACHE, OWN_STORE, TARGETS, WARM_PLUS_COMPILE
 
-LIMIT = "a warm start plus one compile"
 # Enough for a compile of 30 s where docs/performance.md was measured. The row says what it took.
 DEEP_LAYERS = 24
 ROUND_TRIP, BYTES_PER_SECOND = 0.02, 125e6
@@ -36,7 +36,7 @@ def stored_by(host, cache):
 
 def cold_and_warm(stage, model, script, rounds):
     host, workers = stage.host, stage.scaled(8, 2)
-    warm = {OURS: [], THEIRS: []}
+    warm = {OURS: [], JAX_CACHE: []}
 
     def cold_then_warm(cache):
         shutil.rmtree(stored_by(host, cache), ignore_errors=True)
@@ -49,9 +49,9 @@ def cold_and_warm(stage, model, script, rounds):
     one_compile = medians(cold, "compile_cpu")[None]
     del cold[None]
     case = f"8 JAX workers, cold, {model} ({one_compile:.0f} s to compile)"
-    yield Row(case, medians(cold, "wall"), [Faster(THEIRS, 2.6)])
-    limit = {LIMIT: medians(checked(warm, compiles=0), "cpu")[OURS] + one_compile}
-    yield Row("The same: CPU time", medians(cold, "cpu") | limit, [Target(LIMIT, 1.05)])
+    yield Row(case, medians(cold, "wall"), TARGETS["cold wall time"])
+    limit = {WARM_PLUS_COMPILE: medians(checked(warm, compiles=0), "cpu")[OURS] + one_compile}
+    yield Row("The same: CPU time", medians(cold, "cpu") | limit, TARGETS["cold CPU time"])
 
 
 def cold(stage):
@@ -69,26 +69,26 @@ def warm_runs(stage, rounds, measures):
 
 def warm(stage):
     workers = stage.scaled(8, 2)
-    measures = {c: functools.partial(run_job, stage.host, c, workers) for c in (OURS, THEIRS)}
+    measures = {c: functools.partial(run_job, stage.host, c, workers) for c in (OURS, JAX_CACHE)}
     figures = medians(warm_runs(stage, 7, measures), "wall")
-    yield Row("8 JAX workers, warm", figures, [Target(THEIRS, 1)])
+    yield Row("8 JAX workers, warm", figures, TARGETS["warm wall time"])
 
 
 def ahead(stage):
     one = functools.partial(run_job, stage.host, workers=1)
     measures = {
         OURS: lambda: one(OURS),
-        THEIRS: lambda: one(THEIRS),
+        JAX_CACHE: lambda: one(JAX_CACHE),
         "without loading ahead": lambda: one(OURS, env={"ONCECACHE_LOAD_AHEAD": "0"}),
     }
     figures = medians(warm_runs(stage, 21, measures), "first_loss")
-    yield Row("One warm worker, to its first loss", figures, [Target(THEIRS, 0.9)])
+    yield Row("One warm worker, to its first loss", figures, TARGETS["first loss"])
 
 
 def far(stage):
     host = stage.host
     engine = (Valkey if VALKEY == "Valkey" else Redis)(host).start()
-    way = way_to(engine, ROUND_TRIP, BYTES_PER_SECOND)
+    link = slow_link_to(engine, ROUND_TRIP, BYTES_PER_SECOND)
     fleet = Fleet(host, engine)
     first = fleet.join()
 
@@ -99,16 +99,16 @@ def far(stage):
         return first
 
     def on_new_host(*settings):
-        return run_job(host, OURS, 1, start_daemon=lambda: fleet.join(*settings, via=way))
+        return run_job(host, OURS, 1, start_daemon=lambda: fleet.join(*settings, via=link))
 
     measures = {
-        "the host's own store": lambda: run_job(host, OURS, 1, start_daemon=on_first_host),
+        OWN_STORE: lambda: run_job(host, OURS, 1, start_daemon=on_first_host),
         OURS: on_new_host,
         "without prefetching": lambda: on_new_host("memory.prefetch=0"),
     }
     figures = medians(warm_runs(stage, 21, measures), "first_loss")
     case = "The same on a new host, with the fleet 20 ms away"
-    yield Row(case, figures, [Target("the host's own store", 1.05)])
+    yield Row(case, figures, TARGETS["first loss on a new host"])
 
 
 def disk_use(folder):
@@ -116,15 +116,15 @@ def disk_use(folder):
 
 
 def disk(stage):
-    host, caches = stage.host, (OURS, THEIRS)
+    host, caches = stage.host, (OURS, JAX_CACHE)
     shapes = [str(WORKLOADS / "jax_shapes.py"), str(stage.scaled(60, 1))]
     models = [[*TRAIN, str(layers)] for layers in range(1, stage.scaled(7, 1)) if layers != 3]
     for scripts in [TRAIN], [shapes, *models]:
         for script in scripts:
             checked({cache: [run_job(host, cache, 1, script)] for cache in caches})
         figures = {cache: disk_use(stored_by(host, cache)) for cache in caches}
-        count = len(list(stored_by(host, THEIRS).glob("*-cache")))
-        yield Row(f"Disk used by {count} JAX entries", figures, [Target(THEIRS, 1.15)], "B")
+        count = len(list(stored_by(host, JAX_CACHE).glob("*-cache")))
+        yield Row(f"Disk used by {count} JAX entries", figures, TARGETS["disk use"], "B")
 
 
 CASES = [disk, cold, deep, warm, ahead, far]

@@ -6,8 +6,9 @@ import sys
 import time
 
 from jobs import children_cpu
-from results import Faster, Row, Target, Under
+from results import Row
 from stage import OURS, medians_in_turns
+from targets import CCACHE_DIRECT, CCACHE_PREPROCESSOR, TARGETS
 
 KERNEL = """
 #include <cub/block/block_reduce.cuh>
@@ -20,7 +21,6 @@ __global__ void sum(const float *in, float *out) {
         out[blockIdx.x] = total;
 }
 """
-PREPROCESSOR, DIRECT = "ccache's preprocessor mode", "ccache's direct mode"
 
 
 def timed(host, command, env):
@@ -34,7 +34,7 @@ def wrapper(stage):
     commands = {OURS: [stage.host.build.cli, "run", "--", *python], "Python alone": python}
     measures = {n: functools.partial(timed, stage.host, c, env) for n, c in commands.items()}
     figures = medians_in_turns(stage.scaled(200, 1), measures)
-    yield Row("`run` on a Python that does nothing", figures, [Under(0.005, "Python alone")])
+    yield Row("`run` on a Python that does nothing", figures, TARGETS["run"])
 
 
 def cc(stage):
@@ -43,19 +43,22 @@ def cc(stage):
         return
     host = stage.host
     host.write("sum.cu", KERNEL)
-    # ccache would not trust a file that is as young as the compile.
+    # ccache's direct mode skips a source that was modified just before the compile.
     host.run("touch", "-d", "1 minute ago", "sum.cu")
     launchers = {
         OURS: ([host.build.cli, "cc"], {"ONCECACHE_SOCKET": host.folder / "daemon.socket"}),
-        PREPROCESSOR: (["ccache"], {"CCACHE_DIR": host.folder / "slow", "CCACHE_NODIRECT": 1}),
-        DIRECT: (["ccache"], {"CCACHE_DIR": host.folder / "fast"}),
+        CCACHE_PREPROCESSOR: (
+            ["ccache"],
+            {"CCACHE_DIR": host.folder / "slow", "CCACHE_NODIRECT": 1},
+        ),
+        CCACHE_DIRECT: (["ccache"], {"CCACHE_DIR": host.folder / "fast"}),
     }
 
     def command(name, output):
         return [*launchers[name][0], "nvcc", "-O3", "-arch=sm_90", "-c", "sum.cu", "-o", output]
 
     def race(name):
-        """The daemon lives for this race only, so that its time counts."""
+        """Each race has a new daemon, so that the daemon's CPU time counts."""
         for folder in "daemon.store", "slow", "fast":
             shutil.rmtree(host.folder / folder, ignore_errors=True)
         before = children_cpu()
@@ -78,15 +81,14 @@ def cc(stage):
     hits_before = daemon.stats()["hits"]
     figures = medians_in_turns(rounds, measures)
     daemon.expect(hits=hits_before + rounds)
-    for name, counter in (PREPROCESSOR, "preprocessed_cache_hit"), (DIRECT, "direct_cache_hit"):
+    for name, counter in (
+        (CCACHE_PREPROCESSOR, "preprocessed_cache_hit"),
+        (CCACHE_DIRECT, "direct_cache_hit"),
+    ):
         lines = host.run("ccache", "--print-stats", env=launchers[name][1]).stdout.splitlines()
         assert int(dict(map(str.split, lines))[counter]) >= rounds, lines
-    yield Row("`cc` hit on an nvcc compile", figures, [Target(PREPROCESSOR, 1)])
-    yield Row(
-        "8 cold racers of that compile: CPU time",
-        cpu,
-        [Faster(min(DIRECT, PREPROCESSOR, key=cpu.get), 6)],
-    )
+    yield Row("`cc` hit on an nvcc compile", figures, TARGETS["cc hit"])
+    yield Row("8 cold racers of that compile: CPU time", cpu, TARGETS["cc racers"])
 
 
 CASES = [wrapper, cc]

@@ -5,8 +5,9 @@ import functools
 import itertools
 import statistics
 
-from results import Faster, Row, Target, Under
+from results import Row
 from stage import KIB, MIB, OURS, SPINNING, VALKEY, in_turns, medians_in_turns
+from targets import SMALL_STORE, TARGETS
 
 SMALL = 4 * KIB
 PEERS = [OURS, VALKEY, "memcached", "zstd file", "raw file"]
@@ -37,26 +38,22 @@ def hits(stage, names, size, count, rounds, verb="get"):
 def small(stage):
     spinning = [name + SPINNING for name in (VALKEY, "memcached", "bare socket")]
     figures = hits(stage, [*PEERS, "bare socket", *spinning], SMALL, count=200, rounds=300)
-    targets = [Target(VALKEY, 1), Target("memcached", 1), Target("bare socket", 1.25)]
-    yield Row("Hit from memory, 4 KiB", figures, targets)
+    yield Row("Hit from memory, 4 KiB", figures, TARGETS["small hit"])
 
 
 def batch(stage):
     figures = hits(stage, PEERS, SMALL, 1000, rounds=60, verb="get-all")
-    yield Row("1,000 hits of 4 KiB in one call", figures, [Faster("zstd file", 1)])
+    yield Row("1,000 hits of 4 KiB in one call", figures, TARGETS["batch of hits"])
 
 
 def medium(stage):
     figures = hits(stage, [*PEERS, "bare memfd"], MIB, count=16, rounds=120)
-    targets = [Faster(VALKEY, 1), Faster("memcached", 1), Faster("zstd file", 2.5)]
-    yield Row("Hit from memory, 1 MiB", figures, targets)
+    yield Row("Hit from memory, 1 MiB", figures, TARGETS["medium hit"])
 
 
 def large(stage):
     figures = hits(stage, [*PEERS, "bare memfd"], large_size(stage), count=1, rounds=12)
-    faster = min(VALKEY, "memcached", key=figures.get)
-    targets = [Faster(faster, 4), Faster("zstd file", 10), Target("bare memfd", 1.1)]
-    yield Row("Hit from memory, 128 MiB", figures, targets)
+    yield Row("Hit from memory, 128 MiB", figures, TARGETS["large hit"])
 
 
 def all_at_once(drivers, size):
@@ -71,24 +68,22 @@ def restart(stage):
     size, names = large_size(stage), [OURS, "zstd file", "raw file"]
     alone = drivers_with(stage, [*names, "zstd alone"], size, 1)["zstd alone"]
     hasher = stage.driver("SHA-256 alone")
-    crews = {name: [stage.driver(name) for _ in range(8)] for name in names}
-    for crew in crews.values():
-        all_at_once(crew, size)
+    groups = {name: [stage.driver(name) for _ in range(8)] for name in names}
+    for group in groups.values():
+        all_at_once(group, size)
 
     def first_hit(name, workers):
         if name == OURS:
             stage.daemon.restart()
-        return all_at_once(crews[name][:workers], size)
+        return all_at_once(groups[name][:workers], size)
 
-    for workers, who, speed in (1, "one worker", 1), (8, "eight workers", 5):
+    for workers, who in (1, "one worker"), (8, "eight workers"):
         measures = {name: functools.partial(first_hit, name, workers) for name in names}
         if workers == 1:
             measures["zstd alone"] = functools.partial(alone.do, "get", 0, size)
             measures["SHA-256 alone"] = functools.partial(hasher.do, "put", 0, size)
         figures = medians_in_turns(stage.scaled(9, 1), measures)
-        yield Row(
-            f"First hit after a restart, 128 MiB, {who}", figures, [Faster("zstd file", speed)]
-        )
+        yield Row(f"First hit after a restart, 128 MiB, {who}", figures, TARGETS[f"restart, {who}"])
 
 
 def waiters(stage):
@@ -111,7 +106,7 @@ def waiters(stage):
 
     measures = {OURS: publish, "copy and hash": functools.partial(limit.do, "put", 0, size)}
     figures = medians_in_turns(stage.scaled(9, 1), measures)
-    yield Row("Publish of 128 MiB to 64 waiters", figures, [Target("copy and hash", 1.3)])
+    yield Row("Publish of 128 MiB to 64 waiters", figures, TARGETS["publish to waiters"])
 
 
 def busy(stage):
@@ -134,14 +129,14 @@ def busy(stage):
         return sorted(samples)[int(share * (len(samples) - 1))]
 
     case = "Small hits while 1 GiB is published and evicted"
-    for name, share, targets in ("p99", 0.99, [Under(0.002)]), ("the slowest", 1, []):
+    for name, share, targets in ("p99", 0.99, TARGETS["p99 while busy"]), ("the slowest", 1, []):
         figures = {OURS: percentile(times, share), "undisturbed": percentile(quiet, share)}
         yield Row(f"{case}: {name}", figures, targets)
 
 
 def million(stage):
     size, sample, numbers = 512, 1000, itertools.count(2_000_000, 100)
-    counts = {OURS: stage.scaled(1_000_000, 2 * sample), "1,000 entries": sample}
+    counts = {OURS: stage.scaled(1_000_000, 2 * sample), SMALL_STORE: sample}
     daemons = {name: stage.host.start_daemon(name=f"d{count}") for name, count in counts.items()}
     drivers = {name: stage.driver(OURS, daemon) for name, daemon in daemons.items()}
     for name, count in counts.items():
@@ -164,7 +159,7 @@ def million(stage):
             name: statistics.median(time for times in rounds for time in times[step])
             for name, rounds in results.items()
         }
-        yield Row(f"At 1,000,000 entries: {what}", figures, [Target("1,000 entries", 1.5)])
+        yield Row(f"At 1,000,000 entries: {what}", figures, TARGETS["a million entries"])
 
 
 CASES = [small, batch, medium, large, restart, waiters, busy, million]

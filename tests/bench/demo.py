@@ -19,10 +19,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 
 from dump_writes import opened_for_writing, strace
 from harness import Build, Host
-from jobs import THEIRS, run_job
+from jobs import run_job
 from stage import OURS
+from targets import JAX_CACHE, TARGETS
 
-COLUMNS = [(cache, state) for state in ("cold", "warm") for cache in (THEIRS, OURS)]
+COLUMNS = [(cache, state) for state in ("cold", "warm") for cache in (JAX_CACHE, OURS)]
 
 
 @contextlib.contextmanager
@@ -60,13 +61,13 @@ def cold_and_warm(build, caches, workers, run):
 
 def measure(build, workers, rounds):
     print("Counting compiles and dump writes", file=sys.stderr)
-    counted = cold_and_warm(build, (THEIRS, OURS), workers, run_with_dumps)
+    counted = cold_and_warm(build, (JAX_CACHE, OURS), workers, run_with_dumps)
     timed, alone = [], []
     for index in range(rounds):
         print(f"Timing, round {index + 1} of {rounds}", file=sys.stderr)
         with empty_host(build) as host:
             alone.append(run_job(host, None, workers=1))
-        caches = (OURS, THEIRS) if index % 2 else (THEIRS, OURS)
+        caches = (OURS, JAX_CACHE) if index % 2 else (JAX_CACHE, OURS)
         timed.append(cold_and_warm(build, caches, workers, run_job))
     return counted, timed, alone
 
@@ -75,7 +76,8 @@ def print_row(label, cells):
     print(f"{label:<14}" + "".join(f"{cell:>14}" for cell in cells))
 
 
-def print_ratio(what, ratios, target):
+def print_ratio(what, ratios, targets):
+    [target] = (target.times for target in targets)
     ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
     verdict = "met" if ratio <= target else "MISSED"
     print(f"{what}: {ratio:.2f} (rounds: {spread}; target: at most {target:.2f}, {verdict})")
@@ -95,10 +97,11 @@ def report(counted, timed, alone):
     print(f"\nAlone and with no cache, a worker compiles {alone[0].compiles} programs", end=" ")
     print(f"in {one_compile:.1f} s of CPU time.")
     cold = [runs[OURS, "cold"].cpu / (runs[OURS, "warm"].cpu + one_compile) for runs in timed]
-    print_ratio("Cold CPU time / (warm + one compile)", cold, 1.10)
-    warm = [(runs[OURS, "warm"], runs[THEIRS, "warm"]) for runs in timed]
-    print_ratio(f"Warm wall time / that of {THEIRS}", [a.wall / b.wall for a, b in warm], 1.05)
-    print_ratio(f"Warm CPU time / that of {THEIRS}", [a.cpu / b.cpu for a, b in warm], 1.05)
+    print_ratio("Cold CPU time / (warm + one compile)", cold, TARGETS["cold CPU time"])
+    warm = [(runs[OURS, "warm"], runs[JAX_CACHE, "warm"]) for runs in timed]
+    for what, member in ("wall", "wall"), ("CPU", "cpu"):
+        ratios = [getattr(ours, member) / getattr(theirs, member) for ours, theirs in warm]
+        print_ratio(f"Warm {what} time / that of {JAX_CACHE}", ratios, TARGETS[f"warm {what} time"])
 
 
 def positive(text):

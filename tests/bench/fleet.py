@@ -16,7 +16,9 @@ from pathlib import Path
 from engines import Minio, Redis, Valkey
 from fleets import Fleet, race, settle, wait_for_fleet
 from harness import Build, Host
-from stage import MIB, machine_code
+from results import verdicts
+from stage import MIB, OURS, machine_code
+from targets import CLIENT_PLUS_ZSTD, TARGETS
 from wire import key_of
 
 HOSTS, ROUNDS = 100, 9
@@ -82,7 +84,7 @@ def large_hit(host, engine):
     print(
         f"  128 MiB, {source.stats()['fleet_sent_bytes'] / MIB:.0f} MiB compressed: {ours:.0f} ms;"
         f" {commands['client'][0]} {client:.0f} ms and zstd {zstd:.0f} ms;"
-        f" {ours / (client + zstd):.2f} times"
+        f" {verdicts(TARGETS['large fleet hit'], {OURS: ours, CLIENT_PLUS_ZSTD: client + zstd})}"
     )
 
 
@@ -103,4 +105,5 @@ def main():
                     cases[name](host, server(host).start())
 
 
-main()
+if __name__ == "__main__":
+    main()

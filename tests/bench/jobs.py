@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from harness import WORKLOADS
 from stage import OURS
+from targets import JAX_CACHE
 
-THEIRS = "JAX's cache"
 TRAIN = [str(WORKLOADS / "jax_train.py")]
-JAX_CACHE = {
+JAX_CACHE_ENV = {
     "JAX_COMPILATION_CACHE_DIR": "jax-cache",
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
     "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": 0,
@@ -38,7 +38,7 @@ def children_cpu():
 
 
 def run_job(host, cache, workers, script=TRAIN, prefix=(), env=None, start_daemon=None):
-    """The daemon lives for this job only: all its CPU time counts, and warm means on disk."""
+    """Each job has a new daemon, so that its CPU time counts and a warm job reads the disk."""
     worker = [sys.executable, str(WORKLOADS / "count_compiles.py"), *script]
     command = [*prefix, "sh", "-c", f"{shlex.join(worker)} & " * workers + "wait"]
     env, cpu_before = dict(env or {}), children_cpu()
@@ -48,8 +48,8 @@ def run_job(host, cache, workers, script=TRAIN, prefix=(), env=None, start_daemo
             cleanup.callback(daemon.stop)
             command = [host.build.cli, "run", "--quiet", "--", *command]
             env |= daemon.env
-        elif cache == THEIRS:
-            env |= JAX_CACHE
+        elif cache == JAX_CACHE:
+            env |= JAX_CACHE_ENV
         began = time.monotonic()
         job = host.spawn(*command, env=env, stderr=None)
         lines = [(time.monotonic() - began, *line.split()) for line in job.stdout]

@@ -15,7 +15,7 @@ from harness import Build, Host, wait_until
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 OURS = "oncecache"
 VALKEY = "Valkey" if shutil.which("valkey-server") else "Redis"
-# After a name: its client does not sleep for the reply, which its usual libraries do.
+# A suffix for a peer's name: its client polls for the reply, where its usual libraries sleep.
 SPINNING = " (spinning)"
 DRIVERS = {
     OURS: "oncecache",
@@ -72,7 +72,7 @@ def accepts(path):
 
 @dataclass
 class Stage:
-    """One case's world. `host` runs the installed programs, and `build` has the driver."""
+    """What one case runs on. `host` runs the installed programs, and `build` has the driver."""
 
     host: Host
     build: Build
@@ -109,7 +109,7 @@ class Stage:
         return place
 
     def settle(self, *daemons):
-        """Until no write of an earlier step is left to disturb the next."""
+        """Waits until all writes are on disk, so that they do not slow the next step."""
         for daemon in daemons or [self.daemon]:
             daemon.wait_for(writing=0)
         os.sync()
