@@ -10,8 +10,8 @@ from harness import WORKLOADS
 from jobs import TRAIN, run_job
 from latency_proxy import slow_link_to
 from results import Row
-from stage import OURS, VALKEY, in_turns
 from targets import JAX_CACHE, OWN_STORE, TARGETS, WARM_PLUS_COMPILE
+from testbed import OURS, VALKEY, in_turns
 
 # Enough for a compile of 30 s where docs/performance.md was measured. The row says what it took.
 DEEP_LAYERS = 24
@@ -34,8 +34,8 @@ def stored_by(host, cache):
     return host.folder / ("daemon.store" if cache == OURS else "jax-cache")
 
 
-def cold_and_warm(stage, model, script, rounds):
-    host, workers = stage.host, stage.scaled(8, 2)
+def cold_and_warm(testbed, model, script, rounds):
+    host, workers = testbed.host, testbed.scaled(8, 2)
     warm = {OURS: [], JAX_CACHE: []}
 
     def cold_then_warm(cache):
@@ -54,39 +54,41 @@ def cold_and_warm(stage, model, script, rounds):
     yield Row("The same: CPU time", medians(cold, "cpu") | limit, TARGETS["cold CPU time"])
 
 
-def cold(stage):
-    yield from cold_and_warm(stage, "the demo model", TRAIN, stage.scaled(3, 1))
+def cold(testbed):
+    yield from cold_and_warm(testbed, "the demo model", TRAIN, testbed.scaled(3, 1))
 
 
-def deep(stage):
-    yield from cold_and_warm(stage, "a deep model", [*TRAIN, str(stage.scaled(DEEP_LAYERS, 1))], 1)
+def deep(testbed):
+    yield from cold_and_warm(
+        testbed, "a deep model", [*TRAIN, str(testbed.scaled(DEEP_LAYERS, 1))], 1
+    )
 
 
-def warm_runs(stage, rounds, measures):
+def warm_runs(testbed, rounds, measures):
     in_turns(1, measures)
-    return checked(in_turns(stage.scaled(rounds, 1), measures), compiles=0)
+    return checked(in_turns(testbed.scaled(rounds, 1), measures), compiles=0)
 
 
-def warm(stage):
-    workers = stage.scaled(8, 2)
-    measures = {c: functools.partial(run_job, stage.host, c, workers) for c in (OURS, JAX_CACHE)}
-    figures = medians(warm_runs(stage, 7, measures), "wall")
+def warm(testbed):
+    workers = testbed.scaled(8, 2)
+    measures = {c: functools.partial(run_job, testbed.host, c, workers) for c in (OURS, JAX_CACHE)}
+    figures = medians(warm_runs(testbed, 7, measures), "wall")
     yield Row("8 JAX workers, warm", figures, TARGETS["warm wall time"])
 
 
-def ahead(stage):
-    one = functools.partial(run_job, stage.host, workers=1)
+def ahead(testbed):
+    one = functools.partial(run_job, testbed.host, workers=1)
     measures = {
         OURS: lambda: one(OURS),
         JAX_CACHE: lambda: one(JAX_CACHE),
         "without loading ahead": lambda: one(OURS, env={"ONCECACHE_LOAD_AHEAD": "0"}),
     }
-    figures = medians(warm_runs(stage, 21, measures), "first_loss")
+    figures = medians(warm_runs(testbed, 21, measures), "first_loss")
     yield Row("One warm worker, to its first loss", figures, TARGETS["first loss"])
 
 
-def far(stage):
-    host = stage.host
+def far(testbed):
+    host = testbed.host
     engine = (Valkey if VALKEY == "Valkey" else Redis)(host).start()
     link = slow_link_to(engine, ROUND_TRIP, BYTES_PER_SECOND)
     fleet = Fleet(host, engine)
@@ -106,7 +108,7 @@ def far(stage):
         OURS: on_new_host,
         "without prefetching": lambda: on_new_host("memory.prefetch=0"),
     }
-    figures = medians(warm_runs(stage, 21, measures), "first_loss")
+    figures = medians(warm_runs(testbed, 21, measures), "first_loss")
     case = "The same on a new host, with the fleet 20 ms away"
     yield Row(case, figures, TARGETS["first loss on a new host"])
 
@@ -115,10 +117,10 @@ def disk_use(folder):
     return sum(path.stat().st_blocks * 512 for path in folder.iterdir())
 
 
-def disk(stage):
-    host, caches = stage.host, (OURS, JAX_CACHE)
-    shapes = [str(WORKLOADS / "jax_shapes.py"), str(stage.scaled(60, 1))]
-    models = [[*TRAIN, str(layers)] for layers in range(1, stage.scaled(7, 1)) if layers != 3]
+def disk(testbed):
+    host, caches = testbed.host, (OURS, JAX_CACHE)
+    shapes = [str(WORKLOADS / "jax_shapes.py"), str(testbed.scaled(60, 1))]
+    models = [[*TRAIN, str(layers)] for layers in range(1, testbed.scaled(7, 1)) if layers != 3]
     for scripts in [TRAIN], [shapes, *models]:
         for script in scripts:
             checked({cache: [run_job(host, cache, 1, script)] for cache in caches})

@@ -7,8 +7,8 @@ import time
 
 from jobs import children_cpu
 from results import Row
-from stage import OURS, medians_in_turns
 from targets import CCACHE_DIRECT, CCACHE_PREPROCESSOR, TARGETS
+from testbed import OURS, medians_in_turns
 
 KERNEL = """
 #include <cub/block/block_reduce.cuh>
@@ -29,19 +29,19 @@ def timed(host, command, env):
     return [time.monotonic() - began]
 
 
-def wrapper(stage):
-    python, env = [sys.executable, "-c", "pass"], stage.daemon.env
-    commands = {OURS: [stage.host.build.cli, "run", "--", *python], "Python alone": python}
-    measures = {n: functools.partial(timed, stage.host, c, env) for n, c in commands.items()}
-    figures = medians_in_turns(stage.scaled(200, 1), measures)
+def wrapper(testbed):
+    python, env = [sys.executable, "-c", "pass"], testbed.daemon.env
+    commands = {OURS: [testbed.host.build.cli, "run", "--", *python], "Python alone": python}
+    measures = {n: functools.partial(timed, testbed.host, c, env) for n, c in commands.items()}
+    figures = medians_in_turns(testbed.scaled(200, 1), measures)
     yield Row("`run` on a Python that does nothing", figures, TARGETS["run"])
 
 
-def cc(stage):
+def cc(testbed):
     if not shutil.which("nvcc"):
         print("leaving out cc, as nvcc is not on PATH", file=sys.stderr)
         return
-    host = stage.host
+    host = testbed.host
     host.write("sum.cu", KERNEL)
     # ccache's direct mode skips a source that was modified just before the compile.
     host.run("touch", "-d", "1 minute ago", "sum.cu")
@@ -63,7 +63,7 @@ def cc(stage):
             shutil.rmtree(host.folder / folder, ignore_errors=True)
         before = children_cpu()
         daemon = host.start_daemon() if name == OURS else None
-        outputs = [f"{number}.o" for number in range(stage.scaled(8, 2))]
+        outputs = [f"{number}.o" for number in range(testbed.scaled(8, 2))]
         for racer in [host.spawn(*command(name, o), env=launchers[name][1]) for o in outputs]:
             racer.finish()
         if daemon:
@@ -71,8 +71,8 @@ def cc(stage):
         return [children_cpu() - before]
 
     racers = {name: functools.partial(race, name) for name in launchers}
-    cpu = medians_in_turns(stage.scaled(3, 1), racers)
-    daemon, rounds = host.start_daemon(), stage.scaled(21, 1)
+    cpu = medians_in_turns(testbed.scaled(3, 1), racers)
+    daemon, rounds = host.start_daemon(), testbed.scaled(21, 1)
     measures = {
         name: functools.partial(timed, host, command(name, "sum.o"), env)
         for name, (_, env) in launchers.items()

@@ -3,7 +3,7 @@
 from matplotlib import pyplot, ticker
 
 from results import readable
-from stage import OURS
+from testbed import OURS
 
 # The figures that are not another cache: limits, and oncecache under other conditions.
 PEER_WORDS = ("Valkey", "Redis", "memcached", "file", "JAX's cache", "ccache")

@@ -20,8 +20,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "support"))
 from dump_writes import opened_for_writing, strace
 from harness import Build, Host
 from jobs import run_job
-from stage import OURS
 from targets import JAX_CACHE, TARGETS
+from testbed import OURS
 
 COLUMNS = [(cache, state) for state in ("cold", "warm") for cache in (JAX_CACHE, OURS)]
 

@@ -17,8 +17,8 @@ from engines import Minio, Redis, Valkey
 from fleets import Fleet, race, settle, wait_for_fleet
 from harness import Build, Host
 from results import verdicts
-from stage import MIB, OURS, machine_code
 from targets import CLIENT_PLUS_ZSTD, TARGETS
+from testbed import MIB, OURS, machine_code
 from wire import key_of
 
 HOSTS, ROUNDS = 100, 9

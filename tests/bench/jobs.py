@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass
 
 from harness import WORKLOADS
-from stage import OURS
 from targets import JAX_CACHE
+from testbed import OURS
 
 TRAIN = [str(WORKLOADS / "jax_train.py")]
 JAX_CACHE_ENV = {

@@ -15,7 +15,7 @@ import cases_programs
 import cases_transport
 from harness import Build, Host
 from results import TABLE_HEAD, table_line
-from stage import Stage
+from testbed import Testbed
 
 CASES = {
     case.__name__: case
@@ -40,7 +40,7 @@ def rows_of(case, installed, build, quick):
         tempfile.TemporaryDirectory(dir=installed.folder.parent) as folder,
         contextlib.closing(Host(installed, Path(folder), env | {"HOME": folder})) as host,
     ):
-        yield from case(Stage(host, build, quick))
+        yield from case(Testbed(host, build, quick))
 
 
 def main():

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from stage import OURS
+from testbed import OURS
 
 
 @dataclass

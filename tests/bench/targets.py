@@ -6,7 +6,7 @@ A target compares oncecache's figure with another contender's. Lower figures are
 from dataclasses import dataclass
 
 from results import readable
-from stage import OURS, VALKEY
+from testbed import OURS, VALKEY
 
 JAX_CACHE = "JAX's cache"
 WARM_PLUS_COMPILE = "a warm start plus one compile"

@@ -71,7 +71,7 @@ def accepts(path):
 
 
 @dataclass
-class Stage:
+class Testbed:
     """What one case runs on. `host` runs the installed programs, and `build` has the driver."""
 
     host: Host
