@@ -2,13 +2,13 @@
 
 #include "client/cli/query.h"
 
-static Status endpoint_try(oncecache_client *client, const Endpoint *endpoint, Link **link) {
-    return client_fault(client, link_open(endpoint, link));
+static Status endpoint_try(oncecache_client *client, const Endpoint *endpoint, DaemonConn **conn) {
+    return client_map_error(client, daemon_conn_open(endpoint, conn));
 }
 
 Status admin_connect(oncecache_client *client) {
-    AUTO(link_close) Link *ordinary = NULL;
-    AUTO(link_close) Link *admin = NULL;
+    AUTO(daemon_conn_close) DaemonConn *ordinary = NULL;
+    AUTO(daemon_conn_close) DaemonConn *admin = NULL;
     Endpoint endpoint = client->endpoint;
 
     /* The greeting names the admin socket, and everyone may greet in their own namespace. */

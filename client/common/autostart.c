@@ -121,20 +121,20 @@ static Status daemon_spawn(const UserDaemon *daemon, int *alive) {
 
 /* OK, or PENDING if the daemon ended without ever listening. */
 static Status daemon_start_once(oncecache_client *client, const UserDaemon *daemon,
-                                uint64_t deadline, Link **link) {
+                                uint64_t deadline, DaemonConn **conn) {
     AUTO(close) int alive = -1;
 
     TRY(daemon_spawn(daemon, &alive));
     for (bool ended = false; !ended;) {
         ended = poll(&(struct pollfd){.fd = alive, .events = POLLIN}, 1, START_POLL_MS) > 0;
-        Status status = client_borrow(client, link);
+        Status status = client_acquire(client, conn);
         if (status != ONCECACHE_E_UNAVAILABLE || steady_ms() >= deadline)
             return status;
     }
     return ONCECACHE_PENDING;
 }
 
-static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, Link **link) {
+static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, DaemonConn **conn) {
     uint64_t deadline = steady_ms() + START_PATIENCE_MS;
 
     TRY(user_folder_make(daemon->folder));
@@ -143,11 +143,11 @@ static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, L
     while (flock(turn, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK && steady_ms() < deadline)
         poll(NULL, 0, START_POLL_MS);
 
-    Status status = client_borrow(client, link);
+    Status status = client_acquire(client, conn);
     if (status != ONCECACHE_E_UNAVAILABLE)
         return status;
     for (int attempt = 0; attempt < START_ATTEMPTS && steady_ms() < deadline; attempt++) {
-        status = daemon_start_once(client, daemon, deadline, link);
+        status = daemon_start_once(client, daemon, deadline, conn);
         if (status != ONCECACHE_PENDING)
             return status;
         poll(NULL, 0, START_RETRY_MS);
@@ -165,20 +165,20 @@ static bool daemon_may_start(const oncecache_client *client, UserDaemon *daemon)
     return user_daemon_find(daemon) >= 0 && (!*socket || strcmp(socket, daemon->socket) == 0);
 }
 
-Status daemon_reach(oncecache_client *client, Link **link) {
+Status daemon_reach(oncecache_client *client, DaemonConn **conn) {
     UserDaemon daemon;
-    Status status = client_borrow(client, link);
+    Status status = client_acquire(client, conn);
 
     if (status == ONCECACHE_E_UNAVAILABLE && daemon_may_start(client, &daemon))
-        status = daemon_start(client, &daemon, link);
-    return client_fault(client, status);
+        status = daemon_start(client, &daemon, conn);
+    return client_map_error(client, status);
 }
 
 void daemon_wake(oncecache_client *client) {
     UserDaemon daemon;
-    Link *link;
+    DaemonConn *conn;
 
     if (daemon_may_start(client, &daemon) && access(daemon.store, F_OK) == 0 &&
-        daemon_reach(client, &link) >= 0)
-        link_close(link);
+        daemon_reach(client, &conn) >= 0)
+        daemon_conn_close(conn);
 }

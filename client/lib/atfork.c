@@ -9,7 +9,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GuardedFd *descriptors;
-static Holding *holdings;
+static LeaseHolder *holders;
 static bool forked_by_holder;
 static unsigned generation;
 
@@ -26,8 +26,8 @@ unsigned fork_generation(void) {
 }
 
 static bool thread_is_holder(void) {
-    for (const Holding *holding = holdings; holding; holding = holding->next)
-        if (pthread_equal(holding->thread, pthread_self()))
+    for (const LeaseHolder *holder = holders; holder; holder = holder->next)
+        if (pthread_equal(holder->thread, pthread_self()))
             return true;
     return forked_by_holder;
 }
@@ -36,12 +36,12 @@ static void on_fork_in_child(void) {
     for (GuardedFd *guarded = take(descriptors); guarded; guarded = guarded->next)
         close(take_fd(&guarded->fd));
     forked_by_holder = thread_is_holder();
-    holdings = NULL;
+    holders = NULL;
     generation++;
     library_unlock();
 }
 
-__attribute__((constructor)) static void forks_watch(void) {
+__attribute__((constructor)) static void atfork_register(void) {
     pthread_atfork(library_lock, library_unlock, on_fork_in_child);
 }
 
@@ -77,16 +77,16 @@ void guarded_close(GuardedFd *guarded) {
     library_unlock();
 }
 
-void holding_begin(Holding *holding) {
-    holding->thread = pthread_self();
+void holder_register(LeaseHolder *holder) {
+    holder->thread = pthread_self();
     library_lock();
-    DL_APPEND(holdings, holding);
+    DL_APPEND(holders, holder);
     library_unlock();
 }
 
-void holding_end(Holding *holding) {
+void holder_unregister(LeaseHolder *holder) {
     library_lock();
-    DL_DELETE(holdings, holding);
+    DL_DELETE(holders, holder);
     library_unlock();
 }
 

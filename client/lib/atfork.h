@@ -27,14 +27,14 @@ bool guarded_socket(GuardedFd *guarded);
 bool guarded_folder(GuardedFd *guarded, const char *path);
 void guarded_close(GuardedFd *guarded);
 
-/* Notes that the calling thread holds a lease, until holding_end(). */
-typedef struct Holding {
+/* Notes that the calling thread holds a lease, until holder_unregister(). */
+typedef struct LeaseHolder {
     pthread_t thread;
-    struct Holding *prev, *next;
-} Holding;
+    struct LeaseHolder *prev, *next;
+} LeaseHolder;
 
-void holding_begin(Holding *holding);
-void holding_end(Holding *holding);
+void holder_register(LeaseHolder *holder);
+void holder_unregister(LeaseHolder *holder);
 
 /* False for a holder, and for a child forked by one: what it waited for could be waiting for it. */
 bool thread_may_wait(void);

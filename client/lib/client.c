@@ -13,8 +13,8 @@
 /* Twice the time between heartbeats. */
 #define TIMEOUT_MIN_MS 500
 /* So that a frozen daemon costs a job one timeout now and then, not one for each program. */
-#define SHUN_MS 60000
-#define IDLE_LINKS_MAX 4
+#define BACKOFF_MS 60000
+#define IDLE_CONNS_MAX 4
 
 const char *oncecache_version(void) {
     return ONCECACHE_VERSION;
@@ -96,8 +96,8 @@ void oncecache_client_free(oncecache_client *client) {
 }
 
 void client_disconnect(oncecache_client *client) {
-    for (Link *link; (link = client->idle); link_close(link))
-        client->idle = link->next;
+    for (DaemonConn *conn; (conn = client->idle); daemon_conn_close(conn))
+        client->idle = conn->next;
     client->idle_count = 0;
 }
 
@@ -133,7 +133,7 @@ void client_log_once(oncecache_client *client, Notice notice, oncecache_log_leve
 
     if (!client->log)
         return;
-    if (notice != NOTICE_ALWAYS && (atomic_fetch_or(&client->told, 1U << notice) & 1U << notice))
+    if (notice != NOTICE_ALWAYS && (atomic_fetch_or(&client->logged, 1U << notice) & 1U << notice))
         return;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
@@ -144,25 +144,25 @@ void client_log_once(oncecache_client *client, Notice notice, oncecache_log_leve
     failure_raise(&error);
 }
 
-Status client_fault(oncecache_client *client, Status status) {
+Status client_map_error(oncecache_client *client, Status status) {
     if (status == STATUS_SILENT)
-        client->shunned_until = steady_ms() + SHUN_MS;
+        client->backoff_until = steady_ms() + BACKOFF_MS;
     return status_public(status);
 }
 
 /* A fork or a setuid() may have come since a link was last used. */
-static Link *client_take_idle(oncecache_client *client) {
+static DaemonConn *client_take_idle(oncecache_client *client) {
     for (;;) {
         library_lock();
-        Link *link = client->idle;
-        if (link) {
-            client->idle = link->next;
+        DaemonConn *conn = client->idle;
+        if (conn) {
+            client->idle = conn->next;
             client->idle_count--;
         }
         library_unlock();
-        if (!link || (link->socket.fd >= 0 && link->uid == geteuid()))
-            return link;
-        link_close(link);
+        if (!conn || (conn->socket.fd >= 0 && conn->uid == geteuid()))
+            return conn;
+        daemon_conn_close(conn);
     }
 }
 
@@ -170,60 +170,60 @@ static Status client_check(oncecache_client *client) {
     if (client->environment.status < 0)
         client_log_once(client, NOTICE_ENVIRONMENT, ONCECACHE_LOG_WARNING, "%s",
                         client->environment.message);
-    if (client->shunned_until && steady_ms() < client->shunned_until)
+    if (client->backoff_until && steady_ms() < client->backoff_until)
         return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon did not answer a moment ago");
     return ONCECACHE_OK;
 }
 
-Status client_borrow(oncecache_client *client, Link **link) {
+Status client_acquire(oncecache_client *client, DaemonConn **conn) {
     TRY(client_check(client));
-    for (; (*link = client_take_idle(client)); link_close(*link))
-        if (!link_is_lost(*link))
+    for (; (*conn = client_take_idle(client)); daemon_conn_close(*conn))
+        if (!daemon_conn_is_lost(*conn))
             return ONCECACHE_OK;
-    return link_open(&client->endpoint, link);
+    return daemon_conn_open(&client->endpoint, conn);
 }
 
-Status client_send(oncecache_client *client, const Pb__Request *request, Link **link) {
+Status client_send(oncecache_client *client, const Pb__Request *request, DaemonConn **conn) {
     TRY(client_check(client));
-    for (; (*link = client_take_idle(client)); link_close(*link)) {
-        Status status = link_send(*link, request, NULL);
+    for (; (*conn = client_take_idle(client)); daemon_conn_close(*conn)) {
+        Status status = daemon_conn_send(*conn, request, NULL);
         if (status >= 0 || status == STATUS_SILENT)
             return status;
     }
-    TRY(link_open(&client->endpoint, link));
-    return link_send(*link, request, NULL);
+    TRY(daemon_conn_open(&client->endpoint, conn));
+    return daemon_conn_send(*conn, request, NULL);
 }
 
-void client_return(oncecache_client *client, Link *link) {
+void client_release(oncecache_client *client, DaemonConn *conn) {
     library_lock();
-    if (link && !link->broken && client->idle_count < IDLE_LINKS_MAX) {
-        link->next = client->idle;
-        client->idle = take(link);
+    if (conn && !conn->broken && client->idle_count < IDLE_CONNS_MAX) {
+        conn->next = client->idle;
+        client->idle = take(conn);
         client->idle_count++;
     }
     library_unlock();
-    link_close(link);
+    daemon_conn_close(conn);
 }
 
 Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply) {
-    Link *link = NULL;
-    Status status = client_borrow(client, &link);
+    DaemonConn *conn = NULL;
+    Status status = client_acquire(client, &conn);
 
     if (status >= 0)
-        status = link_call(link, request, NULL, reply);
-    client_return(client, link);
-    return client_fault(client, status);
+        status = daemon_conn_call(conn, request, NULL, reply);
+    client_release(client, conn);
+    return client_map_error(client, status);
 }
 
 oncecache_status oncecache_client_scope(oncecache_client *client,
                                         char scope[ONCECACHE_SCOPE_SIZE]) {
-    Link *link;
+    DaemonConn *conn;
 
     REQUIRE(client);
     REQUIRE(scope);
-    TRY(client_fault(client, client_borrow(client, &link)));
-    memcpy(scope, link->scope, ONCECACHE_SCOPE_SIZE);
-    client_return(client, link);
+    TRY(client_map_error(client, client_acquire(client, &conn)));
+    memcpy(scope, conn->scope, ONCECACHE_SCOPE_SIZE);
+    client_release(client, conn);
     return ONCECACHE_OK;
 }
 

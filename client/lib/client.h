@@ -31,9 +31,9 @@ struct oncecache_client {
     void *log_user;
     Failure environment; /* a bad variable, kept until there is a log to tell */
 
-    atomic_uint told;
-    _Atomic uint64_t shunned_until; /* after a silence */
-    Link *idle;                     /* under library_lock() */
+    atomic_uint logged;
+    _Atomic uint64_t backoff_until; /* after a silence */
+    DaemonConn *idle;               /* under library_lock() */
     unsigned idle_count;
 };
 
@@ -45,14 +45,14 @@ void client_log_once(oncecache_client *client, Notice notice, oncecache_log_leve
                      const char *format, ...) PRINTF_LIKE(4);
 
 /* Gives the status that callers see for an internal one, and remembers a silence. */
-Status client_fault(oncecache_client *client, Status status);
+Status client_map_error(oncecache_client *client, Status status);
 
 /* An idle link that is still good, or a new one. */
-Status client_borrow(oncecache_client *client, Link **link);
+Status client_acquire(oncecache_client *client, DaemonConn **conn);
 /* Borrows a link and sends on it, which finds a lost one without a system call of its own. */
-Status client_send(oncecache_client *client, const Pb__Request *request, Link **link);
+Status client_send(oncecache_client *client, const Pb__Request *request, DaemonConn **conn);
 /* Keeps the link if it is between requests, else closes it. Accepts NULL. */
-void client_return(oncecache_client *client, Link *link);
+void client_release(oncecache_client *client, DaemonConn *conn);
 
 /* Closes the idle links, for a client that no other thread uses. */
 void client_disconnect(oncecache_client *client);

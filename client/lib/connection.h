@@ -15,7 +15,7 @@ typedef struct Endpoint {
     uint64_t timeout_ms;
 } Endpoint;
 
-typedef struct Link {
+typedef struct DaemonConn {
     GuardedFd socket;
     char *path;
     char *admin_socket; /* as the daemon names it; empty if it has none */
@@ -23,36 +23,36 @@ typedef struct Link {
     uid_t uid; /* as whom the daemon knows us */
     FrameReader reader;
     uint64_t timeout_ms;
-    uint64_t heard_at;
-    uint64_t progressed_at; /* when the open request was last known to be getting somewhere */
-    bool patient;           /* the open request may take the daemon any time */
-    bool broken;            /* not between two requests, so of no more use */
+    uint64_t last_activity_at;
+    uint64_t last_progress_at; /* when the open request was last known to be getting somewhere */
+    bool may_be_slow;          /* the open request may take the daemon any time */
+    bool broken;               /* not between two requests, so of no more use */
     unsigned spin_pause, spins_to_skip;
-    struct Link *next;
-} Link;
+    struct DaemonConn *next;
+} DaemonConn;
 
 #define REQUEST(CASE, member, body)                                                                \
     (&(Pb__Request){.base = PROTOBUF_C_MESSAGE_INIT(&pb__request__descriptor),                     \
                     .body_case = PB__REQUEST__BODY_##CASE,                                         \
                     .member = (body)})
 
-Status link_open(const Endpoint *endpoint, Link **link);
-void link_close(Link *link);
-DEFINE_CLEANUP(Link *, link_close)
+Status daemon_conn_open(const Endpoint *endpoint, DaemonConn **conn);
+void daemon_conn_close(DaemonConn *conn);
+DEFINE_CLEANUP(DaemonConn *, daemon_conn_close)
 
 /* Whether the daemon has hung up on a link that has no open request. */
-bool link_is_lost(const Link *link);
+bool daemon_conn_is_lost(const DaemonConn *conn);
 
-Status link_send(Link *link, const Pb__Request *request, Payload *payload);
+Status daemon_conn_send(DaemonConn *conn, const Pb__Request *request, Payload *payload);
 
 /*
  * OK with the next reply or heartbeat; PENDING at the time `until`, or after a signal. An Error
  * from the daemon becomes the status.
  */
-Status link_receive(Link *link, uint64_t until, Frame *frame);
+Status daemon_conn_receive(DaemonConn *conn, uint64_t until, Frame *frame);
 
 /* Sends, and waits for the reply. Where descriptors run short, it tries again with bytes. */
-Status link_call(Link *link, Pb__Request *request, Payload *payload, Frame *reply);
+Status daemon_conn_call(DaemonConn *conn, Pb__Request *request, Payload *payload, Frame *reply);
 
 static inline Pb__Reply *frame_reply(const Frame *frame) {
     return frame->message;

@@ -16,10 +16,10 @@ typedef struct Source {
     void *context;
 } Source;
 
-typedef struct Filling {
+typedef struct PartWriter {
     Payload *payload;
-    uint64_t room;
-} Filling;
+    uint64_t remaining;
+} PartWriter;
 
 oncecache_status oncecache_draft_new(oncecache_draft **out) {
     REQUIRE(out);
@@ -42,14 +42,14 @@ static void bundle_clear(Bundle *bundle) {
     payload_unref(bundle->payload);
 }
 
-static void name_keep(void *name) {
+static void name_no_free(void *name) {
     (void)name; /* its part owns it */
 }
 
 void oncecache_draft_free(oncecache_draft *draft) {
     if (!draft)
         return;
-    tdestroy(draft->names, name_keep);
+    tdestroy(draft->names, name_no_free);
     bundle_clear(&draft->required);
     bundle_clear(&draft->attached);
     free(draft);
@@ -70,47 +70,47 @@ static Status draft_require_open(const oncecache_draft *draft) {
     return ONCECACHE_OK;
 }
 
-static Status filling_write(void *context, const void *data, size_t size) {
-    Filling *filling = context;
+static Status part_write(void *context, const void *data, size_t size) {
+    PartWriter *writer = context;
 
-    if (size > filling->room)
+    if (size > writer->remaining)
         return ONCECACHE_E_LIMIT;
-    filling->room -= size;
-    return payload_append(filling->payload, data, size);
+    writer->remaining -= size;
+    return payload_append(writer->payload, data, size);
 }
 
 /* E_LIMIT, without a message, if the source has more than `filling->room` bytes. */
-static Status source_copy(Source source, Filling *filling, Pb__Part *part) {
+static Status source_copy(Source source, PartWriter *writer, Pb__Part *part) {
     struct stat file;
 
     if (source.stream) {
         part->size = source.size;
-        return source.size > filling->room ? ONCECACHE_E_LIMIT
-                                           : source.stream(source.context, filling_write, filling);
+        return source.size > writer->remaining ? ONCECACHE_E_LIMIT
+                                               : source.stream(source.context, part_write, writer);
     }
     if (!source.path) {
         if (source.size > 0)
             REQUIRE(source.data);
         part->size = source.size;
-        return filling_write(filling, source.data, source.size);
+        return part_write(writer, source.data, source.size);
     }
     AUTO(close) int fd = open(source.path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &file) < 0)
         return error_from_errno("cannot open %s", source.path);
     part->executable = S_ISREG(file.st_mode) && (file.st_mode & S_IXUSR);
     part->size = S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
-    if (part->size > filling->room)
+    if (part->size > writer->remaining)
         return ONCECACHE_E_LIMIT;
-    TRY(payload_plan(filling->payload, filling->payload->size + part->size));
-    return file_stream(fd, source.path, filling_write, filling);
+    TRY(payload_plan(writer->payload, writer->payload->size + part->size));
+    return file_stream(fd, source.path, part_write, writer);
 }
 
 static Status part_fill(Pb__Part *part, Source source, Payload *payload, uint64_t size_max) {
     TRY(payload_align(payload));
     part->offset = payload->size;
 
-    Filling filling = {payload, size_max};
-    Status status = source_copy(source, &filling, part);
+    PartWriter writer = {payload, size_max};
+    Status status = source_copy(source, &writer, part);
     if (status == ONCECACHE_E_LIMIT)
         return error_set(status, "%s is larger than the limit of %s",
                          source.path ? source.path : part->name, size_readable(size_max).text);
@@ -130,7 +130,7 @@ static Status name_check(const oncecache_draft *draft, const char *name) {
     return ONCECACHE_OK;
 }
 
-static Status bundle_make_room(Bundle *bundle, const char *name, size_t count_max) {
+static Status bundle_reserve(Bundle *bundle, const char *name, size_t count_max) {
     if (bundle->parts.count == count_max || bundle->names_size + strlen(name) > PART_NAMES_SIZE_MAX)
         return error_set(ONCECACHE_E_LIMIT,
                          "no room for '%s': the limit is %zu parts with %s of names", name,
@@ -161,8 +161,8 @@ static uint64_t size_limit(const Bundle *bundle, bool required, Source source) {
 static Status part_begin(const oncecache_draft *draft, Bundle *bundle, const char *name,
                          Pb__Part **part) {
     TRY(name_check(draft, name));
-    TRY(bundle_make_room(bundle, name,
-                         bundle == &draft->required ? REQUIRED_PARTS_MAX : ATTACHMENTS_MAX));
+    TRY(bundle_reserve(bundle, name,
+                       bundle == &draft->required ? REQUIRED_PARTS_MAX : ATTACHMENTS_MAX));
     *part = malloc(sizeof **part);
     if (!*part)
         return error_no_memory();
@@ -170,7 +170,7 @@ static Status part_begin(const oncecache_draft *draft, Bundle *bundle, const cha
     return string_assign(&(*part)->name, name);
 }
 
-static Status part_keep(oncecache_draft *draft, Bundle *bundle, Pb__Part **part) {
+static Status part_commit(oncecache_draft *draft, Bundle *bundle, Pb__Part **part) {
     if (!tsearch((*part)->name, &draft->names, name_compare))
         return error_no_memory();
     bundle->names_size += strlen((*part)->name);
@@ -189,7 +189,7 @@ static Status draft_add(oncecache_draft *draft, bool required, const char *name,
     if (left_out)
         part->presence = PB__PART__PRESENCE__LEFT_OUT;
     if (status >= 0 || left_out)
-        status = part_keep(draft, bundle, &part);
+        status = part_commit(draft, bundle, &part);
     if (status < 0 || left_out)
         payload_truncate(bundle->payload, size_before);
     return status;
@@ -201,7 +201,7 @@ Status draft_list_absent(oncecache_draft *draft, const char *name, uint64_t size
     TRY(part_begin(draft, &draft->attached, name, &part));
     part->size = size;
     part->presence = PB__PART__PRESENCE__LEFT_OUT;
-    return part_keep(draft, &draft->attached, &part);
+    return part_commit(draft, &draft->attached, &part);
 }
 
 Status draft_add_streamed(oncecache_draft *draft, bool required, const char *name, uint64_t size,

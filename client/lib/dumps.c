@@ -40,7 +40,7 @@ static Status hidden_path(const oncecache_key *key, const char *parent, char pat
     return path_format(path, "%s/%s%s", parent, prefix, hex_encode(hex, random, sizeof random));
 }
 
-static Status final_path(const DumpFolder *folder, const oncecache_key *key, DumpFate fate,
+static Status final_path(const DumpFolder *folder, const oncecache_key *key, DumpOutcome outcome,
                          char path[PATH_MAX]) {
     char name[NAME_SIZE];
 
@@ -48,8 +48,8 @@ static Status final_path(const DumpFolder *folder, const oncecache_key *key, Dum
     for (char *c = name; *c; c++)
         if (*c == '/' || *c == ' ' || (c == name && *c == '.'))
             *c = '_';
-    return path_format(path, "%s/%s-%.*s%s", folder->asked->folder, name, KEY_DIGITS, key->hex,
-                       fate == DUMPS_KEEP_AS_FAILED ? ".failed" : "");
+    return path_format(path, "%s/%s-%.*s%s", folder->request->folder, name, KEY_DIGITS, key->hex,
+                       outcome == DUMPS_KEEP_AS_FAILED ? ".failed" : "");
 }
 
 static void parent_sweep(const oncecache_key *key, const char *parent) {
@@ -90,7 +90,7 @@ static Status folder_create(DumpFolder *folder, const oncecache_key *key) {
     char path[PATH_MAX];
 
     for (int attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
-        TRY(hidden_path(key, folder->asked->folder, path));
+        TRY(hidden_path(key, folder->request->folder, path));
         if (mkdir(path, 0777) < 0)
             break;
         if (folder_claim(folder, path)) {
@@ -98,14 +98,14 @@ static Status folder_create(DumpFolder *folder, const oncecache_key *key) {
             return folder->path ? ONCECACHE_OK : error_no_memory();
         }
     }
-    return error_from_errno("cannot make a folder in %s", folder->asked->folder);
+    return error_from_errno("cannot make a folder in %s", folder->request->folder);
 }
 
 static DumpFolder *folder_in_same_place(Dumps *dumps, const char *parent) {
     struct stat wanted, known;
 
     for (size_t i = 0; i < dumps->count; i++)
-        if (stat(parent, &wanted) == 0 && stat(dumps->folders[i].asked->folder, &known) == 0 &&
+        if (stat(parent, &wanted) == 0 && stat(dumps->folders[i].request->folder, &known) == 0 &&
             wanted.st_dev == known.st_dev && wanted.st_ino == known.st_ino)
             return &dumps->folders[i];
     return NULL;
@@ -119,7 +119,7 @@ Status dumps_open(Dumps *dumps, const oncecache_key *key) {
         DumpFolder *folder = folder_in_same_place(dumps, key->dumps[i].folder);
         if (!folder) {
             folder = &dumps->folders[dumps->count++];
-            *folder = (DumpFolder){.asked = &key->dumps[i], .lock.fd = -1};
+            *folder = (DumpFolder){.request = &key->dumps[i], .lock.fd = -1};
             TRY(folder_create(folder, key));
         }
         dumps->paths[i] = folder->path;
@@ -127,41 +127,42 @@ Status dumps_open(Dumps *dumps, const oncecache_key *key) {
     return ONCECACHE_OK;
 }
 
-typedef struct Attaching {
+typedef struct AttachContext {
     oncecache_draft *draft;
     const char *label;
     Failure failure;
-} Attaching;
+} AttachContext;
 
 static void file_attach(void *context, const char *path, const char *relative) {
-    Attaching *attaching = context;
+    AttachContext *attach = context;
     char name[PATH_MAX];
-    Status status = path_format(name, "%s/%s", attaching->label, relative);
+    Status status = path_format(name, "%s/%s", attach->label, relative);
 
     if (status >= 0)
-        status = oncecache_draft_attach_file(attaching->draft, name, path);
+        status = oncecache_draft_attach_file(attach->draft, name, path);
     if (status < 0)
-        failure_keep(&attaching->failure, status);
+        failure_keep(&attach->failure, status);
 }
 
 Status dumps_attach(const Dumps *dumps, oncecache_draft *draft) {
-    Attaching attaching = {.draft = draft};
+    AttachContext attach = {.draft = draft};
 
     for (size_t i = 0; i < dumps->count; i++) {
-        attaching.label = dumps->folders[i].asked->label;
-        Status status = tree_visit_files(dumps->folders[i].path, file_attach, &attaching);
+        attach.label = dumps->folders[i].request->label;
+        Status status = tree_visit_files(dumps->folders[i].path, file_attach, &attach);
         if (status < 0)
-            failure_keep(&attaching.failure, status);
+            failure_keep(&attach.failure, status);
     }
-    return failure_raise(&attaching.failure);
+    return failure_raise(&attach.failure);
 }
 
 /* An earlier compile's folder is moved aside first, so the name never shows half a set. */
-static Status folder_rename(const DumpFolder *folder, const oncecache_key *key, DumpFate fate) {
+static Status folder_rename(const DumpFolder *folder, const oncecache_key *key,
+                            DumpOutcome outcome) {
     char final[PATH_MAX], aside[PATH_MAX];
 
-    TRY(final_path(folder, key, fate, final));
-    TRY(hidden_path(key, folder->asked->folder, aside));
+    TRY(final_path(folder, key, outcome, final));
+    TRY(hidden_path(key, folder->request->folder, aside));
     bool replacing = rename(final, aside) == 0;
     Status status = rename(folder->path, final) == 0
                         ? ONCECACHE_OK
@@ -171,7 +172,7 @@ static Status folder_rename(const DumpFolder *folder, const oncecache_key *key, 
     return status;
 }
 
-Status dumps_settle(Dumps *dumps, DumpFate fate) {
+Status dumps_finish(Dumps *dumps, DumpOutcome outcome) {
     Status status = ONCECACHE_OK;
 
     for (size_t i = 0; i < dumps->count; i++) {
@@ -179,19 +180,19 @@ Status dumps_settle(Dumps *dumps, DumpFate fate) {
         /* A compile that dumped nothing leaves nothing. */
         if (!folder->path || rmdir(folder->path) == 0)
             continue;
-        if (fate == DUMPS_DISCARD)
+        if (outcome == DUMPS_DISCARD)
             tree_remove(folder->path);
-        else if (folder_rename(folder, dumps->key, fate) < 0)
+        else if (folder_rename(folder, dumps->key, outcome) < 0)
             status = ONCECACHE_E_SYSTEM;
     }
     /* A dead holder's socket can close before its lock does, so the first sweep may have missed. */
     if (dumps->count > 0 && status >= 0)
         dumps_sweep(dumps->key);
-    dumps_forget(dumps);
+    dumps_clear(dumps);
     return status;
 }
 
-void dumps_forget(Dumps *dumps) {
+void dumps_clear(Dumps *dumps) {
     for (size_t i = 0; i < dumps->count; i++) {
         guarded_close(&dumps->folders[i].lock);
         free(dumps->folders[i].path);

@@ -8,7 +8,7 @@
 #include "client/lib/key.h"
 
 typedef struct DumpFolder {
-    const KeyDump *asked;
+    const KeyDump *request;
     char *path;
     GuardedFd lock; /* tells a live holder's folder from a dead one's */
 } DumpFolder;
@@ -20,11 +20,11 @@ typedef struct Dumps {
     const char *paths[DUMPS_MAX]; /* for each of the key's dumps */
 } Dumps;
 
-typedef enum DumpFate {
+typedef enum DumpOutcome {
     DUMPS_KEEP,
     DUMPS_KEEP_AS_FAILED,
     DUMPS_DISCARD,
-} DumpFate;
+} DumpOutcome;
 
 Status dumps_open(Dumps *dumps, const oncecache_key *key);
 
@@ -32,10 +32,10 @@ Status dumps_open(Dumps *dumps, const oncecache_key *key);
 Status dumps_attach(const Dumps *dumps, oncecache_draft *draft);
 
 /* Renames or removes the folders. */
-Status dumps_settle(Dumps *dumps, DumpFate fate);
+Status dumps_finish(Dumps *dumps, DumpOutcome outcome);
 
 /* Frees it, and leaves the folders as they are. */
-void dumps_forget(Dumps *dumps);
+void dumps_clear(Dumps *dumps);
 
 /* Removes what dead holders of this key have left. */
 void dumps_sweep(const oncecache_key *key);

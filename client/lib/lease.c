@@ -10,8 +10,8 @@
 
 typedef struct PassInfo {
     const char *name;
-    const char *words;
-    bool told;
+    const char *explanation;
+    bool logged;
     Notice notice;
 } PassInfo;
 
@@ -47,20 +47,20 @@ static Status lease_new(oncecache_client *client, const oncecache_key *key, Pass
 }
 
 /* Ends the holding, and gives the lease's link if it still has one. */
-static Link *lease_let_go(oncecache_lease *lease) {
+static DaemonConn *lease_stop_renewing(oncecache_lease *lease) {
     lease->ended = true;
     if (!lease->held)
         return NULL;
     lease->held = false;
-    holding_end(&lease->holding);
-    return keeper_stop(&lease->keeper);
+    holder_unregister(&lease->holder);
+    return renewer_stop(&lease->renewer);
 }
 
-static void lease_settle_dumps(oncecache_lease *lease, DumpFate fate) {
+static void lease_finish_dumps(oncecache_lease *lease, DumpOutcome outcome) {
     Failure earlier;
 
     failure_keep(&earlier, ONCECACHE_E_SYSTEM);
-    if (dumps_settle(&lease->dumps, fate) < 0)
+    if (dumps_finish(&lease->dumps, outcome) < 0)
         client_log_once(lease->client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING, "%s", error_message());
     failure_raise(&earlier);
 }
@@ -79,19 +79,19 @@ static void lease_release(oncecache_lease *lease, const char *failure) {
     release.failed = failure != NULL;
     release.message = message;
 
-    Link *link = lease_let_go(lease);
-    if (link)
-        client_fault(lease->client,
-                     link_call(link, REQUEST(RELEASE, release, &release), NULL, &reply));
-    client_return(lease->client, link);
-    lease_settle_dumps(lease, failure ? DUMPS_KEEP_AS_FAILED : DUMPS_DISCARD);
+    DaemonConn *conn = lease_stop_renewing(lease);
+    if (conn)
+        client_map_error(lease->client,
+                         daemon_conn_call(conn, REQUEST(RELEASE, release, &release), NULL, &reply));
+    client_release(lease->client, conn);
+    lease_finish_dumps(lease, failure ? DUMPS_KEEP_AS_FAILED : DUMPS_DISCARD);
     failure_raise(&earlier);
 }
 
-Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Status fault,
+Status lease_from_error(oncecache_client *client, const oncecache_key *key, Status error,
                         oncecache_lease **lease) {
     client_log_once(client,
-                    fault == ONCECACHE_E_UNAVAILABLE ? NOTICE_UNAVAILABLE : NOTICE_FETCH_FAILED,
+                    error == ONCECACHE_E_UNAVAILABLE ? NOTICE_UNAVAILABLE : NOTICE_FETCH_FAILED,
                     ONCECACHE_LOG_WARNING, "compiling without the cache: %s", error_message());
     TRY(lease_new(client, key, PASS_UNAVAILABLE, lease));
     snprintf((*lease)->message, sizeof(*lease)->message, "%s", error_message());
@@ -101,25 +101,26 @@ Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Stat
 Status lease_from_failed_loads(oncecache_client *client, const oncecache_key *key,
                                oncecache_lease **lease) {
     TRY(lease_new(client, key, PASS_WILL_NOT_LOAD, lease));
-    snprintf((*lease)->message, sizeof(*lease)->message, "%s", passes[PASS_WILL_NOT_LOAD].words);
+    snprintf((*lease)->message, sizeof(*lease)->message, "%s",
+             passes[PASS_WILL_NOT_LOAD].explanation);
     return ONCECACHE_PASS;
 }
 
-Status lease_from_grant(oncecache_client *client, const oncecache_key *key, Link *link,
+Status lease_from_grant(oncecache_client *client, const oncecache_key *key, DaemonConn *conn,
                         const Pb__Lease *grant, oncecache_lease **out) {
-    AUTO(link_close) Link *owned = link;
+    AUTO(daemon_conn_close) DaemonConn *owned = conn;
     AUTO(oncecache_lease_free) oncecache_lease *lease = NULL;
 
     TRY(lease_new(client, key, PASS_NONE, &lease));
     lease->held = true;
-    holding_begin(&lease->holding);
-    keeper_start(&lease->keeper, &client->endpoint, key, take(owned), grant->ttl_ms);
+    holder_register(&lease->holder);
+    renewer_start(&lease->renewer, &client->endpoint, key, take(owned), grant->ttl_ms);
 
     Status status = dumps_open(&lease->dumps, key);
     if (status < 0) {
         /* Handing the lease on would have the waiters fail one after another. */
         lease_release(lease, error_message());
-        return lease_from_fault(client, key, status, out);
+        return lease_from_error(client, key, status, out);
     }
     *out = take(lease);
     return ONCECACHE_LEASE;
@@ -149,10 +150,11 @@ Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const
     oncecache_lease *lease = *out;
     const PassInfo *info = &passes[lease->reason];
     text_copy_clean(lease->message, sizeof lease->message,
-                    *pass->message ? pass->message : info->words);
-    if (info->told && !key->quiet)
+                    *pass->message ? pass->message : info->explanation);
+    if (info->logged && !key->quiet)
         client_log_once(client, info->notice, ONCECACHE_LOG_WARNING, "compiling %s here, as %s%s%s",
-                        key_label(key), info->words, *pass->message ? ": " : "", pass->message);
+                        key_label(key), info->explanation, *pass->message ? ": " : "",
+                        pass->message);
     if (lease->reason == PASS_HOLDERS_DIED)
         dumps_sweep(key);
     return ONCECACHE_PASS;
@@ -213,9 +215,9 @@ oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft
         lease_release(lease, error_message());
         return status;
     }
-    status = publish_send(lease->client, lease_let_go(lease), lease->key, draft);
+    status = publish_send(lease->client, lease_stop_renewing(lease), lease->key, draft);
     /* If the cache could not take them, these dumps are the only ones there are. */
-    lease_settle_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
+    lease_finish_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
     if (status < 0)
         client_log_once(lease->client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
                         "could not publish %s: %s", key_label(lease->key), error_message());
@@ -236,7 +238,7 @@ void oncecache_lease_free(oncecache_lease *lease) {
     oncecache_lease_give_up(lease);
     /* In a child the keeper's thread does not exist. Its link is left, as that thread may have
      * been in the middle of replacing it; the socket itself is closed. */
-    dumps_forget(&lease->dumps);
+    dumps_clear(&lease->dumps);
     oncecache_key_free(lease->key);
     oncecache_client_free(lease->client);
     free(lease);

@@ -27,15 +27,15 @@ struct oncecache_lease {
     char message[REMARK_MAX + 1];
 
     bool held; /* the rest is in use */
-    Holding holding;
-    Keeper keeper;
+    LeaseHolder holder;
+    LeaseRenewer renewer;
     Dumps dumps;
 };
 
 DEFINE_CLEANUP(oncecache_lease *, oncecache_lease_free)
 
 /* Each gives LEASE or PASS, and says in the log what the user should know. */
-Status lease_from_grant(oncecache_client *client, const oncecache_key *key, Link *link,
+Status lease_from_grant(oncecache_client *client, const oncecache_key *key, DaemonConn *conn,
                         const Pb__Lease *grant, oncecache_lease **lease);
 Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const Pb__Pass *pass,
                        oncecache_lease **lease);
@@ -43,7 +43,7 @@ Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const
 Status lease_from_failed_loads(oncecache_client *client, const oncecache_key *key,
                                oncecache_lease **lease);
 /* For the error that has just happened. */
-Status lease_from_fault(oncecache_client *client, const oncecache_key *key, Status fault,
+Status lease_from_error(oncecache_client *client, const oncecache_key *key, Status error,
                         oncecache_lease **lease);
 
 /* Names a file that `run --require-hits` has made, to be marked by any worker that compiles. */

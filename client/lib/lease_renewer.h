@@ -7,21 +7,21 @@
 
 #include "client/lib/key.h"
 
-typedef struct Keeper {
+typedef struct LeaseRenewer {
     const Endpoint *endpoint;
     const oncecache_key *key;
-    Link *link; /* the thread's while it runs; NULL while the daemon is away */
+    DaemonConn *conn; /* the thread's while it runs; NULL while the daemon is away */
     uint64_t ttl_ms;
 
     bool running, stopping;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t wake;
-} Keeper;
+} LeaseRenewer;
 
 /* Takes `link`. Without a thread to be had, the lease just expires after its time to live. */
-void keeper_start(Keeper *keeper, const Endpoint *endpoint, const oncecache_key *key, Link *link,
-                  uint64_t ttl_ms);
+void renewer_start(LeaseRenewer *renewer, const Endpoint *endpoint, const oncecache_key *key,
+                   DaemonConn *conn, uint64_t ttl_ms);
 
 /* Gives the link back, or NULL. */
-Link *keeper_stop(Keeper *keeper);
+DaemonConn *renewer_stop(LeaseRenewer *renewer);

@@ -3,7 +3,7 @@
 #include "client/lib/key.h"
 #include "proto/message.h"
 
-static Status findings_ask(oncecache_client *client, const oncecache_key *const *keys, size_t count,
+static Status lookups_send(oncecache_client *client, const oncecache_key *const *keys, size_t count,
                            Frame *reply) {
     Pb__Lookups lookups = PB__LOOKUPS__INIT;
     Pb__Key bare[LOOKUPS_MAX], *list[LOOKUPS_MAX];
@@ -28,7 +28,7 @@ static Status batch_look_up(oncecache_client *client, const oncecache_key *const
                             size_t count, oncecache_entry **entries) {
     AUTO(frame_clear) Frame reply = {0};
 
-    TRY(findings_ask(client, keys, count, &reply));
+    TRY(lookups_send(client, keys, count, &reply));
     for (size_t i = 0; i < count; i++) {
         Pb__Finding *finding = frame_reply(&reply)->findings->findings[i];
         if (finding->apart)

@@ -16,7 +16,7 @@ Status publish_prepare(const oncecache_key *key, oncecache_draft *draft) {
     return parts_check_required(required->parts, required->payload->size);
 }
 
-static Status attachments_send(Link *link, const Bundle *attached) {
+static Status attachments_send(DaemonConn *conn, const Bundle *attached) {
     AUTO(frame_clear) Frame reply = {0};
     AUTO(free) uint8_t *packed = NULL;
     Pb__Attach attach = PB__ATTACH__INIT;
@@ -28,17 +28,17 @@ static Status attachments_send(Link *link, const Bundle *attached) {
     attach.parts = attached->parts.items;
     attach.n_parts = attached->parts.count;
     TRY(message_pack(&attach, 0, &packed, &size));
-    return link_call(link, REQUEST(ATTACH, attach, bytes_view(packed, size)), attached->payload,
-                     &reply);
+    return daemon_conn_call(conn, REQUEST(ATTACH, attach, bytes_view(packed, size)),
+                            attached->payload, &reply);
 }
 
-static Status publish_on(oncecache_client *client, Link *link, const oncecache_key *key,
+static Status publish_on(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
                          oncecache_draft *draft) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Publish publish = PB__PUBLISH__INIT;
 
-    Status status = attachments_send(link, &draft->attached);
-    if (status < 0 && link->broken)
+    Status status = attachments_send(conn, &draft->attached);
+    if (status < 0 && conn->broken)
         return status;
     if (status < 0)
         client_log_once(client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING,
@@ -53,7 +53,8 @@ static Status publish_on(oncecache_client *client, Link *link, const oncecache_k
     publish.imported = draft->imported;
     publish.replaces = bytes_view(draft->replaced_id, draft->replaces ? ONCECACHE_ID_SIZE : 0);
     publish.token = *client->token ? client->token : draft->token;
-    TRY(link_call(link, REQUEST(PUBLISH, publish, &publish), draft->required.payload, &reply));
+    TRY(daemon_conn_call(conn, REQUEST(PUBLISH, publish, &publish), draft->required.payload,
+                         &reply));
     TRY(reply_expect(&reply, PB__REPLY__BODY_PUBLISHED));
 
     const Pb__Published *published = frame_reply(&reply)->published;
@@ -62,22 +63,22 @@ static Status publish_on(oncecache_client *client, Link *link, const oncecache_k
     return published->won ? ONCECACHE_OK : ONCECACHE_EXISTS;
 }
 
-Status publish_send(oncecache_client *client, Link *link, const oncecache_key *key,
+Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
                     oncecache_draft *draft) {
     Status status = ONCECACHE_OK;
 
-    if (link && link_is_lost(link))
-        link_close(take(link));
-    if (!link)
-        status = client_borrow(client, &link);
+    if (conn && daemon_conn_is_lost(conn))
+        daemon_conn_close(take(conn));
+    if (!conn)
+        status = client_acquire(client, &conn);
     if (status >= 0)
-        status = publish_on(client, link, key, draft);
+        status = publish_on(client, conn, key, draft);
     /* After an error the daemon may still count the lease as ours. */
     if (status < 0)
-        link_close(link);
+        daemon_conn_close(conn);
     else
-        client_return(client, link);
-    return client_fault(client, status);
+        client_release(client, conn);
+    return client_map_error(client, status);
 }
 
 oncecache_status oncecache_publish(oncecache_client *client, const oncecache_key *key,

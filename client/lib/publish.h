@@ -8,5 +8,5 @@
 Status publish_prepare(const oncecache_key *key, oncecache_draft *draft);
 
 /* OK or EXISTS. Takes `link`, a lease's; if that is NULL or lost, it borrows another. */
-Status publish_send(oncecache_client *client, Link *link, const oncecache_key *key,
+Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
                     oncecache_draft *draft);

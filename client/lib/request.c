@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "client/lib/lease.h"
 
-#define ANNOUNCE_AFTER_MS 30000
+#define LOG_WAIT_AFTER_MS 30000
 #define RECONNECT_PAUSE_MS 20
 /* A daemon that dies of this very request must not be asked for ever. */
 #define RECONNECTS_MAX 5
@@ -30,12 +30,12 @@ struct oncecache_request {
 
     /* The rest belongs to one attempt. oncecache_request_reject() starts another. */
     uint64_t began, deadline;
-    Link *link; /* NULL until it is sent, and while it reconnects */
-    bool brief; /* only a miss needs the key's fields, so they go with a second try */
+    DaemonConn *conn; /* NULL until it is sent, and while it reconnects */
+    bool brief;       /* only a miss needs the key's fields, so they go with a second try */
     bool no_descriptor;
     unsigned reconnects;
     uint64_t reconnect_until;
-    bool announced, answered;
+    bool wait_logged, answered;
     bool hit;
     uint8_t hit_id[ONCECACHE_ID_SIZE];
 };
@@ -51,7 +51,7 @@ static void request_begin_attempt(oncecache_request *request) {
     request->brief = request->key->message.n_fields > 0;
     request->reconnects = 0;
     request->reconnect_until = 0;
-    request->no_descriptor = request->announced = request->answered = request->hit = false;
+    request->no_descriptor = request->wait_logged = request->answered = request->hit = false;
 }
 
 static Status request_send(oncecache_request *request) {
@@ -68,15 +68,15 @@ static Status request_send(oncecache_request *request) {
     fetch.hold_back = request->reconnects > 0;
     fetch.dumps = request->key->dump_count > 0;
     message->no_descriptor = request->no_descriptor;
-    return request->link ? link_send(request->link, message, NULL)
-                         : client_send(request->client, message, &request->link);
+    return request->conn ? daemon_conn_send(request->conn, message, NULL)
+                         : client_send(request->client, message, &request->conn);
 }
 
-static void request_announce(oncecache_request *request, const Pb__Heartbeat *heartbeat) {
-    if (request->announced || !heartbeat->waiting ||
-        steady_ms() < request->began + ANNOUNCE_AFTER_MS)
+static void request_log_wait(oncecache_request *request, const Pb__Heartbeat *heartbeat) {
+    if (request->wait_logged || !heartbeat->waiting ||
+        steady_ms() < request->began + LOG_WAIT_AFTER_MS)
         return;
-    request->announced = true;
+    request->wait_logged = true;
     client_log_once(request->client, NOTICE_ALWAYS, ONCECACHE_LOG_INFO,
                     "waiting for pid %u%s%s, which has been compiling %s for %s",
                     heartbeat->holder_pid, *heartbeat->holder_host ? " on " : "",
@@ -85,11 +85,11 @@ static void request_announce(oncecache_request *request, const Pb__Heartbeat *he
 }
 
 /* Whether to go on after the daemon has closed the link, or refused a new one. */
-static bool request_reconnects(oncecache_request *request) {
+static bool request_should_reconnect(oncecache_request *request) {
     uint64_t now = steady_ms();
 
-    if (request->link) {
-        link_close(take(request->link));
+    if (request->conn) {
+        daemon_conn_close(take(request->conn));
         request->reconnect_until =
             MIN(now + request->client->endpoint.timeout_ms, request->deadline);
         return ++request->reconnects <= RECONNECTS_MAX;
@@ -101,13 +101,14 @@ static bool request_reconnects(oncecache_request *request) {
 }
 
 /* Whether that answer calls for the request in another form, which it then takes. */
-static bool request_asks_again(oncecache_request *request, Status status, const Frame *answer) {
+static bool request_adjust_for_retry(oncecache_request *request, Status status,
+                                     const Frame *frame) {
     if (status == STATUS_DESCRIPTOR_LOST && !request->no_descriptor) {
         request->no_descriptor = true;
         return true;
     }
     if (status == ONCECACHE_OK && request->brief &&
-        frame_reply(answer)->body_case == PB__REPLY__BODY_MISS) {
+        frame_reply(frame)->body_case == PB__REPLY__BODY_MISS) {
         request->brief = false;
         return true;
     }
@@ -115,59 +116,59 @@ static bool request_asks_again(oncecache_request *request, Status status, const 
 }
 
 /* One step: OK with the answer, or PENDING. */
-static Status request_step(oncecache_request *request, uint64_t until, Frame *answer,
+static Status request_step(oncecache_request *request, uint64_t until, Frame *frame,
                            bool *interrupted) {
-    Status status = request->link ? ONCECACHE_OK : request_send(request);
+    Status status = request->conn ? ONCECACHE_OK : request_send(request);
 
     if (status >= 0)
-        status = link_receive(request->link, until, answer);
+        status = daemon_conn_receive(request->conn, until, frame);
     *interrupted = status == ONCECACHE_PENDING;
-    if (request_asks_again(request, status, answer)) {
-        frame_clear(answer);
+    if (request_adjust_for_retry(request, status, frame)) {
+        frame_clear(frame);
         status = request_send(request);
         if (status >= 0)
             return ONCECACHE_PENDING;
     }
-    if (status == ONCECACHE_E_UNAVAILABLE && request_reconnects(request))
+    if (status == ONCECACHE_E_UNAVAILABLE && request_should_reconnect(request))
         return ONCECACHE_PENDING;
-    if (status == ONCECACHE_OK && frame_reply(answer)->body_case == PB__REPLY__BODY_HEARTBEAT) {
-        request_announce(request, frame_reply(answer)->heartbeat);
-        frame_clear(answer);
+    if (status == ONCECACHE_OK && frame_reply(frame)->body_case == PB__REPLY__BODY_HEARTBEAT) {
+        request_log_wait(request, frame_reply(frame)->heartbeat);
+        frame_clear(frame);
         return ONCECACHE_PENDING;
     }
     return status;
 }
 
-static Status request_conclude(oncecache_request *request, Frame *answer, oncecache_entry **entry,
-                               oncecache_lease **lease) {
-    Pb__Reply *reply = frame_reply(answer);
+static Status request_handle_reply(oncecache_request *request, Frame *frame,
+                                   oncecache_entry **entry, oncecache_lease **lease) {
+    Pb__Reply *reply = frame_reply(frame);
 
     if (reply->body_case == PB__REPLY__BODY_LEASE && !request->lookup)
-        return lease_from_grant(request->client, request->key, take(request->link), reply->lease,
+        return lease_from_grant(request->client, request->key, take(request->conn), reply->lease,
                                 lease);
-    client_return(request->client, take(request->link));
+    client_release(request->client, take(request->conn));
     if (reply->body_case == PB__REPLY__BODY_PASS && !request->lookup)
         return lease_from_pass(request->client, request->key, reply->pass, lease);
     if (reply->body_case == PB__REPLY__BODY_MISS && request->lookup)
         return ONCECACHE_MISS;
-    TRY(reply_expect(answer, PB__REPLY__BODY_HIT));
-    return entry_from_hit(&reply->hit, answer->payload, 0, answer->payload->size, entry);
+    TRY(reply_expect(frame, PB__REPLY__BODY_HIT));
+    return entry_from_hit(&reply->hit, frame->payload, 0, frame->payload->size, entry);
 }
 
 /* Talks to the daemon until it answers, `until` comes, or a signal arrives. */
 static Status request_advance(oncecache_request *request, uint64_t until, oncecache_entry **entry,
                               oncecache_lease **lease) {
-    AUTO(frame_clear) Frame answer = {0};
+    AUTO(frame_clear) Frame frame = {0};
     bool interrupted = false;
     Status status;
 
-    while ((status = request_step(request, until, &answer, &interrupted)) == ONCECACHE_PENDING)
+    while ((status = request_step(request, until, &frame, &interrupted)) == ONCECACHE_PENDING)
         if (interrupted || steady_ms() >= until)
             return ONCECACHE_PENDING;
     if (status >= 0)
-        status = request_conclude(request, &answer, entry, lease);
-    link_close(take(request->link));
-    return client_fault(request->client, status);
+        status = request_handle_reply(request, &frame, entry, lease);
+    daemon_conn_close(take(request->conn));
+    return client_map_error(request->client, status);
 }
 
 oncecache_status oncecache_request_new(oncecache_client *client, const oncecache_key *key,
@@ -212,7 +213,7 @@ oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t sli
     else if (!request->lookup && !name_is_bookkeeping(request->key->name))
         miss_file_mark(secure_getenv(MISS_FILE_VARIABLE));
     if (status < 0 && !request->lookup)
-        return lease_from_fault(request->client, request->key, status, lease);
+        return lease_from_error(request->client, request->key, status, lease);
     return status;
 }
 
@@ -246,7 +247,7 @@ oncecache_status oncecache_request_reject(oncecache_request *request, const char
 void oncecache_request_free(oncecache_request *request) {
     if (!request)
         return;
-    link_close(request->link);
+    daemon_conn_close(request->conn);
     oncecache_key_free(request->key);
     oncecache_client_free(request->client);
     free(request);

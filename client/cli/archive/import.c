@@ -136,7 +136,7 @@ static Status import_report(const Import *import, bool json) {
 }
 
 static int import_run(Invocation *invocation) {
-    AUTO(link_close) Link *link = NULL;
+    AUTO(daemon_conn_close) DaemonConn *conn = NULL;
     AUTO(close) int fd = -1;
     const char *path = invocation->operands[0];
     uint64_t evicted_before = 0, evicted = 0;
@@ -150,7 +150,7 @@ static int import_run(Invocation *invocation) {
 
     TRY(input_open(path, &fd, &import.input_size));
     if (!import.dry_run)
-        TRY(daemon_reach(import.client, &link));
+        TRY(daemon_reach(import.client, &conn));
     TRY(evictions_count(&import, &evicted_before));
     Status status = archive_read_entries(fd, &(ArchiveVisitor){on_entry, on_damage, &import});
     if (status == ONCECACHE_E_INVALID)

@@ -57,7 +57,7 @@ static Status view_look(View *view) {
     AUTO(frame_clear) Frame compiles = {0};
     bool first = !view->statistics.message;
 
-    view->client->shunned_until = 0;
+    view->client->backoff_until = 0;
     TRY(query_statistics(view->client, view->all, false, &statistics));
     TRY(compiles_query(view->client, view->all, &compiles));
     frame_clear(&view->statistics);

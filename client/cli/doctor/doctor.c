@@ -39,7 +39,7 @@ static const char *socket_advise(const oncecache_client *client, Status status) 
                "it.";
     if (status == ONCECACHE_E_PROTOCOL)
         return "Restart the daemon after an upgrade, and check that the socket is oncecached's.";
-    if (client->shunned_until > 0)
+    if (client->backoff_until > 0)
         return "The daemon is frozen or overloaded: see `systemctl status oncecached`, and restart "
                "it.";
     if (!*path)
@@ -56,9 +56,9 @@ static const char *socket_advise(const oncecache_client *client, Status status) 
            "socket.";
 }
 
-static Link *socket_check(Findings *findings, oncecache_client *client) {
-    Link *link = NULL;
-    Status status = daemon_reach(client, &link);
+static DaemonConn *socket_check(Findings *findings, oncecache_client *client) {
+    DaemonConn *conn = NULL;
+    Status status = daemon_reach(client, &conn);
 
     if (status < 0) {
         Failure failure;
@@ -69,8 +69,8 @@ static Link *socket_check(Findings *findings, oncecache_client *client) {
                     "%s", failure.message);
         return NULL;
     }
-    bool system = strcmp(link->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
-    finding_add(findings, (Verdict){"socket", HEALTH_OK}, "%s, %s", link->path,
+    bool system = strcmp(conn->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
+    finding_add(findings, (Verdict){"socket", HEALTH_OK}, "%s, %s", conn->path,
                 chosen   ? "from ONCECACHE_SOCKET"
                 : system ? "the system's daemon"
                          : "your own daemon");
@@ -78,7 +78,7 @@ static Link *socket_check(Findings *findings, oncecache_client *client) {
         finding_add(findings,
                     (Verdict){"socket", HEALTH_WARNING, "Run `systemctl start oncecached.socket`."},
                     "the system's daemon does not answer at " SYSTEM_SOCKET);
-    return link;
+    return conn;
 }
 
 static void daemon_check(Findings *findings, const Pb__Statistics *statistics) {
@@ -187,10 +187,10 @@ static int doctor(Invocation *invocation) {
     oncecache_client *client = invocation->client;
 
     environment_check(&findings, client);
-    AUTO(link_close) Link *link = socket_check(&findings, client);
-    if (link) {
+    AUTO(daemon_conn_close) DaemonConn *conn = socket_check(&findings, client);
+    if (conn) {
         statistics_check(&findings, client);
-        TRY(job_pin_daemon(client, link));
+        TRY(job_pin_daemon(client, conn));
     }
     TRY(job_begin(client));
     TRY(probe_python(&findings, option_value(invocation, PYTHON)));

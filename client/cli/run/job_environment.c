@@ -27,10 +27,10 @@ Status job_begin(oncecache_client *client) {
     return ONCECACHE_OK;
 }
 
-Status job_pin_daemon(const oncecache_client *client, const Link *link) {
+Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn) {
     if (!*client->endpoint.socket)
-        TRY(variable_set(FOUND_SOCKET_VARIABLE, link->path));
-    return variable_set("ONCECACHE_SOCKET", link->path);
+        TRY(variable_set(FOUND_SOCKET_VARIABLE, conn->path));
+    return variable_set("ONCECACHE_SOCKET", conn->path);
 }
 
 /*
@@ -47,12 +47,12 @@ static size_t routine_name(char **command, uint8_t name[ROUTINE_NAME_MAX]) {
     return used;
 }
 
-Status job_announce(Link *link, char **command) {
+Status job_announce(DaemonConn *conn, char **command) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Begin begin = PB__BEGIN__INIT;
     uint8_t name[ROUTINE_NAME_MAX];
 
     begin.routine = bytes_view(name, routine_name(command, name));
     begin.afresh = text_is_set(getenv("ONCECACHE_RECOMPILE"));
-    return link_call(link, REQUEST(BEGIN, begin, &begin), NULL, &reply);
+    return daemon_conn_call(conn, REQUEST(BEGIN, begin, &begin), NULL, &reply);
 }

@@ -8,8 +8,8 @@
 Status job_begin(oncecache_client *client);
 
 /* So that workers agree on the daemon, even if they change their folder or HOME. */
-Status job_pin_daemon(const oncecache_client *client, const Link *link);
+Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn);
 
-/* Has the daemon bring in what the command used last time, and note what it uses while `link`
+/* Has the daemon bring in what the command used last time, and note what it uses while `conn`
  * lasts. */
-Status job_announce(Link *link, char **command);
+Status job_announce(DaemonConn *conn, char **command);

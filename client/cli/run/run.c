@@ -99,8 +99,8 @@ static bool job_report(const Invocation *invocation, const MissFile *misses, boo
     return false;
 }
 
-/* `link` is the one that has been watching, or NULL. */
-static Status files_write(const Invocation *invocation, Link *link, bool succeeded) {
+/* `conn` is the one that has been watching, or NULL. */
+static Status files_write(const Invocation *invocation, DaemonConn *conn, bool succeeded) {
     AUTO(timeline_clear) Timeline timeline = {0};
     const char *trace = option_value(invocation, TRACE),
                *archive = option_value(invocation, EXPORT);
@@ -108,10 +108,10 @@ static Status files_write(const Invocation *invocation, Link *link, bool succeed
 
     if (!trace && !archive)
         return ONCECACHE_OK;
-    if (!link)
+    if (!conn)
         return error_set(ONCECACHE_E_SYSTEM, "cannot write %s: the daemon was not there throughout",
                          trace ? trace : archive);
-    TRY(timeline_read(link, &timeline));
+    TRY(timeline_read(conn, &timeline));
     if (trace)
         TRY(timeline_write_trace(&timeline, trace));
     if (!archive)
@@ -138,7 +138,7 @@ static void writes_await(oncecache_client *client) {
 
 static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
-    AUTO(link_close) Link *link = NULL;
+    AUTO(daemon_conn_close) DaemonConn *conn = NULL;
     bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
     AUTO(miss_file_end) MissFile misses = {"", ""};
     Ending ending;
@@ -147,25 +147,25 @@ static int run(Invocation *invocation) {
     if (option_value(invocation, REQUIRE_HITS))
         TRY(miss_file_begin(&misses));
     TRY(environment_prepare(invocation));
-    if (daemon_reach(invocation->client, &link) < 0 && !*invocation->client->endpoint.socket)
+    if (daemon_reach(invocation->client, &conn) < 0 && !*invocation->client->endpoint.socket)
         say("%s", error_message());
-    if (link)
-        TRY(job_pin_daemon(invocation->client, link));
+    if (conn)
+        TRY(job_pin_daemon(invocation->client, conn));
     /* It only saves time, so the job goes on whatever comes of it. */
-    if (link)
-        (void)job_announce(link, invocation->operands);
-    watched = watched && link && timeline_begin(link) >= 0;
+    if (conn)
+        (void)job_announce(conn, invocation->operands);
+    watched = watched && conn && timeline_begin(conn) >= 0;
 
     TRY(child_run(invocation->operands, &ending));
-    bool same_daemon = link && !link_is_lost(link);
-    int result = job_report(invocation, &misses, link != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
-    if (files_write(invocation, watched && same_daemon ? link : NULL,
+    bool same_daemon = conn && !daemon_conn_is_lost(conn);
+    int result = job_report(invocation, &misses, conn != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
+    if (files_write(invocation, watched && same_daemon ? conn : NULL,
                     ending.wait_status == 0 && !ending.interrupted) < 0) {
         say("%s", error_message());
         result = result == EXIT_DONE ? EXIT_OTHER : result;
     }
     if (same_daemon && !ending.interrupted && !*invocation->client->endpoint.socket &&
-        strcmp(link->path, SYSTEM_SOCKET) != 0)
+        strcmp(conn->path, SYSTEM_SOCKET) != 0)
         writes_await(invocation->client);
     /* Ending by a signal runs no cleanup. */
     miss_file_end_cleanup(&misses);

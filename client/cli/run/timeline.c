@@ -10,23 +10,23 @@
 /* A worker's spans that overlap, from its threads, go on rows of their own. */
 #define ROWS_MAX 256
 
-static Status page_read(Link *link, size_t first, Frame *page) {
+static Status page_read(DaemonConn *conn, size_t first, Frame *page) {
     Pb__Watch watch = PB__WATCH__INIT;
 
     watch.first = (uint32_t)first;
-    TRY(link_call(link, REQUEST(WATCH, watch, &watch), NULL, page));
+    TRY(daemon_conn_call(conn, REQUEST(WATCH, watch, &watch), NULL, page));
     return reply_expect(page, PB__REPLY__BODY_TIMELINE);
 }
 
-Status timeline_begin(Link *link) {
+Status timeline_begin(DaemonConn *conn) {
     AUTO(frame_clear) Frame page = {0};
-    return page_read(link, 0, &page);
+    return page_read(conn, 0, &page);
 }
 
-Status timeline_read(Link *link, Timeline *timeline) {
+Status timeline_read(DaemonConn *conn, Timeline *timeline) {
     for (bool more = true; more;) {
         AUTO(frame_clear) Frame page = {0};
-        TRY(page_read(link, timeline->spans.count, &page));
+        TRY(page_read(conn, timeline->spans.count, &page));
         TRY(vector_append(&timeline->pages, &page, sizeof page));
 
         const Pb__Timeline *part = frame_reply(&page)->timeline;

@@ -9,9 +9,9 @@ typedef struct Timeline {
     Vector spans; /* of const Pb__Span * */
 } Timeline;
 
-/* The daemon records for as long as the link stays open. */
-Status timeline_begin(Link *link);
-Status timeline_read(Link *link, Timeline *timeline);
+/* The daemon records for as long as the connection stays open. */
+Status timeline_begin(DaemonConn *conn);
+Status timeline_read(DaemonConn *conn, Timeline *timeline);
 void timeline_clear_cleanup(Timeline *timeline);
 
 /* In the trace event format, which Perfetto and chrome://tracing read. */
