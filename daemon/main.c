@@ -58,7 +58,6 @@ static void process_prepare(void) {
     signal(SIGXFSZ, SIG_IGN);
     /* Until it can be handled. */
     signal(SIGHUP, SIG_IGN);
-    setenv("UV_THREADPOOL_SIZE", POOL_THREADS, 1);
     /* glibc would raise this as large buffers come and go, and then keep them, in each thread. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
     mallopt(M_ARENA_MAX, 4);
@@ -118,6 +117,8 @@ static Status daemon_serve(Daemon *daemon, int argc, char **argv) {
     service_stop(&daemon->service);
     server_close(&daemon->server);
     service_close(&daemon->service);
+    tasks_stop();
+    uv_run(loop, UV_RUN_NOWAIT);
     uv_loop_close(loop);
     return failure_raise(&result);
 }

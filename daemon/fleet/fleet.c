@@ -48,7 +48,7 @@ static void health_check_done(IoJob *io_job, Status status) {
     if (fleet->site.stopping)
         return;
     if (status < 0) {
-        fleet_fail(fleet, io_job->result.message);
+        fleet_fail(fleet, io_job->task.result.message);
         return;
     }
     if (check->tests_conditions) {
@@ -96,8 +96,8 @@ static void on_io_job(void *context, const IoJob *io_job) {
 
     if (--fleet->io_jobs == 0)
         uv_timer_stop(&fleet->deadline_timer);
-    if (io_job->result.status < 0 && io_job != &fleet->check.io_job && fleet_is_up(fleet))
-        fleet_fail(fleet, io_job->result.message);
+    if (io_job->task.result.status < 0 && io_job != &fleet->check.io_job && fleet_is_up(fleet))
+        fleet_fail(fleet, io_job->task.result.message);
 }
 
 void fleet_send(Fleet *fleet, IoJob *io_job) {

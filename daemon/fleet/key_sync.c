@@ -257,7 +257,7 @@ void key_sync_expire_waiters(KeySync *key_sync) {
                 key_sync_now(key_sync) >=
                     key_sync->waiters->since + key_sync->env->fleet->settings.timeout_ms;
 
-    if (!late || !key_sync->txn || key_sync->txn->io_job.started)
+    if (!late || !key_sync->txn || key_sync->txn->io_job.task.started)
         return;
     key_sync_count(key_sync, COUNTER_FLEET_SKIPS, 1);
     waiters_answer(key_sync, NULL, "busy");

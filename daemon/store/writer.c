@@ -1,7 +1,5 @@
 #include "daemon/store/writer.h"
 
-#include <assert.h>
-#include <pthread.h>
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
@@ -9,158 +7,112 @@
 #define MAP_FULL_RETRIES 4
 
 struct Writer {
-    Batch batch; /* the thread's */
-    pthread_t thread;
-    uv_async_t wake_loop;
-
-    /* The loop's. */
-    size_t unfinished;
+    TaskPool *pool;
     EvictionHandler *on_eviction;
     void *context;
 
-    pthread_mutex_t lock;
-    pthread_cond_t wake_thread;
-    WriteJob *queue, *finished;
-    Eviction *evictions;
-    bool stopping;
+    /* Only the writer thread uses these. */
+    Batch batch;
+    uint64_t group_size; /* of the jobs that have joined the next commit so far */
 };
+
+/* Carries committed evictions to the loop. */
+typedef struct EvictionReport {
+    Task task;
+    Writer *writer;
+    Eviction *evictions;
+} EvictionReport;
 
 typedef struct ConfigureJob {
     WriteJob job;
     Settings settings;
 } ConfigureJob;
 
-/* Gives the next jobs, or NULL if there are none: at once, or else only when it is time to stop. */
-static WriteJob *group_take(Writer *writer, bool wait, bool *stopping) {
-    uint64_t size = 0, size_max = eviction_batch_size(&writer->batch.room);
-    WriteJob *group = NULL;
-
-    pthread_mutex_lock(&writer->lock);
-    while (wait && !writer->queue && !writer->stopping)
-        pthread_cond_wait(&writer->wake_thread, &writer->lock);
-    for (WriteJob *job; (job = writer->queue);) {
-        size += job->size + ENTRY_WRITE_SIZE;
-        if (group && (size > size_max || job->outside_batch || group->outside_batch))
-            break;
-        job->started = true;
-        DL_DELETE(writer->queue, job);
-        DL_APPEND(group, job);
-    }
-    *stopping = writer->stopping;
-    pthread_mutex_unlock(&writer->lock);
-    return group;
+static WriteJob *job_of(const Task *task) {
+    return CONTAINER_OF(task, WriteJob, task);
 }
 
-/* Commits the jobs from `first` up to, but without, `end`. */
-static Status jobs_commit(Batch *batch, WriteJob *first, const WriteJob *end) {
+/* ---- On the writer thread ---- */
+
+static bool job_joins(void *context, const Task *group, const Task *task) {
+    Writer *writer = context;
+
+    writer->group_size = (group ? writer->group_size : 0) + job_of(task)->size + ENTRY_WRITE_SIZE;
+    return !group || (writer->group_size <= eviction_batch_size(&writer->batch.room) &&
+                      !job_of(task)->outside_batch && !job_of(group)->outside_batch);
+}
+
+/* Commits the jobs from `first` up to, but not including, `end`. */
+static Status jobs_commit(Batch *batch, const Task *first, const Task *end) {
     Status status = batch_begin(batch);
 
-    for (WriteJob *job = first; job != end && status >= 0; job = job->next)
-        status = job->write(job, batch);
+    for (const Task *task = first; task != end && status >= 0; task = task->next)
+        status = job_of(task)->write(job_of(task), batch);
     if (status >= 0)
         status = batch_commit(batch);
     transaction_end(&batch->transaction);
     return status;
 }
 
-static Status job_run_alone(Batch *batch, WriteJob *job) {
-    if (job->outside_batch)
-        return job->write(job, batch);
+static Status job_run_alone(Batch *batch, const Task *task) {
+    if (job_of(task)->outside_batch)
+        return job_of(task)->write(job_of(task), batch);
 
-    Status status = jobs_commit(batch, job, job->next);
+    Status status = jobs_commit(batch, task, task->next);
     for (int retry = 0; status == STATUS_MAP_FULL && retry < MAP_FULL_RETRIES; retry++) {
         eviction_on_map_full(&batch->room);
-        status = jobs_commit(batch, job, job->next);
+        status = jobs_commit(batch, task, task->next);
     }
     return status;
 }
 
-/* Hands the loop the jobs that are done, and the evictions so far. */
-static void writer_report(Writer *writer, WriteJob *done) {
-    Eviction *evictions = take(writer->batch.room.evictions);
-
-    if (!done && !evictions)
-        return;
-    pthread_mutex_lock(&writer->lock);
-    DL_CONCAT(writer->finished, done);
-    LL_CONCAT(evictions, writer->evictions);
-    writer->evictions = evictions;
-    pthread_mutex_unlock(&writer->lock);
-    uv_async_send(&writer->wake_loop);
-}
-
-static void group_run(Writer *writer, WriteJob *group) {
-    Batch *batch = &writer->batch;
+static void group_run(Batch *batch, Task *group) {
     uint64_t spared_before = batch->room.spared;
-    WriteJob *job;
+    Task *task;
 
     batch->room.spared = UINT64_MAX;
-    /* One entry that does not fit must not take a removal down with it. */
+    /* If the shared commit fails, each job runs alone, so that only the faulty one fails. */
     if (!group->next || jobs_commit(batch, group, NULL) < 0)
-        DL_FOREACH (group, job)
-            failure_keep(&job->result, job_run_alone(batch, job));
+        DL_FOREACH (group, task)
+            failure_keep(&task->result, job_run_alone(batch, task));
     if (batch->room.spared == UINT64_MAX)
         batch->room.spared = spared_before;
     if (eviction_keep_quotas(&batch->room) < 0)
         log_warning("cannot keep the quotas: %s", error_message());
-    writer_report(writer, group);
 }
 
-/* True if there may be more to do. */
-static bool writer_tend(Writer *writer) {
-    Status status = eviction_step(&writer->batch.room);
+static void report_done(Task *task, Status status);
 
-    if (status < 0)
+static bool writer_run(void *context, Task **group) {
+    Writer *writer = context;
+    Status status = ONCECACHE_OK;
+
+    if (*group)
+        group_run(&writer->batch, *group);
+    else if ((status = eviction_step(&writer->batch.room)) < 0)
         log_warning("cannot tend the store: %s", error_message());
-    writer_report(writer, NULL);
+
+    /* The loop gets these with the jobs, so a client that has its reply also sees the evictions. */
+    if (writer->batch.room.evictions) {
+        EvictionReport *report = NEW(EvictionReport);
+        report->task.done = report_done;
+        report->writer = writer;
+        report->evictions = take(writer->batch.room.evictions);
+        DL_APPEND(*group, &report->task);
+    }
     return status == ONCECACHE_OK;
 }
 
-static void *writer_main(void *context) {
-    Writer *writer = context;
-    bool tending = true, stopping = false;
+/* ---- On the loop ---- */
 
-    for (;;) {
-        WriteJob *group = group_take(writer, !tending, &stopping);
-        if (group)
-            group_run(writer, group);
-        else if (stopping)
-            return NULL;
-        tending = group || writer_tend(writer);
+static void report_done(Task *task, Status status) {
+    AUTO(free) EvictionReport *report = CONTAINER_OF(task, EvictionReport, task);
+
+    (void)status;
+    for (Eviction *eviction; (eviction = report->evictions); free(eviction)) {
+        report->evictions = eviction->next;
+        report->writer->on_eviction(report->writer->context, eviction);
     }
-}
-
-static void job_leave(Writer *writer) {
-    if (--writer->unfinished == 0)
-        uv_unref((uv_handle_t *)&writer->wake_loop);
-}
-
-static void on_finished(uv_async_t *handle) {
-    Writer *writer = CONTAINER_OF(handle, Writer, wake_loop);
-    WriteJob *job, *following;
-
-    pthread_mutex_lock(&writer->lock);
-    WriteJob *finished = take(writer->finished);
-    Eviction *evictions = take(writer->evictions);
-    pthread_mutex_unlock(&writer->lock);
-
-    DL_FOREACH_SAFE (finished, job, following) {
-        job_leave(writer);
-        job->done(job, failure_raise(&job->result));
-    }
-    for (Eviction *eviction; (eviction = evictions); free(eviction)) {
-        evictions = eviction->next;
-        writer->on_eviction(writer->context, eviction);
-    }
-}
-
-static void on_closed(uv_handle_t *handle) {
-    Writer *writer = CONTAINER_OF(handle, Writer, wake_loop);
-
-    codec_free(writer->batch.codec);
-    pthread_cond_destroy(&writer->wake_thread);
-    pthread_mutex_destroy(&writer->lock);
-    free(writer);
 }
 
 Status writer_start(uv_loop_t *loop, Database *database, const Settings *settings,
@@ -173,29 +125,24 @@ Status writer_start(uv_loop_t *loop, Database *database, const Settings *setting
     eviction_configure(&writer->batch.room, settings);
     writer->on_eviction = on_eviction;
     writer->context = context;
-    pthread_mutex_init(&writer->lock, NULL);
-    pthread_cond_init(&writer->wake_thread, NULL);
-    uv_async_init(loop, &writer->wake_loop, on_finished);
-    uv_unref((uv_handle_t *)&writer->wake_loop);
-    errno = pthread_create(&writer->thread, NULL, writer_main, writer);
-    if (errno != 0) {
-        Status status = error_from_errno("cannot start the writer thread");
-        uv_close((uv_handle_t *)&writer->wake_loop, on_closed);
-        return status;
-    }
-    pthread_setname_np(writer->thread, "writer");
-    *out = writer;
-    return ONCECACHE_OK;
+    writer->pool =
+        task_pool_new(loop, (TaskPoolOptions){"writer", 1, writer, job_joins, writer_run});
+
+    Status status = task_pool_add_thread(writer->pool);
+    if (status < 0)
+        writer_stop(writer);
+    else
+        *out = writer;
+    return status;
+}
+
+static void job_done(Task *task, Status status) {
+    job_of(task)->done(job_of(task), status);
 }
 
 void writer_submit(Writer *writer, WriteJob *job) {
-    writer->unfinished++;
-    uv_ref((uv_handle_t *)&writer->wake_loop);
-
-    pthread_mutex_lock(&writer->lock);
-    DL_APPEND(writer->queue, job);
-    pthread_cond_signal(&writer->wake_thread);
-    pthread_mutex_unlock(&writer->lock);
+    job->task.done = job_done;
+    task_pool_submit(writer->pool, &job->task, false);
 }
 
 static void job_free(WriteJob *job, Status status) {
@@ -231,25 +178,11 @@ void writer_sweep(Writer *writer) {
 }
 
 bool writer_cancel(Writer *writer, WriteJob *job) {
-    pthread_mutex_lock(&writer->lock);
-    bool cancelled = !job->started;
-    if (cancelled)
-        DL_DELETE(writer->queue, job);
-    pthread_mutex_unlock(&writer->lock);
-
-    if (cancelled)
-        job_leave(writer);
-    return cancelled;
+    return task_pool_cancel(writer->pool, &job->task);
 }
 
 void writer_stop(Writer *writer) {
-    assert(writer->unfinished == 0);
-    pthread_mutex_lock(&writer->lock);
-    writer->stopping = true;
-    pthread_cond_signal(&writer->wake_thread);
-    pthread_mutex_unlock(&writer->lock);
-
-    pthread_join(writer->thread, NULL);
-    on_finished(&writer->wake_loop);
-    uv_close((uv_handle_t *)&writer->wake_loop, on_closed);
+    task_pool_stop(writer->pool);
+    codec_free(writer->batch.codec);
+    free(writer);
 }

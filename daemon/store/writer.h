@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <uv.h>
-
+#include "daemon/runtime/task.h"
 #include "daemon/store/batch.h"
 
 typedef struct Writer Writer;
@@ -18,11 +17,7 @@ struct WriteJob {
     void (*done)(WriteJob *job, Status status);
     uint64_t size;      /* roughly what it will write */
     bool outside_batch; /* it runs alone, with no transaction open */
-
-    /* The writer's. */
-    bool started;
-    Failure result;
-    WriteJob *prev, *next;
+    Task task;
 };
 
 /* On the loop, after the jobs that ended before it. */
@@ -42,5 +37,5 @@ void writer_submit(Writer *writer, WriteJob *job);
 /* Takes back a job that has not started; its `done` is then not called. */
 bool writer_cancel(Writer *writer, WriteJob *job);
 
-/* Needs all jobs done. The loop must run once more, to free the writer. */
+/* Runs the loop until all jobs are done. The loop must run once more, to free the pool. */
 void writer_stop(Writer *writer);
