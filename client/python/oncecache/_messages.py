@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-_told: set[str] = set()
+_logged: set[str] = set()
 
 
 def say(message: str) -> None:
@@ -13,15 +13,15 @@ def say(message: str) -> None:
         sys.stderr.flush()
 
 
-def is_news(cause: str) -> bool:
+def is_first_time(cause: str) -> bool:
     """True the first time that this process meets `cause`."""
-    news = cause not in _told
-    _told.add(cause)
-    return news
+    first = cause not in _logged
+    _logged.add(cause)
+    return first
 
 
 def say_once(cause: str, message: str) -> None:
-    if is_news(cause):
+    if is_first_time(cause):
         say(message)
 
 

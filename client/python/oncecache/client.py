@@ -27,7 +27,7 @@ from ._library import (
     library,
     milliseconds,
 )
-from ._messages import describe, is_news, say
+from ._messages import describe, is_first_time, say
 from .entry import Draft, Entry, as_draft, draft_to_c, entry_from_c, entry_from_draft
 from .key import Key
 from .lease import Lease, Published
@@ -112,7 +112,7 @@ class Client:
                 except propagate:
                     raise
                 except Exception as error:
-                    if is_news("reject"):
+                    if is_first_time("reject"):
                         self._log(f"the cached {key.name} would not load: {describe(error)}")
                     library().oncecache_request_reject(
                         request, encode(front_end), encode_message(describe(error))
@@ -174,7 +174,7 @@ class Client:
             # The library logs a publish that fails, but not a draft that it has refused.
             if not lease.ended:
                 lease.fail(str(error))
-                if is_news("refused draft"):
+                if is_first_time("refused draft"):
                     self._log(f"cannot publish: {error}")
 
     def reject(self, key: Key, entry: Entry, message: str) -> bool:

@@ -30,7 +30,7 @@ _RUN_AGAIN = "start the job with `oncecache run`, and let it keep the PYTHONPATH
 _UNRECOGNISED = "use a version that docs/{page}.md lists, or a later oncecache"
 
 # A reason for going around the cache: the problem in words, and how to mend it.
-_MENDING = {
+_FIXES = {
     "jax.cache_disabled": ("its compilation cache is off", "unset JAX_ENABLE_COMPILATION_CACHE"),
     "jax.pgle": ("PGLE is on", "unset JAX_ENABLE_PGLE and JAX_COMPILATION_CACHE_EXPECT_PGLE"),
     "triton.own_manager": ("it has another cache manager", "unset TRITON_CACHE_MANAGER"),
@@ -113,9 +113,9 @@ def _verdict(framework: str) -> tuple[str, str]:
     if mark:
         problem, advice = json.loads(verdict.splitlines()[0])
         return problem, advice
-    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return (
-        f"a trial ended with status {done.returncode}: {last_words}",
+        f"a trial ended with status {done.returncode}: {last_line}",
         f"mend {framework} itself, which seems to fail without the cache too",
     )
 
@@ -135,14 +135,17 @@ def trial(framework: str, folder: str) -> NoReturn:
     def on_warning(message: str) -> None:
         _end(message, _UNRECOGNISED.format(page=framework))
 
-    def on_step_aside(aside: core.StepAside) -> None:
-        if aside.reason.endswith(".unrecognised"):
-            on_warning(aside.advice)
-        usual = (aside.advice or aside.reason, f"see {aside.reason} in docs/{framework}.md")
-        _end(*_MENDING.get(aside.reason, usual))
+    def on_uncacheable(uncacheable: core.Uncacheable) -> None:
+        if uncacheable.reason.endswith(".unrecognised"):
+            on_warning(uncacheable.advice)
+        usual = (
+            uncacheable.advice or uncacheable.reason,
+            f"see {uncacheable.reason} in docs/{framework}.md",
+        )
+        _end(*_FIXES.get(uncacheable.reason, usual))
 
     vars(_messages).update(say=on_warning)
-    vars(core).update(count=on_step_aside, client=_Cache)
+    vars(core).update(count_uncached=on_uncacheable, client=_Cache)
     _TRIALS[framework]()
     _end("it compiled without asking the cache", _UNRECOGNISED.format(page=framework))
 

@@ -51,7 +51,7 @@ def job():
             assert all(loaded.acquire(timeout=180) for _ in range(int(words[0])))
         elif verb == "join":
             for thread in threading.enumerate():
-                if thread.name == "oncecache-scout":
+                if thread.name == "oncecache-preloader":
                     thread.join()
         elif verb == "shell":
             subprocess.run(" ".join(words), shell=True, check=True, stdout=subprocess.DEVNULL)
@@ -160,7 +160,7 @@ def test_a_large_executable_is_left_until_it_is_asked_for(host, daemon):
             jax.jit(lambda index: jax.numpy.asarray(table)[index])(5)
         for thread in threading.enumerate():
             # It stays for as long as it holds a guess.
-            if thread.name == "oncecache-scout":
+            if thread.name == "oncecache-preloader":
                 thread.join(150)
                 assert not thread.is_alive()
 
@@ -233,7 +233,7 @@ def test_a_first_hit_during_exit_starts_no_thread(host, daemon):
         def checkpoint():
             start, started = threading.Thread.start, []
             threading.Thread.start = lambda thread: (started.append(thread.name), start(thread))
-            print(jax.jit(lambda x: x + 1)(1.0), "oncecache-scout" in started)
+            print(jax.jit(lambda x: x + 1)(1.0), "oncecache-preloader" in started)
 
     assert [run_jax(host, worker).stdout for _ in range(2)] == ["2.0 False\n"] * 2
     daemon.expect(hits=1)
@@ -272,7 +272,7 @@ def frozen_while_foreseeing(daemon_pid):
     if os.environ["THEN"] == "exit":
         return
     for thread in threading.enumerate():
-        if thread.name == "oncecache-scout":
+        if thread.name == "oncecache-preloader":
             thread.join()
     os.kill(daemon_pid, signal.SIGCONT)
     print(jax.jit(lambda x: x + 2)(1.0))

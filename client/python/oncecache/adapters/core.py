@@ -22,12 +22,16 @@ from . import under_run
 Executable = TypeVar("Executable")
 
 
-class StepAside(Exception):
+class Uncacheable(Exception):
     """This compile is not one for the cache. `advice`, if any, is said once for each reason."""
 
     def __init__(self, reason: str, advice: str = "") -> None:
         super().__init__(advice or reason)
         self.reason, self.advice = reason, advice
+
+
+# The name under which version 0.1 documented it.
+StepAside = Uncacheable
 
 
 class Compilation(Protocol[Executable]):
@@ -56,16 +60,16 @@ def client() -> Client:
     return Client()
 
 
-def count(aside: StepAside) -> None:
+def count_uncached(uncacheable: Uncacheable) -> None:
     """Notes a compile that goes around the cache."""
-    if aside.advice:
-        say_once(aside.reason, aside.advice)
+    if uncacheable.advice:
+        say_once(uncacheable.reason, uncacheable.advice)
     with contextlib.suppress(Error):
-        client().count_uncached(aside.reason)
+        client().count_uncached(uncacheable.reason)
 
 
 def serve(compilation: Compilation[Executable]) -> Executable:
-    found = obtain(compilation.framework, compilation.key, compilation.load)
+    found = fetch_or_lease(compilation.framework, compilation.key, compilation.load)
     if found is None:
         return compilation.bypass()
     if not isinstance(found, Lease):
@@ -74,20 +78,20 @@ def serve(compilation: Compilation[Executable]) -> Executable:
         return _compile_and_publish(compilation, found)
 
 
-def obtain(
+def fetch_or_lease(
     framework: str, key: Key, load: Callable[[Entry], Executable], wait: float | None = None
 ) -> Executable | Lease | None:
     """The first half of serve(), for a compile that the adapter cannot call but only surround.
 
     Gives what `load` made of a hit, or a lease that the caller must end, or None for the
-    framework's own path. `load` raises StepAside for trouble that is not the entry's fault.
+    framework's own path. `load` raises Uncacheable for trouble that is not the entry's fault.
     """
     try:
         found = client().fetch_and_load(
-            key, load, front_end=framework, wait=wait, propagate=(StepAside,)
+            key, load, front_end=framework, wait=wait, propagate=(Uncacheable,)
         )
-    except StepAside as aside:
-        count(aside)
+    except Uncacheable as uncacheable:
+        count_uncached(uncacheable)
         return None
     except Error as error:
         say_once("fetch", f"compiling without the cache: {error}")
@@ -100,21 +104,21 @@ def obtain(
     return found
 
 
-def abandon(lease: Lease, aside: StepAside) -> None:
+def abandon(lease: Lease, uncacheable: Uncacheable) -> None:
     """Ends a lease whose compile turns out not to be one for the cache."""
     # Giving up would have the waiters find this out one after another.
-    lease.fail(str(aside))
-    count(aside)
+    lease.fail(str(uncacheable))
+    count_uncached(uncacheable)
 
 
-def recall(key: Key) -> Entry | None:
+def lookup(key: Key) -> Entry | None:
     """Looks up what is shared without waiting. Trouble with the cache is a miss."""
     with contextlib.suppress(Error):
         return client().lookup(key)
     return None
 
 
-def share(key: Key, draft: Draft) -> None:
+def publish(key: Key, draft: Draft) -> None:
     """Publishes without a lease. Fetches have told of any trouble with the cache."""
     with contextlib.suppress(Error):
         client().publish(key, draft)
@@ -128,7 +132,7 @@ def _compile_and_publish(compilation: Compilation[Executable], lease: Lease) -> 
         draft = compilation.draft(executable)
     except Exception as error:
         advice = f"{compilation.key.name} cannot be serialized: {describe(error)}"
-        abandon(lease, StepAside(f"{compilation.framework}.cannot_serialize", advice))
+        abandon(lease, Uncacheable(f"{compilation.framework}.cannot_serialize", advice))
     else:
         client().publish_or_log(lease, dataclasses.replace(draft, compile_ns=compile_ns))
     return executable

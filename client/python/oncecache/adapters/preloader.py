@@ -16,30 +16,30 @@ from ..entry import Entry
 
 # What a job that has changed its ways may hold in vain, and for how long. Loaded, an executable
 # takes about three times its size.
-_GUESSES_MAX = 16
+_ENTRIES_MAX = 16
 _BYTES_MAX = 64 << 20
-_PATIENCE_S = 600
+_IDLE_TIMEOUT_S = 600
 
 # Gives the terms and the executable, or raises for an entry that it passes over.
 Load = Callable[[Entry], tuple[object, Any]]
 
 
-class Guess(NamedTuple):
+class Preloaded(NamedTuple):
     entry_id: bytes | None
     size: int
     # All else that went into the load.
-    terms: object
+    load_options: object
     executable: Any
 
 
-class Scout:
+class Preloader:
     def __init__(self) -> None:
-        self._process = os.getpid()
+        self._pid = os.getpid()
         self._changed = threading.Condition()
-        self._guesses: dict[str, Guess] = {}
-        self._asked_for: set[str] = set()
+        self._preloaded: dict[str, Preloaded] = {}
+        self._requested: set[str] = set()
         self._loading: str | None = None
-        self._wanted_room = 0
+        self._next_size = 0
         self._started = self._stopping = False
 
     def start_once(self, prepare: Callable[[], Load]) -> None:
@@ -52,77 +52,81 @@ class Scout:
             self._started = True
         atexit.register(self._stop)
         threading.Thread(
-            target=self._run, args=[prepare()], name="oncecache-scout", daemon=True
+            target=self._run, args=[prepare()], name="oncecache-preloader", daemon=True
         ).start()
 
-    def claim(self, key: str, entry: Entry, terms: Callable[[], object]) -> Any:
+    def claim(self, key: str, entry: Entry, load_options: Callable[[], object]) -> Any:
         """The executable of this hit, or None if the caller must load it. Each is given once."""
         # A forked child has the lock, and not the thread.
-        if os.getpid() != self._process:
+        if os.getpid() != self._pid:
             self._started = True
             return None
         with self._changed:
-            self._asked_for.add(key)
+            self._requested.add(key)
             self._changed.wait_for(lambda: self._loading != key)
-            if key in self._guesses and not self._has_room():
-                self._forget_before(key)
-            guess = self._guesses.pop(key, None)
+            if key in self._preloaded and not self._has_capacity():
+                self._drop_before(key)
+            preloaded = self._preloaded.pop(key, None)
             self._changed.notify_all()
-        if guess and guess.entry_id == entry.id and guess.terms == terms():
-            return guess.executable
+        if (
+            preloaded
+            and preloaded.entry_id == entry.id
+            and preloaded.load_options == load_options()
+        ):
+            return preloaded.executable
         return None
 
-    def _has_room(self) -> bool:
-        held = sum(guess.size for guess in self._guesses.values())
-        return len(self._guesses) < _GUESSES_MAX and held + self._wanted_room <= _BYTES_MAX
+    def _has_capacity(self) -> bool:
+        held = sum(preloaded.size for preloaded in self._preloaded.values())
+        return len(self._preloaded) < _ENTRIES_MAX and held + self._next_size <= _BYTES_MAX
 
-    def _forget_before(self, key: str) -> None:
-        while (oldest := next(iter(self._guesses))) != key:
-            del self._guesses[oldest]
+    def _drop_before(self, key: str) -> None:
+        while (oldest := next(iter(self._preloaded))) != key:
+            del self._preloaded[oldest]
 
     def _run(self, load: Load) -> None:
         # A client of its own, so that its trouble neither is told nor makes the job shun the cache.
         with contextlib.suppress(Exception):
             for key, entry in Client(log=lambda _message: None).foresee():
                 if entry.executable.nbytes <= _BYTES_MAX:
-                    self._guess(key, entry, load)
+                    self._preload(key, entry, load)
                 if self._stopping:
                     break
         with self._changed:
-            self._await(lambda: not self._guesses)
+            self._await(lambda: not self._preloaded)
 
-    def _guess(self, key: str, entry: Entry, load: Load) -> None:
+    def _preload(self, key: str, entry: Entry, load: Load) -> None:
         with self._changed:
-            self._wanted_room = size = entry.executable.nbytes
-            self._await(lambda: key in self._asked_for or self._has_room())
-            self._wanted_room = 0
-            if key in self._asked_for or self._stopping:
+            self._next_size = size = entry.executable.nbytes
+            self._await(lambda: key in self._requested or self._has_capacity())
+            self._next_size = 0
+            if key in self._requested or self._stopping:
                 return
             self._loading = key
         made = {}
         try:
             # If the entry is at fault, the load that counts will find that out.
             with contextlib.suppress(Exception):
-                made[key] = Guess(entry.id, size, *load(entry))
+                made[key] = Preloaded(entry.id, size, *load(entry))
         finally:
             with self._changed:
-                self._guesses |= made
+                self._preloaded |= made
                 made.clear()
                 self._loading = None
                 self._changed.notify_all()
 
     def _await(self, condition: Callable[[], bool]) -> None:
         while not (self._stopping or condition()):
-            if not self._changed.wait(_PATIENCE_S):
+            if not self._changed.wait(_IDLE_TIMEOUT_S):
                 self._stopping = True
-                self._guesses.clear()
+                self._preloaded.clear()
 
     def _stop(self) -> None:
         """Lets a load end, even after Ctrl-C: to end a thread that is in C++ aborts the process."""
-        while os.getpid() == self._process:
+        while os.getpid() == self._pid:
             with contextlib.suppress(KeyboardInterrupt, SystemExit), self._changed:
                 self._stopping = True
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._loading is None)
-                self._guesses.clear()
+                self._preloaded.clear()
                 return

@@ -13,11 +13,11 @@ from .. import core, patches
 from . import collectives, graph_cache, keys, scope, settings
 
 # By torch's key: the lookups whose result, if it comes to be made, is to be published.
-_awaited: dict[str, scope.Scope] = {}
+_pending_lookups: dict[str, scope.Scope] = {}
 
 
 def attach(autograd_cache: ModuleType) -> None:
-    patches.wrap(autograd_cache.AOTAutogradCacheArtifact, populate_cache=_note_preloaded)
+    patches.wrap(autograd_cache.AOTAutogradCacheArtifact, populate_cache=_record_preloaded)
     patches.wrap(
         autograd_cache.AOTAutogradCache,
         try_load=_try_load,
@@ -45,7 +45,7 @@ def _try_load(original: Callable[..., Any], mod: Any, *more: Any, **keywords: An
 
 
 def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
-    earlier = _awaited.pop(key, None)
+    earlier = _pending_lookups.pop(key, None)
     current = None if key in scope.preloaded else scope.autograd.get()
     if current:
         with contextlib.suppress(Exception):
@@ -56,17 +56,17 @@ def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, ke
     if earlier and earlier.offered and earlier.key != current.key:
         # Torch has one key for both, so there is no telling whose result will be written.
         current.key = None
-    _awaited[key] = current
+    _pending_lookups[key] = current
     return current.candidates()
 
 
-def _note_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
-    _awaited.pop(self.key, None)
-    return scope.note_preloaded(original, self)
+def _record_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
+    _pending_lookups.pop(self.key, None)
+    return scope.record_preloaded(original, self)
 
 
 def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
-    lookup = _awaited.pop(key, None)
+    lookup = _pending_lookups.pop(key, None)
     if lookup and lookup.key and lookup.offered:
-        core.share(lookup.key, lookup.offered.draft_with(content))
+        core.publish(lookup.key, lookup.offered.draft_with(content))
     return original(key, content)

@@ -16,7 +16,7 @@ from ...key import Key
 from .. import core, patches
 from . import keys
 
-_ENDING = ".best_config"
+_SUFFIX = ".best_config"
 
 
 def attach(remote_cache: ModuleType) -> None:
@@ -28,7 +28,7 @@ def _get(original: Callable[..., Any], self: Any, key: str) -> Any:
     our_key = _key(key)
     if our_key is None:
         return original(self, key)
-    if entry := core.recall(our_key):
+    if entry := core.lookup(our_key):
         if _parsed(entry.executable.tobytes()):
             return entry.executable.tobytes()
         core.reject(our_key, entry, ValueError("it is not a configuration"))
@@ -39,9 +39,9 @@ def _put(original: Callable[..., Any], self: Any, key: str, data: bytes) -> Any:
     our_key = _key(key)
     if our_key is None:
         return original(self, key, data)
-    entry = core.recall(our_key)
-    outdone = entry.id if entry and _outdoes(data, entry) else None
-    core.share(our_key, Draft(data, replaces=outdone))
+    entry = core.lookup(our_key)
+    superseded = entry.id if entry and _supersedes(data, entry) else None
+    core.publish(our_key, Draft(data, replaces=superseded))
     return _in_folder(original, self, key, data)
 
 
@@ -55,14 +55,14 @@ def _in_folder(original: Callable[..., Any], *arguments: Any) -> Any:
 def _key(path: str) -> Key | None:
     """The file is named by the digest of torch and the kernel's source, which names the GPU."""
     name = os.path.basename(path)
-    if name.endswith(_ENDING):
+    if name.endswith(_SUFFIX):
         fields = {"unit": name, "compiler": keys.describe_compiler(), "target": "as in the source"}
         with contextlib.suppress(Error):
             return Key(fields, name=f".autotune {name[:12]}")
     return None
 
 
-def _outdoes(data: bytes, entry: Entry) -> bool:
+def _supersedes(data: bytes, entry: Entry) -> bool:
     """Among equals the first stands, so that all ranks come to use the same."""
     new, old = _parsed(data), _parsed(entry.executable.tobytes())
     refined = new.get("found_by_coordesc") and not old.get("found_by_coordesc")

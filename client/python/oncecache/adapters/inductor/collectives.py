@@ -33,13 +33,13 @@ _WAIT_BETWEEN_GPU_RANKS = 300
 
 _lock = threading.Lock()
 _watchers = 0
-_unwatched: dict[str, Any] = {}
+_original_methods: dict[str, Any] = {}
 
 
 def check_none_configured() -> None:
     if _has_other_ranks():
         for name in filter(_is_on, _COLLECTIVE_SETTINGS):
-            raise _step_aside(f"{name} makes the ranks compile together")
+            raise _uncacheable(f"{name} makes the ranks compile together")
 
 
 def run_while_partitioning() -> bool:
@@ -62,38 +62,40 @@ def watching() -> Iterator[None]:
     group = getattr(sys.modules["torch"].distributed, "ProcessGroup", None)
     with _lock:
         _watchers += 1
-        if not _unwatched and _has_other_ranks():
-            _unwatched.update({n: m for n, m in vars(group).items() if n.startswith(_COLLECTIVES)})
-            for name in _unwatched:
+        if not _original_methods and _has_other_ranks():
+            _original_methods.update(
+                {n: m for n, m in vars(group).items() if n.startswith(_COLLECTIVES)}
+            )
+            for name in _original_methods:
                 setattr(group, name, _watched(getattr(group, name)))
     try:
         yield
     finally:
         with _lock:
             _watchers -= 1
-            while _unwatched and not _watchers:
-                setattr(group, *_unwatched.popitem())
+            while _original_methods and not _watchers:
+                setattr(group, *_original_methods.popitem())
 
 
 def _watched(method: Callable[..., Any]) -> Callable[..., Any]:
     def collective(*arguments: Any, **keywords: Any) -> Any:
         current = scope.graph.get()
         while current:
-            _withdraw(current)
+            _stop_caching(current)
             current = current.outer
         return method(*arguments, **keywords)
 
     return collective
 
 
-def _withdraw(current: scope.Scope) -> None:
+def _stop_caching(current: scope.Scope) -> None:
     if current.key is not None:
-        aside = _step_aside(f"the compile of {current.key.name} runs a collective")
+        uncacheable = _uncacheable(f"the compile of {current.key.name} runs a collective")
         current.key = None
         if current.lease:
-            core.abandon(current.lease, aside)
+            core.abandon(current.lease, uncacheable)
         else:
-            core.count(aside)
+            core.count_uncached(uncacheable)
 
 
 def _has_other_ranks() -> bool:
@@ -112,5 +114,7 @@ def _is_on(setting: str) -> bool:
     return bool(found)
 
 
-def _step_aside(why: str) -> core.StepAside:
-    return core.StepAside("inductor.collective_compile", f"Inductor goes without the cache: {why}")
+def _uncacheable(why: str) -> core.Uncacheable:
+    return core.Uncacheable(
+        "inductor.collective_compile", f"Inductor goes without the cache: {why}"
+    )

@@ -30,7 +30,7 @@ def attach(codecache: ModuleType) -> None:
         iterate_over_candidates=_candidates,
         _write_to_local_cache=_write,
     )
-    patches.wrap(codecache.InductorCacheArtifact, populate_cache=scope.note_preloaded)
+    patches.wrap(codecache.InductorCacheArtifact, populate_cache=scope.record_preloaded)
 
 
 def _prepare_key(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
@@ -39,12 +39,12 @@ def _prepare_key(original: Callable[..., Any], gm: Any, *more: Any, **keywords: 
     if current and current.compiles:
         try:
             if prepared[0] is None:
-                core.count(core.StepAside("inductor.bypassed"))
+                core.count_uncached(core.Uncacheable("inductor.bypassed"))
             else:
                 # AOTAutograd stores these lines, and brings them when it asks for the graph.
                 prepared[0][1].extend(keys.custom_operator_lines(gm))
         except Exception as error:
-            core.count(settings.unrecognised(describe(error)))
+            core.count_uncached(settings.unrecognised(describe(error)))
             scope.graph.set(None)
     return prepared
 
@@ -68,12 +68,12 @@ def _load_with_key(
     current.offered = current.key = None
     try:
         if key in scope.preloaded:
-            raise core.StepAside("inductor.preloaded")
+            raise core.Uncacheable("inductor.preloaded")
         our_key = keys.for_graph(key, debug_lines, example_inputs, is_backward)
-    except core.StepAside as aside:
-        core.count(aside)
+    except core.Uncacheable as uncacheable:
+        core.count_uncached(uncacheable)
     except Exception as error:
-        core.count(settings.unrecognised(describe(error)))
+        core.count_uncached(settings.unrecognised(describe(error)))
     else:
         return _load_through_cache(current, our_key, key, load)
     return load()
@@ -98,12 +98,12 @@ def _load_through_cache(current: scope.Scope, key: Key, own_key: str, load: Any)
         current.key = None
         _keep_in_folder(own_key, graph, offered)
     elif current.compiles:
-        core.count(core.StepAside("inductor.guard_miss"))
+        core.count_uncached(core.Uncacheable("inductor.guard_miss"))
     return graph, details
 
 
 def _fetch(current: scope.Scope, key: Key) -> None:
-    found = core.obtain("inductor", key, Variants.load, wait=collectives.longest_wait())
+    found = core.fetch_or_lease("inductor", key, Variants.load, wait=collectives.longest_wait())
     if found is None:
         return
     current.key = key
@@ -153,6 +153,6 @@ def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
             core.client().publish_or_log(current.lease, draft)
         else:
             compile_ns = time.monotonic_ns() - current.began_ns
-            core.share(current.key, dataclasses.replace(draft, compile_ns=compile_ns))
+            core.publish(current.key, dataclasses.replace(draft, compile_ns=compile_ns))
         current.key = None
     return original(key, content)

@@ -20,7 +20,7 @@ def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any)
         compiled = original(gm, *more, **keywords)
         if current and current.lease and not current.lease.ended:
             # Torch has warned of it, if it could not pickle the graph.
-            core.abandon(current.lease, core.StepAside("inductor.cannot_serialize"))
+            core.abandon(current.lease, core.Uncacheable("inductor.cannot_serialize"))
         return compiled
 
 
@@ -30,10 +30,10 @@ def _is_for_cache(gm: Any) -> bool:
             # Inductor compiles nothing for it.
             return False
         settings.check_cacheable()
-    except core.StepAside as aside:
-        core.count(aside)
+    except core.Uncacheable as uncacheable:
+        core.count_uncached(uncacheable)
     except Exception as error:
-        core.count(settings.unrecognised(describe(error)))
+        core.count_uncached(settings.unrecognised(describe(error)))
     else:
         return True
     return False

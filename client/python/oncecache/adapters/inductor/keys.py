@@ -61,11 +61,13 @@ def for_graph(own_key: str, lines: list[str], inputs: Sequence[Any], is_backward
         "custom_operators": " ".join(line["text"] for line in parts["custom_operators"]),
     }
     name = f"{_function_name()} backward" if is_backward else _function_name()
-    return Key({"unit": own_key, **fields, **_surroundings()}, name=name, descriptions=descriptions)
+    return Key(
+        {"unit": own_key, **fields, **_environment_fields()}, name=name, descriptions=descriptions
+    )
 
 
 def for_autograd(own_key: str) -> Key:
-    fields = {"unit": own_key, "backends": _describe_backends(), **_surroundings()}
+    fields = {"unit": own_key, "backends": _describe_backends(), **_environment_fields()}
     return Key(fields, name=f".autograd {_function_name()}")
 
 
@@ -89,7 +91,7 @@ def describe_compiler() -> str:
     return f"inductor {torch.__version__}, commit {torch.version.git_version}"
 
 
-def _surroundings() -> dict[str, str]:
+def _environment_fields() -> dict[str, str]:
     torch = sys.modules["torch"]
     variables = sorted(
         f"{name}={value!r}"

@@ -44,7 +44,7 @@ autograd: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("autogra
 preloaded: set[str] = set()
 
 
-def note_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
+def record_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
     """Surrounds what torch.compiler.load_cache_artifacts() does with each artifact."""
     preloaded.add(self.key)
     return original(self)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...entry import EXECUTABLE, Draft, Entry
 
-_MOST = 8
+_VARIANTS_MAX = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +30,6 @@ class Variants:
         return cls(entry, loaded)
 
     def draft_with(self, content: bytes) -> Draft:
-        kept = [earlier for _, earlier in self.loaded[: _MOST - 1]]
+        kept = [earlier for _, earlier in self.loaded[: _VARIANTS_MAX - 1]]
         parts = {f"earlier/{age}": earlier for age, earlier in enumerate(kept, 1)}
         return Draft(content, parts, replaces=self.entry.id if self.entry else None)

@@ -20,7 +20,7 @@ from .program import KNOWN_SIGNATURES, Program
 def attach() -> None:
     """Puts the cache under JAX."""
     core.client()
-    target.note_cores()
+    target.record_cores()
     transforms.watch()
     serializing.intercept()
     compiler.compile_or_get_cached = _through_cache(compiler.compile_or_get_cached)
@@ -29,9 +29,9 @@ def attach() -> None:
 def before_backends() -> None:
     """The plugin's turn: jax.distributed is up, if it is used, and no backend exists yet."""
     attach()
-    target.note_cores()
+    target.record_cores()
     if parameters(compiler.compile_or_get_cached) in KNOWN_SIGNATURES:
-        ranks.answer_roll_call()
+        ranks.announce_rank()
 
 
 def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,10 +48,10 @@ def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
             program = ranks.prepare(program)
             bypass = functools.partial(_without_cache, program, original, found)
             compilation = JaxCompilation(program, bypass)
-        except core.StepAside as aside:
-            core.count(aside)
+        except core.Uncacheable as uncacheable:
+            core.count_uncached(uncacheable)
         except Exception as error:
-            core.count(unrecognised(describe(error)))
+            core.count_uncached(unrecognised(describe(error)))
         else:
             return compilation.serve()
         return bypass()

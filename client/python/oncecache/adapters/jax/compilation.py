@@ -19,7 +19,7 @@ class JaxCompilation:
     framework = "jax"
 
     def __init__(self, program: Program, bypass: Callable[[], Any]) -> None:
-        """Raises StepAside if the program's flags or dumps rule the cache out."""
+        """Raises Uncacheable if the program's flags or dumps rule the cache out."""
         self._program, self._bypass = program, bypass
         self._blob: bytes | None = None
         transforms.check_none_missed(program.backend)

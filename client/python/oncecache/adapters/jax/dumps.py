@@ -11,7 +11,7 @@ from typing import Any
 
 from ...key import Dump
 from ...lease import Lease
-from ..core import StepAside
+from ..core import Uncacheable
 from . import flags
 from .dump_options import SWITCHES, redirected, silenced
 from .internals import mlir, setting
@@ -27,7 +27,7 @@ _OFF = {"false", "False", "0"}
 
 class Dumps:
     def __init__(self, program: Program) -> None:
-        """Raises StepAside if the program asks for dumps that a lease's folder cannot take."""
+        """Raises Uncacheable if the program asks for dumps that a lease's folder cannot take."""
         self._program = program
         options = program.compile_options
         debug = options.executable_build_options.debug_options
@@ -87,6 +87,6 @@ def _local_folder(folder: str) -> str:
     return os.path.abspath(folder)
 
 
-def _unmovable(what: str) -> StepAside:
+def _unmovable(what: str) -> Uncacheable:
     advice = f"JAX compiles without the cache: {what} needs each worker to compile for itself"
-    return StepAside("jax.unmovable_dumps", advice)
+    return Uncacheable("jax.unmovable_dumps", advice)

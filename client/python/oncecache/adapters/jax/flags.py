@@ -11,7 +11,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ..core import StepAside
+from ..core import Uncacheable
 
 Flag = tuple[str, str]
 
@@ -69,7 +69,7 @@ def describe_files(flags: list[Flag]) -> str:
         for path in value.split(",")
         if path
     ]
-    return " ".join(f"{name}={_steady_digest(name, path)}" for name, path in sorted(inputs))
+    return " ".join(f"{name}={_unchanged_digest(name, path)}" for name, path in sorted(inputs))
 
 
 def describe_variables() -> str:
@@ -77,7 +77,7 @@ def describe_variables() -> str:
     return shlex.join(f"{name}={os.environ[name]}" for name in names if name != "XLA_FLAGS")
 
 
-def _steady_digest(flag: str, path: str) -> str:
+def _unchanged_digest(flag: str, path: str) -> str:
     if not os.path.isfile(path):
         raise _cannot_hash(flag, f"{path} is not a plain file")
     digest = hashlib.sha256(Path(path).read_bytes()).hexdigest()
@@ -87,5 +87,7 @@ def _steady_digest(flag: str, path: str) -> str:
     return digest
 
 
-def _cannot_hash(flag: str, why: str) -> StepAside:
-    return StepAside("jax.flag_input", f"JAX compiles without the cache, because of {flag}: {why}")
+def _cannot_hash(flag: str, why: str) -> Uncacheable:
+    return Uncacheable(
+        "jax.flag_input", f"JAX compiles without the cache, because of {flag}: {why}"
+    )

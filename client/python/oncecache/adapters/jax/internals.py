@@ -8,7 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from ..core import StepAside
+from ..core import Uncacheable
 
 cache_key: Any = import_module("jax._src.cache_key")
 compiler: Any = import_module("jax._src.compiler")
@@ -30,9 +30,9 @@ def setting(name: str, default: Any = None) -> Any:
     return default if holder is None else holder.value
 
 
-def unrecognised(what: str) -> StepAside:
+def unrecognised(what: str) -> Uncacheable:
     advice = f"JAX {JAX_VERSION} compiles without the cache, which does not recognise it: {what}"
-    return StepAside("jax.unrecognised", advice)
+    return Uncacheable("jax.unrecognised", advice)
 
 
 def parameters(function: Callable[..., object]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from typing import Any
 from ...entry import Entry
 from ...key import Key
 from .. import machine, under_run
-from ..preloader import Scout
+from ..preloader import Preloader
 from . import builds, flags, target
 from .internals import numpy, xla_client
 from .program import Program
@@ -32,11 +32,11 @@ _OWN_TARGET = re.compile(
     r'|annotate_device_placement|(?:xla\.sdy|mhlo|stablehlo)\.\w+|lapack_\w+_ffi)"'
 )
 
-_scout = Scout()
+_preloader = Preloader()
 
 
 def recipe_parts(program: Program, options: Any, blob: bytes) -> dict[str, bytes]:
-    if not _can_be_foreseen(program) or _calls_foreign_code(program):
+    if not _can_preload(program) or _calls_foreign_code(program):
         return {}
     packer = zlib.compressobj(zdict=blob[-_DICTIONARY_SIZE:])
     ids = " ".join(str(device.id) for device in program.executable_devices)
@@ -49,15 +49,17 @@ def claim(program: Program, key: Key, entry: Entry, options: Any) -> Any:
     executable = None
     # No trouble here is the entry's fault.
     with contextlib.suppress(Exception):
-        if _can_be_foreseen(program) and _is_wanted():
-            executable = _scout.claim(
-                key.hex, entry, lambda: _terms(program.backend, program.executable_devices, options)
+        if _can_preload(program) and _is_enabled():
+            executable = _preloader.claim(
+                key.hex,
+                entry,
+                lambda: _load_options(program.backend, program.executable_devices, options),
             )
-            _scout.start_once(lambda: _Loader(program).load)
+            _preloader.start_once(lambda: _Loader(program).load)
     return executable
 
 
-def _is_wanted() -> bool:
+def _is_enabled() -> bool:
     turned_off = os.environ.get("ONCECACHE_LOAD_AHEAD") == "0"
     return under_run() and not turned_off and machine.usable_cores() > 1
 
@@ -72,11 +74,11 @@ def _calls_foreign_code(program: Program) -> bool:
     return len(_OWN_TARGET.findall(text)) != text.count('.custom_call"(')
 
 
-def _can_be_foreseen(program: Program) -> bool:
+def _can_preload(program: Program) -> bool:
     return program.on_cpu and not program.spans_processes
 
 
-def _terms(backend: Any, devices: Any, options: Any) -> object:
+def _load_options(backend: Any, devices: Any, options: Any) -> object:
     return backend, tuple(devices), options.SerializeAsString()
 
 
@@ -113,5 +115,5 @@ class _Loader:
             chosen = [self._usual_device]
             options.device_assignment = xla_client.DeviceAssignment.create(numpy.array([chosen]))
         devices = xla_client.DeviceList(tuple(self._local[each] for each in chosen))
-        terms = _terms(self._backend, devices, options)
-        return terms, self._backend.deserialize_executable(blob, devices, options)
+        load_options = _load_options(self._backend, devices, options)
+        return load_options, self._backend.deserialize_executable(blob, devices, options)

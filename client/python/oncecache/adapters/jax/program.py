@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..core import StepAside
+from ..core import Uncacheable
 from . import transforms
 from .internals import compiler, ir, lib, parameters, setting, unrecognised
 from .jax_fields import record_jax_fields
@@ -70,22 +70,22 @@ class Program:
         return self.jax_fields["computation"]
 
     def check_cacheable(self) -> None:
-        """Raises StepAside. Each cause here holds for all ranks of a job alike."""
+        """Raises Uncacheable. Each cause here holds for all ranks of a job alike."""
         self._check_backend()
         if self.host_callbacks:
-            raise StepAside("jax.host_callbacks")
+            raise Uncacheable("jax.host_callbacks")
         if self._uses_pgle():
-            raise StepAside("jax.pgle")
+            raise Uncacheable("jax.pgle")
         transforms.check_none_registered(self.backend)
         if _compile_parameters() != _COMPILE_PARAMETERS:
             raise unrecognised(f"backend_compile_and_load takes {', '.join(_compile_parameters())}")
         for target, reason in _CALLED_WHILE_COMPILING.items():
             if target in self.bytecode:
-                raise StepAside(reason)
+                raise Uncacheable(reason)
         if b"mhlo.layout_mode" in self.bytecode and not self._loads_layouts():
-            raise StepAside("jax.layouts")
+            raise Uncacheable("jax.layouts")
         if setting("jax_enable_compilation_cache") is False:
-            raise StepAside("jax.cache_disabled")
+            raise Uncacheable("jax.cache_disabled")
 
     def with_override(self, name: str, value: object) -> "Program":
         options = copy.deepcopy(self.compile_options)
@@ -110,11 +110,11 @@ class Program:
     def _check_backend(self) -> None:
         compile_only = isinstance(self.backend, lib._jax.CompileOnlyPyClient)
         if compile_only or not getattr(self.backend, "supports_executable_serialization", True):
-            raise StepAside("jax.cannot_serialize")
+            raise Uncacheable("jax.cannot_serialize")
         known_platform = self.on_cpu or self.backend.platform in GPU_PLATFORMS
         # Other runtimes compile on another machine, of which the key knows nothing.
         if not known_platform or self.backend.runtime_type != "pjrt_ifrt":
-            raise StepAside("jax.other_platform")
+            raise Uncacheable("jax.other_platform")
 
     def _loads_layouts(self) -> bool:
         """In 0.9.0, what a loaded executable returns claims the default layout, even if wrongly."""

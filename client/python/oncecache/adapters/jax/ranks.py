@@ -25,70 +25,76 @@ from .program import GPU_PLATFORMS, Program
 
 COLLECTIVE_PLATFORMS = set(GPU_PLATFORMS)
 
-_ANSWERS = "oncecache/roll_call/"
+_ANNOUNCEMENTS = "oncecache/roll_call/"
 _NOT_SHARING = "not sharing"
 _KEY_VARIABLES = ("ONCECACHE_KEEP_IR", "ONCECACHE_RECOMPILE")
 
 
-def answer_roll_call() -> None:
+def announce_rank() -> None:
     """Any answer says that this rank has the adapter."""
     state = distributed.global_state
     if state.client is not None:
-        answer = _NOT_SHARING
+        announcement = _NOT_SHARING
         if _sharing_is_asked_for():
             with contextlib.suppress(Error):
-                answer = f"{core.client().scope()} {_settings_digest()}"
-        state.client.key_value_set(f"{_ANSWERS}{state.process_id}", answer, allow_overwrite=True)
+                announcement = f"{core.client().scope()} {_settings_digest()}"
+        state.client.key_value_set(
+            f"{_ANNOUNCEMENTS}{state.process_id}", announcement, allow_overwrite=True
+        )
 
 
 def prepare(program: Program) -> Program:
-    """The program as it may go through the cache. Raises StepAside if it may not."""
+    """The program as it may go through the cache. Raises Uncacheable if it may not."""
     if not program.spans_processes:
         return program
     if setting("jax_share_binary_between_hosts"):
         # Ranks that go JAX's way would wait for the first rank's binary.
-        raise core.StepAside("jax.share_binary")
+        raise core.Uncacheable("jax.share_binary")
     if program.backend.platform in COLLECTIVE_PLATFORMS:
         _check_all_share()
         program = program.with_override("xla_gpu_shard_autotuning", False)
     if lockstep.NEEDED:
-        _check_all_ranks("have the cache's adapter", _answers())
+        _check_all_ranks("have the cache's adapter", _announcements())
         program = dataclasses.replace(program, in_lockstep=True)
     return program
 
 
 def _check_all_share() -> None:
     if not _sharing_is_asked_for():
-        raise _step_aside(
+        raise _uncacheable(
             "jax.collective_compile",
             "on one daemon or fleet, `oncecache run --share-across-ranks` compiles them once",
         )
-    sharing = [answer for answer in _answers() if answer != _NOT_SHARING]
+    sharing = [announcement for announcement in _announcements() if announcement != _NOT_SHARING]
     _check_all_ranks("have a daemon and --share-across-ranks", sharing)
-    if len({answer.rpartition(" ")[0] for answer in sharing}) > 1:
-        raise _step_aside("jax.ranks_differ", "the ranks do not all use the same daemon or fleet")
+    if len({announcement.rpartition(" ")[0] for announcement in sharing}) > 1:
+        raise _uncacheable("jax.ranks_differ", "the ranks do not all use the same daemon or fleet")
     if len(set(sharing)) > 1:
-        raise _step_aside("jax.ranks_differ", "the ranks differ in their flags, dumps or JAX build")
+        raise _uncacheable(
+            "jax.ranks_differ", "the ranks differ in their flags, dumps or JAX build"
+        )
 
 
-def _check_all_ranks(what: str, answers: list[str]) -> None:
+def _check_all_ranks(what: str, announcements: list[str]) -> None:
     ranks = distributed.global_state.num_processes
-    if len(answers) != ranks:
-        raise _step_aside("jax.ranks_differ", f"only {len(answers)} of {ranks} ranks {what}")
+    if len(announcements) != ranks:
+        raise _uncacheable("jax.ranks_differ", f"only {len(announcements)} of {ranks} ranks {what}")
 
 
-def _step_aside(reason: str, why: str) -> core.StepAside:
-    return core.StepAside(reason, f"programs that span processes compile without the cache: {why}")
+def _uncacheable(reason: str, why: str) -> core.Uncacheable:
+    return core.Uncacheable(
+        reason, f"programs that span processes compile without the cache: {why}"
+    )
 
 
-def _answers() -> list[str]:
+def _announcements() -> list[str]:
     coordinator = distributed.global_state.client
-    return [] if coordinator is None else _read_answers(coordinator)
+    return [] if coordinator is None else _read_announcements(coordinator)
 
 
 @functools.cache
-def _read_answers(coordinator: Any) -> list[str]:
-    return [answer for _, answer in coordinator.key_value_dir_get(_ANSWERS)]
+def _read_announcements(coordinator: Any) -> list[str]:
+    return [announcement for _, announcement in coordinator.key_value_dir_get(_ANNOUNCEMENTS)]
 
 
 def _sharing_is_asked_for() -> bool:

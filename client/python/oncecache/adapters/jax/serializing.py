@@ -26,7 +26,7 @@ class _Source:
 
     @functools.cached_property
     def fresh_executable(self) -> Any:
-        core.count(core.StepAside("jax.serialized_after_hit"))
+        core.count_uncached(core.Uncacheable("jax.serialized_after_hit"))
         module = ir.Module.parse(self.bytecode, context=mlir.make_ir_context())
         return compiler.backend_compile_and_load(
             self.backend, module, self.devices, self.options, ()

@@ -6,7 +6,7 @@ from .program import Program
 _cores_at_start = 0
 
 
-def note_cores() -> None:
+def record_cores() -> None:
     """XLA sizes its thread pool when the backend is created, and compiles for that pool."""
     global _cores_at_start
     _cores_at_start = machine.usable_cores()

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from ..core import StepAside
+from ..core import Uncacheable
 from .dump_options import silenced
 from .internals import lib, numpy, xla_bridge, xla_client
 
@@ -42,19 +42,19 @@ def watch() -> None:
 
 def check_none_registered(backend: Any) -> None:
     if _registered:
-        raise _step_aside("this program adds compiler passes of its own")
+        raise _uncacheable("this program adds compiler passes of its own")
     if _gpu_unwatched and backend.platform != "cpu":
-        raise _step_aside("install() came too late to see whether compiler passes were added")
+        raise _uncacheable("install() came too late to see whether compiler passes were added")
 
 
 def check_none_missed(backend: Any) -> None:
     """Apart from the check above, since one rank may be wary where the others are not."""
     if _cpu_unwatched and backend.platform == "cpu" and _compiler_calls_python(backend):
-        raise _step_aside("this program seems to add compiler passes of its own")
+        raise _uncacheable("this program seems to add compiler passes of its own")
 
 
-def _step_aside(why: str) -> StepAside:
-    return StepAside("jax.custom_passes", f"JAX compiles without the cache: {why}")
+def _uncacheable(why: str) -> Uncacheable:
+    return Uncacheable("jax.custom_passes", f"JAX compiles without the cache: {why}")
 
 
 def _watched(register: Callable[..., Any]) -> Callable[..., Any]:

@@ -54,7 +54,7 @@ class _Results:
     def get_file(self, filename: str) -> Any:
         with contextlib.suppress(Error):
             key = self._key(filename)
-            if entry := core.recall(key):
+            if entry := core.lookup(key):
                 try:
                     json.loads(content := entry.executable.tobytes())["configs_timings"]
                 except (ValueError, LookupError, TypeError) as error:
@@ -65,7 +65,7 @@ class _Results:
 
     def put(self, data: object, filename: str, binary: bool = True) -> Any:
         with contextlib.suppress(Error):
-            core.share(self._key(filename), Draft(as_bytes(data)))
+            core.publish(self._key(filename), Draft(as_bytes(data)))
         return self._manager.put(data, filename, binary)
 
     def _key(self, filename: str) -> Key:

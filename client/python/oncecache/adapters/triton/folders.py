@@ -24,7 +24,7 @@ class KernelFolder:
         if not self._files:
             return None
         stem = filename.rpartition(".")[0]
-        named = {f"{stem}.{ending}": data for ending, data in self._files.items()}
+        named = {f"{stem}.{extension}": data for extension, data in self._files.items()}
         group = {name: write_unless_there(self._manager, name, named[name]) for name in named}
         if self._manager.get_group(filename) != group:
             self._manager.put_group(filename, group)
@@ -54,7 +54,7 @@ class NoOverrides:
         return None
 
 
-def made_of(files: dict[str, bytes], kernel: Any) -> Any:
+def kernel_from_files(files: dict[str, bytes], kernel: Any) -> Any:
     """`kernel`, unless another worker wrote over its files before Triton had read them back.
 
     Kernels that Triton's key cannot tell apart have one folder, which ranks often share.
@@ -73,7 +73,7 @@ def made_of(files: dict[str, bytes], kernel: Any) -> Any:
 def _has_other_files(kernel: Any, files: dict[str, bytes]) -> bool:
     # A later Triton may keep them in another way, which must not fail its compile.
     with contextlib.suppress(AttributeError, LookupError, TypeError):
-        if any(as_bytes(read) != files[ending] for ending, read in kernel.asm.items()):
+        if any(as_bytes(read) != files[extension] for extension, read in kernel.asm.items()):
             return True
         metadata = json.loads(json.dumps(kernel.metadata._asdict(), default=vars))
         return not json.loads(files["json"]).items() <= metadata.items()

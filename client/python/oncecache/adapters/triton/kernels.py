@@ -12,7 +12,7 @@ from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
 from .. import core, patches
-from .folders import DumpFolder, KernelFolder, NoOverrides, made_of
+from .folders import DumpFolder, KernelFolder, NoOverrides, kernel_from_files
 from .request import DUMP_LABEL, Request
 
 # Each has its own name for triton.compile.
@@ -49,13 +49,13 @@ class KernelCompilation:
 
     def load(self, entry: Entry) -> Any:
         self.files = {name: part.tobytes() for name, part in entry.parts.items()}
-        self.files[self._request.binary_ending] = self.files.pop(EXECUTABLE)
+        self.files[self._request.binary_extension] = self.files.pop(EXECUTABLE)
         if "json" not in self.files:
             raise LookupError("it has no metadata")
         try:
             return self._run()
         except OSError as error:
-            raise core.StepAside("triton.folder_unusable") from error
+            raise core.Uncacheable("triton.folder_unusable") from error
 
     def compile(self, lease: Lease) -> Any:
         self.files = {}
@@ -67,13 +67,13 @@ class KernelCompilation:
         parts = dict(self.files)
         if len(parts) != len(executable.metadata_group):
             raise LookupError(f"its files are {', '.join(executable.metadata_group)}")
-        return Draft(parts.pop(self._request.binary_ending), parts)
+        return Draft(parts.pop(self._request.binary_extension), parts)
 
     def bypass(self) -> Any:
         return _run_as(None, self._compile)
 
     def _run(self) -> Any:
-        return made_of(self.files, _run_as(self, self._compile))
+        return kernel_from_files(self.files, _run_as(self, self._compile))
 
 
 def _run_as(compilation: KernelCompilation | None, compile: Callable[[], Any]) -> Any:
@@ -95,8 +95,8 @@ def _compile(
     compile = functools.partial(original, src, target, options, *more, **keywords)
     try:
         compilation = KernelCompilation(Request(src, target, options, *more, **keywords), compile)
-    except core.StepAside as aside:
-        core.count(aside)
+    except core.Uncacheable as uncacheable:
+        core.count_uncached(uncacheable)
         return _run_as(None, compile)
     except Exception as error:
         trouble = describe(error)
@@ -106,7 +106,7 @@ def _compile(
     kernel = _run_as(None, compile)
     version = sys.modules["triton"].__version__
     advice = f"Triton {version} compiles without the cache, which does not recognise it: {trouble}"
-    core.count(core.StepAside("triton.unrecognised", advice))
+    core.count_uncached(core.Uncacheable("triton.unrecognised", advice))
     return kernel
 
 

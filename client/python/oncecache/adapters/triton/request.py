@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ...key import Dump, Key
-from ..core import StepAside
+from ..core import Uncacheable
 from . import settings, sources, toolchain
 
 DUMP_LABEL = "stages"
@@ -17,12 +17,12 @@ _ALWAYS_SHOWN = ("num_warps", "num_stages")
 
 class Request:
     def __init__(self, src: Any, target: Any, options: Any, _env_vars: Any = None) -> None:
-        """Raises StepAside if the cache may not serve it."""
+        """Raises Uncacheable if the cache may not serve it."""
         compiler = sys.modules["triton.compiler.compiler"]
         settings.check_cacheable()
         self._target = target or compiler.driver.active.get_current_target()
         if self._target.backend not in _BACKENDS:
-            raise StepAside("triton.other_backend")
+            raise Uncacheable("triton.other_backend")
         self._source = sources.IrFile(src) if isinstance(src, str) else sources.Function(src)
         self._backend = compiler.make_backend(self._target)
         self._options = self._backend.parse_options(dict(options or {}))
@@ -30,12 +30,12 @@ class Request:
             compiler.get_cache_invalidating_env_vars() if _env_vars is None else _env_vars
         )
         if getattr(self._options, "instrumentation_mode", ""):
-            raise StepAside("triton.custom_passes")
+            raise Uncacheable("triton.custom_passes")
         if getattr(self._options, "ir_override", None) or self._has_override_folder():
-            raise StepAside("triton.overridden")
+            raise Uncacheable("triton.overridden")
 
     @property
-    def binary_ending(self) -> str:
+    def binary_extension(self) -> str:
         return str(self._backend.binary_ext)
 
     def key(self) -> Key:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ..core import StepAside
+from ..core import Uncacheable
 
 # All their knobs are hashed, also those that a later Triton adds.
 _GROUPS = ("compilation", "language", "nvidia", "amd")
@@ -31,18 +31,20 @@ def knobs() -> Any:
 
 
 def check_cacheable() -> None:
-    """Raises StepAside if no kernel of this process may go through the cache."""
+    """Raises Uncacheable if no kernel of this process may go through the cache."""
     if knobs().cache.manager_class is not None:
-        raise _aside("triton.own_manager", "TRITON_CACHE_MANAGER names another cache")
+        raise _uncacheable("triton.own_manager", "TRITON_CACHE_MANAGER names another cache")
     if knobs().compilation.always_compile:
-        raise _aside("triton.always_compile", "TRITON_ALWAYS_COMPILE is on")
+        raise _uncacheable("triton.always_compile", "TRITON_ALWAYS_COMPILE is on")
     for name in filter(_is_on, _UNMOVABLE_DUMPS):
-        raise _aside("triton.unmovable_dumps", f"{name} needs each worker to compile for itself")
+        raise _uncacheable(
+            "triton.unmovable_dumps", f"{name} needs each worker to compile for itself"
+        )
     if _is_on("TRITON_SWAP_MIR"):
-        raise StepAside("triton.overridden")
+        raise Uncacheable("triton.overridden")
     instrumentation = getattr(sys.modules.get("triton._instrumentation"), "_callbacks", None)
     if knobs().runtime.add_stages_inspection_hook or instrumentation or any(map(_is_on, _PLUGINS)):
-        raise StepAside("triton.custom_passes")
+        raise Uncacheable("triton.custom_passes")
 
 
 def describe(variables: Mapping[str, str]) -> str:
@@ -62,5 +64,5 @@ def _is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() not in ("", "0", "false", "off")
 
 
-def _aside(reason: str, why: str) -> StepAside:
-    return StepAside(reason, f"Triton compiles without the cache: {why}")
+def _uncacheable(reason: str, why: str) -> Uncacheable:
+    return Uncacheable(reason, f"Triton compiles without the cache: {why}")

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from ..core import StepAside
+from ..core import Uncacheable
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _MISSING = object()
@@ -55,7 +55,7 @@ class Values:
         core = sys.modules["triton.language.core"]
         if value is os.environ or value is os.getenv:
             # It differs for each job, and is not for whoever else may read the key.
-            raise StepAside("triton.reads_environment")
+            raise Uncacheable("triton.reads_environment")
         if isinstance(value, sys.modules["triton.runtime.jit"].JITCallable):
             return self._numbered(self._describe_jit_function(value))
         if isinstance(value, core.constexpr):
@@ -74,7 +74,7 @@ class Values:
             return f"{value.__qualname__} of {self.describe(value.__self__)}"
         if isinstance(value, functools.partial):
             return self.describe((value.func, value.args, value.keywords))
-        if _is_librarys(type(value).__module__):
+        if _is_library_module(type(value).__module__):
             return self._describe_contents(value)
         kind = self.describe(type(value))
         return f"{self._describe_contents(value)} of {kind} {self.describe(_state(value))}"
@@ -95,15 +95,15 @@ class Values:
 
     def _describe_module(self, module: ModuleType) -> str:
         """One that is read as a whole, as by getattr(). All of its members count."""
-        if _is_librarys(module.__name__):
+        if _is_library_module(module.__name__):
             return module.__name__
         members = {n: v for n, v in vars(module).items() if n[:2] != "__" or n == "__getattr__"}
-        if any(map(_may_be_vast, members.values())):
-            raise StepAside("triton.reads_module")
+        if any(map(_may_be_huge, members.values())):
+            raise Uncacheable("triton.reads_module")
         return f"{module.__name__}{self.describe(members)}"
 
     def _describe_class(self, kind: type) -> str:
-        if _is_librarys(kind.__module__):
+        if _is_library_module(kind.__module__):
             return f"{kind.__module__}.{kind.__qualname__}"
         members = {
             name: _function_behind(member)
@@ -115,16 +115,16 @@ class Values:
     def _describe_function(self, function: FunctionType) -> str:
         # By where it was written: a decorator lends it the module of the function inside.
         module = function.__globals__.get("__name__", "")
-        if _is_librarys(module) and _is_librarys(function.__module__):
+        if _is_library_module(module) and _is_library_module(function.__module__):
             return f"{function.__module__}.{function.__qualname__}"
-        if _is_librarys(module):
+        if _is_library_module(module):
             wrapper = f"{module}.{function.__code__.co_name}"
             return f"{wrapper} around {self.describe(getattr(function, '__wrapped__', None))}"
         # Not its source: the file may have been edited since it was imported.
         codes = list(_nested_code(function.__code__))
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         scope = function.__globals__ | {variable: cell.cell_contents for variable, cell in cells}
-        self._note_globals(sorted({names for code in codes for names in _reads(code)}), scope)
+        self._record_globals(sorted({names for code in codes for names in _reads(code)}), scope)
         constants = [[c for c in code.co_consts if not isinstance(c, CodeType)] for code in codes]
         text = self.describe([constants, *((c.co_code, c.co_names, c.co_varnames) for c in codes)])
         return f"{function.__qualname__} {_digest(text)}{self._describe_defaults(function)}"
@@ -137,7 +137,7 @@ class Values:
             self.files[function.fn.__code__.co_filename] = None
         local_names = function.fn.__code__.co_varnames
         reads = [names for names in _dotted_names(function.src) if names[0] not in local_names]
-        self._note_globals(reads, function.get_capture_scope())
+        self._record_globals(reads, function.get_capture_scope())
         inlining = ", noinline" if getattr(function, "noinline", None) else ""
         return f"{text}{inlining}{self._describe_defaults(function.fn)}"
 
@@ -150,11 +150,11 @@ class Values:
         self._functions[text] += 1
         return text if self._functions[text] == 1 else f"{text} #{self._functions[text]}"
 
-    def _note_globals(self, reads: Iterable[Names], scope: Mapping[str, Any]) -> None:
+    def _record_globals(self, reads: Iterable[Names], scope: Mapping[str, Any]) -> None:
         for names in reads:
             if names[0] in scope:
                 value = _follow(scope[names[0]], names[1:])
-                noted = self.builtins if _is_tritons_definition(value) else self.globals
+                noted = self.builtins if _is_triton_definition(value) else self.globals
                 noted.append(f"{'.'.join(names)}={self.describe(value)}")
 
 
@@ -169,7 +169,7 @@ def _follow(value: Any, attributes: Names) -> Any:
     return value
 
 
-def _is_librarys(module: str | None) -> bool:
+def _is_library_module(module: str | None) -> bool:
     package = (module or "builtins").partition(".")[0]
     if package not in sys.stdlib_module_names:
         return package in _LIBRARIES
@@ -178,15 +178,15 @@ def _is_librarys(module: str | None) -> bool:
     return path is None or path.startswith(os.path.dirname(os.__file__))
 
 
-def _may_be_vast(value: Any) -> bool:
+def _may_be_huge(value: Any) -> bool:
     """Another package, a model or a tensor: a module may hold those for other purposes."""
     if isinstance(value, ModuleType):
-        return not _is_librarys(value.__name__)
-    is_known = _is_librarys(type(value).__module__) or isinstance(value, enum.Enum)
+        return not _is_library_module(value.__name__)
+    is_known = _is_library_module(type(value).__module__) or isinstance(value, enum.Enum)
     return not is_known or hasattr(type(value), "tolist")
 
 
-def _is_tritons_definition(value: Any) -> bool:
+def _is_triton_definition(value: Any) -> bool:
     return isinstance(value, type | FunctionType) and str(value.__module__).startswith("triton.")
 
 
