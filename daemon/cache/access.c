@@ -28,8 +28,8 @@ static bool peer_in_group(const Peer *peer, gid_t group) {
 }
 
 static bool principals_contain(const Principals *principals, const Peer *peer) {
-    for (const Member *member = principals->items; member < principals->items + principals->count;
-         member++)
+    for (const Principal *member = principals->items;
+         member < principals->items + principals->count; member++)
         if (member->is_group ? peer_in_group(peer, member->id) : peer->uid == member->id)
             return true;
     return principals->everyone;

@@ -16,50 +16,50 @@ void principals_set_lenient(bool lenient) {
     skips_unknown = lenient;
 }
 
-static Status member_resolve(Member *member, const char *name) {
+static Status principal_resolve(Principal *principal, const char *name) {
     AUTO(free) char *buffer = NULL;
     struct passwd user, *found_user = NULL;
     struct group group, *found_group = NULL;
 
     if (*name && name[strspn(name, "0123456789")] == '\0' &&
         strtoull(name, NULL, 10) < UINT32_MAX) {
-        member->id = (id_t)strtoull(name, NULL, 10);
+        principal->id = (id_t)strtoull(name, NULL, 10);
         return ONCECACHE_OK;
     }
     buffer = malloc(LOOKUP_BUFFER_SIZE);
     if (!buffer)
         return error_no_memory();
-    if (member->is_group)
+    if (principal->is_group)
         getgrnam_r(name, &group, buffer, LOOKUP_BUFFER_SIZE, &found_group);
     else
         getpwnam_r(name, &user, buffer, LOOKUP_BUFFER_SIZE, &found_user);
     if (!found_user && !found_group)
         return error_set(ONCECACHE_E_INVALID, "there is no %s '%s'%s",
-                         member->is_group ? "group" : "user", name,
-                         member->is_group ? "" : "; a group is written with '@'");
-    member->id = found_group ? found_group->gr_gid : found_user->pw_uid;
+                         principal->is_group ? "group" : "user", name,
+                         principal->is_group ? "" : "; a group is written with '@'");
+    principal->id = found_group ? found_group->gr_gid : found_user->pw_uid;
     return ONCECACHE_OK;
 }
 
-Status principals_parse(Principals *members, const char *text, bool groups_only) {
+Status principals_parse(Principals *principals, const char *text, bool groups_only) {
     AUTO(free) char *words = strdup(text);
     char *rest = words;
 
     if (!words)
         return error_no_memory();
-    *members = (Principals){0};
+    *principals = (Principals){0};
     for (const char *word; (word = strtok_r(rest, ", \t", &rest));) {
         if (strcmp(word, "*") == 0 && !groups_only) {
-            members->everyone = true;
+            principals->everyone = true;
             continue;
         }
-        if (members->count == PRINCIPALS_MAX)
+        if (principals->count == PRINCIPALS_MAX)
             return error_set(ONCECACHE_E_INVALID, "more than %d names; use a group",
                              PRINCIPALS_MAX);
-        Member *member = &members->items[members->count];
-        member->is_group = groups_only || word[0] == '@';
-        if (member_resolve(member, word + (word[0] == '@')) >= 0)
-            members->count++;
+        Principal *principal = &principals->items[principals->count];
+        principal->is_group = groups_only || word[0] == '@';
+        if (principal_resolve(principal, word + (word[0] == '@')) >= 0)
+            principals->count++;
         else if (skips_unknown)
             log_warning("skipping a name in the settings: %s", error_message());
         else
@@ -68,9 +68,9 @@ Status principals_parse(Principals *members, const char *text, bool groups_only)
     return ONCECACHE_OK;
 }
 
-void principals_print(const Principals *members, FILE *out) {
-    fputs(members->everyone ? "*" : "", out);
-    for (size_t i = 0; i < members->count; i++)
-        fprintf(out, "%s%s%u", i > 0 || members->everyone ? ", " : "",
-                members->items[i].is_group ? "@" : "", members->items[i].id);
+void principals_print(const Principals *principals, FILE *out) {
+    fputs(principals->everyone ? "*" : "", out);
+    for (size_t i = 0; i < principals->count; i++)
+        fprintf(out, "%s%s%u", i > 0 || principals->everyone ? ", " : "",
+                principals->items[i].is_group ? "@" : "", principals->items[i].id);
 }

@@ -8,19 +8,19 @@
 
 #define PRINCIPALS_MAX 64
 
-typedef struct Member {
+typedef struct Principal {
     bool is_group;
     id_t id;
-} Member;
+} Principal;
 
 typedef struct Principals {
     bool everyone;
     size_t count;
-    Member items[PRINCIPALS_MAX];
+    Principal items[PRINCIPALS_MAX];
 } Principals;
 
 /* "alice, 1001 @ml-team @2000", or "*". With `groups_only`, the '@' may be left out. */
-Status principals_parse(Principals *members, const char *text, bool groups_only);
+Status principals_parse(Principals *principals, const char *text, bool groups_only);
 
 /*
  * While lenient, a name that cannot be looked up is skipped with a warning. That is for the
@@ -28,4 +28,4 @@ Status principals_parse(Principals *members, const char *text, bool groups_only)
  */
 void principals_set_lenient(bool lenient);
 
-void principals_print(const Principals *members, FILE *out);
+void principals_print(const Principals *principals, FILE *out);

@@ -285,7 +285,7 @@ static bool download_is_acceptable(const KeySync *key_sync, const SlotTxn *txn,
 static void apply_found(KeySync *key_sync, const SlotTxn *txn) {
     AUTO(entry_unref) Entry *local = NULL;
     const KeySyncEnv *env = key_sync->env;
-    bool backlogged = memory_is_backlogged(&env->catalog->memory);
+    bool backlogged = memory_lru_is_backlogged(&env->catalog->memory);
 
     if (catalog_find(env->catalog, &key_sync->address, &local) < 0) {
         key_sync_fall_back(key_sync, "absent");
@@ -302,7 +302,7 @@ static void apply_found(KeySync *key_sync, const SlotTxn *txn) {
         leases_published(env->leases, &key_sync->address);
     waiters_answer(key_sync, txn, NULL);
     if (accepted && backlogged)
-        catalog_forgo_write(env->catalog, txn->entry);
+        catalog_cancel_write(env->catalog, txn->entry);
 }
 
 /* An engine that announces is asked only in case an announcement was lost, or the holder. */

@@ -46,7 +46,7 @@ Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *
 
     if (strcmp(slot->space, space->name) != 0 || !bytes_equal(slot->digest, digest))
         return error_set(ONCECACHE_E_DENIED, "it was sealed for another key or namespace");
-    if ((slot->record && (!record_is_whole(slot->record) ||
+    if ((slot->record && (!record_is_valid(slot->record) ||
                           !bytes_equal(slot->record->entry->key->digest, digest))) ||
         (holder && (holder->token.len != ONCECACHE_ID_SIZE || holder->ttl_ms > LEASE_TTL_MAX_MS ||
                     !text_is_clean(holder->host))) ||

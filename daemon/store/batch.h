@@ -8,7 +8,7 @@
 #include "daemon/store/format/codec.h"
 
 typedef struct Batch {
-    Evictor room;
+    Evictor evictor;
     Codec *codec;
     Transaction transaction;
     uint64_t spent;     /* by this transaction */
@@ -22,7 +22,7 @@ Status batch_commit(Batch *batch);
 Status batch_spend(Batch *batch, uint64_t size);
 
 /* Before adding to the store. May evict, though nothing above `victims`. */
-Status batch_grow(Batch *batch, RankKind victims, uint64_t size);
+Status batch_grow(Batch *batch, VictimKind victims, uint64_t size);
 
 /* A stream that grows the batch as it is written. */
 StreamWriter batch_stream(Batch *batch, StreamId id);

@@ -54,7 +54,7 @@ static void entry_set_durability(Catalog *catalog, Entry *entry, Durability dura
         DL_APPEND2(catalog->unsaved, entry, unsaved_prev, unsaved_next);
     if (was_unsaved && !is_unsaved)
         DL_DELETE2(catalog->unsaved, entry, unsaved_prev, unsaved_next);
-    memory_charge(&catalog->memory, entry);
+    memory_lru_charge(&catalog->memory, entry);
 }
 
 static void entry_list(Catalog *catalog, Entry *entry) {
@@ -69,14 +69,14 @@ static void entry_unlist(Catalog *catalog, Entry *entry) {
     if (entry->durability != ON_DISK)
         DL_DELETE2(catalog->unsaved, entry, unsaved_prev, unsaved_next);
     entry_set_retry(catalog, entry, false);
-    memory_release(&catalog->memory, entry);
+    memory_lru_release(&catalog->memory, entry);
     HASH_DELETE(hh, catalog->entries, entry);
     entry->listed = false;
     entry_unref(entry);
 }
 
 static void catalog_trim(Catalog *catalog) {
-    for (Entry *entry; (entry = memory_excess(&catalog->memory));) {
+    for (Entry *entry; (entry = memory_lru_victim(&catalog->memory));) {
         if (entry->durability == MEMORY_ONLY && entry->info)
             catalog->observe(catalog->observer, &entry->address, COUNTER_NEVER_WRITTEN);
         /* What it replaced must not come back. */
@@ -106,7 +106,7 @@ static Status save_write(WriteJob *job, Batch *batch) {
 
 /* One at a time, and only while the disk is idle: each success brings on the next. */
 static void save_retry_next(Catalog *catalog) {
-    if (catalog->retries == 0 || catalog->memory.pinned.bytes > 0 ||
+    if (catalog->retries == 0 || catalog->memory.queued.bytes > 0 ||
         uv_now(catalog->loop) < catalog->retry_after)
         return;
 
@@ -137,9 +137,9 @@ static void save_done(WriteJob *job, Status status) {
     entry_set_durability(catalog, entry, status < 0 ? MEMORY_ONLY : ON_DISK);
     if (status < 0 && save->is_retry)
         catalog->retry_after = uv_now(catalog->loop) + RETRY_PAUSE_MS;
-    bool may_pass = status < 0 && status != ONCECACHE_E_LIMIT &&
-                    (!entry->info || ++entry->failures < FAILURES_MAX);
-    entry_set_retry(catalog, entry, entry->listed && may_pass);
+    bool transient = status < 0 && status != ONCECACHE_E_LIMIT &&
+                     (!entry->info || ++entry->failures < FAILURES_MAX);
+    entry_set_retry(catalog, entry, entry->listed && transient);
     waiters_wake(&entry->syncers, entry, status);
     if (catalog->on_saved)
         catalog->on_saved(catalog->observer, &entry->address);
@@ -172,14 +172,14 @@ static void catalog_put(Catalog *catalog, Entry *entry) {
         entry->hides_record = true;
         entry_unlist(catalog, old);
     }
-    hits_forget(&catalog->hits, &entry->address);
+    hit_buffer_forget(&catalog->hits, &entry->address);
     entry_list(catalog, entry);
     save_start(catalog, entry);
 }
 
 void catalog_insert(Catalog *catalog, Entry *entry) {
     /* This write may evict, which should know what has been in use. */
-    hits_flush(&catalog->hits, catalog->writer);
+    hit_buffer_flush(&catalog->hits, catalog->writer);
     catalog_put(catalog, entry);
     catalog_trim(catalog);
 }
@@ -201,12 +201,12 @@ void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
     DL_APPEND(entry->syncers, waiter);
 }
 
-void catalog_forgo_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
+void catalog_cancel_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
     DL_DELETE(entry->syncers, waiter);
-    catalog_forgo_write(catalog, entry);
+    catalog_cancel_write(catalog, entry);
 }
 
-void catalog_forgo_write(Catalog *catalog, Entry *entry) {
+void catalog_cancel_write(Catalog *catalog, Entry *entry) {
     if (entry->write && !entry->syncers && writer_cancel(catalog->writer, entry->write))
         save_done(entry->write, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
 }
@@ -266,7 +266,7 @@ static void load_done(Task *task, Status status) {
     } else if (status != ONCECACHE_OK) {
         entry_unlist(catalog, entry);
     } else {
-        memory_charge(&catalog->memory, entry);
+        memory_lru_charge(&catalog->memory, entry);
         catalog->observe(catalog->observer, &entry->address, COUNTER_DISK_READS);
     }
     waiters_wake(&entry->readers, entry, status);
@@ -275,7 +275,7 @@ static void load_done(Task *task, Status status) {
 
 void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
     if (entry->required) {
-        memory_charge(&catalog->memory, entry);
+        memory_lru_charge(&catalog->memory, entry);
         waiter->done(waiter, entry, ONCECACHE_OK);
         return;
     }
@@ -291,7 +291,7 @@ void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
 }
 
 void catalog_note_hit(Catalog *catalog, const Entry *entry) {
-    hits_note(&catalog->hits, &entry->address);
+    hit_buffer_add(&catalog->hits, &entry->address);
 }
 
 /* ---- Opening and closing ---- */
@@ -308,14 +308,14 @@ static void on_eviction(void *context, const Eviction *eviction) {
 static void on_flush_timer(uv_timer_t *timer) {
     Catalog *catalog = CONTAINER_OF(timer, Catalog, flush_timer);
 
-    hits_flush(&catalog->hits, catalog->writer);
+    hit_buffer_flush(&catalog->hits, catalog->writer);
     save_retry_next(catalog);
 }
 
 static void on_sweep_timer(uv_timer_t *timer) {
     Catalog *catalog = CONTAINER_OF(timer, Catalog, sweep_timer);
 
-    hits_flush(&catalog->hits, catalog->writer);
+    hit_buffer_flush(&catalog->hits, catalog->writer);
     writer_sweep(catalog->writer);
 }
 
@@ -325,7 +325,7 @@ void catalog_configure(Catalog *catalog, const Settings *settings) {
         age ? MIN(MAX(age / SWEEPS_PER_MAX_AGE, SWEEP_MS_MIN), SWEEP_MS_MAX) : SWEEP_MS_MAX;
 
     writer_configure(catalog->writer, settings);
-    memory_set_limit(&catalog->memory, settings->memory_max_size);
+    memory_lru_set_limit(&catalog->memory, settings->memory_max_size);
     catalog_trim(catalog);
     uv_timer_start(&catalog->sweep_timer, on_sweep_timer, age ? 0 : period, period);
 }
@@ -346,7 +346,7 @@ Status catalog_open(Catalog *catalog, uv_loop_t *loop, const Settings *settings,
 }
 
 /* A last try for each. Where that fails, at least what it replaced must not come back. */
-static void catalog_save_the_rest(Catalog *catalog) {
+static void catalog_save_remaining(Catalog *catalog) {
     Entry *entry, *following;
 
     DL_FOREACH2 (catalog->unsaved, entry, unsaved_next)
@@ -363,8 +363,8 @@ void catalog_drain(Catalog *catalog) {
     uv_close((uv_handle_t *)&catalog->flush_timer, NULL);
     uv_close((uv_handle_t *)&catalog->sweep_timer, NULL);
     uv_run(catalog->loop, UV_RUN_DEFAULT);
-    hits_flush(&catalog->hits, catalog->writer);
-    catalog_save_the_rest(catalog);
+    hit_buffer_flush(&catalog->hits, catalog->writer);
+    catalog_save_remaining(catalog);
     writer_stop(catalog->writer);
     uv_run(catalog->loop, UV_RUN_DEFAULT);
 }

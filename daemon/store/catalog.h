@@ -19,8 +19,8 @@ typedef struct Catalog {
     Writer *writer;
     Entry *entries; /* those in memory, by address */
     Entry *unsaved; /* those of them that the disk does not agree with */
-    Memory memory;
-    Hits hits;
+    MemoryLru memory;
+    HitBuffer hits;
     size_t retries; /* unsaved entries whose write is to be tried again */
     uint64_t retry_after;
     uv_timer_t flush_timer, sweep_timer;
@@ -61,10 +61,10 @@ Entry *catalog_remove(Catalog *catalog, const Address *address);
 void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 
 /* Stops waiting. Unless its write has begun or another waits for it, the entry stays in memory. */
-void catalog_forgo_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
+void catalog_cancel_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 
 /* The same, for an entry that nobody was going to wait for. */
-void catalog_forgo_write(Catalog *catalog, Entry *entry);
+void catalog_cancel_write(Catalog *catalog, Entry *entry);
 
 /* The entry or tombstone that memory holds for the address, borrowed; or NULL. */
 Entry *catalog_overlay(const Catalog *catalog, const Address *address);

@@ -64,7 +64,7 @@ struct Entry {
 
     /* The memory budget's. */
     Charge charge;
-    bool charged_as_pinned;
+    bool charged_as_queued;
     Entry *prev, *next;
 };
 

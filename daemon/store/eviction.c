@@ -13,16 +13,17 @@
 /* LMDB lists the pages that a transaction frees in one value, which should fit in one page. */
 #define CHUNKS_PER_STEP 400
 #define VICTIMS_PER_STEP 64
-#define LINES_PER_SWEEP_STEP 4096
-#define AUTO_FLOOR_MAX (2 * GIB)
+#define ROWS_PER_SWEEP_STEP 4096
+#define AUTO_MIN_FREE_MAX (2 * GIB)
 
-typedef struct Gauge {
+typedef struct Occupancy {
     uint64_t live;  /* in the tables' pages */
     uint64_t limit; /* for that */
-    uint64_t floor;
+    uint64_t min_free;
     DiskUse disk;
-    bool squeezed; /* others have filled the disk: evicting our entries would not give it back */
-} Gauge;
+    bool
+        disk_crowded; /* others have filled the disk: evicting our entries would not give it back */
+} Occupancy;
 
 static uint64_t batch_size_for(uint64_t capacity) {
     return MIN(MAX(capacity / 64, ENTRY_WRITE_SIZE), BATCH_SIZE_MAX);
@@ -35,56 +36,58 @@ static uint64_t limit_for(uint64_t capacity) {
 }
 
 uint64_t eviction_min_free(const Settings *settings, const DiskUse *disk) {
-    return settings->store_min_free == SIZE_AUTO ? MIN(disk->total / 20, AUTO_FLOOR_MAX)
+    return settings->store_min_free == SIZE_AUTO ? MIN(disk->total / 20, AUTO_MIN_FREE_MAX)
                                                  : settings->store_min_free;
 }
 
-static Status gauge_read(const Evictor *room, Gauge *gauge) {
-    const Settings *settings = &room->settings;
-    const DiskUse *disk = &gauge->disk;
+static Status occupancy_read(const Evictor *evictor, Occupancy *occupancy) {
+    const Settings *settings = &evictor->settings;
+    const DiskUse *disk = &occupancy->disk;
 
-    TRY(database_measure(room->database, &gauge->disk, &gauge->live));
-    gauge->floor = eviction_min_free(settings, disk);
-    uint64_t reach = disk->file + disk->free - MIN(disk->free, gauge->floor);
-    gauge->limit = limit_for(MIN(settings->store_max_size, reach));
-    gauge->squeezed = reach < settings->store_max_size && disk->free < gauge->floor / 2 + MIB / 2;
+    TRY(database_measure(evictor->database, &occupancy->disk, &occupancy->live));
+    occupancy->min_free = eviction_min_free(settings, disk);
+    uint64_t reach = disk->file + disk->free - MIN(disk->free, occupancy->min_free);
+    occupancy->limit = limit_for(MIN(settings->store_max_size, reach));
+    occupancy->disk_crowded =
+        reach < settings->store_max_size && disk->free < occupancy->min_free / 2 + MIB / 2;
     return ONCECACHE_OK;
 }
 
-void eviction_configure(Evictor *room, const Settings *settings) {
-    room->settings = *settings;
-    room->may_shrink = true;
-    database_set_max_size(room->database, settings->store_max_size);
+void eviction_configure(Evictor *evictor, const Settings *settings) {
+    evictor->settings = *settings;
+    evictor->may_shrink = true;
+    database_set_max_size(evictor->database, settings->store_max_size);
 }
 
-uint64_t eviction_batch_size(const Evictor *room) {
-    return batch_size_for(room->settings.store_max_size);
+uint64_t eviction_batch_size(const Evictor *evictor) {
+    return batch_size_for(evictor->settings.store_max_size);
 }
 
-static bool gauge_is_disk_bound(const Evictor *room, const Gauge *gauge) {
-    return gauge->limit < limit_for(room->settings.store_max_size);
+static bool occupancy_is_disk_bound(const Evictor *evictor, const Occupancy *occupancy) {
+    return occupancy->limit < limit_for(evictor->settings.store_max_size);
 }
 
-static Status error_no_room(const Evictor *room, const Gauge *gauge) {
-    if (gauge_is_disk_bound(room, gauge))
+static Status error_no_space(const Evictor *evictor, const Occupancy *occupancy) {
+    if (occupancy_is_disk_bound(evictor, occupancy))
         return error_set(STATUS_NO_ROOM,
                          "no space left: the store's disk has %s free, and "
                          "store.min_free keeps %s",
-                         size_readable(gauge->disk.free).text, size_readable(gauge->floor).text);
+                         size_readable(occupancy->disk.free).text,
+                         size_readable(occupancy->min_free).text);
     return error_set(STATUS_NO_ROOM,
                      "the store is full of what may not be evicted: "
                      "store.max_size is %s",
-                     size_readable(room->settings.store_max_size).text);
+                     size_readable(evictor->settings.store_max_size).text);
 }
 
-Status eviction_check_entry(const Evictor *room, Transaction *transaction, const Namespace *space,
-                            uint64_t required, uint64_t attached) {
+Status eviction_check_entry(const Evictor *evictor, Transaction *transaction,
+                            const Namespace *space, uint64_t required, uint64_t attached) {
     uint64_t size = ENTRY_FOOTPRINT + stream_footprint(required) + stream_footprint(attached);
-    uint64_t quota = settings_quota(&room->settings, space->name);
+    uint64_t quota = settings_quota(&evictor->settings, space->name);
     /* Pins may take the rest. */
-    uint64_t most = limit_for(room->settings.store_max_size) / 4 * 3;
+    uint64_t most = limit_for(evictor->settings.store_max_size) / 4 * 3;
     Totals all;
-    Gauge gauge;
+    Occupancy occupancy;
 
     if (quota && size > quota)
         return error_set(ONCECACHE_E_LIMIT, "%s is more than the namespace's quota of %s",
@@ -93,35 +96,36 @@ Status eviction_check_entry(const Evictor *room, Transaction *transaction, const
         return error_set(ONCECACHE_E_LIMIT,
                          "%s is more than one entry may take, which is %s as store.max_size is %s",
                          size_readable(size).text, size_readable(most).text,
-                         size_readable(room->settings.store_max_size).text);
+                         size_readable(evictor->settings.store_max_size).text);
     if (size <= ENTRY_WRITE_SIZE)
         return ONCECACHE_OK;
-    TRY(gauge_read(room, &gauge));
+    TRY(occupancy_read(evictor, &occupancy));
     TRY(totals_sum(transaction, &all));
 
-    uint64_t staying = attached > 0 ? all.stored_bytes - all.loose_bytes : all.pinned_bytes;
-    return staying + size + ENTRY_WRITE_SIZE > gauge.limit ? error_no_room(room, &gauge)
-                                                           : ONCECACHE_OK;
+    uint64_t staying =
+        attached > 0 ? all.stored_bytes - all.unpinned_attached_bytes : all.pinned_bytes;
+    return staying + size + ENTRY_WRITE_SIZE > occupancy.limit ? error_no_space(evictor, &occupancy)
+                                                               : ONCECACHE_OK;
 }
 
 /* ---- Steps ---- */
 
 /* What one transaction of upkeep is to do. */
-typedef struct Step {
-    Evictor *room;
+typedef struct EvictionStep {
+    Evictor *evictor;
     Transaction transaction;
     Eviction *evictions;
 
     const Namespace *space; /* of the victims, or NULL for any */
-    RankKind victims;
+    VictimKind victims;
     uint64_t excess;
     Counter cause;
-} Step;
+} EvictionStep;
 
-typedef Status StepWork(Step *step);
+typedef Status EvictionStepWork(EvictionStep *step);
 
-static Status step_try(Step *step, StepWork *work) {
-    Status status = transaction_write(&step->transaction, step->room->database);
+static Status step_try(EvictionStep *step, EvictionStepWork *work) {
+    Status status = transaction_write(&step->transaction, step->evictor->database);
 
     if (status >= 0)
         status = work(step);
@@ -132,7 +136,7 @@ static Status step_try(Step *step, StepWork *work) {
     for (Eviction *eviction; (eviction = step->evictions);) {
         step->evictions = eviction->next;
         if (status == ONCECACHE_OK)
-            LL_PREPEND(step->room->evictions, eviction);
+            LL_PREPEND(step->evictor->evictions, eviction);
         else
             free(eviction);
     }
@@ -140,103 +144,109 @@ static Status step_try(Step *step, StepWork *work) {
 }
 
 /* Deleting needs free pages too, and must work even when there are none. */
-static Status step_run(Step step, StepWork *work) {
+static Status step_run(EvictionStep step, EvictionStepWork *work) {
     Status status = step_try(&step, work);
 
     if (status != STATUS_MAP_FULL)
         return status;
-    database_stretch(step.room->database, true);
-    step.room->may_shrink = true;
+    database_grow_map(step.evictor->database, true);
+    step.evictor->may_shrink = true;
     return step_try(&step, work);
 }
 
-static void step_note(Step *step, const Address *address, Counter event) {
+static void step_record_eviction(EvictionStep *step, const Address *address, Counter event) {
     Eviction *eviction = NEW(Eviction);
 
     *eviction = (Eviction){*address, event};
     LL_PREPEND(step->evictions, eviction);
 }
 
-static size_t victims_per_step(const Evictor *room) {
-    return MIN(eviction_batch_size(room) / ENTRY_WRITE_SIZE, VICTIMS_PER_STEP);
+static size_t victims_per_step(const Evictor *evictor) {
+    return MIN(eviction_batch_size(evictor) / ENTRY_WRITE_SIZE, VICTIMS_PER_STEP);
 }
 
-static Status collect_work(Step *step) {
-    return streams_collect(&step->transaction, step->room->busy_serial,
-                           MIN(eviction_batch_size(step->room) / KIB, CHUNKS_PER_STEP));
+static Status collect_work(EvictionStep *step) {
+    return streams_collect(&step->transaction, step->evictor->busy_serial,
+                           MIN(eviction_batch_size(step->evictor) / KIB, CHUNKS_PER_STEP));
 }
 
-static Status collect_step(Evictor *room) {
-    return step_run((Step){.room = room}, collect_work);
+static Status collect_step(Evictor *evictor) {
+    return step_run((EvictionStep){.evictor = evictor}, collect_work);
 }
 
 /* Adds what it frees to `*freed`. */
-static Status victim_evict(Step *step, const Rank *rank, uint64_t *freed) {
+static Status victim_evict(EvictionStep *step, const EvictionKey *victim, uint64_t *freed) {
     Transaction *transaction = &step->transaction;
-    Line line;
+    UsageRow row;
 
-    Status status = ledger_get(transaction, &rank->address, &line);
+    Status status = usage_get(transaction, &victim->address, &row);
     TRY(status);
-    if (status == ONCECACHE_MISS || !rank_matches(rank, &line))
-        return rank_delete(transaction, rank);
-    if (rank->kind == RANK_ATTACHMENTS) {
-        *freed += line.attached_bytes;
-        step_note(step, &rank->address, COUNTER_ATTACHMENT_EVICTIONS);
-        return record_drop_attachments(transaction, &rank->address);
+    if (status == ONCECACHE_MISS || !eviction_key_matches(victim, &row))
+        return eviction_index_delete(transaction, victim);
+    if (victim->kind == VICTIM_ATTACHMENTS) {
+        *freed += row.attached_bytes;
+        step_record_eviction(step, &victim->address, COUNTER_ATTACHMENT_EVICTIONS);
+        return record_drop_attachments(transaction, &victim->address);
     }
-    *freed += line_bytes(&line);
-    step_note(step, &rank->address, step->cause);
-    TRY(floor_raise(transaction, step->space, rank->worth));
-    return record_delete(transaction, &rank->address);
+    *freed += usage_bytes(&row);
+    step_record_eviction(step, &victim->address, step->cause);
+    TRY(gdsf_clock_raise(transaction, step->space, victim->priority));
+    return record_delete(transaction, &victim->address);
 }
 
-static Status evict_work(Step *step) {
+static Status evict_work(EvictionStep *step) {
     uint64_t freed = 0;
     size_t count = 0;
-    Rank rank;
+    EvictionKey victim;
 
-    for (; count < victims_per_step(step->room) && freed < step->excess; count++) {
-        Status status = rank_lowest(&step->transaction, step->space, step->room->spared, &rank);
+    for (; count < victims_per_step(step->evictor) && freed < step->excess; count++) {
+        Status status = eviction_index_lowest(&step->transaction, step->space,
+                                              step->evictor->protected_from, &victim);
         TRY(status);
-        if (status == ONCECACHE_MISS || rank.kind > step->victims)
+        if (status == ONCECACHE_MISS || victim.kind > step->victims)
             break;
-        TRY(victim_evict(step, &rank, &freed));
+        TRY(victim_evict(step, &victim, &freed));
     }
     return count > 0 ? ONCECACHE_OK : ONCECACHE_MISS;
 }
 
-static Status evict_step(Evictor *room, RankKind victims, uint64_t excess, Counter cause) {
-    return step_run((Step){.room = room, .victims = victims, .excess = excess, .cause = cause},
-                    evict_work);
+static Status evict_step(Evictor *evictor, VictimKind victims, uint64_t excess, Counter cause) {
+    return step_run(
+        (EvictionStep){.evictor = evictor, .victims = victims, .excess = excess, .cause = cause},
+        evict_work);
 }
 
-static Status shrink_step(Evictor *room, const Namespace *space, uint64_t excess, Counter cause) {
-    Step step = {
-        .room = room, .space = space, .victims = RANK_ENTRY, .excess = excess, .cause = cause};
+static Status shrink_step(Evictor *evictor, const Namespace *space, uint64_t excess,
+                          Counter cause) {
+    EvictionStep step = {.evictor = evictor,
+                         .space = space,
+                         .victims = VICTIM_ENTRY,
+                         .excess = excess,
+                         .cause = cause};
     return excess > 0 ? step_run(step, evict_work) : ONCECACHE_MISS;
 }
 
-static Status sweep_work(Step *step) {
-    Evictor *room = step->room;
-    uint64_t now = calendar_ms(), max_age = room->settings.store_max_age_ms;
+static Status sweep_work(EvictionStep *step) {
+    Evictor *evictor = step->evictor;
+    uint64_t now = calendar_ms(), max_age = evictor->settings.store_max_age_ms;
     size_t expired = 0;
     Address address;
-    Line line;
+    UsageRow row;
 
-    for (size_t i = 0; i < LINES_PER_SWEEP_STEP && expired < victims_per_step(room); i++) {
-        Status status = table_next(&step->transaction, TABLE_LEDGER, &room->sweep, &(Slice){0});
+    for (size_t i = 0; i < ROWS_PER_SWEEP_STEP && expired < victims_per_step(evictor); i++) {
+        Status status = table_next(&step->transaction, TABLE_USAGE, &evictor->sweep, &(Slice){0});
         if (status != ONCECACHE_OK || max_age == 0) {
-            room->sweeping = false;
-            room->sweep = (Position){0};
+            evictor->sweeping = false;
+            evictor->sweep = (Position){0};
             return status < 0 ? status : ONCECACHE_OK;
         }
-        if (!address_from_key(&address, position_key(&room->sweep)))
+        if (!address_from_key(&address, position_key(&evictor->sweep)))
             continue;
-        TRY(ledger_get(&step->transaction, &address, &line));
-        if (line.pinned || time_after(line.used_ms, max_age) > now)
+        TRY(usage_get(&step->transaction, &address, &row));
+        if (row.pinned || time_after(row.used_ms, max_age) > now)
             continue;
         TRY(record_delete(&step->transaction, &address));
-        step_note(step, &address, COUNTER_EXPIRED);
+        step_record_eviction(step, &address, COUNTER_EXPIRED);
         expired++;
     }
     return ONCECACHE_OK;
@@ -244,163 +254,166 @@ static Status sweep_work(Step *step) {
 
 /* ---- What the writer asks for ---- */
 
-Status eviction_reserve(Evictor *room, RankKind victims, uint64_t need, uint64_t *allowance) {
+Status eviction_reserve(Evictor *evictor, VictimKind victims, uint64_t need, uint64_t *allowance) {
     Status status = ONCECACHE_OK;
     uint64_t batch;
-    Gauge gauge;
+    Occupancy occupancy;
 
     for (;;) {
-        TRY(gauge_read(room, &gauge));
-        batch = MAX(MIN(eviction_batch_size(room), gauge.limit / 16), need);
-        if (gauge.live + batch <= gauge.limit || status == ONCECACHE_MISS)
+        TRY(occupancy_read(evictor, &occupancy));
+        batch = MAX(MIN(eviction_batch_size(evictor), occupancy.limit / 16), need);
+        if (occupancy.live + batch <= occupancy.limit || status == ONCECACHE_MISS)
             break;
-        status = collect_step(room);
-        if (status == ONCECACHE_MISS && !gauge.squeezed)
-            status = evict_step(room, victims, gauge.live + batch - gauge.limit,
-                                gauge_is_disk_bound(room, &gauge) ? COUNTER_EVICTIONS_DISK
-                                                                  : COUNTER_EVICTIONS);
+        status = collect_step(evictor);
+        if (status == ONCECACHE_MISS && !occupancy.disk_crowded)
+            status =
+                evict_step(evictor, victims, occupancy.live + batch - occupancy.limit,
+                           occupancy_is_disk_bound(evictor, &occupancy) ? COUNTER_EVICTIONS_DISK
+                                                                        : COUNTER_EVICTIONS);
         TRY(status);
     }
-    *allowance = MIN(batch, gauge.limit - MIN(gauge.limit, gauge.live));
-    return *allowance < need ? error_no_room(room, &gauge) : ONCECACHE_OK;
+    *allowance = MIN(batch, occupancy.limit - MIN(occupancy.limit, occupancy.live));
+    return *allowance < need ? error_no_space(evictor, &occupancy) : ONCECACHE_OK;
 }
 
 /* Moves `*space` to the next namespace, and gives by how much it is over its quota. */
-static Status quota_next(Evictor *room, Namespace *space, bool advance, uint64_t *excess) {
+static Status quota_next(Evictor *evictor, Namespace *space, bool advance, uint64_t *excess) {
     AUTO(transaction_end) Transaction transaction = {0};
     Totals totals;
 
-    TRY(transaction_read(&transaction, room->database));
+    TRY(transaction_read(&transaction, evictor->database));
     Status status = advance ? totals_next(&transaction, space, &totals)
                             : totals_get(&transaction, space, &totals);
-    uint64_t quota = settings_quota(&room->settings, space->name);
+    uint64_t quota = settings_quota(&evictor->settings, space->name);
     *excess =
         status == ONCECACHE_OK && quota ? totals.stored_bytes - MIN(totals.stored_bytes, quota) : 0;
     return status;
 }
 
-Status eviction_keep_quotas(Evictor *room) {
+Status eviction_keep_quotas(Evictor *evictor) {
     Namespace space = {{0}};
     bool evicted = false;
     uint64_t excess;
     Status status;
 
-    if (room->settings.store_max_size_per_user == 0 && room->settings.shared_count == 0)
+    if (evictor->settings.store_max_size_per_user == 0 && evictor->settings.shared_count == 0)
         return ONCECACHE_OK;
-    while ((status = quota_next(room, &space, !evicted, &excess)) == ONCECACHE_OK) {
-        status = shrink_step(room, &space, excess, COUNTER_EVICTIONS_QUOTA);
+    while ((status = quota_next(evictor, &space, !evicted, &excess)) == ONCECACHE_OK) {
+        status = shrink_step(evictor, &space, excess, COUNTER_EVICTIONS_QUOTA);
         TRY(status);
         evicted = status == ONCECACHE_OK;
     }
     return status;
 }
 
-Status eviction_collect(Evictor *room) {
+Status eviction_collect(Evictor *evictor) {
     Status status;
 
     do
-        status = collect_step(room);
+        status = collect_step(evictor);
     while (status == ONCECACHE_OK);
     return status;
 }
 
-Status eviction_totals(const Evictor *room, const Namespace *space, Totals *totals) {
+Status eviction_totals(const Evictor *evictor, const Namespace *space, Totals *totals) {
     AUTO(transaction_end) Transaction transaction = {0};
 
-    TRY(transaction_read(&transaction, room->database));
+    TRY(transaction_read(&transaction, evictor->database));
     return totals_get(&transaction, space, totals);
 }
 
-Status eviction_gc(Evictor *room, const Namespace *space, uint64_t max_size) {
+Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size) {
     Status status = ONCECACHE_OK;
     Totals totals;
 
-    room->spared = UINT64_MAX;
-    room->sweep = (Position){0};
-    for (room->sweeping = room->settings.store_max_age_ms > 0; room->sweeping;)
-        TRY(step_run((Step){.room = room}, sweep_work));
-    TRY(eviction_keep_quotas(room));
+    evictor->protected_from = UINT64_MAX;
+    evictor->sweep = (Position){0};
+    for (evictor->sweeping = evictor->settings.store_max_age_ms > 0; evictor->sweeping;)
+        TRY(step_run((EvictionStep){.evictor = evictor}, sweep_work));
+    TRY(eviction_keep_quotas(evictor));
     while (status == ONCECACHE_OK) {
-        TRY(eviction_totals(room, space, &totals));
-        status = shrink_step(room, space, totals.stored_bytes - MIN(totals.stored_bytes, max_size),
-                             COUNTER_EVICTIONS_GC);
+        TRY(eviction_totals(evictor, space, &totals));
+        status =
+            shrink_step(evictor, space, totals.stored_bytes - MIN(totals.stored_bytes, max_size),
+                        COUNTER_EVICTIONS_GC);
     }
     TRY(status);
-    return eviction_collect(room);
+    return eviction_collect(evictor);
 }
 
-void eviction_on_map_full(Evictor *room) {
-    database_stretch(room->database, false);
-    if (evict_step(room, RANK_ENTRY, eviction_batch_size(room), COUNTER_EVICTIONS) >= 0)
-        (void)eviction_collect(room);
+void eviction_on_map_full(Evictor *evictor) {
+    database_grow_map(evictor->database, false);
+    if (evict_step(evictor, VICTIM_ENTRY, eviction_batch_size(evictor), COUNTER_EVICTIONS) >= 0)
+        (void)eviction_collect(evictor);
 }
 
-Status eviction_compact(Evictor *room) {
-    Gauge gauge;
+Status eviction_compact(Evictor *evictor) {
+    Occupancy occupancy;
 
-    TRY(eviction_collect(room));
-    TRY(gauge_read(room, &gauge));
+    TRY(eviction_collect(evictor));
+    TRY(occupancy_read(evictor, &occupancy));
     /* The floor must not stop a small copy, which is what gives a crowded disk its space back. */
-    uint64_t needed = gauge.live + MIN(gauge.floor, gauge.live) + MIB / 4;
-    if (gauge.disk.free < needed)
+    uint64_t needed = occupancy.live + MIN(occupancy.min_free, occupancy.live) + MIB / 4;
+    if (occupancy.disk.free < needed)
         return error_set(
             ONCECACHE_E_STORE,
             "the disk lacks room for the copy: with a margin it needs %s, and %s are free",
-            size_readable(needed).text, size_readable(gauge.disk.free).text);
-    return database_compact(room->database);
+            size_readable(needed).text, size_readable(occupancy.disk.free).text);
+    return database_compact(evictor->database);
 }
 
-Status eviction_step(Evictor *room) {
-    Gauge gauge;
+Status eviction_step(Evictor *evictor) {
+    Occupancy occupancy;
 
-    Status status = collect_step(room);
+    Status status = collect_step(evictor);
     if (status != ONCECACHE_MISS)
         return status;
-    if (room->sweeping)
-        return step_run((Step){.room = room}, sweep_work);
+    if (evictor->sweeping)
+        return step_run((EvictionStep){.evictor = evictor}, sweep_work);
 
     /* Staying below the limit means that a publish seldom has to evict for itself. */
-    TRY(gauge_read(room, &gauge));
-    uint64_t high = gauge.limit - gauge.limit / 20, low = gauge.limit - gauge.limit / 10;
+    TRY(occupancy_read(evictor, &occupancy));
+    uint64_t high = occupancy.limit - occupancy.limit / 20,
+             low = occupancy.limit - occupancy.limit / 10;
     /* Where the disk sets the limit, evicting ahead of need would give nothing back to it. */
-    room->draining =
-        !gauge_is_disk_bound(room, &gauge) && gauge.live > (room->draining ? low : high);
-    if (room->draining && (status = evict_step(room, RANK_ENTRY, gauge.live - low,
-                                               COUNTER_EVICTIONS)) != ONCECACHE_MISS)
+    evictor->draining = !occupancy_is_disk_bound(evictor, &occupancy) &&
+                        occupancy.live > (evictor->draining ? low : high);
+    if (evictor->draining && (status = evict_step(evictor, VICTIM_ENTRY, occupancy.live - low,
+                                                  COUNTER_EVICTIONS)) != ONCECACHE_MISS)
         return status;
 
-    bool shrink = room->may_shrink && gauge.disk.file > room->settings.store_max_size;
-    room->may_shrink = false;
+    bool shrink = evictor->may_shrink && occupancy.disk.file > evictor->settings.store_max_size;
+    evictor->may_shrink = false;
     if (!shrink)
         return ONCECACHE_MISS;
-    if (gauge.live > room->settings.store_max_size)
+    if (occupancy.live > evictor->settings.store_max_size)
         return error_set(STATUS_NO_ROOM, "pinned entries keep it above store.max_size");
     log_info("compacting the store, which is larger than store.max_size");
-    return eviction_compact(room);
+    return eviction_compact(evictor);
 }
 
-Status eviction_pin(const Evictor *room, Transaction *transaction, const Address *address,
+Status eviction_pin(const Evictor *evictor, Transaction *transaction, const Address *address,
                     bool pinned) {
-    uint64_t quota = settings_quota(&room->settings, address->space.name);
+    uint64_t quota = settings_quota(&evictor->settings, address->space.name);
     Totals all, own;
-    Gauge gauge;
-    Line old;
+    Occupancy occupancy;
+    UsageRow old;
 
-    Status status = ledger_get(transaction, address, &old);
+    Status status = usage_get(transaction, address, &old);
     if (status != ONCECACHE_OK || (old.pinned != 0) == pinned)
         return status;
-    TRY(gauge_read(room, &gauge));
+    TRY(occupancy_read(evictor, &occupancy));
     TRY(totals_sum(transaction, &all));
     TRY(totals_get(transaction, &address->space, &own));
-    if (pinned && all.pinned_bytes + line_bytes(&old) > gauge.limit / 4)
+    if (pinned && all.pinned_bytes + usage_bytes(&old) > occupancy.limit / 4)
         return error_set(ONCECACHE_E_LIMIT, "pins may take at most %s of the store",
-                         size_readable(gauge.limit / 4).text);
-    if (pinned && quota && own.pinned_bytes + line_bytes(&old) > quota / 2)
+                         size_readable(occupancy.limit / 4).text);
+    if (pinned && quota && own.pinned_bytes + usage_bytes(&old) > quota / 2)
         return error_set(ONCECACHE_E_LIMIT, "pins may take at most half of the namespace's %s",
                          size_readable(quota).text);
 
-    Line line = old;
-    line.pinned = pinned;
-    TRY(ledger_appraise(transaction, &address->space, &line));
-    return ledger_change(transaction, address, &old, &line);
+    UsageRow row = old;
+    row.pinned = pinned;
+    TRY(usage_update_priority(transaction, &address->space, &row));
+    return usage_change(transaction, address, &old, &row);
 }

@@ -4,89 +4,89 @@
 #include "daemon/store/format/records.h"
 #include "proto/message.h"
 
-typedef struct Audit {
+typedef struct Fsck {
     Batch *batch;
     Transaction *transaction;
     bool repair;
     uint64_t faults;
     uint64_t *serials; /* that records own */
     size_t serial_count, serial_capacity;
-} Audit;
+} Fsck;
 
 /* OK if the fault is to be mended now, else MISS. */
-static Status fault_note(Audit *audit) {
-    audit->faults++;
-    return audit->repair ? batch_spend(audit->batch, ENTRY_WRITE_SIZE) : ONCECACHE_MISS;
+static Status fault_count(Fsck *fsck) {
+    fsck->faults++;
+    return fsck->repair ? batch_spend(fsck->batch, ENTRY_WRITE_SIZE) : ONCECACHE_MISS;
 }
 
 /* Counts a fault, and mends it with `step` if that was asked for. */
-#define MEND(audit, step)                                                                          \
+#define REPAIR(fsck, step)                                                                         \
     do {                                                                                           \
-        Status noted = fault_note(audit);                                                          \
+        Status noted = fault_count(fsck);                                                          \
         TRY(noted == ONCECACHE_OK ? (step) : noted);                                               \
     } while (0)
 
-static Status serial_note(Audit *audit, uint64_t serial) {
-    if (audit->serial_count == audit->serial_capacity) {
-        size_t capacity = MAX(2 * audit->serial_capacity, 1024);
-        uint64_t *serials = reallocarray(audit->serials, capacity, sizeof *serials);
+static Status serial_add(Fsck *fsck, uint64_t serial) {
+    if (fsck->serial_count == fsck->serial_capacity) {
+        size_t capacity = MAX(2 * fsck->serial_capacity, 1024);
+        uint64_t *serials = reallocarray(fsck->serials, capacity, sizeof *serials);
         if (!serials)
             return error_no_memory();
-        audit->serials = serials;
-        audit->serial_capacity = capacity;
+        fsck->serials = serials;
+        fsck->serial_capacity = capacity;
     }
-    audit->serials[audit->serial_count++] = serial;
+    fsck->serials[fsck->serial_count++] = serial;
     return ONCECACHE_OK;
 }
 
-static Status line_audit(Audit *audit, const Address *address, const Pb__Record *record) {
-    Line due = record_line(record), line;
+static Status usage_check(Fsck *fsck, const Address *address, const Pb__Record *record) {
+    UsageRow expected = record_usage(record), row;
 
-    Status found = ledger_get(audit->transaction, address, &line);
+    Status found = usage_get(fsck->transaction, address, &row);
     TRY(found);
-    Status ranked = ranks_check(audit->transaction, address, &line);
-    TRY(ranked);
-    if (found == ONCECACHE_OK && ranked == ONCECACHE_OK && line.serial == due.serial &&
-        line.kept_bytes == due.kept_bytes && line.attached_bytes == due.attached_bytes)
+    Status indexed = eviction_index_check(fsck->transaction, address, &row);
+    TRY(indexed);
+    if (found == ONCECACHE_OK && indexed == ONCECACHE_OK && row.serial == expected.serial &&
+        row.base_bytes == expected.base_bytes && row.attached_bytes == expected.attached_bytes)
         return ONCECACHE_OK;
-    due.pinned = line.pinned == 1;
-    TRY(ledger_appraise(audit->transaction, &address->space, &due));
-    MEND(audit,
-         ledger_change(audit->transaction, address, found == ONCECACHE_OK ? &line : NULL, &due));
+    expected.pinned = row.pinned == 1;
+    TRY(usage_update_priority(fsck->transaction, &address->space, &expected));
+    REPAIR(fsck, usage_change(fsck->transaction, address, found == ONCECACHE_OK ? &row : NULL,
+                              &expected));
     return ONCECACHE_OK;
 }
 
-static Status record_audit(Audit *audit, Slice key) {
+static Status record_check(Fsck *fsck, Slice key) {
     AUTO(message_free) Pb__Record *record = NULL;
     Address address;
 
     Status status = address_from_key(&address, key)
-                        ? record_get(audit->transaction, &address, &record)
+                        ? record_get(fsck->transaction, &address, &record)
                         : STATUS_DAMAGED;
     if (status == STATUS_DAMAGED || status == ONCECACHE_MISS) {
-        MEND(audit, table_delete_found(audit->transaction, TABLE_ENTRIES, key));
+        REPAIR(fsck, table_delete_found(fsck->transaction, TABLE_ENTRIES, key));
         return ONCECACHE_OK;
     }
     TRY(status);
-    TRY(serial_note(audit, record->serial));
-    return line_audit(audit, &address, record);
+    TRY(serial_add(fsck, record->serial));
+    return usage_check(fsck, &address, record);
 }
 
-static Status orphan_line_audit(Audit *audit, Slice key) {
-    Status status = table_get(audit->transaction, TABLE_ENTRIES, key, &(Slice){0});
+static Status orphan_usage_check(Fsck *fsck, Slice key) {
+    Status status = table_get(fsck->transaction, TABLE_ENTRIES, key, &(Slice){0});
 
     /* Its ranks go when eviction comes to them. */
     if (status == ONCECACHE_MISS)
-        MEND(audit, table_delete_found(audit->transaction, TABLE_LEDGER, key));
+        REPAIR(fsck, table_delete_found(fsck->transaction, TABLE_USAGE, key));
     return status;
 }
 
-static Status table_audit(Audit *audit, Table table, Status (*check)(Audit *audit, Slice key)) {
+static Status table_check(Fsck *fsck, Table table, Status (*check)(Fsck *fsck, Slice key)) {
     Position position = {0};
     Status status;
 
-    while ((status = table_next(audit->transaction, table, &position, &(Slice){0})) == ONCECACHE_OK)
-        TRY(check(audit, position_key(&position)));
+    while ((status = table_next(fsck->transaction, table, &position, &(Slice){0})) == ONCECACHE_OK)
+        TRY(check(fsck, position_key(&position)));
     return status;
 }
 
@@ -95,73 +95,73 @@ static int serial_compare(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static Status chunks_audit(Audit *audit) {
+static Status chunks_check(Fsck *fsck) {
     uint64_t serial = 0;
     Status status;
 
-    TRY(serial_note(audit, 0));
-    qsort(audit->serials, audit->serial_count, sizeof serial, serial_compare);
-    while ((status = streams_next(audit->transaction, &serial)) == ONCECACHE_OK) {
-        if (bsearch(&serial, audit->serials, audit->serial_count, sizeof serial, serial_compare))
+    TRY(serial_add(fsck, 0));
+    qsort(fsck->serials, fsck->serial_count, sizeof serial, serial_compare);
+    while ((status = streams_next(fsck->transaction, &serial)) == ONCECACHE_OK) {
+        if (bsearch(&serial, fsck->serials, fsck->serial_count, sizeof serial, serial_compare))
             continue;
-        status = streams_are_garbage(audit->transaction, serial);
+        status = streams_are_garbage(fsck->transaction, serial);
         TRY(status);
         if (status == ONCECACHE_MISS)
-            MEND(audit, streams_abandon(audit->transaction, serial));
+            REPAIR(fsck, streams_abandon(fsck->transaction, serial));
     }
     return status;
 }
 
-static Status totals_audit(Audit *audit, Slice key) {
+static Status totals_check(Fsck *fsck, Slice key) {
     Namespace space = {{0}};
-    Totals totals, due;
+    Totals totals, expected;
 
     if (key.size >= NAMESPACE_SIZE || memchr(key.data, 0, key.size)) {
-        MEND(audit, table_delete_found(audit->transaction, TABLE_TOTALS, key));
+        REPAIR(fsck, table_delete_found(fsck->transaction, TABLE_TOTALS, key));
         return ONCECACHE_OK;
     }
     memcpy(space.name, key.data, key.size);
-    TRY(totals_count(audit->transaction, &space, &due));
-    TRY(totals_get(audit->transaction, &space, &totals));
-    due.floor = totals.floor;
-    if (memcmp(&totals, &due, sizeof due) != 0)
-        MEND(audit, totals_put(audit->transaction, &space, &due));
+    TRY(totals_count(fsck->transaction, &space, &expected));
+    TRY(totals_get(fsck->transaction, &space, &totals));
+    expected.clock = totals.clock;
+    if (memcmp(&totals, &expected, sizeof expected) != 0)
+        REPAIR(fsck, totals_put(fsck->transaction, &space, &expected));
     return ONCECACHE_OK;
 }
 
-/* Eviction finds a namespace by its totals. totals_audit() then fills them in. */
-static Status namespace_audit(Audit *audit, Slice key) {
+/* Eviction finds a namespace by its totals. totals_check() then fills them in. */
+static Status namespace_check(Fsck *fsck, Slice key) {
     Address address;
     Totals totals;
 
     if (!address_from_key(&address, key))
         return ONCECACHE_OK;
-    TRY(totals_get(audit->transaction, &address.space, &totals));
+    TRY(totals_get(fsck->transaction, &address.space, &totals));
     if (totals.entries == 0)
-        MEND(audit, totals_put(audit->transaction, &address.space, &(Totals){.entries = 1}));
+        REPAIR(fsck, totals_put(fsck->transaction, &address.space, &(Totals){.entries = 1}));
     return ONCECACHE_OK;
 }
 
-static Status audit_run(Audit *audit) {
-    TRY(table_audit(audit, TABLE_ENTRIES, record_audit));
-    TRY(table_audit(audit, TABLE_LEDGER, orphan_line_audit));
-    TRY(table_audit(audit, TABLE_LEDGER, namespace_audit));
-    TRY(table_audit(audit, TABLE_TOTALS, totals_audit));
-    return chunks_audit(audit);
+static Status fsck_run(Fsck *fsck) {
+    TRY(table_check(fsck, TABLE_ENTRIES, record_check));
+    TRY(table_check(fsck, TABLE_USAGE, orphan_usage_check));
+    TRY(table_check(fsck, TABLE_USAGE, namespace_check));
+    TRY(table_check(fsck, TABLE_TOTALS, totals_check));
+    return chunks_check(fsck);
 }
 
 Status store_fsck(Batch *batch, bool repair, uint64_t *faults) {
-    Audit audit = {.batch = batch, .transaction = &batch->transaction, .repair = repair};
+    Fsck fsck = {.batch = batch, .transaction = &batch->transaction, .repair = repair};
     /* Only looking works on a disk that takes no writes, too. */
     Status status =
-        repair ? batch_begin(batch) : transaction_read(audit.transaction, batch->room.database);
+        repair ? batch_begin(batch) : transaction_read(fsck.transaction, batch->evictor.database);
 
     if (status >= 0)
-        status = audit_run(&audit);
+        status = fsck_run(&fsck);
     if (status >= 0 && repair)
         status = batch_commit(batch);
-    transaction_end(audit.transaction);
-    free(audit.serials);
-    *faults = audit.faults;
+    transaction_end(fsck.transaction);
+    free(fsck.serials);
+    *faults = fsck.faults;
     return status < 0 ? status : ONCECACHE_OK;
 }

@@ -17,7 +17,7 @@ struct HitCount {
 
 typedef struct FlushJob {
     WriteJob job;
-    Hits *hits;
+    HitBuffer *buffer;
     HitCount *counts;
 } FlushJob;
 
@@ -27,53 +27,53 @@ static HitCount *count_find(HitCount *table, const Address *address) {
     return count;
 }
 
-static void flushing_forget(Hits *hits, HitCount *count) {
+static void flushing_forget(HitBuffer *buffer, HitCount *count) {
     if (count && count->listed) {
-        HASH_DELETE(hh, hits->flushing, count);
+        HASH_DELETE(hh, buffer->flushing, count);
         count->listed = false;
     }
 }
 
-void hits_note(Hits *hits, const Address *address) {
-    HitCount *count = count_find(hits->unflushed, address);
+void hit_buffer_add(HitBuffer *buffer, const Address *address) {
+    HitCount *count = count_find(buffer->unflushed, address);
 
     if (!count) {
         count = NEW(HitCount);
         count->address = *address;
-        HASH_ADD(hh, hits->unflushed, address, sizeof count->address, count);
+        HASH_ADD(hh, buffer->unflushed, address, sizeof count->address, count);
     }
     count->hits++;
     count->last_ms = calendar_ms();
 }
 
-void hits_forget(Hits *hits, const Address *address) {
-    HitCount *count = count_find(hits->unflushed, address);
+void hit_buffer_forget(HitBuffer *buffer, const Address *address) {
+    HitCount *count = count_find(buffer->unflushed, address);
 
     if (count)
-        HASH_DELETE(hh, hits->unflushed, count);
+        HASH_DELETE(hh, buffer->unflushed, count);
     free(count);
-    flushing_forget(hits, count_find(hits->flushing, address));
+    flushing_forget(buffer, count_find(buffer->flushing, address));
 }
 
-static void line_add(Line *line, const HitCount *count) {
-    line->hits += count->hits;
-    line->used_ms = count->last_ms;
+static void row_add_hits(UsageRow *row, const HitCount *count) {
+    row->hits += count->hits;
+    row->used_ms = count->last_ms;
 }
 
-void hits_add_unflushed(const Hits *hits, const Address *address, Line *line) {
-    const HitCount *count = count_find(hits->flushing, address);
+void hit_buffer_apply(const HitBuffer *buffer, const Address *address, UsageRow *row) {
+    const HitCount *count = count_find(buffer->flushing, address);
 
     /* The line shows whether that commit has come. Without it, a used entry would look unused. */
-    if (count && (line->hits == 0 || line->used_ms < count->last_ms))
-        line_add(line, count);
-    if ((count = count_find(hits->unflushed, address)))
-        line_add(line, count);
+    if (count && (row->hits == 0 || row->used_ms < count->last_ms))
+        row_add_hits(row, count);
+    if ((count = count_find(buffer->unflushed, address)))
+        row_add_hits(row, count);
 }
 
 static Status flush_write(WriteJob *job, Batch *batch) {
     for (HitCount *count = CONTAINER_OF(job, FlushJob, job)->counts; count; count = count->next) {
         TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
-        TRY(ledger_add_hits(&batch->transaction, &count->address, count->hits, count->last_ms));
+        TRY(usage_add_hits(&batch->transaction, &count->address, count->hits, count->last_ms));
     }
     return ONCECACHE_OK;
 }
@@ -85,22 +85,22 @@ static void flush_done(WriteJob *job, Status status) {
         log_debug("use counts are lost: %s", error_message());
     for (HitCount *count; (count = flush->counts); free(count)) {
         flush->counts = count->next;
-        flushing_forget(flush->hits, count);
+        flushing_forget(flush->buffer, count);
     }
     free(flush);
 }
 
-void hits_flush(Hits *hits, Writer *writer) {
-    while (hits->unflushed) {
+void hit_buffer_flush(HitBuffer *buffer, Writer *writer) {
+    while (buffer->unflushed) {
         FlushJob *flush = NEW(FlushJob);
 
         flush->job = (WriteJob){.write = flush_write, .done = flush_done};
-        flush->hits = hits;
-        for (size_t i = 0; i < COUNTS_PER_JOB && hits->unflushed; i++) {
-            HitCount *count = hits->unflushed;
-            HASH_DELETE(hh, hits->unflushed, count);
-            flushing_forget(hits, count_find(hits->flushing, &count->address));
-            HASH_ADD(hh, hits->flushing, address, sizeof count->address, count);
+        flush->buffer = buffer;
+        for (size_t i = 0; i < COUNTS_PER_JOB && buffer->unflushed; i++) {
+            HitCount *count = buffer->unflushed;
+            HASH_DELETE(hh, buffer->unflushed, count);
+            flushing_forget(buffer, count_find(buffer->flushing, &count->address));
+            HASH_ADD(hh, buffer->flushing, address, sizeof count->address, count);
             count->listed = true;
             count->next = flush->counts;
             flush->counts = count;

@@ -5,14 +5,14 @@
 
 typedef struct HitCount HitCount;
 
-typedef struct Hits {
+typedef struct HitBuffer {
     HitCount *unflushed, *flushing;
-} Hits;
+} HitBuffer;
 
-void hits_note(Hits *hits, const Address *address);
-void hits_forget(Hits *hits, const Address *address);
+void hit_buffer_add(HitBuffer *buffer, const Address *address);
+void hit_buffer_forget(HitBuffer *buffer, const Address *address);
 
 /* Adds what is not yet flushed to `line`. */
-void hits_add_unflushed(const Hits *hits, const Address *address, Line *line);
+void hit_buffer_apply(const HitBuffer *buffer, const Address *address, UsageRow *row);
 
-void hits_flush(Hits *hits, Writer *writer);
+void hit_buffer_flush(HitBuffer *buffer, Writer *writer);

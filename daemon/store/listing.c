@@ -42,7 +42,7 @@ static Status listed_fill(const Catalog *catalog, Transaction *transaction, cons
                           Pb__Listed *listed) {
     AUTO(message_free) Pb__Record *record = NULL;
     const Entry *known = catalog_overlay(catalog, address);
-    Line line = {0};
+    UsageRow row = {0};
 
     if (known && known->durability != ON_DISK) {
         listed->stored_bytes = entry_unsaved_bytes(known);
@@ -52,15 +52,15 @@ static Status listed_fill(const Catalog *catalog, Transaction *transaction, cons
         Status status = record_get(transaction, address, &record);
         if (status != ONCECACHE_OK)
             return status == STATUS_DAMAGED ? ONCECACHE_OK : status;
-        TRY(ledger_get(transaction, address, &line));
+        TRY(usage_get(transaction, address, &row));
         listed->on_disk = true;
-        listed->pinned = line.pinned != 0;
-        listed->stored_bytes = line_bytes(&line);
+        listed->pinned = row.pinned != 0;
+        listed->stored_bytes = usage_bytes(&row);
         listed->entry = take(record->entry);
     }
-    hits_add_unflushed(&catalog->hits, address, &line);
-    listed->hits = line.hits;
-    listed->last_hit_ms = line.hits > 0 ? line.used_ms : 0;
+    hit_buffer_apply(&catalog->hits, address, &row);
+    listed->hits = row.hits;
+    listed->last_hit_ms = row.hits > 0 ? row.used_ms : 0;
     return ONCECACHE_OK;
 }
 
@@ -96,12 +96,12 @@ Status listing_page(const Catalog *catalog, const Address *first, size_t limit, 
 
 /* Counts the entry in place of the record that it hides. */
 static Status totals_overlay(Transaction *transaction, const Entry *entry, Totals *totals) {
-    Line hidden;
-    Status status = ledger_get(transaction, &entry->address, &hidden);
+    UsageRow hidden;
+    Status status = usage_get(transaction, &entry->address, &hidden);
 
     TRY(status);
     totals->entries -= MIN(totals->entries, status == ONCECACHE_OK);
-    totals->stored_bytes -= MIN(totals->stored_bytes, line_bytes(&hidden));
+    totals->stored_bytes -= MIN(totals->stored_bytes, usage_bytes(&hidden));
     totals->entries += entry->info != NULL;
     totals->stored_bytes += entry_unsaved_bytes(entry);
     return ONCECACHE_OK;

@@ -40,7 +40,7 @@ static Status source_open(Source *source, const Entry *entry) {
 }
 
 /* Chunks go only after their record has changed, so an unchanged record means real damage. */
-static Status source_judge(const Source *source, Status status) {
+static Status source_confirm_damage(const Source *source, Status status) {
     AUTO(message_free) Pb__Record *now = NULL;
 
     if (status != STATUS_DAMAGED || !source->record)
@@ -82,7 +82,7 @@ Status entry_load_required(Database *database, const Entry *entry, Payload **out
         status = required_read(&source, payload);
     if (status == ONCECACHE_OK)
         *out = take(payload);
-    return source_judge(&source, status);
+    return source_confirm_damage(&source, status);
 }
 
 static Status index_read(Source *source) {
@@ -159,7 +159,7 @@ Status entry_load_attachments(Database *database, const Entry *entry, const Atta
         *reply_out = take(reply);
         *payload_out = take(payload);
     }
-    return source_judge(&source, status);
+    return source_confirm_damage(&source, status);
 }
 
 static Status source_check_all(Source *source) {
@@ -176,7 +176,7 @@ Status entry_verify(Database *database, const Address *address, Pb__Record **rec
     Status status = source_open(&source, NULL);
 
     if (status == ONCECACHE_OK)
-        status = source_judge(&source, source_check_all(&source));
+        status = source_confirm_damage(&source, source_check_all(&source));
     *record = take(source.record);
     return status;
 }

@@ -15,10 +15,10 @@
 /* What is on the heap is small, and so is quickly read again. */
 #define HEAP_MAX (96 * MIB)
 
-void memory_set_limit(Memory *memory, uint64_t max_size) {
+void memory_lru_set_limit(MemoryLru *lru, uint64_t max_size) {
 
     /* Most descriptors are left for connections. */
-    memory->limit = (Charge){max_size, HEAP_MAX, MIN(descriptor_limit() / 4, FDS_MAX)};
+    lru->limit = (Charge){max_size, HEAP_MAX, MIN(descriptor_limit() / 4, FDS_MAX)};
 }
 
 static void charge_payload(Charge *charge, const Payload *payload, size_t packed_size) {
@@ -53,43 +53,43 @@ static bool charge_exceeds(Charge charge, Charge limit) {
     return charge.bytes > limit.bytes || charge.heap > limit.heap || charge.fds > limit.fds;
 }
 
-void memory_release(Memory *memory, Entry *entry) {
+void memory_lru_release(MemoryLru *lru, Entry *entry) {
     if (entry->charge.bytes == 0)
         return;
-    charge_subtract(&memory->used, entry->charge);
-    if (entry->charged_as_pinned)
-        charge_subtract(&memory->pinned, entry->charge);
+    charge_subtract(&lru->used, entry->charge);
+    if (entry->charged_as_queued)
+        charge_subtract(&lru->queued, entry->charge);
     else
-        DL_DELETE(memory->droppable, entry);
+        DL_DELETE(lru->droppable, entry);
     entry->charge = (Charge){0};
 }
 
-void memory_charge(Memory *memory, Entry *entry) {
-    bool pinned = entry->durability == QUEUED;
+void memory_lru_charge(MemoryLru *lru, Entry *entry) {
+    bool queued = entry->durability == QUEUED;
     /* An entry changes its size only when it is written, so a hit need not measure it again. */
-    Charge known = entry->charged_as_pinned == pinned ? entry->charge : (Charge){0};
+    Charge known = entry->charged_as_queued == queued ? entry->charge : (Charge){0};
 
-    memory_release(memory, entry);
+    memory_lru_release(lru, entry);
     if (!entry->required)
         return;
     entry->charge = known.bytes ? known : entry_measure(entry);
-    entry->charged_as_pinned = pinned;
-    charge_add(&memory->used, entry->charge);
-    if (pinned)
-        charge_add(&memory->pinned, entry->charge);
-    else if (charge_exceeds(entry->charge, memory->limit))
-        DL_PREPEND(memory->droppable, entry); /* or it would push all others out, and then go */
+    entry->charged_as_queued = queued;
+    charge_add(&lru->used, entry->charge);
+    if (queued)
+        charge_add(&lru->queued, entry->charge);
+    else if (charge_exceeds(entry->charge, lru->limit))
+        DL_PREPEND(lru->droppable, entry); /* or it would push all others out, and then go */
     else
-        DL_APPEND(memory->droppable, entry);
+        DL_APPEND(lru->droppable, entry);
 }
 
-Entry *memory_excess(const Memory *memory) {
-    return charge_exceeds(memory->used, memory->limit) ? memory->droppable : NULL;
+Entry *memory_lru_victim(const MemoryLru *lru) {
+    return charge_exceeds(lru->used, lru->limit) ? lru->droppable : NULL;
 }
 
-bool memory_is_backlogged(const Memory *memory) {
-    Charge limit = memory->limit;
+bool memory_lru_is_backlogged(const MemoryLru *lru) {
+    Charge limit = lru->limit;
 
     limit.bytes = MAX(limit.bytes, BACKLOG_MIN);
-    return charge_exceeds(memory->pinned, limit);
+    return charge_exceeds(lru->queued, limit);
 }

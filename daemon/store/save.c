@@ -48,7 +48,7 @@ static Status parts_check_fit(Batch *batch, const Entry *entry, StreamKind kind,
 
     for (uint64_t size = payload->size;; size = counted.size) {
         Status status =
-            eviction_check_entry(&batch->room, &batch->transaction, &entry->address.space,
+            eviction_check_entry(&batch->evictor, &batch->transaction, &entry->address.space,
                                  beside + (attached ? 0 : size), attached ? size : 0);
         if (status >= 0 || counted.extents)
             return status;
@@ -100,13 +100,13 @@ static Status index_write(Batch *batch, const Entry *entry, Pb__Record *record,
 }
 
 /* A pin is on the key, so it passes to the entry that replaces the pinned one, if that fits. */
-static Status record_put_pinned_alike(Batch *batch, const Address *address, Pb__Record *record) {
-    Line old;
+static Status record_put_keeping_pin(Batch *batch, const Address *address, Pb__Record *record) {
+    UsageRow old;
 
-    TRY(ledger_get(&batch->transaction, address, &old));
+    TRY(usage_get(&batch->transaction, address, &old));
     TRY(record_put(&batch->transaction, address, record));
-    Status status =
-        old.pinned ? eviction_pin(&batch->room, &batch->transaction, address, true) : ONCECACHE_OK;
+    Status status = old.pinned ? eviction_pin(&batch->evictor, &batch->transaction, address, true)
+                               : ONCECACHE_OK;
     return status == ONCECACHE_E_LIMIT ? ONCECACHE_OK : status;
 }
 
@@ -120,10 +120,10 @@ static Status entry_write(Batch *batch, const Entry *entry) {
     size_t info_size = pb__entry__get_packed_size(entry->info);
 
     TRY(parts_check_fit(batch, entry, STREAM_REQUIRED, info_size));
-    TRY(batch_grow(batch, RANK_ENTRY, ENTRY_WRITE_SIZE + info_size));
+    TRY(batch_grow(batch, VICTIM_ENTRY, ENTRY_WRITE_SIZE + info_size));
     TRY(streams_begin(&batch->transaction, &record.serial));
-    batch->room.busy_serial = record.serial;
-    batch->room.spared = MIN(batch->room.spared, record.serial);
+    batch->evictor.busy_serial = record.serial;
+    batch->evictor.protected_from = MIN(batch->evictor.protected_from, record.serial);
     TRY(parts_write(batch, batch_stream(batch, (StreamId){record.serial, STREAM_REQUIRED}), parts,
                     entry->required->data, &required));
     record.entry = entry->info;
@@ -135,7 +135,7 @@ static Status entry_write(Batch *batch, const Entry *entry) {
         record.index = &index;
         TRY(index_write(batch, entry, &record, &index_written));
     }
-    return record_put_pinned_alike(batch, &entry->address, &record);
+    return record_put_keeping_pin(batch, &entry->address, &record);
 }
 
 Status entry_save(Batch *batch, const Entry *entry) {
@@ -144,6 +144,6 @@ Status entry_save(Batch *batch, const Entry *entry) {
         return record_delete(&batch->transaction, &entry->address);
     }
     Status status = entry_write(batch, entry);
-    batch->room.busy_serial = 0;
+    batch->evictor.busy_serial = 0;
     return status;
 }

@@ -38,7 +38,7 @@ static bool job_joins(void *context, const Task *group, const Task *task) {
     Writer *writer = context;
 
     writer->group_size = (group ? writer->group_size : 0) + job_of(task)->size + ENTRY_WRITE_SIZE;
-    return !group || (writer->group_size <= eviction_batch_size(&writer->batch.room) &&
+    return !group || (writer->group_size <= eviction_batch_size(&writer->batch.evictor) &&
                       !job_of(task)->outside_batch && !job_of(group)->outside_batch);
 }
 
@@ -60,24 +60,24 @@ static Status job_run_alone(Batch *batch, const Task *task) {
 
     Status status = jobs_commit(batch, task, task->next);
     for (int retry = 0; status == STATUS_MAP_FULL && retry < MAP_FULL_RETRIES; retry++) {
-        eviction_on_map_full(&batch->room);
+        eviction_on_map_full(&batch->evictor);
         status = jobs_commit(batch, task, task->next);
     }
     return status;
 }
 
 static void group_run(Batch *batch, Task *group) {
-    uint64_t spared_before = batch->room.spared;
+    uint64_t protected_before = batch->evictor.protected_from;
     Task *task;
 
-    batch->room.spared = UINT64_MAX;
+    batch->evictor.protected_from = UINT64_MAX;
     /* If the shared commit fails, each job runs alone, so that only the faulty one fails. */
     if (!group->next || jobs_commit(batch, group, NULL) < 0)
         DL_FOREACH (group, task)
             failure_keep(&task->result, job_run_alone(batch, task));
-    if (batch->room.spared == UINT64_MAX)
-        batch->room.spared = spared_before;
-    if (eviction_keep_quotas(&batch->room) < 0)
+    if (batch->evictor.protected_from == UINT64_MAX)
+        batch->evictor.protected_from = protected_before;
+    if (eviction_keep_quotas(&batch->evictor) < 0)
         log_warning("cannot keep the quotas: %s", error_message());
 }
 
@@ -89,15 +89,15 @@ static bool writer_run(void *context, Task **group) {
 
     if (*group)
         group_run(&writer->batch, *group);
-    else if ((status = eviction_step(&writer->batch.room)) < 0)
+    else if ((status = eviction_step(&writer->batch.evictor)) < 0)
         log_warning("cannot tend the store: %s", error_message());
 
     /* The loop gets these with the jobs, so a client that has its reply also sees the evictions. */
-    if (writer->batch.room.evictions) {
+    if (writer->batch.evictor.evictions) {
         EvictionReport *report = NEW(EvictionReport);
         report->task.done = report_done;
         report->writer = writer;
-        report->evictions = take(writer->batch.room.evictions);
+        report->evictions = take(writer->batch.evictor.evictions);
         DL_APPEND(*group, &report->task);
     }
     return status == ONCECACHE_OK;
@@ -120,9 +120,9 @@ Status writer_start(uv_loop_t *loop, Database *database, const Settings *setting
     Writer *writer = NEW(Writer);
 
     writer->batch.codec = codec_new();
-    writer->batch.room.database = database;
-    writer->batch.room.spared = UINT64_MAX;
-    eviction_configure(&writer->batch.room, settings);
+    writer->batch.evictor.database = database;
+    writer->batch.evictor.protected_from = UINT64_MAX;
+    eviction_configure(&writer->batch.evictor, settings);
     writer->on_eviction = on_eviction;
     writer->context = context;
     writer->pool =
@@ -151,7 +151,7 @@ static void job_free(WriteJob *job, Status status) {
 }
 
 static Status configure_write(WriteJob *job, Batch *batch) {
-    eviction_configure(&batch->room, &CONTAINER_OF(job, ConfigureJob, job)->settings);
+    eviction_configure(&batch->evictor, &CONTAINER_OF(job, ConfigureJob, job)->settings);
     return ONCECACHE_OK;
 }
 
@@ -165,8 +165,8 @@ void writer_configure(Writer *writer, const Settings *settings) {
 
 static Status sweep_write(WriteJob *job, Batch *batch) {
     (void)job;
-    batch->room.sweeping = batch->room.settings.store_max_age_ms > 0;
-    batch->room.may_shrink = true;
+    batch->evictor.sweeping = batch->evictor.settings.store_max_age_ms > 0;
+    batch->evictor.may_shrink = true;
     return ONCECACHE_OK;
 }
 

@@ -11,7 +11,7 @@
 static const Address address = {{"uid:1"}, {1}};
 static Database *database;
 
-static Status eviction_assume(StreamWriter *stream, size_t size) {
+static Status reserve_nothing(StreamWriter *stream, size_t size) {
     (void)stream, (void)size;
     return ONCECACHE_OK;
 }
@@ -26,7 +26,7 @@ static Status store_fill(Slice record, Slice content) {
     TRY(streams_abandon(&transaction, 1));
     TRY(streams_collect(&transaction, 0, SIZE_MAX));
     for (StreamKind kind = STREAM_REQUIRED; kind <= STREAM_INDEX; kind++) {
-        AUTO(stream_writer_clear) StreamWriter stream = {&transaction, {1, kind}, eviction_assume};
+        AUTO(stream_writer_clear) StreamWriter stream = {&transaction, {1, kind}, reserve_nothing};
         TRY(stream_write(&stream, content.data, content.size));
         TRY(stream_finish(&stream));
     }

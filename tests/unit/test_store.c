@@ -17,14 +17,14 @@ static void set_up(void) {
     folder = scratch_folder();
     assert_ok(database_open(folder, STORE_SIZE, &database));
     batch.codec = codec_new();
-    batch.room = (Evictor){.database = database, .spared = UINT64_MAX};
-    settings_init(&batch.room.settings);
-    batch.room.settings.store_max_size = STORE_SIZE;
+    batch.evictor = (Evictor){.database = database, .protected_from = UINT64_MAX};
+    settings_init(&batch.evictor.settings);
+    batch.evictor.settings.store_max_size = STORE_SIZE;
 }
 
 static void tear_down(void) {
-    for (Eviction *eviction; (eviction = batch.room.evictions); free(eviction))
-        batch.room.evictions = eviction->next;
+    for (Eviction *eviction; (eviction = batch.evictor.evictions); free(eviction))
+        batch.evictor.evictions = eviction->next;
     codec_free(batch.codec);
     database_close_cleanup(&database);
 }
@@ -66,7 +66,7 @@ static Status save(const Entry *entry) {
 }
 
 static void collect(void) {
-    ck_assert_int_eq(eviction_collect(&batch.room), ONCECACHE_MISS);
+    ck_assert_int_eq(eviction_collect(&batch.evictor), ONCECACHE_MISS);
 }
 
 static bool table_is_empty(Table table) {
@@ -143,7 +143,7 @@ START_TEST(long_record_is_stored_compressed_and_charged_as_such) {
     AUTO(message_free) Pb__Record *record = NULL;
     AUTO(transaction_end) Transaction transaction = {0};
     Slice value;
-    Line line;
+    UsageRow row;
 
     entry->info->key->name = memset(allocate(1, 3001), 'n', 3000);
     assert_ok(save(entry));
@@ -152,12 +152,12 @@ START_TEST(long_record_is_stored_compressed_and_charged_as_such) {
     ck_assert_uint_lt(value.size, 300);
     assert_ok(record_get(&transaction, &entry->address, &record));
     ck_assert_str_eq(record->entry->key->name, entry->info->key->name);
-    assert_ok(ledger_get(&transaction, &entry->address, &line));
-    ck_assert_uint_eq(line.kept_bytes, record_line(record).kept_bytes);
-    ck_assert_uint_lt(line.kept_bytes, 2000);
+    assert_ok(usage_get(&transaction, &entry->address, &row));
+    ck_assert_uint_eq(row.base_bytes, record_usage(record).base_bytes);
+    ck_assert_uint_lt(row.base_bytes, 2000);
 }
 
-static uint64_t audit(bool repair) {
+static uint64_t fsck(bool repair) {
     uint64_t faults;
 
     assert_ok(store_fsck(&batch, repair, &faults));
@@ -165,8 +165,8 @@ static uint64_t audit(bool repair) {
 }
 
 /* Each table in turn loses its first row. */
-START_TEST(audit_finds_and_mends_a_lost_row) {
-    static const Table tables[] = {TABLE_ENTRIES, TABLE_LEDGER, TABLE_RANKS, TABLE_TOTALS};
+START_TEST(fsck_finds_and_repairs_a_lost_row) {
+    static const Table tables[] = {TABLE_ENTRIES, TABLE_USAGE, TABLE_EVICTION_INDEX, TABLE_TOTALS};
     AUTO(entry_unref) Entry *first = entry_of(1, 10000, 1);
     AUTO(entry_unref) Entry *second = entry_of(2, 10000, 1);
     Position position = {0};
@@ -174,21 +174,21 @@ START_TEST(audit_finds_and_mends_a_lost_row) {
 
     assert_ok(save(first));
     assert_ok(save(second));
-    ck_assert_uint_eq(audit(false), 0);
+    ck_assert_uint_eq(fsck(false), 0);
     assert_ok(batch_begin(&batch));
     assert_ok(table_next(&batch.transaction, tables[_i], &position, &(Slice){0}));
     assert_ok(table_delete(&batch.transaction, tables[_i], position_key(&position)));
     assert_ok(batch_commit(&batch));
 
-    ck_assert_uint_gt(audit(false), 0);
-    ck_assert_uint_gt(audit(true), 0);
-    ck_assert_uint_eq(audit(false), 0);
+    ck_assert_uint_gt(fsck(false), 0);
+    ck_assert_uint_gt(fsck(true), 0);
+    ck_assert_uint_eq(fsck(false), 0);
     assert_loads(second);
 
     /* Whatever is left can be evicted, down to the last chunk. */
-    batch.room.spared = UINT64_MAX;
-    batch.room.settings.store_max_size_per_user = 1;
-    ck_assert_int_ge(eviction_keep_quotas(&batch.room), 0);
+    batch.evictor.protected_from = UINT64_MAX;
+    batch.evictor.settings.store_max_size_per_user = 1;
+    ck_assert_int_ge(eviction_keep_quotas(&batch.evictor), 0);
     collect();
     ck_assert(table_is_empty(TABLE_ENTRIES) && table_is_empty(TABLE_CHUNKS));
     assert_ok(batch_begin(&batch));
@@ -197,7 +197,7 @@ START_TEST(audit_finds_and_mends_a_lost_row) {
     ck_assert_uint_eq(totals.entries + totals.stored_bytes, 0);
 }
 
-START_TEST(worth_is_time_saved_for_each_byte_above_a_floor) {
+START_TEST(priority_is_time_saved_for_each_byte_above_the_clock) {
     const uint64_t second = 1000000000;
     Priority plain = gdsf_priority(0, 0, second, MIB);
 
@@ -216,6 +216,6 @@ void store_tests(TCase *tests) {
     tcase_add_test(tests, write_that_stops_halfway_shows_nothing_and_is_reclaimed);
     tcase_add_test(tests, record_under_another_address_is_damaged);
     tcase_add_test(tests, long_record_is_stored_compressed_and_charged_as_such);
-    tcase_add_loop_test(tests, audit_finds_and_mends_a_lost_row, 0, 4);
-    tcase_add_test(tests, worth_is_time_saved_for_each_byte_above_a_floor);
+    tcase_add_loop_test(tests, fsck_finds_and_repairs_a_lost_row, 0, 4);
+    tcase_add_test(tests, priority_is_time_saved_for_each_byte_above_the_clock);
 }

@@ -158,7 +158,7 @@ static Status pin_write(WriteJob *job, Batch *batch) {
 
     TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
     Status status =
-        eviction_pin(&batch->room, &batch->transaction, &admin_job->session->request->address,
+        eviction_pin(&batch->evictor, &batch->transaction, &admin_job->session->request->address,
                      request_body(admin_job->session)->pin->pinned);
     admin_job->found = status == ONCECACHE_OK;
     return status;
@@ -200,9 +200,9 @@ Status handle_audit(Session *session) {
 static Status compact_write(WriteJob *job, Batch *batch) {
     AdminJob *admin_job = admin_job_of(job);
 
-    TRY(database_measure(batch->room.database, &admin_job->before, &(uint64_t){0}));
-    TRY(eviction_compact(&batch->room));
-    return database_measure(batch->room.database, &admin_job->after, &(uint64_t){0});
+    TRY(database_measure(batch->evictor.database, &admin_job->before, &(uint64_t){0}));
+    TRY(eviction_compact(&batch->evictor));
+    return database_measure(batch->evictor.database, &admin_job->after, &(uint64_t){0});
 }
 
 static void compact_reply(AdminJob *admin_job) {
@@ -225,9 +225,9 @@ static Status collect_write(WriteJob *job, Batch *batch) {
     const Pb__Collect *collect = request_body(admin_job->session)->collect;
     const Namespace *space = &admin_job->session->request->address.space;
 
-    TRY(eviction_totals(&batch->room, space, &admin_job->had));
-    TRY(eviction_gc(&batch->room, space, collect->shrink ? collect->max_size : UINT64_MAX));
-    return eviction_totals(&batch->room, space, &admin_job->has);
+    TRY(eviction_totals(&batch->evictor, space, &admin_job->had));
+    TRY(eviction_gc(&batch->evictor, space, collect->shrink ? collect->max_size : UINT64_MAX));
+    return eviction_totals(&batch->evictor, space, &admin_job->has);
 }
 
 static void collect_reply(AdminJob *admin_job) {
@@ -244,7 +244,7 @@ Status handle_collect(Session *session) {
     Catalog *catalog = &session->service->catalog;
 
     session->request->address = (Address){.space = session->space_state->space};
-    hits_flush(&catalog->hits, catalog->writer);
+    hit_buffer_flush(&catalog->hits, catalog->writer);
     return admin_job_start(session, (WriteJob){.write = collect_write, .outside_batch = true},
                            collect_reply);
 }

@@ -164,7 +164,7 @@ static void throttle_tick(Session *session) {
         return;
 
     AUTO(entry_unref) Entry *entry = entry_ref(state->throttled);
-    catalog_forgo_sync(&session->service->catalog, entry, &state->sync);
+    catalog_cancel_sync(&session->service->catalog, entry, &state->sync);
     on_synced(&state->sync, entry, ONCECACHE_OK);
 }
 
@@ -211,7 +211,7 @@ static Status publish_decide(Publish *state) {
         return ONCECACHE_OK;
     }
 
-    bool backlogged = memory_is_backlogged(&service->catalog.memory);
+    bool backlogged = memory_lru_is_backlogged(&service->catalog.memory);
     TRY(entry_from_publish(session, &entry));
     entry->hides_record = old != NULL;
     catalog_insert(&service->catalog, entry);

@@ -30,8 +30,8 @@ static Status address_verify(VerifyTask *verify, Database *database, const Addre
 
     reply->entries += status != ONCECACHE_MISS;
     if (record) {
-        Line line = record_line(record);
-        reply->stored_bytes += line_bytes(&line);
+        UsageRow row = record_usage(record);
+        reply->stored_bytes += usage_bytes(&row);
     }
     if (status != STATUS_DAMAGED)
         return status;

@@ -25,7 +25,7 @@ static Status record_digest(const AddressKey *key, Slice value, uint8_t digest[D
     return hasher_finish(hasher, digest);
 }
 
-bool record_is_whole(const Pb__Record *record) {
+bool record_is_valid(const Pb__Record *record) {
     const Pb__Entry *entry = record->entry;
 
     if (!entry || !entry->key || entry->key->digest.len != DIGEST_SIZE ||
@@ -76,7 +76,7 @@ Status record_get(Transaction *transaction, const Address *address, Pb__Record *
         record_unpack((const uint8_t *)value.data + DIGEST_SIZE, value.size - DIGEST_SIZE, &record);
     if (status == ONCECACHE_E_SYSTEM)
         return status;
-    if (status < 0 || !record_is_whole(record))
+    if (status < 0 || !record_is_valid(record))
         return error_set(STATUS_DAMAGED, "its record is malformed");
     record->stored_size = value.size - DIGEST_SIZE;
     *out = take(record);
@@ -108,12 +108,12 @@ uint64_t stream_footprint(uint64_t size) {
                                                         : (rest + row) * 3 / 2);
 }
 
-Line record_line(const Pb__Record *record) {
-    return (Line){
+UsageRow record_usage(const Pb__Record *record) {
+    return (UsageRow){
         .serial = record->serial,
         .used_ms = entry_here_ms(record->entry),
         .compile_ns = record->entry->compile_ns,
-        .kept_bytes = ENTRY_FOOTPRINT + stream_footprint(record->stored_size) +
+        .base_bytes = ENTRY_FOOTPRINT + stream_footprint(record->stored_size) +
                       stream_footprint(record->required_bytes) +
                       stream_footprint(record->index_bytes),
         .attached_bytes = stream_footprint(record->attached_bytes),
@@ -122,13 +122,13 @@ Line record_line(const Pb__Record *record) {
 
 Status record_delete(Transaction *transaction, const Address *address) {
     AddressKey key = address_key(address);
-    Line line;
+    UsageRow row;
 
-    Status status = ledger_get(transaction, address, &line);
+    Status status = usage_get(transaction, address, &row);
     TRY(status);
     if (status == ONCECACHE_OK) {
-        TRY(streams_abandon(transaction, line.serial));
-        TRY(ledger_change(transaction, address, &line, NULL));
+        TRY(streams_abandon(transaction, row.serial));
+        TRY(usage_change(transaction, address, &row, NULL));
     }
     return table_delete(transaction, TABLE_ENTRIES, address_slice(&key));
 }
@@ -164,29 +164,29 @@ Status record_put(Transaction *transaction, const Address *address, Pb__Record *
     TRY(record_write(transaction, address, record));
     TRY(streams_keep(transaction, record->serial));
 
-    Line line = record_line(record);
-    TRY(ledger_appraise(transaction, &address->space, &line));
-    return ledger_change(transaction, address, NULL, &line);
+    UsageRow row = record_usage(record);
+    TRY(usage_update_priority(transaction, &address->space, &row));
+    return usage_change(transaction, address, NULL, &row);
 }
 
 Status record_drop_attachments(Transaction *transaction, const Address *address) {
     AUTO(message_free) Pb__Record *record = NULL;
-    Line old;
+    UsageRow old;
 
     Status status = record_get(transaction, address, &record);
     if (!record)
         return status == STATUS_DAMAGED || status == ONCECACHE_MISS
                    ? record_delete(transaction, address)
                    : status;
-    status = ledger_get(transaction, address, &old);
+    status = usage_get(transaction, address, &old);
     if (status != ONCECACHE_OK)
         return status;
 
-    Line line = old;
+    UsageRow row = old;
     record->attachments_evicted = true;
-    record->attached_bytes = line.attached_bytes = 0;
+    record->attached_bytes = row.attached_bytes = 0;
     TRY(record_write(transaction, address, record));
-    line.kept_bytes = record_line(record).kept_bytes;
+    row.base_bytes = record_usage(record).base_bytes;
     TRY(stream_abandon(transaction, (StreamId){record->serial, STREAM_ATTACHED}));
-    return ledger_change(transaction, address, &old, &line);
+    return usage_change(transaction, address, &old, &row);
 }

@@ -4,14 +4,14 @@
  */
 #pragma once
 
-#include "daemon/store/usage.h"
+#include "daemon/store/format/usage.h"
 #include "store.pb-c.h"
 
 /* OK, MISS or DAMAGED. */
 Status record_get(Transaction *transaction, const Address *address, Pb__Record **record);
 
 /* Whether it has all that its readers rely on. */
-bool record_is_whole(const Pb__Record *record);
+bool record_is_valid(const Pb__Record *record);
 
 /* Moves `*address` to the namespace's first record at or after it. OK or MISS. */
 Status record_seek(Transaction *transaction, Address *address);
@@ -28,4 +28,4 @@ Status record_drop_attachments(Transaction *transaction, const Address *address)
 uint64_t stream_footprint(uint64_t size);
 
 /* What the ledger should say of a record that has just been written. */
-Line record_line(const Pb__Record *record);
+UsageRow record_usage(const Pb__Record *record);

@@ -96,7 +96,7 @@ static Status chunk_flush(StreamWriter *stream, size_t size) {
     size_t chunk_size = transaction_chunk_size(stream->transaction);
     ChunkKey key = chunk_key(stream->id, (stream->size - 1) / chunk_size);
 
-    TRY(stream->make_room(stream, chunk_size));
+    TRY(stream->reserve(stream, chunk_size));
     return table_put(stream->transaction, TABLE_CHUNKS, SLICE_OF(key),
                      (Slice){stream->chunk, size});
 }

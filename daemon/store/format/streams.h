@@ -42,7 +42,7 @@ struct StreamWriter {
     Transaction *transaction; /* NULL only counts the bytes */
     StreamId id;
     /* Before each chunk. It may commit the transaction and begin another in its place. */
-    Status (*make_room)(StreamWriter *stream, size_t size);
+    Status (*reserve)(StreamWriter *stream, size_t size);
     uint64_t size;
     uint8_t *chunk; /* the part of the last chunk that has come */
 };

@@ -9,8 +9,8 @@
 #include "daemon/store/lmdb/environment.h"
 
 /* The map stays this far below the maximum, so that there is room to stretch it. */
-#define STRETCH_STEPS 32
-#define STRETCH_MIN (128 * KIB)
+#define GROWTH_STEPS 32
+#define GROWTH_MIN (128 * KIB)
 
 struct Database {
     Folder folder;
@@ -72,7 +72,7 @@ static Status database_reopen(Database *database, int *cause) {
     return status;
 }
 
-static bool cause_may_pass(int cause) {
+static bool errno_is_transient(int cause) {
     return cause == ENOSPC || cause == EDQUOT || cause == EROFS || cause == EIO;
 }
 
@@ -82,7 +82,7 @@ static Status database_start(Database *database, const char *folder) {
 
     TRY(folder_open(&database->folder, folder));
     Status status = database_reopen(database, &cause);
-    if (status >= 0 || !cause_may_pass(cause))
+    if (status >= 0 || !errno_is_transient(cause))
         return status;
     log_error("the store %s takes no writes for now: %s", folder, error_message());
     if (!crash_guard_watch(&database->folder))
@@ -114,20 +114,20 @@ void database_close(Database *database) {
     free(database);
 }
 
-static uint64_t stretch_step(const Database *database) {
-    return MAX(database->max_size / STRETCH_STEPS, STRETCH_MIN);
+static uint64_t growth_step(const Database *database) {
+    return MAX(database->max_size / GROWTH_STEPS, GROWTH_MIN);
 }
 
 void database_set_max_size(Database *database, uint64_t max_size) {
     database->stale |= max_size != database->max_size;
     database->max_size = max_size;
-    database->map_size = max_size - stretch_step(database);
+    database->map_size = max_size - growth_step(database);
 }
 
-void database_stretch(Database *database, bool must) {
-    uint64_t stretched = database->environment->map_size + stretch_step(database);
+void database_grow_map(Database *database, bool past_max_size) {
+    uint64_t grown = database->environment->map_size + growth_step(database);
 
-    database->map_size = must ? stretched : MIN(stretched, database->max_size);
+    database->map_size = past_max_size ? grown : MIN(grown, database->max_size);
     database->stale = true;
 }
 

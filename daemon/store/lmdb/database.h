@@ -10,8 +10,8 @@ typedef enum Table {
     TABLE_ENTRIES,
     TABLE_CHUNKS,
     TABLE_GARBAGE,
-    TABLE_LEDGER,
-    TABLE_RANKS,
+    TABLE_USAGE,
+    TABLE_EVICTION_INDEX,
     TABLE_TOTALS,
     TABLE_COUNT,
 } Table;
@@ -38,7 +38,7 @@ Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes)
 /* These three are for the writer thread, between transactions. */
 void database_set_max_size(Database *database, uint64_t max_size);
 /* Enlarges the map a little, after MAP_FULL; past the maximum only if `must`. */
-void database_stretch(Database *database, bool must);
+void database_grow_map(Database *database, bool past_max_size);
 /* Replaces the file with a copy that has no free pages. Readers go on meanwhile. */
 Status database_compact(Database *database);
 

@@ -22,40 +22,41 @@ static inline Slice address_slice(const AddressKey *key) {
     return (Slice){key->bytes, key->size};
 }
 
-typedef struct Line {
+typedef struct UsageRow {
     uint64_t serial;
     uint64_t hits;
     uint64_t used_ms; /* its last hit, or its publish */
-    Priority worth;
+    Priority priority;
     uint64_t pinned;
     uint64_t compile_ns;
-    uint64_t kept_bytes; /* what leaves only with the entry */
+    uint64_t base_bytes; /* what leaves only with the entry */
     uint64_t attached_bytes;
-} Line;
+} UsageRow;
 
-static inline uint64_t line_bytes(const Line *line) {
-    return line->kept_bytes + line->attached_bytes;
+static inline uint64_t usage_bytes(const UsageRow *row) {
+    return row->base_bytes + row->attached_bytes;
 }
 
 typedef struct Totals {
     uint64_t entries, stored_bytes;
-    uint64_t pinned_bytes, loose_bytes; /* of those: pinned, and attachments that are not */
-    Priority floor;                     /* raised by what its quota evicts */
+    uint64_t pinned_bytes,
+        unpinned_attached_bytes; /* of those: pinned, and attachments that are not */
+    Priority clock;              /* raised by what its quota evicts */
 } Totals;
 
 /* OK or MISS. */
-Status ledger_get(Transaction *transaction, const Address *address, Line *line);
+Status usage_get(Transaction *transaction, const Address *address, UsageRow *row);
 
 /* Replaces `old` with `line`, with their ranks and totals. Either may be NULL. */
-Status ledger_change(Transaction *transaction, const Address *address, const Line *old,
-                     const Line *line);
+Status usage_change(Transaction *transaction, const Address *address, const UsageRow *old,
+                    const UsageRow *row);
 
 /* Sets the line's worth as of now. */
-Status ledger_appraise(Transaction *transaction, const Namespace *space, Line *line);
+Status usage_update_priority(Transaction *transaction, const Namespace *space, UsageRow *row);
 
 /* Does nothing if the record has gone. */
-Status ledger_add_hits(Transaction *transaction, const Address *address, uint64_t hits,
-                       uint64_t at_ms);
+Status usage_add_hits(Transaction *transaction, const Address *address, uint64_t hits,
+                      uint64_t at_ms);
 
 /* Adds up the namespace's lines. */
 Status totals_count(Transaction *transaction, const Namespace *space, Totals *totals);
@@ -69,28 +70,29 @@ Status totals_next(Transaction *transaction, Namespace *space, Totals *totals);
 Status totals_sum(Transaction *transaction, Totals *sum);
 
 /* In the order of eviction. */
-typedef enum RankKind {
-    RANK_ATTACHMENTS,
-    RANK_ENTRY,
-} RankKind;
+typedef enum VictimKind {
+    VICTIM_ATTACHMENTS,
+    VICTIM_ENTRY,
+} VictimKind;
 
-typedef struct Rank {
+typedef struct EvictionKey {
     Address address;
-    RankKind kind;
-    Priority worth; /* 0 for attachments, which go by age */
+    VictimKind kind;
+    Priority priority; /* 0 for attachments, which go by age */
     uint64_t serial;
-} Rank;
+} EvictionKey;
 
 /* Finds what is to go first, in `space` or anywhere if that is NULL. Entries from the serial
  * `spared` on are passed over. OK or MISS. */
-Status rank_lowest(Transaction *transaction, const Namespace *space, uint64_t spared, Rank *rank);
+Status eviction_index_lowest(Transaction *transaction, const Namespace *space,
+                             uint64_t protected_from, EvictionKey *victim);
 
 /* Whether the line is the one that the rank was made from. */
-bool rank_matches(const Rank *rank, const Line *line);
-Status rank_delete(Transaction *transaction, const Rank *rank);
+bool eviction_key_matches(const EvictionKey *victim, const UsageRow *row);
+Status eviction_index_delete(Transaction *transaction, const EvictionKey *victim);
 
 /* Whether all ranks of the line are there. OK or MISS. */
-Status ranks_check(Transaction *transaction, const Address *address, const Line *line);
+Status eviction_index_check(Transaction *transaction, const Address *address, const UsageRow *row);
 
 /* Notes that something of this worth was evicted from `space`, or if that is NULL the store. */
-Status floor_raise(Transaction *transaction, const Namespace *space, Priority worth);
+Status gdsf_clock_raise(Transaction *transaction, const Namespace *space, Priority priority);
