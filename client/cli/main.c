@@ -2,9 +2,9 @@
 #include <signal.h>
 #include <string.h>
 
-#include "client/cli/admin.h"
 #include "client/cli/commands.h"
 #include "client/cli/help.h"
+#include "client/cli/query.h"
 #include "client/common/autostart.h"
 #include "client/common/terminal.h"
 

@@ -1,6 +1,7 @@
 /* The requests that only the command line makes: listings and counters. */
 #pragma once
 
+#include "client/lib/client.h"
 #include "client/lib/key.h"
 #include "proto/counters.h"
 
@@ -53,3 +54,17 @@ uint64_t counters_uncached(const Pb__Counters *counters);
 /* Has the draft replace whatever entry the key has now. */
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
                              const oncecache_key *key);
+
+/* ---- The admin socket ---- */
+
+/* Points the client at the admin socket. MISS, with the client as it was, if there is none. */
+Status admin_connect(oncecache_client *client);
+
+/* Does so for a namespace that the client has chosen, if the caller is an administrator. */
+void admin_enter_namespace(oncecache_client *client);
+
+/* Does so if the caller is an administrator, who then sees every namespace. */
+void admin_widen(oncecache_client *client);
+
+/* Fills `reply` with an Overview. */
+Status admin_survey(oncecache_client *client, Frame *reply);

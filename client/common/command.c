@@ -10,7 +10,6 @@
 #include "base/man/suggest.h"
 #include "base/quantity.h"
 #include "base/text.h"
-#include "client/common/terminal.h"
 
 #define FIRST_OPTION_CODE 256
 
@@ -18,18 +17,6 @@ static const Option json_option = {"json", 0, OPTION_FLAG, NULL, "print JSON"};
 static const Option namespace_option = {"namespace", 0, OPTION_VALUE, "NAME",
                                         "a shared one, or uid:N for an administrator"};
 static const Option help_option = {"help", 'h', OPTION_FLAG, NULL, "show this help"};
-
-void say(const char *format, ...) {
-    char text[REMARK_MAX + PATH_MAX];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    text_copy_clean(text, sizeof text, text);
-    progress_erase();
-    fprintf(stderr, "oncecache: %s\n", text);
-}
 
 Options command_options(const Command *command) {
     Options options = {.count = 0};

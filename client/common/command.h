@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/exit.h"
+#include "client/common/terminal.h"
 #include "client/lib/key.h"
 
 typedef enum OptionKind {
@@ -99,6 +100,3 @@ Status option_choice(const Invocation *invocation, size_t option, size_t *choice
 /* Splits NAME=VALUE, as given to `option`. `*name` is for free(). */
 Status assignment_split(const char *option, const char *assignment, char **name,
                         const char **value);
-
-/* One line for the user, on stderr. */
-void say(const char *format, ...) PRINTF_LIKE(1);

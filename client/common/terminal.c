@@ -1,6 +1,7 @@
 #include "client/common/terminal.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "proto/bounds.h"
 
 #define ERASE_LINE "\r\033[K"
 #define PROGRESS_AFTER_MS 300
@@ -88,6 +90,18 @@ void progress_erase(void) {
     if (progress_is_shown)
         fputs(ERASE_LINE, stderr);
     progress_is_shown = false;
+}
+
+void say(const char *format, ...) {
+    char text[REMARK_MAX + PATH_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    text_copy_clean(text, sizeof text, text);
+    progress_erase();
+    fprintf(stderr, "oncecache: %s\n", text);
 }
 
 Status confirm(const char *deed_format, ...) {

@@ -6,7 +6,6 @@
 
 #include "base/quantity.h"
 #include "base/text.h"
-#include "client/cli/admin.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
 #include "client/cli/query.h"

@@ -1,7 +1,6 @@
 /* oncecache leases: who compiles, who waits, and taking a lease away. */
 #include <stdio.h>
 
-#include "client/cli/admin.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
 #include "client/cli/format/lease_table.h"

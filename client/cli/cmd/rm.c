@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "base/vector.h"
-#include "client/cli/format/fleet_state.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
 #include "client/cli/format/rows.h"

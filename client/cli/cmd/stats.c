@@ -2,8 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/admin.h"
-#include "client/cli/format/fleet_state.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
 #include "client/cli/query.h"

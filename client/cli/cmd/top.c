@@ -7,8 +7,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "client/cli/admin.h"
-#include "client/cli/format/fleet_state.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/lease_table.h"
 #include "client/cli/query.h"

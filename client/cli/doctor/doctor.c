@@ -5,7 +5,6 @@
 #include "base/default_paths.h"
 #include "base/text.h"
 #include "client/cli/doctor/python_check.h"
-#include "client/cli/format/fleet_state.h"
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
 #include "client/cli/run/job_environment.h"

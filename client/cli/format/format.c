@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/quantity.h"
 #include "base/text.h"
 #include "proto/digest.h"
 
@@ -52,4 +53,17 @@ Readable compiler_readable(const Pb__Key *key) {
     key_compiler_name(key, name);
     text_copy_clean(readable.text, sizeof readable.text, *name ? name : "-");
     return readable;
+}
+
+FleetLine fleet_state_line(const Pb__FleetState *fleet) {
+    FleetLine line;
+
+    if (!fleet->up)
+        snprintf(line.text, sizeof line.text, "down for %s: %s",
+                 duration_readable(fleet->for_ms).text, fleet->cause);
+    else
+        snprintf(line.text, sizeof line.text, "%s for %s%s%s", fleet->joined ? "up" : "joining",
+                 duration_readable(fleet->for_ms).text, fleet->read_only ? ", read-only" : "",
+                 fleet->leases ? "" : ", without leases");
+    return line;
 }

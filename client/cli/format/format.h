@@ -1,8 +1,10 @@
 /* Short texts for tables and sentences. */
 #pragma once
 
+#include "base/error.h"
 #include "base/quantity.h"
 #include "entry.pb-c.h"
+#include "wire.pb-c.h"
 
 /* The first 12 digits, which are enough to compare by eye and to type. */
 Readable digest_readable(ProtobufCBinaryData digest);
@@ -16,3 +18,10 @@ Readable age_readable(uint64_t then_ms);
 Readable share_readable(uint64_t part, uint64_t whole);
 /* The first word of the key's compiler, or "-". */
 Readable compiler_readable(const Pb__Key *key);
+
+typedef struct FleetLine {
+    char text[2 * ERROR_MESSAGE_SIZE];
+} FleetLine;
+
+/* "up for 3 min, read-only", or "down for 5 s: <cause>". */
+FleetLine fleet_state_line(const Pb__FleetState *fleet);
