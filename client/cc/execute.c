@@ -165,7 +165,7 @@ static char **command_make(Execution *execution) {
     return (char **)command.items;
 }
 
-static Status compiler_run(Execution *execution, Ending *ending) {
+static Status compiler_run(Execution *execution, ChildExit *ending) {
     AUTO(output_capture_close) OutputCapture capture;
     uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
 
@@ -278,7 +278,7 @@ static void result_publish(Execution *execution) {
 
 static int compile(Execution *execution) {
     const CcContext *ctx = execution->ctx;
-    Ending ending;
+    ChildExit ending;
 
     TRY(compiler_run(execution, &ending));
     /* An interrupted compiler may exit with status 0 and leave a partial file. */
@@ -289,7 +289,7 @@ static int compile(Execution *execution) {
     }
     output_lock_release(&execution->output_lock);
     /* If the compiler was killed, we die by the same signal, and the next waiter gets the lease. */
-    int exit_status = child_end_alike(ending.wait_status);
+    int exit_status = child_exit_like(ending.wait_status);
     if (!WIFSIGNALED(ending.wait_status) && !ending.interrupted)
         oncecache_lease_fail(execution->lease, arena_format(ctx->arena, "%s exited with status %d",
                                                             ctx->args.compiler, exit_status));

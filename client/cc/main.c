@@ -87,10 +87,10 @@ static Status context_init(CcContext *ctx) {
 }
 
 static int compiler_run_uncached(char **command) {
-    Ending ending;
+    ChildExit ending;
 
     TRY(child_run(command, &ending));
-    return child_end_alike(ending.wait_status);
+    return child_exit_like(ending.wait_status);
 }
 
 static int cc(Invocation *invocation) {
@@ -101,7 +101,7 @@ static int cc(Invocation *invocation) {
 
     if (getenv(INSIDE_VARIABLE))
         return compiler_run_uncached(ctx.command);
-    daemon_wake(client);
+    daemon_restart_if_idle(client);
     /* A child that used the cache must not wait: it could be waiting for our own lease. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
     TRY(variable_set(INSIDE_VARIABLE, "1"));

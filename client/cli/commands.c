@@ -27,7 +27,7 @@ const CommandGroup command_groups[] = {
 /* What the same thing is called in ccache, systemctl and docker. */
 static const struct {
     const char *word, *ours;
-} habits[] = {
+} aliases[] = {
     {"-s", "stats"},
     {"--show-stats", "stats"},
     {"-z", "stats --zero"},
@@ -71,9 +71,9 @@ Status command_find(const char *name, const Command **command) {
             return ONCECACHE_OK;
         suggestion_consider(&suggestion, (*command)->name);
     }
-    for (size_t i = 0; i < COUNT_OF(habits); i++)
-        if (strcmp(habits[i].word, name) == 0)
-            suggestion.best = habits[i].ours;
+    for (size_t i = 0; i < COUNT_OF(aliases); i++)
+        if (strcmp(aliases[i].word, name) == 0)
+            suggestion.best = aliases[i].ours;
     if (suggestion.best)
         return error_set(ONCECACHE_E_INVALID,
                          "there is no command '%s'; did you mean `oncecache %s`?", name,

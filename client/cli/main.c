@@ -38,7 +38,7 @@ static int invocation_run(Invocation *invocation, int argc, char **argv) {
     TRY(oncecache_client_new(&invocation->client));
     oncecache_client_set_log(invocation->client, on_log, NULL);
     if (command->administers) {
-        daemon_wake(invocation->client);
+        daemon_restart_if_idle(invocation->client);
         if (invocation->space)
             TRY(oncecache_client_set_namespace(invocation->client, invocation->space));
         admin_enter_namespace(invocation->client);

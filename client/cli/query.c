@@ -201,17 +201,17 @@ Status admin_connect(oncecache_client *client) {
     return oncecache_client_set_socket(client, endpoint.socket);
 }
 
-void admin_widen(oncecache_client *client) {
+void admin_connect_if_allowed(oncecache_client *client) {
     /* Anyone else stays on the ordinary socket, where the daemon says what they may do. */
     (void)admin_connect(client);
 }
 
 void admin_enter_namespace(oncecache_client *client) {
     if (*client->endpoint.space)
-        admin_widen(client);
+        admin_connect_if_allowed(client);
 }
 
-Status admin_survey(oncecache_client *client, Frame *reply) {
+Status admin_overview(oncecache_client *client, Frame *reply) {
     Pb__Survey survey = PB__SURVEY__INIT;
 
     return query_always(client, REQUEST(SURVEY, survey, &survey), PB__REPLY__BODY_OVERVIEW, reply);

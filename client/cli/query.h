@@ -64,7 +64,7 @@ Status admin_connect(oncecache_client *client);
 void admin_enter_namespace(oncecache_client *client);
 
 /* Does so if the caller is an administrator, who then sees every namespace. */
-void admin_widen(oncecache_client *client);
+void admin_connect_if_allowed(oncecache_client *client);
 
 /* Fills `reply` with an Overview. */
-Status admin_survey(oncecache_client *client, Frame *reply);
+Status admin_overview(oncecache_client *client, Frame *reply);

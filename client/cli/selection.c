@@ -11,12 +11,12 @@
 #include "proto/message.h"
 #include "proto/parts.h"
 
-static Status moment_parse(const Invocation *invocation, size_t option, uint64_t *moment_ms) {
+static Status age_option_parse(const Invocation *invocation, size_t option, uint64_t *time_ms) {
     uint64_t age = 0, now = calendar_ms();
 
     TRY(option_duration(invocation, option, &age));
     if (option_value(invocation, option))
-        *moment_ms = MAX(now - MIN(now, age), 1);
+        *time_ms = MAX(now - MIN(now, age), 1);
     return ONCECACHE_OK;
 }
 
@@ -36,9 +36,9 @@ Status selection_parse(const Invocation *invocation, char **keys, Selection *sel
     for (; *keys; keys++)
         if (query_check_prefix(*keys) < 0)
             return error_set(ONCECACHE_E_INVALID, "%s; for a name, use --name", error_message());
-    TRY(moment_parse(invocation, SELECT_OLDER_THAN, &selection->published_before_ms));
-    TRY(moment_parse(invocation, SELECT_NEWER_THAN, &selection->published_after_ms));
-    TRY(moment_parse(invocation, SELECT_UNUSED_FOR, &selection->used_before_ms));
+    TRY(age_option_parse(invocation, SELECT_OLDER_THAN, &selection->published_before_ms));
+    TRY(age_option_parse(invocation, SELECT_NEWER_THAN, &selection->published_after_ms));
+    TRY(age_option_parse(invocation, SELECT_UNUSED_FOR, &selection->used_before_ms));
     TRY(option_size(invocation, SELECT_LARGER_THAN, &selection->size_min));
     if (option_value(invocation, SELECT_LARGER_THAN))
         selection->size_min = time_after(selection->size_min, 1);

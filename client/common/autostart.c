@@ -16,7 +16,7 @@
 
 #define CONFIG_NAME "oncecache/oncecached.conf"
 #define IDLE_EXIT "server.idle_exit=10min"
-#define START_PATIENCE_MS 10000
+#define START_TIMEOUT_MS 10000
 #define START_POLL_MS 5
 /* A daemon on its way out holds the store until it has drained. */
 #define START_RETRY_MS 250
@@ -57,7 +57,7 @@ static Status user_daemon_find(UserDaemon *daemon) {
 }
 
 /* It will serve later jobs too, so it sheds this one's limits as far as it may. */
-static void limits_shed(void) {
+static void limits_lift(void) {
     static const int resources[] = {RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_AS};
     struct rlimit limit;
     cpu_set_t all;
@@ -84,7 +84,7 @@ static _Noreturn void daemon_main(const UserDaemon *daemon, int log, int alive) 
         chdir("/") < 0)
         _exit(EXIT_OTHER);
     closefrom(4);
-    limits_shed();
+    limits_lift();
     execl(daemon->program, daemon->program, "--config-if-exists", daemon->config, "--socket",
           daemon->socket, "--store", daemon->store, "--set", IDLE_EXIT, (char *)NULL);
     _exit(EXIT_OTHER);
@@ -93,10 +93,10 @@ static _Noreturn void daemon_main(const UserDaemon *daemon, int log, int alive) 
 /* `*alive` reads as closed once the daemon has ended. */
 static Status daemon_spawn(const UserDaemon *daemon, int *alive) {
     struct stat old;
-    bool overgrown = stat(daemon->log, &old) == 0 && (uint64_t)old.st_size > LOG_SIZE_MAX;
+    bool too_large = stat(daemon->log, &old) == 0 && (uint64_t)old.st_size > LOG_SIZE_MAX;
     AUTO(close)
     int log = open(daemon->log,
-                   O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (overgrown ? O_TRUNC : 0), 0600);
+                   O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (too_large ? O_TRUNC : 0), 0600);
     int ends[2];
 
     if (log < 0)
@@ -134,8 +134,8 @@ static Status daemon_start_once(oncecache_client *client, const UserDaemon *daem
     return ONCECACHE_PENDING;
 }
 
-static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, DaemonConn **conn) {
-    uint64_t deadline = steady_ms() + START_PATIENCE_MS;
+static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, Link **link) {
+    uint64_t deadline = steady_ms() + START_TIMEOUT_MS;
 
     TRY(user_folder_make(daemon->folder));
     /* The store's own lock already allows only one daemon; this spares the others their start. */
@@ -165,7 +165,7 @@ static bool daemon_may_start(const oncecache_client *client, UserDaemon *daemon)
     return user_daemon_find(daemon) >= 0 && (!*socket || strcmp(socket, daemon->socket) == 0);
 }
 
-Status daemon_reach(oncecache_client *client, DaemonConn **conn) {
+Status daemon_connect_or_start(oncecache_client *client, Link **link) {
     UserDaemon daemon;
     Status status = client_acquire(client, conn);
 
@@ -174,11 +174,11 @@ Status daemon_reach(oncecache_client *client, DaemonConn **conn) {
     return client_map_error(client, status);
 }
 
-void daemon_wake(oncecache_client *client) {
+void daemon_restart_if_idle(oncecache_client *client) {
     UserDaemon daemon;
     DaemonConn *conn;
 
     if (daemon_may_start(client, &daemon) && access(daemon.store, F_OK) == 0 &&
-        daemon_reach(client, &conn) >= 0)
-        daemon_conn_close(conn);
+        daemon_connect_or_start(client, &link) >= 0)
+        link_close(link);
 }

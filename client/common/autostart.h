@@ -10,7 +10,7 @@
 Status installed_path(char path[PATH_MAX], const char *relative);
 
 /* Reaches a daemon. With no explicit socket and none running, it starts the user's own. */
-Status daemon_reach(oncecache_client *client, DaemonConn **conn);
+Status daemon_connect_or_start(oncecache_client *client, Link **link);
 
 /* Starts the user's own daemon again if it has a store, and has only stopped for being idle. */
-void daemon_wake(oncecache_client *client);
+void daemon_restart_if_idle(oncecache_client *client);

@@ -19,10 +19,10 @@
  * twice: a second Ctrl-C in the middle of a checkpoint. Nothing in a signal says whom it was sent
  * to, so a third process in the group, which nobody signals alone, tells us whether it got one too.
  */
-typedef struct Witness {
+typedef struct SignalProbe {
     pid_t pid;
     int socket;
-} Witness;
+} SignalProbe;
 
 static sigset_t signals_to_pass_on(void) {
     static const int standard[] = {SIGHUP,  SIGINT,   SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
@@ -49,14 +49,14 @@ static size_t arguments_size(void) {
 }
 
 /* So that `pkill oncecache` and `pidof` do not find it, which would look like a group's signal. */
-static void witness_rename(void) {
+static void signal_probe_rename(void) {
     static const char name[] = "signal-witness";
 
     strncpy(program_invocation_name, name, arguments_size());
     prctl(PR_SET_NAME, name);
 }
 
-static _Noreturn void witness_main(int socket) {
+static _Noreturn void signal_probe_main(int socket) {
     /* Slurm and systemd signal a job's processes one after another. */
     static const struct timespec lag = {.tv_nsec = 100000000};
 
@@ -71,37 +71,37 @@ static _Noreturn void witness_main(int socket) {
 }
 
 /* Without one, every signal is passed on. */
-static Witness witness_start(void) {
-    static const struct timeval patience = {.tv_sec = 1};
+static SignalProbe signal_probe_start(void) {
+    static const struct timeval timeout = {.tv_sec = 1};
     int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
-        return (Witness){-1, -1};
+        return (SignalProbe){-1, -1};
     pid_t pid = fork();
     if (pid == 0) {
         /* It must not keep anything of ours open. */
         dup2(pair[1], STDIN_FILENO);
         closefrom(STDIN_FILENO + 1);
-        witness_rename();
-        witness_main(STDIN_FILENO);
+        signal_probe_rename();
+        signal_probe_main(STDIN_FILENO);
     }
     close(pair[1]);
-    setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    return (Witness){pid, pair[0]};
+    setsockopt(pair[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    return (SignalProbe){pid, pair[0]};
 }
 
-static bool witness_saw(Witness witness, int number) {
+static bool signal_probe_received(SignalProbe signal_probe, int number) {
     uint8_t byte = (uint8_t)number;
 
-    return send(witness.socket, &byte, 1, MSG_NOSIGNAL) == 1 &&
-           recv(witness.socket, &byte, 1, 0) == 1 && byte;
+    return send(signal_probe.socket, &byte, 1, MSG_NOSIGNAL) == 1 &&
+           recv(signal_probe.socket, &byte, 1, 0) == 1 && byte;
 }
 
-static void witness_stop(Witness witness) {
-    close_cleanup(&witness.socket);
-    if (witness.pid > 0) {
-        kill(witness.pid, SIGKILL);
-        waitpid(witness.pid, NULL, 0);
+static void signal_probe_stop(SignalProbe signal_probe) {
+    close_cleanup(&signal_probe.socket);
+    if (signal_probe.pid > 0) {
+        kill(signal_probe.pid, SIGKILL);
+        waitpid(signal_probe.pid, NULL, 0);
     }
 }
 
@@ -135,8 +135,8 @@ static bool signal_asks_to_stop(int number) {
     return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 }
 
-static Ending child_attend(pid_t child, Witness witness, const sigset_t *awaited) {
-    Ending ending = {0};
+static ChildExit child_wait(pid_t child, SignalProbe signal_probe, const sigset_t *awaited) {
+    ChildExit ending = {0};
     sigset_t pending;
 
     while (waitpid(child, &ending.wait_status, WNOHANG) != child) {
@@ -145,7 +145,7 @@ static Ending child_attend(pid_t child, Witness witness, const sigset_t *awaited
         if (number < 0 || number == SIGCHLD)
             continue;
         ending.interrupted |= signal_asks_to_stop(number);
-        bool to_group = witness_saw(witness, number);
+        bool to_group = signal_probe_received(signal_probe, number);
         /* A child that has left the group has also left the terminal's signals behind. */
         if (!to_group || (getpgid(child) != getpgrp() && info.si_code != SI_KERNEL))
             kill(child, number);
@@ -160,11 +160,11 @@ Status variable_set(const char *name, const char *value) {
     return setenv(name, value, 1) < 0 ? error_no_memory() : ONCECACHE_OK;
 }
 
-Status child_run(char **command, Ending *ending) {
+Status child_run(char **command, ChildExit *ending) {
     return child_run_into(command, -1, -1, ending);
 }
 
-Status child_run_into(char **command, int out, int err, Ending *ending) {
+Status child_run_into(char **command, int out, int err, ChildExit *ending) {
     const CallerSignals *caller = caller_signals();
     sigset_t awaited = signals_to_pass_on();
     pid_t parent = getpid();
@@ -187,13 +187,13 @@ Status child_run_into(char **command, int out, int err, Ending *ending) {
     }
 
     /* After the child, so that whatever the witness gets, the child has got too. */
-    Witness witness = witness_start();
-    *ending = child_attend(child, witness, &awaited);
-    witness_stop(witness);
+    SignalProbe signal_probe = signal_probe_start();
+    *ending = child_wait(child, signal_probe, &awaited);
+    signal_probe_stop(signal_probe);
     return ONCECACHE_OK;
 }
 
-int child_end_alike(int wait_status) {
+int child_exit_like(int wait_status) {
     sigset_t only;
 
     if (!WIFSIGNALED(wait_status))

@@ -8,10 +8,10 @@
 
 #include "base/error.h"
 
-typedef struct Ending {
+typedef struct ChildExit {
     int wait_status;  /* 127 or 126, as from a shell, if the command cannot be run */
     bool interrupted; /* it was told to stop, whatever it then reported */
-} Ending;
+} ChildExit;
 
 /* For the children that are started from now on. */
 Status variable_set(const char *name, const char *value);
@@ -26,10 +26,10 @@ typedef struct CallerSignals {
 const CallerSignals *caller_signals(void);
 
 /* Signals stay blocked afterwards, so that a late one does not change how we end. */
-Status child_run(char **command, Ending *ending);
+Status child_run(char **command, ChildExit *ending);
 
 /* The same, with its standard output and error in these files. -1 leaves it ours. */
-Status child_run_into(char **command, int out, int err, Ending *ending);
+Status child_run_into(char **command, int out, int err, ChildExit *ending);
 
 /* Gives the child's exit status, or ends this process with the child's signal. */
-int child_end_alike(int wait_status);
+int child_exit_like(int wait_status);

@@ -85,8 +85,8 @@ static Status option_refuse(const Options *options, const char *word) {
     return error_set(ONCECACHE_E_INVALID, "unknown option '%s'", word);
 }
 
-static Status option_note(Invocation *invocation, const Options *options, int code, int argc,
-                          const char *word) {
+static Status option_record(Invocation *invocation, const Options *options, int code, int argc,
+                            const char *word) {
     if (code == ':')
         return error_set(ONCECACHE_E_INVALID, "%s needs a value", word);
     for (size_t i = 0; i < options->count; i++) {
@@ -135,7 +135,7 @@ Status invocation_parse(Invocation *invocation, int argc, char **argv) {
         options_syntax(&options, invocation->command->operand_count == OPERANDS_ARE_COMMAND);
 
     for (int code; (code = getopt_long(argc, argv, syntax.letters, syntax.words, NULL)) != -1;) {
-        Status status = option_note(invocation, &options, code, argc, argv[optind - 1]);
+        Status status = option_record(invocation, &options, code, argc, argv[optind - 1]);
         if (status != ONCECACHE_OK)
             return status;
     }
@@ -150,7 +150,7 @@ void invocation_clear(Invocation *invocation) {
 }
 
 /* Puts the option's name in front of the latest error. */
-static Status option_blame(const Invocation *invocation, size_t option, Status status) {
+static Status option_error(const Invocation *invocation, size_t option, Status status) {
     if (status >= 0)
         return status;
     return error_set(ONCECACHE_E_INVALID, "--%s: %s", invocation->command->options[option].name,
@@ -159,7 +159,7 @@ static Status option_blame(const Invocation *invocation, size_t option, Status s
 
 Status option_size(const Invocation *invocation, size_t option, uint64_t *bytes) {
     const char *text = option_value(invocation, option);
-    return text ? option_blame(invocation, option, size_parse(text, bytes)) : ONCECACHE_OK;
+    return text ? option_error(invocation, option, size_parse(text, bytes)) : ONCECACHE_OK;
 }
 
 Status option_duration(const Invocation *invocation, size_t option, uint64_t *ms) {
@@ -168,7 +168,7 @@ Status option_duration(const Invocation *invocation, size_t option, uint64_t *ms
 
     if (!text)
         return ONCECACHE_OK;
-    return option_blame(invocation, option,
+    return option_error(invocation, option,
                         is_age ? age_parse(text, ms) : duration_parse(text, ms));
 }
 
@@ -181,7 +181,7 @@ Status option_count(const Invocation *invocation, size_t option, uint64_t *count
     *count = strtoull(text, &end, 10);
     if (isdigit((unsigned char)text[0]) && !*end && *count > 0)
         return ONCECACHE_OK;
-    return option_blame(invocation, option,
+    return option_error(invocation, option,
                         error_set(ONCECACHE_E_INVALID, "'%s' is not a number above 0", text));
 }
 
@@ -197,7 +197,7 @@ Status option_choice(const Invocation *invocation, size_t option, size_t *choice
             return ONCECACHE_OK;
         next += length + (next[length] == '|');
     }
-    return option_blame(invocation, option,
+    return option_error(invocation, option,
                         error_set(ONCECACHE_E_INVALID, "'%s' is not one of %s", text, choices));
 }
 

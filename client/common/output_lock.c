@@ -9,8 +9,8 @@
 #include "base/random.h"
 #include "proto/digest.h"
 
-#define LOOKS 10
-#define LOOK_PAUSE_MS 10
+#define CHECKS_MAX 10
+#define CHECK_PAUSE_MS 10
 #define SLOTS_FILE "/tmp/oncecache-exec-%u"
 
 static Status output_lock_error(void) {
@@ -55,11 +55,11 @@ static Status slot_claim(OutputLock *output_lock, const char *output) {
 
 /* A killed holder's lease can reach us a moment before its lock goes. */
 static Status slot_await_alone(const OutputLock *output_lock) {
-    for (int look = 0; look < LOOKS; look++) {
+    for (int check = 0; check < CHECKS_MAX; check++) {
         struct flock others = {.l_type = F_WRLCK, .l_start = output_lock->slot, .l_len = 1};
         if (fcntl(output_lock->fd, F_OFD_GETLK, &others) == 0 && others.l_type == F_UNLCK)
             return ONCECACHE_OK;
-        poll(NULL, 0, LOOK_PAUSE_MS);
+        poll(NULL, 0, CHECK_PAUSE_MS);
     }
     return output_lock_error();
 }

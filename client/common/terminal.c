@@ -104,17 +104,17 @@ void say(const char *format, ...) {
     fprintf(stderr, "oncecache: %s\n", text);
 }
 
-Status confirm(const char *deed_format, ...) {
-    char deed[256], answer[64] = "";
+Status confirm(const char *action_format, ...) {
+    char action[256], answer[64] = "";
     va_list arguments;
 
-    va_start(arguments, deed_format);
-    vsnprintf(deed, sizeof deed, deed_format, arguments);
+    va_start(arguments, action_format);
+    vsnprintf(action, sizeof action, action_format, arguments);
     va_end(arguments);
     if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
-        return error_set(ONCECACHE_E_INVALID, "this would %s; add --yes to do it", deed);
+        return error_set(ONCECACHE_E_INVALID, "this would %s; add --yes to do it", action);
     progress_erase();
-    fprintf(stderr, "%c%s? [y/N] ", toupper((unsigned char)deed[0]), deed + 1);
+    fprintf(stderr, "%c%s? [y/N] ", toupper((unsigned char)action[0]), action + 1);
     if (!fgets(answer, sizeof answer, stdin))
         fputc('\n', stderr);
 

@@ -30,7 +30,7 @@ void progress_erase(void);
 
 /* Asks "<Deed>? [y/N]". OK for yes and DECLINED for no; with nobody to ask, an error that names
  * --yes. */
-Status confirm(const char *deed_format, ...) PRINTF_LIKE(1);
+Status confirm(const char *action_format, ...) PRINTF_LIKE(1);
 
 /* One line for the user, on stderr. */
 void say(const char *format, ...) PRINTF_LIKE(1);

@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (oncecache_draft_new(&draft) < 0 ||
         oncecache_draft_add(draft, ONCECACHE_EXECUTABLE, "code", 4) < 0)
         abort();
-    if (description_apply((const char *)data, size, hex, draft, &key) == ONCECACHE_OK)
+    if (entry_json_apply((const char *)data, size, hex, draft, &key) == ONCECACHE_OK)
         assert(strcmp(key->hex, hex) == 0 && draft->required.parts.count == 1);
     return 0;
 }

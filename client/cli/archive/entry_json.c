@@ -83,8 +83,8 @@ static Status parts_apply(oncecache_draft *draft, bool required, json_t *list) {
     return ONCECACHE_OK;
 }
 
-Status description_apply(const char *text, size_t size, const char *hex, oncecache_draft *draft,
-                         oncecache_key **key) {
+Status entry_json_apply(const char *text, size_t size, const char *hex, oncecache_draft *draft,
+                        oncecache_key **key) {
     json_error_t error;
     AUTO(json_decref) json_t *description = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     json_t *fields, *parts, *attachments;

@@ -8,5 +8,5 @@
  * Checks that the draft has exactly the parts that are described, with their digests; then
  * completes it, and gives the key. `*key` may be set after an error too, for its name.
  */
-Status description_apply(const char *text, size_t size, const char *hex, oncecache_draft *draft,
-                         oncecache_key **key);
+Status entry_json_apply(const char *text, size_t size, const char *hex, oncecache_draft *draft,
+                        oncecache_key **key);

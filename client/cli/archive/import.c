@@ -150,7 +150,7 @@ static int import_run(Invocation *invocation) {
 
     TRY(input_open(path, &fd, &import.input_size));
     if (!import.dry_run)
-        TRY(daemon_reach(import.client, &conn));
+        TRY(daemon_connect_or_start(import.client, &link));
     TRY(evictions_count(&import, &evicted_before));
     Status status = archive_read_entries(fd, &(ArchiveVisitor){on_entry, on_damage, &import});
     if (status == ONCECACHE_E_INVALID)

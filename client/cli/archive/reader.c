@@ -115,8 +115,8 @@ static Status folder_check(const Folder *folder, oncecache_key **key) {
     if (checksum->size < HEX_DIGITS ||
         memcmp(checksum->data, hex_encode(hex, digest, sizeof digest), HEX_DIGITS) != 0)
         return error_set(ONCECACHE_E_INVALID, ARCHIVE_DESCRIPTION " fails its digest");
-    return description_apply((const char *)description->data, description->size, folder->hex,
-                             folder->draft, key);
+    return entry_json_apply((const char *)description->data, description->size, folder->hex,
+                            folder->draft, key);
 }
 
 static Status folder_end(Reader *reader) {

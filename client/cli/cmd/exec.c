@@ -70,7 +70,7 @@ static void output_publish(oncecache_lease *lease, const char *path, OutputLock 
 static int command_run(char **command, const char *output, oncecache_lease *lease,
                        OutputLock *output_lock) {
     char message[REMARK_MAX];
-    Ending ending;
+    ChildExit ending;
 
     /* If it used the cache and waited, it could be waiting for us. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
@@ -85,7 +85,7 @@ static int command_run(char **command, const char *output, oncecache_lease *leas
     }
     output_lock_release(output_lock);
     /* A killed command takes us with it, lease in hand, so the next waiter takes over. */
-    int exit_status = child_end_alike(ending.wait_status);
+    int exit_status = child_exit_like(ending.wait_status);
     if (!lease || WIFSIGNALED(ending.wait_status) || ending.interrupted)
         return exit_status;
     if (exit_status == 0) {
@@ -109,7 +109,7 @@ static int exec(Invocation *invocation) {
                          "--output must name the file that the command writes");
     TRY(oncecache_key_from_hex(name ? name : name_from_path(output), option_value(invocation, KEY),
                                &key));
-    daemon_wake(invocation->client);
+    daemon_restart_if_idle(invocation->client);
     TRY(oncecache_fetch(invocation->client, key, ONCECACHE_WAIT_DEFAULT, &entry, &lease));
     AUTO(output_lock_release) OutputLock output_lock;
     output_lock_acquire(&output_lock, output, lease != NULL);

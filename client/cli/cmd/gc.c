@@ -23,8 +23,8 @@ enum {
 #define PRIVATE_PREFIX "uid:"
 #define ROW_FORMAT "%-20s %-12s %9s %10s %10s %10s\n"
 
-static Status store_reach(oncecache_client *client) {
-    daemon_wake(client);
+static Status store_connect(oncecache_client *client) {
+    daemon_restart_if_idle(client);
     TRY(oncecache_client_set_namespace(client, NULL));
     return admin_connect(client);
 }
@@ -35,7 +35,7 @@ static Status store_compact(oncecache_client *client, uint64_t *bytes_before,
     Pb__Compact request = PB__COMPACT__INIT;
 
     client_disconnect(client);
-    TRY(store_reach(client));
+    TRY(store_connect(client));
     progress_wait("compacting the store");
     TRY(query_always(client, REQUEST(COMPACT, compact, &request), PB__REPLY__BODY_COMPACTED,
                      &reply));
@@ -84,10 +84,10 @@ static Status collect_prepare(const Invocation *invocation, Pb__Collect *collect
 }
 
 /* Whoever may not compact is told no size, and leaves the space to be used again. */
-static Status store_give_back(oncecache_client *client, uint64_t *before, uint64_t *after) {
+static Status store_compact_if_useful(oncecache_client *client, uint64_t *before, uint64_t *after) {
     AUTO(frame_clear) Frame reply = {0};
 
-    admin_widen(client);
+    admin_connect_if_allowed(client);
     TRY(query_statistics(client, false, false, &reply));
 
     const Pb__Statistics *statistics = frame_reply(&reply)->statistics;
@@ -108,7 +108,7 @@ static int gc(Invocation *invocation) {
     progress_wait("collecting");
     TRY(query_always(invocation->client, REQUEST(COLLECT, collect, &collect),
                      PB__REPLY__BODY_COLLECTED, &reply));
-    TRY(store_give_back(invocation->client, &before, &after));
+    TRY(store_compact_if_useful(invocation->client, &before, &after));
     progress_erase();
 
     const Pb__Collected *collected = frame_reply(&reply)->collected;
@@ -191,8 +191,8 @@ static void namespace_print(const Pb__Namespace *item) {
 static int namespaces(Invocation *invocation) {
     AUTO(frame_clear) Frame reply = {0};
 
-    TRY(store_reach(invocation->client));
-    TRY(admin_survey(invocation->client, &reply));
+    TRY(store_connect(invocation->client));
+    TRY(admin_overview(invocation->client, &reply));
 
     const Pb__Overview *overview = frame_reply(&reply)->overview;
     if (invocation->json)

@@ -105,7 +105,7 @@ static int leases(Invocation *invocation) {
     if (key)
         TRY(query_check_prefix(key));
     if (!invocation->space)
-        admin_widen(invocation->client);
+        admin_connect_if_allowed(invocation->client);
     TRY(compiles_query(invocation->client, !invocation->space, &reply));
 
     const Pb__Compiles *compiles = frame_reply(&reply)->compiles;

@@ -23,17 +23,17 @@ typedef enum Order {
 } Order;
 
 /* A row that waits to be sorted. Only this much is kept of each of a million entries. */
-typedef struct Held {
+typedef struct SortedRow {
     uint64_t rank, position;
     char *name, *text;
-} Held;
+} SortedRow;
 
 typedef struct Listing {
     Rows rows;
     size_t order;
     bool reverse;
     uint64_t limit, seen;
-    Vector held;
+    Vector sorted;
 } Listing;
 
 /* Like ls(1): the largest and the newest come first. */
@@ -48,8 +48,8 @@ static uint64_t listed_rank(const Pb__Listed *listed, Order order) {
     return UINT64_MAX - numbers[order];
 }
 
-static int held_compare(const void *left_item, const void *right_item, void *context) {
-    const Held *left = left_item, *right = right_item;
+static int sorted_compare(const void *left_item, const void *right_item, void *context) {
+    const SortedRow *left = left_item, *right = right_item;
     int order = left->name ? strverscmp(left->name, right->name) : 0;
 
     if (order == 0)
@@ -59,37 +59,38 @@ static int held_compare(const void *left_item, const void *right_item, void *con
     return ((const Listing *)context)->reverse ? -order : order;
 }
 
-static void held_cut(Listing *listing, uint64_t kept) {
-    for (Held *held = listing->held.items; listing->held.count > kept;) {
-        free(held[--listing->held.count].name);
-        free(held[listing->held.count].text);
+static void sorted_cut(Listing *listing, uint64_t kept) {
+    for (SortedRow *sorted = listing->sorted.items; listing->sorted.count > kept;) {
+        free(sorted[--listing->sorted.count].name);
+        free(sorted[listing->sorted.count].text);
     }
 }
 
-static void held_sort(Listing *listing) {
-    if (listing->held.count > 1)
-        qsort_r(listing->held.items, listing->held.count, sizeof(Held), held_compare, listing);
-    held_cut(listing, listing->limit);
+static void sorted_sort(Listing *listing) {
+    if (listing->sorted.count > 1)
+        qsort_r(listing->sorted.items, listing->sorted.count, sizeof(SortedRow), sorted_compare,
+                listing);
+    sorted_cut(listing, listing->limit);
 }
 
 static void listing_clear_cleanup(Listing *listing) {
-    held_cut(listing, 0);
-    free(listing->held.items);
+    sorted_cut(listing, 0);
+    free(listing->sorted.items);
 }
 
-static Status entry_hold(void *context, const Pb__Listed *listed) {
+static Status entry_buffer(void *context, const Pb__Listed *listed) {
     Listing *listing = context;
     AUTO(free) char *text = row_format(&listing->rows, listed);
     AUTO(free) char *name = listing->order == BY_NAME ? strdup(listed->entry->key->name) : NULL;
 
     if (!text || (listing->order == BY_NAME && !name))
         return error_no_memory();
-    Held held = {listed_rank(listed, listing->order), listing->seen++, name, text};
-    TRY(vector_append(&listing->held, &held, sizeof held));
+    SortedRow sorted = {listed_rank(listed, listing->order), listing->seen++, name, text};
+    TRY(vector_append(&listing->sorted, &sorted, sizeof sorted));
     text = name = NULL;
     /* So that the top ten of a million take the memory of a few. */
-    if (listing->held.count / 2 > listing->limit)
-        held_sort(listing);
+    if (listing->sorted.count / 2 > listing->limit)
+        sorted_sort(listing);
     return ONCECACHE_OK;
 }
 
@@ -119,10 +120,10 @@ static int ls(Invocation *invocation) {
     /* A bar would get in the way of rows that reach the terminal through a pager, or mid-line. */
     if (!streams || (isatty(STDOUT_FILENO) && !invocation->json))
         selection.doing = "listing";
-    TRY(selection_visit(&selection, streams ? entry_print : entry_hold, &listing));
-    held_sort(&listing);
-    for (size_t i = 0; i < listing.held.count; i++)
-        TRY(rows_print_text(&listing.rows, ((Held *)listing.held.items)[i].text));
+    TRY(selection_visit(&selection, streams ? entry_print : entry_buffer, &listing));
+    sorted_sort(&listing);
+    for (size_t i = 0; i < listing.sorted.count; i++)
+        TRY(rows_print_text(&listing.rows, ((SortedRow *)listing.sorted.items)[i].text));
     rows_end(&listing.rows);
     return selection.missed ? EXIT_MISS : EXIT_DONE;
 }

@@ -89,7 +89,7 @@ static void headline_print(const Pb__Counters *counters) {
     styled_print(STYLE_BOLD, "Namespace %s", counters->space);
     printf(", over the last %s\n", age_readable(counters->since_ms).text);
     printf(LINE "%s of %s\n", "Hits", count_readable(GET(HITS)).text,
-           asked ? share_readable(GET(HITS), asked).text : "none", count_readable(asked).text);
+           asked ? percent_readable(GET(HITS), asked).text : "none", count_readable(asked).text);
     printf(LINE "%s compiled for all, %s compiled alone, %s only looked\n", "Misses",
            count_readable(GET(MISSES)).text, count_readable(GET(LEASES)).text,
            count_readable(GET(PASSES)).text,
@@ -115,17 +115,17 @@ static void headline_print(const Pb__Counters *counters) {
                count_readable(GET(COMPILING)).text, count_readable(GET(WAITING)).text);
 }
 
-#define SHARE_FORMAT "  %-16s %9s %9s %8s %10s %10s\n"
+#define COMPILER_FORMAT "  %-16s %9s %9s %8s %10s %10s\n"
 
 static void compilers_print(const Pb__Counters *counters) {
     if (counters->n_compilers > 0)
-        styled_print(STYLE_BOLD, "\n" SHARE_FORMAT, "COMPILER", "HITS", "MISSES", "HIT RATE",
+        styled_print(STYLE_BOLD, "\n" COMPILER_FORMAT, "COMPILER", "HITS", "MISSES", "HIT RATE",
                      "SAVED", "COMPILED");
     for (size_t i = 0; i < counters->n_compilers; i++) {
         const Pb__Compiler *compiler = counters->compilers[i];
-        printf(SHARE_FORMAT, compiler->name, count_readable(compiler->hits).text,
+        printf(COMPILER_FORMAT, compiler->name, count_readable(compiler->hits).text,
                count_readable(compiler->misses).text,
-               share_readable(compiler->hits, compiler->hits + compiler->misses).text,
+               percent_readable(compiler->hits, compiler->hits + compiler->misses).text,
                ns_readable(compiler->saved_ns).text, ns_readable(compiler->compile_ns).text);
     }
 }
@@ -220,7 +220,7 @@ static int stats(Invocation *invocation) {
     if (prometheus && invocation->json)
         return error_set(ONCECACHE_E_INVALID, "give --json or --prometheus, not both");
     if (wide)
-        admin_widen(invocation->client);
+        admin_connect_if_allowed(invocation->client);
     TRY(query_statistics(invocation->client, wide, zero, &reply));
 
     const Pb__Statistics *statistics = frame_reply(&reply)->statistics;

@@ -50,7 +50,7 @@ static uint64_t view_sum(const View *view, Counter counter) {
 }
 
 /* What was seen last stays if the daemon does not answer. */
-static Status view_look(View *view) {
+static Status view_refresh(View *view) {
     AUTO(frame_clear) Frame statistics = {0};
     AUTO(frame_clear) Frame compiles = {0};
     bool first = !view->statistics.message;
@@ -140,7 +140,7 @@ static void totals_draw(View *view) {
     line_draw(view, A_STANDOUT, "%s", view->failure.status < 0 ? view->failure.message : "");
     line_draw(view, A_NORMAL, "%-7s %s of %s (%s), which saved %s of compile time", "Hits",
               count_readable(view->total.hits).text, count_readable(fetches).text,
-              share_readable(view->total.hits, fetches).text,
+              percent_readable(view->total.hits, fetches).text,
               ns_readable(view_sum(view, COUNTER_SAVED_NS)).text);
     line_draw(view, A_NORMAL, "%-7s %s compiling, %s waiting, %s", "Now",
               count_readable(view_sum(view, COUNTER_COMPILING)).text,
@@ -211,7 +211,7 @@ static Status view_show(View *view) {
     curs_set(0);
     nodelay(stdscr, TRUE);
     while (view_wait(view))
-        failure_keep(&view->failure, view_look(view));
+        failure_keep(&view->failure, view_refresh(view));
     endwin();
     delscreen(screen);
     return ONCECACHE_OK;
@@ -232,8 +232,8 @@ static int top(Invocation *invocation) {
         return error_set(ONCECACHE_E_INVALID, "top needs a terminal; `oncecache leases` and "
                                               "`oncecache stats` print the same once");
     if (view.all)
-        admin_widen(view.client);
-    TRY(view_look(&view));
+        admin_connect_if_allowed(view.client);
+    TRY(view_refresh(&view));
     return view_show(&view);
 }
 

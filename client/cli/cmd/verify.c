@@ -16,27 +16,27 @@ enum {
     REPAIR
 };
 
-typedef struct Verifying {
+typedef struct Verification {
     oncecache_client *client;
     bool repair;
     json_t *damages; /* NULL to print them */
     uint64_t expected_bytes;
     uint64_t entries, bytes, damaged, faults;
     bool audited;
-} Verifying;
+} Verification;
 
-static void page_note(Verifying *verifying, const Pb__Verified *page) {
-    const char *space = verifying->client->endpoint.space;
+static void page_record(Verification *verification, const Pb__Verified *page) {
+    const char *space = verification->client->endpoint.space;
     char hex[DIGEST_HEX_SIZE];
 
-    verifying->entries += page->entries;
-    verifying->bytes += page->stored_bytes;
-    verifying->damaged += page->n_damaged;
+    verification->entries += page->entries;
+    verification->bytes += page->stored_bytes;
+    verification->damaged += page->n_damaged;
     for (size_t i = 0; i < page->n_damaged; i++) {
         const Pb__Damage *damage = page->damaged[i];
         progress_erase();
-        if (verifying->damages)
-            json_array_append_new(verifying->damages,
+        if (verification->damages)
+            json_array_append_new(verification->damages,
                                   json_pack("{ss so ss ss}", "namespace", space, "key",
                                             json_from_digest(damage->digest), "name", damage->name,
                                             "cause", damage->cause));
@@ -45,113 +45,115 @@ static void page_note(Verifying *verifying, const Pb__Verified *page) {
                    hex_encode(hex, damage->digest.data, MIN(damage->digest.len, DIGEST_SIZE)),
                    *damage->name ? " " : "", damage->name, damage->cause);
     }
-    progress_show("verifying", verifying->bytes, verifying->expected_bytes, "%s, %s",
-                  entries_readable(verifying->entries).text, size_readable(verifying->bytes).text);
+    progress_show("verifying", verification->bytes, verification->expected_bytes, "%s, %s",
+                  entries_readable(verification->entries).text,
+                  size_readable(verification->bytes).text);
 }
 
-static Status namespace_verify(Verifying *verifying) {
+static Status namespace_verify(Verification *verification) {
     Pb__Verify verify = PB__VERIFY__INIT;
     uint8_t first[DIGEST_SIZE] = {0};
 
     verify.first = bytes_view(first, sizeof first);
-    verify.repair = verifying->repair;
+    verify.repair = verification->repair;
     for (;;) {
         AUTO(frame_clear) Frame reply = {0};
-        TRY(query_always(verifying->client, REQUEST(VERIFY, verify, &verify),
+        TRY(query_always(verification->client, REQUEST(VERIFY, verify, &verify),
                          PB__REPLY__BODY_VERIFIED, &reply));
 
         const Pb__Verified *page = frame_reply(&reply)->verified;
-        page_note(verifying, page);
+        page_record(verification, page);
         if (page->next.len != sizeof first)
             return ONCECACHE_OK;
         memcpy(first, page->next.data, sizeof first);
     }
 }
 
-static Status own_verify(Verifying *verifying) {
+static Status own_verify(Verification *verification) {
     AUTO(frame_clear) Frame reply = {0};
 
-    TRY(query_counters(verifying->client, false, &reply));
-    verifying->expected_bytes = counters_get(frame_reply(&reply)->counters, COUNTER_STORED_BYTES);
-    return namespace_verify(verifying);
+    TRY(query_counters(verification->client, false, &reply));
+    verification->expected_bytes =
+        counters_get(frame_reply(&reply)->counters, COUNTER_STORED_BYTES);
+    return namespace_verify(verification);
 }
 
-static Status all_verify(Verifying *verifying) {
+static Status all_verify(Verification *verification) {
     AUTO(frame_clear) Frame reply = {0};
 
-    TRY(admin_survey(verifying->client, &reply));
+    TRY(admin_overview(verification->client, &reply));
 
     const Pb__Overview *overview = frame_reply(&reply)->overview;
     for (size_t i = 0; i < overview->n_namespaces; i++)
-        verifying->expected_bytes += overview->namespaces[i]->stored_bytes;
+        verification->expected_bytes += overview->namespaces[i]->stored_bytes;
     for (size_t i = 0; i < overview->n_namespaces; i++) {
-        client_disconnect(verifying->client);
-        TRY(oncecache_client_set_namespace(verifying->client, overview->namespaces[i]->name));
-        Status status = namespace_verify(verifying);
+        client_disconnect(verification->client);
+        TRY(oncecache_client_set_namespace(verification->client, overview->namespaces[i]->name));
+        Status status = namespace_verify(verification);
         /* Only a damaged name is refused to an administrator, and the audit finds that. */
         if (status != ONCECACHE_E_DENIED)
             TRY(status);
     }
-    client_disconnect(verifying->client);
-    return oncecache_client_set_namespace(verifying->client, NULL);
+    client_disconnect(verification->client);
+    return oncecache_client_set_namespace(verification->client, NULL);
 }
 
 /* Skipped for whoever may not maintain the store. */
-static Status bookkeeping_audit(Verifying *verifying) {
+static Status bookkeeping_check(Verification *verification) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Audit audit = PB__AUDIT__INIT;
 
-    audit.repair = verifying->repair;
-    Status status = client_call(verifying->client, REQUEST(AUDIT, audit, &audit), &reply);
+    audit.repair = verification->repair;
+    Status status = client_call(verification->client, REQUEST(AUDIT, audit, &audit), &reply);
     if (status == ONCECACHE_E_DENIED)
         return ONCECACHE_OK;
     TRY(status);
     TRY(reply_expect(&reply, PB__REPLY__BODY_VERIFIED));
-    verifying->audited = true;
-    verifying->faults = frame_reply(&reply)->verified->faults;
+    verification->audited = true;
+    verification->faults = frame_reply(&reply)->verified->faults;
     return ONCECACHE_OK;
 }
 
-static Status findings_print_json(const Verifying *verifying) {
-    return json_print_whole(
-        json_pack("{so so sO so sb}", "entries", json_from_count(verifying->entries),
-                  "stored_bytes", json_from_count(verifying->bytes), "damaged", verifying->damages,
-                  "faults", verifying->audited ? json_from_count(verifying->faults) : json_null(),
-                  "repaired", verifying->repair));
+static Status verification_print_json(const Verification *verification) {
+    return json_print_whole(json_pack(
+        "{so so sO so sb}", "entries", json_from_count(verification->entries), "stored_bytes",
+        json_from_count(verification->bytes), "damaged", verification->damages, "faults",
+        verification->audited ? json_from_count(verification->faults) : json_null(), "repaired",
+        verification->repair));
 }
 
 static int verify(Invocation *invocation) {
     AUTO(json_decref) json_t *damages = invocation->json ? json_array() : NULL;
-    Verifying verifying = {
+    Verification verification = {
         .client = invocation->client,
         .repair = option_value(invocation, REPAIR) != NULL,
         .damages = damages,
     };
-    bool chosen = *verifying.client->endpoint.space;
-    bool all = !chosen && admin_connect(verifying.client) == ONCECACHE_OK;
+    bool chosen = *verification.client->endpoint.space;
+    bool all = !chosen && admin_connect(verification.client) == ONCECACHE_OK;
 
     progress_wait("verifying");
-    Status status = all ? all_verify(&verifying) : own_verify(&verifying);
+    Status status = all ? all_verify(&verification) : own_verify(&verification);
     if (status >= 0 && !chosen)
-        status = bookkeeping_audit(&verifying);
+        status = bookkeeping_check(&verification);
     progress_erase();
     TRY(status);
 
-    bool sound = verifying.damaged + verifying.faults == 0;
+    bool sound = verification.damaged + verification.faults == 0;
     if (damages) {
-        TRY(findings_print_json(&verifying));
+        TRY(verification_print_json(&verification));
         return sound ? EXIT_DONE : EXIT_MISS;
     }
 
-    printf("checked %" PRIu64 " entries (%s) in %s: %" PRIu64 " damaged", verifying.entries,
-           size_readable(verifying.bytes).text,
+    printf("checked %" PRIu64 " entries (%s) in %s: %" PRIu64 " damaged", verification.entries,
+           size_readable(verification.bytes).text,
            all      ? "all namespaces"
-           : chosen ? verifying.client->endpoint.space
+           : chosen ? verification.client->endpoint.space
                     : "your namespace",
-           verifying.damaged);
-    if (verifying.audited)
-        printf(", %" PRIu64 " faults in the store's bookkeeping", verifying.faults);
-    puts(sound ? "" : verifying.repair ? "; all is repaired" : "; --repair mends that");
+           verification.damaged);
+    if (verification.audited)
+        printf(", %" PRIu64 " faults in the store's bookkeeping", verification.faults);
+    puts(sound ? "" : verification.repair ? "; all is repaired" : "; --repair mends that");
     return sound ? EXIT_DONE : EXIT_MISS;
 }
 

@@ -15,18 +15,18 @@ enum {
     PYTHON
 };
 
-static void environment_check(Findings *findings, oncecache_client *client) {
+static void environment_check(Report *report, oncecache_client *client) {
     if (client->environment.status < 0)
-        finding_add(findings,
-                    (Verdict){"settings", HEALTH_WARNING, "Correct the variable, or unset it."},
-                    "%s", client->environment.message);
+        report_add(report,
+                   (Finding){"settings", HEALTH_WARNING, "Correct the variable, or unset it."},
+                   "%s", client->environment.message);
     client->environment.status = ONCECACHE_OK;
     if (client->wait_ms == 0)
-        finding_add(findings, (Verdict){"settings", HEALTH_WARNING, "Unset ONCECACHE_WAIT."},
-                    "ONCECACHE_WAIT is 0, so workers compile side by side instead of waiting");
+        report_add(report, (Finding){"settings", HEALTH_WARNING, "Unset ONCECACHE_WAIT."},
+                   "ONCECACHE_WAIT is 0, so workers compile side by side instead of waiting");
     if (*client->token)
-        finding_add(findings, (Verdict){"settings", HEALTH_WARNING, "Unset ONCECACHE_RECOMPILE."},
-                    "ONCECACHE_RECOMPILE is set, so entries from other runs are compiled again");
+        report_add(report, (Finding){"settings", HEALTH_WARNING, "Unset ONCECACHE_RECOMPILE."},
+                   "ONCECACHE_RECOMPILE is set, so entries from other runs are compiled again");
 }
 
 static const char *socket_advise(const oncecache_client *client, Status status) {
@@ -55,147 +55,145 @@ static const char *socket_advise(const oncecache_client *client, Status status) 
            "socket.";
 }
 
-static DaemonConn *socket_check(Findings *findings, oncecache_client *client) {
-    DaemonConn *conn = NULL;
-    Status status = daemon_reach(client, &conn);
+static Link *socket_check(Report *report, oncecache_client *client) {
+    Link *link = NULL;
+    Status status = daemon_connect_or_start(client, &link);
 
     if (status < 0) {
         Failure failure;
         failure_keep(&failure, status);
-        finding_add(findings,
-                    (Verdict){status == ONCECACHE_E_DENIED ? "rights" : "socket", HEALTH_PROBLEM,
-                              socket_advise(client, status)},
-                    "%s", failure.message);
+        report_add(report,
+                   (Finding){status == ONCECACHE_E_DENIED ? "rights" : "socket", HEALTH_PROBLEM,
+                             socket_advise(client, status)},
+                   "%s", failure.message);
         return NULL;
     }
-    bool system = strcmp(conn->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
-    finding_add(findings, (Verdict){"socket", HEALTH_OK}, "%s, %s", conn->path,
-                chosen   ? "from ONCECACHE_SOCKET"
-                : system ? "the system's daemon"
-                         : "your own daemon");
+    bool system = strcmp(link->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
+    report_add(report, (Finding){"socket", HEALTH_OK}, "%s, %s", link->path,
+               chosen   ? "from ONCECACHE_SOCKET"
+               : system ? "the system's daemon"
+                        : "your own daemon");
     if (!chosen && !system && access(SYSTEM_SOCKET, F_OK) == 0)
-        finding_add(findings,
-                    (Verdict){"socket", HEALTH_WARNING, "Run `systemctl start oncecached.socket`."},
-                    "the system's daemon does not answer at " SYSTEM_SOCKET);
-    return conn;
+        report_add(report,
+                   (Finding){"socket", HEALTH_WARNING, "Run `systemctl start oncecached.socket`."},
+                   "the system's daemon does not answer at " SYSTEM_SOCKET);
+    return link;
 }
 
-static void daemon_check(Findings *findings, const Pb__Statistics *statistics) {
+static void daemon_check(Report *report, const Pb__Statistics *statistics) {
     const char *space = statistics->spaces[0]->space;
 
     if (strcmp(statistics->version, oncecache_version()) == 0)
-        finding_add(findings, (Verdict){"versions", HEALTH_OK},
-                    "the daemon and this program are both %s", statistics->version);
+        report_add(report, (Finding){"versions", HEALTH_OK},
+                   "the daemon and this program are both %s", statistics->version);
     else
-        finding_add(findings,
-                    (Verdict){"versions", HEALTH_WARNING,
-                              "They work together. After an upgrade, restart the daemon."},
-                    "the daemon is %s, and this program %s", statistics->version,
-                    oncecache_version());
+        report_add(report,
+                   (Finding){"versions", HEALTH_WARNING,
+                             "They work together. After an upgrade, restart the daemon."},
+                   "the daemon is %s, and this program %s", statistics->version,
+                   oncecache_version());
     if (statistics->may_publish)
-        finding_add(findings, (Verdict){"rights", HEALTH_OK}, "you may read and publish in %s",
-                    space);
+        report_add(report, (Finding){"rights", HEALTH_OK}, "you may read and publish in %s", space);
     else
-        finding_add(findings,
-                    (Verdict){"rights", HEALTH_WARNING,
-                              "Have the daemon's settings name you under `publish` for it."},
-                    "you may only read %s, so what misses is compiled by every worker, every time",
-                    space);
+        report_add(report,
+                   (Finding){"rights", HEALTH_WARNING,
+                             "Have the daemon's settings name you under `publish` for it."},
+                   "you may only read %s, so what misses is compiled by every worker, every time",
+                   space);
 }
 
-static void space_check(Findings *findings, const Pb__Statistics *statistics) {
+static void space_check(Report *report, const Pb__Statistics *statistics) {
     const Pb__Counters *counters = statistics->spaces[0];
     uint64_t unwritten = counters_get(counters, COUNTER_UNWRITTEN),
              evictions = counters_get(counters, COUNTER_EVICTIONS);
 
     if (statistics->disk_is_full)
-        finding_add(findings,
-                    (Verdict){"space", HEALTH_PROBLEM,
-                              "Free some of that disk, move store.path, or lower store.min_free."},
-                    "the store cannot grow, as its disk is nearly full");
+        report_add(report,
+                   (Finding){"space", HEALTH_PROBLEM,
+                             "Free some of that disk, move store.path, or lower store.min_free."},
+                   "the store cannot grow, as its disk is nearly full");
     else
-        finding_add(findings, (Verdict){"space", HEALTH_OK}, "%s %s of %s, and the disk has room",
-                    statistics->whole ? "the store uses" : "you use",
-                    size_readable(statistics->store_used_bytes).text,
-                    size_readable(statistics->store_max_size).text);
+        report_add(report, (Finding){"space", HEALTH_OK}, "%s %s of %s, and the disk has room",
+                   statistics->whole ? "the store uses" : "you use",
+                   size_readable(statistics->store_used_bytes).text,
+                   size_readable(statistics->store_max_size).text);
     if (unwritten > 0)
-        finding_add(findings,
-                    (Verdict){"space", HEALTH_WARNING,
-                              "The daemon's log says why. `oncecache stats --zero` forgets this."},
-                    "writing an entry to disk has failed %s times", count_readable(unwritten).text);
+        report_add(report,
+                   (Finding){"space", HEALTH_WARNING,
+                             "The daemon's log says why. `oncecache stats --zero` forgets this."},
+                   "writing an entry to disk has failed %s times", count_readable(unwritten).text);
     if (evictions >
         counters_get(counters, COUNTER_EVICTIONS_GC) + counters_get(counters, COUNTER_HITS))
-        finding_add(
-            findings, (Verdict){"space", HEALTH_WARNING, "Raise store.max_size or your quota."},
-            "there have been more evictions (%s) than hits", count_readable(evictions).text);
+        report_add(report,
+                   (Finding){"space", HEALTH_WARNING, "Raise store.max_size or your quota."},
+                   "there have been more evictions (%s) than hits", count_readable(evictions).text);
     if (counters_get(counters, COUNTER_DAMAGED) > 0)
-        finding_add(findings,
-                    (Verdict){"store", HEALTH_WARNING,
-                              "Check the disk, and run `oncecache verify --repair`."},
-                    "%s failed their digests",
-                    entries_readable(counters_get(counters, COUNTER_DAMAGED)).text);
+        report_add(report,
+                   (Finding){"store", HEALTH_WARNING,
+                             "Check the disk, and run `oncecache verify --repair`."},
+                   "%s failed their digests",
+                   entries_readable(counters_get(counters, COUNTER_DAMAGED)).text);
 }
 
-static void fleet_check(Findings *findings, const Pb__FleetState *fleet,
-                        const Pb__Counters *counters) {
+static void fleet_check(Report *report, const Pb__FleetState *fleet, const Pb__Counters *counters) {
     uint64_t refused = counters_get(counters, COUNTER_FLEET_REFUSED);
-    Verdict verdict = {"fleet", HEALTH_OK};
+    Finding finding = {"fleet", HEALTH_OK};
 
     if (!fleet->up)
-        verdict = (Verdict){"fleet", HEALTH_PROBLEM,
+        finding = (Finding){"fleet", HEALTH_PROBLEM,
                             "Check the engine and [fleet]. Under systemd, the daemon needs the "
                             "drop-in that allows the network."};
     else if (!fleet->leases)
-        verdict = (Verdict){
+        finding = (Finding){
             "fleet", HEALTH_WARNING,
             "Hosts that miss together each compile. Use a server that has conditional writes."};
-    finding_add(findings, verdict, "%s, %s", fleet->url, fleet_state_line(fleet).text);
+    report_add(report, finding, "%s, %s", fleet->url, fleet_state_line(fleet).text);
     if (counters->unshared)
-        finding_add(findings,
-                    (Verdict){"fleet", HEALTH_WARNING,
-                              "Give the uid a name on this host, use a shared namespace, or see "
-                              "fleet.match_users."},
-                    "%s is not shared with other hosts", counters->space);
+        report_add(report,
+                   (Finding){"fleet", HEALTH_WARNING,
+                             "Give the uid a name on this host, use a shared namespace, or see "
+                             "fleet.match_users."},
+                   "%s is not shared with other hosts", counters->space);
     if (refused > 0)
-        finding_add(findings,
-                    (Verdict){"fleet", HEALTH_WARNING,
-                              "Check that all hosts have the same fleet.secret_file."},
-                    "%s were forged, moved or damaged", entries_readable(refused).text);
+        report_add(report,
+                   (Finding){"fleet", HEALTH_WARNING,
+                             "Check that all hosts have the same fleet.secret_file."},
+                   "%s were forged, moved or damaged", entries_readable(refused).text);
 }
 
-static void statistics_check(Findings *findings, oncecache_client *client) {
+static void statistics_check(Report *report, oncecache_client *client) {
     AUTO(frame_clear) Frame reply = {0};
 
     if (query_statistics(client, false, false, &reply) < 0) {
-        finding_add(findings,
-                    (Verdict){"versions", HEALTH_PROBLEM, "Restart the daemon, and read its log."},
-                    "the daemon gives no report: %s", error_message());
+        report_add(report,
+                   (Finding){"versions", HEALTH_PROBLEM, "Restart the daemon, and read its log."},
+                   "the daemon gives no report: %s", error_message());
         return;
     }
-    daemon_check(findings, frame_reply(&reply)->statistics);
-    space_check(findings, frame_reply(&reply)->statistics);
+    daemon_check(report, frame_reply(&reply)->statistics);
+    space_check(report, frame_reply(&reply)->statistics);
 
     const Pb__Statistics *statistics = frame_reply(&reply)->statistics;
     if (statistics->fleet)
-        fleet_check(findings, statistics->fleet, statistics->spaces[0]);
+        fleet_check(report, statistics->fleet, statistics->spaces[0]);
 }
 
 static int doctor(Invocation *invocation) {
     AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
-    Findings findings = {.list = list};
+    Report report = {.list = list};
     oncecache_client *client = invocation->client;
 
-    environment_check(&findings, client);
-    AUTO(daemon_conn_close) DaemonConn *conn = socket_check(&findings, client);
-    if (conn) {
-        statistics_check(&findings, client);
-        TRY(job_pin_daemon(client, conn));
+    environment_check(&report, client);
+    AUTO(link_close) Link *link = socket_check(&report, client);
+    if (link) {
+        statistics_check(&report, client);
+        TRY(job_pin_daemon(client, link));
     }
     TRY(job_begin(client));
-    TRY(probe_python(&findings, option_value(invocation, PYTHON)));
+    TRY(python_check(&report, option_value(invocation, PYTHON)));
     if (list)
         TRY(json_print_whole(take(list)));
-    return findings.problems > 0 ? EXIT_MISS : EXIT_DONE;
+    return report.problems > 0 ? EXIT_MISS : EXIT_DONE;
 }
 
 const Command doctor_command = {

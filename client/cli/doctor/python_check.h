@@ -4,4 +4,4 @@
 #include "client/cli/doctor/report.h"
 
 /* With a NULL `python`, the first on PATH. */
-Status probe_python(Findings *findings, const char *python);
+Status python_check(Report *report, const char *python);

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "client/common/terminal.h"
 
-void finding_add(Findings *findings, Verdict verdict, const char *format, ...) {
+void report_add(Report *report, Finding finding, const char *format, ...) {
     static const struct {
         const char *word;
         Style style;
@@ -23,16 +23,16 @@ void finding_add(Findings *findings, Verdict verdict, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     text_copy_clean(text, sizeof text, text);
-    text_copy_clean(advice, sizeof advice, verdict.advice ? verdict.advice : "");
-    findings->problems += verdict.health == HEALTH_PROBLEM;
-    if (findings->list) {
-        json_array_append_new(findings->list, json_pack("{ss ss ss ss?}", "check", verdict.check,
-                                                        "state", looks[verdict.health].word, "text",
-                                                        text, "advice", *advice ? advice : NULL));
+    text_copy_clean(advice, sizeof advice, finding.advice ? finding.advice : "");
+    report->problems += finding.health == HEALTH_PROBLEM;
+    if (report->list) {
+        json_array_append_new(report->list, json_pack("{ss ss ss ss?}", "check", finding.check,
+                                                      "state", looks[finding.health].word, "text",
+                                                      text, "advice", *advice ? advice : NULL));
         return;
     }
-    styled_print(looks[verdict.health].style, "%-8s", looks[verdict.health].word);
-    printf("%-9s %s\n", verdict.check, text);
+    styled_print(looks[finding.health].style, "%-8s", looks[finding.health].word);
+    printf("%-9s %s\n", finding.check, text);
     if (*advice)
         styled_print(STYLE_BOLD, "%18s%s\n", "", advice);
     fflush(stdout);

@@ -10,16 +10,16 @@ typedef enum Health {
     HEALTH_PROBLEM,
 } Health;
 
-typedef struct Findings {
+typedef struct Report {
     json_t *list; /* NULL to print them */
     size_t problems;
-} Findings;
+} Report;
 
 /* `advice` says how to mend it, or is NULL. */
-typedef struct Verdict {
+typedef struct Finding {
     const char *check;
     Health health;
     const char *advice;
-} Verdict;
+} Finding;
 
-void finding_add(Findings *findings, Verdict verdict, const char *format, ...) PRINTF_LIKE(3);
+void report_add(Report *report, Finding finding, const char *format, ...) PRINTF_LIKE(3);

@@ -19,7 +19,7 @@ enum {
 #define DIFF_WIDTH_SHOWN 160
 
 typedef struct Explanation {
-    const Case *item;
+    const MissInfo *item;
     Cause cause;
     Differences differences;
     IrDiff ir;
@@ -44,7 +44,7 @@ static json_t *json_from_pair(const FieldPair *pair) {
 }
 
 static json_t *json_from_explanation(const Explanation *explanation) {
-    const Case *item = explanation->item;
+    const MissInfo *item = explanation->item;
     const Pb__Missed *missed = item->missed;
     const IrDiff *ir = &explanation->ir;
     json_t *differences = json_array();
@@ -75,7 +75,7 @@ static json_t *json_from_explanation(const Explanation *explanation) {
 
 /* ---- For people ---- */
 
-static void heading_print(const Case *item) {
+static void heading_print(const MissInfo *item) {
     const Pb__Missed *missed = item->missed;
     bool leased =
         strcmp(missed->outcome, "lease") == 0 || strcmp(missed->outcome, "published") == 0;
@@ -179,8 +179,8 @@ static bool explanation_lacks_ir(const Explanation *explanation) {
 }
 
 /* Adds to `list` for JSON, and else prints. */
-static Status case_explain(const Invocation *invocation, const Case *item, json_t *list,
-                           bool *lacks_ir) {
+static Status miss_info_explain(const Invocation *invocation, const MissInfo *item, json_t *list,
+                                bool *lacks_ir) {
     Explanation explanation = {.item = item, .cause = cause_of(item)};
     bool full = option_value(invocation, FULL) || list;
     AUTO(ir_diff_clear) IrDiff ir = {0};
@@ -201,28 +201,28 @@ static Status case_explain(const Invocation *invocation, const Case *item, json_
 }
 
 static int explain(Invocation *invocation) {
-    AUTO(inquiry_clear) Inquiry inquiry = {0};
+    AUTO(miss_list_clear) MissList miss_list = {0};
     AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
     const char *topic = invocation->operands[0];
     uint64_t limit = MISSES_SHOWN;
     bool lacks_ir = false;
 
     TRY(option_count(invocation, LIMIT, &limit));
-    TRY(inquiry_make(invocation->client, topic, limit, &inquiry));
-    if (inquiry.earlier > 0 && !list)
-        printf("%zu earlier misses are left out; --limit shows more.\n\n", inquiry.earlier);
-    for (size_t i = 0; i < inquiry.cases.count; i++) {
+    TRY(miss_list_find(invocation->client, topic, limit, &miss_list));
+    if (miss_list.earlier > 0 && !list)
+        printf("%zu earlier misses are left out; --limit shows more.\n\n", miss_list.earlier);
+    for (size_t i = 0; i < miss_list.misses.count; i++) {
         if (i > 0 && !list)
             putchar('\n');
-        TRY(case_explain(invocation, (Case *)inquiry.cases.items + i, list, &lacks_ir));
+        TRY(miss_info_explain(invocation, (MissInfo *)miss_list.misses.items + i, list, &lacks_ir));
     }
     if (invocation->json)
         TRY(json_print_whole(take(list)));
     else if (lacks_ir)
         puts("\nTo see how a unit changed, run the job with `oncecache run --keep-ir` both times.");
-    else if (inquiry.cases.count == 0 && !topic)
+    else if (miss_list.misses.count == 0 && !topic)
         puts("Nothing has missed. `oncecache stats` counts the compiles that go around the cache.");
-    if (inquiry.cases.count > 0 || !topic)
+    if (miss_list.misses.count > 0 || !topic)
         return EXIT_DONE;
     say("no recent miss and no entry has the name or key '%s'; a name may hold *", topic);
     return EXIT_MISS;

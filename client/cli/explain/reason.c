@@ -54,7 +54,7 @@ static Cause cause_of_absence(const Pb__Missed *missed) {
     return cause;
 }
 
-Cause cause_of(const Case *item) {
+Cause cause_of(const MissInfo *item) {
     const Pb__Missed *missed = item->missed;
     const Pb__Entry *nearest = item->nearest;
 
@@ -80,19 +80,19 @@ Cause cause_of(const Case *item) {
     return cause;
 }
 
-typedef struct Saying {
+typedef struct Sentence {
     const char *word, *sentence;
-} Saying;
+} Sentence;
 
-static const char *saying_find(const Saying *sayings, size_t count, const char *word) {
+static const char *sentence_find(const Sentence *sentences, size_t count, const char *word) {
     for (size_t i = 0; i < count; i++)
-        if (strcmp(sayings[i].word, word) == 0)
-            return sayings[i].sentence;
+        if (strcmp(sentences[i].word, word) == 0)
+            return sentences[i].sentence;
     return NULL;
 }
 
 const char *pass_explain(const Pb__Missed *missed) {
-    static const Saying passes[] = {
+    static const Sentence passes[] = {
         {"no_wait", "Another worker was compiling it, and this one was not allowed to wait."},
         {"deadline", "Another worker was still compiling it when ONCECACHE_WAIT ran out."},
         {"holder_failed", "The compile that it waited for failed, so it compiled for itself."},
@@ -101,11 +101,11 @@ const char *pass_explain(const Pb__Missed *missed) {
         {"rejected", "After two rejections, the key goes around the cache for ten minutes."},
         {"read_only", "This user may not publish in the namespace, so it will miss again."},
     };
-    return saying_find(passes, COUNT_OF(passes), missed->outcome);
+    return sentence_find(passes, COUNT_OF(passes), missed->outcome);
 }
 
 const char *fleet_explain(const Pb__Missed *missed) {
-    static const Saying answers[] = {
+    static const Sentence answers[] = {
         {"absent", "The fleet did not have it either."},
         {"compiling", "It was being compiled elsewhere, and no entry came of that in time."},
         {"down", "The fleet was down, and may have had it."},
@@ -115,5 +115,5 @@ const char *fleet_explain(const Pb__Missed *missed) {
         {"incomplete", "The fleet's engine had evicted a part of it."},
         {"unshared", "The fleet was not asked, as this namespace is not shared with other hosts."},
     };
-    return saying_find(answers, COUNT_OF(answers), missed->fleet);
+    return sentence_find(answers, COUNT_OF(answers), missed->fleet);
 }

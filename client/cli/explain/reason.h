@@ -9,7 +9,7 @@ typedef struct Cause {
     bool compares; /* the differences from the nearest entry belong after it */
 } Cause;
 
-Cause cause_of(const Case *item);
+Cause cause_of(const MissInfo *item);
 
 /* NULL unless the fetch passed. */
 const char *pass_explain(const Pb__Missed *missed);

@@ -5,20 +5,20 @@
 #include "client/cli/selection.h"
 #include "proto/message.h"
 
-static void case_clear(Case *item) {
+static void miss_info_clear(MissInfo *item) {
     message_free(item->missed);
     message_free(item->current);
     message_free(item->nearest);
 }
 
-void inquiry_clear_cleanup(Inquiry *inquiry) {
-    for (size_t i = 0; i < inquiry->cases.count; i++)
-        case_clear((Case *)inquiry->cases.items + i);
-    free(inquiry->cases.items);
+void miss_list_clear_cleanup(MissList *miss_list) {
+    for (size_t i = 0; i < miss_list->misses.count; i++)
+        miss_info_clear((MissInfo *)miss_list->misses.items + i);
+    free(miss_list->misses.items);
 }
 
 typedef struct Search {
-    Inquiry *inquiry;
+    MissList *miss_list;
     const char *topic;
     uint64_t limit;
 } Search;
@@ -30,32 +30,32 @@ static bool search_is_about(const Search *search, const Pb__Key *key) {
            (query_check_prefix(topic) >= 0 && digest_starts_with(key->digest, topic));
 }
 
-static int case_compare(const void *left_item, const void *right_item) {
-    uint64_t left = ((const Case *)left_item)->missed->at_ms;
-    uint64_t right = ((const Case *)right_item)->missed->at_ms;
+static int miss_info_compare(const void *left_item, const void *right_item) {
+    uint64_t left = ((const MissInfo *)left_item)->missed->at_ms;
+    uint64_t right = ((const MissInfo *)right_item)->missed->at_ms;
     return (left > right) - (left < right);
 }
 
 /* Keeps the latest. */
 static void search_trim(const Search *search) {
-    Vector *cases = &search->inquiry->cases;
-    size_t excess = cases->count - MIN(cases->count, search->limit);
-    Case *items = cases->items;
+    Vector *misses = &search->miss_list->misses;
+    size_t excess = misses->count - MIN(misses->count, search->limit);
+    MissInfo *items = misses->items;
 
     if (excess == 0)
         return;
     for (size_t i = 0; i < excess; i++)
-        case_clear(&items[i]);
-    cases->count -= excess;
-    memmove(items, items + excess, cases->count * sizeof *items);
-    search->inquiry->earlier += excess;
+        miss_info_clear(&items[i]);
+    misses->count -= excess;
+    memmove(items, items + excess, misses->count * sizeof *items);
+    search->miss_list->earlier += excess;
 }
 
 static Status search_add(const Search *search, const Pb__Missed *missed) {
     AUTO(message_free) Pb__Missed *copy = NULL;
 
     TRY(message_clone(missed, &copy));
-    TRY(vector_append(&search->inquiry->cases, &(Case){.missed = copy}, sizeof(Case)));
+    TRY(vector_append(&search->miss_list->misses, &(MissInfo){.missed = copy}, sizeof(MissInfo)));
     copy = NULL;
     return ONCECACHE_OK;
 }
@@ -70,7 +70,7 @@ static Status miss_log_search(const Pb__Journal *miss_log, const Search *search)
 /* An entry shows that its key once missed, though the journal has forgotten it. */
 static Status entry_search(void *context, const Pb__Listed *listed) {
     const Search *search = context;
-    Vector *cases = &search->inquiry->cases;
+    Vector *misses = &search->miss_list->misses;
     Pb__Missed missed = PB__MISSED__INIT;
 
     if (!search_is_about(search, listed->entry->key))
@@ -84,8 +84,8 @@ static Status entry_search(void *context, const Pb__Listed *listed) {
     missed.pid = listed->entry->pid;
     missed.job = listed->entry->job;
     TRY(search_add(search, &missed));
-    if (cases->count / 2 > search->limit) {
-        vector_sort(cases, sizeof(Case), case_compare);
+    if (misses->count / 2 > search->limit) {
+        vector_sort(misses, sizeof(MissInfo), miss_info_compare);
         search_trim(search);
     }
     return ONCECACHE_OK;
@@ -118,7 +118,7 @@ static bool distance_is_less(const Distance *left, const Distance *right) {
     return false;
 }
 
-static Status case_consider(Case *item, const Pb__Entry *entry) {
+static Status miss_info_consider(MissInfo *item, const Pb__Entry *entry) {
     const Pb__Missed *missed = item->missed;
 
     if (bytes_equal(entry->key->digest, missed->key->digest))
@@ -139,16 +139,16 @@ static Status case_consider(Case *item, const Pb__Entry *entry) {
 }
 
 static Status entry_consider(void *context, const Pb__Listed *listed) {
-    Inquiry *inquiry = context;
+    MissList *miss_list = context;
 
-    for (size_t i = 0; i < inquiry->cases.count; i++)
-        TRY(case_consider((Case *)inquiry->cases.items + i, listed->entry));
+    for (size_t i = 0; i < miss_list->misses.count; i++)
+        TRY(miss_info_consider((MissInfo *)miss_list->misses.items + i, listed->entry));
     return ONCECACHE_OK;
 }
 
 /* What was compiled earlier may have gone since, perhaps to make room for the very entry in
  * question. */
-static Status miss_log_consider(const Pb__Journal *miss_log, Inquiry *inquiry) {
+static Status miss_log_consider(const Pb__Journal *miss_log, MissList *miss_list) {
     for (size_t i = 0; i < miss_log->n_misses; i++) {
         const Pb__Missed *missed = miss_log->misses[i];
         Pb__Entry entry = PB__ENTRY__INIT;
@@ -156,25 +156,26 @@ static Status miss_log_consider(const Pb__Journal *miss_log, Inquiry *inquiry) {
         entry.published_ms = missed->at_ms + 1;
         entry.job = missed->job;
         if (missed->key && strcmp(missed->outcome, "lease") == 0)
-            TRY(entry_consider(inquiry, &(Pb__Listed){.entry = &entry}));
+            TRY(entry_consider(miss_list, &(Pb__Listed){.entry = &entry}));
     }
     return ONCECACHE_OK;
 }
 
-Status inquiry_make(oncecache_client *client, const char *topic, uint64_t limit, Inquiry *inquiry) {
+Status miss_list_find(oncecache_client *client, const char *topic, uint64_t limit,
+                      MissList *miss_list) {
     AUTO(frame_clear) Frame reply = {0};
     Selection everything = {.client = client, .doing = "searching"};
-    Search search = {inquiry, topic, limit};
+    Search search = {miss_list, topic, limit};
     Pb__Misses misses = PB__MISSES__INIT;
 
     TRY(query_always(client, REQUEST(MISSES, misses, &misses), PB__REPLY__BODY_JOURNAL, &reply));
     TRY(miss_log_search(frame_reply(&reply)->journal, &search));
-    if (topic && inquiry->cases.count == 0) {
+    if (topic && miss_list->misses.count == 0) {
         TRY(selection_visit(&everything, entry_search, &search));
-        vector_sort(&inquiry->cases, sizeof(Case), case_compare);
+        vector_sort(&miss_list->misses, sizeof(MissInfo), miss_info_compare);
     }
     search_trim(&search);
-    TRY(miss_log_consider(frame_reply(&reply)->journal, inquiry));
-    return inquiry->cases.count > 0 ? selection_visit(&everything, entry_consider, inquiry)
-                                    : ONCECACHE_OK;
+    TRY(miss_log_consider(frame_reply(&reply)->journal, miss_list));
+    return miss_list->misses.count > 0 ? selection_visit(&everything, entry_consider, miss_list)
+                                       : ONCECACHE_OK;
 }

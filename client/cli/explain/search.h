@@ -9,18 +9,19 @@ typedef struct Distance {
     uint64_t members[5];
 } Distance;
 
-typedef struct Case {
+typedef struct MissInfo {
     Pb__Missed *missed;
     Pb__Entry *current; /* the key's entry now, or NULL */
     Pb__Entry *nearest; /* of that name, from before the miss; or NULL */
     Distance distance;
-} Case;
+} MissInfo;
 
-typedef struct Inquiry {
-    Vector cases;   /* oldest first */
+typedef struct MissList {
+    Vector misses;  /* oldest first */
     size_t earlier; /* misses past the limit */
-} Inquiry;
+} MissList;
 
 /* `topic` is the start of a key, a name or a pattern; or NULL for all. */
-Status inquiry_make(oncecache_client *client, const char *topic, uint64_t limit, Inquiry *inquiry);
-void inquiry_clear_cleanup(Inquiry *inquiry);
+Status miss_list_find(oncecache_client *client, const char *topic, uint64_t limit,
+                      MissList *miss_list);
+void miss_list_clear_cleanup(MissList *miss_list);

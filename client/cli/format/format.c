@@ -40,7 +40,7 @@ Readable age_readable(uint64_t then_ms) {
     return duration_readable(now - MIN(now, then_ms));
 }
 
-Readable share_readable(uint64_t part, uint64_t whole) {
+Readable percent_readable(uint64_t part, uint64_t whole) {
     if (whole == 0)
         return READABLE("-");
     return READABLE("%d%%", (int)(100 * (double)MIN(part, whole) / (double)whole));

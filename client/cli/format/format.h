@@ -15,7 +15,7 @@ Readable ns_readable(uint64_t ns);
 /* Of a time since the epoch. */
 Readable age_readable(uint64_t then_ms);
 /* "87%", or "-" of nothing. Only all is 100%. */
-Readable share_readable(uint64_t part, uint64_t whole);
+Readable percent_readable(uint64_t part, uint64_t whole);
 /* The first word of the key's compiler, or "-". */
 Readable compiler_readable(const Pb__Key *key);
 

@@ -28,16 +28,16 @@ static Status python_path_extend(void) {
 }
 
 /* Inductor's C++ builds go through `oncecache cc`. */
-static Status program_announce(void) {
+static Status program_export(void) {
     char program[PATH_MAX];
 
     TRY(installed_path(program, "oncecache"));
     return variable_set("ONCECACHE_PROGRAM", program);
 }
 
-static Status adapters_announce(void) {
+static Status adapters_export(void) {
     TRY(python_path_extend());
-    return program_announce();
+    return program_export();
 }
 
 Status job_begin(oncecache_client *client) {
@@ -51,7 +51,7 @@ Status job_begin(oncecache_client *client) {
         hex_encode(size > 0 ? stpcpy(job + size, ".") : job, random, sizeof random);
     TRY(variable_set("ONCECACHE_JOB", job));
     /* Without the adapters the command still runs. */
-    if (adapters_announce() < 0)
+    if (adapters_export() < 0)
         say("%s", error_message());
     return ONCECACHE_OK;
 }
@@ -76,7 +76,7 @@ static size_t routine_name(char **command, uint8_t name[ROUTINE_NAME_MAX]) {
     return used;
 }
 
-Status job_announce(DaemonConn *conn, char **command) {
+Status job_prefetch(Link *link, char **command) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Begin begin = PB__BEGIN__INIT;
     uint8_t name[ROUTINE_NAME_MAX];

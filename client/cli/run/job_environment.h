@@ -12,4 +12,4 @@ Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn);
 
 /* Has the daemon bring in what the command used last time, and note what it uses while `conn`
  * lasts. */
-Status job_announce(DaemonConn *conn, char **command);
+Status job_prefetch(Link *link, char **command);

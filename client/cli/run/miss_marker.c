@@ -6,7 +6,7 @@
 #include "client/common/child.h"
 #include "client/lib/lease.h"
 
-Status miss_file_begin(MissFile *file) {
+Status miss_marker_begin(MissMarker *file) {
     const char *outer = getenv(MISS_FILE_VARIABLE), *folder = getenv("TMPDIR");
 
     TRY(path_format(file->outer, "%s", outer ? outer : ""));
@@ -18,13 +18,13 @@ Status miss_file_begin(MissFile *file) {
     return variable_set(MISS_FILE_VARIABLE, file->path);
 }
 
-bool miss_file_is_marked(const MissFile *file) {
+bool miss_marker_is_set(const MissMarker *file) {
     struct stat found;
     return stat(file->path, &found) == 0 && found.st_size > 0;
 }
 
-void miss_file_end_cleanup(MissFile *file) {
-    if (miss_file_is_marked(file))
+void miss_marker_end_cleanup(MissMarker *file) {
+    if (miss_marker_is_set(file))
         miss_file_mark(file->outer);
     if (*file->path)
         unlink(file->path);

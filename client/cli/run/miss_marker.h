@@ -6,11 +6,11 @@
 
 #include "base/files.h"
 
-typedef struct MissFile {
+typedef struct MissMarker {
     char path[PATH_MAX], outer[PATH_MAX]; /* each may be empty; the second is an enclosing run's */
-} MissFile;
+} MissMarker;
 
 /* Names it in the environment. */
-Status miss_file_begin(MissFile *file);
-bool miss_file_is_marked(const MissFile *file);
-void miss_file_end_cleanup(MissFile *file);
+Status miss_marker_begin(MissMarker *file);
+bool miss_marker_is_set(const MissMarker *file);
+void miss_marker_end_cleanup(MissMarker *file);

@@ -26,7 +26,7 @@ enum {
     EXPORT
 };
 
-#define WRITES_PATIENCE_MS 5000
+#define WRITES_TIMEOUT_MS 5000
 #define WRITES_POLL_MS 10
 
 /* Before the job, so that hours of it do not end in a mistyped path. */
@@ -77,7 +77,7 @@ static Status environment_prepare(const Invocation *invocation) {
 }
 
 /* False if the job does not meet --require-hits. */
-static bool job_report(const Invocation *invocation, const MissFile *misses, bool had_daemon,
+static bool job_report(const Invocation *invocation, const MissMarker *misses, bool had_daemon,
                        bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
     const char *required = option_value(invocation, REQUIRE_HITS);
@@ -93,7 +93,7 @@ static bool job_report(const Invocation *invocation, const MissFile *misses, boo
     if (!required)
         return true;
     if (counted && same_daemon)
-        return summary_has_only_hits(frame_reply(&reply)->counters, miss_file_is_marked(misses),
+        return summary_has_only_hits(frame_reply(&reply)->counters, miss_marker_is_set(misses),
                                      *required);
     say("--require-hits: the daemon was not there throughout, so the job may have compiled");
     return false;
@@ -127,7 +127,7 @@ static Status files_write(const Invocation *invocation, DaemonConn *conn, bool s
 
 /* A container or a batch step takes the user's own daemon with it when it ends. */
 static void writes_await(oncecache_client *client) {
-    for (uint64_t until = steady_ms() + WRITES_PATIENCE_MS; steady_ms() < until;
+    for (uint64_t until = steady_ms() + WRITES_TIMEOUT_MS; steady_ms() < until;
          poll(NULL, 0, WRITES_POLL_MS)) {
         AUTO(frame_clear) Frame reply = {0};
         if (query_counters(client, false, &reply) < 0 ||
@@ -140,21 +140,22 @@ static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(daemon_conn_close) DaemonConn *conn = NULL;
     bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
-    AUTO(miss_file_end) MissFile misses = {"", ""};
-    Ending ending;
+    AUTO(miss_marker_end) MissMarker misses = {"", ""};
+    ChildExit ending;
 
     TRY(options_check(invocation));
     if (option_value(invocation, REQUIRE_HITS))
-        TRY(miss_file_begin(&misses));
+        TRY(miss_marker_begin(&misses));
     TRY(environment_prepare(invocation));
-    if (daemon_reach(invocation->client, &conn) < 0 && !*invocation->client->endpoint.socket)
+    if (daemon_connect_or_start(invocation->client, &link) < 0 &&
+        !*invocation->client->endpoint.socket)
         say("%s", error_message());
     if (conn)
         TRY(job_pin_daemon(invocation->client, conn));
     /* It only saves time, so the job goes on whatever comes of it. */
-    if (conn)
-        (void)job_announce(conn, invocation->operands);
-    watched = watched && conn && timeline_begin(conn) >= 0;
+    if (link)
+        (void)job_prefetch(link, invocation->operands);
+    watched = watched && link && timeline_begin(link) >= 0;
 
     TRY(child_run(invocation->operands, &ending));
     bool same_daemon = conn && !daemon_conn_is_lost(conn);
@@ -168,8 +169,8 @@ static int run(Invocation *invocation) {
         strcmp(conn->path, SYSTEM_SOCKET) != 0)
         writes_await(invocation->client);
     /* Ending by a signal runs no cleanup. */
-    miss_file_end_cleanup(&misses);
-    return ending.wait_status == 0 ? result : child_end_alike(ending.wait_status);
+    miss_marker_end_cleanup(&misses);
+    return ending.wait_status == 0 ? result : child_exit_like(ending.wait_status);
 }
 
 const Command run_command = {
