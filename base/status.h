@@ -1,6 +1,6 @@
 /*
  * What functions return. A Status is one of the public oncecache_status values, or one of the
- * internal ones below, which never reach a library's caller or the wire. Each has one meaning.
+ * internal ones below, which never reach the library's caller. Each has one meaning.
  * Negative ones are errors, and come with a message (see error.h). The rest are expected outcomes.
  */
 #pragma once

@@ -26,7 +26,7 @@ static int invocation_run(Invocation *invocation, int argc, char **argv) {
     const Command *command = invocation->command;
     Status status = invocation_parse(invocation, argc, argv);
 
-    /* Quietly, as `ls | head` should end. A user's command inherits whatever we were given. */
+    /* SIGPIPE ends `ls | head` quietly. For `run`, the user's command inherits our setting. */
     if (command->operand_count != OPERANDS_ARE_COMMAND)
         signal(SIGPIPE, SIG_DFL);
     if (status == STATUS_HELP) {

@@ -1,4 +1,4 @@
-/* The requests that only the command line makes: listings and counters. */
+/* The requests that only the command line makes, and the admin socket that some of them need. */
 #pragma once
 
 #include "client/lib/client.h"
@@ -25,8 +25,8 @@ bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
 Status query_check_prefix(const char *text);
 
 /*
- * Brings the entry whose key starts so from the fleet, if this host has none or, with `refresh`,
- * has another. OK or MISS. A fleet that is down is a MISS, of which the user is told.
+ * Brings the entry whose key starts with `text` from the fleet, if this host has none or, with
+ * `refresh`, has another. OK or MISS. A fleet that is down is a MISS, of which the user is told.
  */
 Status query_pull(oncecache_client *client, const char *text, bool refresh);
 
@@ -40,7 +40,7 @@ Status query_entry(oncecache_client *client, const char *text, Frame *page,
 /* Fills `reply` with an Attachments that has no payload. OK or MISS. */
 Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame *reply);
 
-/* Fills `reply` with that very entry's Hit, which counts as no use of it. OK or MISS. */
+/* Fills `reply` with the Hit of the entry with that id, without counting a hit. OK or MISS. */
 Status query_peek(oncecache_client *client, const Pb__Entry *entry, Frame *reply);
 
 /* Fills `reply` with Counters. */
@@ -60,10 +60,10 @@ Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
 /* Points the client at the admin socket. MISS, with the client as it was, if there is none. */
 Status admin_connect(oncecache_client *client);
 
-/* Does so for a namespace that the client has chosen, if the caller is an administrator. */
+/* The same, but only if a namespace was chosen and the caller is an administrator. */
 void admin_enter_namespace(oncecache_client *client);
 
-/* Does so if the caller is an administrator, who then sees every namespace. */
+/* The same, but only if the caller is an administrator, who then sees every namespace. */
 void admin_connect_if_allowed(oncecache_client *client);
 
 /* Fills `reply` with an Overview. */

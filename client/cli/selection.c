@@ -30,7 +30,7 @@ Status selection_parse(const Invocation *invocation, char **keys, Selection *sel
     };
     for (size_t option = 0; option < SELECT_COUNT; option++)
         selection->filters |= option_value(invocation, option) != NULL;
-    /* From a shell variable that was not set. It would match all. */
+    /* An empty value probably comes from an unset shell variable, and would match every entry. */
     if (selection->compiler && !*selection->compiler)
         return error_set(ONCECACHE_E_INVALID, "--compiler is empty");
     for (; *keys; keys++)
@@ -103,7 +103,7 @@ static Status pages_visit(const Selection *selection, EntryVisitor *visit, void 
         for (size_t i = 0; i < listing->n_entries; i++) {
             const Pb__Listed *listed = listing->entries[i];
             const uint8_t *digest = listed->entry->key->digest.data;
-            /* Keys are hashes and come in order, so a key says how far along it is. */
+            /* Keys are hashes and come in order, so a key's first bytes show the progress. */
             if (selection->doing)
                 progress_show(selection->doing, (uint64_t)digest[0] << 8 | digest[1], UINT16_MAX,
                               "%s", entries_readable(seen++).text);

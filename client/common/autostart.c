@@ -1,3 +1,10 @@
+/*
+ * Starts the user's own daemon when no other answers. Many workers may try at once, so each takes a
+ * lock on the daemon's folder and tries to connect again before it starts one. The daemon is
+ * detached from the job: a new session, no inherited descriptors, and no inherited limits. It may
+ * exit at once because its predecessor still holds the store, so the start is repeated for up to
+ * ten seconds.
+ */
 #include "client/common/autostart.h"
 
 #include <fcntl.h>
@@ -18,7 +25,7 @@
 #define IDLE_EXIT "server.idle_exit=10min"
 #define START_TIMEOUT_MS 10000
 #define START_POLL_MS 5
-/* A daemon on its way out holds the store until it has drained. */
+/* A daemon that is stopping holds the store until its writes are done. */
 #define START_RETRY_MS 250
 #define START_ATTEMPTS 8
 #define LOG_SIZE_MAX MIB
@@ -56,7 +63,7 @@ static Status user_daemon_find(UserDaemon *daemon) {
     return installed_path(daemon->program, "oncecached");
 }
 
-/* It will serve later jobs too, so it sheds this one's limits as far as it may. */
+/* The daemon will serve later jobs too, so lift this job's limits as far as is allowed. */
 static void limits_lift(void) {
     static const int resources[] = {RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_AS};
     struct rlimit limit;
@@ -106,7 +113,7 @@ static Status daemon_spawn(const UserDaemon *daemon, int *alive) {
     AUTO(close) int written_end = ends[1];
     *alive = ends[0];
 
-    /* Twice, so that the daemon is nobody's child here. */
+    /* Fork twice, so that the daemon is not our child. */
     pid_t middle = fork();
     if (middle < 0)
         return error_from_errno("cannot start %s", daemon->program);
@@ -134,11 +141,11 @@ static Status daemon_start_once(oncecache_client *client, const UserDaemon *daem
     return ONCECACHE_PENDING;
 }
 
-static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, Link **link) {
+static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, DaemonConn **conn) {
     uint64_t deadline = steady_ms() + START_TIMEOUT_MS;
 
     TRY(user_folder_make(daemon->folder));
-    /* The store's own lock already allows only one daemon; this spares the others their start. */
+    /* The store's own lock already allows only one daemon; this one avoids needless starts. */
     AUTO(close) int turn = open(daemon->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     while (flock(turn, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK && steady_ms() < deadline)
         poll(NULL, 0, START_POLL_MS);
@@ -165,7 +172,7 @@ static bool daemon_may_start(const oncecache_client *client, UserDaemon *daemon)
     return user_daemon_find(daemon) >= 0 && (!*socket || strcmp(socket, daemon->socket) == 0);
 }
 
-Status daemon_connect_or_start(oncecache_client *client, Link **link) {
+Status daemon_connect_or_start(oncecache_client *client, DaemonConn **conn) {
     UserDaemon daemon;
     Status status = client_acquire(client, conn);
 
@@ -179,6 +186,6 @@ void daemon_restart_if_idle(oncecache_client *client) {
     DaemonConn *conn;
 
     if (daemon_may_start(client, &daemon) && access(daemon.store, F_OK) == 0 &&
-        daemon_connect_or_start(client, &link) >= 0)
-        link_close(link);
+        daemon_connect_or_start(client, &conn) >= 0)
+        daemon_conn_close(conn);
 }

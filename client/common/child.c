@@ -1,3 +1,8 @@
+/*
+ * Signals are blocked, the command is forked, and this process waits for signals until the command
+ * exits. A signal that was sent to us alone is passed on. One that was sent to the whole process
+ * group is not, as the command has it already.
+ */
 #include "client/common/child.h"
 
 #include <fcntl.h>
@@ -48,7 +53,7 @@ static size_t arguments_size(void) {
     return size > 0 ? size - 1 : 0;
 }
 
-/* So that `pkill oncecache` and `pidof` do not find it, which would look like a group's signal. */
+/* If `pkill oncecache` found the probe too, that would look like a signal to the group. */
 static void signal_probe_rename(void) {
     static const char name[] = "signal-witness";
 
@@ -70,7 +75,7 @@ static _Noreturn void signal_probe_main(int socket) {
     _exit(0);
 }
 
-/* Without one, every signal is passed on. */
+/* If the probe cannot start, every signal is passed on. */
 static SignalProbe signal_probe_start(void) {
     static const struct timeval timeout = {.tv_sec = 1};
     int pair[2];
@@ -118,7 +123,7 @@ const CallerSignals *caller_signals(void) {
 }
 
 static _Noreturn void child_main(char **command, pid_t parent, const CallerSignals *caller) {
-    /* Whoever kills us means the command, and must not leave it holding its devices. */
+    /* If we are killed, the command must die too, or it would keep its GPUs. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(EXIT_CANNOT_RUN);
@@ -146,7 +151,7 @@ static ChildExit child_wait(pid_t child, SignalProbe signal_probe, const sigset_
             continue;
         ending.interrupted |= signal_asks_to_stop(number);
         bool to_group = signal_probe_received(signal_probe, number);
-        /* A child that has left the group has also left the terminal's signals behind. */
+        /* A child in another group missed the signal. The terminal's are not meant for it. */
         if (!to_group || (getpgid(child) != getpgrp() && info.si_code != SI_KERNEL))
             kill(child, number);
     }
@@ -186,7 +191,7 @@ Status child_run_into(char **command, int out, int err, ChildExit *ending) {
         child_main(command, parent, caller);
     }
 
-    /* After the child, so that whatever the witness gets, the child has got too. */
+    /* Started after the child, so that the child has every signal that the probe gets. */
     SignalProbe signal_probe = signal_probe_start();
     *ending = child_wait(child, signal_probe, &awaited);
     signal_probe_stop(signal_probe);

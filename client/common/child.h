@@ -1,6 +1,6 @@
 /*
  * Runs a user's command as if we were not in between: it keeps the terminal and the process group,
- * gets each signal once, dies if we are killed, and its end becomes ours.
+ * gets each signal once, dies if we are killed, and its exit status becomes ours.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ typedef struct ChildExit {
 /* For the children that are started from now on. */
 Status variable_set(const char *name, const char *value);
 
-/* How our caller left the signals, which is how each child gets them, whatever we do to ours. */
+/* The signal settings that this process started with. Every child gets these. */
 typedef struct CallerSignals {
     sigset_t mask;
     struct sigaction on_child;

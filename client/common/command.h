@@ -80,7 +80,7 @@ typedef struct Spelling {
 
 Spelling option_spelling(const Option *option);
 
-/* OK, or HELP if it is a call for help. */
+/* OK, or HELP if --help was given. */
 Status invocation_parse(Invocation *invocation, int argc, char **argv);
 void invocation_clear(Invocation *invocation);
 

@@ -17,7 +17,7 @@ static Status output_lock_error(void) {
     return error_set(ONCECACHE_E_SYSTEM, "another command wrote the output at the same time");
 }
 
-/* Two paths in one slot only cost a publish. */
+/* If two paths share a slot, the worst result is that a file is not published. */
 static Status slot_find(const char *output, off_t *slot) {
     char path[PATH_MAX], folder[PATH_MAX], real[PATH_MAX];
     uint8_t digest[DIGEST_SIZE];
@@ -53,7 +53,7 @@ static Status slot_claim(OutputLock *output_lock, const char *output) {
     return ONCECACHE_OK;
 }
 
-/* A killed holder's lease can reach us a moment before its lock goes. */
+/* Checks several times, as we can get a killed holder's lease just before its lock is freed. */
 static Status slot_await_alone(const OutputLock *output_lock) {
     for (int check = 0; check < CHECKS_MAX; check++) {
         struct flock others = {.l_type = F_WRLCK, .l_start = output_lock->slot, .l_len = 1};

@@ -1,9 +1,10 @@
 /*
- * Whether another `exec` or `cc` had its hands on the same output at the same time. Workers often
+ * Detects another `exec` or `cc` that writes the same output at the same time. Workers often
  * share one path, and when two commands write it at once, neither's file may be published.
  *
- * Each user has one small file, with a slot for each path's hash. A run locks its slot, which shows
- * those who were there before it, and signs it, which shows those who came after.
+ * Each user has one small file, with a slot for each path's hash. A command takes a shared lock
+ * on its slot, and so sees commands that started earlier. It also writes a random number there, and
+ * so sees commands that start later and overwrite it. Nobody waits for the lock.
  */
 #pragma once
 
@@ -24,7 +25,7 @@ void output_lock_acquire(OutputLock *output_lock, const char *output, bool may_p
 /* After it has been read back. Fails unless it was ours alone throughout. */
 Status output_lock_check(const OutputLock *output_lock);
 
-/* Once the command has ended and the output is read. Before the lease ends, for its successor. */
+/* Call it before the lease ends, so that the next holder does not find the slot locked. */
 void output_lock_release(OutputLock *output_lock);
 
 static inline void output_lock_release_cleanup(OutputLock *output_lock) {

@@ -1,4 +1,4 @@
-/* What is only for a person at a terminal: colour, progress, and questions. */
+/* Output for people: messages, colour, progress bars and questions. */
 #pragma once
 
 #include "base/error.h"

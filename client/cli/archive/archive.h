@@ -1,4 +1,4 @@
-/* The names inside an archive. docs/archive.md gives the format. */
+/* The names inside an archive. docs/archives.md gives the format. */
 #pragma once
 
 #include <archive.h>

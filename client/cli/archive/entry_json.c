@@ -48,7 +48,7 @@ static Status part_check(Pb__Part *part, const Payload *payload, json_t *item) {
     return ONCECACHE_OK;
 }
 
-/* Takes what is described and present out of `by_name`, so that only the absent ones remain. */
+/* Checks each part that the archive had, and removes it from `by_name`. The absent ones remain. */
 static Status bundle_check(const Bundle *bundle, json_t *by_name) {
     TRY(payload_seal(bundle->payload));
     for (size_t i = 0; i < bundle->parts.count; i++) {

@@ -1,4 +1,4 @@
-/* An archive's entry.json: what it says an entry is, held against what the archive had. */
+/* Checks the files that an archive had for one entry against that entry's entry.json. */
 #pragma once
 
 #include "client/lib/draft.h"

@@ -41,7 +41,7 @@ static int export(Invocation *invocation) {
     selection.doing = "exporting";
     TRY(archive_writer_open(&writer));
     TRY(selection_visit(&selection, entry_export, &writer));
-    /* An archive that silently lacked them would bake a cold image. */
+    /* An image built from an incomplete archive would start cold, and nobody would know why. */
     if ((selection.keys && selection.missed) || writer.entries == 0) {
         say("not writing the archive, as %s", selection.missed    ? "an entry is missing"
                                               : selection.filters ? "no entry matches"

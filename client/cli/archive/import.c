@@ -25,7 +25,7 @@ typedef struct Import {
     uint64_t input_size; /* 0 for a pipe */
     uint64_t imported, present, bytes;
     json_t *failures;
-    Vector digests; /* of those that should now be there */
+    Vector digests; /* of the entries that the store should now have */
 } Import;
 
 static void import_clear_cleanup(Import *import) {
@@ -94,7 +94,7 @@ static Status evictions_count(const Import *import, uint64_t *count) {
     return ONCECACHE_OK;
 }
 
-/* Later entries may have pushed earlier ones out. */
+/* Reports imported entries that were evicted to make space for later ones. */
 static Status losses_find(Import *import) {
     const uint8_t(*digests)[DIGEST_SIZE] = import->digests.items;
     char cause[128];
@@ -150,7 +150,7 @@ static int import_run(Invocation *invocation) {
 
     TRY(input_open(path, &fd, &import.input_size));
     if (!import.dry_run)
-        TRY(daemon_connect_or_start(import.client, &link));
+        TRY(daemon_connect_or_start(import.client, &conn));
     TRY(evictions_count(&import, &evicted_before));
     Status status = archive_read_entries(fd, &(ArchiveVisitor){on_entry, on_damage, &import});
     if (status == ONCECACHE_E_INVALID)

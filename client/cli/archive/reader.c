@@ -1,3 +1,10 @@
+/*
+ * An archive is read once, from start to end, as it may be a pipe. The members of one entry's
+ * folder are collected into a draft. When the next folder starts, the draft is checked against its
+ * entry.json and handed to the visitor. At the end, the manifest shows whether whole entries are
+ * missing. A damaged entry is reported and skipped. If the stream itself breaks, reading stops, and
+ * the entries before that point are kept.
+ */
 #include "client/cli/archive/reader.h"
 
 #include <stdio.h>
@@ -153,7 +160,7 @@ static Status folder_enter(Reader *reader, const char *name) {
     return oncecache_draft_new(&reader->folder.draft);
 }
 
-/* Archives that were joined with cat have one each. */
+/* Appends, because archives that were joined with cat have a manifest each. */
 static Status manifest_read(Reader *reader, uint64_t size) {
     TRY(folder_end(reader));
     if (!reader->manifest)
@@ -186,7 +193,7 @@ static int digest_compare(const void *left, const void *right) {
     return memcmp(left, right, DIGEST_SIZE);
 }
 
-/* Finds the entries that are gone altogether. Gives the number that it lists. */
+/* Reports entries that are listed but not in the archive. Returns how many are listed. */
 static size_t manifest_check(Reader *reader) {
     const ArchiveVisitor *visitor = reader->visitor;
     const char *line = (const char *)reader->manifest->data, *end = line + reader->manifest->size;
@@ -249,7 +256,7 @@ Status archive_read_entries(int fd, const ArchiveVisitor *visitor) {
         int result = archive_read_next_header(reader.tar, &header);
         if (result == ARCHIVE_EOF)
             break;
-        /* A damaged header is passed over, and what it cost shows in its entry or the manifest. */
+        /* A damaged header is skipped. The entry's or the manifest's check finds what is lost. */
         if (result == ARCHIVE_OK || result == ARCHIVE_WARN)
             TRY(member_read(&reader, header));
         else

@@ -1,6 +1,6 @@
 /*
  * Reads an archive as a stream. An entry is handed on only once all of it has been read and has
- * passed its digests, so damage costs the entries that it touches and can change none.
+ * passed its digests, so a damaged entry is lost, but never imported with wrong content.
  */
 #pragma once
 

@@ -1,3 +1,9 @@
+/*
+ * For each entry this writes its parts, its attachments and then its entry.json, with that file's
+ * digest. The manifest comes last. The archive goes to a temporary file, which gets its name only
+ * when all is written, so a failure leaves no partial archive. A pipe or device is written
+ * directly.
+ */
 #include "client/cli/archive/writer.h"
 
 #include <fcntl.h>

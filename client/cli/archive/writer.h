@@ -24,6 +24,6 @@ Status archive_writer_open(ArchiveWriter *writer);
 /* OK, or MISS if the entry has gone or been replaced since it was listed. */
 Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry);
 
-/* Only now does the file appear. */
+/* Writes the manifest, and gives the file its name. */
 Status archive_writer_finish(ArchiveWriter *writer);
 void archive_writer_clear_cleanup(ArchiveWriter *writer);

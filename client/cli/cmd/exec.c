@@ -1,4 +1,11 @@
-/* oncecache exec: makes any command that writes one file compile once. */
+/*
+ * oncecache exec: makes any command that writes one file compile once.
+ *
+ * On a hit, it writes the file and does not run the command. With a lease, it runs the command, and
+ * publishes the file only if the command succeeded, wrote the file, and was the only one to write
+ * it. Otherwise the lease fails, and the waiters run the command themselves. If the command is
+ * killed, this process dies by the same signal, and the next waiter gets the lease.
+ */
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -63,7 +70,7 @@ static void output_publish(oncecache_lease *lease, const char *path, OutputLock 
         return;
     }
     oncecache_draft_set_compile_ns(draft, compile_ns);
-    (void)oncecache_lease_publish(lease, draft); /* it logs its own trouble */
+    (void)oncecache_lease_publish(lease, draft); /* it logs its own errors */
 }
 
 /* `lease` is NULL where the output could not be written from a hit. */
@@ -72,19 +79,19 @@ static int command_run(char **command, const char *output, oncecache_lease *leas
     char message[REMARK_MAX];
     ChildExit ending;
 
-    /* If it used the cache and waited, it could be waiting for us. */
+    /* The command may use the cache too, and must not wait for the lease that we hold. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
     Before before = output_observe(output);
     TRY(child_run(command, &ending));
 
-    /* One that was told to stop may report success for half a file. */
+    /* A command that was told to stop may exit with 0 and leave half a file. */
     bool succeeded = ending.wait_status == 0 && !ending.interrupted;
     if (lease && succeeded && output_was_written(output, &before)) {
         output_publish(lease, output, output_lock);
         return EXIT_DONE;
     }
     output_lock_release(output_lock);
-    /* A killed command takes us with it, lease in hand, so the next waiter takes over. */
+    /* If the command was killed, we die here holding the lease, so the next waiter gets it. */
     int exit_status = child_exit_like(ending.wait_status);
     if (!lease || WIFSIGNALED(ending.wait_status) || ending.interrupted)
         return exit_status;
@@ -116,7 +123,7 @@ static int exec(Invocation *invocation) {
     if (entry) {
         if (output_write_part(output, entry, ONCECACHE_EXECUTABLE) >= 0)
             return EXIT_DONE;
-        /* The command may know better: it may make the output's folder first. */
+        /* The command may still succeed: for example, it may make the output's folder first. */
         say("running the command after all: %s", error_message());
     }
     return command_run(invocation->operands, output, lease, &output_lock);

@@ -18,7 +18,7 @@ enum {
     YES
 };
 
-/* Compacting copies all that is in use, so gc does it only for a share of the file. */
+/* Compacting copies all that is in use, so gc does it only if 1/4 of the file is unused. */
 #define WORTH_COMPACTING 4
 #define PRIVATE_PREFIX "uid:"
 #define ROW_FORMAT "%-20s %-12s %9s %10s %10s %10s\n"
@@ -83,7 +83,7 @@ static Status collect_prepare(const Invocation *invocation, Pb__Collect *collect
                          size_readable(stored).text);
 }
 
-/* Whoever may not compact is told no size, and leaves the space to be used again. */
+/* The daemon reports no file size to a user who may not compact, so then this does nothing. */
 static Status store_compact_if_useful(oncecache_client *client, uint64_t *before, uint64_t *after) {
     AUTO(frame_clear) Frame reply = {0};
 

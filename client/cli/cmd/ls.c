@@ -22,7 +22,7 @@ typedef enum Order {
     BY_USED,
 } Order;
 
-/* A row that waits to be sorted. Only this much is kept of each of a million entries. */
+/* A row that waits to be sorted. It is small, as there may be a million. */
 typedef struct SortedRow {
     uint64_t rank, position;
     char *name, *text;
@@ -88,7 +88,7 @@ static Status entry_buffer(void *context, const Pb__Listed *listed) {
     SortedRow sorted = {listed_rank(listed, listing->order), listing->seen++, name, text};
     TRY(vector_append(&listing->sorted, &sorted, sizeof sorted));
     text = name = NULL;
-    /* So that the top ten of a million take the memory of a few. */
+    /* Drop rows past --limit now and then, so that memory does not grow with the store. */
     if (listing->sorted.count / 2 > listing->limit)
         sorted_sort(listing);
     return ONCECACHE_OK;

@@ -41,7 +41,7 @@ static int put(Invocation *invocation) {
     TRY(draft_attach_all(draft, &invocation->options[ATTACH]));
     if (option_value(invocation, REPLACE))
         TRY(draft_replace_current(draft, invocation->client, key));
-    else /* so that it loses now, and not after its upload */
+    else /* if the fleet has an entry, the user learns that now, and not after the upload */
         TRY(query_pull(invocation->client, key->hex, false));
 
     Status status = oncecache_publish(invocation->client, key, draft);

@@ -28,7 +28,7 @@ enum {
 #define YES_OPTION                                                                                 \
     { "yes", 'y', OPTION_FLAG, NULL, "do not ask" }
 
-/* First all is chosen, so that what goes is exactly what the user agreed to. */
+/* The entries are listed before any is removed, so exactly those go that the user agreed to. */
 typedef struct Removal {
     Selection selection;
     bool spares_pinned, dry_run, asks, json, from_fleet;
@@ -188,7 +188,8 @@ static int clear(Invocation *invocation) {
         .json = invocation->json,
     };
 
-    /* Even when there is nothing to remove, so that a script fails while it is being written. */
+    /* Even when there is nothing to remove, so that a script without --yes fails at its first run.
+     */
     if (removal.asks && !removal.dry_run && !isatty(STDIN_FILENO))
         return confirm("remove every entry of the namespace, pinned ones too");
     return removal_run(&removal);

@@ -90,10 +90,13 @@ static void headline_print(const Pb__Counters *counters) {
     printf(", over the last %s\n", age_readable(counters->since_ms).text);
     printf(LINE "%s of %s\n", "Hits", count_readable(GET(HITS)).text,
            asked ? percent_readable(GET(HITS), asked).text : "none", count_readable(asked).text);
-    printf(LINE "%s compiled for all, %s compiled alone, %s only looked\n", "Misses",
-           count_readable(GET(MISSES)).text, count_readable(GET(LEASES)).text,
-           count_readable(GET(PASSES)).text,
-           count_readable(GET(MISSES) - MIN(GET(MISSES), compiled)).text);
+    printf(LINE "%s compiled for the cache", "Misses", count_readable(GET(MISSES)).text,
+           count_readable(GET(LEASES)).text);
+    if (GET(PASSES) > 0)
+        printf(", %s compiled without a lease", count_readable(GET(PASSES)).text);
+    if (GET(MISSES) > compiled)
+        printf(", %s looked up and not compiled", count_readable(GET(MISSES) - compiled).text);
+    putchar('\n');
     printf(LINE "went around the cache\n", "Not cached",
            count_readable(counters_uncached(counters)).text);
     printf(LINE "compiles took %s, and waits for them %s\n", "Time saved",
@@ -145,7 +148,7 @@ static void reasons_print(const Pb__Counters *counters) {
                count_readable(counters->uncached[i]->value).text);
 }
 
-/* Those that the headline has, or that every job causes. */
+/* Whether the headline shows it already, or every job causes it. */
 static bool counter_is_routine(Counter counter) {
     return counter <= COUNTER_LEASES || counter == COUNTER_WAITS || counter == COUNTER_PUBLISHES ||
            counter == COUNTER_DISK_READS ||

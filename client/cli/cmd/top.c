@@ -34,7 +34,7 @@ typedef struct View {
     bool all, unicode;
     uint64_t interval_ms;
     Frame statistics, compiles;
-    Failure failure; /* of the latest look */
+    Failure failure; /* of the latest refresh */
     Sample total, samples[SAMPLES_MAX];
     size_t sample_count;
     int row; /* the next to draw */
@@ -49,7 +49,7 @@ static uint64_t view_sum(const View *view, Counter counter) {
     return sum;
 }
 
-/* What was seen last stays if the daemon does not answer. */
+/* If the daemon does not answer, the previous figures stay on the screen. */
 static Status view_refresh(View *view) {
     AUTO(frame_clear) Frame statistics = {0};
     AUTO(frame_clear) Frame compiles = {0};
@@ -178,7 +178,7 @@ static void view_draw(View *view) {
     refresh();
 }
 
-/* False if the user has had enough, or the terminal has gone. */
+/* False if the user quits, or the terminal has gone. */
 static bool view_wait(View *view) {
     uint64_t until = steady_ms() + view->interval_ms;
 
@@ -200,7 +200,7 @@ static Status view_show(View *view) {
     view->unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
 
     SCREEN *screen = newterm(NULL, stdout, stdin);
-    /* A container seldom has the description of the terminal outside it. */
+    /* Containers often lack the terminfo entry for the host's terminal. */
     if (!screen && !(screen = newterm("xterm", stdout, stdin)))
         return error_set(ONCECACHE_E_SYSTEM, "this terminal is unknown; check TERM, or use "
                                              "`oncecache leases` and `oncecache stats`");

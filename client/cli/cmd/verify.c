@@ -90,7 +90,7 @@ static Status all_verify(Verification *verification) {
         client_disconnect(verification->client);
         TRY(oncecache_client_set_namespace(verification->client, overview->namespaces[i]->name));
         Status status = namespace_verify(verification);
-        /* Only a damaged name is refused to an administrator, and the audit finds that. */
+        /* An administrator is refused only a damaged name, which the next check finds. */
         if (status != ONCECACHE_E_DENIED)
             TRY(status);
     }

@@ -55,9 +55,9 @@ static const char *socket_advise(const oncecache_client *client, Status status) 
            "socket.";
 }
 
-static Link *socket_check(Report *report, oncecache_client *client) {
-    Link *link = NULL;
-    Status status = daemon_connect_or_start(client, &link);
+static DaemonConn *socket_check(Report *report, oncecache_client *client) {
+    DaemonConn *conn = NULL;
+    Status status = daemon_connect_or_start(client, &conn);
 
     if (status < 0) {
         Failure failure;
@@ -68,8 +68,8 @@ static Link *socket_check(Report *report, oncecache_client *client) {
                    "%s", failure.message);
         return NULL;
     }
-    bool system = strcmp(link->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
-    report_add(report, (Finding){"socket", HEALTH_OK}, "%s, %s", link->path,
+    bool system = strcmp(conn->path, SYSTEM_SOCKET) == 0, chosen = *client->endpoint.socket;
+    report_add(report, (Finding){"socket", HEALTH_OK}, "%s, %s", conn->path,
                chosen   ? "from ONCECACHE_SOCKET"
                : system ? "the system's daemon"
                         : "your own daemon");
@@ -77,7 +77,7 @@ static Link *socket_check(Report *report, oncecache_client *client) {
         report_add(report,
                    (Finding){"socket", HEALTH_WARNING, "Run `systemctl start oncecached.socket`."},
                    "the system's daemon does not answer at " SYSTEM_SOCKET);
-    return link;
+    return conn;
 }
 
 static void daemon_check(Report *report, const Pb__Statistics *statistics) {
@@ -184,10 +184,10 @@ static int doctor(Invocation *invocation) {
     oncecache_client *client = invocation->client;
 
     environment_check(&report, client);
-    AUTO(link_close) Link *link = socket_check(&report, client);
-    if (link) {
+    AUTO(daemon_conn_close) DaemonConn *conn = socket_check(&report, client);
+    if (conn) {
         statistics_check(&report, client);
-        TRY(job_pin_daemon(client, link));
+        TRY(job_pin_daemon(client, conn));
     }
     TRY(job_begin(client));
     TRY(python_check(&report, option_value(invocation, PYTHON)));

@@ -8,7 +8,7 @@
 #define CHECK_SECONDS_MAX 300
 #define EXIT_NOT_FOUND 127
 
-/* False if the line is not one of the probe's: frameworks print, too. */
+/* False if the line does not come from oncecache.probe, since frameworks print too. */
 static bool line_report(Report *report, const char *line) {
     AUTO(json_decref) json_t *found = json_loads(line, 0, NULL);
     const char *framework = json_string_value(json_object_get(found, "framework"));

@@ -102,7 +102,7 @@ static void heading_print(const MissInfo *item) {
     putchar('\n');
 }
 
-/* Fields without words mostly follow from one that has some, so they come last and together. */
+/* Fields whose text shows no change come last, as a visible change is usually their cause. */
 static void differences_print(const Differences *differences) {
     size_t visible = 0, hidden = 0;
 

@@ -1,3 +1,8 @@
+/*
+ * Describes how a field's text changed. Each text is split into items. Equal items cancel out. The
+ * rest are paired by a common start, such as "jaxlib ", and then by position if both sides have as
+ * many left. A pair prints as "old → new", and an unpaired item as "with" or "without".
+ */
 #include "client/cli/explain/key_diff.h"
 
 #include <ctype.h>
@@ -88,7 +93,7 @@ static void items_split(Items *items, const char *text, bool by_words) {
     }
 }
 
-/* What two items start with alike, up to a space or '=': what they are both about. */
+/* The length of the two items' common start, up to a space or '='. */
 static size_t items_stem(const Item *left, const Item *right) {
     size_t stem = 0;
 

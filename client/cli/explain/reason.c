@@ -111,7 +111,7 @@ const char *fleet_explain(const Pb__Missed *missed) {
         {"down", "The fleet was down, and may have had it."},
         {"busy", "The fleet was too busy with this host's other keys, and may have had it."},
         {"refused",
-         "What the fleet had was forged, moved, damaged, or sealed with another secret."},
+         "What the fleet had was forged, moved, damaged, or signed with another secret."},
         {"incomplete", "The fleet's engine had evicted a part of it."},
         {"unshared", "The fleet was not asked, as this namespace is not shared with other hosts."},
     };

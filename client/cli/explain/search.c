@@ -1,3 +1,8 @@
+/*
+ * The daemon's log of recent misses is searched first. If it has nothing on the topic, stored
+ * entries count as misses, since each was compiled once. Then every entry, and every compile in the
+ * log, is compared with each miss, to find the nearest earlier one of the same name.
+ */
 #include "client/cli/explain/search.h"
 
 #include "client/cli/explain/key_diff.h"
@@ -67,7 +72,7 @@ static Status miss_log_search(const Pb__Journal *miss_log, const Search *search)
     return ONCECACHE_OK;
 }
 
-/* An entry shows that its key once missed, though the journal has forgotten it. */
+/* An entry shows that its key once missed, even if the miss log has dropped it. */
 static Status entry_search(void *context, const Pb__Listed *listed) {
     const Search *search = context;
     Vector *misses = &search->miss_list->misses;
@@ -93,8 +98,8 @@ static Status entry_search(void *context, const Pb__Listed *listed) {
 
 /*
  * A job has many programs of one name, and they differ from each other less than any does from its
- * counterpart under another compiler. So first comes a unit that is described alike, from another
- * job.
+ * counterpart under another compiler. So the nearest is an entry from another job whose unit has
+ * the same text.
  */
 static Distance distance_measure(const Pb__Missed *missed, const Pb__Entry *entry) {
     Differences differences = keys_compare(entry->key, missed->key);
@@ -128,7 +133,7 @@ static Status miss_info_consider(MissInfo *item, const Pb__Entry *entry) {
         return ONCECACHE_OK;
 
     Distance distance = distance_measure(missed, entry);
-    /* An entry has the IRs that the journal's note of it lacks. */
+    /* Prefer the stored entry to the log's record of it, as only the entry has IRs. */
     bool completes = item->nearest && entry->n_parts > 0 &&
                      bytes_equal(item->nearest->key->digest, entry->key->digest);
     if (item->nearest && !completes && !distance_is_less(&distance, &item->distance))
@@ -146,8 +151,7 @@ static Status entry_consider(void *context, const Pb__Listed *listed) {
     return ONCECACHE_OK;
 }
 
-/* What was compiled earlier may have gone since, perhaps to make room for the very entry in
- * question. */
+/* The log also knows compiles whose entries have been evicted since. */
 static Status miss_log_consider(const Pb__Journal *miss_log, MissList *miss_list) {
     for (size_t i = 0; i < miss_log->n_misses; i++) {
         const Pb__Missed *missed = miss_log->misses[i];

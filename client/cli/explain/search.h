@@ -4,7 +4,7 @@
 #include "base/vector.h"
 #include "client/lib/client.h"
 
-/* Smaller is nearer, member by member. */
+/* Compared member by member, like a tuple. Smaller is nearer. */
 typedef struct Distance {
     uint64_t members[5];
 } Distance;

@@ -12,9 +12,9 @@ Readable count_readable(uint64_t count);
 /* "1 entry", "2 entries". */
 Readable entries_readable(uint64_t count);
 Readable ns_readable(uint64_t ns);
-/* Of a time since the epoch. */
+/* How long ago that calendar time was. */
 Readable age_readable(uint64_t then_ms);
-/* "87%", or "-" of nothing. Only all is 100%. */
+/* "87%", or "-" if `whole` is 0. Rounds down, so that 100% means all. */
 Readable percent_readable(uint64_t part, uint64_t whole);
 /* The first word of the key's compiler, or "-". */
 Readable compiler_readable(const Pb__Key *key);

@@ -11,7 +11,7 @@
 #include "proto/message.h"
 #include <stdio.h>
 
-/* Last, and without a sitecustomize of ours, so that all of the user's own come first. */
+/* Our folder goes last and has no sitecustomize, so that it hides none of the user's modules. */
 static Status python_path_extend(void) {
     AUTO(free) char *joined = NULL;
     const char *own = getenv("PYTHONPATH");
@@ -45,7 +45,7 @@ Status job_begin(oncecache_client *client) {
     size_t size = strlen(job);
     uint8_t random[8];
 
-    /* Within another job, the name goes on from that one's, so that it counts there too. */
+    /* A nested job is named "outer.inner", so that its fetches count for the outer job too. */
     TRY(random_fill(random, sizeof random));
     if (size + 1 + 2 * sizeof random <= WORD_MAX)
         hex_encode(size > 0 ? stpcpy(job + size, ".") : job, random, sizeof random);
@@ -76,7 +76,7 @@ static size_t routine_name(char **command, uint8_t name[ROUTINE_NAME_MAX]) {
     return used;
 }
 
-Status job_prefetch(Link *link, char **command) {
+Status job_prefetch(DaemonConn *conn, char **command) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Begin begin = PB__BEGIN__INIT;
     uint8_t name[ROUTINE_NAME_MAX];

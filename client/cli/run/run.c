@@ -1,4 +1,11 @@
-/* oncecache run: runs a job with the cache turned on, and then reports on it. */
+/*
+ * oncecache run: runs a job with the cache turned on, and then reports on it.
+ *
+ * It checks its options, sets the job's environment, and connects to a daemon, starting the user's
+ * own if need be. Then it runs the command, prints the job's counters, and writes any trace or
+ * archive. Without a daemon the job still runs. The exit status is the command's, unless that
+ * succeeded and --require-hits, --trace or --export failed.
+ */
 #include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,7 +36,7 @@ enum {
 #define WRITES_TIMEOUT_MS 5000
 #define WRITES_POLL_MS 10
 
-/* Before the job, so that hours of it do not end in a mistyped path. */
+/* Checked before the job starts, so that a mistyped path is not found hours later. */
 static Status destination_check(const Invocation *invocation, size_t option) {
     const char *path = option_value(invocation, option),
                *name = invocation->command->options[option].name;
@@ -99,7 +106,7 @@ static bool job_report(const Invocation *invocation, const MissMarker *misses, b
     return false;
 }
 
-/* `conn` is the one that has been watching, or NULL. */
+/* `conn` is the connection that asked for the timeline, or NULL. */
 static Status files_write(const Invocation *invocation, DaemonConn *conn, bool succeeded) {
     AUTO(timeline_clear) Timeline timeline = {0};
     const char *trace = option_value(invocation, TRACE),
@@ -125,7 +132,7 @@ static Status files_write(const Invocation *invocation, DaemonConn *conn, bool s
     return ONCECACHE_OK;
 }
 
-/* A container or a batch step takes the user's own daemon with it when it ends. */
+/* Waits until entries are on disk, as the end of a container or batch step kills the daemon. */
 static void writes_await(oncecache_client *client) {
     for (uint64_t until = steady_ms() + WRITES_TIMEOUT_MS; steady_ms() < until;
          poll(NULL, 0, WRITES_POLL_MS)) {
@@ -147,15 +154,15 @@ static int run(Invocation *invocation) {
     if (option_value(invocation, REQUIRE_HITS))
         TRY(miss_marker_begin(&misses));
     TRY(environment_prepare(invocation));
-    if (daemon_connect_or_start(invocation->client, &link) < 0 &&
+    if (daemon_connect_or_start(invocation->client, &conn) < 0 &&
         !*invocation->client->endpoint.socket)
         say("%s", error_message());
     if (conn)
         TRY(job_pin_daemon(invocation->client, conn));
-    /* It only saves time, so the job goes on whatever comes of it. */
-    if (link)
-        (void)job_prefetch(link, invocation->operands);
-    watched = watched && link && timeline_begin(link) >= 0;
+    /* Prefetching only saves time, so a failure is ignored. */
+    if (conn)
+        (void)job_prefetch(conn, invocation->operands);
+    watched = watched && conn && timeline_begin(conn) >= 0;
 
     TRY(child_run(invocation->operands, &ending));
     bool same_daemon = conn && !daemon_conn_is_lost(conn);

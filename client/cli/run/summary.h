@@ -6,8 +6,8 @@
 
 void summary_print(const Pb__Counters *counters, bool restarted);
 
-/* For a job that asked for dumps, and loaded what it would have dumped. */
+/* Tells a job that asked for dumps, but got hits, how to get the stored dumps. */
 void summary_point_to_dumps(const Pb__Counters *counters);
 
-/* Says why not. `marked` is the word of the workers themselves that they compiled. */
+/* If false, it prints why. `marked` says that a worker set the miss marker. */
 bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow_uncached);
