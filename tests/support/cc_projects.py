@@ -1,5 +1,6 @@
 """Folders of sources for `oncecache cc`, whose every compile is compared with a plain one."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,8 @@ from collections import Counter
 
 import pytest
 
+from harness import Daemon
+
 HIT, MISS = "hit", "miss"
 FORWARD = '#!/bin/sh\nexec {} "$@"\n'
 
@@ -15,10 +18,28 @@ FORWARD = '#!/bin/sh\nexec {} "$@"\n'
 NVCC_TEMPORARY = re.compile(rb"tmpxft_[0-9a-f]{8}")
 
 
-def tally(daemon):
-    """Compiles that were published, hits, and each reason for not caching."""
+class SharedDaemon(Daemon):
+    """One test's view of a running daemon: empty but for file digests, and with counters at 0."""
+
+    def __init__(self, host, running, cli):
+        super().__init__(host, "shared", ())
+        self.socket, self.env = running.socket, running.env
+        host.env |= self.env
+        entries = json.loads(host.run(cli, "ls", "--json").stdout)
+        keys = [e["key"] for e in entries if not e["name"].startswith("..digest ")]
+        if keys:
+            host.run(cli, "rm", *keys)
+        self.earlier = counts(self)
+
+
+def counts(daemon):
     stats = daemon.stats()
-    return +Counter({MISS: stats["publishes"], HIT: stats["hits"], **stats["uncached"]})
+    return Counter({MISS: stats["publishes"], HIT: stats["hits"], **stats["uncached"]})
+
+
+def tally(daemon):
+    """This test's published compiles, its hits, and each of its reasons for not caching."""
+    return counts(daemon) - getattr(daemon, "earlier", Counter())
 
 
 class Project:
@@ -107,9 +128,9 @@ case "$*" in *oncecache-cc-*|*" -E "*|*--version*|*-print-prog-name*) exec {real
         return (self.folder / name).resolve()
 
 
-def watch_is_available():
+def tracer_is_available():
     release = tuple(int(number) for number in re.findall(r"\d+", os.uname().release)[:2])
     return release >= (5, 7) and os.uname().machine in ("x86_64", "aarch64")
 
 
-needs_watch = pytest.mark.skipif(not watch_is_available(), reason="manifests need Linux 5.7")
+needs_tracer = pytest.mark.skipif(not tracer_is_available(), reason="manifests need Linux 5.7")

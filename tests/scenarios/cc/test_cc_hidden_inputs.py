@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs_watch, tally
+from cc_projects import HIT, MISS, Project, needs_tracer, tally
 from harness import ROOT
 from tools import needs
 
@@ -144,7 +144,7 @@ def test_a_warning_that_only_a_probe_gets_is_no_error(daemon):
 
 
 @needs("clang")
-def test_a_path_in_the_words_of_a_warning_keeps_folders_apart(daemon):
+def test_a_path_in_the_words_of_a_warning_gives_each_folder_its_own_entry(daemon):
     files = {"k.c": '#include "k.h"\n#include "k.h"\n', "k.h": "typedef int number;\n"}
     project = Project(daemon, "a", files)
     for each in (project, project.copy("b")):
@@ -153,7 +153,7 @@ def test_a_path_in_the_words_of_a_warning_keeps_folders_apart(daemon):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-def test_it_counts_whether_two_equal_headers_are_one(daemon, compiler):
+def test_the_key_shows_whether_pragma_once_merges_two_equal_headers(daemon, compiler):
     """For `#pragma once`, gcc goes by the time and clang by the inode."""
     header = "#pragma once\n1,\n"
     source = 'int list[] = {\n#include "one.h"\n#include "two.h"\n};\n'
@@ -179,7 +179,7 @@ def test_a_header_behind_a_macro_that_a_pragma_defines_is_not_missed(daemon):
         project.check("gcc -c k.c", MISS, HIT)
 
 
-@needs_watch
+@needs_tracer
 def test_a_shadow_is_noticed_through_the_working_folders_name_in_proc(daemon):
     files = {"k.c": "#include <v.h>\n", "first/.keep": "", "second/v.h": "int v = 1;\n"}
     project = Project(daemon, "a", files)
@@ -194,7 +194,7 @@ def test_a_shadow_is_noticed_through_the_working_folders_name_in_proc(daemon):
     [
         "-include <(echo '#define V 1') k.c",
         "-imacros <(echo '#define V 1') k.c",
-        pytest.param("includes.c 9< <(echo '#define V 1')", marks=needs_watch),
+        pytest.param("includes.c 9< <(echo '#define V 1')", marks=needs_tracer),
     ],
 )
 def test_a_probe_does_not_drain_a_pipe(daemon, rest):

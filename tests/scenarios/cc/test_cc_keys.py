@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs_watch
+from cc_projects import HIT, MISS, Project, needs_tracer
 from harness import wait_until
 from tools import needs
 
@@ -55,7 +55,7 @@ def test_each_changed_file_misses_and_the_old_state_hits_again(project, compiler
         project.write(change)
         assert project.check(command, MISS) != first, what
         project.write({name: FILES.get(name) for name in change})
-        assert project.check(command, HIT) == first, what
+        assert project.collect(lambda: project.cached(command, HIT)) == first, what
 
 
 def test_flags_and_their_order_are_in_the_key(project):
@@ -72,8 +72,8 @@ def test_the_same_source_in_another_folder_hits(project, compiler):
     project.copy("c d").check(f"{compiler} {absolute}", HIT)
 
 
-@needs_watch
-def test_a_manifest_spares_the_probes_in_any_folder_and_rank(project):
+@needs_tracer
+def test_a_manifest_avoids_the_probes_in_any_folder_and_rank(project):
     project.check(f"gcc {COMPILE}", MISS)
     other = project.copy("b")
     shutil.rmtree(project.folder)
@@ -138,7 +138,7 @@ def test_response_files_count_by_what_they_say(project):
         ),
     ],
 )
-def test_a_path_in_the_output_keeps_folders_apart(daemon, compiler, flags, code):
+def test_a_path_in_the_output_gives_each_folder_its_own_entry(daemon, compiler, flags, code):
     where = "const char *where(void) { return __builtin_FILE(); }\n"
     first = Project(daemon, "a", {"k.c": f"{code}\nint x;\n", "system/where.h": where})
     second = first.copy("b")
@@ -263,7 +263,7 @@ def test_a_large_files_remembered_digest_does_not_outlive_its_bytes(library):
     library.check(command, MISS)
 
 
-def test_a_library_that_is_named_by_its_path_binds_the_result(library):
+def test_a_library_that_is_named_by_its_path_must_be_at_the_same_path(library):
     other = library.copy("b")
     for project in (library, other):
         project.plain("gcc -shared -fPIC one.c -o late/libone.so")

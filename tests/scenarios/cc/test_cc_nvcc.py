@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cc_projects import FORWARD, HIT, MISS, Project, needs_watch, tally
+from cc_projects import FORWARD, HIT, MISS, Project, needs_tracer, tally
 from tools import cuda_toolkit, needs
 
 pytestmark = [pytest.mark.cc, pytest.mark.cuda, needs("nvcc", "gcc")]
@@ -34,12 +34,16 @@ def project(daemon):
     return Project(daemon, "a", FILES)
 
 
+def smoke(case):
+    return pytest.param(case, marks=pytest.mark.smoke)
+
+
 def require_flags(project, flags):
     if "-compress-mode" in flags and "--compress-mode" not in project.plain("nvcc -h").stdout:
         pytest.skip("needs CUDA 12.8")
 
 
-@pytest.mark.parametrize("mode", ["-c", "-ptx", "-fatbin", f"-fatbin {LZ4}"])
+@pytest.mark.parametrize("mode", [smoke("-c"), "-ptx", "-fatbin", smoke(f"-fatbin {LZ4}")])
 def test_each_kind_of_output_hits_in_another_folder(project, mode):
     require_flags(project, mode)
     project.check(f"nvcc {SEARCH} {mode} -MD k.cu", MISS)
@@ -109,13 +113,13 @@ def test_the_toolkits_parts_count_by_their_bytes(project):
 @pytest.mark.parametrize(
     "flags",
     [
-        "-fatbin -compress-mode=size",
-        f"-fatbin {LZ4}",
+        smoke("-fatbin -compress-mode=size"),
+        smoke(f"-fatbin {LZ4}"),
         "-cubin -lineinfo -DNAMED",
         "-dc -DNAMED",
     ],
 )
-def test_a_path_or_its_hash_in_the_output_keeps_folders_apart(daemon, flags):
+def test_a_path_or_its_hash_in_the_output_gives_each_folder_its_own_entry(daemon, flags):
     source = """#ifndef NAMED
 namespace {
 #endif
@@ -132,7 +136,7 @@ void launch() { k<<<1, 1>>>(nullptr); }
     assert first.collect(lambda: first.cached(command, MISS)) != second.check(command, MISS, HIT)
 
 
-def test_objects_that_nvcc_tells_apart_by_chance_still_link(daemon):
+def test_objects_with_random_symbol_names_are_not_cached_and_still_link(daemon):
     hidden = "namespace { __global__ void k() {} auto keep = k; }\n"
     project = Project(daemon, "a", {"k.cu": hidden, "main.cu": "int main() {}\n"})
     for name in "ab":
@@ -145,7 +149,7 @@ def test_objects_that_nvcc_tells_apart_by_chance_still_link(daemon):
         project.cached(f"nvcc {flags} k.cu", MISS)
 
 
-def test_a_rule_names_the_output_only_where_the_call_does(project):
+def test_a_dependency_file_names_the_output_only_where_the_call_does(project):
     project.check(f"nvcc {SEARCH} -ptx k.cu -MMD -o k.ptx", MISS)
     project.check(f"nvcc {SEARCH} -ptx k.cu -MMD", HIT)
 
@@ -174,8 +178,8 @@ def test_what_is_not_understood_is_counted(project):
     project.cached(f"{CUBIN} -Xcompiler '-DX=$HOME'", "cc.quoting")
 
 
-@needs_watch
-@pytest.mark.parametrize("forwarded", [False, True])
+@needs_tracer
+@pytest.mark.parametrize("forwarded", [False, smoke(True)])
 def test_racers_probe_once_and_compile_once(project, forwarded):
     nvcc = cuda_toolkit(project.host) / "bin" / "nvcc"
     if forwarded:
@@ -193,12 +197,13 @@ def test_a_host_compiler_behind_a_script_is_cached(project):
     project.check(f"{CUBIN} -ccbin {script}", MISS, HIT)
 
 
-def test_native_is_asked_anew_each_time(project):
+def test_native_is_probed_each_time(project):
     command = CUBIN.replace("sm_90", "native")
     project.check(command, MISS, HIT)
     project.cached(command, "cc.system_error", status=None, env={"TMPDIR": "/nonexistent"})
 
 
+@pytest.mark.smoke
 def test_kept_files_are_dumped_once(project):
     wanted = project.collect(lambda: project.plain(CUBIN))
     folders = [project.copy(f"rank{rank}") for rank in range(3)]

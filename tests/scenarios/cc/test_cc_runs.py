@@ -105,7 +105,7 @@ def test_a_compile_error_is_the_compilers_own(project):
     project.check("gcc -c lost.c", MISS, HIT)
 
 
-REFUSALS = [
+UNCACHEABLE = [
     ("cc.unknown_compiler", "env gcc -c k.c"),
     ("cc.unknown_flag", "gcc -c k.c -fstack-usage"),
     ("cc.unknown_flag", "gcc -c k.c -Wp,-MD,k.d"),
@@ -133,7 +133,7 @@ def test_what_is_not_understood_runs_as_it_is_and_is_counted(project):
             "include.c": '__asm__(".include \\"code.s\\"");\n',
         }
     )
-    for reason, command in REFUSALS:
+    for reason, command in UNCACHEABLE:
         project.check(command, reason)
     project.check("gcc -c k.c", "cc.environment", env={"DEPENDENCIES_OUTPUT": "k.d"})
     project.cached("gcc -c k.c", "cc.system_error", env={"TMPDIR": "/nonexistent"})
@@ -143,7 +143,7 @@ def test_what_is_not_understood_runs_as_it_is_and_is_counted(project):
 
 
 @pytest.mark.parametrize("macro", ["__DATE__", "__TIME__", "__TIMESTAMP__", "JOIN(__TI, ME__)"])
-def test_the_time_is_never_cached(project, macro):
+def test_time_macros_are_never_cached(project, macro):
     project.write({"k.c": f"#define JOIN(a, b) a##b\nconst char *when = {macro};\n"})
     project.cached("gcc -w -c k.c", "cc.time_macro")
 
@@ -154,7 +154,8 @@ def test_the_manual_explains_every_reason():
     assert sorted(reasons) == sorted(explained)
 
 
-def test_without_a_daemon_it_compiles(project):
+def test_without_a_daemon_it_compiles(host):
+    project = Project(host.start_daemon(), "a", FILES)
     wanted = project.collect(lambda: project.plain("gcc -c k.c -MD -save-temps"))
     project.daemon.stop()
     got = project.collect(lambda: project.spawn("gcc -c k.c -MD -save-temps").finish())

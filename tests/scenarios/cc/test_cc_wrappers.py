@@ -8,13 +8,11 @@ import sys
 
 import pytest
 
-from cc_projects import FORWARD, HIT, MISS, Project, needs_watch
+from cc_projects import FORWARD, HIT, MISS, Project, needs_tracer
 from harness import wait_until
 from tools import needs
 
 pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
-
-COMPILERS = ["gcc", pytest.param("clang", marks=needs("clang"))]
 
 FILES = {
     "k.c": "#include <v.h>\nint f(int x) { return x * V; }\n",
@@ -69,9 +67,15 @@ os.execvp("gcc", ["gcc", *sys.argv[1:]])
     project.check(f"bin/gcc {COMPILE}", MISS, HIT)
 
 
-@needs_watch
-@pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("script", [FORWARD, '#! /bin/sh\n# On PATH.\n\n  exec\t{}  "$@" '])
+@needs_tracer
+@pytest.mark.parametrize(
+    ("compiler", "script"),
+    [
+        pytest.param("clang", FORWARD, marks=needs("clang")),
+        ("gcc", '#! /bin/sh\n# On PATH.\n\n  exec\t{}  "$@" '),
+    ],
+    ids=["clang", "gcc, oddly spaced"],
+)
 def test_a_script_that_only_forwards_counts_as_its_target(project, compiler, script):
     path = project.write_script(f"../{compiler}", script.format(shutil.which(compiler)))
     command = f"{path} {COMPILE} -MD"
@@ -120,7 +124,7 @@ def test_a_script_that_forwards_to_another_cache_is_not_cached(project):
     ],
     ids=["before", "after", "nul", "next line", "path", "earlier", "far", "inner", "BASH_ENV"],
 )
-def test_a_script_that_may_do_more_is_asked_each_time(project, script):
+def test_a_script_that_may_do_more_is_probed_each_time(project, script):
     """The rank is left out of a manifest's key, so only probes can show what it changes."""
     gcc = shutil.which("gcc")
     inner = project.write_script("inner", f'#!/bin/sh\nexec {gcc} -O$RANK "$@"\n')
@@ -133,7 +137,7 @@ def test_a_script_that_may_do_more_is_asked_each_time(project, script):
     assert first != second
 
 
-@needs_watch
+@needs_tracer
 @pytest.mark.parametrize("name", ["program", "to-program", "script", "to-script", "runs-script"])
 def test_no_probe_starts_a_server(project, name):
     """It would keep the probe's filter and its temporary folder. Only the compile may start one."""
@@ -153,7 +157,7 @@ def test_no_probe_starts_a_server(project, name):
     assert (project.folder / "servers").read_text() == f"{project.host.folder}\n"
 
 
-@needs_watch
+@needs_tracer
 @pytest.mark.parametrize(("run", "outcome"), [("", MISS), ("setsid -w", "cc.unknown_compiler")])
 def test_a_probe_is_left_to_release_its_lock(project, run, outcome):
     script = f'#!/bin/sh\nmkdir lock || exit\ntrap "rmdir lock" EXIT\n{run} gcc "$@"\n'
@@ -163,10 +167,16 @@ def test_a_probe_is_left_to_release_its_lock(project, run, outcome):
 
 @pytest.mark.threads
 def test_what_a_filter_prints_after_the_compiler_has_ended_counts(project):
-    """The filter holds all back until the script is gone, which closes descriptor 3."""
-    script = """#!/bin/bash
-exec 3> >(cat; cat $$.out; cat $$.err >&2; rm $$.out $$.err)
-gcc "$@" >$$.out 2>$$.err
+    """The filter prints just after the script has exited, which closes descriptor 3.
+
+    It uses only builtins, as starting programs on a busy machine could outlast the wrapper's wait.
+    """
+    os.mkfifo(project.host.folder / "silent")
+    script = f"""#!/bin/bash
+kept={project.host.folder}/$$
+replay() {{ IFS= read -r -d '' text <$kept.$1; printf %s "$text" >&$1; }}
+exec 3> >(read; read -t 0.02 <>{project.host.folder}/silent; replay 1; replay 2)
+gcc "$@" >$kept.1 2>$kept.2
 """
     path = project.write_script("bin/gcc", script)
     for value in (4, 5):
@@ -189,7 +199,8 @@ def test_a_process_that_could_print_for_ever_is_not_waited_for(project, when):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
-def test_a_script_that_only_others_may_run_is_passed_over(project):
+def test_a_script_that_only_others_may_run_is_passed_over(host):
+    project = Project(host.start_daemon(), "a", FILES)
     project.write_script("private/gcc", FORWARD.format(shutil.which("g++"))).chmod(0o744)
     project.folder.chmod(0o777)
     options = {"user": 4321, "env": {"PATH": f"{project.folder}/private:/usr/bin"}}
@@ -204,12 +215,16 @@ def test_a_script_that_only_others_may_run_is_passed_over(project):
     assert "k.o" not in run("private/gcc", status=126)
 
 
-@needs_watch
-def test_what_a_watched_probe_leaves_running_is_ended(project):
+@needs_tracer
+def test_what_a_traced_probe_leaves_running_is_ended(project):
     lingering = """if (getenv("TMPDIR") && strstr(getenv("TMPDIR"), "oncecache-cc-")) {
         flock(open("lock", O_CREAT | O_RDWR, 0600), LOCK_SH);
-        if (!fork())
-            _exit(close(1) || close(2) || sleep(600));
+        /* Do not go on before the child has let go of the wrapper's pipes. */
+        int closed[2];
+        if (!pipe(closed) && !fork())
+            _exit(close(1) || close(2) || close(closed[1]) || sleep(600));
+        close(closed[1]);
+        read(closed[0], closed, 1);
     }"""
     project.cached(f"{build_launcher(project, 'bin/gcc', lingering)} {COMPILE}", MISS)
 

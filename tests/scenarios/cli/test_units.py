@@ -116,6 +116,7 @@ def test_only_a_device_edit_changes_a_hash_and_only_its_own(host):
 
 
 @with_nvcc
+@pytest.mark.smoke
 def test_hash_is_the_same_in_every_kind_of_file(host):
     objects = [nvcc(host, "scale", SCALE), nvcc(host, "a_shift_with_a_long_name", SHIFT)]
     expected = hashes(host, *objects)
@@ -138,6 +139,7 @@ def test_hash_is_the_same_in_every_kind_of_file(host):
 
 
 @with_nvcc
+@pytest.mark.smoke
 def test_architectures_are_spelled_as_nvcc_was_told(host):
     codes = ["sm_80", "sm_90a", "compute_90a", "lto_90", "sm_100f", "compute_120"]
     flags = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in codes]
