@@ -8,6 +8,7 @@
 #include "base/exit.h"
 #include "daemon/config/arguments.h"
 #include "daemon/server/reload.h"
+#include "daemon/service/service.h"
 #include "daemon/store/lmdb/crash.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};

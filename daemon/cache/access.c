@@ -42,7 +42,7 @@ unsigned access_rights(const Settings *settings, uid_t own_uid, const Peer *peer
     bool owner = peer->uid == 0 || peer->uid == own_uid;
     unsigned rights = RIGHT_NONE;
 
-    /* Root in a container is uid 0 too, so uid 0 counts only on a socket that containers lack. */
+    /* Root in a container is uid 0 too, so root is an administrator only on the admin socket. */
     if (peer->on_admin_socket)
         return owner || principals_contain(&settings->admin_group, peer)
                    ? RIGHT_READ | RIGHT_PUBLISH | RIGHT_MAINTAIN | RIGHT_ADMINISTER
@@ -51,6 +51,7 @@ unsigned access_rights(const Settings *settings, uid_t own_uid, const Peer *peer
         rights = RIGHT_READ | RIGHT_PUBLISH;
     else if (shared && principals_contain(&shared->readers, peer))
         rights = RIGHT_READ;
+    /* Without an admin socket, the user who runs the daemon must still be able to maintain it. */
     if (peer->uid == own_uid && !*settings->admin_socket)
         rights |= RIGHT_MAINTAIN;
     return rights;

@@ -1,4 +1,7 @@
-/* Who may do what. Identity is what the kernel says of the socket's other end, and nothing else. */
+/*
+ * Who may do what in a namespace. A client's identity comes only from the kernel's credentials for
+ * its socket, and never from anything that it sends.
+ */
 #pragma once
 
 #include "daemon/cache/address.h"
@@ -21,9 +24,9 @@ typedef enum Right {
     RIGHT_ADMINISTER = 8, /* over every namespace */
 } Right;
 
-/* An empty name is the peer's private namespace. False if the name cannot be a namespace's. */
+/* Lowers the name's case. An empty one is the peer's private namespace. False if it is invalid. */
 bool namespace_from_name(Namespace *space, const char *name, const Peer *peer);
 
-/* The peer's rights in that namespace. `own_uid` is the daemon's. */
+/* The peer's rights in that namespace, as a mask. `own_uid` is the daemon's. */
 unsigned access_rights(const Settings *settings, uid_t own_uid, const Peer *peer,
                        const Namespace *space);

@@ -1,13 +1,14 @@
 /*
- * The order of eviction: Greedy-Dual-Size-Frequency. An entry is worth the compile time that it
- * saves for each byte, on top of a floor. The least worth goes first, and the floor rises to it;
- * so what was last used long ago, from a lower floor, ages without anything being rewritten.
+ * The order of eviction: Greedy-Dual-Size-Frequency. An entry's priority is a clock, plus the
+ * compile time that the entry saves for each stored byte. The lowest priority is evicted first, and
+ * the clock advances to it. So an entry that was last used long ago, at a lower clock, ages without
+ * being rewritten.
  */
 #pragma once
 
 #include <stdint.h>
 
-/* Worths are opaque, start at 0, and compare as numbers. */
+/* Priorities and the clock are opaque, start at 0, and compare as integers. */
 typedef uint64_t Priority;
 
 /* For an entry that has just been published or hit. */

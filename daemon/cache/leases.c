@@ -7,13 +7,15 @@
 #include "base/clock.h"
 #include "daemon/runtime/allocate.h"
 
-/* Exists only while it has a holder or a waiter. */
+/*
+ * Exists while it has a holder or a waiter. A blocked one with neither lasts until the next tick.
+ */
 struct Lease {
     Address address;
-    Claim *holder; /* NULL while held back */
-    uint64_t expires;
-    Claim *waiters; /* oldest first */
-    unsigned deaths;
+    Claim *holder;    /* NULL while held back or blocked */
+    uint64_t expires; /* the end of the holder's time, or of the holding back */
+    Claim *waiters;   /* oldest first */
+    unsigned deaths;  /* holders that have died in a row */
     UT_hash_handle hh;
 };
 
@@ -26,6 +28,7 @@ static Lease *lease_find(const LeaseTable *table, const Address *address) {
 static Lease *lease_new(LeaseTable *table, const Address *address) {
     Lease *lease = NEW(Lease);
 
+    assert(!lease_find(table, address));
     lease->address = *address;
     HASH_ADD(hh, table->leases, address, sizeof lease->address, lease);
     return lease;
@@ -33,6 +36,7 @@ static Lease *lease_new(LeaseTable *table, const Address *address) {
 
 static void claim_detach(Claim *claim) {
     assert(claim->state != CLAIM_IDLE);
+    assert((claim->state == CLAIM_HOLDING) == (claim->lease->holder == claim));
     if (claim->state == CLAIM_WAITING)
         DL_DELETE(claim->lease->waiters, claim);
     else
@@ -47,7 +51,7 @@ static void lease_grant(const LeaseTable *table, Lease *lease, Claim *claim, uin
     lease->expires = now + table->ttl;
 }
 
-/* Leaves the table first, so that a waiter that requests again starts a new lease. */
+/* Removes the lease before any verdict, so that a waiter that requests again starts a new one. */
 static void lease_end(LeaseTable *table, Lease *lease, LeaseVerdict verdict, const char *message) {
     HASH_DELETE(hh, table->leases, lease);
     if (lease->holder)
@@ -61,6 +65,7 @@ static void lease_end(LeaseTable *table, Lease *lease, LeaseVerdict verdict, con
     free(lease);
 }
 
+/* Gives the lease to the oldest waiter, or ends it if there is none or too many holders died. */
 static void lease_hand_over(LeaseTable *table, Lease *lease, uint64_t now) {
     Claim *oldest = lease->waiters;
 
@@ -129,10 +134,10 @@ void leases_drop(LeaseTable *table, Claim *claim, uint64_t now) {
 
     if (claim->state == CLAIM_IDLE)
         return;
-    lease->deaths += claim->state == CLAIM_HOLDING;
-    bool ends_turn = claim->state == CLAIM_HOLDING;
+    bool held = claim->state == CLAIM_HOLDING;
+    lease->deaths += held;
     claim_detach(claim);
-    if (ends_turn || (!lease->holder && !lease->waiters))
+    if (held || (!lease->holder && !lease->waiters))
         lease_hand_over(table, lease, now);
 }
 

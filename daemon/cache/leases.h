@@ -1,6 +1,17 @@
 /*
- * Who compiles and who waits. This is the whole rule book, and it does no I/O: time is an argument,
- * and decisions leave through a callback.
+ * The lease table: who compiles each key, and who waits. It does no I/O: time is an argument, and
+ * decisions leave through callbacks.
+ *
+ * The first request for a key gets its lease, and later ones queue. Then:
+ *
+ * - If the key is published, all waiters look again.
+ * - If the holder's compile fails, all waiters pass.
+ * - If the holder gives up or is revoked, the oldest waiter gets the lease.
+ * - If the holder disconnects or stops renewing, the oldest waiter gets it too, but after
+ *   LEASE_DEATHS_MAX such deaths in a row all waiters pass.
+ *
+ * A lease can have waiters and no holder: after a restart, while it is held back for its former
+ * holder; and while it is blocked because another host compiles.
  */
 #pragma once
 
@@ -10,7 +21,10 @@
 #define LEASE_HOLD_BACK_MS 2000
 /* A compile that kills its holders would otherwise kill every waiter, one after another. */
 #define LEASE_DEATHS_MAX 2
-/* Runs with different tokens cannot use each other's entries, and must not all compile in turn. */
+/*
+ * Runs with different tokens cannot use each other's entries. A fetch that has waited for this many
+ * useless publishes waits no more, or such runs would all compile one after another.
+ */
 #define LEASE_TURNS_MAX 2
 
 typedef struct Lease Lease;
@@ -26,7 +40,7 @@ typedef struct Claim {
     ClaimState state;
     Lease *lease;
     uint64_t since;    /* when it began to hold */
-    uint64_t ttl;      /* as it was told then, whatever the setting has become */
+    uint64_t ttl;      /* as the holder was told; a reload does not change it */
     uint64_t deadline; /* when it stops waiting */
     struct Claim *prev, *next;
 } Claim;
@@ -34,21 +48,21 @@ typedef struct Claim {
 typedef enum LeaseVerdict {
     /* Each request gets exactly one of these, at once or later. */
     VERDICT_LEASE,
-    VERDICT_PUBLISHED, /* look again */
+    VERDICT_PUBLISHED, /* the key has an entry now, so look again */
     VERDICT_NO_WAIT,
     VERDICT_DEADLINE,
     VERDICT_HOLDER_FAILED,
     VERDICT_HOLDERS_DIED,
-    /* News for a holder, which answers no request. */
+    /* This answers no request: it tells a holder that it has lost its lease. */
     VERDICT_EXPIRED,
 } LeaseVerdict;
 
-/* May call the table only for VERDICT_PUBLISHED, and only to request again for that claim. */
+/* May call into the table only on VERDICT_PUBLISHED, and only to request again for that claim. */
 typedef void LeaseVerdictHandler(Claim *claim, LeaseVerdict verdict, const char *message);
 
 typedef struct LeaseTable LeaseTable;
 
-/* Nobody holds or waits for the key any more. `failure` may be NULL. May only look at the table. */
+/* The key has no holder or waiter left. `failure` may be NULL. Must not change the table. */
 typedef void LeaseEndHandler(LeaseTable *table, const Address *address, unsigned deaths,
                              const char *failure);
 
@@ -80,25 +94,25 @@ void leases_revoke(LeaseTable *table, const Address *address, uint64_t now);
 /* Ends the key's lease, whoever holds it. */
 void leases_published(LeaseTable *table, const Address *address);
 
-/* Another host compiles: unless a worker here does too, requests wait behind no holder. */
+/* Another host compiles: unless a worker here holds the lease, requests wait with no holder. */
 void leases_block(LeaseTable *table, const Address *address);
-/* Each ends that: the oldest waiter gets the lease; or all pass, after a `failure` or else deaths.
- */
+/* Ends the block, and gives the lease to the oldest waiter. */
 void leases_unblock(LeaseTable *table, const Address *address, uint64_t now);
+/* Ends the block, and has all waiters pass: for `failure`, or for dead holders if that is NULL. */
 void leases_pass_all(LeaseTable *table, const Address *address, const char *failure);
 
 /* Applies deadlines and expiries. */
 void leases_tick(LeaseTable *table, uint64_t now);
 
-/* Extends every lease, for time in which renewals could not be heard. */
+/* Extends every lease by a time in which the daemon could not read renewals. */
 void leases_extend(LeaseTable *table, uint64_t interval);
 
-/* Whom a waiting claim waits for; NULL while the key is held back. */
+/* The holder that a waiting claim waits for; NULL while the key is held back or blocked. */
 const Claim *claim_awaited(const Claim *claim);
 
 /* The key's holder and its oldest waiter; each may be NULL. False if there is no lease. */
 bool leases_find(const LeaseTable *table, const Address *address, const Claim **holder,
                  const Claim **waiters);
 
-/* Of a claim that is not idle. */
+/* The key of a claim that holds or waits. */
 const Address *claim_address(const Claim *claim);

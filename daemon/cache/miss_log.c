@@ -7,8 +7,9 @@
 #include "daemon/runtime/allocate.h"
 #include "proto/bounds.h"
 #include "proto/message.h"
+#include <assert.h>
 
-/* The workers of a job miss a key at about the same time, so their misses lie close together. */
+/* A job's workers miss a key at about the same time, so only the latest misses are merged. */
 #define MERGE_DEPTH 32
 #define MERGE_WINDOW_MS 60000
 
@@ -28,6 +29,7 @@ typedef struct AbsenceItem {
 static void miss_forget_oldest(MissLog *miss_log) {
     MissItem *oldest = miss_log->misses;
 
+    assert(miss_log->miss_count > 0 && miss_log->misses_size >= oldest->size);
     DL_DELETE(miss_log->misses, oldest);
     miss_log->miss_count--;
     miss_log->misses_size -= oldest->size;
@@ -60,6 +62,7 @@ void miss_log_record_absence(MissLog *miss_log, const Pb__Absence *absence) {
     size_t capacity = strnlen(absence->message, LABEL_MAX) + 1;
     AbsenceItem *item = allocate(1, sizeof *item + capacity);
 
+    assert(absence->digest.len == DIGEST_SIZE);
     memcpy(item->digest, absence->digest.data, DIGEST_SIZE);
     text_copy_clean(item->message, capacity, absence->message);
     pb__absence__init(&item->absence);

@@ -1,6 +1,7 @@
 /*
- * What `oncecache explain` needs, and the store cannot tell: a namespace's latest misses, and why
- * the keys that have no entry now lost theirs. Both are bounded, and forget the oldest first.
+ * What `oncecache explain` needs and the store cannot tell: a namespace's latest misses, and its
+ * absences, which say why a key has no entry (evicted, rejected, compile failed...). Both are
+ * bounded, and forget the oldest first.
  */
 #pragma once
 
@@ -20,15 +21,15 @@ typedef struct MissLog {
 
 void miss_log_clear(MissLog *miss_log);
 
-/* Copies it. Its digest has DIGEST_SIZE bytes. */
+/* Copies the absence, in place of any earlier one of its key. */
 void miss_log_record_absence(MissLog *miss_log, const Pb__Absence *absence);
-/* The key has an entry again. */
+/* Call it when the key has an entry again. */
 void miss_log_forget_absence(MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]);
 /* Borrowed, or NULL. */
 const Pb__Absence *miss_log_absence(const MissLog *miss_log, const uint8_t digest[DIGEST_SIZE]);
 
-/* Copies it, or counts it with a recent one like it. Its key has been vetted. */
+/* Copies the miss, or merges it into a recent one like it. Its key must have been validated. */
 void miss_log_record_miss(MissLog *miss_log, const Pb__Missed *missed);
 
-/* Sets the misses and the absences, which it borrows from the journal. */
+/* Sets the misses and absences of `history`, which borrows them from the log. */
 void miss_log_describe(const MissLog *miss_log, Arena *arena, Pb__History *history);

@@ -6,7 +6,10 @@
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
 
-/* Renewals and fetches go on for a uid that is at its limit; its connections bound them. */
+/*
+ * Small frames are never refused, so renewals and fetches go on for a uid that is at its limit. The
+ * limit on its connections bounds their total.
+ */
 #define SMALL_FRAME_SIZE (64 * KIB)
 #define TURN_NS 5000000
 
@@ -31,9 +34,10 @@ Status quota_enter(Quota **quotas, uid_t uid, uint64_t connection_limit, Quota *
 }
 
 void quota_leave(Quota **quotas, Quota *quota) {
+    assert(quota->connections > 0);
     if (--quota->connections > 0)
         return;
-    assert(quota->bytes == 0 && quota->descriptors == 0);
+    assert(quota->bytes == 0 && quota->descriptors == 0 && quota->parked == 0);
     HASH_DELETE(hh, *quotas, quota);
     free(quota);
 }

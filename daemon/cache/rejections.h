@@ -14,8 +14,9 @@ typedef struct Rejections {
     Rejection *recent; /* oldest first */
 } Rejections;
 
-/* Notes that the entry with this id was rejected. To hear that again changes nothing. */
+/* Records that the entry with this id was rejected. Another report of that id changes nothing. */
 void rejections_record(Rejections *rejections, const Address *address,
                        const uint8_t id[ONCECACHE_ID_SIZE], uint64_t now);
+/* Whether fetches of the key must pass: two of its entries were rejected within the window. */
 bool rejections_block(const Rejections *rejections, const Address *address, uint64_t now);
 void rejections_clear(Rejections *rejections);

@@ -12,7 +12,7 @@
 #define US UINT64_C(1000)
 #define S (1000 * NS_PER_MS)
 
-/* From a hit in memory to a compile of hours, two to a decade. */
+/* From a hit in memory to a compile of hours, with two buckets for each factor of ten. */
 static const uint64_t bounds_ns[BUCKET_COUNT - 1] = {
     10 * US,        30 * US,        100 * US,        300 * US,        NS_PER_MS, 3 * NS_PER_MS,
     10 * NS_PER_MS, 30 * NS_PER_MS, 100 * NS_PER_MS, 300 * NS_PER_MS, S,         3 * S,
@@ -126,7 +126,7 @@ Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Arena *
     return out;
 }
 
-/* One with other buckets, from another version, starts again. */
+/* A histogram that another version saved with other buckets starts again from zero. */
 static void histogram_restore(Stats *stats, const Pb__Histogram *saved) {
     if (saved->n_counts != BUCKET_COUNT || saved->n_bounds_ns != COUNT_OF(bounds_ns) ||
         memcmp(saved->bounds_ns, bounds_ns, sizeof bounds_ns) != 0)

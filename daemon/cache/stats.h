@@ -1,4 +1,4 @@
-/* Counting: the counters, reasons, compilers and histograms of a namespace or a job. */
+/* The counters and histograms of a namespace or a job, with counts by reason and by compiler. */
 #pragma once
 
 #include "base/arena.h"
@@ -11,7 +11,9 @@
 #define COMPILERS_MAX 32
 #define BUCKET_COUNT 20
 
-/* What is counted under one name: a reason for not caching, or a compiler. */
+/*
+ * The counts under one label: a compiler, or a reason for not caching (which uses only `misses`).
+ */
 typedef struct LabeledStats {
     char name[WORD_MAX + 1];
     uint64_t hits, misses, saved_ns, compile_ns;
@@ -27,8 +29,8 @@ typedef struct Stats {
     uint64_t counters[COUNTER_COUNT];
     LabeledStats *uncached, *compilers;
     Histogram histograms[HISTOGRAM_COUNT];
-    uint8_t undumped[DIGEST_SIZE]; /* the costliest key among the undumped hits */
-    uint64_t undumped_ns;
+    uint8_t undumped[DIGEST_SIZE]; /* the costliest key that was a hit, and so wrote no dumps */
+    uint64_t undumped_ns;          /* its compile time */
     uint64_t since_ms;
 } Stats;
 
@@ -38,11 +40,11 @@ void stats_reset(Stats *stats, uint64_t now_ms);
 void stats_record_uncached(Stats *stats, const char *reason, uint64_t count);
 void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns);
 
-/* The share of the compiler that the key names. */
+/* The counts of the compiler that the key names. */
 LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key);
 
-/* Borrows from the tally. With `gauges`, which has COUNTER_COUNT numbers, those are included. */
+/* The result borrows from `stats`. `gauges` is NULL, or COUNTER_COUNT values to include. */
 Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Arena *arena);
 
-/* Adds what stats_describe() once gave, as far as it makes sense. */
+/* Restores what stats_describe() gave in an earlier run, leaving out what this version lacks. */
 void stats_restore(Stats *stats, const Pb__Counters *counters);

@@ -1,3 +1,19 @@
+/*
+ * A connection goes round these steps:
+ *
+ * 1. Read one frame. Its bytes are charged to the uid's quota as soon as its header is known.
+ * 2. Give the frame to the service, and read nothing more while that request is open.
+ * 3. Write the reply, and read nothing more until it is out.
+ *
+ * So a client that floods, or never reads, holds up only itself. A uid that has used up its time in
+ * this turn of the loop has its connections parked, and they are served in order in later turns.
+ *
+ * A malformed or oversized frame gets an Error, and then the connection closes. A failed write
+ * drops what is queued, and closes it on the next turn of the loop.
+ *
+ * This uses uv_poll with our own sendmsg() and recvmsg(), because libuv's pipes queue received
+ * descriptors without limit.
+ */
 #include "daemon/server/connection.h"
 
 #include <sys/socket.h>
@@ -5,8 +21,13 @@
 
 #include "daemon/runtime/allocate.h"
 #include "daemon/server/safe_close.h"
+#include "daemon/service/service.h"
+#include <assert.h>
 
-/* Enough for any honest request, and little enough to be quickly spent on a dishonest one. */
+/*
+ * What unpacking may allocate beyond a message's size: enough for any valid request, and little
+ * enough that one which expands without bound is refused quickly.
+ */
 #define UNPACK_MARGIN (2 * MIB)
 
 typedef struct Outgoing {
@@ -22,7 +43,7 @@ struct Connection {
     Transport transport;
     Session *session;
     FrameReader reader;
-    SocketFds *socket_fds; /* while it may have descriptors unread */
+    SocketFds *socket_fds; /* NULL unless the client may have unread descriptors */
     Outgoing *outgoing;    /* at most a heartbeat and a reply */
     bool ending;           /* close once `outgoing` is empty */
     bool parked;
@@ -51,8 +72,11 @@ static void on_closed(uv_handle_t *handle) {
     free(connection);
 }
 
-/* It gets its next turn from the loop's idle phase, and not from its socket. */
+/*
+ * A parked connection is next served from the loop's idle phase, and not when its socket is ready.
+ */
 static void connection_park(Connection *connection) {
+    assert(!connection->parked);
     connection->parked = true;
     connection->session->quota->parked++;
     DL_APPEND2(connection->owner->parked, connection, parked_prev, parked_next);
@@ -60,6 +84,7 @@ static void connection_park(Connection *connection) {
 }
 
 static void connection_unpark(Connection *connection) {
+    assert(connection->parked && connection->session->quota->parked > 0);
     DL_DELETE2(connection->owner->parked, connection, parked_prev, parked_next);
     connection->session->quota->parked--;
     connection->parked = false;
@@ -79,6 +104,7 @@ static void connection_close(Connection *connection) {
         owner->on_last_closed(owner);
 }
 
+/* Polls for what the connection needs next. */
 static void connection_watch(Connection *connection) {
     int events = UV_READABLE;
 
@@ -88,6 +114,7 @@ static void connection_watch(Connection *connection) {
         events = UV_DISCONNECT;
     else if (connection->reader.stage == READING_HEADER)
         session_settle(connection->session);
+    /* The socket will not signal input that is in the receive buffer already. */
     if (events == UV_READABLE && recv_buffer_has_bytes(&connection->reader.recv_buffer)) {
         connection_park(connection);
         events = UV_DISCONNECT;
@@ -97,7 +124,7 @@ static void connection_watch(Connection *connection) {
     connection->events = events;
 }
 
-/* Closing waits for the loop, as the sender may be in the middle of the lease table. */
+/* Does not close yet: the sender may be the lease table, which closing would re-enter. */
 static void connection_break(Connection *connection) {
     log_debug("dropping pid %d: %s", connection->session->peer.pid, error_message());
     while (connection->outgoing)
@@ -123,13 +150,16 @@ static void connection_send(Transport *transport, const Pb__Reply *reply, Payloa
     if (connection->outgoing && reply->body_case == PB__REPLY__BODY_HEARTBEAT)
         return;
 
-    /* Past its limit a client gets bytes, which hold up nobody else. */
+    /* A uid with too many unread descriptors gets the payload as bytes instead. */
     if (allow_descriptor && payload && payload->fd >= 0)
         allow_descriptor =
             inflight_fds_take(&connection->owner->inflight_fds, &connection->socket_fds,
                               connection->fd, connection->session->quota);
 
-    /* Bytes that wait to be sent keep their entry in memory, whatever the budget there says. */
+    /*
+     * Unsent bytes keep their entry in memory beyond memory.max_size, so they count against the
+     * uid's quota. A Read has been charged already.
+     */
     Pb__Error refusal;
     Pb__Reply instead = *REPLY(ERROR, error, &refusal);
     if (payload && reply->body_case != PB__REPLY__BODY_ATTACHMENTS &&
@@ -176,7 +206,7 @@ static void connection_update(Connection *connection, bool gone) {
         connection_watch(connection);
 }
 
-/* The loop's cached time changes only between its turns, and so names them. */
+/* The loop's cached time changes only between its turns, so it serves as the turn's id. */
 static void connection_take_turn(Connection *connection) {
     uint64_t began = uv_hrtime();
 
@@ -230,7 +260,7 @@ void connections_init(Connections *connections, Service *service,
 
 /* ---- Admitting a client ---- */
 
-/* Asks once for the size, and once for the groups. */
+/* SO_PEERGROUPS is asked twice: first for the size of the list, and then for the groups. */
 static Status peer_identify(int fd, Peer *peer) {
     struct ucred identity;
     socklen_t size = 0;
@@ -245,7 +275,7 @@ static Status peer_identify(int fd, Peer *peer) {
     return ONCECACHE_OK;
 }
 
-/* A fresh socket always has room for this. */
+/* Sends an Error without queueing it: a new socket always has room for one. */
 static Status client_refuse(int fd, Status status) {
     AUTO(frame_writer_clear) FrameWriter writer = {0};
     Pb__Error error = error_for_wire(status, true);
@@ -260,12 +290,14 @@ static Status client_refuse(int fd, Status status) {
 /* Gives the peer and its quota, for service_connect(). A client that is refused is told why. */
 static Status client_admit(Service *service, int fd, bool is_admin_socket, Peer *peer,
                            Quota **quota) {
-    /* Each connection can hold a memfd too, and no one user may take all descriptors. */
+    /* A connection can hold a memfd as well as its socket, and no uid may use up all descriptors.
+     */
     uint64_t limit = MIN(service->settings->limit_connections, descriptor_limit() / 3);
 
     TRY(peer_identify(fd, peer));
     peer->on_admin_socket = is_admin_socket;
-    /* Containers' root shares uid 0 with the host's, and must not lock it out. */
+    /* Root in a container is uid 0 too, and must not lock the host's root out of the admin socket.
+     */
     Status status = quota_enter(&service->quotas, peer->uid,
                                 is_admin_socket && peer->uid == 0 ? UINT64_MAX : limit, quota);
     if (status >= 0)
@@ -303,7 +335,7 @@ Status connections_add(Connections *connections, int fd, bool is_admin_socket) {
     connection->reader.admit = frame_admit;
     connection->reader.recv_buffer.discard = safe_close;
     connection->reader.unpack_margin = UNPACK_MARGIN;
-    /* Something that is not our client is refused at its first bytes. */
+    /* Small limits until the first frame is in, so that another protocol is refused at once. */
     connection->reader.message_size_max = GREETING_SIZE_MAX;
     connection->reader.payload_size_max = 0;
     DL_APPEND(connections->open, connection);

@@ -1,21 +1,15 @@
-/*
- * One client's socket: frames in, frames out, never blocking. It uses uv_poll with our own
- * sendmsg() and recvmsg(), as libuv's pipes queue received descriptors without limit.
- *
- * Nothing is read while a request is open or a reply unsent, so a client that floods or never
- * reads holds up only itself.
- */
+/* The clients' sockets: frames in and frames out, without ever blocking. */
 #pragma once
 
 #include "daemon/server/inflight_fds.h"
-#include "daemon/service/service.h"
+#include "daemon/service/service_state.h"
 
 typedef struct Connection Connection;
 
 typedef struct Connections {
     Service *service;
     Connection *open;
-    Connection *parked; /* readable, and waiting in line for their uid's next turn */
+    Connection *parked; /* have input, and wait for their uid's next turn */
     uv_idle_t unparker;
     InflightFds inflight_fds;
     void (*on_last_closed)(struct Connections *connections);
@@ -24,6 +18,6 @@ typedef struct Connections {
 void connections_init(Connections *connections, Service *service,
                       void (*on_last_closed)(Connections *connections));
 
-/* Takes `fd`. A client that is over its limit is told so. */
+/* Takes `fd`. A client whose uid has too many connections is told so, and closed. */
 Status connections_add(Connections *connections, int fd, bool is_admin_socket);
 void connections_close_all(Connections *connections);

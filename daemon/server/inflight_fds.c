@@ -7,17 +7,18 @@
 
 #include "daemon/runtime/allocate.h"
 #include "daemon/server/safe_close.h"
+#include <assert.h>
 
 #define CHECK_MS 1000
-/* At its limit a client could otherwise have us check every socket for each of its requests. */
+/* Without this pause, each request of a uid at its limit would check every socket. */
 #define CHECK_MS_MIN 20
 
 struct SocketFds {
     int socket;
     Quota *quota;
     uint64_t unread;
-    SocketFds *
-        *owner; /* the connection's pointer; NULL once that has closed and `socket` is ours */
+    /* The connection's pointer to this. NULL once that has closed, and `socket` is ours. */
+    SocketFds **owner;
     SocketFds *prev, *next;
 };
 
@@ -27,6 +28,7 @@ static bool socket_is_drained(int socket) {
 }
 
 static void socket_fds_free(InflightFds *inflight_fds, SocketFds *socket_fds) {
+    assert(socket_fds->quota->descriptors >= socket_fds->unread);
     socket_fds->quota->descriptors -= socket_fds->unread;
     if (socket_fds->owner) {
         *socket_fds->owner = NULL;
@@ -95,6 +97,7 @@ void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **socket_fds
     if (!*socket_fds)
         return;
     shutdown(take_fd(socket), SHUT_RDWR);
+    /* The socket stays open, so it still counts as one of the uid's connections. */
     (*socket_fds)->quota->connections++;
     take(*socket_fds)->owner = NULL;
 }

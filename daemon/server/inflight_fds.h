@@ -21,9 +21,11 @@ typedef struct InflightFds {
 void inflight_fds_init(InflightFds *inflight_fds, Service *service);
 void inflight_fds_close(InflightFds *inflight_fds);
 
-/* Whether `socket` may be sent one more. `*receipt` starts NULL, and is cleared when all are read.
+/*
+ * Counts one more descriptor as sent on `socket`, or returns false if the uid is at its limit.
+ * `*socket_fds` starts as NULL, and is set to NULL again once the client has read them all.
  */
 bool inflight_fds_take(InflightFds *inflight_fds, SocketFds **socket_fds, int socket, Quota *quota);
 
-/* For a connection that closes. Takes `*socket` if something on it is still unread. */
+/* Call it when a connection closes. Takes `*socket` if descriptors on it may still be unread. */
 void inflight_fds_adopt_socket(InflightFds *inflight_fds, SocketFds **socket_fds, int *socket);

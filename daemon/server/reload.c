@@ -1,6 +1,7 @@
 #include "daemon/server/reload.h"
 
 #include "daemon/config/arguments.h"
+#include "daemon/service/service.h"
 
 static Status reload_work(Task *task) {
     Reloader *reloader = CONTAINER_OF(task, Reloader, task);

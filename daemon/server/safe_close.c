@@ -8,7 +8,7 @@
 #define CLOSE_TIMEOUT_US 500
 
 static void on_alarm(int number) {
-    (void)number; /* to have come is enough: a signal ends the lingering */
+    (void)number; /* the signal itself interrupts close() */
 }
 
 int safe_close(int fd) {

@@ -1,3 +1,9 @@
+/*
+ * Each listener either takes a socket from systemd, or binds its path. A socket file that is there
+ * already is replaced only if nothing answers on it; a live daemon or a file of another type makes
+ * the start fail. Accepted clients go to connection.c. If accept() fails for lack of descriptors or
+ * memory, the listener pauses, and its clients wait in the backlog.
+ */
 #include "daemon/server/server.h"
 
 #include "base/cleanup.h"
@@ -17,7 +23,7 @@ static void on_pause_over(uv_timer_t *timer) {
     uv_poll_start(&CONTAINER_OF(timer, Listener, pause)->poll, UV_READABLE, on_acceptable);
 }
 
-/* The client stays in the backlog, and the socket stays readable: so look away for a moment. */
+/* The client stays in the backlog and the socket stays readable, so polling on would spin. */
 static void listener_pause(Listener *listener) {
     if (!listener->out_of_descriptors)
         log_warning("cannot accept clients for now: %s", strerror(errno));
@@ -29,7 +35,7 @@ static void listener_pause(Listener *listener) {
 static void on_acceptable(uv_poll_t *poll, int status, int events) {
     Listener *listener = CONTAINER_OF(poll, Listener, poll);
 
-    (void)status, (void)events; /* accept4() tells */
+    (void)status, (void)events; /* accept4() reports any error */
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0) {
@@ -43,7 +49,7 @@ static void on_acceptable(uv_poll_t *poll, int status, int events) {
     }
 }
 
-/* Removes what a killed daemon left behind, and nothing else. */
+/* Removes the socket that a killed daemon left behind, and nothing else. */
 static Status path_clear(const char *path) {
     AUTO(close) int client = -1;
     struct stat found;
@@ -68,7 +74,7 @@ static Status socket_listen(Listener *listener, const char *path) {
     TRY(folder_make(folder, 0755));
     TRY(path_clear(path));
     fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    /* Anyone who can reach it may connect: rights go by the peer's identity. */
+    /* Mode 0666: anyone may connect, as rights depend on the peer's uid and groups. */
     if (fd < 0 || socket_bind(fd, path) < 0 || chmod(path, 0666) < 0 ||
         lstat(path, &listener->file) < 0 || listen(fd, SOMAXCONN) < 0)
         return error_from_errno("cannot listen on %s", path);
@@ -141,7 +147,7 @@ static void on_last_closed(Connections *connections) {
     server_configure(CONTAINER_OF(connections, Server, connections));
 }
 
-/* Containers mount the main socket's folder, and root in them must not find the other there. */
+/* Containers mount the main socket's folder, so the admin socket should not be inside it. */
 static Status admin_socket_check(const Settings *settings) {
     char folder[PATH_MAX];
 

@@ -1,4 +1,4 @@
-/* The daemon's sockets and their clients. It notices when none is left. */
+/* The daemon's listening sockets, and its exit after server.idle_exit without a client. */
 #pragma once
 
 #include "daemon/runtime/systemd.h"
@@ -14,7 +14,7 @@ struct Listener {
     bool open;
     int fd;
     const char *path; /* NULL if the socket was passed in, and is not ours to remove */
-    struct stat file; /* to know it from a successor's */
+    struct stat file; /* the socket's file, to tell it from one that a later daemon has bound */
     uv_poll_t poll;
     uv_timer_t pause;
     bool out_of_descriptors;
@@ -27,10 +27,10 @@ typedef struct Server {
     uv_timer_t idle;
 } Server;
 
-/* After server.idle_exit without a client, it stops the loop. Close it even if this fails. */
+/* Call server_close() even if this fails. */
 Status server_open(Server *server, Service *service, Activation activation);
 
-/* After the settings have changed. */
+/* Call it after the settings have changed. */
 void server_configure(Server *server);
 
 void server_close(Server *server);

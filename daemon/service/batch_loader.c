@@ -1,12 +1,14 @@
 #include "daemon/service/batch_loader.h"
 
 #include "daemon/runtime/allocate.h"
+#include <assert.h>
 
 static bool load_item_try(LoadItem *item);
 
 static void load_item_end(LoadItem *item, Entry *entry) {
     BatchLoader *loader = item->loader;
 
+    assert(loader->running > 0);
     loader->ops->loaded(loader, item, entry);
     free(item);
     loader->running--;
@@ -39,7 +41,7 @@ static void on_answer(FleetWaiter *fleet_waiter, const char *answer) {
     load_item_resume(item);
 }
 
-/* Whether an answer will come. */
+/* Returns true if on_answer() will be called. */
 static bool load_item_ask_fleet(LoadItem *item) {
     if (item->fleet_answer || item->stays_local)
         return false;
@@ -49,7 +51,7 @@ static bool load_item_ask_fleet(LoadItem *item) {
     return !item->fleet_answer;
 }
 
-/* Whether a callback has taken it over. If not, it has ended. */
+/* Returns true if a callback has taken the item over. Otherwise the item has been freed. */
 static bool load_item_try(LoadItem *item) {
     AUTO(entry_unref) Entry *entry = NULL;
     BatchLoader *loader = item->loader;
@@ -72,7 +74,7 @@ static bool load_item_try(LoadItem *item) {
 }
 
 void batch_loader_advance(BatchLoader *loader) {
-    /* A load that ends at once calls this again. */
+    /* A load from memory ends at once and calls this again; the loop below carries on for it. */
     if (loader->advancing)
         return;
     loader->advancing = true;

@@ -5,8 +5,12 @@
 #include "base/clock.h"
 #include "daemon/runtime/allocate.h"
 #include "proto/message.h"
+#include <assert.h>
 
-/* Jobs without a connection are kept, up to this many in all, for a `run` that must reconnect. */
+/*
+ * A job outlives its last connection, so that a `run` that reconnects finds its counters. Beyond
+ * this many jobs in a namespace, the oldest idle ones are forgotten.
+ */
 #define JOBS_KEPT 256
 
 NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space) {
@@ -32,6 +36,7 @@ static void jobs_forget_idle(NamespaceState *state, unsigned kept) {
             continue;
         HASH_DELETE(hh, state->jobs, job);
         stats_reset(&job->stats, 0);
+        assert(!job->trace && !job->prefetch);
         free(job);
     }
 }
@@ -66,8 +71,10 @@ Job *job_enter(NamespaceState *state, const char *name) {
 }
 
 void job_leave(Job *job) {
-    for (; job; job = job->outer)
+    for (; job; job = job->outer) {
+        assert(job->sessions > 0);
         job->sessions--;
+    }
 }
 
 void namespaces_clear(NamespaceState **namespaces) {
@@ -76,11 +83,17 @@ void namespaces_clear(NamespaceState **namespaces) {
     HASH_ITER (hh, *namespaces, state, next) {
         HASH_DELETE(hh, *namespaces, state);
         jobs_forget_idle(state, 0);
+        assert(!state->jobs && state->spans == 0);
         stats_reset(&state->stats, 0);
         miss_log_clear(&state->miss_log);
         routines_clear(&state->routines);
         free(state);
     }
+}
+
+void namespace_count(NamespaceState *state, Counter counter, uint64_t amount) {
+    state->stats.counters[counter] += amount;
+    state->changed |= amount > 0;
 }
 
 void namespace_record_absence(NamespaceState *state, const Address *address,

@@ -1,4 +1,7 @@
-/* What each namespace, and each recent job within it, has done. */
+/*
+ * What the daemon keeps in memory for each namespace, and for each recent job in it. A namespace's
+ * state is made on first use and lasts until the daemon stops, so pointers to it stay valid.
+ */
 #pragma once
 
 #include <uthash.h>
@@ -10,14 +13,15 @@
 #include "daemon/fleet/object_names.h"
 #include "daemon/runtime/task.h"
 
+/* The processes of one `oncecache run`, or any that name the same job in their Hello. */
 typedef struct Job {
     char name[WORD_MAX + 1];
     Stats stats;
-    unsigned sessions; /* its own, and those of the jobs within it */
-    struct Job
-        *outer; /* valid while it has sessions. "a.b" runs within "a", and counts there too */
-    struct Trace *trace;       /* or NULL */
-    struct Prefetch *prefetch; /* or NULL */
+    unsigned sessions; /* its own, and those of the jobs nested in it */
+    /* Job "a.b" is nested in job "a", and counts there too. Valid while `sessions` is not 0. */
+    struct Job *outer;
+    struct Trace *trace;       /* private to trace.c; or NULL */
+    struct Prefetch *prefetch; /* private to prefetch.c; or NULL */
     UT_hash_handle hh;
 } Job;
 
@@ -26,27 +30,30 @@ typedef struct NamespaceState {
     Stats stats;
     MissLog miss_log;
     Routines routines;
-    bool changed; /* since its history was last written */
-    size_t spans; /* of all its jobs' watches */
+    bool changed; /* since its stats file was last written */
+    size_t spans; /* in the traces of all its jobs */
     Job *jobs;    /* oldest first */
     Lane lane;
-    FleetSpace fleet_space; /* as of `resolved_at`, which is 0 at first */
-    uint64_t resolved_at;
+    FleetSpace fleet_space; /* its name in the fleet, as of `resolved_at` */
+    uint64_t resolved_at;   /* 0 until that has been looked up */
     bool resolving;
     UT_hash_handle hh;
 } NamespaceState;
 
-/* Each makes what it does not find. */
+/* Finds the state, or makes it. */
 NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space);
+/* Adds a session to the job and to those around it, making them if need be. NULL for no name. */
 Job *job_enter(NamespaceState *state, const char *name);
 /* Accepts NULL. */
 void job_leave(Job *job);
 
 void namespaces_clear(NamespaceState **namespaces);
 
-/* For what a user did by hand. */
-void namespace_record_user_action(NamespaceState *state, const Address *address,
-                                  Pb__Absence__Cause cause, uid_t uid);
-/* `message` may be NULL. */
+void namespace_count(NamespaceState *state, Counter counter, uint64_t amount);
+
+/* Records why a key has no entry, for `oncecache explain`. `message` may be NULL. */
 void namespace_record_absence(NamespaceState *state, const Address *address,
                               Pb__Absence__Cause cause, const char *message);
+/* The same, where the cause is a command that this user ran. */
+void namespace_record_user_action(NamespaceState *state, const Address *address,
+                                  Pb__Absence__Cause cause, uid_t uid);

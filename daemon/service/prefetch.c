@@ -1,36 +1,51 @@
+/*
+ * 1. `oncecache run` sends Begin with the name of its routine. The keys that this host has saved
+ *    for that routine become the expected keys, as far as their entries fit in the budget. The
+ *    fleet's list for the routine is added when it arrives.
+ * 2. A batch loader loads the expected entries in order. Workers can ask for them one by one with
+ *    Foresee, to load them before they know the keys.
+ * 3. Each key that the job hits or publishes is added to the list of used keys.
+ * 4. When the job ends or goes quiet, that list replaces the saved one if it is outdated, on this
+ *    host and in the fleet.
+ *
+ * All of this is a hint, so failures are ignored: the job still fetches each program by its key. A
+ * Prefetch outlives its job until its loads and its exchange with the fleet have ended.
+ */
 #include "daemon/service/prefetch.h"
 
 #include "daemon/fleet/routine_sync.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/batch_loader.h"
 #include "proto/message.h"
+#include <assert.h>
 
-/* A job may run for weeks and be killed, so it is remembered once it has used no new key for this.
- */
+/* A job may run for weeks and then be killed, so save its list after this long with no new key. */
 #define QUIET_MS 5000
-/* Small entries come side by side to save round trips. Large ones would only delay the first. */
+/* Small entries load in parallel to save round trips. Large ones would only delay the first. */
 #define LOADS_MAX 8
 #define LOADING_SIZE_MAX (4 * MIB)
-/* What comes from the fleet is stored, so a wrong guess evicts as much. */
+/* Entries from the fleet are stored and evict others, so take at most an eighth of the store. */
 #define STORE_FRACTION 8
 
 typedef struct Prefetch {
     BatchLoader loader;
-    const Session *owner; /* NULL once the job has ended */
+    const Session *owner; /* the session that sent Begin; NULL once that has ended */
     uint8_t name[DIGEST_SIZE];
-    bool afresh, may_save;
+    bool afresh;   /* the job will replace its entries, so nothing is expected */
+    bool may_save; /* a reader may not change what others prefetch */
 
-    KeyList expected; /* what this host remembers, and then what the fleet adds */
-    bool missing[ROUTINE_KEYS_MAX];
-    size_t started;
-    uint64_t budget;       /* for more that is expected */
-    uint64_t loading_size; /* bytes on their way */
+    KeyList expected;               /* this host's list, and then what the fleet's adds */
+    bool missing[ROUTINE_KEYS_MAX]; /* for each expected key: it has no entry */
+    size_t started;                 /* how many of their loads have started */
+    uint64_t budget;                /* bytes that are left for more expected keys */
+    uint64_t loading_size;          /* bytes in the loads that are running */
 
     KeyList used;
     uv_timer_t quiet;
-    Pb__Routine *in_fleet; /* what the fleet has, as far as is known */
+    Pb__Routine *in_fleet; /* the fleet's list, as last read or written; or NULL */
     RoutineSync io_job;
-    bool syncing, save_again;
+    bool syncing;    /* the fleet's list is being read or written */
+    bool save_again; /* a save came meanwhile, and is repeated afterwards */
 } Prefetch;
 
 static void on_closed(uv_handle_t *handle) {
@@ -47,9 +62,11 @@ static void prefetch_on_idle(BatchLoader *loader) {
         uv_close((uv_handle_t *)&prefetch->quiet, on_closed);
 }
 
-/* ---- Remembering ---- */
+/* ---- Saving the list of used keys ---- */
 
+/* Writes `routine` to the fleet, or reads the fleet's if that is NULL. */
 static void sync_start(Prefetch *prefetch, Pb__Routine *routine, void (*done)(IoJob *, Status)) {
+    assert(!prefetch->syncing);
     prefetch->io_job = (RoutineSync){
         .io_job.done = done, .space = prefetch->loader.space_state->space, .routine = routine};
     memcpy(prefetch->io_job.name, prefetch->name, DIGEST_SIZE);
@@ -133,7 +150,7 @@ void prefetch_end(const Session *session) {
     batch_loader_advance(&prefetch->loader);
 }
 
-/* ---- Bringing in ---- */
+/* ---- Loading the expected entries ---- */
 
 static bool prefetch_next(BatchLoader *loader, LoadItem *item) {
     Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
@@ -152,6 +169,7 @@ static bool prefetch_next(BatchLoader *loader, LoadItem *item) {
 static void prefetch_loaded(BatchLoader *loader, const LoadItem *item, Entry *entry) {
     Prefetch *prefetch = CONTAINER_OF(loader, Prefetch, loader);
 
+    assert(prefetch->loading_size >= prefetch->expected.sizes[item->index]);
     prefetch->loading_size -= prefetch->expected.sizes[item->index];
     prefetch->missing[item->index] = !entry && !item->declined;
     loader->space_state->stats.counters[COUNTER_PREFETCHES] += entry != NULL;
@@ -200,7 +218,7 @@ Status handle_begin(Session *session) {
     return ONCECACHE_OK;
 }
 
-/* ---- Looking ahead ---- */
+/* ---- Foresee: the next expected entry, from a position that the worker keeps ---- */
 
 typedef struct PrefetchCursor {
     BatchLoader loader;

@@ -1,16 +1,16 @@
 /*
- * A job that has run before will mostly use the same keys, in the same order. Its foresight brings
- * those in while its workers are still starting, lets them look ahead, and notes what they do use.
+ * A job that has run before will mostly use the same keys in the same order. Prefetching loads
+ * those entries while its workers are still starting, and records which keys the job does use.
  */
 #pragma once
 
 #include "daemon/service/request.h"
 #include "proto/parts.h"
 
-/* The session's job has hit or published this key. */
+/* Records that the session's job has hit or published this key. */
 void prefetch_record(const Session *session, const Address *address, const char *name, Parts parts);
 
-/* Ends its job's foresight, if this is the session that began it. */
+/* Ends the prefetching of the session's job, if this is the session that began it. */
 void prefetch_end(const Session *session);
 
 Handler handle_begin, handle_foresee;

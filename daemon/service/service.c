@@ -1,3 +1,17 @@
+/*
+ * The life of a session and of its requests.
+ *
+ * 1. service_connect() makes a session for a client that the server has admitted.
+ * 2. service_handle() opens a request, checks its place in the conversation, its size and the
+ *    client's rights, and calls its handler. If any of those fails, the client gets an Error. Only
+ *    an error before the Hello has succeeded closes the connection.
+ * 3. While a request is open or a lease is held, a timer sends heartbeats, applies the handlers'
+ *    timeouts, and expires leases.
+ * 4. Once the client has gone and no work for it is in flight, session_destroy() hands its lease to
+ *    the next waiter and releases all that it held.
+ *
+ * This file also connects the catalog, the lease table and the replicator, through their callbacks.
+ */
 #include "daemon/service/service.h"
 
 #include <assert.h>
@@ -12,11 +26,12 @@
 #include "daemon/service/telemetry/request_stats.h"
 #include "daemon/service/telemetry/trace.h"
 
-/* Runs only while a request is open or a lease is held. */
+/* The timer runs only while a request is open or a lease exists, so an idle daemon sleeps. */
 #define TICK_MS 50
-/* A tick that is this late means that the daemon itself was not running. */
+/* After a tick this late the daemon itself was stalled, which must not cost anyone a lease. */
 #define STALL_MS 500
 
+/* Tells the client that the daemon is alive and, if it waits for a compile, whose that is. */
 static void session_heartbeat(Session *session, uint64_t now) {
     Pb__Heartbeat heartbeat = PB__HEARTBEAT__INIT;
 
@@ -56,7 +71,7 @@ static void on_tick(uv_timer_t *timer) {
         if (!session->request)
             continue;
         any_open = true;
-        /* A holder that waits for our answer cannot renew. */
+        /* A holder cannot send a Renew while it waits for our reply. */
         session_touch(session);
         session_heartbeat(session, now);
         if (session->request->on_tick)
@@ -75,11 +90,12 @@ static void service_start_ticking(Service *service) {
 }
 
 static Status handle_renew(Session *session) {
-    /* Hearing it was all there is to do. */
+    /* The server has called session_touch() already, and a Renew has no reply. */
     request_close(session);
     return ONCECACHE_OK;
 }
 
+/* For each kind of request: its handler, and the right that it needs in the namespace. */
 static const struct {
     Handler *handle;
     Right right;
@@ -185,6 +201,7 @@ void service_disconnect(Session *session) {
     session_unref(session);
 }
 
+/* Counts what the store did to an entry, and records why it has gone, for `explain`. */
 static void on_catalog_event(void *context, const Address *address, Counter event) {
     static const Pb__Absence__Cause causes[COUNTER_COUNT] = {
         [COUNTER_EVICTIONS] = PB__ABSENCE__CAUSE__EVICTED_FOR_ROOM,
@@ -197,10 +214,10 @@ static void on_catalog_event(void *context, const Address *address, Counter even
     };
     NamespaceState *state = namespaces_get(&((Service *)context)->namespaces, &address->space);
 
-    state->stats.counters[event]++;
-    state->stats.counters[COUNTER_EVICTIONS] +=
-        event > COUNTER_EVICTIONS && event <= COUNTER_EVICTIONS_GC;
-    state->changed = true;
+    namespace_count(state, event, 1);
+    /* Each special kind of eviction counts in the total too. */
+    namespace_count(state, COUNTER_EVICTIONS,
+                    event > COUNTER_EVICTIONS && event <= COUNTER_EVICTIONS_GC);
     if (causes[event])
         namespace_record_absence(state, address, causes[event], NULL);
 }
@@ -217,14 +234,11 @@ static void on_lease_end(LeaseTable *table, const Address *address, unsigned dea
 
 static void on_fleet_count(void *context, const Namespace *space, Counter counter,
                            uint64_t amount) {
-    NamespaceState *state = namespaces_get(&((Service *)context)->namespaces, space);
-
-    state->stats.counters[counter] += amount;
-    state->changed |= amount > 0;
+    namespace_count(namespaces_get(&((Service *)context)->namespaces, space), counter, amount);
 }
 
 static uint32_t claim_pid(const Claim *claim) {
-    return (uint32_t)CONTAINER_OF(claim, const Session, claim)->peer.pid;
+    return (uint32_t)claim_session(claim)->peer.pid;
 }
 
 static Status metrics_collect(MetricsFile *metrics, Arena *arena, Pb__Statistics **statistics) {
@@ -270,7 +284,7 @@ void service_stop(Service *service) {
 void service_close(Service *service) {
     replicator_close(&service->replicator);
     catalog_drain(&service->catalog);
-    /* While the store's lock is still ours. */
+    /* These files lie in the store's folder, so write them while we still hold its lock. */
     stats_file_save(&service->stats_file, service->loop);
     uv_run(service->loop, UV_RUN_DEFAULT);
     catalog_close(&service->catalog);

@@ -10,13 +10,13 @@
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings);
 
-/* After the settings have changed. */
+/* Call it after the settings have changed. */
 void service_configure(Service *service, const HmacKeys *secrets);
 
 /* From here on nothing is sent. Call it before closing the connections. */
 void service_stop(Service *service);
 
-/* Runs the loop until all is on disk. Needs every connection closed. */
+/* Runs the loop until everything is on disk. Every connection must have been closed. */
 void service_close(Service *service);
 
 /* Takes the peer's groups, and the connection that was counted in `quota`. */

@@ -1,8 +1,16 @@
+/*
+ * What an operator does to the store: rm, pin, audit, compact and gc.
+ *
+ * A Remove takes effect in the catalog at once. Its reply waits until each removal is on disk and,
+ * if that was asked for, in the fleet; it is an error if any of those fails. Each other request is
+ * one job on the writer thread, followed by one reply.
+ */
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
 #include "daemon/store/fsck.h"
+#include <assert.h>
 
 /* ---- Remove ---- */
 
@@ -17,15 +25,17 @@ typedef struct RemovalWaiter {
 struct Removal {
     Session *session;
     uint32_t count;
-    size_t references; /* and one more while they are being started */
+    size_t references; /* one for each awaited write or fleet answer, and one for the handler */
     Failure failure;
     RemovalWaiter waiters[];
 };
 
+/* Replies when the last reference goes. */
 static void removal_unref(Removal *removal) {
     Pb__Removed removed = PB__REMOVED__INIT;
     Session *session = removal->session;
 
+    assert(removal->references > 0);
     if (--removal->references > 0)
         return;
     removed.count = removal->count;
@@ -118,11 +128,11 @@ Status handle_remove(Session *session) {
     return ONCECACHE_OK;
 }
 
-/* ---- Chores: one job for the writer, and then one reply ---- */
+/* ---- One job on the writer thread, and then one reply ---- */
 
 typedef struct AdminJob {
     WriteJob job;
-    Session *session; /* whose request and address the writer may read meanwhile */
+    Session *session; /* the writer thread may read its request */
     void (*reply)(struct AdminJob *admin_job);
     bool found;
     uint64_t faults;

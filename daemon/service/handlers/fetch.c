@@ -1,3 +1,19 @@
+/*
+ * Fetches and lookups, and the rest of a lease's life.
+ *
+ * A fetch ends in a hit, a lease or a pass; a lookup ends in a hit or a miss. The steps are:
+ *
+ * 1. If the key's entries have been rejected repeatedly, a fetch passes.
+ * 2. If the catalog has an entry that the token allows, load it and reply with the hit.
+ * 3. Otherwise ask the fleet, and start again when it has answered.
+ * 4. Otherwise a lookup misses, and a fetch that may not publish passes. Any other fetch asks the
+ *    lease table, whose verdict comes to fetch_on_verdict() at once or after a wait. If the holder
+ *    has published, start again.
+ *
+ * An entry that turns out to be gone or damaged also starts the fetch again. Any other error in
+ * reading goes to the client. The loop thread runs steps 1, 2 and 4 in one go, so no publish can
+ * come between finding a miss and asking for its lease.
+ */
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
@@ -32,7 +48,7 @@ static FetchFacts fetch_facts(const Session *session) {
 static Status fetch_try(Session *session);
 
 static void fetch_retry(Session *session) {
-    /* Its rights may have been taken away while it waited. */
+    /* A reload may have taken the client's rights away while it waited. */
     Status status = session_require(session, RIGHT_READ);
 
     if (status >= 0)
@@ -97,6 +113,7 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
     FleetWaiter question = {.token = fetch->token,
                             .wants_lease = !fetch->lookup && session_may(session, RIGHT_PUBLISH)};
 
+    /* The client sends it again with the key's fields, which the miss log needs. */
     if (fetch->brief) {
         request_reply_miss(session);
         return;
@@ -181,11 +198,12 @@ void fetch_on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
     request_stats_wait_ended(session);
     switch (verdict) {
     case VERDICT_LEASE:
+        assert(claim->state == CLAIM_HOLDING);
         request_stats_lease(session, fetch_facts(session));
         reply_lease(session);
         break;
     case VERDICT_PUBLISHED:
-        /* Whoever held the key before a restart has had its say. */
+        /* The holder from before the daemon's restart, if there was one, is no longer awaited. */
         request_body(session)->fetch->hold_back = false;
         fetch_state(session)->fleet.answer = NULL;
         fetch_state(session)->turns++;
@@ -212,6 +230,7 @@ void fetch_on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
 
 /* ---- The rest of a lease's life ---- */
 
+/* A worker that was compiling when the daemon restarted asks for its lease back. */
 Status handle_resume(Session *session) {
     const Pb__Resume *resume = request_body(session)->resume;
 
@@ -229,6 +248,7 @@ Status handle_resume(Session *session) {
     return ONCECACHE_OK;
 }
 
+/* The holder gives up, and the next waiter compiles; or its compile failed, and all pass. */
 Status handle_release(Session *session) {
     const Pb__Release *release = request_body(session)->release;
     LeaseTable *leases = &session->service->leases;
@@ -257,7 +277,7 @@ typedef struct LookupBatch {
     const Pb__Lookups *request;
     size_t started;
     Entry *entries[LOOKUPS_MAX];
-    bool apart[LOOKUPS_MAX];
+    bool apart[LOOKUPS_MAX]; /* the client must look this key up by itself */
 } LookupBatch;
 
 static bool batch_next(BatchLoader *loader, LoadItem *item) {
@@ -273,7 +293,7 @@ static bool batch_next(BatchLoader *loader, LoadItem *item) {
     return true;
 }
 
-/* A large one has a memfd of its own, which all its readers should share. */
+/* A large entry is fetched by itself, so that all its readers map one memfd. */
 static bool batch_wants(BatchLoader *loader, const Entry *entry) {
     (void)loader;
     return parts_size(PARTS_OF(entry->info)) < PAYLOAD_SHARED_MIN;

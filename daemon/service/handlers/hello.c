@@ -1,3 +1,12 @@
+/*
+ * The first request of each connection. It agrees on a protocol version, checks that the client may
+ * read the namespace, joins the job, and replies with a Welcome. A bad version, job name or
+ * namespace closes the connection.
+ *
+ * The Welcome carries a scope: a text that is equal for clients that share entries and leases. In a
+ * fleet the scope depends on the user's name. Looking that up can block, so it runs on the thread
+ * pool, and a namespace's first Hello waits for it briefly before it settles for a local scope.
+ */
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -8,6 +17,7 @@
 
 /* How long a resolved user name is used before it is looked up again. */
 #define RESOLVED_TTL_MS 60000
+/* How long a Hello waits for the first lookup. */
 #define RESOLVE_WAIT_MS 200
 
 typedef struct ResolveTask {
@@ -33,6 +43,7 @@ static void resolve_done(Task *task, Status status) {
     resolve->state->resolving = false;
 }
 
+/* Starts to look up the namespace's name in the fleet, unless that is known and recent. */
 static void resolve_fleet_namespace(Service *service, NamespaceState *state) {
     const Fleet *fleet = service->replicator.fleet;
 
@@ -46,7 +57,7 @@ static void resolve_fleet_namespace(Service *service, NamespaceState *state) {
     task_start(&resolve->task, service->loop, NULL, 0, resolve_work, resolve_done);
 }
 
-/* A namespace that does not exist looks like one that is not the peer's, so none can be guessed. */
+/* A missing namespace gives the same error as a forbidden one, so names cannot be probed. */
 static Status namespace_enter(Session *session, const char *name) {
     Service *service = session->service;
     Namespace space;
@@ -60,7 +71,7 @@ static Status namespace_enter(Session *session, const char *name) {
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%.100s' that uid %u may read",
                          name, session->peer.uid);
     }
-    /* An administrator reaches any name, and should hear of a mistyped one. */
+    /* An administrator may enter any name, so tell them if it looks like a typing mistake. */
     if (strncmp(space.name, "uid:", 4) != 0 && !settings_shared(service->settings, space.name) &&
         !listing_has_entries(&service->catalog, &space))
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
@@ -70,7 +81,7 @@ static Status namespace_enter(Session *session, const char *name) {
     return ONCECACHE_OK;
 }
 
-/* A reader shares no leases, so its scope is its own. */
+/* A client that may only read takes no leases, so it gets a random scope of its own. */
 static Status scope_format(const Session *session, char scope[ONCECACHE_SCOPE_SIZE]) {
     uint8_t instance[ONCECACHE_ID_SIZE];
     char hex[2 * ONCECACHE_ID_SIZE + 1];
@@ -91,8 +102,7 @@ static uint32_t version_agreed(const Pb__Hello *hello) {
     return MIN(hello->max_version, PROTOCOL_VERSION_MAX);
 }
 
-/* In a fleet, a scope needs the user's name. A namespace's first greeting waits a moment for that.
- */
+/* Replies, unless the user's name is still being looked up; the next tick then tries again. */
 static void send_welcome(Session *session) {
     Pb__Welcome welcome = PB__WELCOME__INIT;
     const NamespaceState *state = session->space_state;

@@ -1,6 +1,8 @@
+/*
+ * What an operator sees of compiles: the leases and their waiters, revoking one, and the miss log.
+ */
 #include <utlist.h>
 
-#include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/request_stats.h"
@@ -31,7 +33,10 @@ static Pb__Worker *remote_describe(const Service *service, const Address *addres
     return worker;
 }
 
-/* NULL unless the session is the first of its lease: the holder, or else the oldest waiter. */
+/*
+ * So that each lease is listed once, this gives NULL for all sessions but its holder or, if it has
+ * none on this host, its oldest waiter.
+ */
 static Pb__Compile *compile_describe(const Session *session, Arena *arena) {
     const Address *address = claim_address(&session->claim);
     const Claim *holder, *waiters, *waiter;

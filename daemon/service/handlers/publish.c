@@ -1,3 +1,18 @@
+/*
+ * Attach, Publish and Reject: the requests with which a worker changes an entry.
+ *
+ * An Attach stages attachments for the next Publish. A Publish has three steps:
+ *
+ * 1. On the thread pool, check the key and the parts, and hash the parts.
+ * 2. On the loop, decide. The publish wins if the key has no entry, or one that it names to
+ *    replace, or one with another token. A winner goes into the catalog, is queued for the fleet,
+ *    and wakes the waiters. A loser is dropped.
+ * 3. Reply. A durable publish first waits for the disk, and fails if the write does. An ordinary
+ *    one waits only while the disk is falling behind, and at most THROTTLE_MS.
+ *
+ * If step 1 or 2 fails, the lease fails with that message and all waiters pass. A publish whose
+ * client has gone is completed all the same.
+ */
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -36,12 +51,12 @@ static void hash_start(Task *task, Session *session, TaskWork *work, TaskDone *d
                done);
 }
 
-/* The daemon vouches for what it stores: a client's digests and unknown fields do not get in. */
+/* Computes each part's digest. The client's own digests and unknown fields are never stored. */
 static Status parts_hash(Parts parts, const Payload *payload) {
     uint8_t digest[DIGEST_SIZE];
     off_t hole = payload->fd < 0 ? -1 : lseek(payload->fd, 0, SEEK_HOLE);
 
-    /* Reading a hole allocates it: gigabytes of ours, for nothing of the client's. */
+    /* Reading a hole allocates it, so a sparse memfd could cost the daemon gigabytes. */
     if (hole >= 0 && (size_t)hole < payload->size)
         return error_set(ONCECACHE_E_INVALID, "the memfd has holes: write all of it");
     for (size_t i = 0; i < parts.count; i++) {
@@ -157,6 +172,7 @@ static void on_synced(Waiter *waiter, Entry *entry, Status status) {
         reply_published(state, entry);
 }
 
+/* Lets a throttled publish go on. Its entry may then stay in memory only. */
 static void throttle_tick(Session *session) {
     Publish *state = session->request->state;
 
@@ -234,10 +250,11 @@ static void publish_done(Task *task, Status status) {
     if (status < 0) {
         request_stats_compile_abandoned(session, PB__ABSENCE__CAUSE__COMPILE_FAILED,
                                         error_message());
-        /* The next holder's publish would be refused too. */
+        /* Fail the lease, as the next holder's publish would be refused too. */
         leases_fail(leases, &session->claim, error_message());
         request_reply_error(session, status);
     } else {
+        /* A winner has ended this key's lease. A loser, or the holder of another key, has not. */
         leases_give_up(leases, &session->claim, session_now(session));
     }
 }
@@ -258,6 +275,7 @@ Status handle_publish(Session *session) {
 
 /* ---- Reject ---- */
 
+/* A worker could not load its hit. The entry goes, unless it has been replaced already. */
 Status handle_reject(Session *session) {
     AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Reject *reject = request_body(session)->reject;

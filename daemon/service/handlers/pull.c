@@ -1,3 +1,9 @@
+/*
+ * Pull: downloads one entry from the fleet, for a command that names a key which this host lacks,
+ * or wants the fleet's copy. A prefix of a key is first completed by searching the engine, on a
+ * fleet thread. The reply is Done if the entry has come, Miss if the fleet has none, and an error
+ * if the fleet is down or the prefix is ambiguous.
+ */
 #include <ctype.h>
 
 #include "base/text.h"
@@ -34,7 +40,7 @@ static void pull_conclude(Session *session) {
 
 static void pull_start(Session *session) {
     FleetWait *wait = request_state_new(session, sizeof *wait);
-    /* A reader may not change what others hit. */
+    /* A reader may not replace the entry that others hit. */
     bool refreshes = request_body(session)->pull->refresh && session_may(session, RIGHT_PUBLISH);
 
     if (!fleet_wait_start(wait, session, (FleetWaiter){.token = "", .refreshes = refreshes},
@@ -50,7 +56,8 @@ static Status search_work(IoJob *io_job, Engine *engine) {
         failure_keep(&search->result,
                      engine->site->kind->find(engine, slot_name(&space, search->prefix).text,
                                               search->found));
-    /* An engine that will not be searched still serves jobs. */
+    /* Only an unreachable engine counts as an outage. One that refuses a search still serves jobs.
+     */
     return search->result.status == ONCECACHE_E_UNAVAILABLE ? ONCECACHE_E_UNAVAILABLE
                                                             : ONCECACHE_OK;
 }

@@ -1,4 +1,10 @@
-#include "base/text.h"
+/*
+ * The requests that only look at the store: Read, List and Survey.
+ *
+ * A Read gets an entry's attachments. If the entry or its attachments are not on this host, the
+ * fleet is asked once. The bytes are charged to the client's quota, and then read on the thread
+ * pool. An entry that is damaged is dropped, and the reply is a miss.
+ */
 #include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"
 #include "daemon/service/fleet_wait.h"
@@ -8,7 +14,7 @@
 #include "daemon/store/load.h"
 #include "proto/message.h"
 
-/* About what listing one attachment takes. */
+/* About how many bytes of the reply it takes to list one attachment. */
 #define LISTED_PART_SIZE 128
 
 typedef struct ReadTask {
@@ -59,7 +65,7 @@ static void read_after_fleet(Session *session) {
         request_reply_error(session, status);
 }
 
-/* A host that hit an entry of the fleet's has its required parts, and so far no more. */
+/* A hit from the fleet downloads only the required parts, so attachments may still be there. */
 static bool read_needs_fleet(const Pb__Read *request, const Entry *entry) {
     if (!entry)
         return request->id.len == 0;

@@ -1,3 +1,7 @@
+/*
+ * The requests that read and add to counters: Stats, Report and Uncached. A client sees only the
+ * namespaces that it may read, and only one that may maintain the store sees the daemon's totals.
+ */
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
@@ -23,7 +27,7 @@ static Status namespace_state_describe(const Service *service, NamespaceState *s
     return ONCECACHE_OK;
 }
 
-/* A namespace can have entries and no history. */
+/* A namespace can have entries on disk, and no state in memory because it has no stats file. */
 static Status namespaces_add_stored(Service *service) {
     AUTO(message_free) Pb__Overview *overview = NULL;
 
@@ -36,7 +40,7 @@ static Status namespaces_add_stored(Service *service) {
     return ONCECACHE_OK;
 }
 
-/* With room for every namespace, and none yet. */
+/* The daemon's own figures, and an empty list that has room for every namespace. */
 static Status statistics_begin(const Service *service, Arena *arena, Pb__Statistics **out) {
     Pb__Statistics *statistics = *out = arena_message(arena, &pb__statistics__descriptor);
     DiskUse disk;
@@ -73,7 +77,7 @@ Status statistics_collect(Service *service, Arena *arena, Pb__Statistics **stati
     return ONCECACHE_OK;
 }
 
-/* The daemon's own figures would show what other users are doing. */
+/* Hides the daemon's totals, which would show what other users are doing. */
 static void statistics_redact(Pb__Statistics *statistics) {
     statistics->whole = false;
     if (statistics->fleet)

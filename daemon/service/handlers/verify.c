@@ -1,4 +1,8 @@
-/* Checks a namespace's entries a page at a time, so that the client can show progress or stop. */
+/*
+ * Verify: reads a namespace's entries from disk and checks their digests, on the thread pool. Each
+ * request covers one page, so that the client can show progress or stop. Damaged entries are listed
+ * in the reply and, with `repair`, dropped; any other error fails the request.
+ */
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"

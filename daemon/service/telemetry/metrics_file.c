@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "daemon/runtime/allocate.h"
+#include "daemon/runtime/task.h"
 #include "proto/prometheus.h"
 #include <string.h>
 
@@ -20,7 +21,7 @@ static Status write_work(Task *task) {
     AUTO(replacement_abandon) Replacement file = {.fd = -1};
 
     TRY(replacement_begin(&file, write->path, 0644));
-    /* The collector is another user, whatever our umask. */
+    /* The collector runs as another user, and must be able to read it whatever our umask is. */
     if (fchmod(file.fd, 0644) < 0 || !file_write_at(file.fd, write->text, write->size, 0))
         return error_from_errno("cannot write %s", write->path);
     return replacement_commit(&file);

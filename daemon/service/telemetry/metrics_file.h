@@ -1,10 +1,13 @@
-/* Keeps metrics.file current, for node_exporter's textfile collector. */
+/*
+ * Keeps metrics.file current, for node_exporter's textfile collector. The loop renders the text,
+ * and the thread pool replaces the file. A write that fails is tried again at the next interval.
+ */
 #pragma once
 
 #include "base/arena.h"
 #include "daemon/config/settings.h"
-#include "daemon/runtime/task.h"
 #include "wire.pb-c.h"
+#include <uv.h>
 
 typedef struct MetricsFile MetricsFile;
 

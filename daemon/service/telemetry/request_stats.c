@@ -5,7 +5,7 @@
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/trace.h"
-#include "proto/message.h"
+#include <assert.h>
 
 #define PASS_PREFIX "passes_"
 
@@ -30,7 +30,7 @@ const char *request_stats_key_name(const Session *session) {
 }
 
 static bool fetch_is_counted(const Session *session, const Pb__Fetch *fetch) {
-    /* A daemon that is closing its connections sends no more answers. */
+    /* At shutdown the reply is not sent, so it must not be counted either. */
     return !session->service->stopping && !(fetch->lookup && fetch->peek) &&
            !name_is_bookkeeping(fetch->key->name);
 }
@@ -67,7 +67,7 @@ void request_stats_wait_ended(Session *session) {
     session->stats->began_ns = uv_hrtime();
 }
 
-/* The job asked for dumps and gets none: `run` will say where to find them. */
+/* A hit writes no dumps. `run` names the costliest such key, so that the user can get them. */
 static void job_record_undumped(Session *session, const Address *address, const Pb__Entry *info) {
     Stats *stats = &session->job->stats;
 
@@ -103,6 +103,7 @@ static void miss_record(Session *session, FetchFacts facts, const char *outcome)
     Pb__Absence ruled_out = PB__ABSENCE__INIT;
     Pb__Missed missed = PB__MISSED__INIT;
 
+    /* Only a miss pays for checking the key's fields. If they are bad, log the key without them. */
     bool valid = key_validate(key) >= 0;
     bare.digest = key->digest;
     bare.name = key->name;
@@ -145,6 +146,7 @@ void request_stats_lease(Session *session, FetchFacts facts) {
 void request_stats_pass(Session *session, FetchFacts facts, Counter reason) {
     const char *outcome = counter_table[reason].name + strlen(PASS_PREFIX);
 
+    assert(strncmp(counter_table[reason].name, PASS_PREFIX, strlen(PASS_PREFIX)) == 0);
     if (!fetch_is_counted(session, facts.fetch))
         return;
     miss_record(session, facts, outcome);
@@ -161,7 +163,7 @@ void request_stats_publish(Session *session, const Pb__Publish *publish, const A
 
     session->stats->compile_began_ns = 0;
     miss_log_forget_absence(&session->space_state->miss_log, address->digest);
-    /* Without a lease, only the publisher knows when it began. */
+    /* Without a lease the daemon has not seen the compile begin, so it takes the client's time. */
     trace_record(session, (Span){PB__SPAN__KIND__COMPILING, address, publish->key->name,
                                  began ? began : now - MIN(now, publish->compile_ns),
                                  publish->imported ? "imported"

@@ -65,7 +65,7 @@ static void stats_file_load(StatsFile *stats_file) {
     for (struct dirent *file; folder && (file = readdir(folder));) {
         const char *name = file->d_name + strlen(FILE_PREFIX);
         Namespace space = {{0}};
-        /* What a killed daemon was writing. */
+        /* A temporary file that a killed daemon left behind. */
         if (strncmp(file->d_name, REPLACEMENT_PREFIX, strlen(REPLACEMENT_PREFIX)) == 0)
             unlinkat(dirfd(folder), file->d_name, 0);
         if (strncmp(file->d_name, FILE_PREFIX, strlen(FILE_PREFIX)) != 0 || !*name ||
@@ -91,7 +91,7 @@ typedef struct SaveTask {
     StatsFile *stats_file;
     NamespaceState *state;
     char path[PATH_MAX];
-    Packed whole, counters; /* the second, where the first is too large */
+    Packed whole, counters; /* `counters` is written if `whole` is too large */
     uint64_t size_max;
 } SaveTask;
 
@@ -124,7 +124,7 @@ static Status save_work(Task *task) {
 static void save_done(Task *task, Status status) {
     AUTO(free) SaveTask *save = CONTAINER_OF(task, SaveTask, task);
 
-    /* What is wrong with the disk is told where it matters, by the store. */
+    /* No warning, as the store reports a failing disk. */
     if (status < 0)
         log_debug("%s", error_message());
     save->state->changed |= status < 0;

@@ -1,16 +1,19 @@
 #include "daemon/service/telemetry/trace.h"
 
 #include "base/text.h"
+#include "base/vector.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/namespace_state.h"
 #include "proto/message.h"
+#include <assert.h>
 
-/* For all jobs of a namespace: about 100 MB. */
+/* For all jobs of a namespace together: about 100 MB. A trace that loses a span says so. */
 #define SPANS_MAX 400000
 #define SPANS_PER_REPLY 4096
-/* How far back a worker's latest hit is looked for. */
+/* How many spans back the hit that a Loaded refers to is looked for. */
 #define LOADED_SEARCH_DEPTH 4096
 
+/* A span and all that it points to, in one allocation. */
 typedef struct StoredSpan {
     Pb__Span span;
     uint8_t digest[DIGEST_SIZE];
@@ -20,8 +23,7 @@ typedef struct StoredSpan {
 typedef struct Trace {
     const Session *owner;
     uint64_t began_ns;
-    Pb__Span **spans; /* each the start of a Kept */
-    size_t count, capacity;
+    Vector spans; /* of Pb__Span *, each the start of a StoredSpan */
     bool incomplete;
 } Trace;
 
@@ -29,23 +31,12 @@ static Trace *session_trace(const Session *session) {
     return session->job ? session->job->trace : NULL;
 }
 
-static bool trace_reserve(Trace *trace, const NamespaceState *space_state) {
-    if (space_state->spans >= SPANS_MAX)
-        return false;
-    if (trace->count < trace->capacity)
-        return true;
-
-    size_t capacity = MAX(2 * trace->capacity, 64);
-    Pb__Span **grown = reallocarray(trace->spans, capacity, sizeof(Pb__Span *));
-    if (grown) {
-        trace->spans = grown;
-        trace->capacity = capacity;
-    }
-    return grown != NULL;
+static Pb__Span **trace_spans(const Trace *trace) {
+    return trace->spans.items;
 }
 
 static void trace_add(Trace *trace, const Session *session, Span event) {
-    if (!trace_reserve(trace, session->space_state)) {
+    if (session->space_state->spans >= SPANS_MAX) {
         trace->incomplete = true;
         return;
     }
@@ -65,7 +56,11 @@ static void trace_add(Trace *trace, const Session *session, Span event) {
     span->start_ns = began - trace->began_ns;
     span->duration_ns = uv_hrtime() - began;
     span->outcome = (char *)event.outcome;
-    trace->spans[trace->count++] = span;
+    if (vector_append(&trace->spans, &span, sizeof(Pb__Span *)) < 0) {
+        free(stored);
+        trace->incomplete = true;
+        return;
+    }
     session->space_state->spans++;
 }
 
@@ -80,10 +75,11 @@ void trace_end(const Session *session) {
 
     if (!trace || trace->owner != session)
         return;
-    for (size_t i = 0; i < trace->count; i++)
-        free(trace->spans[i]);
-    session->space_state->spans -= trace->count;
-    free(trace->spans);
+    for (size_t i = 0; i < trace->spans.count; i++)
+        free(trace_spans(trace)[i]);
+    assert(session->space_state->spans >= trace->spans.count);
+    session->space_state->spans -= trace->spans.count;
+    free(trace->spans.items);
     free(take(session->job->trace));
 }
 
@@ -98,19 +94,20 @@ Status handle_watch(Session *session) {
     }
 
     const Trace *trace = session->job->trace;
-    if (first < trace->count) {
-        timeline.spans = trace->spans + first;
-        timeline.n_spans = MIN(trace->count - first, SPANS_PER_REPLY);
-        timeline.more = first + timeline.n_spans < trace->count;
+    if (first < trace->spans.count) {
+        timeline.spans = trace_spans(trace) + first;
+        timeline.n_spans = MIN(trace->spans.count - first, SPANS_PER_REPLY);
+        timeline.more = first + timeline.n_spans < trace->spans.count;
     }
     timeline.incomplete = trace->incomplete;
     request_reply(session, REPLY(TIMELINE, timeline, &timeline), NULL);
     return ONCECACHE_OK;
 }
 
+/* Extends the span of a worker's latest hit of this key to now, when the worker has loaded it. */
 static void trace_end_loading(const Trace *trace, uint32_t pid, ProtobufCBinaryData digest) {
-    for (size_t i = 1; i <= MIN(trace->count, LOADED_SEARCH_DEPTH); i++) {
-        Pb__Span *span = trace->spans[trace->count - i];
+    for (size_t i = 1; i <= MIN(trace->spans.count, LOADED_SEARCH_DEPTH); i++) {
+        Pb__Span *span = trace_spans(trace)[trace->spans.count - i];
         if (span->kind == PB__SPAN__KIND__LOADING && span->pid == pid &&
             bytes_equal(span->digest, digest)) {
             span->duration_ns = uv_hrtime() - trace->began_ns - span->start_ns;

@@ -6,19 +6,20 @@
 
 #include "daemon/service/request.h"
 
-/* Something that a session did, and that ends now. */
+/* Something that a session did, from `began_ns` until now. */
 typedef struct Span {
     Pb__Span__Kind kind;
     const Address *address;
     const char *name;
     uint64_t began_ns;
-    const char *outcome; /* a literal */
+    const char *outcome; /* not copied, so it must be static */
 } Span;
 
-/* Does nothing unless the session's job is watched. */
+/* Adds the span to the trace of the session's job and of those around it, if they have one. */
 void trace_record(const Session *session, Span event);
 
-/* For a session that ends. */
+/* Frees the trace of the session's job, if this is the session that started it. */
 void trace_end(const Session *session);
 
+/* Watch starts a trace and reads its spans. Loaded ends the span of a hit. */
 Handler handle_watch, handle_loaded;
