@@ -7,7 +7,7 @@
 #include "base/arena.h"
 #include "daemon/cache/leases.h"
 #include "daemon/config/settings.h"
-#include "daemon/fleet/health_check.h"
+#include "daemon/fleet/io_pool.h"
 #include "daemon/fleet/hmac_keys.h"
 #include "daemon/fleet/object_names.h"
 #include "daemon/fleet/rules/breaker.h"
@@ -20,6 +20,15 @@ typedef struct FleetObserver {
     SubscriberHandler *on_change;
     void *context;
 } FleetObserver;
+
+typedef struct HealthCheck {
+    IoJob io_job;
+    bool tests_conditions;
+
+    bool conditional;
+    bool identified; /* not where a read-only host is the fleet's first */
+    uint8_t identity[ONCECACHE_ID_SIZE];
+} HealthCheck;
 
 typedef struct Fleet {
     /* These never change. */

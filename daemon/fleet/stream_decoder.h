@@ -6,7 +6,7 @@
 
 #include <zstd.h>
 
-#include "daemon/fleet/pipeline.h"
+
 #include "daemon/store/lmdb/database.h"
 #include "proto/digest.h"
 #include "proto/parts.h"
@@ -18,7 +18,7 @@ typedef struct StreamDecoder {
     uint64_t part_filled; /* of it */
     Payload *payload;
     Hasher *hasher;
-    Pipeline *pipeline; /* to hashing and copying, which have all of the above until it finishes */
+    struct Pipeline *pipeline; /* to hashing and copying, which have all of the above until it finishes */
     ZSTD_DCtx *decompressor;
 } StreamDecoder;
 

@@ -1,6 +1,6 @@
 /* Replies from Redis, in pieces. libFuzzer itself fails an allocation that is out of bounds. */
-#include "daemon/fleet/engines/redis/cells.h"
-#include "daemon/fleet/engines/redis/errors.h"
+#include "daemon/fleet/engines/redis/redis.h"
+#include "daemon/fleet/engines/redis/reply.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PIECE_SIZE 7

@@ -2,9 +2,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/fleet/engines/common/name_check.h"
-#include "daemon/fleet/engines/s3/errors.h"
-#include "daemon/fleet/engines/s3/xml.h"
+#include "daemon/fleet/engines/engine.h"
+#include "daemon/fleet/engines/s3/response.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LIMIT 1024

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/fleet/engines/redis/address.h"
+#include "daemon/fleet/engines/redis/connection.h"
 #include "daemon/fleet/engines/s3/address.h"
 #include "tests/fuzz/fuzz.h"
 

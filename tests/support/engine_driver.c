@@ -13,7 +13,7 @@
 
 #include "base/files.h"
 #include "base/quantity.h"
-#include "daemon/fleet/engines/engine.h"
+#include "daemon/fleet/engines/registry.h"
 #include "daemon/fleet/engines/s3/address.h"
 
 #define CROWD_SIZE 8

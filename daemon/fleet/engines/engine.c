@@ -1,50 +1,42 @@
-/* Picks the engine that fleet.url asks for. */
 #include "daemon/fleet/engines/engine.h"
 
-#include <curl/curl.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "daemon/fleet/engines/common/url.h"
-#include "daemon/fleet/engines/redis/redis.h"
-#include "daemon/fleet/engines/s3/s3.h"
 
-static const struct {
-    const char *scheme;
-    const EngineKind *kind;
-} kinds[] = {
-    {"redis", &redis_kind},   {"rediss", &redis_kind}, {"valkey", &redis_kind},
-    {"valkeys", &redis_kind}, {"s3", &s3_kind},
-};
-
-static const EngineKind *kind_of(const char *url) {
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (url_has_scheme(url, kinds[i].scheme))
-            return kinds[i].kind;
-    return NULL;
+bool name_is_valid(const char *name, size_t length) {
+    for (size_t i = 0; i < length; i++)
+        if (!name[i] || !strchr(ALPHANUMERICS "_-./", name[i]))
+            return false;
+    return length < ENGINE_NAME_SIZE;
 }
 
-Status engine_site_open(EngineSite *site, const FleetSettings *settings) {
-    const EngineKind *kind = kind_of(settings->url);
-
-    *site = (EngineSite){.settings = settings};
-    if (!kind)
-        return error_set(ONCECACHE_E_INVALID,
-                         "fleet.url must start with redis://, rediss://, valkey:// or s3://");
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        return error_set(ONCECACHE_E_SYSTEM, "cannot start libcurl");
-
-    Status status = kind->site_open(site);
-    if (status < 0)
-        curl_global_cleanup();
-    else
-        site->kind = kind;
-    return status;
+Status name_check(const char *name) {
+    if (!name_is_valid(name, strlen(name)))
+        return error_set(ONCECACHE_E_INVALID, "'%s' is no name for the fleet's engine", name);
+    return ONCECACHE_OK;
 }
 
-void engine_site_close(EngineSite *site) {
-    if (!site->kind)
-        return;
-    site->kind->site_close(site);
-    site->kind = NULL;
-    curl_global_cleanup();
+Status cell_check(const char *name, size_t size) {
+    if (size > CELL_SIZE_MAX)
+        return error_set(ONCECACHE_E_LIMIT, "'%s' is too large for a cell", name);
+    return name_check(name);
+}
+
+bool name_from_key(char name[ENGINE_NAME_SIZE], const char *start, const char *key, size_t length) {
+    size_t skipped = strlen(start);
+
+    if (length <= skipped || memcmp(key, start, skipped) != 0 ||
+        !name_is_valid(key + skipped, length - skipped))
+        return false;
+    memcpy(name, key + skipped, length - skipped);
+    name[length - skipped] = '\0';
+    return true;
+}
+
+bool names_add(char names[2][ENGINE_NAME_SIZE], const char *prefix, const char *name) {
+    if (!names[1][0] && strncmp(name, prefix, strlen(prefix)) == 0 && strcmp(name, names[0]) != 0)
+        snprintf(names[names[0][0] ? 1 : 0], ENGINE_NAME_SIZE, "%s", name);
+    return names[1][0];
 }

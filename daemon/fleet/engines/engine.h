@@ -1,12 +1,3 @@
-/*
- * What the fleet needs of the engine that holds its shared state: small cells that can be replaced
- * on condition, and large blobs that never change. An engine knows nothing of entries or leases,
- * and is not trusted: whatever it returns is authenticated above this interface.
- *
- * Every call blocks, and runs on a thread of the fleet's own. An Engine is one connection, used by
- * one thread at a time. No call waits longer than fleet.timeout without progress. An error's
- * message holds no secret, and the Engine stays usable after it.
- */
 #pragma once
 
 #include <stdatomic.h>
@@ -95,6 +86,20 @@ typedef struct EngineKind {
     Status (*listen)(Engine *engine, ChangeHandler *changed, void *context);
 } EngineKind;
 
-/* Picks the kind by the scheme of fleet.url, and opens the site. `settings` must outlive it. */
-Status engine_site_open(EngineSite *site, const FleetSettings *settings);
-void engine_site_close(EngineSite *site);
+/* ---- For the engines themselves ---- */
+
+#define CELL_FOLDER "cell/"
+#define BLOB_FOLDER "blob/"
+
+/* Such a name needs no quoting in a URL, in XML or in a pattern. It may be empty, as a prefix is.
+ */
+bool name_is_valid(const char *name, size_t length);
+Status name_check(const char *name);
+/* Of one that is to be written. */
+Status cell_check(const char *name, size_t size);
+
+/* The name in `key`, if that is `start` and a name. The key comes from a server. */
+bool name_from_key(char name[ENGINE_NAME_SIZE], const char *start, const char *key, size_t length);
+
+/* Keeps a name for find(), if it has the prefix and is new. Returns whether there are two now. */
+bool names_add(char names[2][ENGINE_NAME_SIZE], const char *prefix, const char *name);

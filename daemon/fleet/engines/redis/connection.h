@@ -1,12 +1,18 @@
-/*
- * One connection to a Redis server: commands are queued, and their replies taken in order. A
- * failure of the connection closes it, and the next call makes a new one.
- */
 #pragma once
 
+
 #include "daemon/fleet/engines/common/network.h"
-#include "daemon/fleet/engines/redis/address.h"
-#include "daemon/fleet/engines/redis/reader.h"
+#include "daemon/fleet/engines/common/url.h"
+#include "daemon/fleet/engines/redis/reply.h"
+
+typedef struct RedisAddress {
+    Url url;
+    bool tls;
+    unsigned database;
+    char server[HOST_SIZE + 16]; /* host:port */
+} RedisAddress;
+
+Status redis_address_parse(RedisAddress *address, const FleetSettings *settings);
 
 #define KEY_PREFIX "oncecache:"
 

@@ -4,3 +4,5 @@
 #include "daemon/fleet/engines/engine.h"
 
 extern const EngineKind redis_kind;
+
+Status redis_cell_decode(Cell *cell, const char *value, size_t size, uint64_t now);

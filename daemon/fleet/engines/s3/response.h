@@ -1,10 +1,19 @@
-/* What is kept of an HTTP response as it arrives: a few headers, and a body of bounded size. */
 #pragma once
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <time.h>
 
 #include "daemon/fleet/engines/engine.h"
 #include "daemon/fleet/engines/s3/address.h"
+
+/*
+ * Finds the next `element` whose text is clean and fits, and returns where to go on. Returns NULL,
+ * and leaves `text` empty, if there is none.
+ */
+const char *xml_next(const char *xml, const char *element, char *text, size_t capacity);
+
+bool xml_has(const char *xml, const char *element);
 
 #define ERROR_CODE_SIZE 64
 
@@ -41,3 +50,11 @@ void response_finish(Response *response, bool xml);
 bool response_is_success(const Response *response);
 bool response_has_code(const Response *response, const char *code);
 const char *response_text(const Response *response);
+
+/* The same request may work in a moment. */
+bool response_is_transient(const Response *response);
+/* The same request may work with newer credentials. */
+bool response_blames_credentials(const Response *response);
+
+/* Always an error. */
+Status response_error(const char *server, const char *method, const Response *response);

@@ -1,7 +1,379 @@
 #include "daemon/fleet/engines/s3/s3.h"
 
-#include "daemon/fleet/engines/s3/blobs.h"
-#include "daemon/fleet/engines/s3/cells.h"
+#include <inttypes.h>
+
+#include "daemon/fleet/engines/engine.h"
+#include "daemon/fleet/engines/s3/client.h"
+#include "daemon/fleet/engines/s3/response.h"
+
+/* ---- Cells ---- */
+
+/* A cell is one object, and its version is the object's ETag. */
+
+/* A page may be short, or hold objects that are not ours. */
+#define PAGE_KEYS 16
+#define PAGES_MAX 64
+
+/* Both times are the server's, each cut to a second. */
+static uint64_t response_age_ms(const Response *response) {
+    if (response->modified <= 0 || response->date <= response->modified)
+        return 0;
+    return (uint64_t)(response->date - response->modified - 1) * 1000;
+}
+
+static Status cell_fetch(S3Client *client, const char *name, Cell *cell) {
+    S3Request *request;
+
+    TRY(s3_client_request(client,
+                          &(S3RequestSpec){"GET", CELL_FOLDER, name, .object_limit = CELL_SIZE_MAX},
+                          &request));
+    Response *response = &request->response;
+    if (response_has_code(response, "NoSuchKey"))
+        return ONCECACHE_MISS;
+    if (response->status != 200 || !response->etag.text[0])
+        return s3_request_error(request);
+    cell->version = response->etag;
+    cell->age_ms = response_age_ms(response);
+    if (response->overflowed)
+        return ONCECACHE_OK;
+
+    Body body = response->body;
+    response->body = (Body){0};
+    cell->size = body.size;
+    cell->data = body.data ? (uint8_t *)body.data : malloc(1);
+    return cell->data ? ONCECACHE_OK : error_no_memory();
+}
+
+static Status s3_cell_read(Engine *engine, const char *name, Cell *cell) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+
+    *cell = (Cell){0};
+    TRY(name_check(name));
+    return cell_fetch(client, name, cell);
+}
+
+/* A write whose answer was lost fails its own condition when it is sent again. */
+static Status cell_confirm(S3Client *client, const char *name, const void *data, size_t size) {
+    AUTO(cell_clear) Cell cell = {0};
+
+    TRY(cell_fetch(client, name, &cell));
+    return cell.data && cell.size == size && (size == 0 || memcmp(cell.data, data, size) == 0)
+               ? ONCECACHE_OK
+               : STATUS_CONFLICT;
+}
+
+static Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t size,
+                     const Version *expected, bool announce) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    S3RequestSpec spec = {"PUT", CELL_FOLDER, name, .body = data, .size = size};
+    S3Request *request;
+
+    (void)announce;
+    TRY(cell_check(name, size));
+    if (expected && expected->text[0])
+        snprintf(spec.header, sizeof spec.header, "if-match: %s", expected->text);
+    else if (expected)
+        snprintf(spec.header, sizeof spec.header, "if-none-match: *");
+    TRY(s3_client_request(client, &spec, &request));
+
+    const Response *response = &request->response;
+    if (response_is_success(response))
+        return ONCECACHE_OK;
+    if (expected && response->status == 501)
+        return STATUS_UNSUPPORTED;
+    /* 409 is for a write that raced with another, and NoSuchKey for a cell that has gone. */
+    if (expected && (response->status == 412 || response->status == 409 ||
+                     response_has_code(response, "NoSuchKey")))
+        return request->resent ? cell_confirm(client, name, data, size) : STATUS_CONFLICT;
+    return s3_request_error(request);
+}
+
+static void listing_query(char query[QUERY_SIZE], const char *token, const char *start,
+                          const char *prefix) {
+    if (token[0]) {
+        url_encode(query = stpcpy(query, "continuation-token="), token, "");
+        query = stpcpy(query + strlen(query), "&");
+    }
+    query += sprintf(query, "list-type=2&max-keys=%d&prefix=", PAGE_KEYS);
+    url_encode(query, start, "");
+    url_encode(query + strlen(query), prefix, "");
+}
+
+static Status s3_cells_find(Engine *engine, const char *prefix, char names[2][ENGINE_NAME_SIZE]) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    char start[PREFIX_SIZE + sizeof CELL_FOLDER], key[sizeof start + ENGINE_NAME_SIZE];
+    char query[QUERY_SIZE], token[S3_TOKEN_SIZE] = "", name[ENGINE_NAME_SIZE];
+    S3Request *request;
+
+    names[0][0] = names[1][0] = '\0';
+    TRY(name_check(prefix));
+    snprintf(start, sizeof start, "%s" CELL_FOLDER, client->address->prefix);
+    for (unsigned page = 0; page < PAGES_MAX; page++) {
+        listing_query(query, token, start, prefix);
+        TRY(s3_client_request(client, &(S3RequestSpec){"GET", .query = query}, &request));
+
+        const char *xml = response_text(&request->response);
+        if (!response_is_success(&request->response) || request->response.overflowed ||
+            !xml_has(xml, "ListBucketResult"))
+            return s3_request_error(request);
+        xml_next(xml, "NextContinuationToken", token, sizeof token);
+        while ((xml = xml_next(xml, "Key", key, sizeof key)))
+            if (name_from_key(name, start, key, strlen(key)) && names_add(names, prefix, name))
+                return ONCECACHE_OK;
+        if (!token[0])
+            return ONCECACHE_OK;
+    }
+    return error_set(ONCECACHE_E_LIMIT, "%s has too many other objects to search",
+                     client->address->host);
+}
+
+/* ---- Blobs ---- */
+
+/*
+ * A blob is one object. One connection to S3 is slow, so a large one goes up in parts and comes
+ * down in ranges, several at a time: piece N takes the request that piece N - window has left.
+ */
+
+/* S3 takes at most 10,000 parts, of at least 5 MiB. */
+#define PART_SIZE (8 * MIB)
+#define PARTS_MAX 10000
+#define PARTS_IN_FLIGHT 4
+
+#define RANGE_SIZE (8 * MIB)
+#define RANGES_IN_FLIGHT REQUESTS_MAX
+/* The sockets are served between slices, so that their buffers never fill while the sink works. */
+#define SLICE_SIZE (512 * KIB)
+
+static uint64_t piece_count(uint64_t size, uint64_t piece_size) {
+    return size / piece_size + (size % piece_size > 0);
+}
+
+/* ---- Up ---- */
+
+typedef struct Upload {
+    S3Client *client;
+    const char *name;
+    uint64_t size;
+    BlobSource *source;
+    void *context;
+
+    size_t part_size, part_count;
+    char *buffers; /* for the parts in flight */
+    Version *etags;
+    char query[16 + ENCODED_SIZE(S3_TOKEN_SIZE)]; /* names the upload, once it has begun */
+    char part_queries[PARTS_IN_FLIGHT][QUERY_SIZE];
+} Upload;
+
+static Status upload_whole(const Upload *upload) {
+    S3RequestSpec spec = {"PUT", BLOB_FOLDER, upload->name, .body = upload->buffers,
+                          .size = upload->size};
+    S3Request *request;
+
+    TRY(upload->source(upload->context, 0, upload->buffers, upload->size));
+    TRY(s3_client_request(upload->client, &spec, &request));
+    return response_is_success(&request->response) ? ONCECACHE_OK : s3_request_error(request);
+}
+
+static Status upload_begin(Upload *upload) {
+    char id[S3_TOKEN_SIZE];
+    S3Request *request;
+
+    TRY(s3_client_request(
+        upload->client, &(S3RequestSpec){"POST", BLOB_FOLDER, upload->name, "uploads="}, &request));
+    xml_next(response_text(&request->response), "UploadId", id, sizeof id);
+    if (!response_is_success(&request->response) || !id[0])
+        return s3_request_error(request);
+    url_encode(stpcpy(upload->query, "uploadId="), id, "");
+    return ONCECACHE_OK;
+}
+
+static Status part_start(Upload *upload, size_t part) {
+    size_t slot = part % PARTS_IN_FLIGHT;
+    uint64_t offset = (uint64_t)part * upload->part_size;
+    size_t size = MIN(upload->size - offset, upload->part_size);
+    char *buffer = upload->buffers + slot * upload->part_size, query[QUERY_SIZE];
+
+    TRY(upload->source(upload->context, offset, buffer, size));
+    snprintf(query, sizeof query, "partNumber=%zu&%s", part + 1, upload->query);
+    memcpy(upload->part_queries[slot], query, sizeof query);
+    return s3_request_start(&upload->client->requests[slot],
+                            &(S3RequestSpec){"PUT", BLOB_FOLDER, upload->name,
+                                             upload->part_queries[slot], .body = buffer,
+                                             .size = size});
+}
+
+static Status part_finish(Upload *upload, size_t part) {
+    S3Request *request = &upload->client->requests[part % PARTS_IN_FLIGHT];
+
+    TRY(s3_request_await(request, SIZE_MAX));
+    if (!response_is_success(&request->response) || !request->response.etag.text[0])
+        return s3_request_error(request);
+    upload->etags[part] = request->response.etag;
+    return ONCECACHE_OK;
+}
+
+static Status upload_complete(const Upload *upload) {
+    S3RequestSpec spec = {"POST", BLOB_FOLDER, upload->name, upload->query,
+                          "content-type: application/xml"};
+    AUTO(free) char *xml = NULL;
+    FILE *stream = open_memstream(&xml, &spec.size);
+    S3Request *request;
+
+    if (!stream)
+        return error_no_memory();
+    fputs("<CompleteMultipartUpload xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">", stream);
+    for (size_t part = 0; part < upload->part_count; part++)
+        fprintf(stream, "<Part><PartNumber>%zu</PartNumber><ETag>%s</ETag></Part>", part + 1,
+                upload->etags[part].text);
+    fputs("</CompleteMultipartUpload>", stream);
+    if (fclose(stream) != 0)
+        return error_no_memory();
+    spec.body = xml;
+    TRY(s3_client_request(upload->client, &spec, &request));
+
+    /* The 200 is sent before the work is done, and says nothing. */
+    if (!response_is_success(&request->response) ||
+        !xml_has(response_text(&request->response), "CompleteMultipartUploadResult"))
+        return s3_request_error(request);
+    return ONCECACHE_OK;
+}
+
+static Status upload_parts(Upload *upload) {
+    for (size_t part = 0, started = 0; part < upload->part_count; part++) {
+        while (started < MIN(part + PARTS_IN_FLIGHT, upload->part_count))
+            TRY(part_start(upload, started++));
+        TRY(part_finish(upload, part));
+    }
+    return upload_complete(upload);
+}
+
+/* Parts that are left behind are billed, and no listing shows them. */
+static Status upload_abort(const Upload *upload, Status cause) {
+    Failure failure;
+    S3Request *request;
+
+    failure_keep(&failure, cause);
+    s3_call_end(upload->client);
+    if (cause == ONCECACHE_E_UNAVAILABLE || upload->client->engine.site->stopping)
+        s3_client_cut_short(upload->client);
+    s3_client_request(upload->client,
+                      &(S3RequestSpec){"DELETE", BLOB_FOLDER, upload->name, upload->query},
+                      &request);
+    return failure_raise(&failure);
+}
+
+static Status s3_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
+                   void *context) {
+    size_t part_size = MAX(PART_SIZE, piece_count(size, PARTS_MAX));
+    size_t part_count = piece_count(size, part_size);
+    AUTO(free) char *buffers = malloc(MIN(size, PARTS_IN_FLIGHT * part_size));
+    AUTO(free) Version *etags = calloc(part_count, sizeof *etags);
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    Upload upload = {client, name, size, source, context, part_size, part_count, buffers, etags};
+
+    TRY(name_check(name));
+    if (!buffers || !etags)
+        return error_no_memory();
+    if (part_count == 1)
+        return upload_whole(&upload);
+    TRY(upload_begin(&upload));
+
+    Status status = upload_parts(&upload);
+    return status < 0 ? upload_abort(&upload, status) : status;
+}
+
+/* ---- Down ---- */
+
+typedef struct Download {
+    S3Client *client;
+    const char *name;
+    uint64_t size;
+    BlobSink *sink;
+    void *context;
+} Download;
+
+static S3Request *range_request(const Download *download, uint64_t range) {
+    return &download->client->requests[range % RANGES_IN_FLIGHT];
+}
+
+static Status range_start(const Download *download, uint64_t range) {
+    uint64_t start = range * RANGE_SIZE;
+    S3RequestSpec spec = {"GET", BLOB_FOLDER, download->name,
+                          .object_limit = MIN(download->size - start, RANGE_SIZE)};
+
+    snprintf(spec.header, sizeof spec.header, "range: bytes=%" PRIu64 "-%" PRIu64, start,
+             start + spec.object_limit - 1);
+    return s3_request_start(range_request(download, range), &spec);
+}
+
+/* MISS if the object is gone, or has another size. */
+static Status range_check(const Download *download, uint64_t range) {
+    const S3Request *request = range_request(download, range);
+    const Response *response = &request->response;
+    /* A server may answer with the whole object, which will do if that was the range. */
+    bool whole = response->status == 200;
+
+    if (response_has_code(response, "NoSuchKey") || response->status == 416)
+        return ONCECACHE_MISS;
+    if (!whole && response->status != 206)
+        return s3_request_error(request);
+    if ((whole ? response->length : response->range_total) != download->size)
+        return ONCECACHE_MISS;
+    if ((whole ? 0 : response->range_start) != range * RANGE_SIZE || response->overflowed ||
+        (request->state == REQUEST_DONE && response->body.size != request->spec.object_limit))
+        return error_set(ONCECACHE_E_PROTOCOL, "%s does not send the range that it is asked for",
+                         download->client->address->host);
+    return ONCECACHE_OK;
+}
+
+/* A range that is sent again brings the same bytes, so what the sink has had stays right. */
+static Status range_deliver(const Download *download, uint64_t range) {
+    S3Request *request = range_request(download, range);
+    const Body *body = &request->response.body;
+
+    /* To the very end of the response, or its connection could not be used again. */
+    for (size_t done = 0; done < request->spec.object_limit || request->state != REQUEST_DONE;) {
+        TRY(s3_request_await(request, done));
+        Status status = range_check(download, range);
+        if (status != ONCECACHE_OK)
+            return status;
+
+        size_t size = MIN(body->size - done, SLICE_SIZE);
+        if (size > 0)
+            TRY(download->sink(download->context, body->data + done, size));
+        done += size;
+    }
+    return ONCECACHE_OK;
+}
+
+static Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink, void *context) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    Download download = {client, name, size, sink, context};
+    uint64_t count = piece_count(size, RANGE_SIZE);
+    Status status = name_check(name);
+
+    for (uint64_t range = 0, started = 0; range < count && status == ONCECACHE_OK; range++) {
+        while (started < MIN(range + RANGES_IN_FLIGHT, count))
+            TRY(range_start(&download, started++));
+        status = range_deliver(&download, range);
+    }
+    return status;
+}
+
+static Status s3_blob_remove(Engine *engine, const char *name, uint64_t size) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    S3Request *request;
+
+    (void)size;
+    TRY(name_check(name));
+    TRY(s3_client_request(client, &(S3RequestSpec){"DELETE", BLOB_FOLDER, name}, &request));
+    if (response_is_success(&request->response) ||
+        response_has_code(&request->response, "NoSuchKey"))
+        return ONCECACHE_OK;
+    return s3_request_error(request);
+}
+
+/* ---- The engine ---- */
 
 typedef struct S3Shared {
     S3Address address;

@@ -1,7 +1,3 @@
-/*
- * hiredis's parser, within bounds. Left to itself it buffers a string of any length, and allocates
- * for as many elements as an array claims to have.
- */
 #pragma once
 
 #include <hiredis.h>
@@ -37,3 +33,5 @@ bool reply_is_array(const Reply *reply, size_t count);
 bool reply_is_wrong_type(const Reply *reply);
 /* From a string of digits. */
 bool reply_to_number(const Reply *reply, uint64_t *number);
+
+Status redis_reply_error(const char *server, const char *command, const Reply *reply);
