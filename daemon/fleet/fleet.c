@@ -1,5 +1,17 @@
+/*
+ * Opens the engine, and tracks whether it works.
+ *
+ * A health check runs at the start and then once a minute. It reads the fleet's identity cell, and
+ * creates it if this host is the first. When the daemon joins or rejoins, the check also tests that
+ * the engine enforces conditional writes; if it does not, hosts share entries but not leases.
+ *
+ * Any I/O job that fails or passes its deadline opens the breaker (rules/breaker.h). Queued jobs
+ * are cancelled, and the observer lets waiting workers compile. Health checks then run at growing
+ * intervals, and the first that passes closes the breaker.
+ */
 #include "daemon/fleet/fleet.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <openssl/crypto.h>
 
@@ -12,10 +24,10 @@
 
 /* ---- The health check, on an I/O thread ---- */
 
-/* The identity, and as many random bytes, so that no two writes are alike. */
+/* The identity, and then as many random bytes, so that each write has a new version. */
 #define CELL_SIZE (2 * (size_t)ONCECACHE_ID_SIZE)
 
-/* OK with the cell, or MISS for a host that may not make it. */
+/* Reads the identity cell, creating it if need be. MISS if a read-only host finds none. */
 static Status identity_read(Engine *engine, Cell *cell) {
     const EngineKind *kind = engine->site->kind;
     uint8_t fresh[CELL_SIZE];
@@ -39,7 +51,10 @@ static Status identity_read(Engine *engine, Cell *cell) {
     return ONCECACHE_OK;
 }
 
-/* Writes the same identity again, under the two kinds of condition, each of them false. */
+/*
+ * Writes the same identity under two false conditions: "does not exist", and a wrong version. An
+ * engine that enforces conditions refuses both.
+ */
 static Status conditions_test(Engine *engine, const Cell *cell, bool *enforced) {
     Version versions[] = {{""}, cell->version};
     char *digit = versions[1].text;
@@ -72,7 +87,7 @@ static Status health_check_work(IoJob *io_job, Engine *engine) {
         memcpy(check->identity, cell.data, sizeof check->identity);
     if (check->identified && check->tests_conditions && !settings->read_only)
         TRY(conditions_test(engine, &cell, &check->conditional));
-    /* A fetch takes about as many requests, and would only time out again. */
+    /* A lookup takes about as many requests as this check, and would only time out again. */
     if (steady_ms() - began_at > 2 * settings->timeout_ms)
         return error_set(ONCECACHE_E_UNAVAILABLE, "it answers too slowly for fleet.timeout");
     return ONCECACHE_OK;
@@ -81,7 +96,7 @@ static Status health_check_work(IoJob *io_job, Engine *engine) {
 /* ---- The breaker, on the loop ---- */
 
 #define DEADLINE_CHECK_MS 50
-/* While all is well, so that `stats` is current and a new engine's identity is noticed. */
+/* While the fleet is up, so that `stats` is current and a replaced engine is noticed. */
 #define CHECK_INTERVAL_MS 60000
 
 uint64_t interval_jittered(uint64_t ms) {
@@ -143,6 +158,7 @@ static void health_check_done(IoJob *io_job, Status status) {
 static void health_check_start(uv_timer_t *timer) {
     Fleet *fleet = CONTAINER_OF(timer, Fleet, check_timer);
 
+    assert(!fleet->checking);
     fleet->checking = true;
     fleet->check = (HealthCheck){
         .io_job = {.work = health_check_work, .done = health_check_done, .urgent = true},
@@ -152,7 +168,10 @@ static void health_check_start(uv_timer_t *timer) {
     fleet_send(fleet, &fleet->check.io_job);
 }
 
-/* The engine has timeouts of its own, but a name lookup has none, and a trickle escapes them. */
+/*
+ * The engine's own timeouts are not enough: a lookup of a user's name has none, and a server that
+ * sends slowly never trips them.
+ */
 static void on_deadline_timer(uv_timer_t *timer) {
     Fleet *fleet = CONTAINER_OF(timer, Fleet, deadline_timer);
     char cause[128];
@@ -167,6 +186,7 @@ static void on_deadline_timer(uv_timer_t *timer) {
 static void on_io_job(void *context, const IoJob *io_job) {
     Fleet *fleet = context;
 
+    assert(fleet->io_jobs > 0);
     if (--fleet->io_jobs == 0)
         uv_timer_stop(&fleet->deadline_timer);
     if (io_job->task.result.status < 0 && io_job != &fleet->check.io_job && fleet_is_up(fleet))
@@ -179,6 +199,8 @@ void fleet_send(Fleet *fleet, IoJob *io_job) {
                        DEADLINE_CHECK_MS);
     io_pool_submit(fleet->io_pool, io_job);
 }
+
+/* ---- Opening and closing ---- */
 
 static Status site_open(EngineSite *site, const FleetSettings *settings, HmacKeys *hmac_keys) {
     if (!*settings->secret_file)
@@ -237,7 +259,7 @@ Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
 void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *hmac_keys) {
     if (hmac_keys->count > 0 && hmac_keys != &fleet->hmac_keys)
         fleet->hmac_keys = *hmac_keys;
-    /* A renewal may take a timeout to get there. */
+    /* A renewal may take a whole timeout to reach the engine. */
     fleet->lease_ttl_ms = MAX(settings->lease_ttl_ms, 2 * fleet->settings.timeout_ms);
 }
 
@@ -267,7 +289,10 @@ bool fleet_scope(const Fleet *fleet, const FleetSpace *space, char scope[ONCECAC
     uint8_t mac[DIGEST_SIZE];
     char hex[DIGEST_HEX_SIZE];
 
-    /* Hosts with another secret share the engine, and nothing in it. No slot has this size. */
+    /*
+     * The identity is signed because hosts with another secret share nothing with us, even on the
+     * same engine. The MAC cannot be reused for a slot, as no slot is this short.
+     */
     if (!fleet_is_up(fleet) || !fleet->tested || !fleet_can_hold_leases(fleet) ||
         !fleet->identified || !*space->name ||
         hmac_keys_sign(&fleet->hmac_keys, fleet->identity, sizeof fleet->identity, mac) < 0)

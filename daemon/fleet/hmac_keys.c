@@ -1,5 +1,6 @@
 #include "daemon/fleet/hmac_keys.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
@@ -66,6 +67,7 @@ static Status key_sign(const uint8_t key[DIGEST_SIZE], const void *data, size_t 
 
 Status hmac_keys_sign(const HmacKeys *hmac_keys, const void *data, size_t size,
                       uint8_t mac[DIGEST_SIZE]) {
+    assert(hmac_keys->count > 0);
     return key_sign(hmac_keys->keys[0], data, size, mac);
 }
 
@@ -84,5 +86,5 @@ Status hmac_keys_unpack_verified(const HmacKeys *hmac_keys, const ProtobufCMessa
         if (CRYPTO_memcmp(mac, data, DIGEST_SIZE) == 0)
             return message_unpack(type, data + DIGEST_SIZE, size - DIGEST_SIZE, message);
     }
-    return error_set(ONCECACHE_E_DENIED, "it is not sealed with a secret of this host's");
+    return error_set(ONCECACHE_E_DENIED, "it is not signed with a secret of this host's");
 }

@@ -1,16 +1,35 @@
+/*
+ * Decides what one key needs from the fleet next, and applies the result. Each round has three
+ * steps:
+ *
+ * 1. Plan (plan_next_txn): choose a transaction. In order of priority: the upload that ends our
+ *    lease, the release of our lease, a lookup for waiters, another upload, a poll or a renewal,
+ *    and tombstones.
+ * 2. Run it on an I/O thread (slot_txn.c). It takes a copy of what it needs, so the state here may
+ *    change meanwhile.
+ * 3. Apply (key_sync_finish): update the lease, clear what was sent from the outbox, put a
+ *    downloaded entry in the catalog, and answer the waiters.
+ *
+ * If a transaction fails, the waiters go on without the fleet, and the outbox is kept for when it
+ * is back. A lease that cannot be released expires by itself. An entry is uploaded from the store,
+ * so the lease is renewed until the entry is on disk; if it never gets there, the lease is released
+ * as failed.
+ */
 #include "daemon/fleet/key_sync.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "base/random.h"
 #include "daemon/runtime/allocate.h"
 #include "proto/message.h"
 
-/* The other threads stay free for misses and renewals. */
+/* Uploads at a time; the other I/O threads stay free for lookups and renewals. */
 #define UPLOADS_MAX (IO_POOL_SIZE / 3)
+/* The lower limit for an upload that ends no lease, so that no other host waits for it. */
 #define BACKLOG_UPLOADS_MAX 2
 #define UPLOAD_FAILURES_MAX 5
-/* How long other hosts wait for this one's disk. */
+/* How long the lease is kept, and other hosts wait, for an entry to reach this host's disk. */
 #define SAVE_WAIT_MAX_MS 60000
 #define POLL_MS_MIN 100
 #define POLL_MS_MAX 2000
@@ -26,11 +45,11 @@ void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount) {
 }
 
 void key_sync_update_pending(KeySync *key_sync) {
-    bool outbox_counted = key_sync->upload_pending || key_sync_has_tombstones(key_sync);
+    bool pending = key_sync->upload_pending || key_sync_has_tombstones(key_sync);
 
-    key_sync->env->outbox_keys =
-        key_sync->env->outbox_keys - key_sync->outbox_counted + outbox_counted;
-    key_sync->outbox_counted = outbox_counted;
+    assert(key_sync->env->outbox_keys >= key_sync->outbox_counted);
+    key_sync->env->outbox_keys = key_sync->env->outbox_keys - key_sync->outbox_counted + pending;
+    key_sync->outbox_counted = pending;
 }
 
 static void key_sync_drop_upload(KeySync *key_sync) {
@@ -42,7 +61,7 @@ static void key_sync_drop_upload(KeySync *key_sync) {
 static void removal_waiters_answer(KeySync *key_sync, const char *answer) {
     FleetWaiter *removal_waiters = take(key_sync->removal_waiters), *waiter, *next;
 
-    /* A removal that has failed must not take what the fleet gets after it. */
+    /* A removal that was reported as failed must not delete an entry that is published later. */
     if (answer && !*key_sync->purge.spared_token)
         key_sync->purge = (Purge){0};
     DL_FOREACH_SAFE (removal_waiters, waiter, next)
@@ -81,6 +100,7 @@ bool key_sync_is_idle(const KeySync *key_sync) {
 
 /* ---- Planning ---- */
 
+/* Every transaction carries the pending tombstones, whatever else it is for. */
 static SlotTxn *txn_new(KeySync *key_sync, LeaseOp lease_op) {
     SlotTxn *txn = slot_txn_new(key_sync->env->fleet, &key_sync->address, &key_sync->lease_token);
     const Claim *holder = local_holder(key_sync);
@@ -97,6 +117,7 @@ static SlotTxn *txn_new(KeySync *key_sync, LeaseOp lease_op) {
     return txn;
 }
 
+/* A read-only host can only wait for a lease, and without conditional writes there are none. */
 static LeaseOp lease_op_for_miss(const KeySync *key_sync) {
     const Fleet *fleet = key_sync->env->fleet;
     return fleet_can_hold_leases(fleet) ? LEASE_OP_ACQUIRE
@@ -104,6 +125,7 @@ static LeaseOp lease_op_for_miss(const KeySync *key_sync) {
                                         : LEASE_OP_NONE;
 }
 
+/* One lookup for all waiters, with the token of the first that wants the lease. */
 static SlotTxn *plan_lookup(KeySync *key_sync) {
     const FleetWaiter *waiter, *leader = NULL;
     SlotTxn *txn = txn_new(key_sync, LEASE_OP_NONE);
@@ -116,7 +138,7 @@ static SlotTxn *plan_lookup(KeySync *key_sync) {
     snprintf(txn->token, sizeof txn->token, "%s", (leader ? leader : key_sync->waiters)->token);
     txn->request.wants_entry = true;
     if (leader) {
-        /* Later polls and renewals are on its behalf. */
+        /* Later polls and renewals use this worker's token. */
         memcpy(key_sync->token, txn->token, sizeof key_sync->token);
         txn->request.lease_op = lease_op_for_miss(key_sync);
         txn->request.holder.pid = leader->pid;
@@ -135,7 +157,10 @@ static SlotTxn *plan_release(KeySync *key_sync) {
     return txn;
 }
 
-/* What is uploaded is what the store has compressed. */
+/*
+ * An upload sends the compressed streams from the store, so it must wait for the write. An entry
+ * that has left the overlay counts as ON_DISK: the transaction finds out whether it is there.
+ */
 static Durability upload_durability(const KeySync *key_sync) {
     const Entry *entry = catalog_overlay(key_sync->env->catalog, &key_sync->address);
     bool same = entry && entry->info &&
@@ -144,6 +169,7 @@ static Durability upload_durability(const KeySync *key_sync) {
     return same ? entry->durability : ON_DISK;
 }
 
+/* Whether the pending upload can start now, or is likely to soon. */
 static bool upload_is_expected(const KeySync *key_sync) {
     Durability durability = upload_durability(key_sync);
 
@@ -194,12 +220,12 @@ static SlotTxn *plan_next_txn(KeySync *key_sync) {
     if (txn || (key_sync->upload_pending && key_sync->holds_lease))
         return txn;
     if (key_sync->holds_lease && (key_sync->release_pending || !local_holder(key_sync)))
-        /* The holder of a daemon that restarts takes its lease again. */
+        /* At shutdown the lease stays, for the worker to resume after the restart. */
         return key_sync->env->stopping ? NULL : plan_release(key_sync);
     if (key_sync->waiters)
         return plan_lookup(key_sync);
     txn = plan_poll_or_renewal(key_sync);
-    /* With an upload if there is one, so that no other host misses in between. */
+    /* Tombstones wait for an expected upload, so that no other host misses in between. */
     bool sends_tombstones = key_sync_has_tombstones(key_sync) && !upload_is_expected(key_sync) &&
                             !key_sync->env->fleet->settings.read_only;
     return !txn && sends_tombstones ? txn_new(key_sync, LEASE_OP_NONE) : txn;
@@ -211,6 +237,7 @@ void key_sync_advance(KeySync *key_sync) {
     SlotTxn *txn = key_sync->txn = plan_next_txn(key_sync);
     if (!txn)
         return;
+    assert(!txn->is_upload || !key_sync->env->fleet->settings.read_only);
     txn->io_job.done = key_sync->env->on_txn_done;
     txn->io_job.urgent = key_sync->holds_lease;
     key_sync->env->uploading += txn->is_upload;
@@ -218,9 +245,12 @@ void key_sync_advance(KeySync *key_sync) {
     fleet_send(key_sync->env->fleet, &txn->io_job);
 }
 
-/* ---- Answers ---- */
+/* ---- Applying results ---- */
 
-/* With a `visit`, those whose question it did not ask stay for the next. */
+/*
+ * Answers the waiters whose question `txn` covered, or all of them if it is NULL. A waiter that
+ * came later and wants more (the lease, attachments, another token) stays for the next transaction.
+ */
 static void waiters_answer(KeySync *key_sync, const SlotTxn *txn, const char *answer) {
     FleetWaiter *waiters = take(key_sync->waiters), *waiter, *next;
     bool about_lease = txn && txn->request.lease_op != LEASE_OP_NONE;
@@ -263,21 +293,24 @@ void key_sync_expire_waiters(KeySync *key_sync) {
     waiters_answer(key_sync, NULL, "busy");
 }
 
-/* Whether the entry that has come may take the place of what this host has. */
+/* Whether the downloaded entry may go into the catalog, in place of `local` if that is not NULL. */
 static bool download_is_acceptable(const KeySync *key_sync, const SlotTxn *txn,
                                    const Entry *local) {
     const Entry *entry = txn->entry;
 
+    assert(entry);
     if (tombstones_contain(&key_sync->tombstones, entry->info->id) ||
         (key_sync->purge.active && !purge_spares(&key_sync->purge, entry->info)))
         return false;
     if (!local)
         return !txn->is_upload;
+    /* The same entry is only worth inserting again if it now comes with its attachments. */
     if (bytes_equal(local->info->id, entry->info->id))
         return entry->attached && local->info->fleet_attachments > 0;
+    /* Our upload lost. Take the winner, unless a newer entry was published here since. */
     if (txn->is_upload)
         return bytes_equal(local->info->id, bytes_view(txn->upload_id.bytes, ONCECACHE_ID_SIZE));
-    /* Whoever asks for attachments wants them from an entry that has them. */
+    /* Attachments belong to the fleet's entry, so downloading them also replaces ours. */
     return txn->refreshes || !entry_suits_token(local, txn->token) ||
            (entry->attached && local->info->fleet_attachments > 0);
 }
@@ -297,15 +330,22 @@ static void apply_found(KeySync *key_sync, const SlotTxn *txn) {
         catalog_insert(env->catalog, txn->entry);
         key_sync_count(key_sync, COUNTER_FLEET_HITS, !txn->is_upload && !txn->entry->attached);
     }
-    /* Waiters look again, and ask again if they must. A compile here ends only for its like. */
+    /*
+     * Workers in the lease table look the key up again. A local compile loses its lease only to an
+     * entry that suits its token.
+     */
     if (key_sync->blocked || (accepted && entry_suits_token(txn->entry, key_sync->token)))
         leases_published(env->leases, &key_sync->address);
     waiters_answer(key_sync, txn, NULL);
+    /* If the disk is behind, skip the write: the entry can be downloaded again. */
     if (accepted && backlogged)
         catalog_cancel_write(env->catalog, txn->entry);
 }
 
-/* An engine that announces is asked only in case an announcement was lost, or the holder. */
+/*
+ * With a subscriber, polls only catch a lost notification or a dead holder, so they are slow.
+ * Without one they start fast, and slow down as the wait grows.
+ */
 static uint64_t poll_interval(const KeySync *key_sync) {
     uint64_t slowest = MAX(key_sync->remote_holder->ttl_ms / 4, POLL_MS_MIN);
 
@@ -315,7 +355,9 @@ static uint64_t poll_interval(const KeySync *key_sync) {
                MIN(slowest, POLL_MS_MAX));
 }
 
+/* Another host holds the lease. Local workers wait for it, unless one already compiles. */
 static void apply_busy(KeySync *key_sync, SlotTxn *txn) {
+    assert(txn->holder);
     message_free(key_sync->remote_holder);
     key_sync->remote_holder = take(txn->holder);
     key_sync->seen_at = key_sync_now(key_sync);
@@ -346,13 +388,13 @@ static void apply_outcome(KeySync *key_sync, SlotTxn *txn) {
             leases_pass_all(key_sync->env->leases, &key_sync->address, txn->message);
         if (txn->request.lease_op != LEASE_OP_NONE || lease_op_for_miss(key_sync) == LEASE_OP_NONE)
             key_sync_unblock(key_sync);
-        /* A latecomer has waited for nothing, and asks again. */
+        /* A lookup that has just come did not wait for the failed lease, so it asks again. */
         if (!waiters_pass)
             waiters_answer(key_sync, txn, answer);
     }
 }
 
-/* What this host offered has been replaced or rejected elsewhere. */
+/* The entry that this host tried to upload has been replaced or rejected elsewhere. */
 static void remove_tombstoned_upload(const KeySync *key_sync, const SlotTxn *txn) {
     AUTO(entry_unref) Entry *local = NULL;
     const KeySyncEnv *env = key_sync->env;
@@ -362,6 +404,7 @@ static void remove_tombstoned_upload(const KeySync *key_sync, const SlotTxn *txn
         catalog_remove(env->catalog, &key_sync->address);
 }
 
+/* Clears what `txn` has sent from the outbox. What was queued while it ran stays. */
 static void outbox_acknowledge(KeySync *key_sync, const SlotTxn *txn) {
     PendingTombstones left = {.count = 0};
 
@@ -369,7 +412,7 @@ static void outbox_acknowledge(KeySync *key_sync, const SlotTxn *txn) {
         if (!tombstones_contain(&txn->request.tombstones,
                                 bytes_view(&key_sync->tombstones.ids[i], ONCECACHE_ID_SIZE)))
             tombstones_add(&left, key_sync->tombstones.ids[i].bytes);
-    /* A host that may write no tombstone keeps its own. */
+    /* A read-only host keeps its tombstones, so that it does not download those entries again. */
     if (!txn->fleet->settings.read_only)
         key_sync->tombstones = left;
     if (txn->request.purge.active &&
@@ -390,12 +433,13 @@ static void outbox_acknowledge(KeySync *key_sync, const SlotTxn *txn) {
         removal_waiters_answer(key_sync, NULL);
 }
 
+/* `reached` says that the transaction succeeded, so that its outcome is valid. */
 static void update_lease_state(KeySync *key_sync, const SlotTxn *txn, bool reached) {
     LeaseOp lease_op = txn->request.lease_op;
 
     if (lease_op == LEASE_OP_NONE && !txn->is_upload)
         return;
-    /* A lease that could not be ended expires. */
+    /* A failed release is not tried again: the lease expires. */
     key_sync->holds_lease =
         reached ? txn->outcome == OUTCOME_HELD
                 : key_sync->holds_lease && lease_op != LEASE_OP_RELEASE && !txn->is_upload;
@@ -413,6 +457,7 @@ static void update_lease_state(KeySync *key_sync, const SlotTxn *txn, bool reach
 void key_sync_finish(KeySync *key_sync, Status status) {
     AUTO(slot_txn_free) SlotTxn *txn = key_sync->txn;
 
+    assert(txn && key_sync->env->uploading >= txn->is_upload);
     key_sync->env->uploading -= txn->is_upload;
     key_sync_count(key_sync, COUNTER_FLEET_REFUSED, txn->refused);
     key_sync_count(key_sync, COUNTER_FLEET_INCOMPLETE, txn->incomplete);
@@ -430,7 +475,7 @@ void key_sync_finish(KeySync *key_sync, Status status) {
         key_sync_fall_back(key_sync, "unshared");
     else
         apply_outcome(key_sync, txn);
-    /* Only now, so that an asker who asks again starts no visit in the middle of this. */
+    /* Cleared last, so that a waiter that asks again cannot start a transaction above. */
     key_sync->txn = NULL;
     key_sync_advance(key_sync);
 }

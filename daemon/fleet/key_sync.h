@@ -1,4 +1,7 @@
-/* One key's business with the fleet: what visit it needs next, and what to do with the answer. */
+/*
+ * One key's replication state: who waits for the fleet, who holds its lease, and what this host has
+ * still to send. Only the replicator uses it.
+ */
 #pragma once
 
 #include "daemon/fleet/slot_txn.h"
@@ -21,60 +24,67 @@ typedef struct KeySyncEnv {
 typedef struct KeySync {
     Address address;
     KeySyncEnv *env;
-    SlotTxn *txn;    /* in flight */
-    uint64_t due_at; /* of the next poll or renewal */
-    bool dirty;      /* the slot has changed since the last visit began */
-    FleetWaiter *waiters;
-    char token[WORD_MAX + 1];
+    SlotTxn *txn;             /* the transaction in flight, or NULL */
+    uint64_t due_at;          /* time of the next poll or renewal */
+    bool dirty;               /* the slot has changed since the last transaction began */
+    FleetWaiter *waiters;     /* lookups that have no answer yet, oldest first */
+    char token[WORD_MAX + 1]; /* the `run --recompile` token of the worker that wants the lease */
 
     /* Another host's lease. */
-    bool blocked; /* this host's waiters are held back for it */
-    uint64_t blocked_at, seen_at;
+    bool blocked; /* local workers wait for it in the lease table */
+    uint64_t blocked_at;
     ObservedLease observed;
-    Pb__Holder *remote_holder;
+    Pb__Holder *remote_holder; /* as it was read at `seen_at` */
+    uint64_t seen_at;
 
-    /* Ours. */
-    EntryId lease_token;
-    bool holds_lease, resuming;
-    bool release_pending; /* on this host, and the fleet has yet to hear */
+    /* This host's lease. */
+    EntryId lease_token; /* random; replaced after each release */
+    bool holds_lease;
+    bool resuming;        /* take over the lease that this daemon held before its restart */
+    bool release_pending; /* the local lease has ended, as `deaths` and `failure` say */
     unsigned deaths;
     char *failure;
 
-    /* What is owed. */
-    bool outbox_counted, upload_pending;
+    /* The outbox: what this host has still to send. */
+    bool upload_pending;
+    EntryId upload_id;
+    unsigned upload_failures;
     PendingTombstones tombstones;
     Purge purge;
-    FleetWaiter *removal_waiters; /* who wait until those two are delivered */
-    EntryId upload_id;
-    uint64_t queued_at;
-    unsigned upload_failures;
+    FleetWaiter *removal_waiters; /* answered once `tombstones` and `purge` are sent */
+    uint64_t queued_at;           /* time of the latest addition */
+    bool outbox_counted;          /* this key is counted in `env->outbox_keys` */
 
     UT_hash_handle hh;
 } KeySync;
 
-/* Starts the visit that is due, if one is. Calls no asker, and does not change the lease table. */
+/*
+ * Starts the next transaction, if one is due and none is in flight. It calls no waiter and does not
+ * change the lease table, so the table's callbacks may call it.
+ */
 void key_sync_advance(KeySync *key_sync);
 
 /* Applies the result of the transaction in flight, frees it, and starts the next. */
 void key_sync_finish(KeySync *key_sync, Status status);
 
-/* Lets all who wait for the fleet go on without it. */
+/* Lets every request that waits for the fleet go on without it. */
 void key_sync_fall_back(KeySync *key_sync, const char *answer);
 
-/* Does so for askers whose visit has waited a whole timeout for a thread. */
+/* Answers "busy" to lookups whose transaction has waited a whole fleet.timeout for a thread. */
 void key_sync_expire_waiters(KeySync *key_sync);
 
-/* Our lease is over on this host. */
+/* Records how the local lease ended, for the transaction that releases the fleet's lease. */
 void key_sync_end_lease(KeySync *key_sync, unsigned deaths, const char *failure);
 
-/* After `offers`, `burials` or `purge` has changed. */
+/* Call this after changing `upload_pending`, `tombstones` or `purge`. */
 void key_sync_update_pending(KeySync *key_sync);
 void key_sync_drop_outbox(KeySync *key_sync);
 
-/* Whether the fleet has yet to hear of an entry that must go. */
+/* Whether this host has still to delete an entry from the fleet. */
 static inline bool key_sync_has_tombstones(const KeySync *key_sync) {
     return key_sync->tombstones.count > 0 || key_sync->purge.active;
 }
 
+/* Whether nothing is left to do, so that it can be freed. */
 bool key_sync_is_idle(const KeySync *key_sync);
 void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount);

@@ -8,7 +8,10 @@
 
 #define PRIVATE_PREFIX "uid:"
 
-/* Directories have names such as DOMAIN\alice, and no two may become one. */
+/*
+ * Escapes names such as DOMAIN\alice, so that two users never get the same space. A name that is
+ * too long gets none.
+ */
 static FleetSpace space_of_user(const char *user) {
     FleetSpace space = {"user."};
     size_t size = strlen(space.name);

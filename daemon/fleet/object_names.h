@@ -1,4 +1,6 @@
-/* What things are called in the engine. */
+/*
+ * The names of cells and blobs in the engine. They are part of the stored format (docs/fleet.md).
+ */
 #pragma once
 
 #include "daemon/cache/address.h"
@@ -6,15 +8,18 @@
 #include "daemon/store/format/streams.h"
 #include "entry.pb-c.h"
 
-/* Random, and tells one fleet from another. */
+/* Holds random bytes that tell one fleet from another. */
 #define IDENTITY_CELL "v1/identity"
 
-/* "user.alice", "uid.1000" or "shared.team". Empty for a namespace that stays on this host. */
+/*
+ * A namespace's name in the fleet: "user.alice", "uid.1000" or "shared.team". Empty for a namespace
+ * that stays on this host.
+ */
 typedef struct FleetSpace {
     char name[96];
 } FleetSpace;
 
-/* May ask a name service, so not for the loop. */
+/* May block on a lookup of the user's name, so do not call it on the loop thread. */
 FleetSpace fleet_space_of(const Namespace *space, Choice match_users);
 
 typedef struct ObjectName {
@@ -26,5 +31,5 @@ ObjectName slot_name(const FleetSpace *space, const char *hex);
 ObjectName routine_name(const FleetSpace *space, const uint8_t digest[DIGEST_SIZE]);
 ObjectName blob_name(const FleetSpace *space, const Pb__Entry *entry, StreamKind kind);
 
-/* False if it is not the name of a slot. */
+/* Gets the key back from a slot's name. False if the name does not end in a key. */
 bool slot_name_digest(const char *name, uint8_t digest[DIGEST_SIZE]);

@@ -1,5 +1,15 @@
+/*
+ * Keeps the table of KeySyncs. One is created when a key first involves the fleet, and freed by the
+ * timer once it is idle. The timer also starts polls and renewals that are due, and times waiters
+ * out.
+ *
+ * While the fleet is down, uploads and tombstones stay queued in their KeySyncs (the "outbox"). The
+ * outbox is only in memory, and is bounded in size and age. Dropping an upload costs another host a
+ * compile. Dropping a tombstone leaves the old entry in the fleet.
+ */
 #include "daemon/fleet/replicator.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "base/random.h"
@@ -8,7 +18,7 @@
 #include "proto/message.h"
 
 #define TICK_MS 50
-/* What is kept for a fleet that is down. */
+/* Bounds on what is queued for a fleet that is down. */
 #define OUTBOX_KEYS_MAX 10000
 #define OUTBOX_AGE_MAX_MS (UINT64_C(24) * 3600 * 1000)
 #define DRAIN_MS 10000
@@ -20,6 +30,7 @@ static KeySync *key_sync_find(const Replicator *replicator, const Address *addre
 }
 
 static void key_sync_free(Replicator *replicator, KeySync *key_sync) {
+    assert(!key_sync->txn && !key_sync->waiters && !key_sync->removal_waiters);
     HASH_DELETE(hh, replicator->table, key_sync);
     message_free(key_sync->remote_holder);
     free(key_sync->failure);
@@ -50,7 +61,7 @@ static KeySync *key_sync_get(Replicator *replicator, const Address *address) {
         return key_sync;
     key_sync = NEW(KeySync);
     *key_sync = (KeySync){.address = *address, .env = replicator->env};
-    /* Without randomness, two hosts might compile. */
+    /* If this fails the token is zero, and at worst two hosts compile the same key. */
     (void)random_fill(&key_sync->lease_token, sizeof key_sync->lease_token);
     HASH_ADD(hh, replicator->table, address, sizeof key_sync->address, key_sync);
     if (!uv_is_active((uv_handle_t *)&replicator->tick))
@@ -71,13 +82,16 @@ static void start_next_upload(Replicator *replicator) {
 static void on_txn_done(IoJob *io_job, Status status) {
     const SlotTxn *txn = CONTAINER_OF(io_job, SlotTxn, io_job);
     Replicator *replicator = txn->fleet->observer.context;
+    KeySync *key_sync = key_sync_find(replicator, &txn->address);
     bool was_upload = txn->is_upload;
 
-    key_sync_finish(key_sync_find(replicator, &txn->address), status);
+    assert(key_sync && key_sync->txn == txn);
+    key_sync_finish(key_sync, status);
     if (was_upload)
         start_next_upload(replicator);
 }
 
+/* The fleet has gone down or come back. Either way, every poll and renewal is due now. */
 static void on_breaker(void *context) {
     Replicator *replicator = context;
 
@@ -88,6 +102,7 @@ static void on_breaker(void *context) {
     }
 }
 
+/* Another host has written a slot. A NULL `digest` stands for all keys. */
 static void on_change(void *context, const uint8_t digest[DIGEST_SIZE]) {
     Replicator *replicator = context;
 
@@ -147,6 +162,7 @@ void replicator_close(Replicator *replicator) {
         key_sync_drop_outbox(replicator->table);
         key_sync_free(replicator, replicator->table);
     }
+    assert(replicator->env->outbox_keys == 0 && replicator->env->uploading == 0);
     free(take(replicator->env));
 }
 
@@ -158,7 +174,7 @@ const char *replicator_ask(Replicator *replicator, const Address *address, Fleet
     if (leases_find(replicator->env->leases, address, &holder, &queue))
         return "compiling";
 
-    /* Even while the fleet is down, so that the lease is taken once it is back. */
+    /* Track the key even while the fleet is down, so that its lease is taken once it is back. */
     KeySync *key_sync = key_sync_get(replicator, address);
     bool uploading = (key_sync->txn && key_sync->txn->is_upload) ||
                      (key_sync->upload_pending && key_sync->holds_lease);
@@ -198,7 +214,7 @@ void replicator_lease_ended(Replicator *replicator, const Address *address, unsi
     key_sync_advance(key_sync);
 }
 
-/* NULL where too much is owed already. */
+/* The KeySync to queue an upload or a tombstone in, or NULL if the outbox is full. */
 static KeySync *key_sync_for_outbox(Replicator *replicator, const Address *address) {
     KeySync *key_sync = key_sync_get(replicator, address);
 
@@ -226,10 +242,10 @@ void replicator_published(Replicator *replicator, const Entry *entry, const Entr
         return;
     if (replaced)
         tombstones_add(&key_sync->tombstones, replaced->info->id.data);
-    /* This host may have lost its copy of that one, while the fleet still has it. */
+    /* This host may have lost its copy of the replaced entry, while the fleet still has it. */
     if (has_replaces_id)
         tombstones_add(&key_sync->tombstones, replaces_id.data);
-    /* Apart from the upload, which may never happen. */
+    /* A recompile deletes the fleet's older entry even if this upload never happens. */
     if (upload_pending && *entry->info->token) {
         key_sync->purge.active = true;
         snprintf(key_sync->purge.spared_token, sizeof key_sync->purge.spared_token, "%s",
@@ -247,7 +263,7 @@ void replicator_saved(Replicator *replicator, const Address *address) {
         key_sync_advance(key_sync);
 }
 
-/* NULL if that debt cannot be kept. */
+/* Queues a tombstone, and cancels that entry's upload. NULL if the tombstone cannot be queued. */
 static KeySync *key_sync_for_tombstone(Replicator *replicator, const Address *address,
                                        const uint8_t id[ONCECACHE_ID_SIZE]) {
     KeySync *key_sync = replicator->fleet ? key_sync_for_outbox(replicator, address) : NULL;

@@ -39,7 +39,7 @@ static Status routine_work(IoJob *io_job, Engine *engine) {
         return ONCECACHE_OK;
     Status status = routine_sync->routine ? routine_write(routine_sync, engine, &space)
                                           : routine_read(routine_sync, engine, &space);
-    /* An engine that refuses a hint may still serve entries. */
+    /* A routine is only a hint, so an engine that refuses it does not open the breaker. */
     return status == ONCECACHE_E_UNAVAILABLE ? status : ONCECACHE_OK;
 }
 

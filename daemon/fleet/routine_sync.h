@@ -1,4 +1,7 @@
-/* Takes a job's routine to the engine, or brings it from there. The last to write one wins. */
+/*
+ * Reads or writes a job's routine, the list of keys to prefetch, in the engine. The last host to
+ * write one wins.
+ */
 #pragma once
 
 #include "daemon/cache/routines.h"
@@ -10,10 +13,12 @@ typedef struct RoutineSync {
     Namespace space;
     uint8_t name[DIGEST_SIZE];
     HmacKeys hmac_keys;
-    /* Written if it is set, and else read; it then stays NULL if there is none that is authentic.
+    /*
+     * If it is set, the job writes it. Otherwise the job reads into it, and leaves it NULL if the
+     * engine has none with a valid signature.
      */
     Pb__Routine *routine;
 } RoutineSync;
 
-/* The caller has filled in all but `secrets` and the trip's work. */
+/* The caller has filled in everything but `hmac_keys` and `io_job.work`. */
 void routine_sync_start(Fleet *fleet, RoutineSync *routine_sync);

@@ -1,4 +1,23 @@
+/*
+ * Runs one transaction, on an I/O thread. Each attempt has these steps:
+ *
+ * 1. Read the slot, and verify its signature. A forged or damaged slot counts as empty, so the next
+ *    write repairs it.
+ * 2. Decide what the slot should become (rules/slot.c).
+ * 3. To publish, upload the blobs first, so that no record names parts that are not there.
+ * 4. Write the slot, on condition that its version is still the one that was read.
+ * 5. If the slot has an entry for us, download it and check its digests.
+ *
+ * The attempt is repeated if another host wrote first, or if the download was incomplete or
+ * damaged; the next attempt then drops that record. Blobs that no record names any more are
+ * deleted, as far as possible.
+ *
+ * An error of the engine fails the transaction, which opens the breaker. A fault on this host
+ * (STATUS_LOCAL_FAULT) does not: the transaction then ends as if the fleet had nothing.
+ */
 #include "daemon/fleet/slot_txn.h"
+
+#include <assert.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -7,16 +26,19 @@
 #include "daemon/store/format/records.h"
 #include "proto/message.h"
 
-/* Each conflict means that another host has got somewhere. */
+/* Each conflict means that another host made progress, so a few attempts are enough. */
 #define ATTEMPTS_MAX 16
-/* A transfer that is slower than this has failed, or a trickle could hold a job for hours. */
+/* A slower transfer counts as failed, or it could hold a job up for hours. */
 #define BYTES_PER_MS_MIN 2000
 #define UPLOAD_GRACE_MS 30000
-/* Up to this, attachments go first, so that whoever sees the entry can have them. */
+/*
+ * Attachments up to this size are uploaded before the slot is written, so that they are there as
+ * soon as the entry is. Larger ones follow it, so that waiting hosts are not delayed.
+ */
 #define ATTACHMENTS_FIRST_MAX (4 * MIB)
 #define LEASE_TTL_MAX_MS (UINT64_C(3600) * 1000)
 
-/* A visit on its thread. */
+/* The state that only the I/O thread needs. */
 typedef struct SlotTxnRun {
     SlotTxn *txn;
     Engine *engine;
@@ -24,11 +46,12 @@ typedef struct SlotTxnRun {
     Pb__Record *upload;
     bool parts_sent, attachments_sent;
     EntryId broken_id;
-    uint64_t began_at, renewed_at, time_left;
-    uint64_t bytes_downloaded; /* by the whole host, when this last looked */
+    uint64_t began_at, renewed_at;
+    uint64_t time_left;        /* until the deadline, while that is paused */
+    uint64_t bytes_downloaded; /* the whole host's total, when it was last read */
 } SlotTxnRun;
 
-/* A slot as it was read. */
+/* A slot as it was read. `slot` points to `verified` or to `empty`. */
 typedef struct SlotSnapshot {
     Cell cell;
     Pb__Slot *verified, empty;
@@ -45,7 +68,7 @@ Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *
     const Pb__Holder *holder = slot->holder;
 
     if (strcmp(slot->space, space->name) != 0 || !bytes_equal(slot->digest, digest))
-        return error_set(ONCECACHE_E_DENIED, "it was sealed for another key or namespace");
+        return error_set(ONCECACHE_E_DENIED, "it was signed for another key or namespace");
     if ((slot->record && (!record_is_valid(slot->record) ||
                           !bytes_equal(slot->record->entry->key->digest, digest))) ||
         (holder && (holder->token.len != ONCECACHE_ID_SIZE || holder->ttl_ms > LEASE_TTL_MAX_MS ||
@@ -55,7 +78,7 @@ Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *
     return ONCECACHE_OK;
 }
 
-/* One that is not authentic reads as empty, and so is mended by the next write. */
+/* A slot that is missing, forged or malformed reads as empty. */
 static Status slot_read(const SlotTxnRun *run, Engine *engine, SlotSnapshot *snapshot) {
     SlotTxn *txn = run->txn;
     const Cell *cell = &snapshot->cell;
@@ -79,7 +102,7 @@ static Status slot_read(const SlotTxnRun *run, Engine *engine, SlotSnapshot *sna
     return ONCECACHE_OK;
 }
 
-/* OK, or CONFLICT if another host came between. */
+/* OK, or CONFLICT if another host has written the slot since it was read. */
 static Status slot_write(const SlotTxnRun *run, Engine *engine, const SlotSnapshot *snapshot,
                          const SlotDecision *decision) {
     AUTO(free) uint8_t *signed_data = NULL;
@@ -104,11 +127,12 @@ static void txn_decide(SlotTxn *txn, const SlotRequest *request, const SlotSnaps
     slot_decide(snapshot->slot, request, now, &txn->observed, decision);
 }
 
-/* ---- Moving the bytes ---- */
+/* ---- Uploading and downloading ---- */
 
 /*
- * The clock stands still while this host works through a piece, and runs again after 0 bytes.
- * Downloads share the link, so each earns time by the bytes of all.
+ * Moves the transaction's deadline as a download makes progress. Each piece extends it, to at most
+ * fleet.timeout from now. Downloads share the network, so the extension counts the bytes of all of
+ * them. The deadline is paused while this host decodes the piece, until the call with 0 bytes.
  */
 static Status on_downloaded(void *context, uint64_t bytes) {
     SlotTxnRun *run = context;
@@ -116,6 +140,7 @@ static Status on_downloaded(void *context, uint64_t bytes) {
     uint64_t deadline = txn->io_job.deadline, now = steady_ms();
 
     txn->bytes_in += bytes;
+    /* An upload has no deadline. Otherwise 0 means that the loop has given up on this job. */
     if (deadline == 0)
         return txn->is_upload ? ONCECACHE_OK
                               : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
@@ -130,7 +155,10 @@ static Status on_downloaded(void *context, uint64_t bytes) {
     return ONCECACHE_OK;
 }
 
-/* The first connection is in the middle of a blob. If this fails, so will the upload. */
+/*
+ * Renews our lease during a long upload, on a second connection, as the first is in the middle of a
+ * blob. Errors are ignored: if the engine is failing, the upload will fail too.
+ */
 static void lease_renew(const SlotTxnRun *run) {
     AUTO(snapshot_clear) SlotSnapshot snapshot = {0};
     SlotTxn *txn = run->txn;
@@ -168,20 +196,26 @@ static Transfer transfer_of(SlotTxnRun *run, const Pb__Record *record) {
                       record == run->upload ? on_uploaded : on_downloaded, run};
 }
 
-static Status upload_send(SlotTxnRun *run, bool last) {
+/* Uploads what has not been uploaded yet, and is due before or after the write of the slot. */
+static Status upload_send(SlotTxnRun *run, bool slot_written) {
     Database *database = run->txn->fleet->database;
     Transfer transfer = transfer_of(run, run->upload);
 
-    if (!run->parts_sent && !last)
+    assert(run->upload);
+    if (!run->parts_sent && !slot_written)
         TRY(transfer_upload_parts(&transfer, database));
-    run->parts_sent |= !last;
-    if (run->attachments_sent || (!last && run->upload->attached_bytes > ATTACHMENTS_FIRST_MAX))
+    run->parts_sent |= !slot_written;
+    if (run->attachments_sent ||
+        (!slot_written && run->upload->attached_bytes > ATTACHMENTS_FIRST_MAX))
         return ONCECACHE_OK;
     run->attachments_sent = true;
     return transfer_upload_attachments(&transfer, database);
 }
 
-/* OK, or CONFLICT if the entry turned out to be of no use. */
+/*
+ * OK, or CONFLICT if the entry's parts are incomplete or damaged. The request then names its id, so
+ * that the next attempt drops it. Attachments that are missing or damaged are left out.
+ */
 static Status entry_download(SlotTxnRun *run, const Pb__Record *record) {
     AUTO(payload_unref) Payload *required = NULL;
     SlotTxn *txn = run->txn;
@@ -215,15 +249,15 @@ static Status entry_download(SlotTxnRun *run, const Pb__Record *record) {
     return status == STATUS_DAMAGED ? ONCECACHE_OK : MIN(status, ONCECACHE_OK);
 }
 
-/* ---- The visit ---- */
+/* ---- The transaction ---- */
 
 static Status txn_keep_outcome(SlotTxn *txn, const SlotDecision *decision) {
-    txn->outcome = decision->outcome;
     if (decision->outcome == OUTCOME_BUSY && message_clone(decision->slot.holder, &txn->holder) < 0)
         return STATUS_LOCAL_FAULT;
     if (decision->outcome == OUTCOME_FAILED &&
         !(txn->message = strdup(decision->slot.ending->message)))
         return STATUS_LOCAL_FAULT;
+    txn->outcome = decision->outcome;
     return ONCECACHE_OK;
 }
 
@@ -250,7 +284,7 @@ static Status txn_attempt(SlotTxnRun *run) {
     return txn_keep_outcome(txn, &decision);
 }
 
-/* Leaves the offer NULL if the store no longer has that entry. */
+/* Leaves `run->upload` NULL if the store no longer has that entry. */
 static void upload_read_record(SlotTxnRun *run) {
     AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Record *record = NULL;
@@ -276,9 +310,11 @@ static Status txn_retry_conflicts(SlotTxnRun *run) {
                          ATTEMPTS_MAX);
     TRY(status);
     if (txn->outcome == OUTCOME_STORED) {
+        /* The publish has ended the lease, so the remaining upload must not renew it. */
         txn->request.lease_op = LEASE_OP_NONE;
         return upload_send(run, true);
     }
+    /* The parts went up, but the record did not. */
     if (run->parts_sent) {
         Transfer transfer = transfer_of(run, run->upload);
         transfer_remove(&transfer);
@@ -286,8 +322,10 @@ static Status txn_retry_conflicts(SlotTxnRun *run) {
     return ONCECACHE_OK;
 }
 
-/* Our tombstones must get there anyway. And unless the lease fails, each host in turn would
- * compile. */
+/*
+ * After a failed upload, writes the slot without it. That delivers our tombstones, and ends the
+ * lease as failed, so that the waiting hosts do not compile and fail one after another.
+ */
 static void upload_give_up(SlotTxnRun *run, Status status) {
     SlotTxn *txn = run->txn;
     Failure cause;
@@ -310,7 +348,7 @@ static Status slot_txn_work(IoJob *io_job, Engine *engine) {
                       .bytes_downloaded = txn->fleet->site.bytes_downloaded};
     char hex[DIGEST_HEX_SIZE];
 
-    /* Nobody waits for an upload, and the engine's own timeouts bound it. */
+    /* No local worker waits for an upload. The engine's timeouts and on_uploaded() bound it. */
     if (!txn->is_upload)
         io_job->deadline = run.began_at + txn->fleet->settings.timeout_ms;
     txn->space = fleet_space_of(&txn->address.space, txn->fleet->settings.match_users);

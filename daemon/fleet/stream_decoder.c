@@ -1,5 +1,12 @@
+/*
+ * Decoding has two stages. The caller's thread decompresses into a ring of buffers. The second
+ * stage hashes each buffer, appends it to the payload, and checks each part's digest as the part
+ * fills. For a large stream the second stage has its own thread, so the two overlap, and its errors
+ * reach the caller a few buffers late. No payload is returned until every part has been checked.
+ */
 #include "daemon/fleet/stream_decoder.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -10,7 +17,7 @@
 /* ---- Handing buffers to a second thread ---- */
 
 #define BUFFERS 4
-/* Small enough to stay in the processor's cache on the way. */
+/* Small enough to stay in the CPU's cache between the two stages. */
 #define PIPELINE_BUFFER_SIZE (512 * KIB)
 
 typedef struct Pipeline Pipeline;
@@ -52,6 +59,7 @@ static void *pipeline_main(void *context) {
     return NULL;
 }
 
+/* Without `threaded`, or if no thread can start, `sink` runs inside pipeline_send(). */
 static Status pipeline_new(bool threaded, FileSink *sink, void *context, Pipeline **out) {
     Pipeline *pipeline = *out =
         malloc(sizeof *pipeline + (threaded ? BUFFERS : 1) * PIPELINE_BUFFER_SIZE);
@@ -67,11 +75,14 @@ static Status pipeline_new(bool threaded, FileSink *sink, void *context, Pipelin
     return ONCECACHE_OK;
 }
 
+/* The buffer to fill next. */
 static void *pipeline_buffer(Pipeline *pipeline) {
     return pipeline->buffers[pipeline->sent % BUFFERS];
 }
 
+/* Passes on the buffer, and waits until another is free. Fails with the sink's first error. */
 static Status pipeline_send(Pipeline *pipeline, size_t size) {
+    assert(size <= PIPELINE_BUFFER_SIZE);
     if (!pipeline->threaded)
         return pipeline->sink(pipeline->context, pipeline_buffer(pipeline), size);
     pthread_mutex_lock(&pipeline->lock);
@@ -97,6 +108,7 @@ static Status pipeline_finish(Pipeline *pipeline) {
     return failure_raise(&pipeline->failure);
 }
 
+/* Accepts NULL, and leaves error_message() as it was. */
 static void pipeline_free(Pipeline *pipeline) {
     Failure error;
 
@@ -109,13 +121,13 @@ static void pipeline_free(Pipeline *pipeline) {
 
 /* ---- Decoding ---- */
 
-/* From here on, a second thread pays for its start. */
+/* Below this size, starting a thread costs more than it saves. */
 #define THREADED_SIZE_MIN (4 * MIB)
 #define WINDOW_LOG_MAX 22
 _Static_assert(CODEC_FRAME_SIZE == 1 << WINDOW_LOG_MAX,
                "a frame needs no larger window than itself");
 
-/* Checks the parts that are full, and moves to one that is not. */
+/* Checks the digests of the parts that are full, and moves on to the first that is not. */
 static Status decoder_advance(StreamDecoder *decoder) {
     uint8_t digest[DIGEST_SIZE];
 
@@ -146,6 +158,7 @@ static Status decoder_consume(void *context, const void *bytes, size_t size) {
             return error_set(STATUS_DAMAGED, "it holds more than its parts");
         size_t piece =
             MIN(size, decoder->parts.items[decoder->part_index]->size - decoder->part_filled);
+        assert(decoder->hasher && piece > 0);
         TRY(hasher_add(decoder->hasher, data, piece));
         TRY(payload_append(decoder->payload, data, piece));
         decoder->part_filled += piece;

@@ -1,11 +1,11 @@
 /*
- * Turns a stream of the store, as it arrives in pieces of any size, back into its parts. The bytes
- * are the engine's word; the sizes and digests that they must meet come from a sealed record.
+ * Turns a compressed stream, which arrives in pieces of any size, back into its parts. The bytes
+ * come from the engine and are not trusted. The sizes and digests that they must match come from a
+ * signed record.
  */
 #pragma once
 
 #include <zstd.h>
-
 
 #include "daemon/store/lmdb/database.h"
 #include "proto/digest.h"
@@ -14,17 +14,18 @@
 
 typedef struct StreamDecoder {
     Parts parts;
-    size_t part_index;    /* of the part that is being filled */
-    uint64_t part_filled; /* of it */
+    size_t part_index;    /* the part that is being filled */
+    uint64_t part_filled; /* its bytes so far */
     Payload *payload;
     Hasher *hasher;
-    struct Pipeline *pipeline; /* to hashing and copying, which have all of the above until it finishes */
+    /* Its thread owns the fields above until it has finished. */
+    struct Pipeline *pipeline;
     ZSTD_DCtx *decompressor;
 } StreamDecoder;
 
 Status stream_decoder_begin(StreamDecoder *decoder, Parts parts);
 
-/* Each gives DAMAGED where the stream is not those parts. */
+/* Each fails with DAMAGED if the stream does not decode to exactly those parts. */
 Status stream_decoder_feed(StreamDecoder *decoder, const void *data, size_t size);
 Status stream_decoder_finish(StreamDecoder *decoder, Payload **payload);
 

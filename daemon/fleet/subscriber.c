@@ -1,5 +1,6 @@
 #include "daemon/fleet/subscriber.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <pthread.h>
 
@@ -11,7 +12,7 @@
 
 typedef struct ChangeQueue {
     uint8_t digests[CHANGES_MAX][DIGEST_SIZE];
-    size_t count; /* may be more than fit */
+    size_t count; /* above CHANGES_MAX after an overflow */
 } ChangeQueue;
 
 struct Subscriber {
@@ -38,7 +39,7 @@ static void on_change(void *context, const char *name) {
     uv_async_send(&subscriber->wake_loop);
 }
 
-/* What it misses while it reconnects, the waiters' slow poll finds. */
+/* Reconnects after each failure. Polling finds the changes that it misses meanwhile. */
 static void *subscriber_main(void *context) {
     Subscriber *subscriber = context;
     EngineSite *site = subscriber->site;
@@ -96,6 +97,7 @@ Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandle
 void subscriber_stop(Subscriber *subscriber) {
     if (!subscriber)
         return;
+    assert(subscriber->site->stopping);
     pthread_join(subscriber->thread, NULL);
     uv_close((uv_handle_t *)&subscriber->wake_loop, on_closed);
 }

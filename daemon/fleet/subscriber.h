@@ -1,4 +1,8 @@
-/* Brings the engine's announcements to the loop, so that a waiting host need not poll for them. */
+/*
+ * A thread that listens for the engine's notifications of changed slots, and passes them to the
+ * loop thread. A waiting host then sees a publish at once, and not at its next poll. Notifications
+ * may be lost, so polling goes on at a slow rate.
+ */
 #pragma once
 
 #include <uv.h>
@@ -11,9 +15,9 @@ typedef void SubscriberHandler(void *context, const uint8_t digest[DIGEST_SIZE])
 
 typedef struct Subscriber Subscriber;
 
-/* NULL where the engine announces nothing. */
+/* NULL if the engine has no notifications, or the thread cannot start. */
 Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandler *handle,
                              void *context);
 
-/* Needs the site to be stopping. The loop must run once more, to free it. Accepts NULL. */
+/* Set the engine's `stopping` first. The loop must run once more, to free it. Accepts NULL. */
 void subscriber_stop(Subscriber *subscriber);

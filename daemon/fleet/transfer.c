@@ -14,7 +14,7 @@ static Status as_local_fault(Status status) {
     return status < 0 ? STATUS_LOCAL_FAULT : status;
 }
 
-/* ---- Sending ---- */
+/* ---- Uploading ---- */
 
 typedef struct StreamUpload {
     const Transfer *transfer;
@@ -25,7 +25,7 @@ typedef struct StreamUpload {
 static Status stream_source(void *context, uint64_t offset, void *buffer, size_t size) {
     const StreamUpload *upload = context;
 
-    /* Frame by frame, as a long read would hold up the store's writer. */
+    /* In pieces, because a long read transaction would hold up the store's writer. */
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = MIN(size - done, 4 * MIB);
         TRY(as_local_fault(stream_read(upload->database, upload->id, offset + done,
@@ -54,17 +54,18 @@ Status transfer_upload_attachments(const Transfer *transfer, Database *database)
 
     if (status >= 0)
         status = stream_upload(transfer, database, STREAM_INDEX);
-    /* They are the first to be evicted, and the entry is good without them. */
+    /* The store evicts attachments first, and the entry is usable without them. */
     return status == STATUS_LOCAL_FAULT ? ONCECACHE_OK : status;
 }
 
-/* ---- Fetching ---- */
+/* ---- Downloading ---- */
 
 typedef struct StreamDownload {
     const Transfer *transfer;
     StreamDecoder *decoder;
 } StreamDownload;
 
+/* DAMAGED is the blob's fault. Any other error is this host's, and must not open the breaker. */
 static Status classify_decode_error(Status status) {
     return status == STATUS_DAMAGED ? status : as_local_fault(status);
 }
@@ -100,7 +101,7 @@ Status transfer_download_parts(const Transfer *transfer, Payload **payload) {
     return stream_download(transfer, STREAM_REQUIRED, PARTS_OF(transfer->record->entry), payload);
 }
 
-/* The index, as the list that a client would have sent. */
+/* Downloads the index of attachments, and turns it into the list that a client would have sent. */
 static Status index_download(const Transfer *transfer, Pb__Attach **list) {
     AUTO(payload_unref) Payload *packed = NULL;
     AUTO(message_free) Pb__Index *index = NULL;

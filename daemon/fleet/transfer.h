@@ -1,4 +1,7 @@
-/* An entry's streams on their way between the store and the engine, compressed as they are stored.
+/*
+ * Uploads and downloads an entry's blobs. A blob is one of the store's streams, compressed as it is
+ * on disk, so an upload compresses nothing. A download is decompressed and checked against the
+ * record's digests as it arrives. All of this blocks, and runs on an I/O thread.
  */
 #pragma once
 
@@ -10,13 +13,15 @@ typedef struct Transfer {
     Engine *engine;
     const FleetSpace *space;
     const Pb__Record *record;
-    /* For each piece; and with 0 once one that came has been unpacked. An error ends the transfer.
+    /*
+     * Called with the size of each piece, and again with 0 once a downloaded piece has been
+     * decoded. An error ends the transfer.
      */
     Status (*progress)(void *context, uint64_t bytes);
     void *context;
 } Transfer;
 
-/* LOCAL_FAULT where the store no longer has the stream. */
+/* LOCAL_FAULT if the store no longer has the parts. Attachments that it has lost are skipped. */
 Status transfer_upload_parts(const Transfer *transfer, Database *database);
 Status transfer_upload_attachments(const Transfer *transfer, Database *database);
 
@@ -24,5 +29,5 @@ Status transfer_upload_attachments(const Transfer *transfer, Database *database)
 Status transfer_download_parts(const Transfer *transfer, Payload **payload);
 Status transfer_download_attachments(const Transfer *transfer, Attached **attached);
 
-/* As far as it can. */
+/* Deletes the record's blobs. Errors are ignored: the engine expires what is left behind. */
 void transfer_remove(const Transfer *transfer);

@@ -1,4 +1,6 @@
-/* What comes from a fleet: as a sealed slot, as one from another version of ours, and as a blob. */
+/*
+ * What comes from a fleet: a cell with a bad signature, a signed slot of any content, and a blob.
+ */
 #include "daemon/fleet/slot_txn.h"
 #include "daemon/fleet/stream_decoder.h"
 #include "proto/message.h"

@@ -1,3 +1,4 @@
+/* The checks of names that all engines share. */
 #include "daemon/fleet/engines/engine.h"
 
 #include <stdio.h>

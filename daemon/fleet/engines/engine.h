@@ -1,3 +1,12 @@
+/*
+ * What the fleet needs of the engine that holds its shared state: small cells that can be replaced
+ * with a compare-and-swap, and large blobs that never change. An engine knows nothing of entries or
+ * leases, and is not trusted: whatever it returns is authenticated above this interface.
+ *
+ * Every call blocks, and runs on one of the fleet's I/O threads. A connection is used by one thread
+ * at a time. No call waits longer than fleet.timeout without progress. An error's message holds no
+ * secret, and the connection stays usable after it.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -6,27 +15,27 @@
 #include "base/error.h"
 #include "daemon/config/fleet_settings.h"
 
-/* Of a name: letters, digits, '_', '-', '.' and '/', with the terminator. */
+/* A name's size with its terminator. It has only letters, digits, '_', '-', '.' and '/'. */
 #define ENGINE_NAME_SIZE 384
 #define CELL_SIZE_MAX (4 * MIB)
 
-/* Names one content of a cell. Empty for a cell that is not there. */
+/* Changes with each write of a cell. Empty for a cell that does not exist. */
 typedef struct Version {
     char text[128];
 } Version;
 
 typedef struct Cell {
-    uint8_t *data; /* for free(). NULL if it is larger than CELL_SIZE_MAX, or no cell of ours */
+    uint8_t *data; /* the caller frees it; NULL if it is too large, or not in our format */
     size_t size;
     Version version;
-    uint64_t age_ms; /* since it was written, by the engine's own clock: at least this, or 0 */
+    uint64_t age_ms; /* a lower bound on the time since its write, by the engine's clock */
 } Cell;
 
 static inline void cell_clear_cleanup(Cell *cell) {
     free(cell->data);
 }
 
-/* Fills `buffer` with the `size` bytes from `offset` on. It may be asked for some twice. */
+/* Fills `buffer` with `size` bytes from `offset`. It may be asked for the same bytes twice. */
 typedef Status BlobSource(void *context, uint64_t offset, void *buffer, size_t size);
 
 /* Gets the next bytes, in order. */
@@ -42,15 +51,15 @@ typedef struct EngineSite {
     const struct EngineKind *kind;
     const FleetSettings *settings;
     _Atomic uint64_t requests;         /* commands or HTTP requests sent, retries included */
-    _Atomic uint64_t bytes_downloaded; /* bytes, by all downloads */
-    atomic_bool stopping;              /* calls that run should fail soon */
-    void *shared;                      /* the kind's own, such as credentials */
+    _Atomic uint64_t bytes_downloaded; /* by all connections */
+    atomic_bool stopping;              /* makes running calls fail soon */
+    void *shared;                      /* private to the implementation */
 } EngineSite;
 
-/* A kind's connection starts with this. */
+/* The first member of each implementation's connection. */
 struct Engine {
     EngineSite *site;
-    Engine *next; /* for the fleet's list of idle ones */
+    Engine *next; /* in the pool's list of idle connections */
 };
 
 typedef struct EngineKind {
@@ -65,24 +74,25 @@ typedef struct EngineKind {
     /* OK, or MISS with an empty version. */
     Status (*read)(Engine *engine, const char *name, Cell *cell);
     /*
-     * OK, or CONFLICT if the cell's version is not `expected`. With a NULL `expected` it writes in
-     * any case. With `announce`, an engine that can tells those who listen.
+     * OK; CONFLICT if the cell's version is not `expected`; or UNSUPPORTED if the server refuses
+     * conditions. A NULL `expected` writes unconditionally. With `announce`, listeners are
+     * notified.
      */
     Status (*write)(Engine *engine, const char *name, const void *data, size_t size,
                     const Version *expected, bool announce);
     /* Gives the names of up to two cells that start with `prefix`; empty ones for the rest. */
     Status (*find)(Engine *engine, const char *prefix, char names[2][ENGINE_NAME_SIZE]);
 
-    /* `size` is above 0. One that fails leaves nothing behind, as far as it can. */
+    /* `size` is above 0. After a failure it tries to delete what it has written. */
     Status (*put_blob)(Engine *engine, const char *name, uint64_t size, BlobSource *source,
                        void *context);
-    /* Of a blob that should have `size` bytes. MISS if it, or any piece of it, is not there. */
+    /* MISS if the blob or any piece of it is missing, or if it does not have `size` bytes. */
     Status (*get_blob)(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
                        void *context);
     /* OK also if it is not there. */
     Status (*remove_blob)(Engine *engine, const char *name, uint64_t size);
 
-    /* Calls `changed` until the site is stopping (OK) or the connection fails. May be NULL. */
+    /* Calls `changed` until `stopping` is set (OK) or the connection fails. May be NULL. */
     Status (*listen)(Engine *engine, ChangeHandler *changed, void *context);
 } EngineKind;
 
@@ -91,15 +101,14 @@ typedef struct EngineKind {
 #define CELL_FOLDER "cell/"
 #define BLOB_FOLDER "blob/"
 
-/* Such a name needs no quoting in a URL, in XML or in a pattern. It may be empty, as a prefix is.
- */
+/* A valid name needs no quoting in a URL, in XML or in a pattern. A prefix may be empty. */
 bool name_is_valid(const char *name, size_t length);
 Status name_check(const char *name);
-/* Of one that is to be written. */
+/* Checks the name and the size of a cell before it is written. */
 Status cell_check(const char *name, size_t size);
 
-/* The name in `key`, if that is `start` and a name. The key comes from a server. */
+/* Copies what follows `start` in a key from the server. False unless that is a valid name. */
 bool name_from_key(char name[ENGINE_NAME_SIZE], const char *start, const char *key, size_t length);
 
-/* Keeps a name for find(), if it has the prefix and is new. Returns whether there are two now. */
+/* Adds a result of find(), if it has the prefix and is new. Returns whether there are two now. */
 bool names_add(char names[2][ENGINE_NAME_SIZE], const char *prefix, const char *name);

@@ -1,4 +1,3 @@
-/* Picks the engine that fleet.url asks for. */
 #include "daemon/fleet/engines/registry.h"
 
 #include <curl/curl.h>

@@ -1,7 +1,8 @@
+/* Picks the engine that fleet.url asks for. A new engine needs a row in the table in registry.c. */
 #pragma once
 
 #include "daemon/fleet/engines/engine.h"
 
-/* Picks the kind by the scheme of fleet.url, and opens the site. `settings` must outlive it. */
+/* Checks the settings, which must outlive the engine. Does not connect. */
 Status engine_site_open(EngineSite *site, const FleetSettings *settings);
 void engine_site_close(EngineSite *site);

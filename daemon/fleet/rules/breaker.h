@@ -1,6 +1,6 @@
 /*
- * The circuit breaker: after one failure the daemon leaves the fleet alone, so that no other fetch
- * pays for it, until a probe that nobody waits for succeeds.
+ * The circuit breaker. It opens on the first failure, and the daemon then works locally, so that no
+ * other fetch waits for a broken fleet. It closes when a health check in the background succeeds.
  */
 #pragma once
 
@@ -9,17 +9,20 @@
 
 #include "base/macros.h"
 
-/* Each is a multiple of fleet.timeout. */
+/* The longest pause between health checks, in multiples of fleet.timeout. */
 #define BREAKER_PAUSE_MAX 15
+/* After this many times fleet.timeout without a failure, the pause starts short again. */
 #define BREAKER_STABLE 30
 
 typedef struct Breaker {
     bool open;
-    uint64_t since; /* it last opened or closed */
-    uint64_t pause; /* before the next probe */
+    uint64_t since; /* when it last opened or closed */
+    uint64_t pause; /* before the next health check */
 } Breaker;
 
-/* The pause grows while probes fail, and also where the fleet keeps failing soon after one. */
+/*
+ * The pause doubles with each failed check, and when the fleet fails again soon after one passed.
+ */
 static inline void breaker_fail(Breaker *breaker, uint64_t now, uint64_t timeout) {
     if (!breaker->open && now - breaker->since >= BREAKER_STABLE * timeout)
         breaker->pause = 0;

@@ -1,16 +1,31 @@
+/*
+ * slot_decide() starts from a copy of the old slot, and changes it in this order:
+ *
+ * 1. Drop expired tombstones, add the request's, and drop the record if it has a tombstone, could
+ *    not be downloaded, or is purged.
+ * 2. Publish the upload; or else report a record that suits the request; or else take, renew or
+ *    wait for the lease.
+ * 3. Release our lease, unless step 2 has just taken or renewed it.
+ */
 #include "daemon/fleet/rules/slot.h"
+
+#include <assert.h>
 
 #include "proto/message.h"
 
 void tombstones_add(PendingTombstones *tombstones, const uint8_t id[ONCECACHE_ID_SIZE]) {
     if (tombstones_contain(tombstones, bytes_view(id, ONCECACHE_ID_SIZE)))
         return;
-    /* After a long outage, the fleet has one of the first; after none, one of the last. */
+    /*
+     * When full, forget one from the middle. After a long outage the fleet has one of the oldest
+     * entries, and otherwise one of the newest.
+     */
     if (tombstones->count == TOMBSTONES_MAX) {
         const size_t middle = TOMBSTONES_MAX / 2;
         memmove(tombstones->ids + middle, tombstones->ids + middle + 1,
                 (--tombstones->count - middle) * sizeof *tombstones->ids);
     }
+    assert(tombstones->count < TOMBSTONES_MAX);
     memcpy(tombstones->ids[tombstones->count++].bytes, id, ONCECACHE_ID_SIZE);
 }
 
@@ -38,12 +53,14 @@ static bool slot_has_tombstone(const Pb__Slot *slot, ProtobufCBinaryData id) {
     return false;
 }
 
+/* When the slot is full, its oldest tombstone makes room. */
 static void tombstone_add(SlotDecision *decision, ProtobufCBinaryData id, uint64_t expires_ms) {
     size_t *count = &decision->slot.n_tombstones;
     Pb__Tombstone *all = decision->tombstones;
 
     if (*count == TOMBSTONES_MAX)
         memmove(all, all + 1, --*count * sizeof *all);
+    assert(*count < TOMBSTONES_MAX);
     pb__tombstone__init(&all[*count]);
     all[*count].id = id;
     all[*count].expires_ms = expires_ms;
@@ -125,10 +142,14 @@ static bool lease_is_ours(const Pb__Slot *slot, const SlotRequest *request) {
     return slot->holder && bytes_equal(slot->holder->token, request->holder.token);
 }
 
-/* With a `failure`, or after too many deaths, all who waited pass together. */
+/*
+ * Frees the lease. After a `failure` or too many deaths it also records an Ending, which makes all
+ * hosts that waited for this lease compile at once, instead of one after another.
+ */
 static void lease_end(SlotDecision *decision, const char *failure) {
     Pb__Slot *slot = &decision->slot;
 
+    assert(slot->holder);
     if (failure || slot->deaths >= LEASE_DEATHS_MAX) {
         pb__ending__init(&decision->ending);
         decision->ending.token = slot->holder->token;
@@ -157,7 +178,10 @@ static SlotOutcome lease_hold(const SlotRequest *request, SlotDecision *decision
     return OUTCOME_HELD;
 }
 
-/* Either clock is enough: the engine's, or ours over the time that we have watched. */
+/*
+ * A lease has expired if the slot is older than the ttl by the engine's clock, or if this host has
+ * seen no renewal for a ttl by its own. Also updates `observed`.
+ */
 static bool lease_is_stale(const Pb__Holder *holder, Clocks now, ObservedLease *observed) {
     bool is_new = !observed->valid || !bytes_equal(id_view(&observed->token), holder->token);
 
@@ -187,6 +211,7 @@ static SlotOutcome lease_decide(const SlotRequest *request, Clocks now, Observed
     if (holder && request->lease_op == LEASE_OP_RESUME &&
         bytes_equal(holder->daemon, request->holder.daemon))
         return lease_hold(request, decision);
+    /* A recompile cannot use entries with other tokens, so it waits for only a few holders. */
     if (holder && !lease_is_stale(holder, now, observed))
         return waits && *request->token && observed->earlier_holders >= LEASE_TURNS_MAX
                    ? OUTCOME_NOTHING
@@ -200,8 +225,10 @@ static SlotOutcome lease_decide(const SlotRequest *request, Clocks now, Observed
     return lease_hold(request, decision);
 }
 
-/* An engine that is too small evicts each upload as it comes, and hosts must not take turns at
- * that. */
+/*
+ * The entry that this host waited for could not be downloaded. An engine that is too small evicts
+ * each upload at once, so fail all waiters, or each host in turn would compile and upload.
+ */
 static SlotOutcome fail_waiters(const ObservedLease *observed, SlotDecision *decision) {
     pb__ending__init(&decision->ending);
     decision->ending.token = id_view(&observed->token);
@@ -231,4 +258,9 @@ void slot_decide(const Pb__Slot *old, const SlotRequest *request, Clocks now,
         decision->outcome = lease_decide(request, now, observed, decision);
     if (decision->outcome != OUTCOME_HELD && request->lease_op != LEASE_OP_NONE)
         lease_release(request, decision);
+
+    assert(decision->write || !(decision->announce || decision->dropped));
+    assert(decision->outcome != OUTCOME_HELD || decision->slot.holder == &decision->holder);
+    assert(decision->outcome != OUTCOME_FOUND || decision->slot.record);
+    assert(decision->outcome != OUTCOME_FAILED || decision->slot.ending);
 }

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/quantity.h"
 
-/* Finds a peer that is gone, and keeps firewalls from forgetting an idle connection. */
+/* Keepalives detect a dead peer, and stop firewalls from dropping an idle connection. */
 #define KEEPALIVE_IDLE_S 15L
 #define KEEPALIVE_INTERVAL_S 5L
 #define UNSENT_SIZE_MAX (128 * KIB)
@@ -19,7 +19,10 @@ static curl_socket_t on_open_socket(void *context, curlsocktype purpose,
     (void)context, (void)purpose;
     int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 
-    /* Or megabytes seem sent that are not, and a slow network looks like a silent server. */
+    /*
+     * Otherwise the kernel buffers megabytes that seem sent, and a slow network then looks like a
+     * server that does not answer.
+     */
     if (fd >= 0)
         setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_SIZE_MAX}, sizeof(int));
     return fd;
@@ -40,11 +43,11 @@ Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
     curl_easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(handle, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
-    /* A name lookup that is given up ends by itself, and is not waited for. */
+    /* After a timeout, do not wait for the thread of a name lookup that hangs. */
     curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
     if (ca_file[0]) {
-        /* In place of the system's authorities, not beside them. */
+        /* Trust only this file, and not the system's authorities as well. */
         curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
         if (curl_easy_setopt(handle, CURLOPT_CAINFO, ca_file) != CURLE_OK)
             return error_set(ONCECACHE_E_INVALID, "this libcurl cannot use fleet.ca_file");

@@ -1,7 +1,7 @@
 /*
- * How every engine reaches its server. libcurl makes all connections, those to Redis too: so name
- * lookups have a time limit, TLS checks certificates and host names in one way, and no wait is deaf
- * to `stopping`. hiredis's own connections have none of these.
+ * How every engine reaches its server. libcurl makes all connections, even those to Redis. That
+ * gives name lookups a time limit, checks TLS certificates and host names in one way, and lets
+ * `stopping` interrupt any wait. hiredis's own connections do none of these.
  */
 #pragma once
 
@@ -9,19 +9,25 @@
 
 #include "daemon/fleet/engines/engine.h"
 
-/* The longest that any wait goes without a look at `stopping`. */
+/* Every wait checks `stopping` at least this often. */
 #define WAIT_SLICE_MS 100
 
-/* Sets what all transfers have in common. `complaint` gets libcurl's words, and must stay. */
+/*
+ * Sets the options that all transfers share. libcurl writes errors to `errbuf`, which must outlive
+ * the transfer.
+ */
 Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
                        char errbuf[CURL_ERROR_SIZE]);
 
-/* Each fails with ONCECACHE_E_UNAVAILABLE. `server` is for messages. */
+/*
+ * Each fails with ONCECACHE_E_UNAVAILABLE if the daemon is stopping. The second also fails once
+ * fleet.timeout has passed since `progress_at`. `server` is for messages.
+ */
 Status network_check_stopping(const EngineSite *site);
 Status network_check_timeout(const EngineSite *site, const char *server, uint64_t progress_at);
 
-/* Waits a slice at most, until `fd` is ready for poll()'s `events`. Returns whether it is. */
+/* Waits up to WAIT_SLICE_MS for poll()'s `events` on `fd`. Returns whether one came. */
 bool network_poll(int fd, short events);
 
-/* Says why a transfer failed. */
+/* Turns libcurl's error into one of ours. */
 Status network_error(const char *server, CURLcode code, const char *errbuf);

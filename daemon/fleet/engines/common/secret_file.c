@@ -13,7 +13,7 @@ void secret_text_free(char *text) {
 }
 
 Status secret_file_read(const char *path, char **text) {
-    /* Not blocking, or a FIFO in the file's place would hold the thread for ever. */
+    /* Non-blocking, or a FIFO at this path would hang the thread. */
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0) {
         error_format(errno, "cannot read %s", path);

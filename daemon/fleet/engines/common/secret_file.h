@@ -1,4 +1,4 @@
-/* Small texts that hold secrets, and are wiped when they go. */
+/* Buffers for passwords and credentials, which are wiped when they are freed. */
 #pragma once
 
 #include "base/cleanup.h"

@@ -33,7 +33,6 @@ static size_t host_length(const char *text) {
     return inside > 0 && text[inside + 1] == ']' ? inside + 2 : 0;
 }
 
-/* What follows the user. */
 static Status host_and_path_parse(Url *url, const char *text, const char *setting) {
     size_t length = host_length(text);
     uint64_t port = 0;
@@ -71,7 +70,7 @@ Status url_parse(Url *url, const char *text, const char *setting, const char *se
         return error_set(ONCECACHE_E_INVALID, "%s is not a URL", setting);
     rest += 3;
 
-    /* The last one anywhere: a password is typed as it is, with its slashes and at signs. */
+    /* Take the last '@' anywhere, because a pasted password may hold '/' and '@' unescaped. */
     const char *at = strrchr(rest, '@');
     if ((at && memchr(rest, ':', (size_t)(at - rest))) || strcasestr(rest, "password="))
         return error_set(ONCECACHE_E_INVALID,

@@ -21,7 +21,10 @@ typedef struct Url {
 
 bool url_has_scheme(const char *text, const char *scheme);
 
-/* `setting` is for messages, and so is `secret_setting`: where a password belongs instead. */
+/*
+ * Both names are for messages: `setting` holds the URL, and `secret_setting` is where a password
+ * belongs instead.
+ */
 Status url_parse(Url *url, const char *text, const char *setting, const char *secret_setting);
 
 /* Exactly `length` digits, at least one. */

@@ -1,5 +1,12 @@
+/*
+ * libcurl opens the socket and does TLS, and hiredis formats commands and parses replies.
+ * Connecting reads the password file, dials, and sends AUTH and SELECT. Every wait fails after
+ * fleet.timeout without progress. Any failure to send or to parse closes the connection, since
+ * replies could no longer be matched to commands.
+ */
 #include "daemon/fleet/engines/redis/connection.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,7 +28,7 @@ Status redis_address_parse(RedisAddress *address, const FleetSettings *settings)
         (!decimal_parse(url->path, strlen(url->path), &database) || database > INT_MAX))
         return error_set(ONCECACHE_E_INVALID,
                          "after the host in fleet.url comes only a database's number, such as /0");
-    /* Other clients read a lone word there as the password. */
+    /* Other clients read a single word before '@' as the password, so this may be one. */
     if (url->user[0] && !settings->password_file[0])
         return error_set(ONCECACHE_E_INVALID,
                          "what stands before '@' in fleet.url is a user's name, never a password; "
@@ -128,7 +135,7 @@ static Status conn_wrap_parse_error(const RedisConn *redis, Status status) {
                      error_message());
 }
 
-/* Takes what has arrived, without a wait. PENDING if that is no whole reply. */
+/* Reads what has arrived, without waiting. PENDING if that is not yet a whole reply. */
 static Status conn_read(RedisConn *redis, Reply **reply, uint64_t *progress_at) {
     for (;;) {
         Status status = conn_wrap_parse_error(redis, redis_reader_next(&redis->reader, reply));
@@ -161,6 +168,7 @@ static Status conn_await(RedisConn *redis, Reply **reply) {
 }
 
 Status redis_conn_receive(RedisConn *redis, Reply **reply) {
+    assert(redis->handle && redis->pending_replies > 0);
     TRY(redis_conn_flush(redis));
     TRY(conn_close_if_failed(redis, conn_await(redis, reply)));
     redis->pending_replies--;
@@ -272,6 +280,7 @@ Status redis_conn_run(Engine *engine, RedisExchange *exchange, void *context) {
     RedisConn *redis = CONTAINER_OF(engine, RedisConn, engine);
     Status status;
 
+    assert(redis->pending_replies == 0);
     do {
         redis->reused = redis->handle;
         redis->stale = false;

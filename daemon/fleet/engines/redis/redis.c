@@ -1,3 +1,17 @@
+/*
+ * The engine for Redis and Valkey. Every key expires after fleet.max_age.
+ *
+ * A cell is one string: a head of 32 bytes, and the data. The head is a random token in 16 hex
+ * digits, the server's time of the write in 15 digits of milliseconds, and a newline. The head is
+ * also the cell's version, so even a value that we did not write has a version, and can be
+ * replaced. A Lua script compares the version and writes in one step. Reading runs no script, so
+ * that it works on a replica and for a user who may only read.
+ *
+ * A blob is a series of strings: NAME:0, NAME:1 and so on. The server has one thread, and small
+ * chunks let it serve leases in between. Several chunks are in flight at once, so that the network
+ * stays busy while the source or the sink works. The server may evict any chunk, which makes the
+ * blob a miss.
+ */
 #include "daemon/fleet/engines/redis/redis.h"
 
 #include <string.h>
@@ -17,7 +31,7 @@
 #define TOKEN_SIZE 16
 #define TIME_SIZE 15
 #define HEAD_SIZE (TOKEN_SIZE + TIME_SIZE + 1)
-/* Stands for the head of a key that is no string. */
+/* Used as the head of a key whose value is not a string. */
 #define FOREIGN_HEAD "?"
 
 /* Enough for 20 million keys. */
@@ -25,8 +39,9 @@
 #define PING_INTERVAL_MS 15000
 
 /*
- * A write that finds its own token was sent twice. Failed calls are returned, not raised, since
- * only then do all servers keep the error's first word. A lost announcement costs a poll.
+ * If the cell already has our token, this write was sent twice and has succeeded. Errors are
+ * returned and not raised, because only then do all servers keep the error's first word. A failed
+ * PUBLISH is ignored, as polling makes up for it.
  */
 static const char write_script[] =
     "local key, token, data, lifetime, mode, expected, channel, name = KEYS[1], unpack(ARGV)\n"
@@ -45,7 +60,7 @@ static const char write_script[] =
     "if name ~= '' then redis.pcall('PUBLISH', channel, name) end\n"
     "return 1\n";
 
-/* ---- Reading ---- */
+/* ---- Reading a cell ---- */
 
 typedef struct CellRead {
     const char *name;
@@ -88,7 +103,10 @@ static Status exchange_read(RedisConn *redis, void *context) {
     AUTO(reply_free) Reply *value = NULL;
     uint64_t now;
 
-    /* The time first, so that the age errs on the young side. The range is one byte too long. */
+    /*
+     * TIME comes first, so that the age is never too high. The range is one byte longer than the
+     * largest cell, to detect a longer value.
+     */
     TRY(redis_conn_queue(redis, "TIME"));
     TRY(redis_conn_queue(redis, "GETRANGE " CELL_PREFIX "%s 0 %u", op->name,
                          (unsigned)(HEAD_SIZE + CELL_SIZE_MAX)));
@@ -109,7 +127,7 @@ static Status redis_cell_read(Engine *engine, const char *name, Cell *cell) {
     return redis_conn_run(engine, exchange_read, &(CellRead){name, cell});
 }
 
-/* ---- Writing ---- */
+/* ---- Writing a cell ---- */
 
 typedef struct CellWrite {
     const char *name;
@@ -136,7 +154,7 @@ static Status exchange_write(RedisConn *redis, void *context) {
 }
 
 static Status redis_cell_write(Engine *engine, const char *name, const void *data, size_t size,
-                        const Version *expected, bool announce) {
+                               const Version *expected, bool announce) {
     CellWrite op = {name, data, size, .conditional = expected, .announce = announce};
     uint8_t random[TOKEN_SIZE / 2];
 
@@ -152,7 +170,7 @@ static Status redis_cell_write(Engine *engine, const char *name, const void *dat
     return redis_conn_run(engine, exchange_write, &op);
 }
 
-/* ---- Finding ---- */
+/* ---- Finding cells ---- */
 
 typedef struct CellSearch {
     const char *prefix;
@@ -190,7 +208,8 @@ static Status exchange_find(RedisConn *redis, void *context) {
     return error_set(ONCECACHE_E_LIMIT, "%s has too many keys to search", redis->address->server);
 }
 
-static Status redis_cells_find(Engine *engine, const char *prefix, char names[2][ENGINE_NAME_SIZE]) {
+static Status redis_cells_find(Engine *engine, const char *prefix,
+                               char names[2][ENGINE_NAME_SIZE]) {
     names[0][0] = names[1][0] = '\0';
     TRY(name_check(prefix));
     return redis_conn_run(engine, exchange_find, &(CellSearch){prefix, names});
@@ -212,7 +231,7 @@ static void listener_notify(const Listener *listener, const Reply *reply) {
         listener->changed(listener->context, name);
 }
 
-/* Silence is normal here, so a frozen server shows only in that it does not answer a PING. */
+/* Silence is normal on a subscription, so only an unanswered PING shows that the server hangs. */
 static Status listen_loop(RedisConn *redis, void *context) {
     const EngineSite *site = redis->engine.site;
     uint64_t heard_at = steady_ms(), pinged_at = 0;
@@ -237,7 +256,7 @@ static Status listen_loop(RedisConn *redis, void *context) {
     return ONCECACHE_OK;
 }
 
-/* A connection that has subscribed is good for nothing else. */
+/* A connection that has subscribed cannot be used for other commands. */
 static Status exchange_listen(RedisConn *redis, void *context) {
     Status status = listen_loop(redis, context);
     redis_conn_close(redis);
@@ -251,17 +270,14 @@ static Status redis_cells_listen(Engine *engine, ChangeHandler *changed, void *c
 
 /* ---- Blobs ---- */
 
-/*
- * A blob is a row of strings, NAME:0, NAME:1 and so on. The server has one thread, and small chunks
- * let it serve leases in between. Several are on their way at once, so that the network stays busy
- * while the source or the sink works.
- */
-
 #define CHUNK_KEY KEY_PREFIX BLOB_FOLDER "%s:%llu"
 
-/* With the server's own header it fits 512 KiB. Its allocator's next size is a quarter larger. */
+/*
+ * With the server's own header, a chunk fits 512 KiB. Its allocator's next size is a quarter
+ * larger.
+ */
 #define CHUNK_SIZE (512 * KIB - 64)
-/* Also what one reader can make the server buffer. */
+/* This also bounds how much the server buffers for one download. */
 #define CHUNKS_IN_FLIGHT 8
 #define REMOVALS_IN_FLIGHT 256
 
@@ -273,7 +289,7 @@ typedef struct Blob {
     void *context;
 } Blob;
 
-/* As hiredis's format wants it. */
+/* The type of %llu in hiredis's format. */
 typedef unsigned long long ChunkNumber;
 
 static ChunkNumber chunk_count(const Blob *blob) {
@@ -322,7 +338,7 @@ static Status exchange_put(RedisConn *redis, void *context) {
     Blob sent = {.name = blob->name};
     Failure failure;
 
-    /* A lost connection is not made again for this: it would cost a second timeout. */
+    /* Delete a partial upload, unless the connection is lost: a new one could time out again. */
     if (failure_keep(&failure, chunks_send(redis, blob, &sent.size)) < 0 && redis_conn_drain(redis))
         exchange_remove(redis, &sent);
     return failure_raise(&failure);
@@ -334,7 +350,7 @@ static Status exchange_get(RedisConn *redis, void *context) {
     for (ChunkNumber chunk = 0, asked = 0; chunk < chunk_count(blob); chunk++) {
         AUTO(reply_free) Reply *reply = NULL;
 
-        /* One byte more than there should be: that shows a longer value, and bounds it. */
+        /* Ask for one byte more than expected. That detects a longer value without fetching it. */
         for (; asked < chunk_count(blob) && redis->pending_replies < CHUNKS_IN_FLIGHT; asked++)
             TRY(redis_conn_queue(redis, "GETRANGE " CHUNK_KEY " 0 %u", blob->name, asked,
                                  (unsigned)chunk_size(blob, asked)));
@@ -351,13 +367,13 @@ static Status exchange_get(RedisConn *redis, void *context) {
 }
 
 static Status redis_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
-                      void *context) {
+                             void *context) {
     TRY(name_check(name));
     return redis_conn_run(engine, exchange_put, &(Blob){name, size, source, .context = context});
 }
 
 static Status redis_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
-                      void *context) {
+                             void *context) {
     TRY(name_check(name));
     return redis_conn_run(engine, exchange_get,
                           &(Blob){name, size, .sink = sink, .context = context});

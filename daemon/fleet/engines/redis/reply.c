@@ -4,7 +4,7 @@
 
 #include "daemon/fleet/engines/common/url.h"
 
-/* Above the largest that we ask for: a cell, and one round of SCAN. */
+/* Above the largest replies that we ask for: a cell, and one round of SCAN. */
 #define REPLY_SIZE_MAX (CELL_SIZE_MAX + MIB)
 #define REPLY_ELEMENTS_MAX 16384
 
@@ -14,6 +14,7 @@ typedef size_t ElementCount;
 typedef int ElementCount;
 #endif
 
+/* Wraps hiredis's constructor of arrays. Returning NULL makes the parser fail. */
 static void *on_array(const redisReadTask *task, ElementCount count) {
     RedisReader *reader = task->privdata;
     bool too_deep = task->parent && task->parent->parent;
@@ -90,7 +91,7 @@ bool reply_to_number(const Reply *reply, uint64_t *number) {
 #define NO_PASSWORD "has no password; unset fleet.password_file, or give the server one"
 #define NO_RIGHT "denies this user a command, key or channel; see the ACL in docs/fleet.md"
 
-/* By how the error starts. */
+/* Matched against the start of the error. */
 static const struct {
     const char *start;
     Status status;
@@ -132,7 +133,9 @@ Status redis_reply_error(const char *server, const char *command, const Reply *r
         if (strncmp(reply->str, known_errors[i].start, strlen(known_errors[i].start)) == 0)
             return error_set(known_errors[i].status, "%s %s (%s, on %s)", server,
                              known_errors[i].advice, known_errors[i].start, command);
-    /* A server that does not know a command quotes its arguments. */
+    /*
+     * Do not quote the reply: for an unknown command it repeats the arguments, here the password.
+     */
     if (strcmp(command, "AUTH") == 0)
         return error_set(ONCECACHE_E_DENIED, "%s " WRONG_PASSWORD, server);
     return error_set(ONCECACHE_E_PROTOCOL, "%s refuses %s: %.200s", server, command, reply->str);

@@ -1,3 +1,8 @@
+/*
+ * Parses Redis replies with hiredis, within bounds, and turns error replies into advice. Without
+ * the bounds, hiredis buffers a string of any length, and allocates as many elements as an array
+ * claims to have.
+ */
 #pragma once
 
 #include <hiredis.h>
@@ -29,9 +34,10 @@ Status redis_reader_next(RedisReader *reader, Reply **reply);
 
 bool reply_is_text(const Reply *reply, const char *text);
 bool reply_is_array(const Reply *reply, size_t count);
-/* The error for a key that is no string. */
+/* Whether it is the error for a key whose value is not a string. */
 bool reply_is_wrong_type(const Reply *reply);
 /* From a string of digits. */
 bool reply_to_number(const Reply *reply, uint64_t *number);
 
+/* The error for a reply that was not the expected one. Its message says what to do. */
 Status redis_reply_error(const char *server, const char *command, const Reply *reply);

@@ -14,5 +14,5 @@ typedef struct S3Address {
     char region[REGION_SIZE];
 } S3Address;
 
-/* What the settings leave open comes from the environment, as for AWS's own tools. */
+/* Settings that are not set are taken from the environment, as in AWS's own tools. */
 Status s3_address_parse(S3Address *address, const FleetSettings *settings);

@@ -1,4 +1,19 @@
+/*
+ * A request is SCHEDULED, then RUNNING, then DONE. Each try gets the current credentials, is
+ * signed, and runs on libcurl's multi handle. When a try ends:
+ *
+ * - After a broken connection or a transient error such as a 503, the request is scheduled again,
+ *   with a random exponential backoff.
+ * - If the credentials were refused, they are read again, and the request is repeated only if they
+ *   have changed.
+ * - Any other response makes the request DONE, and the caller judges it.
+ *
+ * There is no limit on the number of tries. A wait fails once no request has made progress for
+ * fleet.timeout, and then reports the cause of the latest retry.
+ */
 #include "daemon/fleet/engines/s3/client.h"
+
+#include <assert.h>
 
 #include "base/clock.h"
 #include "base/random.h"
@@ -67,7 +82,7 @@ void s3_client_cut_short(S3Client *client) {
 
 /* ---- One try ---- */
 
-/* Only what no earlier try has reached counts, or a failing server could keep us for ever. */
+/* Only bytes beyond those of earlier tries count, or a failing server could keep us for ever. */
 static void request_track_progress(S3Request *request) {
     size_t position = request->sent;
 
@@ -174,12 +189,13 @@ static Status request_launch(S3Request *request, const Credentials *credentials)
         .time = time(NULL),
     };
 
+    assert(!request->handle && !request->headers);
     request_path(request, path);
     snprintf(url, sizeof url, "%s://%s%s%s%s", address->scheme, address->host, path,
              spec->query ? "?" : "", signing_input.query);
     TRY(signature_add(&request->headers, &signing_input, credentials));
     TRY(header_add(&request->headers, "user-agent: oncecache/" ONCECACHE_VERSION));
-    /* Or libcurl spends a round trip on asking whether it may send the body. */
+    /* Otherwise libcurl spends a round trip asking whether it may send the body. */
     TRY(header_add(&request->headers, "expect:"));
     if (spec->header[0])
         TRY(header_add(&request->headers, "%s", spec->header));
@@ -192,7 +208,7 @@ static Status request_launch(S3Request *request, const Credentials *credentials)
     return ONCECACHE_OK;
 }
 
-/* ---- Trying again ---- */
+/* ---- Retries ---- */
 
 static Status request_try(S3Request *request) {
     S3Client *client = request->client;
@@ -202,7 +218,7 @@ static Status request_try(S3Request *request) {
                                 &request->generation));
     if (request->generation != request->refused_generation)
         return request_launch(request, &credentials);
-    /* There are no newer ones, so the refusal stands. */
+    /* These credentials were just refused, so the previous response is final. */
     request->state = REQUEST_DONE;
     return ONCECACHE_OK;
 }
@@ -233,6 +249,7 @@ static Status request_finish(S3Request *request, CURLcode code) {
     /* A server that refuses may hang up without reading all that we send. */
     bool refused_early = response->status >= 300 && connection_broke(code);
 
+    assert(request->state == REQUEST_RUNNING);
     request_detach(request);
     if (code != CURLE_OK && !response->overflowed && !refused_early) {
         Status status = network_error(client->address->host, code, request->errbuf);
@@ -252,7 +269,9 @@ static Status request_finish(S3Request *request, CURLcode code) {
 
 /* ---- Waiting ---- */
 
-/* Does all that can be done now, and says how long nothing more is due. */
+/*
+ * Starts the tries that are due, moves bytes, and sets `idle_ms` to how long the caller may sleep.
+ */
 static Status client_advance(S3Client *client, int *idle_ms) {
     uint64_t now = steady_ms(), due_at = now + WAIT_SLICE_MS;
     int count;
@@ -298,6 +317,7 @@ Status s3_request_await(S3Request *request, size_t size) {
     S3Client *client = request->client;
     const Response *response = &request->response;
 
+    assert(request->state != REQUEST_IDLE);
     /* The time that the caller took since the last wait is not the server's fault. */
     client->progress_at = steady_ms();
     for (int idle_ms;;) {

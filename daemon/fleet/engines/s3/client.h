@@ -1,6 +1,6 @@
 /*
- * Requests to S3, several at a time on one thread. The client signs them, and sends them again
- * while that may help and fleet.timeout allows. They move only while someone waits for one.
+ * Runs several S3 requests at a time on one thread. Requests make progress only while the caller is
+ * inside s3_request_await().
  */
 #pragma once
 
@@ -9,17 +9,17 @@
 #include "daemon/fleet/engines/s3/response.h"
 
 #define REQUESTS_MAX 8
-/* Of an upload's id, or a listing's token. */
+/* The size of a multipart upload's id, or of a listing's continuation token. */
 #define S3_TOKEN_SIZE 2048
 #define QUERY_SIZE ENCODED_SIZE(S3_TOKEN_SIZE + PREFIX_SIZE + ENGINE_NAME_SIZE + 64)
 
 typedef struct S3Client S3Client;
 
-/* What to ask. Its texts and its body must stay until the request has ended. */
+/* Its strings and its body must stay valid until the request has ended. */
 typedef struct S3RequestSpec {
     const char *method;
     const char *folder, *name; /* NULL for the bucket itself */
-    const char *query;         /* as Signable wants it, or NULL */
+    const char *query;         /* in the form that SigningInput needs, or NULL */
     char header[sizeof(Version) + 32];
     const void *body;
     size_t size;
@@ -37,9 +37,9 @@ typedef struct S3Request {
     S3RequestSpec spec;
     Response response;
     RequestState state;
-    bool resent; /* so an earlier try may have had its effect */
+    bool resent; /* if so, an earlier try may have taken effect */
 
-    /* The client's own. */
+    /* Private to the client. */
     S3Client *client;
     CURL *handle;
     struct curl_slist *headers;
@@ -56,7 +56,7 @@ struct S3Client {
     CURLM *multi;
     S3Request requests[REQUESTS_MAX];
     uint64_t progress_at;
-    Failure last_error;     /* why a request is being sent again, if nothing has moved since */
+    Failure last_error;     /* the cause of the latest retry, until there is progress */
     uint64_t hard_deadline; /* see s3_client_cut_short() */
 };
 
@@ -64,21 +64,21 @@ Status s3_client_new(EngineSite *site, const S3Address *address, CredentialProvi
                      Engine **engine);
 void s3_client_free(Engine *engine);
 
-/* Begins a call of the engine. Its end drops all requests, and their memory. */
+/* Brackets one call of the engine. Ending it cancels all requests, and frees their memory. */
 S3Client *s3_call_begin(Engine *engine);
 void s3_call_end(S3Client *client);
 DEFINE_CLEANUP(S3Client *, s3_call_end)
 
-/* Gives the rest of the call a moment and no more, even if the site is stopping. */
+/* Gives the rest of the call 250 ms, even if the daemon is stopping. For cleaning up. */
 void s3_client_cut_short(S3Client *client);
 
-/* In place of what `request`, one of the client's, was. */
+/* Starts one of the client's `requests`, cancelling whatever it was doing. */
 Status s3_request_start(S3Request *request, const S3RequestSpec *spec);
 
-/* Until it is answered, or has more than `size` bytes of a successful answer. */
+/* Waits until the request is done, or has more than `size` bytes of a successful response. */
 Status s3_request_await(S3Request *request, size_t size);
 
-/* Starts the client's first request, and awaits all of its answer. */
+/* Runs one request to its end, in the client's first slot. */
 Status s3_client_request(S3Client *client, const S3RequestSpec *spec, S3Request **request);
 
 /* The error for an answer that the caller cannot use. */

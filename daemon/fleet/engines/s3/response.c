@@ -89,7 +89,7 @@ static uint64_t number_at(const char *text) {
     return text && decimal_parse(text, strspn(text, DECIMALS), &number) ? number : 0;
 }
 
-/* It goes back to the server, in a header or in XML, or into a message. */
+/* Keeps only values that are safe to repeat in a header, in XML or in a message. */
 static void token_keep(char *out, size_t capacity, const char *value) {
     size_t length = strspn(value, ALPHANUMERICS "\"-_.:/+=~");
 
@@ -121,7 +121,7 @@ bool response_add_header(Response *response, const char *line, size_t size) {
 
     while (size > 0 && strchr(" \t\r\n", line[size - 1]))
         size--;
-    /* Trailers must not change what the body was taken to be. */
+    /* Trailers are ignored, so that they cannot change the meaning of a body already used. */
     if (size < sizeof text && response->body.size == 0) {
         memcpy(text, line, size);
         text[size] = '\0';
@@ -216,7 +216,7 @@ static const struct {
 bool response_is_transient(const Response *response) {
     unsigned status = response->status;
 
-    /* Those by name can also come late, in the body of a 200, or as a 400. */
+    /* The named errors can also come in the body of a 200, or with a 400. */
     return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504) ||
            response_has_code(response, "InternalError") ||
            response_has_code(response, "SlowDown") || response_has_code(response, "RequestTimeout");

@@ -1,3 +1,8 @@
+/*
+ * Parses a response from S3 as it arrives: a few headers, a body of bounded size, and the little
+ * XML that we need. It also classifies errors, and words them as advice. Nothing in a response is
+ * trusted.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,8 +13,8 @@
 #include "daemon/fleet/engines/s3/address.h"
 
 /*
- * Finds the next `element` whose text is clean and fits, and returns where to go on. Returns NULL,
- * and leaves `text` empty, if there is none.
+ * Copies the text of the next `element` that has no children, is clean and fits, and returns where
+ * to continue. If there is none it returns NULL, and leaves `text` empty.
  */
 const char *xml_next(const char *xml, const char *element, char *text, size_t capacity);
 
@@ -18,11 +23,11 @@ bool xml_has(const char *xml, const char *element);
 #define ERROR_CODE_SIZE 64
 
 typedef struct Body {
-    char *data; /* with a terminator, once there is any */
+    char *data; /* NUL-terminated unless `size` is 0 */
     size_t size, capacity;
 } Body;
 
-/* A header that is missing, or makes no sense, is left at zero; such a time may be -1. */
+/* A header that is missing or malformed is left at zero, or -1 for a time. */
 typedef struct Response {
     unsigned status;
     Version etag;
@@ -33,7 +38,7 @@ typedef struct Response {
 
     Body body;
     bool overflowed;
-    char code[ERROR_CODE_SIZE]; /* of S3's error, once the body is whole */
+    char code[ERROR_CODE_SIZE]; /* S3's error code; set by response_finish() */
 } Response;
 
 /* Keeps the body's memory. */
@@ -43,7 +48,9 @@ void response_reset(Response *response);
 bool response_add_header(Response *response, const char *line, size_t size);
 bool response_add_body(Response *response, const void *data, size_t size, size_t limit);
 
-/* `xml` says that a body that comes with success is S3's, not an object's, and may hold an error.
+/*
+ * Extracts S3's error code. Set `xml` if a successful body is XML and not an object's bytes: S3 can
+ * report an error inside a 200.
  */
 void response_finish(Response *response, bool xml);
 
@@ -51,10 +58,10 @@ bool response_is_success(const Response *response);
 bool response_has_code(const Response *response, const char *code);
 const char *response_text(const Response *response);
 
-/* The same request may work in a moment. */
+/* Whether the same request may work in a moment. */
 bool response_is_transient(const Response *response);
-/* The same request may work with newer credentials. */
+/* Whether the same request may work with newer credentials. */
 bool response_blames_credentials(const Response *response);
 
-/* Always an error. */
+/* The error for a response that the caller cannot use. Always negative. */
 Status response_error(const char *server, const char *method, const Response *response);

@@ -1,3 +1,14 @@
+/*
+ * The engine for S3, and for servers that speak its protocol. It has no notifications, so hosts
+ * poll.
+ *
+ * A cell is one object, and its version is the object's ETag. A conditional write sends If-Match or
+ * If-None-Match.
+ *
+ * A blob is one object too. One connection to S3 is slow, so a large blob is uploaded in parts and
+ * downloaded in ranges, several at a time. Each piece that finishes frees its request for the next.
+ * A multipart upload that fails is aborted.
+ */
 #include "daemon/fleet/engines/s3/s3.h"
 
 #include <inttypes.h>
@@ -8,13 +19,11 @@
 
 /* ---- Cells ---- */
 
-/* A cell is one object, and its version is the object's ETag. */
-
-/* A page may be short, or hold objects that are not ours. */
+/* A page of a listing may be short, or hold objects that are not ours. */
 #define PAGE_KEYS 16
 #define PAGES_MAX 64
 
-/* Both times are the server's, each cut to a second. */
+/* Both times are the server's, in whole seconds. One second less makes this a lower bound. */
 static uint64_t response_age_ms(const Response *response) {
     if (response->modified <= 0 || response->date <= response->modified)
         return 0;
@@ -52,7 +61,10 @@ static Status s3_cell_read(Engine *engine, const char *name, Cell *cell) {
     return cell_fetch(client, name, cell);
 }
 
-/* A write whose answer was lost fails its own condition when it is sent again. */
+/*
+ * If a write succeeded but its response was lost, the retry fails its own condition. So read the
+ * cell, and see whether it holds what we wrote.
+ */
 static Status cell_confirm(S3Client *client, const char *name, const void *data, size_t size) {
     AUTO(cell_clear) Cell cell = {0};
 
@@ -63,7 +75,7 @@ static Status cell_confirm(S3Client *client, const char *name, const void *data,
 }
 
 static Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t size,
-                     const Version *expected, bool announce) {
+                            const Version *expected, bool announce) {
     AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
     S3RequestSpec spec = {"PUT", CELL_FOLDER, name, .body = data, .size = size};
     S3Request *request;
@@ -129,11 +141,6 @@ static Status s3_cells_find(Engine *engine, const char *prefix, char names[2][EN
 
 /* ---- Blobs ---- */
 
-/*
- * A blob is one object. One connection to S3 is slow, so a large one goes up in parts and comes
- * down in ranges, several at a time: piece N takes the request that piece N - window has left.
- */
-
 /* S3 takes at most 10,000 parts, of at least 5 MiB. */
 #define PART_SIZE (8 * MIB)
 #define PARTS_MAX 10000
@@ -148,7 +155,7 @@ static uint64_t piece_count(uint64_t size, uint64_t piece_size) {
     return size / piece_size + (size % piece_size > 0);
 }
 
-/* ---- Up ---- */
+/* ---- Uploading a blob ---- */
 
 typedef struct Upload {
     S3Client *client;
@@ -160,7 +167,7 @@ typedef struct Upload {
     size_t part_size, part_count;
     char *buffers; /* for the parts in flight */
     Version *etags;
-    char query[16 + ENCODED_SIZE(S3_TOKEN_SIZE)]; /* names the upload, once it has begun */
+    char query[16 + ENCODED_SIZE(S3_TOKEN_SIZE)]; /* "uploadId=...", once the upload has begun */
     char part_queries[PARTS_IN_FLIGHT][QUERY_SIZE];
 } Upload;
 
@@ -231,7 +238,7 @@ static Status upload_complete(const Upload *upload) {
     spec.body = xml;
     TRY(s3_client_request(upload->client, &spec, &request));
 
-    /* The 200 is sent before the work is done, and says nothing. */
+    /* S3 sends the 200 before it has finished, so only the body shows success. */
     if (!response_is_success(&request->response) ||
         !xml_has(response_text(&request->response), "CompleteMultipartUploadResult"))
         return s3_request_error(request);
@@ -247,7 +254,7 @@ static Status upload_parts(Upload *upload) {
     return upload_complete(upload);
 }
 
-/* Parts that are left behind are billed, and no listing shows them. */
+/* Parts that are left behind cost money, and do not show in a listing of objects. */
 static Status upload_abort(const Upload *upload, Status cause) {
     Failure failure;
     S3Request *request;
@@ -263,7 +270,7 @@ static Status upload_abort(const Upload *upload, Status cause) {
 }
 
 static Status s3_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
-                   void *context) {
+                          void *context) {
     size_t part_size = MAX(PART_SIZE, piece_count(size, PARTS_MAX));
     size_t part_count = piece_count(size, part_size);
     AUTO(free) char *buffers = malloc(MIN(size, PARTS_IN_FLIGHT * part_size));
@@ -282,7 +289,7 @@ static Status s3_blob_put(Engine *engine, const char *name, uint64_t size, BlobS
     return status < 0 ? upload_abort(&upload, status) : status;
 }
 
-/* ---- Down ---- */
+/* ---- Downloading a blob ---- */
 
 typedef struct Download {
     S3Client *client;
@@ -310,7 +317,7 @@ static Status range_start(const Download *download, uint64_t range) {
 static Status range_check(const Download *download, uint64_t range) {
     const S3Request *request = range_request(download, range);
     const Response *response = &request->response;
-    /* A server may answer with the whole object, which will do if that was the range. */
+    /* A server may answer with the whole object, which is fine if that was the range. */
     bool whole = response->status == 200;
 
     if (response_has_code(response, "NoSuchKey") || response->status == 416)
@@ -326,12 +333,12 @@ static Status range_check(const Download *download, uint64_t range) {
     return ONCECACHE_OK;
 }
 
-/* A range that is sent again brings the same bytes, so what the sink has had stays right. */
+/* Passes one range to the sink. A retry brings the same bytes, so it continues where it was. */
 static Status range_deliver(const Download *download, uint64_t range) {
     S3Request *request = range_request(download, range);
     const Body *body = &request->response.body;
 
-    /* To the very end of the response, or its connection could not be used again. */
+    /* Read the response to its very end, or its connection could not be reused. */
     for (size_t done = 0; done < request->spec.object_limit || request->state != REQUEST_DONE;) {
         TRY(s3_request_await(request, done));
         Status status = range_check(download, range);
@@ -346,7 +353,8 @@ static Status range_deliver(const Download *download, uint64_t range) {
     return ONCECACHE_OK;
 }
 
-static Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink, void *context) {
+static Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
+                          void *context) {
     AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
     Download download = {client, name, size, sink, context};
     uint64_t count = piece_count(size, RANGE_SIZE);

@@ -1,5 +1,18 @@
+/*
+ * The sources are tried in this order: fleet.credential_process, fleet.credentials_file, the
+ * environment, ~/.aws/credentials and ~/.aws/config. A file may give keys, or a command that prints
+ * them.
+ *
+ * They are read again shortly before the credentials expire, and after the server refuses them. If
+ * an early refresh fails, the old credentials stay in use.
+ *
+ * A credential_process is polled, and never waited for under the lock. Many take longer than
+ * fleet.timeout: the call that started such a process fails, but the process runs on, and a later
+ * call gets its result. It is killed if it hangs or prints too much.
+ */
 #include "daemon/fleet/engines/s3/aws/credential_provider.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -23,7 +36,7 @@ typedef struct Process {
     uint64_t deadline;
 } Process;
 
-/* What it prints to stderr may be secret, and the daemon's log is not. These return an errno. */
+/* Discards stderr, which may hold secrets that must not reach the log. Returns an errno. */
 static int redirect_stdio(posix_spawn_file_actions_t *actions, int output) {
     int error = posix_spawn_file_actions_adddup2(actions, output, STDOUT_FILENO);
 
@@ -39,7 +52,9 @@ static int redirect_stdio(posix_spawn_file_actions_t *actions, int output) {
     return error;
 }
 
-/* In a group of its own, so that its children can be ended too, and without the daemon's signals.
+/*
+ * Starts the command in its own process group, so that its children can be killed with it, and with
+ * default signal handling. Returns an errno.
  */
 static int shell_spawn(pid_t *pid, const char *command, int output) {
     char *const arguments[] = {"sh", "-c", (char *)command, NULL};
@@ -69,6 +84,7 @@ static Status process_start(Process *process, const char *command, uint64_t limi
     int ends[2];
     pid_t pid;
 
+    assert(!process->pid);
     if (!output)
         return error_no_memory();
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -88,6 +104,7 @@ static void process_clear(Process *process) {
     *process = (Process){0};
 }
 
+/* Does nothing if no process runs. */
 static void process_kill(Process *process) {
     if (!process->pid)
         return;
@@ -98,7 +115,7 @@ static void process_kill(Process *process) {
     process_clear(process);
 }
 
-/* Returns false once there is too much. */
+/* Reads the output that has come. Returns false if there is too much. */
 static bool process_drain(Process *process) {
     for (size_t room; (room = SECRET_TEXT_SIZE - 1 - process->size) > 0;) {
         ssize_t size = read(process->fd, process->output + process->size, room);
@@ -122,9 +139,10 @@ static Status process_result(const Process *process, int wait_status, Credential
     return credentials_from_json(credentials, process->output);
 }
 
+/* PENDING while the process runs. After any other result it is gone. */
 static Status process_collect(Process *process, Credentials *credentials) {
     int wait_status = 0;
-    /* Not the end of its output: it may have left an agent behind that holds the pipe. */
+    /* Wait for the exit and not for EOF: it may have started an agent that keeps the pipe open. */
     bool ended = waitpid(process->pid, &wait_status, WNOHANG) != 0;
     bool fits = process_drain(process);
 
@@ -142,9 +160,12 @@ static Status process_collect(Process *process, Credentials *credentials) {
 
 /* ---- The provider ---- */
 
-/* Renewal starts this long before the expiry, and the old ones serve until it has worked. */
+/* A refresh starts this long before the credentials expire. */
 #define REFRESH_LEAD_MS (UINT64_C(5) * 60 * 1000)
-/* Some sources give the same ones until their last minute. */
+/*
+ * The pause between early refreshes: some sources give the same credentials until their last
+ * minute.
+ */
 #define REFRESH_PAUSE_MS 20000
 /* A credential_process may take this many times fleet.timeout. */
 #define PROCESS_TIMEOUT_FACTOR 15
@@ -235,7 +256,7 @@ static Status credential_source_find(CredentialSource *source, const FleetSettin
                      profile);
 }
 
-/* ---- Renewal ---- */
+/* ---- Refreshing ---- */
 
 static bool credentials_valid_for(const Credentials *credentials, uint64_t ms) {
     return credentials->expires_at == 0 || calendar_ms() + ms < credentials->expires_at;
@@ -251,7 +272,7 @@ static void provider_store(CredentialProvider *provider, const Credentials *fres
     provider->valid = true;
 }
 
-/* One step. PENDING while a process runs. */
+/* Reads the sources, or polls the process. PENDING while that runs. */
 static Status provider_refresh(CredentialProvider *provider) {
     const FleetSettings *settings = provider->site->settings;
     AUTO(credential_source_wipe) CredentialSource source = {0};
@@ -268,7 +289,9 @@ static Status provider_refresh(CredentialProvider *provider) {
         if (status != ONCECACHE_OK)
             return status;
     }
-    /* Even if they seem expired: whose clock is right is for the server to say. */
+    /*
+     * Keep them even if they seem expired: this host's clock may be wrong, and the server decides.
+     */
     provider_store(provider, &source.credentials);
     return ONCECACHE_OK;
 }
@@ -292,6 +315,7 @@ Status credential_provider_get(CredentialProvider *provider, uint64_t since,
         *credentials = provider->credentials;
         *generation = provider->generation;
         pthread_mutex_unlock(&provider->lock);
+        assert(status != ONCECACHE_OK || *generation > 0);
         if (status != ONCECACHE_PENDING)
             return status;
         TRY(network_check_timeout(provider->site, "the credential_process", since));

@@ -1,6 +1,6 @@
 /*
- * Finds the credentials that all connections share, and finds them anew when they expire or are
- * refused. Every source is on this host: none is a cloud's metadata service.
+ * Finds and caches the AWS credentials that all connections share. Thread-safe. Every source is on
+ * this host: it never contacts a cloud's metadata service.
  */
 #pragma once
 
@@ -13,11 +13,11 @@ Status credential_provider_new(const EngineSite *site, CredentialProvider **prov
 void credential_provider_free(CredentialProvider *provider);
 
 /*
- * Waits until fleet.timeout after `since` at most. `edition` changes when the credentials do, and
- * is never 0.
+ * Waits for a credential_process until at most fleet.timeout after `since`. `generation` grows when
+ * the credentials change, and is never 0.
  */
 Status credential_provider_get(CredentialProvider *provider, uint64_t since,
                                Credentials *credentials, uint64_t *generation);
 
-/* Has the next credential_provider_get() look again, unless that edition is outdated already. */
+/* Makes the next call read the credentials again, unless they have changed since `generation`. */
 void credential_provider_invalidate(CredentialProvider *provider, uint64_t generation);

@@ -10,7 +10,7 @@
 #define BLANKS " \t\r"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* What goes into a header must not be able to end it. */
+/* Refuses control characters, which could end an HTTP header and inject another. */
 static bool value_copy(char *out, size_t capacity, const char *value) {
     size_t length = value ? strlen(value) : 0;
 
@@ -101,7 +101,7 @@ static void profile_assign(Profile *profile, char *line) {
 
 static Profile profile_find(char *text, const char *name) {
     Profile profile = {0};
-    size_t group_indent = SIZE_MAX; /* of a line such as "s3 =", whose members lie deeper */
+    size_t group_indent = SIZE_MAX; /* of a line such as "s3 =", whose members are skipped */
     bool inside = false;
 
     if (strncmp(text, BYTE_ORDER_MARK, 3) == 0)

@@ -1,4 +1,7 @@
-/* AWS credentials, and the three forms they come in. No message quotes any part of them. */
+/*
+ * Parses AWS credentials from the environment, from a profile in a file, or from a process's JSON.
+ * No error message quotes any part of them.
+ */
 #pragma once
 
 #include <string.h>
@@ -10,7 +13,7 @@
 
 typedef struct Credentials {
     char key_id[256], secret[256], token[TOKEN_SIZE_MAX];
-    uint64_t expires_at; /* by the calendar; 0 for never */
+    uint64_t expires_at; /* in ms since the epoch; 0 for never */
 } Credentials;
 
 static inline void credentials_wipe_cleanup(Credentials *credentials) {
@@ -27,10 +30,13 @@ static inline void credential_source_wipe_cleanup(CredentialSource *source) {
     explicit_bzero(source, sizeof *source);
 }
 
-/* MISS if it has none. */
+/* MISS if neither the key id nor the secret is set. */
 Status credentials_from_environment(Credentials *credentials);
 
-/* From the text of a credentials or config file, which it cuts up. MISS if the profile has none. */
+/*
+ * Parses a credentials or config file, and changes `text`. MISS if the profile has neither keys nor
+ * a command.
+ */
 Status credential_source_from_profile(CredentialSource *source, char *text, const char *profile,
                                       const char *path);
 

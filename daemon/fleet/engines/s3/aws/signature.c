@@ -1,5 +1,6 @@
 #include "daemon/fleet/engines/s3/aws/signature.h"
 
+#include <assert.h>
 #include <openssl/hmac.h>
 #include <stdarg.h>
 
@@ -50,7 +51,7 @@ static Status canonical_digest(const SigningInput *request, const struct curl_sl
     return fclose(stream) == 0 ? digest_hex_of(text, size, hex) : error_no_memory();
 }
 
-/* Each step's code is the key of the next. */
+/* A chain of HMACs: each step's result is the key of the next. */
 static Status chain_sign(const char *secret, const char *const *steps, size_t count,
                          char hex[DIGEST_HEX_SIZE]) {
     uint8_t key[sizeof(Credentials){0}.secret + 4], code[DIGEST_SIZE];
@@ -75,6 +76,7 @@ Status signature_add(struct curl_slist **headers, const SigningInput *request,
     char stamp[32], day[DAY_LENGTH + 1], scope[128], text[256], hex[DIGEST_HEX_SIZE];
     struct tm time;
 
+    assert(!*headers);
     strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r(&request->time, &time));
     strftime(day, sizeof day, "%Y%m%d", &time);
     snprintf(scope, sizeof scope, "%s/%s/s3/aws4_request", day, request->region);

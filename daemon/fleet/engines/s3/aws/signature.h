@@ -17,7 +17,7 @@ typedef struct SigningInput {
     time_t time;
 } SigningInput;
 
-/* Starts an empty list with Authorization, and the headers that it covers. */
+/* Fills an empty list with the Authorization header, and the headers that it signs. */
 Status signature_add(struct curl_slist **headers, const SigningInput *request,
                      const Credentials *credentials);
 
