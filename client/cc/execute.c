@@ -27,7 +27,6 @@
 #include "client/common/command.h"
 #include "client/common/output.h"
 #include "client/common/output_lock.h"
-#include "client/lib/draft.h"
 
 /* An entry's parts other than the output file. Empty ones are omitted. */
 #define PART_OUT "stdout"
@@ -153,9 +152,7 @@ static char **command_make(Execution *execution) {
                                     (folder && ctx->args.family == FAMILY_GCC ? ROLE_OUTPUT : 0));
 
     strlist_add(ctx->arena, &command, given.items[0]);
-    /*
-     * The compiler writes to our pipe and cannot detect the terminal. A user's flag overrides this.
-     */
+    /* The compiler sees our pipe, not the terminal. A user's later flag overrides this. */
     if (execution->location.on_terminal)
         strlist_add(ctx->arena, &command, "-fdiagnostics-color=always");
     strlist_add_all(ctx->arena, &command, (StrList){given.items + 1, given.count - 1});

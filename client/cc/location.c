@@ -8,6 +8,7 @@
 #include "client/cc/output/path_scan.h"
 #include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"
+#include "proto/digest.h"
 
 /* Increase this whenever the meaning of a key or the contents of an entry change. */
 #define ENTRY_FORMAT "oncecache cc 3"

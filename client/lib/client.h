@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/lib/connection.h"
+#include "client/lib/handles.h"
 
 /* Each is logged once per client. */
 typedef enum Notice {
@@ -38,7 +39,6 @@ struct oncecache_client {
 };
 
 oncecache_client *client_ref(oncecache_client *client);
-DEFINE_CLEANUP(oncecache_client *, oncecache_client_free)
 
 /* Leaves error_message() as it is. */
 void client_log_once(oncecache_client *client, Notice notice, oncecache_log_level level,

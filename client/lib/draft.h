@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lib/entry.h"
+#include "client/lib/handles.h"
 
 typedef struct Bundle {
     Parts parts;
@@ -24,8 +25,6 @@ struct oncecache_draft {
     char token[2 * ONCECACHE_ID_SIZE + 1];   /* for a client that has none of `run --recompile` */
     uint8_t published_id[ONCECACHE_ID_SIZE]; /* zero unless its publish won */
 };
-
-DEFINE_CLEANUP(oncecache_draft *, oncecache_draft_free)
 
 /* Pours a part's bytes into `sink`. */
 typedef Status PartStream(void *context, FileSink *sink, void *sink_context);

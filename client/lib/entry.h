@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lib/client.h"
+#include "client/lib/handles.h"
 #include "proto/parts.h"
 
 struct oncecache_entry {
@@ -12,8 +13,6 @@ struct oncecache_entry {
     uint8_t id[ONCECACHE_ID_SIZE];
     uint64_t compile_ns;
 };
-
-DEFINE_CLEANUP(oncecache_entry *, oncecache_entry_free)
 
 /* Takes the frame's message, which owns `parts`, and its payload. `id` may be empty. */
 Status entry_from_frame(Frame *frame, Parts parts, ProtobufCBinaryData id, oncecache_entry **entry);

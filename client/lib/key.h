@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lib/client.h"
+#include "client/lib/handles.h"
 #include "proto/digest.h"
 
 #define DUMPS_MAX 8
@@ -40,7 +41,6 @@ struct oncecache_key {
 };
 
 oncecache_key *key_ref(const oncecache_key *key);
-DEFINE_CLEANUP(oncecache_key *, oncecache_key_free)
 
 /* For an import, which has the digest of a field and not its value. */
 Status key_add_digested(oncecache_key *key, const char *name, const uint8_t digest[DIGEST_SIZE],

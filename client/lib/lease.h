@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/lib/dumps.h"
+#include "client/lib/handles.h"
 #include "client/lib/lease_renewer.h"
 
 typedef enum PassReason {
@@ -31,8 +32,6 @@ struct oncecache_lease {
     LeaseRenewer renewer;
     Dumps dumps;
 };
-
-DEFINE_CLEANUP(oncecache_lease *, oncecache_lease_free)
 
 /* Each gives LEASE or PASS, and says in the log what the user should know. */
 Status lease_from_grant(oncecache_client *client, const oncecache_key *key, DaemonConn *conn,

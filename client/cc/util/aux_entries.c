@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "client/lib/draft.h"
+#include "proto/digest.h"
 
 /* Increase this whenever the contents of an auxiliary entry, or the way they are found, change. */
 #define AUX_FORMAT "oncecache cc notes 5"

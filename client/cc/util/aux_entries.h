@@ -5,8 +5,7 @@
 #pragma once
 
 #include "client/cc/util/strlist.h"
-#include "client/lib/entry.h"
-#include "client/lib/lease.h"
+#include "client/lib/handles.h"
 
 /*
  * The entry's name is made from `kind` and `subject`, and its digest from `kind` and `key_parts`.

@@ -26,10 +26,7 @@ StrList strlist_split(Arena *arena, const char *text, const char *separators);
 /* The last value of `name` in a list of NAME=VALUE strings, or NULL. */
 const char *variables_find(StrList variables, const char *name);
 
-/*
- * The stored form is each string followed by a NUL. Unpacking copies, and drops an unterminated
- * tail.
- */
+/* Stored as each string followed by a NUL. Unpacking copies, and drops an unterminated tail. */
 Bytes strlist_pack(Arena *arena, StrList list);
 StrList strlist_unpack(Arena *arena, Bytes packed);
 

@@ -9,6 +9,7 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "client/lib/handles.h"
 
 /* Untrusted bytes, at any alignment. */
 typedef struct ByteSpan {
@@ -84,5 +85,3 @@ typedef struct Compressed {
 } Compressed;
 
 Status compressed_read(ByteSpan *unit, Compressed *compressed);
-
-DEFINE_CLEANUP(oncecache_fatbin *, oncecache_fatbin_free)
