@@ -1,4 +1,9 @@
-/* oncecached: wires the parts together, serves until it is told to stop, and drains. */
+/*
+ * oncecached's main(). It parses the settings, opens the service (the store and the fleet) and the
+ * sockets, and runs the loop until SIGTERM or SIGINT. It then closes the connections, and waits
+ * until every entry is on disk. Bad settings, or a failure to open anything, end it at once with an
+ * error.
+ */
 #include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
@@ -27,7 +32,7 @@ static Status paths_complete(Settings *settings) {
     const char *state = getenv("STATE_DIRECTORY");
     bool system = geteuid() == 0;
 
-    /* From the unit's StateDirectory=. */
+    /* systemd sets STATE_DIRECTORY from the unit's StateDirectory=. */
     if (!*settings->store_path && state && state[0] == '/' && !strchr(state, ':'))
         TRY(path_format(settings->store_path, "%s", state));
 
@@ -47,19 +52,19 @@ static Status paths_complete(Settings *settings) {
 static void process_prepare(void) {
     struct rlimit files;
 
-    /* Or the store's file could become stderr. */
+    /* Fill descriptors 0 to 2 if they are closed, or the store's file could become stderr. */
     for (int fd; (fd = open("/dev/null", O_RDWR)) >= 0;) {
         if (fd > STDERR_FILENO) {
             close(fd);
             break;
         }
     }
-    /* Both come back as errors from write(). */
+    /* With these ignored, write() returns an error instead. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* Until it can be handled. */
+    /* Until the loop handles it, SIGHUP must not kill the daemon. */
     signal(SIGHUP, SIG_IGN);
-    /* glibc would raise this as large buffers come and go, and then keep them, in each thread. */
+    /* By default glibc raises this threshold, and then keeps freed large buffers in every arena. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
     mallopt(M_ARENA_MAX, 4);
     payloads_free_async();
@@ -110,7 +115,7 @@ static Status daemon_serve(Daemon *daemon, int argc, char **argv) {
     process_prepare();
     crash_guard_install(argv);
     daemon->reloader = (Reloader){argc, argv, settings, &daemon->server};
-    TRY(systemd_take_sockets(settings, &activation));
+    TRY(systemd_take_sockets(settings->socket, settings->admin_socket, &activation));
     TRY(paths_complete(settings));
     TRY(service_open(&daemon->service, loop, settings));
     if (failure_keep(&result, server_open(&daemon->server, &daemon->service, activation)) >= 0)

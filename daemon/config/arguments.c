@@ -115,7 +115,7 @@ static Status options_apply(int argc, char **argv, Settings *settings, Action *a
     return ONCECACHE_OK;
 }
 
-/* The store is mapped whole, and twice while it is opened anew. */
+/* The whole store is mapped, and it is mapped twice while it is being reopened. */
 static void store_fit_address_space(Settings *settings) {
     struct rlimit space;
 

@@ -10,7 +10,7 @@ typedef enum Action {
     ACTION_VERSION,
 } Action;
 
-/* Defaults, then the file, then the flags. Paths that nobody gave stay empty. */
+/* Applies the defaults, then the file, then the flags. Paths that were not given stay empty. */
 Status arguments_parse(int argc, char **argv, bool at_start, Settings *settings, Action *action);
 
 void arguments_describe(FILE *out);

@@ -7,7 +7,7 @@
 
 #define SETTING_TEXT_SIZE 1024
 
-/* A setting that is one of some words is kept as the word's number. */
+/* For a setting with a fixed list of words: the index of the chosen word. */
 typedef unsigned Choice;
 
 enum {
@@ -16,7 +16,7 @@ enum {
     PATH_STYLE_NO,
 };
 
-/* With whom on other hosts a user's private namespace is shared. */
+/* How a user is matched with users on other hosts, to share a private namespace. */
 enum {
     MATCH_USERS_BY_NAME,
     MATCH_USERS_BY_UID,

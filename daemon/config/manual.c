@@ -1,5 +1,4 @@
-/* Prints oncecached(8) or oncecached.conf(5), from the daemon's own tables. Only the build runs it.
- */
+/* Prints oncecached(8) or oncecached.conf(5) from the daemon's tables. Only the build runs it. */
 #include <string.h>
 
 #include "base/exit.h"

@@ -7,7 +7,7 @@
 #include "base/cleanup.h"
 #include "daemon/runtime/log.h"
 
-/* A group's entry holds the names of all its members. */
+/* Large, because a group's entry holds the names of all its members. */
 #define LOOKUP_BUFFER_SIZE (4 * MIB)
 
 static bool skips_unknown;

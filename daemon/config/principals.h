@@ -23,8 +23,8 @@ typedef struct Principals {
 Status principals_parse(Principals *principals, const char *text, bool groups_only);
 
 /*
- * While lenient, a name that cannot be looked up is skipped with a warning. That is for the
- * daemon's start, where one deleted account must not keep the service down.
+ * While lenient, an unknown name is skipped with a warning. This is for the daemon's start, where
+ * one deleted account must not keep the service down.
  */
 void principals_set_lenient(bool lenient);
 

@@ -16,7 +16,7 @@
 #define ADMIN_GROUP "oncecache-admin"
 #define SHARED_PREFIX "namespace."
 #define SHARED_PATTERN SHARED_PREFIX "NAME."
-/* A smaller number without a unit was hardly meant as bytes. */
+/* A smaller number without a unit was probably not meant as bytes, so it is refused. */
 #define BARE_SIZE_MIN MIB
 #define SIZE_MAXIMUM (1024 * GIB * 32)
 
@@ -122,7 +122,7 @@ static const Setting table[] = {
 
 static const Setting *const table_end = table + COUNT_OF(table);
 
-/* These come last in the table. */
+/* Settings of shared namespaces come last in the table. */
 static bool is_about_shared(const Setting *setting) {
     return strncmp(setting->name, SHARED_PATTERN, strlen(SHARED_PATTERN)) == 0;
 }
@@ -195,7 +195,7 @@ static Status count_parse(const Setting *setting, const char *value, uint64_t *c
     return ONCECACHE_OK;
 }
 
-/* The ways in which people write yes and no, as those two words. */
+/* Maps the usual spellings of true and false to "yes" and "no". Other words stay as they are. */
 static const char *word_plain(const char *value) {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
 
@@ -220,7 +220,7 @@ static Status choice_parse(const Setting *setting, const char *value, Choice *ch
                      strrchr(setting->meaning, ':') + 2);
 }
 
-/* No error repeats the value, in case it holds a secret after all. */
+/* The errors do not repeat the value, because a user may have put a secret in it. */
 static Status text_parse(const Setting *setting, const char *value, char text[SETTING_TEXT_SIZE]) {
     const char *scheme_end = strstr(value, "://"), *at = strrchr(value, '@');
     const char *colon = strchr(scheme_end ? scheme_end + 3 : value, ':');
@@ -299,7 +299,7 @@ static const char *key_of(const char *name) {
     return dot ? dot + 1 : name;
 }
 
-/* The key counts double: a right key in a wrong section is the commonest slip. */
+/* Suggests the closest setting. The key counts double, as a wrong section is the usual mistake. */
 static Status name_refuse(const char *typed, const char *name) {
     const Setting *nearest = table;
     size_t least = SIZE_MAX;

@@ -10,7 +10,7 @@
 
 #define SHARED_NAMESPACES_MAX 128
 #define SHARED_NAME_MAX 32
-/* As a size: the daemon works it out. */
+/* The value of a size that is set to `auto`. */
 #define SIZE_AUTO UINT64_MAX
 
 typedef struct SharedNamespace {
@@ -49,10 +49,10 @@ const SharedNamespace *settings_shared(const Settings *settings, const char *nam
 /* The most that a namespace, shared or private, may store; 0 for no limit of its own. */
 uint64_t settings_quota(const Settings *settings, const char *name);
 
-/* Whether two are the same in all settings whose names start with `prefix`. */
+/* Whether `left` and `right` agree on every setting whose name starts with `prefix`. */
 bool settings_agree(const Settings *left, const Settings *right, const char *prefix);
 
-/* For --help and the man page: what each means. */
+/* For --help and the man page: calls `visit` with each setting's name and meaning. */
 typedef void ItemVisitor(void *context, const char *term, const char *meaning);
 void settings_list(ItemVisitor *visit, void *context);
 

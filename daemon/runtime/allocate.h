@@ -1,6 +1,6 @@
 /*
- * The daemon's own small objects. If even those cannot be had it stops, which clients survive.
- * Memory whose size a client chooses is never allocated here.
+ * Allocation of the daemon's own small objects. If that fails the daemon exits, which clients
+ * survive. Never use this for a size that a client chooses.
  */
 #pragma once
 

@@ -13,7 +13,9 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-/* Clients can cause warnings and notes, and must not fill the disk with them. */
+/*
+ * A rate limit, since clients can cause warnings and must not be able to fill the disk with them.
+ */
 #define WINDOW_MS 10000
 #define LINES_PER_WINDOW 200
 
@@ -29,7 +31,7 @@ void log_set_level(LogLevel level) {
     threshold = level;
 }
 
-/* The variable alone may have been inherited by a daemon whose stderr goes elsewhere. */
+/* JOURNAL_STREAM may have been inherited by a daemon whose stderr goes elsewhere, so compare it. */
 static bool stderr_is_journal(void) {
     const char *stream = getenv("JOURNAL_STREAM");
     struct stat found;

@@ -6,9 +6,12 @@
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/files.h"
+
 #define FEEDS_PER_TIMEOUT 3
 
-static Status socket_take(int fd, bool named_admin, Settings *settings, Activation *activation) {
+static Status socket_take(int fd, bool named_admin, char path[PATH_MAX], char admin_path[PATH_MAX],
+                          Activation *activation) {
     union {
         struct sockaddr_un address;
         char terminated[sizeof(struct sockaddr_un) + 1];
@@ -20,19 +23,20 @@ static Status socket_take(int fd, bool named_admin, Settings *settings, Activati
         return error_set(ONCECACHE_E_INVALID,
                          "the passed descriptor %d is not a listening Unix socket with a path", fd);
 
-    bool admin = named_admin || strcmp(own.address.sun_path, settings->admin_socket) == 0;
+    bool admin = named_admin || strcmp(own.address.sun_path, admin_path) == 0;
     int *slot = admin ? &activation->admin_fd : &activation->fd;
     if (*slot >= 0)
         return error_set(ONCECACHE_E_INVALID,
                          "only one socket, and one named admin, may be passed");
     *slot = fd;
-    /* Not close-on-exec, so that it lasts when the daemon starts itself again. */
+    /* Not close-on-exec, so that the socket survives when the daemon re-executes itself. */
     if (fcntl(fd, F_SETFD, 0) < 0 || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
         return error_from_errno("cannot use the passed descriptor %d", fd);
-    return path_absolute(admin ? settings->admin_socket : settings->socket, own.address.sun_path);
+    return path_absolute(admin ? admin_path : path, own.address.sun_path);
 }
 
-Status systemd_take_sockets(Settings *settings, Activation *activation) {
+Status systemd_take_sockets(char path[PATH_MAX], char admin_path[PATH_MAX],
+                            Activation *activation) {
     Status status = ONCECACHE_OK;
     char **names = NULL;
     int count = sd_listen_fds_with_names(0, &names);
@@ -44,8 +48,8 @@ Status systemd_take_sockets(Settings *settings, Activation *activation) {
     }
     for (int i = 0; i < count; i++) {
         if (status >= 0)
-            status = socket_take(SD_LISTEN_FDS_START + i, strcmp(names[i], "admin") == 0, settings,
-                                 activation);
+            status = socket_take(SD_LISTEN_FDS_START + i, strcmp(names[i], "admin") == 0, path,
+                                 admin_path, activation);
         free(names[i]);
     }
     free(names);

@@ -4,14 +4,13 @@
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
-
 #include "daemon/store/format/records.h"
 #include "daemon/store/load.h"
 #include "daemon/store/save.h"
 #include "proto/message.h"
 
 #define HITS_FLUSH_MS 60000
-/* Each try may compress the whole entry, and hold up the writes behind it. */
+/* A retry may compress the whole entry again, which delays the writes behind it. */
 #define RETRY_PAUSE_MS 30000
 #define FAILURES_MAX 5
 #define SWEEP_MS_MIN 250
@@ -39,11 +38,12 @@ Entry *catalog_overlay(const Catalog *catalog, const Address *address) {
 }
 
 static void entry_set_retry(Catalog *catalog, Entry *entry, bool retry) {
+    assert(!entry->retry || catalog->retries > 0);
     catalog->retries = catalog->retries - entry->retry + retry;
     entry->retry = retry;
 }
 
-/* A listed entry is among the unsaved ones exactly while it is not ON_DISK. */
+/* Keeps the invariant that a listed entry is in `unsaved` exactly while it is not ON_DISK. */
 static void entry_set_durability(Catalog *catalog, Entry *entry, Durability durability) {
     bool was_unsaved = entry->durability != ON_DISK, is_unsaved = durability != ON_DISK;
 
@@ -79,7 +79,7 @@ static void catalog_trim(Catalog *catalog) {
     for (Entry *entry; (entry = memory_lru_victim(&catalog->memory));) {
         if (entry->durability == MEMORY_ONLY && entry->info)
             catalog->observe(catalog->observer, &entry->address, COUNTER_NEVER_WRITTEN);
-        /* What it replaced must not come back. */
+        /* The older record that this entry replaced must not become visible again. */
         if (entry->durability == MEMORY_ONLY && entry->hides_record)
             catalog_remove(catalog, &entry->address);
         else
@@ -104,7 +104,7 @@ static Status save_write(WriteJob *job, Batch *batch) {
     return entry_save(batch, CONTAINER_OF(job, SaveJob, job)->entry);
 }
 
-/* One at a time, and only while the disk is idle: each success brings on the next. */
+/* Retries one failed write, and only while no entry is queued. Each success starts the next. */
 static void save_retry_next(Catalog *catalog) {
     if (catalog->retries == 0 || catalog->memory.queued.bytes > 0 ||
         uv_now(catalog->loop) < catalog->retry_after)
@@ -113,7 +113,7 @@ static void save_retry_next(Catalog *catalog) {
     Entry *entry = catalog->unsaved;
     while (!entry->retry)
         entry = entry->unsaved_next;
-    /* If it fails again, another goes first. */
+    /* Move it to the back, so that an entry that always fails does not block the others. */
     DL_DELETE2(catalog->unsaved, entry, unsaved_prev, unsaved_next);
     DL_APPEND2(catalog->unsaved, entry, unsaved_prev, unsaved_next);
     save_start(catalog, entry);
@@ -125,6 +125,7 @@ static void save_done(WriteJob *job, Status status) {
     AUTO(entry_unref) Entry *entry = save->entry;
     Catalog *catalog = save->catalog;
 
+    assert(entry->write == job && entry->durability == QUEUED);
     entry->write = NULL;
     if (status < 0) {
         log_warning("%s is not %s: %s", entry_label(entry).text,
@@ -178,7 +179,8 @@ static void catalog_put(Catalog *catalog, Entry *entry) {
 }
 
 void catalog_insert(Catalog *catalog, Entry *entry) {
-    /* This write may evict, which should know what has been in use. */
+    assert(entry->info && entry->required);
+    /* This write may evict, and eviction needs the latest hit counts. */
     hit_buffer_flush(&catalog->hits, catalog->writer);
     catalog_put(catalog, entry);
     catalog_trim(catalog);
@@ -274,6 +276,7 @@ static void load_done(Task *task, Status status) {
 }
 
 void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
+    assert(entry->info);
     if (entry->required) {
         memory_lru_charge(&catalog->memory, entry);
         waiter->done(waiter, entry, ONCECACHE_OK);
@@ -345,7 +348,7 @@ Status catalog_open(Catalog *catalog, uv_loop_t *loop, const Settings *settings,
     return ONCECACHE_OK;
 }
 
-/* A last try for each. Where that fails, at least what it replaced must not come back. */
+/* Retries each failed write once. If that fails too, deletes the record that it was to replace. */
 static void catalog_save_remaining(Catalog *catalog) {
     Entry *entry, *following;
 

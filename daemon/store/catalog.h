@@ -1,7 +1,13 @@
 /*
- * Which entries exist, as the loop sees them: the records on disk, overlaid by what is in memory.
- * Inserting and removing take effect at once, and reach the disk later, in the same order. So the
- * loop can look, decide and act without anything changing in between.
+ * The loop's view of which entries exist: the records on disk, overlaid by the entries in memory.
+ *
+ * An insert or a removal takes effect in the overlay at once, so the loop can look up, decide and
+ * act with nothing changing in between. The writer then applies the changes to the disk in the same
+ * order. A removal is a tombstone, which hides the record until the writer has deleted it.
+ *
+ * If a write fails, the entry stays in memory only, and is retried once the disk works again. If
+ * memory pressure drops such an entry, the older record that it replaced is deleted, so that it
+ * cannot be served again. A record or part that fails its digest is removed, and reads as a miss.
  */
 #pragma once
 
@@ -17,8 +23,8 @@ typedef struct Catalog {
     uv_loop_t *loop;
     Database *database;
     Writer *writer;
-    Entry *entries; /* those in memory, by address */
-    Entry *unsaved; /* those of them that the disk does not agree with */
+    Entry *entries; /* the overlay, as a hash table by address */
+    Entry *unsaved; /* the overlay's entries that are not ON_DISK */
     MemoryLru memory;
     HitBuffer hits;
     size_t retries; /* unsaved entries whose write is to be tried again */
@@ -34,37 +40,43 @@ Status catalog_open(Catalog *catalog, uv_loop_t *loop, const Settings *settings,
 
 void catalog_configure(Catalog *catalog, const Settings *settings);
 
-/* Runs the loop until everything is on disk. All else on the loop must have been stopped. */
+/* Runs the loop until everything is on disk. Stop everything else on the loop first. */
 void catalog_drain(Catalog *catalog);
-/* After that. */
+/* Call this after catalog_drain(). */
 void catalog_close(Catalog *catalog);
 
-/* OK with a reference, or MISS. Reads at most one small record. */
+/* OK with a new reference to the entry, or MISS. Reads at most one small record. */
 Status catalog_find(Catalog *catalog, const Address *address, Entry **entry);
 
 /*
- * Brings in the required parts of an entry that was just found, once for all who ask meanwhile.
- * `waiter` hears, perhaps at once: OK, MISS if the entry has gone or was damaged, or an error.
+ * Loads the required parts of an entry that catalog_find() just returned. Concurrent callers share
+ * one read. `waiter` is called, perhaps before this returns, with OK, with MISS if the entry has
+ * gone or was damaged, or with an error.
  */
 void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter);
 
 void catalog_note_hit(Catalog *catalog, const Entry *entry);
 
-/* To be called when reading the entry with this id gave DAMAGED. Drops it, if it still stands. */
+/*
+ * Call this when reading the entry with this id gave DAMAGED. Removes it, unless it was replaced.
+ */
 void catalog_note_damage(Catalog *catalog, const Address *address, ProtobufCBinaryData id);
 
-/* Each replaces whatever is at the address. `catalog_remove` gives a tombstone, to sync on. */
+/* Each replaces whatever is at the address. The tombstone is borrowed, for catalog_sync(). */
 void catalog_insert(Catalog *catalog, Entry *entry);
 Entry *catalog_remove(Catalog *catalog, const Address *address);
 
-/* `waiter` hears, perhaps at once, when an entry just found or inserted is on disk, or why not. */
+/*
+ * Calls `waiter`, perhaps before returning, when an entry that was just found or inserted is on
+ * disk, or when its write has failed.
+ */
 void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 
-/* Stops waiting. Unless its write has begun or another waits for it, the entry stays in memory. */
+/* Removes `waiter`, and then does catalog_cancel_write(). */
 void catalog_cancel_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 
-/* The same, for an entry that nobody was going to wait for. */
+/* Cancels the entry's write, unless that has started or has a waiter. The entry stays in memory. */
 void catalog_cancel_write(Catalog *catalog, Entry *entry);
 
-/* The entry or tombstone that memory holds for the address, borrowed; or NULL. */
+/* The overlay's entry or tombstone for the address, borrowed; or NULL. */
 Entry *catalog_overlay(const Catalog *catalog, const Address *address);

@@ -11,7 +11,7 @@ Attached *attached_new(Pb__Attach *list, Payload *payload) {
     Attached *attached = NEW(Attached);
 
     *attached = (Attached){.references = 1, .list = list, .payload = payload};
-    /* Only copies of it are ever sent on. */
+    /* Clients only ever get copies of attachments, so the memfd need not stay open. */
     payload_close_fd(payload);
     return attached;
 }
@@ -38,6 +38,7 @@ Entry *entry_new(const Address *address, Pb__Entry *info) {
 }
 
 Entry *entry_ref(Entry *entry) {
+    assert(entry->references > 0);
     entry->references++;
     return entry;
 }

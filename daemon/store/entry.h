@@ -1,6 +1,6 @@
 /*
- * An entry in memory. What it describes never changes, so other threads may read `address`, `info`
- * and the payloads while the loop holds a reference for them. All else belongs to the loop.
+ * An entry in memory. Its contents never change, so other threads may read `address`, `info` and
+ * the payloads while the loop holds a reference for them. Only the loop uses the other fields.
  */
 #pragma once
 
@@ -18,12 +18,12 @@ typedef struct Attached {
     Payload *payload;
 } Attached;
 
-/* Takes both. */
+/* Takes ownership of both arguments. */
 Attached *attached_new(Pb__Attach *list, Payload *payload);
 Attached *attached_ref(Attached *attached);
 void attached_unref(Attached *attached);
 
-/* What something takes of the memory budget. */
+/* An amount of the memory budget. */
 typedef struct Charge {
     uint64_t bytes;
     uint64_t heap; /* the part of `bytes` that is not in memfds */
@@ -32,7 +32,7 @@ typedef struct Charge {
 
 typedef struct Entry Entry;
 
-/* Someone who waits for an entry to be read or written. */
+/* A callback for when an entry has been read or written. */
 typedef struct Waiter {
     void (*done)(struct Waiter *waiter, Entry *entry, Status status);
     struct Waiter *prev, *next;
@@ -51,24 +51,24 @@ struct Entry {
     Payload *required; /* NULL until loaded */
     Attached *attached;
 
-    /* The catalog's. */
+    /* Only the catalog uses these. `listed` means that the entry is in its overlay. */
     Durability durability;
     bool listed;
     bool hides_record; /* the disk may hold an older entry at this address */
-    bool retry;        /* its write failed for a cause that may pass */
+    bool retry;        /* its write failed, and the cause may be transient */
     unsigned failures;
     struct WriteJob *write;
     Waiter *readers, *syncers;
     UT_hash_handle hh;
     Entry *unsaved_prev, *unsaved_next;
 
-    /* The memory budget's. */
+    /* Only the MemoryLru uses these. */
     Charge charge;
     bool charged_as_queued;
     Entry *prev, *next;
 };
 
-/* Takes `info`. */
+/* Takes ownership of `info`. */
 Entry *entry_new(const Address *address, Pb__Entry *info);
 Entry *entry_ref(Entry *entry);
 void entry_unref(Entry *entry);

@@ -1,5 +1,6 @@
 #include "daemon/store/eviction.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -17,12 +18,11 @@
 #define AUTO_MIN_FREE_MAX (2 * GIB)
 
 typedef struct Occupancy {
-    uint64_t live;  /* in the tables' pages */
-    uint64_t limit; /* for that */
+    uint64_t live;  /* bytes in the tables' pages */
+    uint64_t limit; /* the most that `live` may be */
     uint64_t min_free;
     DiskUse disk;
-    bool
-        disk_crowded; /* others have filled the disk: evicting our entries would not give it back */
+    bool disk_crowded; /* other files have filled the disk, and evicting would not help */
 } Occupancy;
 
 static uint64_t batch_size_for(uint64_t capacity) {
@@ -84,7 +84,7 @@ Status eviction_check_entry(const Evictor *evictor, Transaction *transaction,
                             const Namespace *space, uint64_t required, uint64_t attached) {
     uint64_t size = ENTRY_FOOTPRINT + stream_footprint(required) + stream_footprint(attached);
     uint64_t quota = settings_quota(&evictor->settings, space->name);
-    /* Pins may take the rest. */
+    /* Pinned entries may take the other quarter. */
     uint64_t most = limit_for(evictor->settings.store_max_size) / 4 * 3;
     Totals all;
     Occupancy occupancy;
@@ -110,7 +110,7 @@ Status eviction_check_entry(const Evictor *evictor, Transaction *transaction,
 
 /* ---- Steps ---- */
 
-/* What one transaction of upkeep is to do. */
+/* One transaction of eviction, expiry or garbage collection. */
 typedef struct EvictionStep {
     Evictor *evictor;
     Transaction transaction;
@@ -143,7 +143,7 @@ static Status step_try(EvictionStep *step, EvictionStepWork *work) {
     return status;
 }
 
-/* Deleting needs free pages too, and must work even when there are none. */
+/* Deleting needs free pages too, so after MAP_FULL this grows the map, even past the limit. */
 static Status step_run(EvictionStep step, EvictionStepWork *work) {
     Status status = step_try(&step, work);
 
@@ -174,7 +174,7 @@ static Status collect_step(Evictor *evictor) {
     return step_run((EvictionStep){.evictor = evictor}, collect_work);
 }
 
-/* Adds what it frees to `*freed`. */
+/* Adds the freed bytes to `*freed`. An index row that matches no entry is only deleted. */
 static Status victim_evict(EvictionStep *step, const EvictionKey *victim, uint64_t *freed) {
     Transaction *transaction = &step->transaction;
     UsageRow row;
@@ -276,7 +276,7 @@ Status eviction_reserve(Evictor *evictor, VictimKind victims, uint64_t need, uin
     return *allowance < need ? error_no_space(evictor, &occupancy) : ONCECACHE_OK;
 }
 
-/* Moves `*space` to the next namespace, and gives by how much it is over its quota. */
+/* Gives how far `*space` is over its quota. With `advance`, first moves to the next namespace. */
 static Status quota_next(Evictor *evictor, Namespace *space, bool advance, uint64_t *excess) {
     AUTO(transaction_end) Transaction transaction = {0};
     Totals totals;
@@ -352,7 +352,7 @@ Status eviction_compact(Evictor *evictor) {
 
     TRY(eviction_collect(evictor));
     TRY(occupancy_read(evictor, &occupancy));
-    /* The floor must not stop a small copy, which is what gives a crowded disk its space back. */
+    /* store.min_free must not prevent a small copy, since compacting is what frees disk space. */
     uint64_t needed = occupancy.live + MIN(occupancy.min_free, occupancy.live) + MIB / 4;
     if (occupancy.disk.free < needed)
         return error_set(
@@ -363,6 +363,7 @@ Status eviction_compact(Evictor *evictor) {
 }
 
 Status eviction_step(Evictor *evictor) {
+    assert(evictor->busy_serial == 0);
     Occupancy occupancy;
 
     Status status = collect_step(evictor);
@@ -375,7 +376,7 @@ Status eviction_step(Evictor *evictor) {
     TRY(occupancy_read(evictor, &occupancy));
     uint64_t high = occupancy.limit - occupancy.limit / 20,
              low = occupancy.limit - occupancy.limit / 10;
-    /* Where the disk sets the limit, evicting ahead of need would give nothing back to it. */
+    /* Eviction does not shrink the file, so evicting early would not help a disk that is full. */
     evictor->draining = !occupancy_is_disk_bound(evictor, &occupancy) &&
                         occupancy.live > (evictor->draining ? low : high);
     if (evictor->draining && (status = evict_step(evictor, VICTIM_ENTRY, occupancy.live - low,

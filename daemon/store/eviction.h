@@ -1,6 +1,18 @@
 /*
- * How much the store may hold, and the evicting that keeps it there. For the writer thread, between
- * transactions: each step here is a small transaction of its own.
+ * The store's size limit, and the eviction that enforces it.
+ *
+ * The limit is 7/8 of store.max_size, or of what store.min_free leaves of the disk. Space is freed
+ * in this order: garbage chunks, then attachments (oldest first), then entries (lowest GDSF
+ * priority first). Pinned entries are never evicted. Eviction has four triggers:
+ *
+ * - A write needs space, and eviction_reserve() evicts for it. If that frees too little, the write
+ *   fails with NO_ROOM.
+ * - The writer is idle, and eviction_step() evicts from 95% of the limit down to 90%.
+ * - A namespace is over its quota, or an entry is past store.max_age.
+ * - A user runs `oncecache gc`.
+ *
+ * Only the writer thread evicts, between its jobs' transactions. Each step is a small transaction
+ * of its own, so a step that fails undoes no earlier one.
  */
 #pragma once
 
@@ -8,10 +20,10 @@
 #include "daemon/store/format/usage.h"
 #include "proto/counters.h"
 
-/* What a change to one entry dirties beyond its data: a few pages in each table. */
+/* The pages that a change to one entry dirties, beyond its data: a few in each table. */
 #define ENTRY_WRITE_SIZE (32 * KIB)
 
-/* News for the loop, which may hold a copy. */
+/* Tells the loop of an eviction, so that it can count it and drop its copy in memory. */
 typedef struct Eviction {
     Address address;
     Counter event;
@@ -21,41 +33,42 @@ typedef struct Eviction {
 typedef struct Evictor {
     Database *database;
     Settings settings;
-    uint64_t busy_serial;    /* being written, so not garbage yet; or 0 */
-    uint64_t protected_from; /* entries from this serial on are the latest, and stay */
-    Eviction *evictions;     /* committed, and not yet told */
+    uint64_t busy_serial;    /* being written, so listed as garbage but not to be deleted; or 0 */
+    uint64_t protected_from; /* entries from this serial on were just written, and stay */
+    Eviction *evictions;     /* committed, and not yet reported to the loop */
 
-    bool draining; /* on its way down from the high mark to the low one */
+    bool draining; /* background eviction has started, and has not reached 90% yet */
     bool sweeping; /* looking for entries past store.max_age, from `sweep` on */
     Position sweep;
-    bool may_shrink; /* the file has not been compared with a new store.max_size yet */
+    bool may_shrink; /* the file's size is to be compared with store.max_size again */
 } Evictor;
 
 void eviction_configure(Evictor *evictor, const Settings *settings);
 
-/* What store.min_free comes to on this disk. */
+/* store.min_free in bytes, with `auto` resolved for this disk. */
 uint64_t eviction_min_free(const Settings *settings, const DiskUse *disk);
 
 /* The most that one transaction should write. */
 uint64_t eviction_batch_size(const Evictor *evictor);
 
 /*
- * Fails if an entry would not fit, whatever was evicted for it, so that nothing is. The sizes are
- * those of its streams; with `attached`, it asks whether those fit without evicting an entry.
+ * Fails if an entry cannot fit however much is evicted, so that nothing is evicted in vain. The
+ * sizes are those of its streams. If `attached` is not 0, the entry must fit without evicting any
+ * other entry, though other attachments may go.
  */
 Status eviction_check_entry(const Evictor *evictor, Transaction *transaction,
                             const Namespace *space, uint64_t required, uint64_t attached);
 
 /*
- * Evicts until a batch fits, though nothing above `victims`. Gives how much may be written, or an
- * error that says why that is less than `need`.
+ * Evicts, up to the kind `victims`, until a batch fits. Sets `*allowance` to the bytes that may be
+ * written. If that is less than `need`, returns an error that says why.
  */
 Status eviction_reserve(Evictor *evictor, VictimKind victims, uint64_t need, uint64_t *allowance);
 
 /* Brings every namespace within its quota. */
 Status eviction_keep_quotas(Evictor *evictor);
 
-/* Frees some pages in a row, after MAP_FULL. */
+/* After MAP_FULL: grows the map if it may, and evicts one batch to free consecutive pages. */
 void eviction_on_map_full(Evictor *evictor);
 
 /* One step of background work. OK if there was some, else MISS. */
@@ -64,11 +77,14 @@ Status eviction_step(Evictor *evictor);
 /* Deletes all garbage. */
 Status eviction_collect(Evictor *evictor);
 
-/* Does all upkeep that is due, and evicts from `space` what is not pinned, down to `max_size`. */
+/*
+ * Enforces store.max_age and the quotas, evicts from `space` down to `max_size`, and deletes all
+ * garbage.
+ */
 Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size);
 Status eviction_totals(const Evictor *evictor, const Namespace *space, Totals *totals);
 
-/* Refuses if the disk has no room for the copy. */
+/* Compacts the store. Fails if the disk has no space for the copy. */
 Status eviction_compact(Evictor *evictor);
 
 /* Pins or unpins. MISS if there is no such record, and E_LIMIT if too much would be pinned. */

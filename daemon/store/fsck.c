@@ -1,6 +1,6 @@
 #include "daemon/store/fsck.h"
 
-#include "daemon/runtime/allocate.h"
+#include "base/vector.h"
 #include "daemon/store/format/records.h"
 #include "proto/message.h"
 
@@ -9,35 +9,21 @@ typedef struct Fsck {
     Transaction *transaction;
     bool repair;
     uint64_t faults;
-    uint64_t *serials; /* that records own */
-    size_t serial_count, serial_capacity;
+    Vector serials; /* of all valid records */
 } Fsck;
 
-/* OK if the fault is to be mended now, else MISS. */
+/* OK if the fault is to be repaired now, else MISS. */
 static Status fault_count(Fsck *fsck) {
     fsck->faults++;
     return fsck->repair ? batch_spend(fsck->batch, ENTRY_WRITE_SIZE) : ONCECACHE_MISS;
 }
 
-/* Counts a fault, and mends it with `step` if that was asked for. */
+/* Counts a fault, and runs `step` if a repair was asked for. */
 #define REPAIR(fsck, step)                                                                         \
     do {                                                                                           \
         Status noted = fault_count(fsck);                                                          \
         TRY(noted == ONCECACHE_OK ? (step) : noted);                                               \
     } while (0)
-
-static Status serial_add(Fsck *fsck, uint64_t serial) {
-    if (fsck->serial_count == fsck->serial_capacity) {
-        size_t capacity = MAX(2 * fsck->serial_capacity, 1024);
-        uint64_t *serials = reallocarray(fsck->serials, capacity, sizeof *serials);
-        if (!serials)
-            return error_no_memory();
-        fsck->serials = serials;
-        fsck->serial_capacity = capacity;
-    }
-    fsck->serials[fsck->serial_count++] = serial;
-    return ONCECACHE_OK;
-}
 
 static Status usage_check(Fsck *fsck, const Address *address, const Pb__Record *record) {
     UsageRow expected = record_usage(record), row;
@@ -68,14 +54,14 @@ static Status record_check(Fsck *fsck, Slice key) {
         return ONCECACHE_OK;
     }
     TRY(status);
-    TRY(serial_add(fsck, record->serial));
+    TRY(vector_append(&fsck->serials, &record->serial, sizeof record->serial));
     return usage_check(fsck, &address, record);
 }
 
 static Status orphan_usage_check(Fsck *fsck, Slice key) {
     Status status = table_get(fsck->transaction, TABLE_ENTRIES, key, &(Slice){0});
 
-    /* Its ranks go when eviction comes to them. */
+    /* Eviction deletes the row's index entries when it reaches them. */
     if (status == ONCECACHE_MISS)
         REPAIR(fsck, table_delete_found(fsck->transaction, TABLE_USAGE, key));
     return status;
@@ -99,10 +85,12 @@ static Status chunks_check(Fsck *fsck) {
     uint64_t serial = 0;
     Status status;
 
-    TRY(serial_add(fsck, 0));
-    qsort(fsck->serials, fsck->serial_count, sizeof serial, serial_compare);
+    /* Serial 0 is never assigned. It keeps bsearch() from getting a NULL array. */
+    TRY(vector_append(&fsck->serials, &serial, sizeof serial));
+    vector_sort(&fsck->serials, sizeof serial, serial_compare);
     while ((status = streams_next(fsck->transaction, &serial)) == ONCECACHE_OK) {
-        if (bsearch(&serial, fsck->serials, fsck->serial_count, sizeof serial, serial_compare))
+        if (bsearch(&serial, fsck->serials.items, fsck->serials.count, sizeof serial,
+                    serial_compare))
             continue;
         status = streams_are_garbage(fsck->transaction, serial);
         TRY(status);
@@ -129,7 +117,7 @@ static Status totals_check(Fsck *fsck, Slice key) {
     return ONCECACHE_OK;
 }
 
-/* Eviction finds a namespace by its totals. totals_check() then fills them in. */
+/* Eviction finds a namespace by its totals row. totals_check() corrects the row that this adds. */
 static Status namespace_check(Fsck *fsck, Slice key) {
     Address address;
     Totals totals;
@@ -152,7 +140,7 @@ static Status fsck_run(Fsck *fsck) {
 
 Status store_fsck(Batch *batch, bool repair, uint64_t *faults) {
     Fsck fsck = {.batch = batch, .transaction = &batch->transaction, .repair = repair};
-    /* Only looking works on a disk that takes no writes, too. */
+    /* A check without repair must also work on a disk that takes no writes. */
     Status status =
         repair ? batch_begin(batch) : transaction_read(fsck.transaction, batch->evictor.database);
 
@@ -161,7 +149,7 @@ Status store_fsck(Batch *batch, bool repair, uint64_t *faults) {
     if (status >= 0 && repair)
         status = batch_commit(batch);
     transaction_end(fsck.transaction);
-    free(fsck.serials);
+    free(fsck.serials.items);
     *faults = fsck.faults;
     return status < 0 ? status : ONCECACHE_OK;
 }

@@ -12,7 +12,7 @@ struct HitCount {
     uint64_t hits, last_ms;
     UT_hash_handle hh;
     HitCount *next; /* in its job */
-    bool listed;    /* among those being flushed */
+    bool listed;    /* it is in the `flushing` table */
 };
 
 typedef struct FlushJob {
@@ -63,7 +63,7 @@ static void row_add_hits(UsageRow *row, const HitCount *count) {
 void hit_buffer_apply(const HitBuffer *buffer, const Address *address, UsageRow *row) {
     const HitCount *count = count_find(buffer->flushing, address);
 
-    /* The line shows whether that commit has come. Without it, a used entry would look unused. */
+    /* A flush may or may not be committed yet. The row's time of last use tells which. */
     if (count && (row->hits == 0 || row->used_ms < count->last_ms))
         row_add_hits(row, count);
     if ((count = count_find(buffer->unflushed, address)))

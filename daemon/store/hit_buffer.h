@@ -1,4 +1,7 @@
-/* Use counts, gathered in memory and flushed now and then, so that a hit writes nothing. */
+/*
+ * Hit counts that are collected in memory and flushed in bulk, so that a hit does not write to
+ * disk. If a flush fails its counts are lost, which only affects the order of eviction.
+ */
 #pragma once
 
 #include "daemon/store/writer.h"
@@ -12,7 +15,7 @@ typedef struct HitBuffer {
 void hit_buffer_add(HitBuffer *buffer, const Address *address);
 void hit_buffer_forget(HitBuffer *buffer, const Address *address);
 
-/* Adds what is not yet flushed to `line`. */
+/* Adds the hits that are not on disk yet to `row`. */
 void hit_buffer_apply(const HitBuffer *buffer, const Address *address, UsageRow *row);
 
 void hit_buffer_flush(HitBuffer *buffer, Writer *writer);

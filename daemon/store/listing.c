@@ -7,7 +7,7 @@
 #include "daemon/store/format/records.h"
 #include "proto/message.h"
 
-/* A page is made on the loop, so it stays small. */
+/* A page is built on the loop, so it is kept small. */
 #define PAGE_ENTRIES_MAX 256
 #define PAGE_SIZE_MAX MIB
 
@@ -94,7 +94,7 @@ Status listing_page(const Catalog *catalog, const Address *first, size_t limit, 
     return ONCECACHE_OK;
 }
 
-/* Counts the entry in place of the record that it hides. */
+/* Counts an entry of the overlay in place of the record that it hides. */
 static Status totals_overlay(Transaction *transaction, const Entry *entry, Totals *totals) {
     UsageRow hidden;
     Status status = usage_get(transaction, &entry->address, &hidden);

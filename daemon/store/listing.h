@@ -1,4 +1,4 @@
-/* Lists and counts a namespace's entries as the catalog has them, written or not. */
+/* Lists and counts a namespace's entries, including those that are not on disk yet. */
 #pragma once
 
 #include "daemon/store/catalog.h"
@@ -7,7 +7,7 @@
 Status listing_page(const Catalog *catalog, const Address *first, size_t limit,
                     Pb__Listing **listing);
 
-/* Sets the gauges that the store knows. */
+/* Sets the gauges for the namespace's entries, bytes and pending writes. */
 Status listing_count(const Catalog *catalog, const Namespace *space,
                      uint64_t counters[COUNTER_COUNT]);
 

@@ -39,7 +39,7 @@ static Status source_open(Source *source, const Entry *entry) {
     return status;
 }
 
-/* Chunks go only after their record has changed, so an unchanged record means real damage. */
+/* Chunks are deleted only after their record changes, so an unchanged record means damage. */
 static Status source_confirm_damage(const Source *source, Status status) {
     AUTO(message_free) Pb__Record *now = NULL;
 

@@ -1,6 +1,11 @@
 /*
- * Reads an entry's parts back, checked against their digests. Runs in the thread pool. An entry
- * that is removed or evicted meanwhile is a MISS, and never DAMAGED.
+ * Reads an entry's parts from disk, on a task thread.
+ *
+ * 1. Read the record, and check that it still belongs to the entry.
+ * 2. Read and decompress each frame, and check each part against its digest.
+ * 3. If a chunk is missing or wrong, read the record again. Each read is its own transaction, so
+ *    the entry may have been evicted meanwhile. That is a MISS, and only an unchanged record means
+ *    DAMAGED.
  */
 #pragma once
 
@@ -20,5 +25,5 @@ Status entry_load_required(Database *database, const Entry *entry, Payload **pay
 Status entry_load_attachments(Database *database, const Entry *entry, const Attached *attached,
                               const Pb__Read *read, Pb__Attachments **reply, Payload **payload);
 
-/* Checks the record and every part, and keeps nothing. Gives the record if that much is whole. */
+/* Checks the record and every part, without keeping the bytes. Gives the record if it is valid. */
 Status entry_verify(Database *database, const Address *address, Pb__Record **record);

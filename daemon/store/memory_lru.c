@@ -1,22 +1,22 @@
 #include "daemon/store/memory_lru.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "base/files.h"
 
 /* An unpacked message is a few times its packed size. */
 #define UNPACKED_FACTOR 4
-/* With its payload's struct, and what malloc() adds to a dozen pieces. */
+/* The Entry, its Payload struct, and malloc()'s overhead for about a dozen allocations. */
 #define ENTRY_OVERHEAD (sizeof(Entry) + 512)
 /* Each memfd is also a mapping, and vm.max_map_count is 65,530 by default. */
 #define FDS_MAX 16384
-/* However small memory.max_size is, one burst of publishes is not yet a slow disk. */
+/* Even with a small memory.max_size, one burst of publishes must not count as a slow disk. */
 #define BACKLOG_MIN (256 * MIB)
-/* What is on the heap is small, and so is quickly read again. */
+/* Only small entries are on the heap, and those are quick to read again. */
 #define HEAP_MAX (96 * MIB)
 
 void memory_lru_set_limit(MemoryLru *lru, uint64_t max_size) {
-
     /* Most descriptors are left for connections. */
     lru->limit = (Charge){max_size, HEAP_MAX, MIN(descriptor_limit() / 4, FDS_MAX)};
 }
@@ -39,18 +39,19 @@ static Charge entry_measure(const Entry *entry) {
     return charge;
 }
 
+static bool charge_exceeds(Charge charge, Charge limit) {
+    return charge.bytes > limit.bytes || charge.heap > limit.heap || charge.fds > limit.fds;
+}
+
 static void charge_add(Charge *total, Charge charge) {
     *total =
         (Charge){total->bytes + charge.bytes, total->heap + charge.heap, total->fds + charge.fds};
 }
 
 static void charge_subtract(Charge *total, Charge charge) {
+    assert(!charge_exceeds(charge, *total));
     *total =
         (Charge){total->bytes - charge.bytes, total->heap - charge.heap, total->fds - charge.fds};
-}
-
-static bool charge_exceeds(Charge charge, Charge limit) {
-    return charge.bytes > limit.bytes || charge.heap > limit.heap || charge.fds > limit.fds;
 }
 
 void memory_lru_release(MemoryLru *lru, Entry *entry) {
@@ -78,7 +79,7 @@ void memory_lru_charge(MemoryLru *lru, Entry *entry) {
     if (queued)
         charge_add(&lru->queued, entry->charge);
     else if (charge_exceeds(entry->charge, lru->limit))
-        DL_PREPEND(lru->droppable, entry); /* or it would push all others out, and then go */
+        DL_PREPEND(lru->droppable, entry); /* drop it first, as it can never fit */
     else
         DL_APPEND(lru->droppable, entry);
 }

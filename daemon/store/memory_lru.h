@@ -1,6 +1,7 @@
 /*
- * The budget for entries held in memory, in bytes and in descriptors. It counts and keeps the
- * order of use; the catalog does the dropping. Entries on their way to the disk are queued.
+ * The budget for entries in memory, in bytes and in descriptors. It tracks their sizes and their
+ * order of use, and the catalog drops the entries. An entry that is queued for the disk cannot be
+ * dropped.
  */
 #pragma once
 
@@ -13,12 +14,12 @@ typedef struct MemoryLru {
 
 void memory_lru_set_limit(MemoryLru *lru, uint64_t max_size);
 
-/* Counts the entry as it is now, and as just used. */
+/* Charges the entry's current size, and makes it the most recently used. */
 void memory_lru_charge(MemoryLru *lru, Entry *entry);
 void memory_lru_release(MemoryLru *lru, Entry *entry);
 
-/* The entry to drop next, or NULL if none need or can be. */
+/* The entry to drop next. NULL if the budget is kept, or if no entry can be dropped. */
 Entry *memory_lru_victim(const MemoryLru *lru);
 
-/* Whether so much is queued that the disk must be falling behind. */
+/* Whether so much is queued for the disk that the disk must be falling behind. */
 bool memory_lru_is_backlogged(const MemoryLru *lru);

@@ -39,7 +39,10 @@ static Status parts_write(Batch *batch, StreamWriter start, Parts parts, const u
     return stream_finish(&stream);
 }
 
-/* In doubt this compresses once for nothing, rather than evict the store for what cannot fit. */
+/*
+ * If the uncompressed size does not fit, this compresses once just to learn the real size. That
+ * costs less than evicting much of the store for an entry that cannot fit.
+ */
 static Status parts_check_fit(Batch *batch, const Entry *entry, StreamKind kind, uint64_t beside) {
     AUTO(written_clear) Written counted = {0};
     bool attached = kind == STREAM_ATTACHED;
@@ -99,7 +102,7 @@ static Status index_write(Batch *batch, const Entry *entry, Pb__Record *record,
     return ONCECACHE_OK;
 }
 
-/* A pin is on the key, so it passes to the entry that replaces the pinned one, if that fits. */
+/* A pin belongs to the key, so a replacement inherits it, if the limits on pins allow. */
 static Status record_put_keeping_pin(Batch *batch, const Address *address, Pb__Record *record) {
     UsageRow old;
 

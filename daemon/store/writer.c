@@ -1,5 +1,6 @@
 #include "daemon/store/writer.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
@@ -32,7 +33,56 @@ static WriteJob *job_of(const Task *task) {
     return CONTAINER_OF(task, WriteJob, task);
 }
 
-/* ---- On the writer thread ---- */
+/* ---- The batch ---- */
+
+Status batch_begin(Batch *batch) {
+    assert(!batch->transaction.database);
+    batch->spent = batch->allowance = 0;
+    return transaction_write(&batch->transaction, batch->evictor.database);
+}
+
+Status batch_commit(Batch *batch) {
+    return transaction_commit(&batch->transaction);
+}
+
+Status batch_spend(Batch *batch, uint64_t size) {
+    if (batch->spent > 0 && batch->spent + size > eviction_batch_size(&batch->evictor)) {
+        TRY(batch_commit(batch));
+        TRY(batch_begin(batch));
+    }
+    batch->spent += size;
+    return ONCECACHE_OK;
+}
+
+Status batch_grow(Batch *batch, VictimKind victims, uint64_t size) {
+    if (size > batch->allowance) {
+        uint64_t allowance = 0;
+        Failure reserved;
+
+        TRY(batch_commit(batch));
+        failure_keep(&reserved, eviction_reserve(&batch->evictor, victims, size, &allowance));
+        /* Even without room: the caller may go on without what did not fit. */
+        TRY(batch_begin(batch));
+        TRY(failure_raise(&reserved));
+        batch->allowance = allowance;
+    }
+    assert(size <= batch->allowance);
+    batch->allowance -= size;
+    batch->spent += size;
+    return ONCECACHE_OK;
+}
+
+/* Attachments save no compile time, so no executable is evicted for them. */
+static Status stream_reserve(StreamWriter *stream, size_t size) {
+    return batch_grow(CONTAINER_OF(stream->transaction, Batch, transaction),
+                      stream->id.kind == STREAM_ATTACHED ? VICTIM_ATTACHMENTS : VICTIM_ENTRY, size);
+}
+
+StreamWriter batch_stream(Batch *batch, StreamId id) {
+    return (StreamWriter){.transaction = &batch->transaction, .id = id, .reserve = stream_reserve};
+}
+
+/* ---- Running jobs, on the writer thread ---- */
 
 static bool job_joins(void *context, const Task *group, const Task *task) {
     Writer *writer = context;
@@ -90,7 +140,7 @@ static bool writer_run(void *context, Task **group) {
     if (*group)
         group_run(&writer->batch, *group);
     else if ((status = eviction_step(&writer->batch.evictor)) < 0)
-        log_warning("cannot tend the store: %s", error_message());
+        log_warning("background eviction failed: %s", error_message());
 
     /* The loop gets these with the jobs, so a client that has its reply also sees the evictions. */
     if (writer->batch.evictor.evictions) {

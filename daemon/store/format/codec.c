@@ -1,5 +1,6 @@
 #include "daemon/store/format/codec.h"
 
+#include <assert.h>
 #include <uv.h>
 #include <zstd.h>
 
@@ -9,7 +10,7 @@
 
 /* zstd's default. Waiters have their hit before compression starts. */
 #define COMPRESSION_LEVEL 3
-/* Hashing goes in order, and cannot keep up with more. */
+/* Frames are hashed one at a time, so more threads would only wait for that. */
 #define READERS_MAX 4
 #define PACKED_SIZE_MAX ZSTD_COMPRESSBOUND(CODEC_FRAME_SIZE)
 
@@ -95,7 +96,7 @@ static Status frame_decompress(Codec *codec, size_t packed_size, size_t plain_si
     return ONCECACHE_OK;
 }
 
-/* One part on its way out. Each reader takes the next frame, and hashes it when its turn comes. */
+/* The state that the threads reading one part share. */
 typedef struct Reading {
     Database *database;
     StreamId id;
@@ -108,7 +109,7 @@ typedef struct Reading {
     pthread_mutex_t lock;
     pthread_cond_t turn_changed;
     size_t taken, hashed; /* frames */
-    uint64_t offset;      /* of the next to be taken */
+    uint64_t offset;      /* in the stream, of the next frame to be taken */
     Failure failure;
 } Reading;
 
@@ -206,6 +207,7 @@ Status codec_read(Codec *codec, Database *database, StreamId id, const Pb__Part 
         .offset = extent->offset,
     };
     TRY(frames_read_together(codec, &reading));
+    assert(reading.hashed == extent->n_frame_sizes);
     TRY(hasher_finish(hasher, digest));
     if (!bytes_equal(part->sha256, bytes_view(digest, sizeof digest)))
         return error_set(STATUS_DAMAGED, "the part '%s' fails its digest", part->name);

@@ -1,6 +1,9 @@
 /*
- * A part in a stream: a run of independent zstd frames, so that memory stays bounded and threads
- * can share the work. Nothing is handed out that fails the part's digest.
+ * Compresses a part into a stream, and reads it back. A part is a sequence of independent zstd
+ * frames, so memory use is bounded and up to four threads can decompress one part.
+ *
+ * Each thread takes the next frame, decompresses it, and then waits for its turn to hash it. The
+ * first error stops all threads. A bad frame or a wrong digest gives DAMAGED.
  */
 #pragma once
 
@@ -8,7 +11,7 @@
 #include "proto/payload.h"
 #include "store.pb-c.h"
 
-/* What each frame but the last holds. Part of the store's format. */
+/* The uncompressed size of every frame but the last. Part of the store's format. */
 #define CODEC_FRAME_SIZE (4 * MIB)
 
 /* zstd's state and buffers, for one thread. */

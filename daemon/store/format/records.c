@@ -15,7 +15,7 @@
 #define COMPRESSION_LEVEL 3
 #define RECORD_SIZE_MAX MESSAGE_SIZE_MAX
 
-/* `value` is the digest's place, followed by the packed record. */
+/* `value` is the stored form: space for the digest, followed by the packed record. */
 static Status record_digest(const AddressKey *key, Slice value, uint8_t digest[DIGEST_SIZE]) {
     AUTO(hasher_free) Hasher *hasher = NULL;
 
@@ -38,7 +38,7 @@ bool record_is_valid(const Pb__Record *record) {
     return parts_check_required(PARTS_OF(entry), last->offset + last->size) == ONCECACHE_OK;
 }
 
-/* No packed Record starts as a zstd frame does. */
+/* A packed Record never starts with zstd's magic number, so no flag is needed. */
 static Status record_unpack(const uint8_t *data, size_t size, Pb__Record **out) {
     unsigned long long plain_size = ZSTD_getFrameContentSize(data, size);
 
@@ -97,7 +97,8 @@ Status record_seek(Transaction *transaction, Address *address) {
     return ONCECACHE_OK;
 }
 
-/* A value over half a page takes whole pages. A smaller one shares a page that is never quite full.
+/*
+ * A value of over half a page takes a whole page. Smaller ones share pages that are about 2/3 full.
  */
 uint64_t stream_footprint(uint64_t size) {
     const uint64_t page = 4096, chunk = page - 16, row = 32;
@@ -133,7 +134,7 @@ Status record_delete(Transaction *transaction, const Address *address) {
     return table_delete(transaction, TABLE_ENTRIES, address_slice(&key));
 }
 
-/* In place, and only if that makes it smaller. */
+/* Compresses in place, and only if that makes the record smaller. */
 static void packed_compress(uint8_t *data, size_t *size) {
     AUTO(free) uint8_t *frame = *size >= COMPRESSED_FROM ? malloc(*size) : NULL;
 

@@ -60,7 +60,9 @@ Status streams_next(Transaction *transaction, uint64_t *serial) {
     return status;
 }
 
-/* A garbage key is the start of its chunks' keys. This deletes one of those, or else that key. */
+/*
+ * A garbage key is a prefix of chunk keys. This deletes one such chunk, or the key if none is left.
+ */
 static Status garbage_delete_one(Transaction *transaction, uint64_t busy_serial) {
     uint64_t busy = htobe64(busy_serial);
     Position garbage = {0};
@@ -91,7 +93,7 @@ Status streams_collect(Transaction *transaction, uint64_t busy_serial, size_t st
     return ONCECACHE_OK;
 }
 
-/* Writes the chunk in which the stream ends so far. */
+/* Writes the buffered chunk, which is the stream's last so far. */
 static Status chunk_flush(StreamWriter *stream, size_t size) {
     size_t chunk_size = transaction_chunk_size(stream->transaction);
     ChunkKey key = chunk_key(stream->id, (stream->size - 1) / chunk_size);

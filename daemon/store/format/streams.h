@@ -1,9 +1,9 @@
 /*
- * Byte streams of any length, cut into records of one page. Under churn, larger values fragment
- * LMDB's free list until writes fail in a half-empty store; single pages always fit.
+ * Byte streams of any length, stored as chunks of one LMDB page each. Larger values need runs of
+ * free pages, and after many deletions LMDB can fail to find one in a half-empty store.
  *
  * An entry's streams share a serial. A serial is listed as garbage whenever no record owns it,
- * from before its first chunk is written, so that a crash at any point leaks nothing.
+ * starting before its first chunk is written, so a crash at any point leaks nothing.
  */
 #pragma once
 
@@ -20,7 +20,9 @@ typedef struct StreamId {
     StreamKind kind;
 } StreamId;
 
-/* Gives a new serial, listed as garbage. */
+/*
+ * Gives a new serial, listed as garbage. _keep() takes it off that list, _abandon() puts it back.
+ */
 Status streams_begin(Transaction *transaction, uint64_t *serial);
 Status streams_keep(Transaction *transaction, uint64_t serial);
 Status streams_abandon(Transaction *transaction, uint64_t serial);
@@ -39,12 +41,12 @@ Status streams_are_garbage(Transaction *transaction, uint64_t serial);
 typedef struct StreamWriter StreamWriter;
 
 struct StreamWriter {
-    Transaction *transaction; /* NULL only counts the bytes */
+    Transaction *transaction; /* if NULL, the bytes are only counted */
     StreamId id;
-    /* Before each chunk. It may commit the transaction and begin another in its place. */
+    /* Called before each chunk is written. It may commit the transaction and begin a new one. */
     Status (*reserve)(StreamWriter *stream, size_t size);
     uint64_t size;
-    uint8_t *chunk; /* the part of the last chunk that has come */
+    uint8_t *chunk; /* buffers the last chunk until it is full */
 };
 
 Status stream_write(StreamWriter *stream, const void *data, size_t size);

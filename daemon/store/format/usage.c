@@ -1,13 +1,19 @@
 #include "daemon/store/format/usage.h"
 
+#include <assert.h>
 #include <endian.h>
 
 #define USAGE_ROW_NUMBERS (sizeof(UsageRow) / sizeof(uint64_t))
 #define TOTALS_NUMBERS (sizeof(Totals) / sizeof(uint64_t))
 
+/* These structs are stored as rows of numbers, so their layout is part of the store's format. */
+static_assert(USAGE_ROW_NUMBERS == 8 && TOTALS_NUMBERS == 5, "see docs/store.md");
+static_assert(sizeof(Address) <= TABLE_KEY_MAX, "an address must fit in a Position");
+
+/* The key of the store's GDSF clock in TABLE_META. */
 static const Slice clock_key = {"floor", 5};
 
-/* What follows the namespace and its terminator in a rank's key. The value is the entry's key. */
+/* What follows the namespace and its NUL in an index key. The row's value is the entry's key. */
 typedef struct __attribute__((packed)) PackedEvictionKey {
     uint8_t kind;
     uint64_t priority, serial;
@@ -43,7 +49,7 @@ static Slice namespace_slice(const Namespace *space) {
     return (Slice){space->name, strlen(space->name)};
 }
 
-/* Changes with any one number, and is 0 for a row that is not there. */
+/* Changes if any one number changes. It is 0 for a missing row, which reads as all zeros. */
 static uint64_t totals_checksum(const Totals *totals) {
     return totals->entries ^ totals->stored_bytes * 3 ^ totals->pinned_bytes * 5 ^
            totals->unpinned_attached_bytes * 7 ^ totals->clock * 9;
@@ -147,7 +153,7 @@ Status gdsf_clock_raise(Transaction *transaction, const Namespace *space, Priori
                              1);
 }
 
-/* ---- Ranks ---- */
+/* ---- The eviction index ---- */
 
 static Position eviction_key_pack(const EvictionKey *victim) {
     PackedEvictionKey order = {(uint8_t)victim->kind, htobe64(victim->priority),
@@ -160,7 +166,7 @@ static Position eviction_key_pack(const EvictionKey *victim) {
     return position;
 }
 
-/* False if the line has no rank of that kind. */
+/* False if the row has no index key of that kind. */
 static bool eviction_key_of(EvictionKey *victim, VictimKind kind, const Address *address,
                             const UsageRow *row) {
     *victim = (EvictionKey){*address, kind, kind == VICTIM_ENTRY ? row->priority : 0, row->serial};
@@ -274,7 +280,7 @@ Status eviction_index_lowest(Transaction *transaction, const Namespace *only,
     return status < 0 ? status : found;
 }
 
-/* ---- Lines ---- */
+/* ---- Usage rows ---- */
 
 Status usage_get(Transaction *transaction, const Address *address, UsageRow *row) {
     AddressKey key = address_key(address);
@@ -288,6 +294,7 @@ Status usage_get(Transaction *transaction, const Address *address, UsageRow *row
 
 Status usage_change(Transaction *transaction, const Address *address, const UsageRow *old,
                     const UsageRow *row) {
+    assert(old || row);
     AddressKey key = address_key(address);
     uint64_t numbers[USAGE_ROW_NUMBERS];
     Totals totals;

@@ -1,7 +1,10 @@
 /*
- * The store's bookkeeping: a line for each record, totals for each namespace, and the ranks that
- * keep eviction from ever scanning. It has no digests, as nothing in it reaches a worker: damage
- * here can only evict the wrong entry or miscount, and `oncecache verify --repair` mends it.
+ * The store's bookkeeping, in three tables: a usage row for each record, totals for each namespace,
+ * and an eviction index that is sorted so that eviction never scans. usage_change() updates all
+ * three in one transaction.
+ *
+ * These tables have no digests, as nothing in them reaches a worker. Damage can only evict the
+ * wrong entry or miscount, and `oncecache verify --repair` fixes it.
  */
 #pragma once
 
@@ -9,7 +12,9 @@
 #include "daemon/cache/gdsf.h"
 #include "daemon/store/lmdb/database.h"
 
-/* The namespace, its terminator, and the key: so a namespace's rows sort together. */
+/*
+ * An address as a table's key: the namespace, a NUL, the digest. A namespace's rows sort together.
+ */
 typedef struct AddressKey {
     uint8_t bytes[sizeof(Address)];
     size_t size;
@@ -29,7 +34,7 @@ typedef struct UsageRow {
     Priority priority;
     uint64_t pinned;
     uint64_t compile_ns;
-    uint64_t base_bytes; /* what leaves only with the entry */
+    uint64_t base_bytes; /* everything but the attachments */
     uint64_t attached_bytes;
 } UsageRow;
 
@@ -39,34 +44,35 @@ static inline uint64_t usage_bytes(const UsageRow *row) {
 
 typedef struct Totals {
     uint64_t entries, stored_bytes;
-    uint64_t pinned_bytes,
-        unpinned_attached_bytes; /* of those: pinned, and attachments that are not */
-    Priority clock;              /* raised by what its quota evicts */
+    uint64_t pinned_bytes, unpinned_attached_bytes; /* both are part of stored_bytes */
+    Priority clock; /* the namespace's own GDSF clock, raised by evictions for its quota */
 } Totals;
 
 /* OK or MISS. */
 Status usage_get(Transaction *transaction, const Address *address, UsageRow *row);
 
-/* Replaces `old` with `line`, with their ranks and totals. Either may be NULL. */
+/* Replaces `old` with `row`, and updates the index and the totals. One of them may be NULL. */
 Status usage_change(Transaction *transaction, const Address *address, const UsageRow *old,
                     const UsageRow *row);
 
-/* Sets the line's worth as of now. */
+/* Recalculates `row->priority` from the current GDSF clock. Writes nothing. */
 Status usage_update_priority(Transaction *transaction, const Namespace *space, UsageRow *row);
 
 /* Does nothing if the record has gone. */
 Status usage_add_hits(Transaction *transaction, const Address *address, uint64_t hits,
                       uint64_t at_ms);
 
-/* Adds up the namespace's lines. */
+/* Adds up the namespace's usage rows. */
 Status totals_count(Transaction *transaction, const Namespace *space, Totals *totals);
-/* Counts anew if the row is damaged, as a quota would evict all that there is for it. */
+/*
+ * Recounts if the row fails its checksum, since a wrong total could make a quota evict everything.
+ */
 Status totals_get(Transaction *transaction, const Namespace *space, Totals *totals);
 Status totals_put(Transaction *transaction, const Namespace *space, const Totals *totals);
 /* Moves `*space`, which starts empty, to the next namespace. OK or MISS. */
 Status totals_next(Transaction *transaction, Namespace *space, Totals *totals);
 
-/* Of all namespaces. */
+/* The sum over all namespaces. */
 Status totals_sum(Transaction *transaction, Totals *sum);
 
 /* In the order of eviction. */
@@ -78,21 +84,23 @@ typedef enum VictimKind {
 typedef struct EvictionKey {
     Address address;
     VictimKind kind;
-    Priority priority; /* 0 for attachments, which go by age */
+    Priority priority; /* 0 for attachments, which are evicted by age */
     uint64_t serial;
 } EvictionKey;
 
-/* Finds what is to go first, in `space` or anywhere if that is NULL. Entries from the serial
- * `spared` on are passed over. OK or MISS. */
+/*
+ * Finds the next victim in `space`, or in any namespace if that is NULL. Skips entries whose serial
+ * is `protected_from` or higher. OK or MISS.
+ */
 Status eviction_index_lowest(Transaction *transaction, const Namespace *space,
                              uint64_t protected_from, EvictionKey *victim);
 
-/* Whether the line is the one that the rank was made from. */
+/* Whether `victim` was made from this row. If not, it is left over from damage. */
 bool eviction_key_matches(const EvictionKey *victim, const UsageRow *row);
 Status eviction_index_delete(Transaction *transaction, const EvictionKey *victim);
 
-/* Whether all ranks of the line are there. OK or MISS. */
+/* Whether the index has every key that this row should have. OK or MISS. */
 Status eviction_index_check(Transaction *transaction, const Address *address, const UsageRow *row);
 
-/* Notes that something of this worth was evicted from `space`, or if that is NULL the store. */
+/* Raises the GDSF clock of `space`, or of the store if that is NULL, to an evicted priority. */
 Status gdsf_clock_raise(Transaction *transaction, const Namespace *space, Priority priority);

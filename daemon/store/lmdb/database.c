@@ -1,5 +1,6 @@
 #include "daemon/store/lmdb/database.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -8,27 +9,27 @@
 #include "daemon/store/lmdb/crash.h"
 #include "daemon/store/lmdb/environment.h"
 
-/* The map stays this far below the maximum, so that there is room to stretch it. */
+/* The map starts one step below store.max_size, so that it can grow after MAP_FULL. */
 #define GROWTH_STEPS 32
 #define GROWTH_MIN (128 * KIB)
 
 struct Database {
     Folder folder;
 
-    /* The writer's. */
+    /* Only the writer thread uses these. */
     uint64_t max_size, map_size;
     bool stale; /* the environment is to be opened again before the next write */
 
     pthread_mutex_t lock;
     pthread_cond_t readers_gone;
     Environment *environment; /* NULL while the file cannot be opened */
-    unsigned epoch;           /* 0 or 1: under which a new reader counts */
+    unsigned epoch;           /* 0 or 1: the counter in `readers` that a new reader adds to */
     unsigned readers[2];
 };
 
 /*
- * Without LMDB's locks, a write may reuse the pages of any snapshot but the latest two. So each
- * write begins a new epoch, once the readers from before the previous write have gone.
+ * Without LMDB's lock file, a write may reuse the pages of any snapshot but the latest two. So a
+ * write first waits for the readers that began before the previous write, and starts a new epoch.
  */
 static void readers_await(Database *database) {
     pthread_mutex_lock(&database->lock);
@@ -106,6 +107,7 @@ Status database_open(const char *folder, uint64_t max_size, Database **out) {
 }
 
 void database_close(Database *database) {
+    assert(database->readers[0] == 0 && database->readers[1] == 0);
     environment_close(database->environment);
     crash_guard_watch(NULL);
     folder_close(&database->folder);
@@ -175,7 +177,7 @@ Status database_compact(Database *database) {
         (void)unlinkat(database->folder.fd, COMPACT_FILE, 0);
         return status;
     }
-    /* The old file has no name now, and must not be written to whatever comes next. */
+    /* The environment still maps the replaced file, so it must be reopened before any write. */
     database->stale = true;
     database_set_max_size(database, database->max_size);
     if (fsync(database->folder.fd) < 0)
@@ -222,6 +224,7 @@ static void database_recover(Database *database) {
 }
 
 Status transaction_commit(Transaction *transaction) {
+    assert(transaction->writes && transaction->handle);
     Database *database = transaction->database;
     int result = IN_LMDB(mdb_txn_commit(take(transaction->handle)));
     DiskUse disk;
@@ -245,6 +248,7 @@ void transaction_end(Transaction *transaction) {
     if (transaction->writes)
         return;
     pthread_mutex_lock(&database->lock);
+    assert(database->readers[transaction->epoch] > 0);
     if (--database->readers[transaction->epoch] == 0)
         pthread_cond_signal(&database->readers_gone);
     pthread_mutex_unlock(&database->lock);

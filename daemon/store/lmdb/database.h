@@ -1,4 +1,12 @@
-/* LMDB behind a small interface: the store, its tables, and transactions on them. */
+/*
+ * LMDB behind a small interface: the store, its tables, and transactions on them.
+ *
+ * One thread writes and any thread reads. LMDB's lock file is not used, so the database counts its
+ * readers itself, and a write waits until no reader needs the pages that it may reuse.
+ *
+ * To resize the map, to compact, or to recover from a failed write, the writer opens a new LMDB
+ * environment. It closes the old one once that has no readers. Damage is handled in crash.h.
+ */
 #pragma once
 
 #include "base/cleanup.h"
@@ -26,8 +34,9 @@ typedef struct Slice {
 typedef struct Database Database;
 
 /*
- * Makes the store if there is none, and sets a damaged one aside. On a disk that is full, read-only
- * or failing it opens what it can, if need be nothing, and each write tries again.
+ * Creates the store if there is none, and sets a damaged one aside. If the disk is full, read-only
+ * or failing, the store opens read-only, or else reads as empty. Each write then tries to reopen
+ * it.
  */
 Status database_open(const char *folder, uint64_t max_size, Database **database);
 void database_close(Database *database);
@@ -37,7 +46,7 @@ Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes)
 
 /* These three are for the writer thread, between transactions. */
 void database_set_max_size(Database *database, uint64_t max_size);
-/* Enlarges the map a little, after MAP_FULL; past the maximum only if `must`. */
+/* Enlarges the map by 1/32, after MAP_FULL. */
 void database_grow_map(Database *database, bool past_max_size);
 /* Replaces the file with a copy that has no free pages. Readers go on meanwhile. */
 Status database_compact(Database *database);
@@ -52,13 +61,13 @@ typedef struct Transaction {
     int error; /* the first LMDB call that failed returned this */
 } Transaction;
 
-/* Keep it short: the writer's next transaction but one waits for it. */
+/* Keep a read short: the writer's second transaction from now waits for it to end. */
 Status transaction_read(Transaction *transaction, Database *database);
 /* For the writer thread alone, which must not have a read transaction open. */
 Status transaction_write(Transaction *transaction, Database *database);
 /* Returns once it is on disk. */
 Status transaction_commit(Transaction *transaction);
-/* Drops whatever is not committed. */
+/* Aborts the transaction, unless it has ended already. */
 void transaction_end(Transaction *transaction);
 
 static inline void transaction_end_cleanup(Transaction *transaction) {
@@ -74,10 +83,10 @@ Status table_delete(Transaction *transaction, Table table, Slice key);
 /* Finds the first key that is not below `*key`. */
 Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *value);
 
-/* LMDB's keys end at 511 bytes, and ours well before this. */
+/* No valid key of ours is longer. LMDB's own limit is 511 bytes. */
 #define TABLE_KEY_MAX 128
 
-/* A place in a table that outlasts a transaction. Zeroed, it is before the first key. */
+/* A copy of a key, so that a scan can span transactions. Zeroed, it is before the first key. */
 typedef struct Position {
     uint8_t key[TABLE_KEY_MAX + 1];
     size_t size;

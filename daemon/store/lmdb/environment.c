@@ -98,7 +98,7 @@ static bool memory_suffices(uint64_t map_size) {
     return suffices;
 }
 
-/* LMDB believes whatever sizes the file's header gives. */
+/* LMDB trusts the sizes in the file's header, so they are checked here. */
 static int header_check(Environment *environment, uint64_t file_size) {
     MDB_envinfo info;
     MDB_stat statistics;
@@ -116,8 +116,8 @@ static int header_check(Environment *environment, uint64_t file_size) {
 }
 
 /*
- * Not MDB_WRITEMAP, which turns a full disk into SIGBUS, nor MDB_NOSYNC, which can corrupt. LMDB's
- * lock file is a writable mapping too, so the database keeps track of its readers itself.
+ * MDB_WRITEMAP would turn a full disk into SIGBUS, and MDB_NOSYNC could corrupt the store. LMDB's
+ * lock file is a writable mapping too, hence MDB_NOLOCK.
  */
 static int handle_open(Environment *environment, const char *path, uint64_t file_size) {
     unsigned flags =

@@ -1,4 +1,4 @@
-/* One opening of the data file. The database replaces it to resize, to compact or to recover. */
+/* An open LMDB environment on the data file. Private to this folder. */
 #pragma once
 
 #include <lmdb.h>
@@ -13,7 +13,7 @@ typedef struct Environment {
     bool writable;
 } Environment;
 
-/* DAMAGED if the file is no store. `*cause` is the errno of any other failure, or 0. */
+/* DAMAGED if the file is not a valid store. `*cause` is the errno of any other failure, or 0. */
 Status environment_open(const Folder *folder, uint64_t map_size, bool writable,
                         Environment **environment, int *cause);
 void environment_close(Environment *environment);

@@ -56,7 +56,7 @@ Status folder_open(Folder *folder, const char *path) {
         return errno == EWOULDBLOCK ? error_set(ONCECACHE_E_STORE, "another oncecached is using it")
                                     : error_from_errno("cannot lock its folder");
     TRY(format_check(path));
-    /* From a compaction that was cut short. */
+    /* Left over from a compaction that was interrupted. */
     (void)unlinkat(folder->fd, COMPACT_FILE, 0);
     return ONCECACHE_OK;
 }
@@ -92,7 +92,7 @@ Status folder_measure(const Folder *folder, DiskUse *use) {
         return error_from_errno("cannot measure the store's disk");
     *use = (DiskUse){(uint64_t)file.st_size, disk.f_bavail * disk.f_frsize,
                      disk.f_blocks * disk.f_frsize};
-    /* Such as ramfs, which does not count. */
+    /* Some file systems, such as ramfs, report no size. */
     if (use->total == 0)
         use->free = use->total = UINT64_MAX / 4;
     return ONCECACHE_OK;

@@ -14,15 +14,17 @@ typedef struct Folder {
     int fd; /* locked for as long as it is open */
 } Folder;
 
-/* Makes it if need be. Refuses, untouched, one that is in use, on a network or of a newer format.
+/*
+ * Creates and locks the folder. Refuses one that is in use, on a network file system or of a newer
+ * format, and leaves it unchanged.
  */
 Status folder_open(Folder *folder, const char *path);
 void folder_close(Folder *folder);
 
-/* Notes the format. To be called before the data file is made. */
+/* Creates the file that names the format. Call this before the data file is created. */
 Status folder_mark_format(const Folder *folder);
 
-/* Replaces the data file that was set aside before, if any. */
+/* Renames the data file to SET_ASIDE_FILE, replacing any earlier one. */
 Status folder_set_data_aside(const Folder *folder);
 
 typedef struct DiskUse {

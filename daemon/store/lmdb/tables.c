@@ -8,7 +8,7 @@
 
 #define PAGE_HEADER_SIZE 16
 #define NUMBERS_MAX 8
-/* Above any record. It keeps a damaged length from sending a reader through the whole map. */
+/* Larger than any record. A damaged length would otherwise send a reader through the whole map. */
 #define VALUE_SIZE_MAX (4 * MIB)
 
 /* Reads one byte of each page, so that an unreadable slice faults now and not in a later reader. */
@@ -86,7 +86,8 @@ Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *valu
 }
 
 Status table_next(Transaction *transaction, Table table, Position *position, Slice *value) {
-    /* The least key after another is that one with a zero byte added. */
+    assert(position->size <= TABLE_KEY_MAX);
+    /* The smallest key that follows another is that key with a zero byte appended. */
     Slice key = {position->key, position->size + (position->size > 0)};
 
     position->key[position->size] = 0;
@@ -99,6 +100,7 @@ Status table_next(Transaction *transaction, Table table, Position *position, Sli
 }
 
 Status table_delete(Transaction *transaction, Table table, Slice key) {
+    assert(transaction->writes && transaction->handle);
     MDB_val wanted = value_of(key);
     MDB_dbi handle = transaction->environment->tables[table];
 
@@ -107,6 +109,7 @@ Status table_delete(Transaction *transaction, Table table, Slice key) {
 }
 
 Status table_delete_found(Transaction *transaction, Table table, Slice key) {
+    assert(key.size <= TABLE_KEY_MAX);
     uint8_t copy[TABLE_KEY_MAX];
 
     /* The key may lie in a page that deleting changes. */
@@ -118,6 +121,7 @@ Status table_delete_found(Transaction *transaction, Table table, Slice key) {
 }
 
 Status table_put(Transaction *transaction, Table table, Slice key, Slice value) {
+    assert(transaction->writes && transaction->handle);
     MDB_val name = value_of(key), content = value_of(value);
     MDB_dbi handle = transaction->environment->tables[table];
     /* Chunks come in the order of their keys, and appending leaves their pages full. */
