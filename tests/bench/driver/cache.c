@@ -88,7 +88,7 @@ static void cache_lease(const Item *item) {
     fetch(item, ONCECACHE_LEASE);
 }
 
-/* The entry goes with the next one, so that freeing it is not timed. */
+/* The entry is freed only by the next call, so that the time of this hit excludes that. */
 static void cache_await(const Item *item) {
     static oncecache_entry *kept;
 

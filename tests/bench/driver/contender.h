@@ -1,5 +1,4 @@
-/* One way to keep numbered payloads and get them back. A process drives one, and ends on a fault.
- */
+/* A contender stores numbered payloads and fetches them. On any error, the process exits. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,7 +24,7 @@ typedef struct Contender {
     void (*key_free)(void *key);
     uint64_t (*get_all)(const Item *items, size_t count);
     void (*put_durably)(const Item *item);
-    /* A lease for the next put(), and waiting until another's put() has come. */
+    /* Take a lease for the next put(); wait for another process's put(). */
     void (*lease)(const Item *item);
     void (*await)(const Item *item);
 } Contender;

@@ -9,7 +9,7 @@
 
 #include "tests/bench/driver/contender.h"
 
-/* Payloads are kept under their number's remainder. */
+/* A payload's slot is its number modulo this. */
 #define SLOTS 4096
 
 static void open_nothing(const char *place) {
@@ -28,8 +28,7 @@ static int memfd_of(const Item *item) {
     return fd;
 }
 
-/* ---- A child that blocks in read(), and answers each Item. It has the payloads at our addresses.
- */
+/* ---- A forked child that answers each Item. It has the payloads at the same addresses. ---- */
 
 static int child;
 
@@ -76,7 +75,7 @@ typedef struct Parcel {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 } Parcel;
 
-/* Gives the descriptor's place. */
+/* Returns where the descriptor goes in the control message. */
 static void *parcel_init(Parcel *parcel) {
     *parcel = (Parcel){
         .message = {.msg_iov = &parcel->piece,
@@ -132,7 +131,7 @@ static void sha256_put(const Item *item) {
     CHECK(SHA256(item->data, item->size, digest));
 }
 
-/* It is closed by the next one's key, so that freeing it is not timed. */
+/* The last copy's memfd. copy_drop() closes it before the next operation's clock starts. */
 static int copy;
 
 static void *copy_drop(uint64_t number) {

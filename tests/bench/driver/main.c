@@ -67,7 +67,7 @@ static uint64_t order_get_all(Order *order) {
     return sum;
 }
 
-/* Each sum is worked out once, or checking would take cores from those who still fetch. */
+/* The expected sum is cached, so that checking takes no CPU from drivers that still fetch. */
 static void order_check(const Order *order, uint64_t sum) {
     static Item known;
     static uint64_t known_sum;

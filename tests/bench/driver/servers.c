@@ -36,8 +36,7 @@ static void server_put(const char *head, const Item *item, const char *answer) {
     CHECK(memcmp(got, answer, strlen(answer)) == 0);
 }
 
-/* The reply is `lead`, and then for each of `count` items of one size, `head`, it and a line's end.
- */
+/* The reply must be `lead`, and then `count` times: `head`, `item_size` bytes, and CRLF. */
 static uint64_t server_get(const char *request, const char *lead, const char *head,
                            size_t item_size, size_t count) {
     size_t lead_size = strlen(lead), head_size = strlen(head), step = head_size + item_size + 2;
