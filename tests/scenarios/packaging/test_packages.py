@@ -171,6 +171,7 @@ def test_deb_runs_a_jax_job_and_keeps_the_store_until_purged(host, machine, deb)
     assert not machine.shell("find /etc/systemd -name 'oncecached*'")
 
 
+@needs("man")
 def test_deb_serves_programs_and_the_system_python(machine, deb):
     machine.run("dpkg", "--install", deb)
     compiled = machine.shell("find /usr/lib/*/oncecache -name '*.pyc'")
@@ -220,6 +221,7 @@ def test_wheel_has_the_same_python_package_in_site_packages_and_in_its_prefix(wh
 
 
 @pytest.mark.smoke
+@needs("man")
 def test_wheel_runs_a_jax_job_with_its_own_libraries(machine, wheel):
     packages = activate_venv(machine)
     machine.run("pip", "install", wheel)
