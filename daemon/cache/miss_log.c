@@ -1,5 +1,6 @@
 #include "daemon/cache/miss_log.h"
 
+#include <assert.h>
 #include <uthash.h>
 #include <utlist.h>
 
@@ -7,7 +8,6 @@
 #include "daemon/runtime/allocate.h"
 #include "proto/bounds.h"
 #include "proto/message.h"
-#include <assert.h>
 
 /* A job's workers miss a key at about the same time, so only the latest misses are merged. */
 #define MERGE_DEPTH 32

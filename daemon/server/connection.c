@@ -16,13 +16,13 @@
  */
 #include "daemon/server/connection.h"
 
+#include <assert.h>
 #include <sys/socket.h>
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
 #include "daemon/server/safe_close.h"
 #include "daemon/service/service.h"
-#include <assert.h>
 
 /*
  * What unpacking may allocate beyond a message's size: enough for any valid request, and little

@@ -1,5 +1,6 @@
 #include "daemon/server/inflight_fds.h"
 
+#include <assert.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -7,7 +8,6 @@
 
 #include "daemon/runtime/allocate.h"
 #include "daemon/server/safe_close.h"
-#include <assert.h>
 
 #define CHECK_MS 1000
 /* Without this pause, each request of a uid at its limit would check every socket. */

@@ -6,11 +6,12 @@
  */
 #include "daemon/server/server.h"
 
+#include <string.h>
+#include <sys/socket.h>
+
 #include "base/cleanup.h"
 #include "base/default_paths.h"
 #include "daemon/runtime/log.h"
-#include <string.h>
-#include <sys/socket.h>
 
 #define ACCEPT_PAUSE_MS 100
 #define ACCEPTS_PER_TURN 64

@@ -1,9 +1,10 @@
 /* The daemon's listening sockets, and its exit after server.idle_exit without a client. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "daemon/runtime/systemd.h"
 #include "daemon/server/connection.h"
-#include <sys/stat.h>
 
 typedef struct Listener Listener;
 

@@ -1,7 +1,8 @@
 #include "daemon/service/batch_loader.h"
 
-#include "daemon/runtime/allocate.h"
 #include <assert.h>
+
+#include "daemon/runtime/allocate.h"
 
 static bool load_item_try(LoadItem *item);
 

@@ -1,11 +1,11 @@
 #include "daemon/service/namespace_state.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "daemon/runtime/allocate.h"
 #include "proto/message.h"
-#include <assert.h>
 
 /*
  * A job outlives its last connection, so that a `run` that reconnects finds its counters. Beyond

@@ -13,11 +13,12 @@
  */
 #include "daemon/service/prefetch.h"
 
+#include <assert.h>
+
 #include "daemon/fleet/routine_sync.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/batch_loader.h"
 #include "proto/message.h"
-#include <assert.h>
 
 /* A job may run for weeks and then be killed, so save its list after this long with no new key. */
 #define QUIET_MS 5000

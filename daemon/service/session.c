@@ -66,7 +66,6 @@ void session_refund(Session *session, uint64_t size) {
 }
 
 void session_settle(Session *session) {
-
     session_refund(session, session->charged - (session->staged ? session->staged_charge : 0));
 }
 

@@ -1,6 +1,6 @@
 /*
- * The lease table under a seeded crowd that fetches, publishes, fails, freezes and dies at random.
- * The checks use only what the clients were told, never the table's own state.
+ * A seeded simulation of the lease table, with clients that fetch, publish, fail, freeze and die at
+ * random. The checks use only what the clients were told, never the table's own state.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 #define KEYS 3
 #define TTL 3000
 
-/* check's own assertions write to a file each time they pass. */
+/* Not ck_assert(), which writes to a file each time that it passes. */
 #define REQUIRE(condition)                                                                         \
     do {                                                                                           \
         if (!(condition))                                                                          \
@@ -91,7 +91,7 @@ static void on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) 
                     other->ticket > client->ticket);
         client_begin_holding(client);
     }
-    /* As under --recompile, where what was published may not do. */
+    /* As under --recompile, where the published entry may have another token. */
     if (verdict == VERDICT_PUBLISHED && roll(4) == 0)
         client_ask(client, false);
 }
@@ -125,7 +125,7 @@ static void idle_act(Client *client) {
     } else if (choice < 92) {
         key_publish(client->key);
     } else {
-        /* What a holder does that has not noticed its loss. */
+        /* The calls of a former holder that has not noticed that it lost its lease. */
         leases_renew(&client->claim, now);
         leases_give_up(&table, &client->claim, now);
         leases_fail(&table, &client->claim, "late");

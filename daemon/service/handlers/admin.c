@@ -5,12 +5,13 @@
  * if that was asked for, in the fleet; it is an error if any of those fails. Each other request is
  * one job on the writer thread, followed by one reply.
  */
+#include <assert.h>
+
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
 #include "daemon/store/fsck.h"
-#include <assert.h>
 
 /* ---- Remove ---- */
 

@@ -1,5 +1,5 @@
 /*
- * Fetches and lookups, and the rest of a lease's life.
+ * Fetch, Lookups, Resume and Release.
  *
  * A fetch ends in a hit, a lease or a pass; a lookup ends in a hit or a miss. The steps are:
  *
@@ -14,6 +14,8 @@
  * reading goes to the client. The loop thread runs steps 1, 2 and 4 in one go, so no publish can
  * come between finding a miss and asking for its lease.
  */
+#include <assert.h>
+
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
@@ -23,7 +25,6 @@
 #include "daemon/service/prefetch.h"
 #include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/request_stats.h"
-#include <assert.h>
 
 /* The state of an open fetch. */
 typedef struct Fetch {
@@ -228,7 +229,7 @@ void fetch_on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
     }
 }
 
-/* ---- The rest of a lease's life ---- */
+/* ---- Resuming and releasing a lease ---- */
 
 /* A worker that was compiling when the daemon restarted asks for its lease back. */
 Status handle_resume(Session *session) {
@@ -270,6 +271,8 @@ Status handle_release(Session *session) {
 }
 
 /* ---- Several lookups in one request. Small hits share the reply's payload. ---- */
+
+#define LOOKUPS_AT_ONCE 8
 
 typedef struct LookupBatch {
     BatchLoader loader;
@@ -355,7 +358,8 @@ static void batch_end(BatchLoader *loader) {
 }
 
 Status handle_lookups(Session *session) {
-    static const BatchLoaderOps ops = {8, batch_next, batch_wants, batch_loaded, batch_end};
+    static const BatchLoaderOps ops = {LOOKUPS_AT_ONCE, batch_next, batch_wants, batch_loaded,
+                                       batch_end};
     const Pb__Lookups *request = request_body(session)->lookups;
 
     if (request->n_keys > LOOKUPS_MAX)

@@ -63,15 +63,14 @@ static Status namespace_enter(Session *session, const char *name) {
     Namespace space;
 
     if (!namespace_from_name(&space, name, &session->peer) ||
-        !(access_rights(service->settings, service->own_uid, &session->peer, &space) &
-          RIGHT_READ)) {
+        !session_may_in(session, &space, RIGHT_READ)) {
         if (session->peer.on_admin_socket && !*name)
             return error_set(ONCECACHE_E_DENIED, "uid %u is not an administrator",
                              session->peer.uid);
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%.100s' that uid %u may read",
                          name, session->peer.uid);
     }
-    /* An administrator may enter any name, so tell them if it looks like a typing mistake. */
+    /* An administrator may enter any namespace, so refuse a name that is probably mistyped. */
     if (strncmp(space.name, "uid:", 4) != 0 && !settings_shared(service->settings, space.name) &&
         !listing_has_entries(&service->catalog, &space))
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",

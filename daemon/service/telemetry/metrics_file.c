@@ -1,12 +1,12 @@
 #include "daemon/service/telemetry/metrics_file.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"
 #include "proto/prometheus.h"
-#include <string.h>
 
 typedef struct MetricsTask {
     Task task;

@@ -4,10 +4,11 @@
  */
 #pragma once
 
+#include <uv.h>
+
 #include "base/arena.h"
 #include "daemon/config/settings.h"
 #include "wire.pb-c.h"
-#include <uv.h>
 
 typedef struct MetricsFile MetricsFile;
 

@@ -1,11 +1,12 @@
 #include "daemon/service/telemetry/request_stats.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/trace.h"
-#include <assert.h>
 
 #define PASS_PREFIX "passes_"
 
@@ -80,10 +81,8 @@ static void job_record_undumped(Session *session, const Address *address, const 
 
 void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Address *address,
                        const Pb__Entry *info) {
-
     trace_record(session, (Span){PB__SPAN__KIND__LOADING, address, info->key->name,
                                  session->stats->began_ns, ""});
-
     if (!fetch_is_counted(session, fetch))
         return;
 

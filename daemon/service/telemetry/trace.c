@@ -1,11 +1,12 @@
 #include "daemon/service/telemetry/trace.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 #include "base/vector.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/namespace_state.h"
 #include "proto/message.h"
-#include <assert.h>
 
 /* For all jobs of a namespace together: about 100 MB. A trace that loses a span says so. */
 #define SPANS_MAX 400000
