@@ -28,24 +28,24 @@
 #define CELL_SIZE (2 * (size_t)ONCECACHE_ID_SIZE)
 
 /* Reads the identity cell, creating it if need be. MISS if a read-only host finds none. */
-static Status identity_read(Engine *engine, Cell *cell) {
-    const EngineKind *kind = engine->site->kind;
+static Status identity_read(EngineConn *conn, Cell *cell) {
+    const EngineOps *ops = conn->engine->ops;
     uint8_t fresh[CELL_SIZE];
 
-    Status status = kind->read(engine, IDENTITY_CELL, cell);
+    Status status = ops->read(conn, IDENTITY_CELL, cell);
     TRY(status);
     if (cell->data && cell->size == sizeof fresh)
         return ONCECACHE_OK;
-    if (engine->site->settings->read_only)
+    if (conn->engine->settings->read_only)
         return ONCECACHE_MISS;
 
     TRY(random_fill(fresh, sizeof fresh));
-    status = kind->write(engine, IDENTITY_CELL, fresh, sizeof fresh, &cell->version, false);
+    status = ops->write(conn, IDENTITY_CELL, fresh, sizeof fresh, &cell->version, false);
     if (status == STATUS_UNSUPPORTED)
-        status = kind->write(engine, IDENTITY_CELL, fresh, sizeof fresh, NULL, false);
+        status = ops->write(conn, IDENTITY_CELL, fresh, sizeof fresh, NULL, false);
     TRY(status);
     free(take(cell->data));
-    TRY(kind->read(engine, IDENTITY_CELL, cell));
+    TRY(ops->read(conn, IDENTITY_CELL, cell));
     if (!cell->data || cell->size != sizeof fresh)
         return error_set(ONCECACHE_E_PROTOCOL, "the engine does not keep what is written to it");
     return ONCECACHE_OK;
@@ -55,7 +55,7 @@ static Status identity_read(Engine *engine, Cell *cell) {
  * Writes the same identity under two false conditions: "does not exist", and a wrong version. An
  * engine that enforces conditions refuses both.
  */
-static Status conditions_test(Engine *engine, const Cell *cell, bool *enforced) {
+static Status conditions_test(EngineConn *conn, const Cell *cell, bool *enforced) {
     Version versions[] = {{""}, cell->version};
     char *digit = versions[1].text;
 
@@ -66,27 +66,27 @@ static Status conditions_test(Engine *engine, const Cell *cell, bool *enforced) 
     *enforced = true;
     for (size_t i = 0; i < COUNT_OF(versions) && *enforced; i++) {
         TRY(random_fill(cell->data + ONCECACHE_ID_SIZE, CELL_SIZE - ONCECACHE_ID_SIZE));
-        Status status = engine->site->kind->write(engine, IDENTITY_CELL, cell->data, cell->size,
-                                                  &versions[i], false);
+        Status status = conn->engine->ops->write(conn, IDENTITY_CELL, cell->data, cell->size,
+                                                 &versions[i], false);
         TRY(status);
         *enforced = status == STATUS_CONFLICT;
     }
     return ONCECACHE_OK;
 }
 
-static Status health_check_work(IoJob *io_job, Engine *engine) {
+static Status health_check_work(IoJob *io_job, EngineConn *conn) {
     AUTO(cell_clear) Cell cell = {0};
     HealthCheck *check = CONTAINER_OF(io_job, HealthCheck, io_job);
-    const FleetSettings *settings = engine->site->settings;
+    const FleetSettings *settings = conn->engine->settings;
     uint64_t began_at = steady_ms();
 
-    Status status = identity_read(engine, &cell);
+    Status status = identity_read(conn, &cell);
     TRY(status);
     check->identified = status == ONCECACHE_OK;
     if (check->identified)
         memcpy(check->identity, cell.data, sizeof check->identity);
     if (check->identified && check->tests_conditions && !settings->read_only)
-        TRY(conditions_test(engine, &cell, &check->conditional));
+        TRY(conditions_test(conn, &cell, &check->conditional));
     /* A lookup takes about as many requests as this check, and would only time out again. */
     if (steady_ms() - began_at > 2 * settings->timeout_ms)
         return error_set(ONCECACHE_E_UNAVAILABLE, "it answers too slowly for fleet.timeout");
@@ -106,7 +106,7 @@ uint64_t interval_jittered(uint64_t ms) {
 static void health_check_start(uv_timer_t *timer);
 
 static void health_check_schedule(Fleet *fleet) {
-    if (!fleet->checking && !fleet->site.stopping)
+    if (!fleet->checking && !fleet->engine.stopping)
         uv_timer_start(
             &fleet->check_timer, health_check_start,
             interval_jittered(fleet->breaker.open ? fleet->breaker.pause : CHECK_INTERVAL_MS), 0);
@@ -133,7 +133,7 @@ static void health_check_done(IoJob *io_job, Status status) {
     bool was_open = fleet->breaker.open;
 
     fleet->checking = false;
-    if (fleet->site.stopping)
+    if (fleet->engine.stopping)
         return;
     if (status < 0) {
         fleet_fail(fleet, io_job->task.result.message);
@@ -202,23 +202,24 @@ void fleet_send(Fleet *fleet, IoJob *io_job) {
 
 /* ---- Opening and closing ---- */
 
-static Status site_open(EngineSite *site, const FleetSettings *settings, HmacKeys *hmac_keys) {
+static Status open_keys_and_engine(Engine *engine, const FleetSettings *settings,
+                                   HmacKeys *hmac_keys) {
     if (!*settings->secret_file)
         return error_set(ONCECACHE_E_INVALID,
                          "fleet.url needs fleet.secret_file, as entries are code; "
                          "`openssl rand -hex 32` makes a secret");
     TRY(hmac_keys_read(settings->secret_file, hmac_keys));
-    return engine_site_open(site, settings);
+    return engine_open(engine, settings);
 }
 
 Status fleet_check(const FleetSettings *settings, HmacKeys *hmac_keys) {
-    EngineSite site = {0};
+    Engine engine = {0};
 
     *hmac_keys = (HmacKeys){.count = 0};
     if (!*settings->url)
         return ONCECACHE_OK;
-    TRY(site_open(&site, settings, hmac_keys));
-    engine_site_close(&site);
+    TRY(open_keys_and_engine(&engine, settings, hmac_keys));
+    engine_close(&engine);
     return ONCECACHE_OK;
 }
 
@@ -245,10 +246,11 @@ Status fleet_open(uv_loop_t *loop, const Settings *settings, Database *database,
     fleet->conditional = true;
     fleet->breaker.since = steady_ms();
     TRY(identify_host(fleet, settings));
-    TRY(site_open(&fleet->site, &fleet->settings, &fleet->hmac_keys));
+    TRY(open_keys_and_engine(&fleet->engine, &fleet->settings, &fleet->hmac_keys));
     fleet_configure(fleet, settings, &fleet->hmac_keys);
-    fleet->io_pool = io_pool_new(loop, &fleet->site, on_io_job, fleet);
-    fleet->subscriber = subscriber_start(loop, &fleet->site, observer.on_change, observer.context);
+    fleet->io_pool = io_pool_new(loop, &fleet->engine, on_io_job, fleet);
+    fleet->subscriber =
+        subscriber_start(loop, &fleet->engine, observer.on_change, observer.context);
     uv_timer_init(loop, &fleet->deadline_timer);
     uv_timer_init(loop, &fleet->check_timer);
     health_check_start(&fleet->check_timer);
@@ -270,7 +272,7 @@ static void on_closed(uv_handle_t *handle) {
 void fleet_close(Fleet *fleet) {
     uv_timer_t *timers[] = {&fleet->check_timer, &fleet->deadline_timer};
 
-    fleet->site.stopping = true;
+    fleet->engine.stopping = true;
     uv_timer_stop(&fleet->check_timer);
     io_pool_stop(fleet->io_pool);
     subscriber_stop(fleet->subscriber);
@@ -280,7 +282,7 @@ void fleet_close(Fleet *fleet) {
         while (timers[i]->data)
             uv_run(timers[i]->loop, UV_RUN_NOWAIT);
     }
-    engine_site_close(&fleet->site);
+    engine_close(&fleet->engine);
     OPENSSL_cleanse(&fleet->hmac_keys, sizeof fleet->hmac_keys);
     free(fleet);
 }
@@ -314,6 +316,6 @@ Pb__FleetState *fleet_describe(const Fleet *fleet, Arena *arena) {
     state->leases = fleet->conditional;
     state->read_only = fleet->settings.read_only;
     state->outages = fleet->outages;
-    state->requests = fleet->site.requests;
+    state->requests = fleet->engine.requests;
     return state;
 }

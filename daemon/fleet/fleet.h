@@ -37,7 +37,7 @@ typedef struct HealthCheck {
 typedef struct Fleet {
     /* These never change. */
     FleetSettings settings;
-    EngineSite site;
+    Engine engine;
     IoPool *io_pool;
     Subscriber *subscriber;
     Database *database;
@@ -95,7 +95,7 @@ void fleet_configure(Fleet *fleet, const Settings *settings, const HmacKeys *hma
 void fleet_close(Fleet *fleet);
 
 static inline bool fleet_is_up(const Fleet *fleet) {
-    return !fleet->breaker.open && !fleet->site.stopping;
+    return !fleet->breaker.open && !fleet->engine.stopping;
 }
 
 static inline bool fleet_can_hold_leases(const Fleet *fleet) {

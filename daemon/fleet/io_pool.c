@@ -6,52 +6,52 @@
 #include "daemon/runtime/allocate.h"
 
 /* An engine has a connection from every host, so each keeps few. */
-#define IDLE_ENGINES_MAX 2
+#define IDLE_CONNS_MAX 2
 
 struct IoPool {
-    EngineSite *site;
+    Engine *engine;
     IoJobObserver *observe;
     void *context;
     TaskPool *tasks;
     IoJob *jobs; /* all that are submitted and not done; only the loop uses this list */
 
     pthread_mutex_t lock; /* for the idle connections */
-    Engine *idle;
+    EngineConn *idle;
     size_t idle_count;
 };
 
-Status io_pool_conn_acquire(IoPool *io_pool, Engine **engine) {
+Status io_pool_conn_acquire(IoPool *io_pool, EngineConn **conn) {
     pthread_mutex_lock(&io_pool->lock);
-    *engine = io_pool->idle;
-    if (*engine) {
-        io_pool->idle = (*engine)->next;
+    *conn = io_pool->idle;
+    if (*conn) {
+        io_pool->idle = (*conn)->next;
         io_pool->idle_count--;
     }
     pthread_mutex_unlock(&io_pool->lock);
-    return *engine ? ONCECACHE_OK : io_pool->site->kind->open(io_pool->site, engine);
+    return *conn ? ONCECACHE_OK : io_pool->engine->ops->conn_new(io_pool->engine, conn);
 }
 
-void io_pool_conn_release(IoPool *io_pool, Engine *engine) {
+void io_pool_conn_release(IoPool *io_pool, EngineConn *conn) {
     pthread_mutex_lock(&io_pool->lock);
-    if (io_pool->idle_count < IDLE_ENGINES_MAX) {
-        engine->next = io_pool->idle;
-        io_pool->idle = take(engine);
+    if (io_pool->idle_count < IDLE_CONNS_MAX) {
+        conn->next = io_pool->idle;
+        io_pool->idle = take(conn);
         io_pool->idle_count++;
     }
     pthread_mutex_unlock(&io_pool->lock);
-    if (engine)
-        io_pool->site->kind->close(engine);
+    if (conn)
+        io_pool->engine->ops->conn_free(conn);
 }
 
 static Status io_job_work(Task *task) {
     IoJob *io_job = CONTAINER_OF(task, IoJob, task);
     IoPool *io_pool = task_pool_context(task->pool);
-    Engine *engine;
+    EngineConn *conn;
     Failure result;
 
-    TRY(io_pool_conn_acquire(io_pool, &engine));
-    failure_keep(&result, io_job->work(io_job, engine));
-    io_pool_conn_release(io_pool, engine);
+    TRY(io_pool_conn_acquire(io_pool, &conn));
+    failure_keep(&result, io_job->work(io_job, conn));
+    io_pool_conn_release(io_pool, conn);
     /* A finished job is not late, however long the loop takes to get to it. */
     io_job->deadline = 0;
     return failure_raise(&result);
@@ -67,10 +67,10 @@ static void io_job_done(Task *task, Status status) {
     io_job->done(io_job, failure_raise(&task->result));
 }
 
-IoPool *io_pool_new(uv_loop_t *loop, EngineSite *site, IoJobObserver *observe, void *context) {
+IoPool *io_pool_new(uv_loop_t *loop, Engine *engine, IoJobObserver *observe, void *context) {
     IoPool *io_pool = NEW(IoPool);
 
-    *io_pool = (IoPool){.site = site, .observe = observe, .context = context};
+    *io_pool = (IoPool){.engine = engine, .observe = observe, .context = context};
     io_pool->tasks = task_pool_new(loop, (TaskPoolOptions){"fleet", IO_POOL_SIZE, io_pool});
     pthread_mutex_init(&io_pool->lock, NULL);
     return io_pool;
@@ -104,8 +104,8 @@ bool io_pool_is_late(IoPool *io_pool, uint64_t now) {
 void io_pool_stop(IoPool *io_pool) {
     io_pool_cancel_queued(io_pool);
     task_pool_stop(io_pool->tasks);
-    for (Engine *engine; (engine = io_pool->idle); io_pool->site->kind->close(engine))
-        io_pool->idle = engine->next;
+    for (EngineConn *conn; (conn = io_pool->idle); io_pool->engine->ops->conn_free(conn))
+        io_pool->idle = conn->next;
     pthread_mutex_destroy(&io_pool->lock);
     free(io_pool);
 }

@@ -153,7 +153,7 @@ void replicator_close(Replicator *replicator) {
     if (replicator_pending_count(replicator) > 0)
         log_warning("the fleet has not got %zu entries or tombstones of this host's",
                     replicator->env->outbox_keys);
-    replicator->fleet->site.stopping = true;
+    replicator->fleet->engine.stopping = true;
     on_breaker(replicator);
     uv_close((uv_handle_t *)&replicator->tick, NULL);
     fleet_close(replicator->fleet);

@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "proto/message.h"
 
-static Status routine_read(RoutineSync *routine_sync, Engine *engine, const FleetSpace *space) {
+static Status routine_read(RoutineSync *routine_sync, EngineConn *conn, const FleetSpace *space) {
     AUTO(cell_clear) Cell cell = {0};
     AUTO(message_free) Pb__SharedRoutine *shared = NULL;
 
     Status status =
-        engine->site->kind->read(engine, routine_name(space, routine_sync->name).text, &cell);
+        conn->engine->ops->read(conn, routine_name(space, routine_sync->name).text, &cell);
     if (status == ONCECACHE_OK &&
         hmac_keys_unpack_verified(&routine_sync->hmac_keys, &pb__shared_routine__descriptor,
                                   cell.data, cell.size, &shared) >= 0 &&
@@ -18,7 +18,7 @@ static Status routine_read(RoutineSync *routine_sync, Engine *engine, const Flee
     return status;
 }
 
-static Status routine_write(const RoutineSync *routine_sync, Engine *engine, FleetSpace *space) {
+static Status routine_write(const RoutineSync *routine_sync, EngineConn *conn, FleetSpace *space) {
     AUTO(free) uint8_t *signed_data = NULL;
     Pb__SharedRoutine shared = PB__SHARED_ROUTINE__INIT;
     size_t size;
@@ -26,19 +26,19 @@ static Status routine_write(const RoutineSync *routine_sync, Engine *engine, Fle
     shared.space = space->name;
     shared.routine = routine_sync->routine;
     TRY(hmac_keys_pack_signed(&routine_sync->hmac_keys, &shared, &signed_data, &size));
-    return engine->site->kind->write(engine, routine_name(space, routine_sync->name).text,
-                                     signed_data, size, NULL, false);
+    return conn->engine->ops->write(conn, routine_name(space, routine_sync->name).text, signed_data,
+                                    size, NULL, false);
 }
 
-static Status routine_work(IoJob *io_job, Engine *engine) {
+static Status routine_work(IoJob *io_job, EngineConn *conn) {
     RoutineSync *routine_sync = CONTAINER_OF(io_job, RoutineSync, io_job);
 
-    io_job->deadline = steady_ms() + engine->site->settings->timeout_ms;
-    FleetSpace space = fleet_space_of(&routine_sync->space, engine->site->settings->match_users);
+    io_job->deadline = steady_ms() + conn->engine->settings->timeout_ms;
+    FleetSpace space = fleet_space_of(&routine_sync->space, conn->engine->settings->match_users);
     if (!*space.name)
         return ONCECACHE_OK;
-    Status status = routine_sync->routine ? routine_write(routine_sync, engine, &space)
-                                          : routine_read(routine_sync, engine, &space);
+    Status status = routine_sync->routine ? routine_write(routine_sync, conn, &space)
+                                          : routine_read(routine_sync, conn, &space);
     /* A routine is only a hint, so an engine that refuses it does not open the breaker. */
     return status == ONCECACHE_E_UNAVAILABLE ? status : ONCECACHE_OK;
 }

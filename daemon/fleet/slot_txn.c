@@ -41,7 +41,7 @@
 /* The state that only the I/O thread needs. */
 typedef struct SlotTxnRun {
     SlotTxn *txn;
-    Engine *engine;
+    EngineConn *conn;
     ObjectName name;
     Pb__Record *upload;
     bool parts_sent, attachments_sent;
@@ -79,10 +79,10 @@ Status slot_check(const Pb__Slot *slot, const FleetSpace *space, const Address *
 }
 
 /* A slot that is missing, forged or malformed reads as empty. */
-static Status slot_read(const SlotTxnRun *run, Engine *engine, SlotSnapshot *snapshot) {
+static Status slot_read(const SlotTxnRun *run, EngineConn *conn, SlotSnapshot *snapshot) {
     SlotTxn *txn = run->txn;
     const Cell *cell = &snapshot->cell;
-    Status status = engine->site->kind->read(engine, run->name.text, &snapshot->cell);
+    Status status = conn->engine->ops->read(conn, run->name.text, &snapshot->cell);
 
     TRY(status);
     pb__slot__init(&snapshot->empty);
@@ -103,7 +103,7 @@ static Status slot_read(const SlotTxnRun *run, Engine *engine, SlotSnapshot *sna
 }
 
 /* OK, or CONFLICT if another host has written the slot since it was read. */
-static Status slot_write(const SlotTxnRun *run, Engine *engine, const SlotSnapshot *snapshot,
+static Status slot_write(const SlotTxnRun *run, EngineConn *conn, const SlotSnapshot *snapshot,
                          const SlotDecision *decision) {
     AUTO(free) uint8_t *signed_data = NULL;
     const SlotTxn *txn = run->txn;
@@ -113,9 +113,9 @@ static Status slot_write(const SlotTxnRun *run, Engine *engine, const SlotSnapsh
         return ONCECACHE_OK;
     if (hmac_keys_pack_signed(&txn->hmac_keys, &decision->slot, &signed_data, &size) < 0)
         return STATUS_LOCAL_FAULT;
-    Status status = engine->site->kind->write(engine, run->name.text, signed_data, size,
-                                              txn->conditional ? &snapshot->cell.version : NULL,
-                                              decision->announce);
+    Status status = conn->engine->ops->write(conn, run->name.text, signed_data, size,
+                                             txn->conditional ? &snapshot->cell.version : NULL,
+                                             decision->announce);
     return status == STATUS_UNSUPPORTED
                ? error_set(ONCECACHE_E_PROTOCOL, "the engine has no conditional writes")
                : status;
@@ -146,7 +146,8 @@ static Status on_downloaded(void *context, uint64_t bytes) {
                               : error_set(ONCECACHE_E_UNAVAILABLE, "a download was too slow");
     if (bytes > 0) {
         uint64_t before = run->bytes_downloaded;
-        run->bytes_downloaded = atomic_fetch_add(&txn->fleet->site.bytes_downloaded, bytes) + bytes;
+        run->bytes_downloaded =
+            atomic_fetch_add(&txn->fleet->engine.bytes_downloaded, bytes) + bytes;
         run->time_left = MIN(deadline - MIN(deadline, now) +
                                  (run->bytes_downloaded - before) / BYTES_PER_MS_MIN + 1,
                              txn->fleet->settings.timeout_ms);
@@ -164,15 +165,15 @@ static void lease_renew(const SlotTxnRun *run) {
     SlotTxn *txn = run->txn;
     SlotRequest request = {.token = "", .lease_op = LEASE_OP_RENEW, .holder = txn->request.holder};
     SlotDecision decision;
-    Engine *engine;
+    EngineConn *conn;
 
-    if (io_pool_conn_acquire(txn->fleet->io_pool, &engine) < 0)
+    if (io_pool_conn_acquire(txn->fleet->io_pool, &conn) < 0)
         return;
-    if (slot_read(run, engine, &snapshot) >= 0 && snapshot.slot->holder) {
+    if (slot_read(run, conn, &snapshot) >= 0 && snapshot.slot->holder) {
         txn_decide(txn, &request, &snapshot, &decision);
-        (void)slot_write(run, engine, &snapshot, &decision);
+        (void)slot_write(run, conn, &snapshot, &decision);
     }
-    io_pool_conn_release(txn->fleet->io_pool, engine);
+    io_pool_conn_release(txn->fleet->io_pool, conn);
 }
 
 static Status on_uploaded(void *context, uint64_t bytes) {
@@ -192,7 +193,7 @@ static Status on_uploaded(void *context, uint64_t bytes) {
 }
 
 static Transfer transfer_of(SlotTxnRun *run, const Pb__Record *record) {
-    return (Transfer){run->engine, &run->txn->space, record,
+    return (Transfer){run->conn, &run->txn->space, record,
                       record == run->upload ? on_uploaded : on_downloaded, run};
 }
 
@@ -267,12 +268,12 @@ static Status txn_attempt(SlotTxnRun *run) {
     SlotTxn *txn = run->txn;
     SlotDecision decision;
 
-    TRY(slot_read(run, run->engine, &snapshot));
+    TRY(slot_read(run, run->conn, &snapshot));
     txn_decide(txn, &txn->request, &snapshot, &decision);
     if (decision.outcome == OUTCOME_STORED && decision.slot.record == run->upload)
         TRY(upload_send(run, false));
 
-    Status status = slot_write(run, run->engine, &snapshot, &decision);
+    Status status = slot_write(run, run->conn, &snapshot, &decision);
     if (status == ONCECACHE_OK && decision.outcome == OUTCOME_FOUND)
         status = entry_download(run, decision.slot.record);
     if (status != ONCECACHE_OK)
@@ -339,13 +340,13 @@ static void upload_give_up(SlotTxnRun *run, Status status) {
     failure_raise(&cause);
 }
 
-static Status slot_txn_work(IoJob *io_job, Engine *engine) {
+static Status slot_txn_work(IoJob *io_job, EngineConn *conn) {
     SlotTxn *txn = CONTAINER_OF(io_job, SlotTxn, io_job);
     SlotTxnRun run = {.txn = txn,
-                      .engine = engine,
+                      .conn = conn,
                       .began_at = steady_ms(),
                       .renewed_at = steady_ms(),
-                      .bytes_downloaded = txn->fleet->site.bytes_downloaded};
+                      .bytes_downloaded = txn->fleet->engine.bytes_downloaded};
     char hex[DIGEST_HEX_SIZE];
 
     /* No local worker waits for an upload. The engine's timeouts and on_uploaded() bound it. */

@@ -16,7 +16,7 @@ typedef struct ChangeQueue {
 } ChangeQueue;
 
 struct Subscriber {
-    EngineSite *site;
+    Engine *engine;
     SubscriberHandler *handle;
     void *context;
     pthread_t thread;
@@ -42,16 +42,16 @@ static void on_change(void *context, const char *name) {
 /* Reconnects after each failure. Polling finds the changes that it misses meanwhile. */
 static void *subscriber_main(void *context) {
     Subscriber *subscriber = context;
-    EngineSite *site = subscriber->site;
+    Engine *engine = subscriber->engine;
 
-    while (!site->stopping) {
-        Engine *engine;
-        if (site->kind->open(site, &engine) >= 0) {
-            if (site->kind->listen(engine, on_change, subscriber) < 0)
+    while (!engine->stopping) {
+        EngineConn *conn;
+        if (engine->ops->conn_new(engine, &conn) >= 0) {
+            if (engine->ops->listen(conn, on_change, subscriber) < 0)
                 log_debug("not listening to the fleet: %s", error_message());
-            site->kind->close(engine);
+            engine->ops->conn_free(conn);
         }
-        for (uint64_t ms = 0; ms < site->settings->timeout_ms && !site->stopping;
+        for (uint64_t ms = 0; ms < engine->settings->timeout_ms && !engine->stopping;
              ms += SLEEP_SLICE_MS)
             poll(NULL, 0, SLEEP_SLICE_MS);
     }
@@ -78,13 +78,13 @@ static void on_closed(uv_handle_t *handle) {
     free(subscriber);
 }
 
-Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandler *handle,
+Subscriber *subscriber_start(uv_loop_t *loop, Engine *engine, SubscriberHandler *handle,
                              void *context) {
-    if (!site->kind->listen)
+    if (!engine->ops->listen)
         return NULL;
 
     Subscriber *subscriber = NEW(Subscriber);
-    *subscriber = (Subscriber){.site = site, .handle = handle, .context = context};
+    *subscriber = (Subscriber){.engine = engine, .handle = handle, .context = context};
     pthread_mutex_init(&subscriber->lock, NULL);
     uv_async_init(loop, &subscriber->wake_loop, on_changes_queued);
     uv_unref((uv_handle_t *)&subscriber->wake_loop);
@@ -97,7 +97,7 @@ Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandle
 void subscriber_stop(Subscriber *subscriber) {
     if (!subscriber)
         return;
-    assert(subscriber->site->stopping);
+    assert(subscriber->engine->stopping);
     pthread_join(subscriber->thread, NULL);
     uv_close((uv_handle_t *)&subscriber->wake_loop, on_closed);
 }

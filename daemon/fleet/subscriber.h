@@ -16,7 +16,7 @@ typedef void SubscriberHandler(void *context, const uint8_t digest[DIGEST_SIZE])
 typedef struct Subscriber Subscriber;
 
 /* NULL if the engine has no notifications, or the thread cannot start. */
-Subscriber *subscriber_start(uv_loop_t *loop, EngineSite *site, SubscriberHandler *handle,
+Subscriber *subscriber_start(uv_loop_t *loop, Engine *engine, SubscriberHandler *handle,
                              void *context);
 
 /* Set the engine's `stopping` first. The loop must run once more, to free it. Accepts NULL. */

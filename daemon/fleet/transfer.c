@@ -40,8 +40,8 @@ static Status stream_upload(const Transfer *transfer, Database *database, Stream
 
     if (size == 0)
         return ONCECACHE_OK;
-    return transfer->engine->site->kind->put_blob(
-        transfer->engine, blob_name(transfer->space, transfer->record->entry, kind).text, size,
+    return transfer->conn->engine->ops->put_blob(
+        transfer->conn, blob_name(transfer->space, transfer->record->entry, kind).text, size,
         stream_source, &upload);
 }
 
@@ -90,8 +90,8 @@ static Status stream_download(const Transfer *transfer, StreamKind kind, Parts p
 
     TRY(classify_decode_error(stream_decoder_begin(&decoder, parts)));
     if (size > 0)
-        status = transfer->engine->site->kind->get_blob(
-            transfer->engine, blob_name(transfer->space, transfer->record->entry, kind).text, size,
+        status = transfer->conn->engine->ops->get_blob(
+            transfer->conn, blob_name(transfer->space, transfer->record->entry, kind).text, size,
             stream_sink, &(StreamDownload){transfer, &decoder});
     return status == ONCECACHE_OK ? classify_decode_error(stream_decoder_finish(&decoder, payload))
                                   : status;
@@ -142,8 +142,8 @@ void transfer_remove(const Transfer *transfer) {
     for (StreamKind kind = STREAM_REQUIRED; kind <= STREAM_INDEX; kind++) {
         uint64_t size = stream_size(transfer->record, kind);
         if (size > 0 &&
-            transfer->engine->site->kind->remove_blob(
-                transfer->engine, blob_name(transfer->space, transfer->record->entry, kind).text,
+            transfer->conn->engine->ops->remove_blob(
+                transfer->conn, blob_name(transfer->space, transfer->record->entry, kind).text,
                 size) < 0)
             return;
     }

@@ -10,7 +10,7 @@
 #include "store.pb-c.h"
 
 typedef struct Transfer {
-    Engine *engine;
+    EngineConn *conn;
     const FleetSpace *space;
     const Pb__Record *record;
     /*

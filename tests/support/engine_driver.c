@@ -19,8 +19,8 @@
 #define CROWD_SIZE 8
 
 static FleetSettings settings = {.timeout_ms = 60000, .max_age_ms = 3600000};
-static EngineSite site;
-static Engine *engine;
+static Engine engine;
+static EngineConn *conn;
 static char details[2048];
 
 /* A source or a sink. */
@@ -76,7 +76,7 @@ static void on_change(void *context, const char *name) {
 
 static void on_stop(int signal) {
     (void)signal;
-    site.stopping = true;
+    engine.stopping = true;
 }
 
 /* read NAME FILE: answers with the size ("-" for no data), the age and the version. */
@@ -86,7 +86,7 @@ static Status command_read(void) {
     AUTO(cell_clear) Cell cell = {0};
     char size[24] = "-";
 
-    Status status = site.kind->read(engine, name, &cell);
+    Status status = engine.ops->read(conn, name, &cell);
     if (cell.data && file_write_at(fd, cell.data, cell.size, 0))
         snprintf(size, sizeof size, "%zu", cell.size);
     snprintf(details, sizeof details, "%s %" PRIu64 " %s", size, cell.age_ms, cell.version.text);
@@ -104,15 +104,15 @@ static Status command_write(void) {
 
     snprintf(expected.text, sizeof expected.text, "%s", word());
     TRY(on_source(&(File){fd, .fails_at = size}, 0, data, size));
-    return site.kind->write(engine, name, data, size,
-                            strcmp(expected.text, "any") == 0 ? NULL : &expected, announce);
+    return engine.ops->write(conn, name, data, size,
+                             strcmp(expected.text, "any") == 0 ? NULL : &expected, announce);
 }
 
 /* find PREFIX */
 static Status command_find(void) {
     char names[2][ENGINE_NAME_SIZE];
 
-    TRY(site.kind->find(engine, word(), names));
+    TRY(engine.ops->find(conn, word(), names));
     snprintf(details, sizeof details, "%s %s", names[0], names[1]);
     return ONCECACHE_OK;
 }
@@ -122,8 +122,8 @@ static Status command_put(void) {
     const char *name = word();
     AUTO(close) int fd = open(word(), O_RDONLY | O_CLOEXEC);
 
-    return site.kind->put_blob(engine, name, file_size(fd), on_source,
-                               &(File){fd, .fails_at = number()});
+    return engine.ops->put_blob(conn, name, file_size(fd), on_source,
+                                &(File){fd, .fails_at = number()});
 }
 
 /* get NAME FILE SIZE [FAILS_AT] */
@@ -132,22 +132,22 @@ static Status command_get(void) {
     AUTO(close) int fd = file_create(word());
     uint64_t size = number();
 
-    return site.kind->get_blob(engine, name, size, on_sink, &(File){fd, .fails_at = number()});
+    return engine.ops->get_blob(conn, name, size, on_sink, &(File){fd, .fails_at = number()});
 }
 
 /* remove NAME SIZE */
 static Status command_remove(void) {
     const char *name = word();
-    return site.kind->remove_blob(engine, name, number());
+    return engine.ops->remove_blob(conn, name, number());
 }
 
 static void *on_crowd_thread(void *failure) {
     AUTO(cell_clear) Cell cell = {0};
-    Engine *own;
+    EngineConn *own;
 
-    if (failure_keep(failure, site.kind->open(&site, &own)) == ONCECACHE_OK) {
-        failure_keep(failure, site.kind->read(own, "a", &cell));
-        site.kind->close(own);
+    if (failure_keep(failure, engine.ops->conn_new(&engine, &own)) == ONCECACHE_OK) {
+        failure_keep(failure, engine.ops->read(own, "a", &cell));
+        engine.ops->conn_free(own);
     }
     return NULL;
 }
@@ -169,11 +169,11 @@ static Status command_crowd(void) {
 }
 
 static Status command_listen(void) {
-    return site.kind->listen ? site.kind->listen(engine, on_change, NULL) : STATUS_UNSUPPORTED;
+    return engine.ops->listen ? engine.ops->listen(conn, on_change, NULL) : STATUS_UNSUPPORTED;
 }
 
 static Status command_requests(void) {
-    snprintf(details, sizeof details, "%" PRIu64, (uint64_t)site.requests);
+    snprintf(details, sizeof details, "%" PRIu64, (uint64_t)engine.requests);
     return ONCECACHE_OK;
 }
 
@@ -259,8 +259,8 @@ static Status setting_apply(char *value) {
 static Status driver_open(char **arguments) {
     while (*arguments)
         TRY(setting_apply(*arguments++));
-    TRY(engine_site_open(&site, &settings));
-    return site.kind->open(&site, &engine);
+    TRY(engine_open(&engine, &settings));
+    return engine.ops->conn_new(&engine, &conn);
 }
 
 int main(int argc, char **argv) {
@@ -271,10 +271,10 @@ int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGUSR1, on_stop);
     answer(driver_open(argv + 1));
-    while (engine && fgets(line, sizeof line, stdin))
+    while (conn && fgets(line, sizeof line, stdin))
         answer(command_run(strtok(line, " \n")));
-    if (engine)
-        site.kind->close(engine);
-    engine_site_close(&site);
+    if (conn)
+        engine.ops->conn_free(conn);
+    engine_close(&engine);
     return 0;
 }

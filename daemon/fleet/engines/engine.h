@@ -44,57 +44,57 @@ typedef Status BlobSink(void *context, const void *data, size_t size);
 /* Gets the name of a cell that was written with `announce`. */
 typedef void ChangeHandler(void *context, const char *name);
 
-typedef struct Engine Engine;
+typedef struct EngineConn EngineConn;
 
 /* What all connections to one engine share. It outlives them. */
-typedef struct EngineSite {
-    const struct EngineKind *kind;
+typedef struct Engine {
+    const struct EngineOps *ops;
     const FleetSettings *settings;
     _Atomic uint64_t requests;         /* commands or HTTP requests sent, retries included */
     _Atomic uint64_t bytes_downloaded; /* by all connections */
     atomic_bool stopping;              /* makes running calls fail soon */
     void *shared;                      /* private to the implementation */
-} EngineSite;
+} Engine;
 
 /* The first member of each implementation's connection. */
-struct Engine {
-    EngineSite *site;
-    Engine *next; /* in the pool's list of idle connections */
+struct EngineConn {
+    Engine *engine;
+    EngineConn *next; /* in the pool's list of idle connections */
 };
 
-typedef struct EngineKind {
+typedef struct EngineOps {
     /* Checks the settings. Touches no network, and runs no program. */
-    Status (*site_open)(EngineSite *site);
-    void (*site_close)(EngineSite *site);
-
-    /* Connects on first use, and again by itself where the server has closed an idle connection. */
-    Status (*open)(EngineSite *site, Engine **engine);
+    Status (*open)(Engine *engine);
     void (*close)(Engine *engine);
 
+    /* Connects on first use, and again by itself where the server has closed an idle connection. */
+    Status (*conn_new)(Engine *engine, EngineConn **conn);
+    void (*conn_free)(EngineConn *conn);
+
     /* OK, or MISS with an empty version. */
-    Status (*read)(Engine *engine, const char *name, Cell *cell);
+    Status (*read)(EngineConn *conn, const char *name, Cell *cell);
     /*
      * OK; CONFLICT if the cell's version is not `expected`; or UNSUPPORTED if the server refuses
      * conditions. A NULL `expected` writes unconditionally. With `announce`, listeners are
      * notified.
      */
-    Status (*write)(Engine *engine, const char *name, const void *data, size_t size,
+    Status (*write)(EngineConn *conn, const char *name, const void *data, size_t size,
                     const Version *expected, bool announce);
     /* Gives the names of up to two cells that start with `prefix`; empty ones for the rest. */
-    Status (*find)(Engine *engine, const char *prefix, char names[2][ENGINE_NAME_SIZE]);
+    Status (*find)(EngineConn *conn, const char *prefix, char names[2][ENGINE_NAME_SIZE]);
 
     /* `size` is above 0. After a failure it tries to delete what it has written. */
-    Status (*put_blob)(Engine *engine, const char *name, uint64_t size, BlobSource *source,
+    Status (*put_blob)(EngineConn *conn, const char *name, uint64_t size, BlobSource *source,
                        void *context);
     /* MISS if the blob or any piece of it is missing, or if it does not have `size` bytes. */
-    Status (*get_blob)(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
+    Status (*get_blob)(EngineConn *conn, const char *name, uint64_t size, BlobSink *sink,
                        void *context);
     /* OK also if it is not there. */
-    Status (*remove_blob)(Engine *engine, const char *name, uint64_t size);
+    Status (*remove_blob)(EngineConn *conn, const char *name, uint64_t size);
 
     /* Calls `changed` until `stopping` is set (OK) or the connection fails. May be NULL. */
-    Status (*listen)(Engine *engine, ChangeHandler *changed, void *context);
-} EngineKind;
+    Status (*listen)(EngineConn *conn, ChangeHandler *changed, void *context);
+} EngineOps;
 
 /* ---- For the engines themselves ---- */
 

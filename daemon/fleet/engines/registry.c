@@ -9,41 +9,41 @@
 
 static const struct {
     const char *scheme;
-    const EngineKind *kind;
-} kinds[] = {
-    {"redis", &redis_kind},   {"rediss", &redis_kind}, {"valkey", &redis_kind},
-    {"valkeys", &redis_kind}, {"s3", &s3_kind},
+    const EngineOps *ops;
+} engines[] = {
+    {"redis", &redis_ops},   {"rediss", &redis_ops}, {"valkey", &redis_ops},
+    {"valkeys", &redis_ops}, {"s3", &s3_ops},
 };
 
-static const EngineKind *kind_of(const char *url) {
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (url_has_scheme(url, kinds[i].scheme))
-            return kinds[i].kind;
+static const EngineOps *ops_for_url(const char *url) {
+    for (size_t i = 0; i < COUNT_OF(engines); i++)
+        if (url_has_scheme(url, engines[i].scheme))
+            return engines[i].ops;
     return NULL;
 }
 
-Status engine_site_open(EngineSite *site, const FleetSettings *settings) {
-    const EngineKind *kind = kind_of(settings->url);
+Status engine_open(Engine *engine, const FleetSettings *settings) {
+    const EngineOps *ops = ops_for_url(settings->url);
 
-    *site = (EngineSite){.settings = settings};
-    if (!kind)
+    *engine = (Engine){.settings = settings};
+    if (!ops)
         return error_set(ONCECACHE_E_INVALID,
                          "fleet.url must start with redis://, rediss://, valkey:// or s3://");
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return error_set(ONCECACHE_E_SYSTEM, "cannot start libcurl");
 
-    Status status = kind->site_open(site);
+    Status status = ops->open(engine);
     if (status < 0)
         curl_global_cleanup();
     else
-        site->kind = kind;
+        engine->ops = ops;
     return status;
 }
 
-void engine_site_close(EngineSite *site) {
-    if (!site->kind)
+void engine_close(Engine *engine) {
+    if (!engine->ops)
         return;
-    site->kind->site_close(site);
-    site->kind = NULL;
+    engine->ops->close(engine);
+    engine->ops = NULL;
     curl_global_cleanup();
 }

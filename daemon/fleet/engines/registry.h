@@ -4,5 +4,5 @@
 #include "daemon/fleet/engines/engine.h"
 
 /* Checks the settings, which must outlive the engine. Does not connect. */
-Status engine_site_open(EngineSite *site, const FleetSettings *settings);
-void engine_site_close(EngineSite *site);
+Status engine_open(Engine *engine, const FleetSettings *settings);
+void engine_close(Engine *engine);

@@ -48,14 +48,14 @@ static void pull_start(Session *session) {
         pull_conclude(session);
 }
 
-static Status search_work(IoJob *io_job, Engine *engine) {
+static Status search_work(IoJob *io_job, EngineConn *conn) {
     Search *search = CONTAINER_OF(io_job, Search, io_job);
-    FleetSpace space = fleet_space_of(&search->space, engine->site->settings->match_users);
+    FleetSpace space = fleet_space_of(&search->space, conn->engine->settings->match_users);
 
     if (*space.name)
-        failure_keep(&search->result,
-                     engine->site->kind->find(engine, slot_name(&space, search->prefix).text,
-                                              search->found));
+        failure_keep(
+            &search->result,
+            conn->engine->ops->find(conn, slot_name(&space, search->prefix).text, search->found));
     /* Only an unreachable engine counts as an outage. One that refuses a search still serves jobs.
      */
     return search->result.status == ONCECACHE_E_UNAVAILABLE ? ONCECACHE_E_UNAVAILABLE

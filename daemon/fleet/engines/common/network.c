@@ -28,9 +28,9 @@ static curl_socket_t on_open_socket(void *context, curlsocktype purpose,
     return fd;
 }
 
-Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
+Status network_prepare(CURL *handle, const Engine *engine, const char *url,
                        char errbuf[CURL_ERROR_SIZE]) {
-    const char *ca_file = site->settings->ca_file;
+    const char *ca_file = engine->settings->ca_file;
 
     errbuf[0] = '\0';
     curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, errbuf);
@@ -56,16 +56,16 @@ Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
                                                                   : error_no_memory();
 }
 
-Status network_check_stopping(const EngineSite *site) {
-    if (site->stopping)
+Status network_check_stopping(const Engine *engine) {
+    if (engine->stopping)
         return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon is stopping");
     return ONCECACHE_OK;
 }
 
-Status network_check_timeout(const EngineSite *site, const char *server, uint64_t progress_at) {
-    uint64_t timeout_ms = site->settings->timeout_ms;
+Status network_check_timeout(const Engine *engine, const char *server, uint64_t progress_at) {
+    uint64_t timeout_ms = engine->settings->timeout_ms;
 
-    TRY(network_check_stopping(site));
+    TRY(network_check_stopping(engine));
     if (steady_ms() >= time_after(progress_at, timeout_ms))
         return error_set(ONCECACHE_E_UNAVAILABLE, "%s did not answer within %s (fleet.timeout)",
                          server, duration_readable(timeout_ms).text);

@@ -16,15 +16,15 @@
  * Sets the options that all transfers share. libcurl writes errors to `errbuf`, which must outlive
  * the transfer.
  */
-Status network_prepare(CURL *handle, const EngineSite *site, const char *url,
+Status network_prepare(CURL *handle, const Engine *engine, const char *url,
                        char errbuf[CURL_ERROR_SIZE]);
 
 /*
  * Each fails with ONCECACHE_E_UNAVAILABLE if the daemon is stopping. The second also fails once
  * fleet.timeout has passed since `progress_at`. `server` is for messages.
  */
-Status network_check_stopping(const EngineSite *site);
-Status network_check_timeout(const EngineSite *site, const char *server, uint64_t progress_at);
+Status network_check_stopping(const Engine *engine);
+Status network_check_timeout(const Engine *engine, const char *server, uint64_t progress_at);
 
 /* Waits up to WAIT_SLICE_MS for poll()'s `events` on `fd`. Returns whether one came. */
 bool network_poll(int fd, short events);

@@ -94,7 +94,7 @@ Status redis_conn_queue(RedisConn *redis, const char *format, ...) {
         redis->queued = queued;
         redis->queued_size += (size_t)size;
         redis->pending_replies++;
-        redis->engine.site->requests++;
+        redis->conn.engine->requests++;
     }
     redisFreeCommand(command);
     return queued ? ONCECACHE_OK : error_no_memory();
@@ -104,7 +104,7 @@ static Status conn_send(RedisConn *redis, const char *data, size_t size) {
     for (uint64_t progress_at = steady_ms(); size > 0;) {
         size_t sent = 0;
 
-        TRY(network_check_stopping(redis->engine.site));
+        TRY(network_check_stopping(redis->conn.engine));
         CURLcode code = curl_easy_send(redis->handle, data, size, &sent);
         if (code != CURLE_OK && code != CURLE_AGAIN)
             return conn_lost_error(redis);
@@ -113,7 +113,7 @@ static Status conn_send(RedisConn *redis, const char *data, size_t size) {
             size -= sent;
             progress_at = steady_ms();
         } else {
-            TRY(network_check_timeout(redis->engine.site, redis->address->server, progress_at));
+            TRY(network_check_timeout(redis->conn.engine, redis->address->server, progress_at));
             network_poll(redis->fd, POLLOUT);
         }
     }
@@ -143,7 +143,7 @@ static Status conn_read(RedisConn *redis, Reply **reply, uint64_t *progress_at) 
 
         if (status != ONCECACHE_PENDING)
             return status;
-        TRY(network_check_stopping(redis->engine.site));
+        TRY(network_check_stopping(redis->conn.engine));
         CURLcode code =
             curl_easy_recv(redis->handle, redis->received, sizeof redis->received, &size);
         if (code == CURLE_AGAIN)
@@ -161,7 +161,7 @@ static Status conn_await(RedisConn *redis, Reply **reply) {
     Status status;
 
     while ((status = conn_read(redis, reply, &progress_at)) == ONCECACHE_PENDING) {
-        TRY(network_check_timeout(redis->engine.site, redis->address->server, progress_at));
+        TRY(network_check_timeout(redis->conn.engine, redis->address->server, progress_at));
         network_poll(redis->fd, POLLIN);
     }
     return status;
@@ -218,7 +218,7 @@ static Status conn_await_connection(RedisConn *redis) {
             return error_no_memory();
         if ((end = curl_multi_info_read(redis->multi, &count)))
             break;
-        TRY(network_check_timeout(redis->engine.site, server, started_at));
+        TRY(network_check_timeout(redis->conn.engine, server, started_at));
         curl_multi_poll(redis->multi, NULL, 0, WAIT_SLICE_MS, NULL);
     }
     if (end->data.result != CURLE_OK)
@@ -237,7 +237,7 @@ static Status conn_dial(RedisConn *redis) {
         return error_no_memory();
     /* The scheme only says whether there is TLS: nothing of HTTP is sent. */
     snprintf(url, sizeof url, "%s://%s", address->tls ? "https" : "http", address->server);
-    TRY(network_prepare(redis->handle, redis->engine.site, url, redis->errbuf));
+    TRY(network_prepare(redis->handle, redis->conn.engine, url, redis->errbuf));
     curl_easy_setopt(redis->handle, CURLOPT_CONNECT_ONLY, 1L);
     curl_easy_setopt(redis->handle, CURLOPT_SSL_ENABLE_ALPN, 0L);
     if (curl_easy_setopt(redis->handle, CURLOPT_PROXY, "") == CURLE_OUT_OF_MEMORY ||
@@ -256,7 +256,7 @@ static Status password_read(const char *path, char **password) {
 }
 
 static Status conn_connect(RedisConn *redis) {
-    const char *path = redis->engine.site->settings->password_file,
+    const char *path = redis->conn.engine->settings->password_file,
                *user = redis->address->url.user;
     AUTO(secret_text_free) char *password = NULL;
 
@@ -276,15 +276,15 @@ static Status conn_connect(RedisConn *redis) {
     return ONCECACHE_OK;
 }
 
-Status redis_conn_run(Engine *engine, RedisExchange *exchange, void *context) {
-    RedisConn *redis = CONTAINER_OF(engine, RedisConn, engine);
+Status redis_conn_run(EngineConn *conn, RedisExchange *exchange, void *context) {
+    RedisConn *redis = CONTAINER_OF(conn, RedisConn, conn);
     Status status;
 
     assert(redis->pending_replies == 0);
     do {
         redis->reused = redis->handle;
         redis->stale = false;
-        TRY(network_check_stopping(redis->engine.site));
+        TRY(network_check_stopping(redis->conn.engine));
         if (!redis->handle)
             TRY(conn_close_if_failed(redis, conn_connect(redis)));
         status = exchange(redis, context);

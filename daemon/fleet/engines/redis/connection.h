@@ -21,7 +21,7 @@ Status redis_address_parse(RedisAddress *address, const FleetSettings *settings)
 #define KEY_PREFIX "oncecache:"
 
 typedef struct RedisConn {
-    Engine engine;
+    EngineConn conn;
     const RedisAddress *address;
 
     CURLM *multi; /* owns the socket */
@@ -46,7 +46,7 @@ typedef Status RedisExchange(RedisConn *redis, void *context);
  * connection turns out to have been closed, the exchange runs again on a new one. That happens only
  * before it has received any reply.
  */
-Status redis_conn_run(Engine *engine, RedisExchange *exchange, void *context);
+Status redis_conn_run(EngineConn *conn, RedisExchange *exchange, void *context);
 void redis_conn_close(RedisConn *redis);
 
 /* The format is hiredis's: each word is an argument, and %b takes a pointer and a size_t. */
@@ -67,5 +67,5 @@ bool redis_conn_drain(RedisConn *redis);
 
 /* fleet.max_age, capped so that the server can add it to its clock without overflow. */
 static inline unsigned long long redis_conn_lifetime_ms(const RedisConn *redis) {
-    return MIN(redis->engine.site->settings->max_age_ms, UINT64_C(1) << 50);
+    return MIN(redis->conn.engine->settings->max_age_ms, UINT64_C(1) << 50);
 }

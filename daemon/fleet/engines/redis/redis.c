@@ -121,10 +121,10 @@ static Status exchange_read(RedisConn *redis, void *context) {
     return redis_cell_decode(op->cell, value->str, value->len, now);
 }
 
-static Status redis_cell_read(Engine *engine, const char *name, Cell *cell) {
+static Status redis_cell_read(EngineConn *conn, const char *name, Cell *cell) {
     *cell = (Cell){0};
     TRY(name_check(name));
-    return redis_conn_run(engine, exchange_read, &(CellRead){name, cell});
+    return redis_conn_run(conn, exchange_read, &(CellRead){name, cell});
 }
 
 /* ---- Writing a cell ---- */
@@ -153,7 +153,7 @@ static Status exchange_write(RedisConn *redis, void *context) {
     return reply->integer == 1 ? ONCECACHE_OK : STATUS_CONFLICT;
 }
 
-static Status redis_cell_write(Engine *engine, const char *name, const void *data, size_t size,
+static Status redis_cell_write(EngineConn *conn, const char *name, const void *data, size_t size,
                                const Version *expected, bool announce) {
     CellWrite op = {name, data, size, .conditional = expected, .announce = announce};
     uint8_t random[TOKEN_SIZE / 2];
@@ -167,7 +167,7 @@ static Status redis_cell_write(Engine *engine, const char *name, const void *dat
     }
     TRY(random_fill(random, sizeof random));
     hex_encode(op.token, random, sizeof random);
-    return redis_conn_run(engine, exchange_write, &op);
+    return redis_conn_run(conn, exchange_write, &op);
 }
 
 /* ---- Finding cells ---- */
@@ -208,11 +208,11 @@ static Status exchange_find(RedisConn *redis, void *context) {
     return error_set(ONCECACHE_E_LIMIT, "%s has too many keys to search", redis->address->server);
 }
 
-static Status redis_cells_find(Engine *engine, const char *prefix,
+static Status redis_cells_find(EngineConn *conn, const char *prefix,
                                char names[2][ENGINE_NAME_SIZE]) {
     names[0][0] = names[1][0] = '\0';
     TRY(name_check(prefix));
-    return redis_conn_run(engine, exchange_find, &(CellSearch){prefix, names});
+    return redis_conn_run(conn, exchange_find, &(CellSearch){prefix, names});
 }
 
 /* ---- Listening ---- */
@@ -233,12 +233,12 @@ static void listener_notify(const Listener *listener, const Reply *reply) {
 
 /* Silence is normal on a subscription, so only an unanswered PING shows that the server hangs. */
 static Status listen_loop(RedisConn *redis, void *context) {
-    const EngineSite *site = redis->engine.site;
+    const Engine *engine = redis->conn.engine;
     uint64_t heard_at = steady_ms(), pinged_at = 0;
 
     TRY(redis_conn_queue(redis, "SUBSCRIBE " CHANNEL, redis->address->database));
     TRY(redis_conn_expect(redis, "SUBSCRIBE", REDIS_REPLY_ARRAY));
-    while (!site->stopping) {
+    while (!engine->stopping) {
         AUTO(reply_free) Reply *reply = NULL;
 
         TRY(redis_conn_poll_message(redis, &reply));
@@ -247,7 +247,7 @@ static Status listen_loop(RedisConn *redis, void *context) {
             heard_at = steady_ms();
             pinged_at = 0;
         } else if (pinged_at) {
-            TRY(network_check_timeout(site, redis->address->server, pinged_at));
+            TRY(network_check_timeout(engine, redis->address->server, pinged_at));
         } else if (steady_ms() - heard_at >= PING_INTERVAL_MS) {
             TRY(redis_conn_queue(redis, "PING"));
             pinged_at = steady_ms();
@@ -263,9 +263,9 @@ static Status exchange_listen(RedisConn *redis, void *context) {
     return status;
 }
 
-static Status redis_cells_listen(Engine *engine, ChangeHandler *changed, void *context) {
-    Status status = redis_conn_run(engine, exchange_listen, &(Listener){changed, context});
-    return engine->site->stopping ? ONCECACHE_OK : status;
+static Status redis_cells_listen(EngineConn *conn, ChangeHandler *changed, void *context) {
+    Status status = redis_conn_run(conn, exchange_listen, &(Listener){changed, context});
+    return conn->engine->stopping ? ONCECACHE_OK : status;
 }
 
 /* ---- Blobs ---- */
@@ -366,63 +366,63 @@ static Status exchange_get(RedisConn *redis, void *context) {
     return ONCECACHE_OK;
 }
 
-static Status redis_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
+static Status redis_blob_put(EngineConn *conn, const char *name, uint64_t size, BlobSource *source,
                              void *context) {
     TRY(name_check(name));
-    return redis_conn_run(engine, exchange_put, &(Blob){name, size, source, .context = context});
+    return redis_conn_run(conn, exchange_put, &(Blob){name, size, source, .context = context});
 }
 
-static Status redis_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
+static Status redis_blob_get(EngineConn *conn, const char *name, uint64_t size, BlobSink *sink,
                              void *context) {
     TRY(name_check(name));
-    return redis_conn_run(engine, exchange_get,
+    return redis_conn_run(conn, exchange_get,
                           &(Blob){name, size, .sink = sink, .context = context});
 }
 
-static Status redis_blob_remove(Engine *engine, const char *name, uint64_t size) {
+static Status redis_blob_remove(EngineConn *conn, const char *name, uint64_t size) {
     TRY(name_check(name));
-    return redis_conn_run(engine, exchange_remove, &(Blob){name, size});
+    return redis_conn_run(conn, exchange_remove, &(Blob){name, size});
 }
 
 /* ---- The engine ---- */
 
-static Status redis_site_open(EngineSite *site) {
+static Status redis_open(Engine *engine) {
     AUTO(free) RedisAddress *address = calloc(1, sizeof *address);
 
     if (!address)
         return error_no_memory();
-    TRY(redis_address_parse(address, site->settings));
-    site->shared = take(address);
-    return ONCECACHE_OK;
-}
-
-static void redis_site_close(EngineSite *site) {
-    free(take(site->shared));
-}
-
-static Status redis_open(EngineSite *site, Engine **engine) {
-    RedisConn *redis = calloc(1, sizeof *redis);
-
-    if (!redis)
-        return error_no_memory();
-    redis->engine.site = site;
-    redis->address = site->shared;
-    *engine = &redis->engine;
+    TRY(redis_address_parse(address, engine->settings));
+    engine->shared = take(address);
     return ONCECACHE_OK;
 }
 
 static void redis_close(Engine *engine) {
-    RedisConn *redis = CONTAINER_OF(engine, RedisConn, engine);
+    free(take(engine->shared));
+}
+
+static Status redis_conn_new(Engine *engine, EngineConn **conn) {
+    RedisConn *redis = calloc(1, sizeof *redis);
+
+    if (!redis)
+        return error_no_memory();
+    redis->conn.engine = engine;
+    redis->address = engine->shared;
+    *conn = &redis->conn;
+    return ONCECACHE_OK;
+}
+
+static void redis_conn_free(EngineConn *conn) {
+    RedisConn *redis = CONTAINER_OF(conn, RedisConn, conn);
 
     redis_conn_close(redis);
     free(redis);
 }
 
-const EngineKind redis_kind = {
-    .site_open = redis_site_open,
-    .site_close = redis_site_close,
+const EngineOps redis_ops = {
     .open = redis_open,
     .close = redis_close,
+    .conn_new = redis_conn_new,
+    .conn_free = redis_conn_free,
     .read = redis_cell_read,
     .write = redis_cell_write,
     .find = redis_cells_find,

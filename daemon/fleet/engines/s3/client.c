@@ -28,24 +28,24 @@
 #define BACKOFF_DOUBLINGS 5
 #define CUT_SHORT_MS 250
 
-Status s3_client_new(EngineSite *site, const S3Address *address, CredentialProvider *provider,
-                     Engine **engine) {
+Status s3_client_new(Engine *engine, const S3Address *address, CredentialProvider *provider,
+                     EngineConn **conn) {
     AUTO(free) S3Client *client = calloc(1, sizeof *client);
 
     if (!client || !(client->multi = curl_multi_init()))
         return error_no_memory();
     curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)REQUESTS_MAX);
-    client->engine.site = site;
+    client->conn.engine = engine;
     client->address = address;
     client->provider = provider;
     for (size_t i = 0; i < REQUESTS_MAX; i++)
         client->requests[i].client = client;
-    *engine = &take(client)->engine;
+    *conn = &take(client)->conn;
     return ONCECACHE_OK;
 }
 
-void s3_client_free(Engine *engine) {
-    S3Client *client = CONTAINER_OF(engine, S3Client, engine);
+void s3_client_free(EngineConn *conn) {
+    S3Client *client = CONTAINER_OF(conn, S3Client, conn);
 
     curl_multi_cleanup(client->multi);
     free(client);
@@ -59,8 +59,8 @@ static void request_detach(S3Request *request) {
     curl_slist_free_all(take(request->headers));
 }
 
-S3Client *s3_call_begin(Engine *engine) {
-    S3Client *client = CONTAINER_OF(engine, S3Client, engine);
+S3Client *s3_call_begin(EngineConn *conn) {
+    S3Client *client = CONTAINER_OF(conn, S3Client, conn);
 
     client->last_error.status = ONCECACHE_OK;
     client->hard_deadline = 0;
@@ -151,7 +151,7 @@ static Status request_attach(S3Request *request, const char *url) {
 
     if (!handle)
         return error_no_memory();
-    TRY(network_prepare(handle, request->client->engine.site, url, request->errbuf));
+    TRY(network_prepare(handle, request->client->conn.engine, url, request->errbuf));
     curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, request->headers);
@@ -204,7 +204,7 @@ static Status request_launch(S3Request *request, const Credentials *credentials)
     request->sent = 0;
     TRY(request_attach(request, url));
     request->state = REQUEST_RUNNING;
-    request->client->engine.site->requests++;
+    request->client->conn.engine->requests++;
     return ONCECACHE_OK;
 }
 
@@ -294,14 +294,14 @@ static Status client_advance(S3Client *client, int *idle_ms) {
 }
 
 static Status client_check_timeout(const S3Client *client) {
-    const EngineSite *site = client->engine.site;
+    const Engine *engine = client->conn.engine;
 
     if (client->hard_deadline)
         return steady_ms() < client->hard_deadline
                    ? ONCECACHE_OK
                    : error_set(ONCECACHE_E_UNAVAILABLE, "%s is too slow", client->address->host);
-    TRY(network_check_stopping(site));
-    Status status = network_check_timeout(site, client->address->host, client->progress_at);
+    TRY(network_check_stopping(engine));
+    Status status = network_check_timeout(engine, client->address->host, client->progress_at);
     return status < 0 && client->last_error.status < 0 ? failure_raise(&client->last_error)
                                                        : status;
 }

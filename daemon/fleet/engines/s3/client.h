@@ -50,7 +50,7 @@ typedef struct S3Request {
 } S3Request;
 
 struct S3Client {
-    Engine engine;
+    EngineConn conn;
     const S3Address *address;
     CredentialProvider *provider;
     CURLM *multi;
@@ -60,12 +60,12 @@ struct S3Client {
     uint64_t hard_deadline; /* see s3_client_cut_short() */
 };
 
-Status s3_client_new(EngineSite *site, const S3Address *address, CredentialProvider *provider,
-                     Engine **engine);
-void s3_client_free(Engine *engine);
+Status s3_client_new(Engine *engine, const S3Address *address, CredentialProvider *provider,
+                     EngineConn **conn);
+void s3_client_free(EngineConn *conn);
 
 /* Brackets one call of the engine. Ending it cancels all requests, and frees their memory. */
-S3Client *s3_call_begin(Engine *engine);
+S3Client *s3_call_begin(EngineConn *conn);
 void s3_call_end(S3Client *client);
 DEFINE_CLEANUP(S3Client *, s3_call_end)
 

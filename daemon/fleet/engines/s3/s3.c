@@ -53,8 +53,8 @@ static Status cell_fetch(S3Client *client, const char *name, Cell *cell) {
     return cell->data ? ONCECACHE_OK : error_no_memory();
 }
 
-static Status s3_cell_read(Engine *engine, const char *name, Cell *cell) {
-    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+static Status s3_cell_read(EngineConn *conn, const char *name, Cell *cell) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(conn);
 
     *cell = (Cell){0};
     TRY(name_check(name));
@@ -74,9 +74,9 @@ static Status cell_confirm(S3Client *client, const char *name, const void *data,
                : STATUS_CONFLICT;
 }
 
-static Status s3_cell_write(Engine *engine, const char *name, const void *data, size_t size,
+static Status s3_cell_write(EngineConn *conn, const char *name, const void *data, size_t size,
                             const Version *expected, bool announce) {
-    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(conn);
     S3RequestSpec spec = {"PUT", CELL_FOLDER, name, .body = data, .size = size};
     S3Request *request;
 
@@ -111,8 +111,8 @@ static void listing_query(char query[QUERY_SIZE], const char *token, const char 
     url_encode(query + strlen(query), prefix, "");
 }
 
-static Status s3_cells_find(Engine *engine, const char *prefix, char names[2][ENGINE_NAME_SIZE]) {
-    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+static Status s3_cells_find(EngineConn *conn, const char *prefix, char names[2][ENGINE_NAME_SIZE]) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(conn);
     char start[PREFIX_SIZE + sizeof CELL_FOLDER], key[sizeof start + ENGINE_NAME_SIZE];
     char query[QUERY_SIZE], token[S3_TOKEN_SIZE] = "", name[ENGINE_NAME_SIZE];
     S3Request *request;
@@ -261,7 +261,7 @@ static Status upload_abort(const Upload *upload, Status cause) {
 
     failure_keep(&failure, cause);
     s3_call_end(upload->client);
-    if (cause == ONCECACHE_E_UNAVAILABLE || upload->client->engine.site->stopping)
+    if (cause == ONCECACHE_E_UNAVAILABLE || upload->client->conn.engine->stopping)
         s3_client_cut_short(upload->client);
     s3_client_request(upload->client,
                       &(S3RequestSpec){"DELETE", BLOB_FOLDER, upload->name, upload->query},
@@ -269,13 +269,13 @@ static Status upload_abort(const Upload *upload, Status cause) {
     return failure_raise(&failure);
 }
 
-static Status s3_blob_put(Engine *engine, const char *name, uint64_t size, BlobSource *source,
+static Status s3_blob_put(EngineConn *conn, const char *name, uint64_t size, BlobSource *source,
                           void *context) {
     size_t part_size = MAX(PART_SIZE, piece_count(size, PARTS_MAX));
     size_t part_count = piece_count(size, part_size);
     AUTO(free) char *buffers = malloc(MIN(size, PARTS_IN_FLIGHT * part_size));
     AUTO(free) Version *etags = calloc(part_count, sizeof *etags);
-    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(conn);
     Upload upload = {client, name, size, source, context, part_size, part_count, buffers, etags};
 
     TRY(name_check(name));
@@ -353,9 +353,9 @@ static Status range_deliver(const Download *download, uint64_t range) {
     return ONCECACHE_OK;
 }
 
-static Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobSink *sink,
+static Status s3_blob_get(EngineConn *conn, const char *name, uint64_t size, BlobSink *sink,
                           void *context) {
-    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(conn);
     Download download = {client, name, size, sink, context};
     uint64_t count = piece_count(size, RANGE_SIZE);
     Status status = name_check(name);
@@ -368,8 +368,8 @@ static Status s3_blob_get(Engine *engine, const char *name, uint64_t size, BlobS
     return status;
 }
 
-static Status s3_blob_remove(Engine *engine, const char *name, uint64_t size) {
-    AUTO(s3_call_end) S3Client *client = s3_call_begin(engine);
+static Status s3_blob_remove(EngineConn *conn, const char *name, uint64_t size) {
+    AUTO(s3_call_end) S3Client *client = s3_call_begin(conn);
     S3Request *request;
 
     (void)size;
@@ -388,34 +388,34 @@ typedef struct S3Shared {
     CredentialProvider *provider;
 } S3Shared;
 
-static Status s3_site_open(EngineSite *site) {
+static Status s3_open(Engine *engine) {
     AUTO(free) S3Shared *shared = calloc(1, sizeof *shared);
 
     if (!shared)
         return error_no_memory();
-    TRY(s3_address_parse(&shared->address, site->settings));
-    TRY(credential_provider_new(site, &shared->provider));
-    site->shared = take(shared);
+    TRY(s3_address_parse(&shared->address, engine->settings));
+    TRY(credential_provider_new(engine, &shared->provider));
+    engine->shared = take(shared);
     return ONCECACHE_OK;
 }
 
-static void s3_site_close(EngineSite *site) {
-    S3Shared *shared = take(site->shared);
+static void s3_close(Engine *engine) {
+    S3Shared *shared = take(engine->shared);
 
     credential_provider_free(shared->provider);
     free(shared);
 }
 
-static Status s3_open(EngineSite *site, Engine **engine) {
-    S3Shared *shared = site->shared;
-    return s3_client_new(site, &shared->address, shared->provider, engine);
+static Status s3_conn_new(Engine *engine, EngineConn **conn) {
+    S3Shared *shared = engine->shared;
+    return s3_client_new(engine, &shared->address, shared->provider, conn);
 }
 
-const EngineKind s3_kind = {
-    .site_open = s3_site_open,
-    .site_close = s3_site_close,
+const EngineOps s3_ops = {
     .open = s3_open,
-    .close = s3_client_free,
+    .close = s3_close,
+    .conn_new = s3_conn_new,
+    .conn_free = s3_client_free,
     .read = s3_cell_read,
     .write = s3_cell_write,
     .find = s3_cells_find,

@@ -3,4 +3,4 @@
 
 #include "daemon/fleet/engines/engine.h"
 
-extern const EngineKind s3_kind;
+extern const EngineOps s3_ops;

@@ -172,7 +172,7 @@ static Status process_collect(Process *process, Credentials *credentials) {
 #define PROCESS_POLL_MS 5
 
 struct CredentialProvider {
-    const EngineSite *site;
+    const Engine *engine;
     pthread_mutex_t lock; /* never held during a wait */
     Credentials credentials;
     uint64_t generation;
@@ -181,10 +181,10 @@ struct CredentialProvider {
     Process process;
 };
 
-Status credential_provider_new(const EngineSite *site, CredentialProvider **provider) {
+Status credential_provider_new(const Engine *engine, CredentialProvider **provider) {
     if (!(*provider = calloc(1, sizeof **provider)))
         return error_no_memory();
-    (*provider)->site = site;
+    (*provider)->engine = engine;
     pthread_mutex_init(&(*provider)->lock, NULL);
     return ONCECACHE_OK;
 }
@@ -274,7 +274,7 @@ static void provider_store(CredentialProvider *provider, const Credentials *fres
 
 /* Reads the sources, or polls the process. PENDING while that runs. */
 static Status provider_refresh(CredentialProvider *provider) {
-    const FleetSettings *settings = provider->site->settings;
+    const FleetSettings *settings = provider->engine->settings;
     AUTO(credential_source_wipe) CredentialSource source = {0};
 
     if (!provider->process.pid) {
@@ -318,7 +318,7 @@ Status credential_provider_get(CredentialProvider *provider, uint64_t since,
         assert(status != ONCECACHE_OK || *generation > 0);
         if (status != ONCECACHE_PENDING)
             return status;
-        TRY(network_check_timeout(provider->site, "the credential_process", since));
+        TRY(network_check_timeout(provider->engine, "the credential_process", since));
         nanosleep(&pause, NULL);
     }
 }

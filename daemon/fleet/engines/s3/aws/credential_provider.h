@@ -9,7 +9,7 @@
 
 typedef struct CredentialProvider CredentialProvider;
 
-Status credential_provider_new(const EngineSite *site, CredentialProvider **provider);
+Status credential_provider_new(const Engine *engine, CredentialProvider **provider);
 void credential_provider_free(CredentialProvider *provider);
 
 /*
