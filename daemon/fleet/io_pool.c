@@ -1,11 +1,12 @@
 #include "daemon/fleet/io_pool.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
 
-/* An engine has a connection from every host, so each keeps few. */
+/* The server has connections from every host of the fleet, so each host keeps few. */
 #define IDLE_CONNS_MAX 2
 
 struct IoPool {
@@ -104,6 +105,7 @@ bool io_pool_is_late(IoPool *io_pool, uint64_t now) {
 void io_pool_stop(IoPool *io_pool) {
     io_pool_cancel_queued(io_pool);
     task_pool_stop(io_pool->tasks);
+    assert(!io_pool->jobs);
     for (EngineConn *conn; (conn = io_pool->idle); io_pool->engine->ops->conn_free(conn))
         io_pool->idle = conn->next;
     pthread_mutex_destroy(&io_pool->lock);

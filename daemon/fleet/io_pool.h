@@ -1,6 +1,10 @@
 /*
- * The threads that talk to the engine. They are a pool of their own, so that a fleet that hangs
- * takes none from hashing and decompressing; and the loop never has to wait for one.
+ * Runs jobs that talk to the engine, and lends each one a connection. The threads are a pool of
+ * their own, so that a fleet that hangs takes none from hashing and decompressing.
+ *
+ * A running job cannot be interrupted, but the loop never has to wait for one: once a job passes
+ * its deadline, the fleet opens the breaker and lets the waiters go on. The job's `done` is still
+ * called when it ends.
  */
 #pragma once
 
@@ -13,12 +17,14 @@ typedef struct IoJob IoJob;
 
 /* One piece of work with the engine. */
 struct IoJob {
-    /* On a thread. An error is the engine's, and opens the breaker. */
+    /*
+     * Runs on an I/O thread. Return only errors of the engine, because any error opens the breaker.
+     */
     Status (*work)(IoJob *io_job, EngineConn *conn);
-    /* On the loop, with any error's message in place. May free the job. */
+    /* Runs on the loop thread, with error_message() set for an error. May free the job. */
     void (*done)(IoJob *io_job, Status status);
-    bool urgent; /* it keeps or ends a lease, and goes first */
-    /* When the loop stops waiting for it; 0 for never. Its work sets it, and moves it on. */
+    bool urgent; /* goes to the front of the queue, as a renewal or a health check must */
+    /* When the job counts as late, by steady_ms(); 0 for never. `work` sets and extends it. */
     _Atomic uint64_t deadline;
 
     Task task;
@@ -33,7 +39,9 @@ typedef void IoJobObserver(void *context, const IoJob *io_job);
 IoPool *io_pool_new(uv_loop_t *loop, Engine *engine, IoJobObserver *observe, void *context);
 void io_pool_submit(IoPool *io_pool, IoJob *io_job);
 
-/* Whether a job that runs is past its deadline. Each counts once. */
+/*
+ * Whether a running job is past its deadline. Resets that deadline to 0, so each is reported once.
+ */
 bool io_pool_is_late(IoPool *io_pool, uint64_t now);
 
 /* Fails the jobs that have not started. */

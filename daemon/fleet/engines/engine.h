@@ -67,7 +67,10 @@ typedef struct EngineOps {
     Status (*open)(Engine *engine);
     void (*close)(Engine *engine);
 
-    /* Connects on first use, and again by itself where the server has closed an idle connection. */
+    /*
+     * Does not connect yet. The first call does, and so does a call that finds the connection
+     * closed.
+     */
     Status (*conn_new)(Engine *engine, EngineConn **conn);
     void (*conn_free)(EngineConn *conn);
 
