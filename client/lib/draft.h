@@ -39,3 +39,10 @@ Status draft_seal(oncecache_draft *draft);
 
 /* Its required parts, as a fetch would have given them. */
 Status draft_to_entry(oncecache_draft *draft, oncecache_entry **entry);
+
+/* Runs the key's IR callback if its IRs are kept, and seals the draft. */
+Status publish_prepare(const oncecache_key *key, oncecache_draft *draft);
+
+/* OK or EXISTS. Takes `link`, a lease's; if that is NULL or lost, it borrows another. */
+Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
+                    oncecache_draft *draft);

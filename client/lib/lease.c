@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "client/lib/publish.h"
 
 typedef struct PassInfo {
     const char *name;
