@@ -54,14 +54,16 @@ static bool guarded_list_and_unlock(GuardedFd *guarded, int fd) {
 }
 
 bool guarded_socket(GuardedFd *guarded) {
-    /* Opened under the lock, so that no fork comes before it is listed. */
+    /* Opened under the lock, so that no fork can happen before the socket is in the list. */
     library_lock();
     return guarded_list_and_unlock(guarded, socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
 }
 
 bool guarded_folder(GuardedFd *guarded, const char *path) {
-    /* Opened outside the lock, as it may be on a slow disk. A child forked in this instant keeps
-     * the folder locked, which only delays its removal if we die. */
+    /*
+     * Opened outside the lock, as the folder may be on a slow disk. A child that is forked at this
+     * instant keeps the folder locked, which only delays its removal if this process dies.
+     */
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 
     library_lock();

@@ -1,20 +1,20 @@
 /*
- * The library's one lock, and what a fork does to its state.
+ * The library's one lock, and what a fork does to the library's state.
  *
- * A child must not keep its parent's sockets or folder locks open: the daemon learns of a holder's
- * death when its socket closes, and a successor when the lock goes. So those descriptors are
- * listed here, and closed in the child.
+ * A child must not keep its parent's sockets or folder locks open. The daemon learns that a lease
+ * holder has died when its socket closes, and the next holder learns it when the lock on its dump
+ * folder is released. So those descriptors are kept in a list, and closed in the child.
  */
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
 
-/* Held only briefly, never during I/O that can block, and across fork(). */
+/* Never held during I/O that can block. fork() takes it, so a child sees consistent lists. */
 void library_lock(void);
 void library_unlock(void);
 
-/* Differs between a parent and its child. An object notes it, to know when it is only a copy. */
+/* Differs between a parent and its child. An object saves it to detect that it was inherited. */
 unsigned fork_generation(void);
 
 typedef struct GuardedFd {
@@ -27,7 +27,7 @@ bool guarded_socket(GuardedFd *guarded);
 bool guarded_folder(GuardedFd *guarded, const char *path);
 void guarded_close(GuardedFd *guarded);
 
-/* Notes that the calling thread holds a lease, until holder_unregister(). */
+/* Records that a thread holds a lease, from holder_register() to holder_unregister(). */
 typedef struct LeaseHolder {
     pthread_t thread;
     struct LeaseHolder *prev, *next;
@@ -36,5 +36,8 @@ typedef struct LeaseHolder {
 void holder_register(LeaseHolder *holder);
 void holder_unregister(LeaseHolder *holder);
 
-/* False for a holder, and for a child forked by one: what it waited for could be waiting for it. */
+/*
+ * False in a thread that holds a lease, and in a child that such a thread forked. The worker that
+ * it would wait for could be waiting for that lease, which would be a deadlock.
+ */
 bool thread_may_wait(void);

@@ -1,5 +1,14 @@
+/*
+ * A client's settings and its connection pool.
+ *
+ * Settings come from the environment, and a bad value is logged and ignored. Connections are opened
+ * on demand. An idle one is dropped if the daemon has closed it, or if the process has forked or
+ * changed its uid. After the daemon fails to answer in time, every call fails at once for
+ * BACKOFF_MS, so the job compiles without the cache instead of waiting again for each program.
+ */
 #include "client/lib/client.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,9 +19,9 @@
 
 #define WAIT_DEFAULT_MS (UINT64_C(30) * 60 * 1000)
 #define TIMEOUT_DEFAULT_MS 2000
-/* Twice the time between heartbeats. */
+/* Twice the interval of the daemon's heartbeats. */
 #define TIMEOUT_MIN_MS 500
-/* So that a frozen daemon costs a job one timeout now and then, not one for each program. */
+/* With this, a frozen daemon costs a job one timeout a minute, and not one for each program. */
 #define BACKOFF_MS 60000
 #define IDLE_CONNS_MAX 4
 
@@ -24,7 +33,7 @@ const char *oncecache_last_error(void) {
     return error_message();
 }
 
-/* A mistyped variable must not fail the job, so it keeps its default. */
+/* A mistyped variable must not fail the job, so the setting keeps its default. */
 static void variable_ignore(oncecache_client *client, const char *name) {
     failure_keep(&client->environment,
                  error_set(ONCECACHE_E_INVALID, "ignoring %s: %s", name, error_message()));
@@ -37,7 +46,7 @@ static void duration_from_environment(oncecache_client *client, const char *name
         variable_ignore(client, name);
 }
 
-/* The launchers of torch, Slurm, Open MPI and MPICH each say the rank in their own way. */
+/* The launchers of torch, Slurm, Open MPI and MPICH each put the rank in a different variable. */
 static void label_from_environment(char label[WORD_MAX + 1]) {
     static const char *const names[] = {"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"};
     const char *rank = NULL;
@@ -77,7 +86,7 @@ oncecache_status oncecache_client_new(oncecache_client **client) {
         .wait_ms = WAIT_DEFAULT_MS,
     };
     client_read_environment(*client);
-    /* Even a path that cannot work is kept: an explicit socket never falls back on another. */
+    /* Even an unusable path is kept: a client with an explicit socket must never use another. */
     if (text_is_set(socket) && oncecache_client_set_socket(*client, socket) < 0)
         snprintf((*client)->endpoint.socket, PATH_MAX, "%s", socket);
     return ONCECACHE_OK;
@@ -110,7 +119,7 @@ oncecache_status oncecache_client_set_socket(oncecache_client *client, const cha
 
 oncecache_status oncecache_client_set_namespace(oncecache_client *client, const char *name) {
     REQUIRE(client);
-    /* The daemon judges the name: a wrong one must not fall back on another namespace. */
+    /* The daemon validates the name, so that a bad one is refused and not silently replaced. */
     text_copy_clean(client->endpoint.space, sizeof client->endpoint.space, name ? name : "");
     return ONCECACHE_OK;
 }
@@ -150,12 +159,13 @@ Status client_map_error(oncecache_client *client, Status status) {
     return status_public(status);
 }
 
-/* A fork or a setuid() may have come since a link was last used. */
+/* Discards connections that a fork has closed, or that were opened before a setuid(). */
 static DaemonConn *client_take_idle(oncecache_client *client) {
     for (;;) {
         library_lock();
         DaemonConn *conn = client->idle;
         if (conn) {
+            assert(client->idle_count > 0);
             client->idle = conn->next;
             client->idle_count--;
         }

@@ -1,13 +1,13 @@
 /*
- * A client: its settings, its idle links, and what it has told the user. Each operation borrows a
- * link of its own, so threads never wait for each other.
+ * A client: its settings, its pool of idle connections, and which warnings it has logged. Each
+ * operation acquires a connection for itself, so threads never wait for each other.
  */
 #pragma once
 
 #include "client/lib/connection.h"
 #include "client/lib/handles.h"
 
-/* Each is logged once per client. */
+/* The kinds of log message. Each but NOTICE_ALWAYS is logged once per client. */
 typedef enum Notice {
     NOTICE_ALWAYS,
     NOTICE_ENVIRONMENT,
@@ -20,7 +20,10 @@ typedef enum Notice {
     NOTICE_READ_ONLY,
     NOTICE_DUMPS,
     NOTICE_LOAD_FAILED,
+    NOTICE_COUNT,
 } Notice;
+
+_Static_assert(NOTICE_COUNT <= 32, "each kind has a bit in `logged`");
 
 struct oncecache_client {
     atomic_uint references;
@@ -30,36 +33,40 @@ struct oncecache_client {
     bool traced;
     oncecache_log_fn *log;
     void *log_user;
-    Failure environment; /* a bad variable, kept until there is a log to tell */
+    Failure environment; /* a bad variable, logged on first use, when the log is set */
 
     atomic_uint logged;
-    _Atomic uint64_t backoff_until; /* after a silence */
+    _Atomic uint64_t backoff_until; /* no requests before this time, after a timeout */
     DaemonConn *idle;               /* under library_lock() */
     unsigned idle_count;
 };
 
 oncecache_client *client_ref(oncecache_client *client);
 
-/* Leaves error_message() as it is. */
+/* Logs the message, unless this kind has been logged before. Preserves error_message(). */
 void client_log_once(oncecache_client *client, Notice notice, oncecache_log_level level,
                      const char *format, ...) PRINTF_LIKE(4);
 
-/* Gives the status that callers see for an internal one, and remembers a silence. */
+/* Turns an internal status into a public one. After a timeout, it also starts the backoff. */
 Status client_map_error(oncecache_client *client, Status status);
 
-/* An idle link that is still good, or a new one. */
+/* Gives an idle connection that is still open, or else a new one. */
 Status client_acquire(oncecache_client *client, DaemonConn **conn);
-/* Borrows a link and sends on it, which finds a lost one without a system call of its own. */
+/*
+ * Acquires a connection and sends `request` on it. A closed idle connection shows as a failed send,
+ * which saves the poll() of client_acquire(). The caller releases `*conn`, even after an error.
+ */
 Status client_send(oncecache_client *client, const Pb__Request *request, DaemonConn **conn);
-/* Keeps the link if it is between requests, else closes it. Accepts NULL. */
+/* Returns the connection to the pool, or closes it if it is in mid-request. Accepts NULL. */
 void client_release(oncecache_client *client, DaemonConn *conn);
 
-/* Closes the idle links, for a client that no other thread uses. */
+/* Closes the idle connections. No other thread may be using the client. */
 void client_disconnect(oncecache_client *client);
 
-/* One request and its reply, on a borrowed link. */
+/* Sends one request on a pooled connection, and waits for the reply. Returns a public status. */
 Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply);
 
+/* Returns E_INVALID from the calling function if a pointer argument is NULL. */
 #define REQUIRE(argument)                                                                          \
     do {                                                                                           \
         if (!(argument))                                                                           \

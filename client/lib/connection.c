@@ -1,3 +1,15 @@
+/*
+ * A connection to the daemon: connect, handshake, send and receive, none of which can hang a job.
+ *
+ * The socket is the one that the client names, or else the system's and then the user's own. The
+ * user's own must be served by the same uid. To wait for a reply, the client spins for 50 us, then
+ * blocks in a short read, and then uses poll().
+ *
+ * The daemon sends heartbeats while it works on a request. A wait ends in STATUS_SILENT if nothing
+ * arrives for the endpoint's timeout, or if only heartbeats arrive for STALL_LIMIT_MS and the
+ * request is waiting neither for a compile nor, on purpose, for the disk. An absent daemon or a
+ * closed socket is E_UNAVAILABLE.
+ */
 #include "client/lib/connection.h"
 
 #include <poll.h>
@@ -10,12 +22,12 @@
 #include "base/quantity.h"
 #include "base/text.h"
 
-/* Heartbeats show that the daemon's loop turns, not that its disk does. */
+/* Heartbeats show that the daemon's event loop runs, but its disk may still hang. */
 #define STALL_LIMIT_MS (UINT64_C(2) * 60 * 1000)
 
-/* How long a read may block by itself. That is quicker than poll(), which takes over after it. */
+/* The socket's receive timeout. A blocking read is quicker than poll(), which is used after it. */
 #define BLOCKING_READ_MS 20
-/* A hit takes the daemon less time than it takes to put a core to sleep and wake it. */
+/* The daemon answers a hit in less time than it takes to put a core to sleep and wake it. */
 #define SPIN_NS 50000
 #define SPIN_PAUSE_MAX 64
 
@@ -41,8 +53,8 @@ static Status daemon_conn_poll(DaemonConn *conn, short events, uint64_t until) {
 }
 
 /*
- * Watches for a reply without sleeping. That is wasted where the daemon needs this core, or has
- * more to do, so each time that it fails more requests go without it.
+ * Busy-waits for a reply. That is wasted if the daemon needs this core or is slow to answer, so
+ * after each spin that finds nothing, about twice as many requests skip the spin.
  */
 static Status daemon_conn_spin(DaemonConn *conn) {
     uint64_t until = clock_ns(CLOCK_MONOTONIC) + SPIN_NS;
@@ -61,7 +73,7 @@ static Status daemon_conn_spin(DaemonConn *conn) {
     return status;
 }
 
-/* As daemon_conn_poll(). A frame may be here already, or come within the brief wait. */
+/* Waits for input, with the results of daemon_conn_poll(). Tries the cheaper ways first. */
 static Status daemon_conn_await(DaemonConn *conn, uint64_t until) {
     FrameReader *reader = &conn->reader;
 
@@ -75,19 +87,19 @@ static Status daemon_conn_await(DaemonConn *conn, uint64_t until) {
         status = recv_buffer_refill(&reader->recv_buffer, conn->socket.fd, true);
     if (status == ONCECACHE_OK)
         conn->last_activity_at = steady_ms();
-    /* After a signal too, if only for a look: frequent ones must not hide a silence. */
+    /* Poll even after a signal, without waiting: frequent signals must not hide a timeout. */
     return status == ONCECACHE_PENDING ? daemon_conn_poll(conn, POLLIN, errno == EINTR ? 0 : until)
                                        : status;
 }
 
-/* Names the daemon in what the framing says. */
+/* Replaces the framing layer's message for a closed socket with one that names the daemon. */
 static Status transfer_check(const DaemonConn *conn, Status status) {
     if (status == ONCECACHE_E_UNAVAILABLE)
         return error_set(status, "the daemon at %s closed the connection", conn->path);
     return status;
 }
 
-/* These wait for the disk on purpose. */
+/* These requests wait for the disk on purpose, so STALL_LIMIT_MS does not apply. */
 static bool request_may_be_slow(const Pb__Request *request) {
     switch (request->body_case) {
     case PB__REQUEST__BODY_PUBLISH:
@@ -104,7 +116,10 @@ static bool request_may_be_slow(const Pb__Request *request) {
     }
 }
 
-/* A daemon that refuses a frame at its header says why, and hangs up before we have sent it all. */
+/*
+ * A daemon that refuses a frame at its header sends an Error and closes the socket, so the send
+ * fails. This reads that Error.
+ */
 static Status daemon_conn_read_error(DaemonConn *conn) {
     AUTO(frame_clear) Frame frame = {0};
     Status status = daemon_conn_receive(conn, 0, &frame);
@@ -212,7 +227,10 @@ bool daemon_conn_is_lost(const DaemonConn *conn) {
 }
 
 static Status daemon_conn_connect(DaemonConn *conn, const char *path) {
-    /* A frozen daemon's backlog fills up, and only a blocking connect() can wait with a limit. */
+    /*
+     * A frozen daemon's backlog fills up. Only a blocking connect() can wait for room in it, and
+     * SO_SNDTIMEO limits that wait.
+     */
     struct timeval limit = {(time_t)(conn->timeout_ms / 1000),
                             (long)(conn->timeout_ms % 1000 * 1000)};
     struct timeval brief = {.tv_usec = BLOCKING_READ_MS * 1000L};
@@ -237,7 +255,7 @@ static Status daemon_conn_connect(DaemonConn *conn, const char *path) {
     return ONCECACHE_E_UNAVAILABLE;
 }
 
-/* Entries are code, and anyone can make a folder in /var/tmp. */
+/* Another user could listen at the default path in /var/tmp, and serve code for this job to run. */
 static Status daemon_conn_check_owner(const DaemonConn *conn) {
     struct ucred peer;
 

@@ -1,5 +1,18 @@
+/*
+ * Builds a draft and publishes it.
+ *
+ * Each part is copied once, into one of the two payloads that a publish sends: the required parts
+ * or the attachments. If a required part cannot be added, the draft keeps that error and can never
+ * be published. An attachment that fails affects only itself, and one that is too large is listed
+ * without its bytes.
+ *
+ * A publish seals the draft, sends the attachments in an Attach request, and then sends the Publish
+ * request on the same connection. If the daemon refuses the attachments, the entry is published
+ * without them.
+ */
 #include "client/lib/draft.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <search.h>
 #include <sys/stat.h>
@@ -7,7 +20,7 @@
 #include "base/quantity.h"
 #include "proto/message.h"
 
-/* Where a part's bytes come from: a file if `path` is set, a stream if that is, else memory. */
+/* Where a part's bytes come from: `stream` if it is set, else the file at `path`, else `data`. */
 typedef struct Source {
     const char *path;
     const void *data;
@@ -43,7 +56,7 @@ static void bundle_clear(Bundle *bundle) {
 }
 
 static void name_no_free(void *name) {
-    (void)name; /* its part owns it */
+    (void)name; /* the part owns its name */
 }
 
 void oncecache_draft_free(oncecache_draft *draft) {
@@ -55,7 +68,7 @@ void oncecache_draft_free(oncecache_draft *draft) {
     free(draft);
 }
 
-/* A child shares the memfds, and writing to them would spoil the parent's draft. */
+/* A forked child shares the draft's memfds, so its writes would corrupt the parent's draft. */
 static Status draft_require_own(const oncecache_draft *draft) {
     REQUIRE(draft);
     if (draft->generation != fork_generation())
@@ -79,7 +92,7 @@ static Status part_write(void *context, const void *data, size_t size) {
     return payload_append(writer->payload, data, size);
 }
 
-/* E_LIMIT, without a message, if the source has more than `filling->room` bytes. */
+/* Returns E_LIMIT, without a message, if the source has more than `writer->remaining` bytes. */
 static Status source_copy(Source source, PartWriter *writer, Pb__Part *part) {
     struct stat file;
 
@@ -152,12 +165,14 @@ static uint64_t size_limit(const Bundle *bundle, bool required, Source source) {
 
     if (!required)
         return MIN(ATTACHMENT_SIZE_MAX, PAYLOAD_SIZE_MAX - used);
-    /* What is in memory is taken whatever its size: it may be too large to publish, but
-     * oncecache_get_or_compile() must still hand it back. */
+    /*
+     * A part from memory has no limit here. It may be too large to publish, but
+     * oncecache_get_or_compile() must still return it to the caller.
+     */
     return source.path || source.stream ? PART_SIZE_MAX : UINT64_MAX;
 }
 
-/* Makes a part that the bundle has room for. */
+/* Checks the name, reserves a place in the bundle, and makes an empty part. */
 static Status part_begin(const oncecache_draft *draft, Bundle *bundle, const char *name,
                          Pb__Part **part) {
     TRY(name_check(draft, name));
@@ -171,6 +186,7 @@ static Status part_begin(const oncecache_draft *draft, Bundle *bundle, const cha
 }
 
 static Status part_commit(oncecache_draft *draft, Bundle *bundle, Pb__Part **part) {
+    assert(bundle->parts.count < bundle->capacity);
     if (!tsearch((*part)->name, &draft->names, name_compare))
         return error_no_memory();
     bundle->names_size += strlen((*part)->name);
@@ -315,6 +331,7 @@ static Status publish_on(oncecache_client *client, DaemonConn *conn, const oncec
     AUTO(frame_clear) Frame reply = {0};
     Pb__Publish publish = PB__PUBLISH__INIT;
 
+    assert(draft->sealed);
     Status status = attachments_send(conn, &draft->attached);
     if (status < 0 && conn->broken)
         return status;
@@ -351,7 +368,7 @@ Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_
         status = client_acquire(client, &conn);
     if (status >= 0)
         status = publish_on(client, conn, key, draft);
-    /* After an error the daemon may still count the lease as ours. */
+    /* After an error the daemon may still count the lease as held. Closing ends it. */
     if (status < 0)
         daemon_conn_close(conn);
     else
@@ -363,7 +380,7 @@ oncecache_status oncecache_publish(oncecache_client *client, const oncecache_key
                                    oncecache_draft *draft) {
     REQUIRE(client);
     TRY(key_require_finished(key));
-    /* Whoever hit this entry would be told that its dumps are attached. */
+    /* Only a lease holder dumps, and a hit of this key promises that its dumps are attached. */
     if (key->dump_count > 0)
         return ONCECACHE_SKIPPED;
     TRY(publish_prepare(key, draft));

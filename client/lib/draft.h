@@ -1,9 +1,10 @@
-/* A draft: parts copied, once, straight into the payloads that a publish sends. */
+/* A draft: the parts of an entry that is not yet published. */
 #pragma once
 
 #include "client/lib/entry.h"
 #include "client/lib/handles.h"
 
+/* A list of parts, and the payload that holds their bytes. */
 typedef struct Bundle {
     Parts parts;
     size_t capacity;
@@ -22,27 +23,32 @@ struct oncecache_draft {
     bool has_compile_ns, replaces;
     uint64_t compile_ns;
     uint8_t replaced_id[ONCECACHE_ID_SIZE];
-    char token[2 * ONCECACHE_ID_SIZE + 1];   /* for a client that has none of `run --recompile` */
+    char token[2 * ONCECACHE_ID_SIZE + 1];   /* used if the client has no --recompile token */
     uint8_t published_id[ONCECACHE_ID_SIZE]; /* zero unless its publish won */
 };
 
-/* Pours a part's bytes into `sink`. */
+/* Writes a part's bytes to `sink`. */
 typedef Status PartStream(void *context, FileSink *sink, void *sink_context);
 
-/* For an import. The second lists an attachment without its bytes. */
+/* For `oncecache import`. draft_list_absent() lists an attachment without its bytes. */
 Status draft_add_streamed(oncecache_draft *draft, bool required, const char *name, uint64_t size,
                           PartStream *stream, void *context);
 Status draft_list_absent(oncecache_draft *draft, const char *name, uint64_t size);
 
-/* Checks that it is whole and ours, and lets nothing more in. */
+/*
+ * Checks that the draft is complete and belongs to this process. No part can be added afterwards.
+ */
 Status draft_seal(oncecache_draft *draft);
 
-/* Its required parts, as a fetch would have given them. */
+/* Makes an entry of the draft's required parts, as a fetch would have given them. */
 Status draft_to_entry(oncecache_draft *draft, oncecache_entry **entry);
 
 /* Runs the key's IR callback if its IRs are kept, and seals the draft. */
 Status publish_prepare(const oncecache_key *key, oncecache_draft *draft);
 
-/* OK or EXISTS. Takes `link`, a lease's; if that is NULL or lost, it borrows another. */
+/*
+ * Returns OK, EXISTS or an error. Takes `conn`, the lease's connection. If that is NULL or closed,
+ * one from the pool is used.
+ */
 Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
                     oncecache_draft *draft);

@@ -1,7 +1,18 @@
+/*
+ * The life of a dump folder:
+ *
+ * 1. The holder makes `.oncecache-<key>-<boot>-<random>` and locks it with flock().
+ * 2. The compiler writes there, and a publish attaches the files.
+ * 3. The folder is renamed to `<name>-<key>` or `<name>-<key>.failed`, or removed.
+ *
+ * A holder that dies leaves an unlocked hidden folder, which the next holder of that key removes in
+ * a sweep. A sweep can also remove a folder between its mkdir() and its flock(), so step 1 is tried
+ * a few times.
+ */
 #include "client/lib/dumps.h"
 
+#include <assert.h>
 #include <dirent.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -18,14 +29,18 @@
 
 DEFINE_CLEANUP(DIR *, closedir)
 
-/* Locks on a network folder do not reach other hosts, so each host sweeps only what it made. */
+/*
+ * Locks in a network folder may not reach other hosts. So the prefix has a hash of the boot id, and
+ * each host sweeps only the folders that it made.
+ */
 static Status hidden_prefix(const oncecache_key *key, char prefix[PREFIX_SIZE]) {
-    char boot[64], hex[DIGEST_HEX_SIZE];
+    char boot_id[BOOT_ID_SIZE], hex[DIGEST_HEX_SIZE];
     uint8_t digest[DIGEST_SIZE];
-    AUTO(close) int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? 0 : read(fd, boot, sizeof boot);
+    bool known = boot_id_read(boot_id);
 
-    TRY(digest_of(boot, (size_t)MAX(size, 0), digest));
+    /* With the newline, so that folders of every version of the library have the same prefix. */
+    boot_id[BOOT_ID_SIZE - 1] = '\n';
+    TRY(digest_of(boot_id, known ? BOOT_ID_SIZE : 0, digest));
     snprintf(prefix, PREFIX_SIZE, ".oncecache-%.*s-%.8s-", KEY_DIGITS, key->hex,
              hex_encode(hex, digest, DIGEST_SIZE));
     return ONCECACHE_OK;
@@ -74,11 +89,11 @@ void dumps_sweep(const oncecache_key *key) {
         parent_sweep(key, key->dumps[i].folder);
 }
 
-/* False if a sweep took the new folder before we had its lock. */
+/* Locks the new folder. False if a sweep got to it first. */
 static bool folder_claim(DumpFolder *folder, const char *path) {
     if (!guarded_folder(&folder->lock, path))
         return false;
-    /* Where locks do not work at all, sweeps remove nothing. */
+    /* On a file system without flock(), no lock is needed: sweeps remove nothing there. */
     bool taken = flock(folder->lock.fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
     if (!taken && access(path, F_OK) == 0)
         return true;
@@ -112,6 +127,7 @@ static DumpFolder *folder_in_same_place(Dumps *dumps, const char *parent) {
 }
 
 Status dumps_open(Dumps *dumps, const oncecache_key *key) {
+    assert(key->finished && key->dump_count <= DUMPS_MAX);
     *dumps = (Dumps){.key = key};
     dumps_sweep(key);
     for (size_t i = 0; i < key->dump_count; i++) {
@@ -156,7 +172,9 @@ Status dumps_attach(const Dumps *dumps, oncecache_draft *draft) {
     return failure_raise(&attach.failure);
 }
 
-/* An earlier compile's folder is moved aside first, so the name never shows half a set. */
+/*
+ * An earlier compile's folder is moved away before it is removed, so it is never seen half empty.
+ */
 static Status folder_rename(const DumpFolder *folder, const oncecache_key *key,
                             DumpOutcome outcome) {
     char final[PATH_MAX], aside[PATH_MAX];
@@ -185,7 +203,10 @@ Status dumps_finish(Dumps *dumps, DumpOutcome outcome) {
         else if (folder_rename(folder, dumps->key, outcome) < 0)
             status = ONCECACHE_E_SYSTEM;
     }
-    /* A dead holder's socket can close before its lock does, so the first sweep may have missed. */
+    /*
+     * A dead holder's socket can close before its folder's lock is released, so the sweep in
+     * dumps_open() may have skipped that folder.
+     */
     if (dumps->count > 0 && status >= 0)
         dumps_sweep(dumps->key);
     dumps_clear(dumps);

@@ -1,6 +1,7 @@
 /*
- * A lease's dump folders. Each starts hidden and private to the lease, and gets its real name only
- * when the compile is over, so a dump folder never shows a mixture of two compiles or half of one.
+ * A lease's dump folders. Each is hidden and private to the lease, and gets its final name only
+ * when the compile is over. So a visible folder never holds half a compile's files, or those of
+ * two.
  */
 #pragma once
 
@@ -10,12 +11,12 @@
 typedef struct DumpFolder {
     const KeyDump *request;
     char *path;
-    GuardedFd lock; /* tells a live holder's folder from a dead one's */
+    GuardedFd lock; /* flock()ed for as long as the holder lives */
 } DumpFolder;
 
 typedef struct Dumps {
     const oncecache_key *key;
-    DumpFolder folders[DUMPS_MAX]; /* labels that name one place share a folder */
+    DumpFolder folders[DUMPS_MAX]; /* labels with the same parent share a folder */
     size_t count;
     const char *paths[DUMPS_MAX]; /* for each of the key's dumps */
 } Dumps;
@@ -26,16 +27,17 @@ typedef enum DumpOutcome {
     DUMPS_DISCARD,
 } DumpOutcome;
 
+/* Makes a hidden folder inside each dump folder that the key names. */
 Status dumps_open(Dumps *dumps, const oncecache_key *key);
 
-/* Attaches all files that it can. An error is about one that it could not. */
+/* Attaches every file that it can. An error describes one that it could not attach. */
 Status dumps_attach(const Dumps *dumps, oncecache_draft *draft);
 
-/* Renames or removes the folders. */
+/* Renames or removes the folders, and clears `dumps`. */
 Status dumps_finish(Dumps *dumps, DumpOutcome outcome);
 
-/* Frees it, and leaves the folders as they are. */
+/* Frees the memory and the locks, and leaves the folders as they are. */
 void dumps_clear(Dumps *dumps);
 
-/* Removes what dead holders of this key have left. */
+/* Removes the hidden folders that dead holders of this key have left. */
 void dumps_sweep(const oncecache_key *key);

@@ -1,4 +1,4 @@
-/* An entry in the caller's hands: a list of parts, and the payload that they lie in. */
+/* An entry as the caller gets it: a list of parts, and the payload that holds their bytes. */
 #pragma once
 
 #include "client/lib/client.h"
@@ -9,7 +9,7 @@ struct oncecache_entry {
     void *message; /* owns `parts` */
     Parts parts;
     Payload *payload;
-    size_t start; /* of its parts, in a payload that it shares */
+    size_t start; /* the offset of its parts, if other entries share the payload */
     uint8_t id[ONCECACHE_ID_SIZE];
     uint64_t compile_ns;
 };
@@ -17,6 +17,9 @@ struct oncecache_entry {
 /* Takes the frame's message, which owns `parts`, and its payload. `id` may be empty. */
 Status entry_from_frame(Frame *frame, Parts parts, ProtobufCBinaryData id, oncecache_entry **entry);
 
-/* HIT. Takes `*hit`, whose parts lie in the `size` bytes of the payload from `start` on. */
+/*
+ * Takes `*hit`, whose parts are in the `size` bytes of the payload from `start` on. Returns HIT, or
+ * E_PROTOCOL if they do not fit there.
+ */
 Status entry_from_hit(Pb__Hit **hit, Payload *payload, uint64_t start, uint64_t size,
                       oncecache_entry **entry);

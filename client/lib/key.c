@@ -1,5 +1,11 @@
+/*
+ * The key builder. Each field is hashed separately, and only its digest and a short text are kept.
+ * Finishing sorts the fields by name and hashes that list (see key_digest_of). A finished key never
+ * changes, so threads may share it.
+ */
 #include "client/lib/key.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdio.h>
 
@@ -53,7 +59,10 @@ static Status key_require_open(const oncecache_key *key) {
     return failure_raise(&key->failure);
 }
 
-/* A key that silently lacked a field would fetch a wrong executable, so a failure sticks. */
+/*
+ * A key that silently lacked a field would fetch a wrong executable, so the first error is kept,
+ * and every later step returns it.
+ */
 #define KEY_STEP(key, step)                                                                        \
     do {                                                                                           \
         TRY(key_require_open(key));                                                                \
@@ -105,7 +114,7 @@ static Status field_add(oncecache_key *key, const char *name, const void *data, 
     KeyField *field;
 
     TRY(field_begin(key, name, &field));
-    /* Kept with every entry, so a long one only on request. */
+    /* The text is stored with every entry, so only oncecache_key_describe() may set a long one. */
     text_copy_clean(field->text, LABEL_MAX + 1, text);
     TRY(field_write(field, data, size));
     return field_end(field);
@@ -182,6 +191,7 @@ static int field_compare(const void *left, const void *right) {
 }
 
 static void key_seal(oncecache_key *key) {
+    assert(!key->finished && key->failure.status >= 0);
     hex_encode(key->hex, key->digest, DIGEST_SIZE);
     key->finished = true;
 }

@@ -1,4 +1,4 @@
-/* A key: fields that are hashed as they come, and then the message that travels with requests. */
+/* A key. Its fields are hashed as they are added, and `message` is what requests carry. */
 #pragma once
 
 #include "client/lib/client.h"
@@ -30,7 +30,7 @@ struct oncecache_key {
     char name[LABEL_MAX + 1];
     uint8_t digest[DIGEST_SIZE];
     char hex[DIGEST_HEX_SIZE];
-    Pb__Field *fields[FIELDS_MAX]; /* each the start of a KeyField */
+    Pb__Field *fields[FIELDS_MAX]; /* each points into a KeyField */
 
     KeyDump dumps[DUMPS_MAX];
     size_t dump_count;
@@ -42,11 +42,11 @@ struct oncecache_key {
 
 oncecache_key *key_ref(const oncecache_key *key);
 
-/* For an import, which has the digest of a field and not its value. */
+/* For `oncecache import`, which has the digest of a field and not its value. */
 Status key_add_digested(oncecache_key *key, const char *name, const uint8_t digest[DIGEST_SIZE],
                         const char *text);
 
 Status key_require_finished(const oncecache_key *key);
 
-/* For messages: its name, or else its digest. */
+/* The key's name, or else its digest in hex, for messages. */
 const char *key_label(const oncecache_key *key);

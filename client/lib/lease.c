@@ -1,5 +1,19 @@
+/*
+ * A lease or a pass, from the daemon's reply to its end.
+ *
+ * A granted lease keeps the connection that it came on, because the daemon takes the closing of
+ * that connection as the holder's death. It starts the renewer thread and makes the dump folders.
+ * It ends in one of three ways: a publish, a failure (all waiters pass), or giving up (the oldest
+ * waiter gets the lease). Each stops the renewer, tells the daemon, and renames or removes the dump
+ * folders. If the daemon cannot be reached, the caller still has its executable, and a failed
+ * publish is logged.
+ *
+ * A pass has no connection, thread or folder. After a fork, the child's copy of a lease ends
+ * nothing.
+ */
 #include "client/lib/lease.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -45,8 +59,9 @@ static Status lease_new(oncecache_client *client, const oncecache_key *key, Pass
     return ONCECACHE_OK;
 }
 
-/* Ends the holding, and gives the lease's link if it still has one. */
+/* Marks the lease as ended, and returns its connection if it still has one. */
 static DaemonConn *lease_stop_renewing(oncecache_lease *lease) {
+    assert(!lease->held || lease->reason == PASS_NONE);
     lease->ended = true;
     if (!lease->held)
         return NULL;
@@ -64,7 +79,7 @@ static void lease_finish_dumps(oncecache_lease *lease, DumpOutcome outcome) {
     failure_raise(&earlier);
 }
 
-/* With a message the compile has failed; without one it is given up. Keeps error_message(). */
+/* Fails the lease with that message, or gives it up if there is none. Preserves error_message(). */
 static void lease_release(oncecache_lease *lease, const char *failure) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Release release = PB__RELEASE__INIT;
@@ -117,7 +132,7 @@ Status lease_from_grant(oncecache_client *client, const oncecache_key *key, Daem
 
     Status status = dumps_open(&lease->dumps, key);
     if (status < 0) {
-        /* Handing the lease on would have the waiters fail one after another. */
+        /* Fail, and do not give up: each waiter in turn would hit the same error. */
         lease_release(lease, error_message());
         return lease_from_error(client, key, status, out);
     }
@@ -186,7 +201,7 @@ static bool lease_may_publish(const oncecache_lease *lease) {
     return lease->reason == PASS_NONE || lease->key->dump_count == 0;
 }
 
-/* While the keeper still renews: this can take long. */
+/* Attaches the dumps and seals the draft. That can take long, so the renewer must still run. */
 static Status lease_prepare(oncecache_lease *lease, oncecache_draft *draft) {
     if (!draft->sealed && dumps_attach(&lease->dumps, draft) < 0)
         client_log_once(lease->client, NOTICE_DUMPS, ONCECACHE_LOG_WARNING,
@@ -215,7 +230,7 @@ oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft
         return status;
     }
     status = publish_send(lease->client, lease_stop_renewing(lease), lease->key, draft);
-    /* If the cache could not take them, these dumps are the only ones there are. */
+    /* The dumps stay after an error too, as the cache then has no copy of them. */
     lease_finish_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
     if (status < 0)
         client_log_once(lease->client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
@@ -235,8 +250,10 @@ void oncecache_lease_free(oncecache_lease *lease) {
     if (!lease)
         return;
     oncecache_lease_give_up(lease);
-    /* In a child the keeper's thread does not exist. Its link is left, as that thread may have
-     * been in the middle of replacing it; the socket itself is closed. */
+    /*
+     * In a forked child the renewer's thread does not exist. Its DaemonConn is leaked, because that
+     * thread may have been replacing it at the fork. The fork handler has closed the socket.
+     */
     dumps_clear(&lease->dumps);
     oncecache_key_free(lease->key);
     oncecache_client_free(lease->client);

@@ -1,4 +1,6 @@
-/* A turn to compile: a lease that is held, or a pass. Callers treat both alike. */
+/*
+ * The result of a fetch that did not hit: a lease, or a pass. Callers handle both in the same way.
+ */
 #pragma once
 
 #include "client/lib/dumps.h"
@@ -27,13 +29,13 @@ struct oncecache_lease {
     PassReason reason;
     char message[REMARK_MAX + 1];
 
-    bool held; /* the rest is in use */
+    bool held; /* a lease that has not ended: `holder` and `renewer` are in use */
     LeaseHolder holder;
     LeaseRenewer renewer;
     Dumps dumps;
 };
 
-/* Each gives LEASE or PASS, and says in the log what the user should know. */
+/* Each returns LEASE or PASS, and logs what the user should know. The first takes `conn`. */
 Status lease_from_grant(oncecache_client *client, const oncecache_key *key, DaemonConn *conn,
                         const Pb__Lease *grant, oncecache_lease **lease);
 Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const Pb__Pass *pass,
@@ -41,11 +43,11 @@ Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const
 /* For a request whose hits the caller has rejected. */
 Status lease_from_failed_loads(oncecache_client *client, const oncecache_key *key,
                                oncecache_lease **lease);
-/* For the error that has just happened. */
+/* An "unavailable" pass, for the error whose message is in error_message(). */
 Status lease_from_error(oncecache_client *client, const oncecache_key *key, Status error,
                         oncecache_lease **lease);
 
-/* Names a file that `run --require-hits` has made, to be marked by any worker that compiles. */
+/* Names a file that `run --require-hits` has made. Any worker that compiles marks that file. */
 #define MISS_FILE_VARIABLE "ONCECACHE_MISS_FILE"
 /* Accepts NULL. */
 void miss_file_mark(const char *path);

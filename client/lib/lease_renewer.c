@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/threads.h"
 
-/* How soon it notices a restart: well within the time that former waiters hold back. */
+/* Bounds how late a restart is noticed. Waiters leave the lease to its holder for much longer. */
 #define POLL_INTERVAL_MS 100
 #define RENEWALS_PER_TTL 4
 
@@ -17,7 +17,7 @@ static void renewer_resume(LeaseRenewer *renewer) {
     if (daemon_conn_open(renewer->endpoint, &conn) < 0 ||
         daemon_conn_call(conn, REQUEST(RESUME, resume, &resume), NULL, &reply) < 0)
         return;
-    /* If another has the lease by now, both compile and the first publish wins. */
+    /* If another worker has the lease by now, both compile and the first publish wins. */
     if (frame_reply(&reply)->body_case == PB__REPLY__BODY_LEASE)
         renewer->ttl_ms = frame_reply(&reply)->lease->ttl_ms;
     renewer->conn = take(conn);
@@ -37,7 +37,7 @@ static void renewer_tick(LeaseRenewer *renewer, uint64_t *renewed_at) {
         renewer_resume(renewer);
 }
 
-/* False if it is time to stop. */
+/* Sleeps until the next tick. False if the thread should stop. */
 static bool renewer_sleep(LeaseRenewer *renewer) {
     uint64_t interval_ms = MIN(POLL_INTERVAL_MS, renewer->ttl_ms / RENEWALS_PER_TTL + 1);
     struct timespec until = timespec_from_ms(steady_ms() + interval_ms);

@@ -1,7 +1,7 @@
 /*
- * The thread that keeps a lease alive. It renews, so that a live compile keeps its lease for as
- * long as it takes and a frozen one loses it; and when the daemon restarts it takes the lease
- * again.
+ * The thread that keeps a lease alive. It renews the lease four times per time to live, so that a
+ * running compile keeps it for as long as it takes, and a frozen process loses it. If the
+ * connection closes, as when the daemon restarts, it reconnects and asks for the lease again.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 typedef struct LeaseRenewer {
     const Endpoint *endpoint;
     const oncecache_key *key;
-    DaemonConn *conn; /* the thread's while it runs; NULL while the daemon is away */
+    DaemonConn *conn; /* owned by the thread while it runs; NULL while disconnected */
     uint64_t ttl_ms;
 
     bool running, stopping;
@@ -19,9 +19,9 @@ typedef struct LeaseRenewer {
     pthread_cond_t wake;
 } LeaseRenewer;
 
-/* Takes `link`. Without a thread to be had, the lease just expires after its time to live. */
+/* Takes `conn`. If no thread can be started, the lease just expires after its time to live. */
 void renewer_start(LeaseRenewer *renewer, const Endpoint *endpoint, const oncecache_key *key,
                    DaemonConn *conn, uint64_t ttl_ms);
 
-/* Gives the link back, or NULL. */
+/* Joins the thread, and returns the connection, or NULL if there is none now. */
 DaemonConn *renewer_stop(LeaseRenewer *renewer);

@@ -1,4 +1,10 @@
-/* Lookups of more than one key: those that the caller names, or those that the daemon expects. */
+/*
+ * Reads that never take a lease or wait for a compile: lookups of many keys, the entries that the
+ * daemon has prefetched for the job, and attachments. Each is one request per batch. A reply is
+ * checked before it is used, and a malformed one is E_PROTOCOL.
+ */
+#include <assert.h>
+
 #include "client/lib/entry.h"
 #include "client/lib/key.h"
 #include "proto/message.h"
@@ -8,7 +14,8 @@ static Status lookups_send(oncecache_client *client, const oncecache_key *const 
     Pb__Lookups lookups = PB__LOOKUPS__INIT;
     Pb__Key bare[LOOKUPS_MAX], *list[LOOKUPS_MAX];
 
-    /* Without their fields, which would be most of the work. */
+    assert(count <= LOOKUPS_MAX);
+    /* The keys go without their fields, which would be most of the request. */
     for (size_t i = 0; i < count; i++) {
         pb__key__init(list[i] = &bare[i]);
         bare[i].digest = keys[i]->message.digest;
@@ -31,6 +38,7 @@ static Status batch_look_up(oncecache_client *client, const oncecache_key *const
     TRY(lookups_send(client, keys, count, &reply));
     for (size_t i = 0; i < count; i++) {
         Pb__Finding *finding = frame_reply(&reply)->findings->findings[i];
+        /* An entry that is too large for the batch's payload is fetched by itself. */
         if (finding->apart)
             TRY(oncecache_lookup(client, keys[i], &entries[i]));
         else if (finding->hit)
@@ -88,7 +96,7 @@ oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
     return entry_from_hit(&foreseen->hit, reply.payload, 0, reply.payload->size, entry);
 }
 
-/* HIT with one batch, or MISS. */
+/* Reads one batch of attachments: HIT, or MISS if the entry is gone. */
 static Status batch_read(oncecache_client *client, const oncecache_key *key, Pb__Read *read,
                          oncecache_entry **batch, bool *more) {
     AUTO(frame_clear) Frame reply = {0};
@@ -102,7 +110,7 @@ static Status batch_read(oncecache_client *client, const oncecache_key *key, Pb_
     TRY(reply_expect(&reply, PB__REPLY__BODY_ATTACHMENTS));
 
     const Pb__Attachments *attachments = frame_reply(&reply)->attachments;
-    /* Callers make paths of these names. */
+    /* Callers use these names as paths. */
     for (size_t i = 0; i < attachments->n_parts; i++)
         TRY(part_name_check(attachments->parts[i]->name));
     *more = attachments->more && attachments->n_parts > 0;
@@ -145,7 +153,7 @@ oncecache_status oncecache_visit_attachments(oncecache_client *client, const onc
             if (!visit(user, part->name, data, part->size))
                 return ONCECACHE_HIT;
         }
-        /* All batches must come from one publish. */
+        /* With the id, the daemon answers MISS if another publish has replaced the entry. */
         read.id = bytes_view(memcpy(id, batch->id, sizeof id), sizeof id);
         read.first += (uint32_t)batch->parts.count;
     }

@@ -1,7 +1,21 @@
 /*
- * A fetch or a lookup from its request to its answer, in steps that the caller can leave and come
- * back to. It lives through a restart of the daemon, and through a shortage of descriptors.
+ * A fetch or a lookup, from the request to the answer. It is a state machine that the caller can
+ * leave and resume, so that a binding can handle signals during a long wait.
+ *
+ * 1. Send the key without its fields. If the daemon needs them, it answers Miss, and the request is
+ *    sent again in full.
+ * 2. Read heartbeats until the answer comes: a hit, a lease, a pass, or for a lookup a miss.
+ * 3. If the caller cannot load a hit, reject that entry and start again at 1. After
+ *    FAILED_LOADS_MAX rejections, the answer is a pass.
+ *
+ * If a memfd is lost for lack of descriptors, the request is repeated for a payload in bytes. If
+ * the daemon closes the connection, the request reconnects for up to the client's timeout. Any
+ * other error ends a lookup with that error, and a fetch with an "unavailable" pass, because
+ * trouble with the cache must not fail a job.
+ *
+ * The blocking calls at the end of the file are built from these steps.
  */
+#include <assert.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +28,7 @@
 
 #define LOG_WAIT_AFTER_MS 30000
 #define RECONNECT_PAUSE_MS 20
-/* A daemon that dies of this very request must not be asked for ever. */
+/* A limit, in case this very request is what crashes the daemon. */
 #define RECONNECTS_MAX 5
 /* The first hit that will not load is compiled again. If its replacement fails too, the fault is
  * probably in this process. */
@@ -32,7 +46,7 @@ struct oncecache_request {
     /* The rest belongs to one attempt. oncecache_request_reject() starts another. */
     uint64_t began, deadline;
     DaemonConn *conn; /* NULL until it is sent, and while it reconnects */
-    bool brief;       /* only a miss needs the key's fields, so they go with a second try */
+    bool brief;       /* send the key without its fields, which only a miss needs */
     bool no_descriptor;
     unsigned reconnects;
     uint64_t reconnect_until;
@@ -47,6 +61,7 @@ static void request_begin_attempt(oncecache_request *request) {
     uint64_t now = steady_ms();
     uint64_t wait_ms = thread_may_wait() ? MIN(request->wait_ms, request->client->wait_ms) : 0;
 
+    assert(!request->conn);
     request->began = now;
     request->deadline = time_after(now, wait_ms);
     request->brief = request->key->message.n_fields > 0;
@@ -85,7 +100,7 @@ static void request_log_wait(oncecache_request *request, const Pb__Heartbeat *he
                     duration_readable(heartbeat->holder_ms).text);
 }
 
-/* Whether to go on after the daemon has closed the link, or refused a new one. */
+/* Whether to try again, after the daemon has closed the connection or refused a new one. */
 static bool request_should_reconnect(oncecache_request *request) {
     uint64_t now = steady_ms();
 
@@ -101,7 +116,7 @@ static bool request_should_reconnect(oncecache_request *request) {
     return true;
 }
 
-/* Whether that answer calls for the request in another form, which it then takes. */
+/* If the reply calls for the request in another form, changes the request and returns true. */
 static bool request_adjust_for_retry(oncecache_request *request, Status status,
                                      const Frame *frame) {
     if (status == STATUS_DESCRIPTOR_LOST && !request->no_descriptor) {
@@ -116,7 +131,7 @@ static bool request_adjust_for_retry(oncecache_request *request, Status status,
     return false;
 }
 
-/* One step: OK with the answer, or PENDING. */
+/* Sends the request if need be, and reads one frame. OK with the answer, PENDING, or an error. */
 static Status request_step(oncecache_request *request, uint64_t until, Frame *frame,
                            bool *interrupted) {
     Status status = request->conn ? ONCECACHE_OK : request_send(request);

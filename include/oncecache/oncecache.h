@@ -1,18 +1,19 @@
 /*
  * liboncecache: compile once per host, load everywhere.
  *
- * Build a key, then call oncecache_get_or_compile(). The steps beneath that call are public too.
+ * Build a key, then call oncecache_get_or_compile(). The steps of that call are public too.
  *
- * Results.  A function that returns oncecache_status gives zero or more for an outcome and less
- *           than zero for an error, whose cause oncecache_last_error() puts in words. Later
- *           versions may add errors. Output pointers are NULL unless the outcome fills them.
+ * Results.  A function that returns oncecache_status gives zero or more for an outcome, and less
+ *           than zero for an error, which oncecache_last_error() describes. Later versions may add
+ *           errors. Output pointers are NULL unless the outcome fills them.
  * Objects.  Every type is opaque. Each *_free() accepts NULL, and objects may be freed in any
- *           order. Arguments are copied, but for a fat binary.
+ *           order. Arguments are copied, except for the memory of a fat binary.
  * Threads.  A client, a finished key, a fat binary and an entry may be shared between threads. Any
  *           other object is used by one thread at a time.
- * Fork.     Clients, keys and entries keep working in the child. Requests, leases and drafts stay
- *           the parent's: the child can only free its copies, which ends nothing.
- * Manners.  The library never prints, exits, raises SIGPIPE or installs a signal handler.
+ * Fork.     Clients, keys and entries keep working in the child. Requests, leases and drafts belong
+ *           to the parent: the child can only free its copies, which does not affect the parent.
+ * Process.  The library never prints, raises SIGPIPE or installs a signal handler, and no bad
+ *           argument, reply or failed system call makes it exit.
  */
 #ifndef ONCECACHE_ONCECACHE_H
 #define ONCECACHE_ONCECACHE_H
@@ -41,7 +42,7 @@ typedef struct oncecache_client oncecache_client;   /* settings, and connections
 typedef struct oncecache_key oncecache_key;         /* what is compiled, by what, for what */
 typedef struct oncecache_entry oncecache_entry;     /* named parts, read-only */
 typedef struct oncecache_draft oncecache_draft;     /* parts on their way to being published */
-typedef struct oncecache_lease oncecache_lease;     /* the caller's turn to compile */
+typedef struct oncecache_lease oncecache_lease;     /* a lease or a pass: the caller compiles */
 typedef struct oncecache_request oncecache_request; /* a fetch in progress */
 typedef struct oncecache_fatbin oncecache_fatbin;   /* the device code in a program's memory */
 
@@ -58,12 +59,12 @@ typedef enum oncecache_status {
 
     ONCECACHE_E_INVALID = -1,     /* a bad argument or request */
     ONCECACHE_E_LIMIT = -2,       /* larger than a stated limit, or than the caller's buffer */
-    ONCECACHE_E_UNAVAILABLE = -3, /* the daemon is absent or silent */
-    ONCECACHE_E_PROTOCOL = -4,    /* the other end made no sense */
+    ONCECACHE_E_UNAVAILABLE = -3, /* the daemon is absent, or does not answer */
+    ONCECACHE_E_PROTOCOL = -4,    /* a malformed or unexpected message */
     ONCECACHE_E_SYSTEM = -5,      /* a file, memory or another resource failed */
     ONCECACHE_E_STORE = -6,       /* the daemon could not read or write its store */
     ONCECACHE_E_COMPILE = -7,     /* the compile callback failed */
-    ONCECACHE_E_DENIED = -8,      /* the caller lacks the right, in this namespace */
+    ONCECACHE_E_DENIED = -8,      /* the caller may not do that in this namespace */
     ONCECACHE_E_LOAD = -9,        /* the load callback gave up, and did not blame the entry */
 } oncecache_status;
 
@@ -76,8 +77,8 @@ ONCECACHE_API const char *oncecache_last_error(void);
 /* ---- Clients -------------------------------------------------------------------------------- */
 
 typedef enum oncecache_log_level {
-    ONCECACHE_LOG_WARNING = 1, /* the cache could not help; each cause is told once */
-    ONCECACHE_LOG_INFO = 2,    /* whom a long wait is for */
+    ONCECACHE_LOG_WARNING = 1, /* the cache could not help; each cause is logged once */
+    ONCECACHE_LOG_INFO = 2,    /* which worker a long wait is for */
 } oncecache_log_level;
 
 /* Gets one line of text. Runs on the thread that called the library, with no lock held. */
@@ -97,11 +98,11 @@ ONCECACHE_API void oncecache_client_set_wait(oncecache_client *client, uint64_t 
 ONCECACHE_API void oncecache_client_set_log(oncecache_client *client, oncecache_log_fn *log,
                                             void *user);
 
-/* Gives a text that is equal for two clients only if they share their entries and leases. */
+/* Gives a string that is equal for two clients only if they share their entries and leases. */
 ONCECACHE_API oncecache_status oncecache_client_scope(oncecache_client *client,
                                                       char scope[ONCECACHE_SCOPE_SIZE]);
 
-/* Counts a compile that went around the cache, under a reason such as "jax.host_callbacks". */
+/* Counts a compile that bypassed the cache, under a reason such as "jax.host_callbacks". */
 ONCECACHE_API oncecache_status oncecache_count_uncached(oncecache_client *client,
                                                         const char *reason);
 
@@ -111,9 +112,9 @@ ONCECACHE_API oncecache_status oncecache_count_uncached(oncecache_client *client
 typedef void oncecache_ir_fn(void *user, oncecache_draft *draft);
 
 /*
- * Starts a key. `name` (or NULL) is for people and is not hashed. Add the fields "unit",
- * "compiler" and "target", and all else that changes the output, in any order; then finish it.
- * A failed step makes oncecache_key_finish() fail too, so it is enough to check that.
+ * Starts a key. `name` (or NULL) is for display, and is not hashed. Add the fields "unit",
+ * "compiler" and "target", and everything else that changes the output, in any order. Then finish
+ * the key. If any step fails, oncecache_key_finish() fails too, so it is enough to check that call.
  */
 ONCECACHE_API oncecache_status oncecache_key_new(const char *name, oncecache_key **key);
 ONCECACHE_API void oncecache_key_free(oncecache_key *key);
@@ -126,11 +127,11 @@ ONCECACHE_API oncecache_status oncecache_key_add_text(oncecache_key *key, const 
 ONCECACHE_API oncecache_status oncecache_key_add_file(oncecache_key *key, const char *field,
                                                       const char *path);
 
-/* Streams a field: the pieces hash as their concatenation would. */
+/* Adds a field in pieces. The result is the same as for their concatenation. */
 ONCECACHE_API oncecache_status oncecache_key_append(oncecache_key *key, const char *field,
                                                     const void *data, size_t size);
 
-/* Sets the short text that people see for a field. It is not hashed. */
+/* Sets the short text that `oncecache show` and `explain` print for a field. It is not hashed. */
 ONCECACHE_API oncecache_status oncecache_key_describe(oncecache_key *key, const char *field,
                                                       const char *text);
 
@@ -142,9 +143,10 @@ ONCECACHE_API oncecache_status oncecache_key_add_dump(oncecache_key *key, const 
                                                       const char *what, const char *folder);
 
 /*
- * Offers IRs. They are kept under ONCECACHE_KEEP_IR=1 or when the key asks for dumps: only then
- * does the key get the field "keep_ir", and does a publish run `produce`. With a NULL `produce`,
- * ask oncecache_key_keeps_ir() and attach them yourself.
+ * Declares that the compiler can print intermediate representations (IRs). They are kept under
+ * ONCECACHE_KEEP_IR=1, or when the key asks for dumps. Only then does the key get the field
+ * "keep_ir", and does a publish call `produce`. If `produce` is NULL, check
+ * oncecache_key_keeps_ir() and attach the IRs yourself.
  */
 ONCECACHE_API oncecache_status oncecache_key_offer_ir(oncecache_key *key, oncecache_ir_fn *produce,
                                                       void *user);
@@ -158,7 +160,7 @@ ONCECACHE_API oncecache_status oncecache_key_from_digest(const char *name,
 ONCECACHE_API oncecache_status oncecache_key_from_hex(const char *name, const char *hex,
                                                       oncecache_key **key);
 
-/* NULL, NULL and false until the key is finished. */
+/* Until the key is finished, these return NULL or false. */
 ONCECACHE_API const uint8_t *oncecache_key_digest(const oncecache_key *key);
 ONCECACHE_API const char *oncecache_key_hex(const oncecache_key *key);
 ONCECACHE_API bool oncecache_key_keeps_ir(const oncecache_key *key);
@@ -184,15 +186,16 @@ ONCECACHE_API oncecache_status oncecache_fatbin_new(const void *data, size_t siz
                                                     oncecache_fatbin **fatbin);
 
 /*
- * The same for what a runtime gets, which has no size: the wrapper that __cudaRegisterFatBinary()
- * or __hipRegisterFatBinary() takes, or the fat binary itself. Its headers are trusted. A wrapper
- * of -rdc code gives the linked unit, and then each that went into it.
+ * Like oncecache_fatbin_new(), for the pointer without a size that a runtime gets: the wrapper that
+ * __cudaRegisterFatBinary() or __hipRegisterFatBinary() takes, or the fat binary itself. The sizes
+ * in its headers are trusted. A wrapper of -rdc code gives the linked unit first, and then each
+ * unit that was linked into it.
  */
 ONCECACHE_API oncecache_status oncecache_fatbin_from_pointer(const void *pointer,
                                                              oncecache_fatbin **fatbin);
 ONCECACHE_API void oncecache_fatbin_free(oncecache_fatbin *fatbin);
 
-/* The units' bytes in turn, then NULL. There is at least one. */
+/* The bytes of the unit at `index`, or NULL past the last unit. There is at least one. */
 ONCECACHE_API const void *oncecache_fatbin_unit(const oncecache_fatbin *fatbin, size_t index,
                                                 size_t *size);
 
@@ -207,21 +210,21 @@ ONCECACHE_API const char *oncecache_fatbin_architectures(const oncecache_fatbin 
 ONCECACHE_API oncecache_status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t index,
                                                        uint8_t digest[ONCECACHE_KEY_SIZE]);
 
-/* Adds a field, usually "unit": the bytes of the one unit, or the digests of several in turn. */
+/* Adds a field, usually "unit": the bytes of a single unit, or the digests of several in order. */
 ONCECACHE_API oncecache_status oncecache_key_add_fatbin(oncecache_key *key, const char *field,
                                                         const oncecache_fatbin *fatbin);
 
-/* ---- The usual thing ------------------------------------------------------------------------ */
+/* ---- Fetch, or compile ---------------------------------------------------------------------- */
 
 /*
- * Compiles, adds ONCECACHE_EXECUTABLE to `draft`, and returns 0. On failure it returns anything
- * else, after oncecache_lease_fail() if the waiters should see why.
+ * Compiles, adds ONCECACHE_EXECUTABLE to `draft`, and returns 0. If the compile fails, it returns
+ * another value. It may call oncecache_lease_fail() first, to tell the waiting workers why.
  */
 typedef int oncecache_compile_fn(void *user, oncecache_lease *lease, oncecache_draft *draft);
 
 /*
- * Gives the entry: fetched (HIT), or made by `compile` and published (COMPILED). Trouble with the
- * cache is logged and ends in `compile`, never in an error.
+ * Gives the entry, either from the cache (HIT) or made by `compile` and published (COMPILED). If
+ * the cache has a problem, that is logged and `compile` is called, so it is never an error.
  */
 ONCECACHE_API oncecache_status oncecache_get_or_compile(oncecache_client *client,
                                                         const oncecache_key *key,
@@ -259,36 +262,37 @@ ONCECACHE_API oncecache_status oncecache_lookup(oncecache_client *client, const 
                                                 oncecache_entry **entry);
 
 /*
- * The same for many keys, several times as fast for small entries. Fills `entries` with an entry
- * or NULL for each key. HIT if all are there, else MISS; after an error all are NULL. Small entries
- * share memory with up to 63 others.
+ * Looks up many keys, several times as fast as single lookups if the entries are small. Fills
+ * `entries` with an entry or NULL for each key. Returns HIT if all are there, and else MISS. After
+ * an error, all are NULL. A small entry shares its memory with up to 63 others.
  */
 ONCECACHE_API oncecache_status oncecache_lookup_many(oncecache_client *client,
                                                      const oncecache_key *const *keys, size_t count,
                                                      oncecache_entry **entries);
 
 /*
- * Under `oncecache run`, the entries that the same command used last time, in order: HIT, then
- * MISS. `*position` starts at zero. This is for loading ahead of need. It counts as no hit, and
- * what it gives may stand in only for a later hit with the same digest and id.
+ * Under `oncecache run`, gives the entries that the same command used last time, for preloading.
+ * Each call returns HIT with the next one, or MISS at the end. `*position` starts at zero. These do
+ * not count as hits. Use a preloaded entry only after a fetch has hit with the same digest and id.
  */
 ONCECACHE_API oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
                                                  uint8_t digest[ONCECACHE_KEY_SIZE],
                                                  oncecache_entry **entry);
 
 /*
- * HIT fills `entry`. LEASE and PASS fill `lease`, and trouble with the cache is a PASS. While
- * another worker compiles, it waits for `wait_ms` or the client's limit, whichever is shorter. A
- * thread that holds a lease never waits, nor does a child that it forks.
+ * Returns HIT and fills `entry`, or returns LEASE or PASS and fills `lease`. A problem with the
+ * cache gives a PASS. While another worker compiles, the call waits for `wait_ms` or the client's
+ * limit, whichever is shorter. A thread that holds a lease never waits, nor does a child that it
+ * forks.
  */
 ONCECACHE_API oncecache_status oncecache_fetch(oncecache_client *client, const oncecache_key *key,
                                                uint64_t wait_ms, oncecache_entry **entry,
                                                oncecache_lease **lease);
 
 /*
- * The same, with the executable copied once, into the caller's (pinned, say) memory. `*size` is
- * the buffer's capacity going in and the executable's size coming out, also with the E_LIMIT that
- * a short buffer gets. `entry` may be NULL.
+ * Like oncecache_fetch(), but copies the executable into the caller's buffer, which may be pinned
+ * memory. Set `*size` to the buffer's capacity. After a hit it is the executable's size, even if
+ * the buffer is too short, which gives E_LIMIT. `entry` may be NULL.
  */
 ONCECACHE_API oncecache_status oncecache_fetch_into(oncecache_client *client,
                                                     const oncecache_key *key, uint64_t wait_ms,
@@ -297,8 +301,9 @@ ONCECACHE_API oncecache_status oncecache_fetch_into(oncecache_client *client,
                                                     oncecache_lease **lease);
 
 /*
- * A fetch that can be interrupted. oncecache_request_wait() ends as oncecache_fetch() does, or in
- * PENDING after `slice_ms` or a signal; the request keeps its place in the queue until it is freed.
+ * A fetch that can be interrupted. oncecache_request_wait() has the results of oncecache_fetch(),
+ * and also returns PENDING after `slice_ms` or a signal. The request keeps its place among the
+ * waiters until it is freed.
  */
 ONCECACHE_API oncecache_status oncecache_request_new(oncecache_client *client,
                                                      const oncecache_key *key, uint64_t wait_ms,
@@ -316,14 +321,14 @@ ONCECACHE_API void oncecache_request_free(oncecache_request *request);
 ONCECACHE_API oncecache_status oncecache_request_reject(oncecache_request *request,
                                                         const char *front_end, const char *message);
 
-/* Says that the entry with this id would not load. OK if that removed it, else SKIPPED. */
+/* Reports that the entry with this id would not load. OK if that removed it, and else SKIPPED. */
 ONCECACHE_API oncecache_status oncecache_reject(oncecache_client *client, const oncecache_key *key,
                                                 const uint8_t id[ONCECACHE_ID_SIZE],
                                                 const char *message);
 
 /*
- * Says that this process has finished loading its hit of the key, so that `oncecache run --trace`
- * shows all of that. In any other job it does nothing, and gives SKIPPED.
+ * Reports that this process has finished loading its hit of the key, which ends the loading span in
+ * `oncecache run --trace`. In a job that is not traced, it does nothing and returns SKIPPED.
  */
 ONCECACHE_API oncecache_status oncecache_note_loaded(oncecache_client *client,
                                                      const oncecache_key *key);
@@ -336,7 +341,9 @@ ONCECACHE_API oncecache_status oncecache_read_attachment(oncecache_client *clien
 /* Gets one attachment; `data` is NULL if only its name was kept. Returns false to stop. */
 typedef bool oncecache_visit_fn(void *user, const char *name, const void *data, size_t size);
 
-/* Reads all attachments, in batches. HIT, or MISS if the entry is absent or goes meanwhile. */
+/*
+ * Reads all attachments, in batches. HIT, or MISS if the entry is absent or is removed meanwhile.
+ */
 ONCECACHE_API oncecache_status oncecache_visit_attachments(oncecache_client *client,
                                                            const oncecache_key *key,
                                                            oncecache_visit_fn *visit, void *user);
@@ -349,10 +356,10 @@ ONCECACHE_API void oncecache_entry_free(oncecache_entry *entry);
 ONCECACHE_API const void *oncecache_entry_part(const oncecache_entry *entry, const char *name,
                                                size_t *size);
 
-/* The parts' names in turn, then NULL. */
+/* The name of the part at `index`, or NULL past the last part. */
 ONCECACHE_API const char *oncecache_entry_part_name(const oncecache_entry *entry, size_t index);
 
-/* ONCECACHE_ID_SIZE random bytes that name this publish; all zero if it was not published. */
+/* ONCECACHE_ID_SIZE random bytes that identify this publish; all zero if it was not published. */
 ONCECACHE_API const uint8_t *oncecache_entry_id(const oncecache_entry *entry);
 ONCECACHE_API uint64_t oncecache_entry_compile_ns(const oncecache_entry *entry);
 
@@ -382,7 +389,7 @@ ONCECACHE_API void oncecache_draft_set_compile_ns(oncecache_draft *draft, uint64
 /* The publish returns only once the key's entry is on disk. */
 ONCECACHE_API void oncecache_draft_set_durable(oncecache_draft *draft, bool durable);
 
-/* The publish replaces the entry with this id, and loses to any other. */
+/* The publish replaces the entry with this id. If the key has another entry, that one stays. */
 ONCECACHE_API void oncecache_draft_set_replaces(oncecache_draft *draft,
                                                 const uint8_t id[ONCECACHE_ID_SIZE]);
 
@@ -395,7 +402,7 @@ ONCECACHE_API oncecache_status oncecache_publish(oncecache_client *client, const
 /*
  * Why a fetch passed, or NULL for a lease: "no_wait", "deadline", "holder_failed", "holders_died",
  * "rejected", "read_only", "will_not_load" or "unavailable". Later versions may add reasons. The
- * message is for people, and holds what a failed holder said.
+ * message is for display. After "holder_failed" it is the message that the holder gave.
  */
 ONCECACHE_API const char *oncecache_lease_pass_reason(const oncecache_lease *lease);
 ONCECACHE_API const char *oncecache_lease_pass_message(const oncecache_lease *lease);
@@ -404,9 +411,9 @@ ONCECACHE_API const char *oncecache_lease_pass_message(const oncecache_lease *le
 ONCECACHE_API bool oncecache_lease_cache_unavailable(const oncecache_lease *lease);
 
 /*
- * Where to write the dumps that the key asked for under `label`, as an absolute path: a folder of
- * the lease's own, or the key's folder itself when the cache is "unavailable". NULL means do not
- * dump, as after any other pass.
+ * The absolute path at which to write the dumps that the key asked for under `label`. For a lease,
+ * that is a hidden folder of its own. For an "unavailable" pass, it is the key's dump folder
+ * itself. After any other pass it is NULL, which means do not dump.
  */
 ONCECACHE_API const char *oncecache_lease_dump_folder(const oncecache_lease *lease,
                                                       const char *label);
@@ -414,12 +421,12 @@ ONCECACHE_API const char *oncecache_lease_dump_folder(const oncecache_lease *lea
 /* Each ends the lease, or the pass. Publishing gives OK, EXISTS, SKIPPED or an error. */
 ONCECACHE_API oncecache_status oncecache_lease_publish(oncecache_lease *lease,
                                                        oncecache_draft *draft);
-/* All waiters pass, and see `message`. The dumps stay, in a folder marked as failed. */
+/* All waiters get a pass, with `message`. The dumps are kept, in a folder marked as failed. */
 ONCECACHE_API void oncecache_lease_fail(oncecache_lease *lease, const char *message);
-/* The oldest waiter takes over. The dumps go. */
+/* The oldest waiter gets the lease. The dumps are removed. */
 ONCECACHE_API void oncecache_lease_give_up(oncecache_lease *lease);
 
-/* Gives up first, unless the lease has ended. */
+/* Gives the lease up, unless it has ended, and frees it. */
 ONCECACHE_API void oncecache_lease_free(oncecache_lease *lease);
 
 #ifdef __cplusplus
