@@ -12,8 +12,8 @@
  *           other object is used by one thread at a time.
  * Fork.     Clients, keys and entries keep working in the child. Requests, leases and drafts belong
  *           to the parent: the child can only free its copies, which does not affect the parent.
- * Process.  The library never prints, raises SIGPIPE or installs a signal handler, and no bad
- *           argument, reply or failed system call makes it exit.
+ * Process.  The library never prints, exits, raises SIGPIPE or installs a signal handler. It has
+ *           assertions on its own state, which no reply or failed system call can trigger.
  */
 #ifndef ONCECACHE_ONCECACHE_H
 #define ONCECACHE_ONCECACHE_H

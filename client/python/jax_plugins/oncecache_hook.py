@@ -1,6 +1,6 @@
-"""The way in: JAX imports each module of `jax_plugins` just before it creates its backends.
+"""The hook for JAX, which imports each module of `jax_plugins` before it creates its backends.
 
-This one registers no backend. It does nothing unless the process was started by `oncecache run`,
+This module registers no backend. It does nothing unless the process was started by `oncecache run`,
 or has called oncecache.install().
 """
 

@@ -1,6 +1,7 @@
-"""liboncecache as ctypes sees it: where it is, its prototypes, its errors, and who frees what.
+"""The ctypes layer: finds liboncecache, declares its prototypes, and owns its objects.
 
-The library is loaded on first use. ctypes releases the GIL for the length of each call.
+The library is loaded on first use. A negative status becomes an exception. ctypes releases the GIL
+for the length of each call.
 """
 
 import ctypes
@@ -12,7 +13,8 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NoReturn
 
 SONAME = "liboncecache.so.0"
-# From this file: in a wheel the prefix is inside the package, and otherwise around it.
+# Relative to this file. In a wheel the install prefix is inside the package, and otherwise the
+# package is inside the prefix.
 _LIBRARY_FOLDERS = ("../_prefix/lib", "../../../..")
 KEY_SIZE = 32
 ID_SIZE = 16
@@ -36,11 +38,11 @@ class LimitError(Error):
 
 
 class UnavailableError(Error):
-    """The daemon is absent or silent."""
+    """The daemon is absent, or does not answer."""
 
 
 class DeniedError(Error):
-    """The caller lacks the right, in this namespace."""
+    """The caller may not do that in this namespace."""
 
 
 class Status(enum.IntEnum):
@@ -125,7 +127,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
 def _locate() -> str:
     if chosen := os.environ.get("ONCECACHE_LIBRARY"):
         return chosen
-    # By name, not through links: in a build folder, the package is a link into the source tree.
+    # Without resolving symlinks: in a build folder, the package is a link into the source tree.
     places = (os.path.abspath(os.path.join(__file__, up, SONAME)) for up in _LIBRARY_FOLDERS)
     return next(filter(os.path.exists, places), SONAME)
 
@@ -156,14 +158,14 @@ def library_version() -> str:
 
 
 class Handle:
-    """Owns one C object, and stands for it as an argument.
+    """Owns one C object, and can be passed to ctypes in its place.
 
-    It exists before the call that fills it, so that no KeyboardInterrupt can come between the
-    birth of a lease and its having an owner.
+    A Handle is made before the call that fills it. Otherwise a KeyboardInterrupt right after that
+    call could leave a lease without an owner, and so never ended.
     """
 
     def __init__(self, free: Callable[[c_void_p], None], place: c_void_p | None = None) -> None:
-        """`place` is where the call will leave the object, if not at `out` of its own."""
+        """`place` is a pointer that the call will fill. By default the call fills `self.out`."""
         self._free = free
         self._pointer = c_void_p() if place is None else place
         self.out = ctypes.byref(self._pointer)
@@ -188,7 +190,7 @@ class Handle:
 
 
 def encode(text: str | os.PathLike[str]) -> bytes:
-    """A name or a path as a C string, which must not end early."""
+    """A name or a path as a C string. Refuses a NUL, which would cut it short."""
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise InvalidError(f"{text!r} holds a NUL")
@@ -196,7 +198,7 @@ def encode(text: str | os.PathLike[str]) -> bytes:
 
 
 def encode_message(text: str) -> bytes:
-    """Words for people as a C string. Unlike a name, they are never refused."""
+    """Text for display as a C string. Unlike a name, it is repaired and never refused."""
     return text.replace("\0", " ").encode(errors="replace")
 
 
@@ -205,7 +207,7 @@ def decode(text: bytes) -> str:
 
 
 def data_and_size(data: Buffer) -> tuple[object, int]:
-    """A buffer as the two arguments that C takes. Only what ctypes cannot point at is copied."""
+    """A buffer as a pointer and a size. It is copied only if ctypes cannot point into it."""
     if isinstance(data, bytes):
         return data, len(data)
     view = memoryview(data)

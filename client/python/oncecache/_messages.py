@@ -1,4 +1,4 @@
-"""Lines for people. They go to stderr, whatever the program has done to `logging`."""
+"""Messages for the user. They go to stderr, however the program has configured `logging`."""
 
 import contextlib
 import sys
@@ -7,7 +7,8 @@ _logged: set[str] = set()
 
 
 def say(message: str) -> None:
-    # A closed or missing stderr is no reason to fail a job. One write keeps workers' lines whole.
+    # A closed or missing stderr must not fail a job. A single write keeps the lines of several
+    # workers from mixing.
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(f"oncecache: {message}\n")
         sys.stderr.flush()

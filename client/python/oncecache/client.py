@@ -1,7 +1,7 @@
-"""The client: get_or_compile(), and the steps beneath it.
+"""The client: get_or_compile(), fetch_and_load(), and the steps that they are made of.
 
-The steps are put together here and not by oncecache_get_or_compile(), because neither Ctrl-C nor
-an exception can pass through a C call.
+The library's own versions of those two take callbacks, and neither Ctrl-C nor an exception can pass
+through a C call. So they are put together here from the library's steps.
 """
 
 import contextlib
@@ -32,7 +32,8 @@ from .entry import Draft, Entry, as_draft, draft_to_c, entry_from_c, entry_from_
 from .key import Key
 from .lease import Lease, Published
 
-# The kernel may hand Ctrl-C to another thread, so a wait comes back this often to look for it.
+# The kernel may deliver SIGINT to another thread, which does not interrupt this one's wait. So a
+# wait returns to Python this often.
 _SLICE_MS = 100
 
 Loaded = TypeVar("Loaded")
@@ -67,9 +68,10 @@ class Client:
             c.oncecache_client_set_wait(self._handle, milliseconds(wait))
 
     def get_or_compile(self, key: Key, compile: Callable[[Lease], Draft | Buffer]) -> Entry:
-        """Gives the entry: fetched, or made by `compile` and published.
+        """Returns the entry, either from the cache or made by `compile` and published.
 
-        Trouble with the cache is logged and ends in `compile`. What `compile` raises comes out.
+        If the cache has a problem, that is logged and `compile` is called. An exception from
+        `compile` reaches the caller.
         """
         found = self.fetch(key)
         if isinstance(found, Entry):
@@ -82,9 +84,10 @@ class Client:
         return entry
 
     def fetch(self, key: Key, *, wait: float | None = None) -> Entry | Lease:
-        """A hit, or a turn to compile. Waits while another worker compiles, up to `wait` seconds.
+        """Returns a hit, or a Lease that tells the caller to compile.
 
-        Trouble with the cache is a pass.
+        While another worker compiles, it waits for up to `wait` seconds. If the cache has a
+        problem, the Lease is a pass.
         """
         with self._request(key, wait) as request:
             return self._wait(request)
@@ -131,7 +134,8 @@ class Client:
 
     def lookup_many(self, keys: Sequence[Key]) -> list[Entry | None]:
         """lookup() for each key, in few requests."""
-        # A sequence may make each key when it is asked for, and C gets only their addresses.
+        # A sequence may create each key on demand. The list keeps them alive, as C gets only their
+        # addresses.
         keys = list(keys)
         c, pointers = library(), ctypes.c_void_p * len(keys)
         found, size = pointers(), ctypes.sizeof(ctypes.c_void_p)
@@ -146,7 +150,7 @@ class Client:
     def foresee(self) -> Iterator[tuple[str, Entry]]:
         """Under `oncecache run`, the keys (in hex) and entries that the command used last time.
 
-        They are for loading ahead of need: one may stand in only for a hit with that key and id.
+        They are for preloading. Use one only after a fetch has hit with the same key and id.
         """
         c, position, digest = library(), ctypes.c_uint64(), ctypes.create_string_buffer(KEY_SIZE)
         while True:
@@ -167,7 +171,7 @@ class Client:
         return Published(library().oncecache_publish(self._handle, key._handle, draft))
 
     def publish_or_log(self, lease: Lease, made: Draft | Buffer) -> None:
-        """Lease.publish() for a caller that has its executable, and must go on regardless."""
+        """Like Lease.publish(), but logs an error instead of raising it."""
         try:
             lease.publish(made)
         except Error as error:
@@ -178,7 +182,7 @@ class Client:
                     self._log(f"cannot publish: {error}")
 
     def reject(self, key: Key, entry: Entry, message: str) -> bool:
-        """Says that a hit would not load. False if the key has moved on to another entry."""
+        """Reports that a hit would not load. False if the key already has a different entry."""
         if entry.id is None:
             raise InvalidError("only a hit can be rejected")
         status = library().oncecache_reject(
@@ -202,13 +206,13 @@ class Client:
         return digest.raw
 
     def scope(self) -> str:
-        """A text that is equal for two clients only if they share their entries and leases."""
+        """A string that is equal for two clients only if they share their entries and leases."""
         scope = ctypes.create_string_buffer(SCOPE_SIZE)
         library().oncecache_client_scope(self._handle, scope)
         return decode(scope.value)
 
     def count_uncached(self, reason: str) -> None:
-        """Counts a compile that went around the cache."""
+        """Counts a compile that bypassed the cache."""
         library().oncecache_count_uncached(self._handle, encode(reason))
 
     def _request(self, key: Key, wait: float | None) -> "contextlib.closing[Handle]":

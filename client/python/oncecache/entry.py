@@ -1,4 +1,4 @@
-"""Named parts: an Entry as it is read, and a Draft on its way to being published."""
+"""An Entry, which is read from the cache, and a Draft, which is to be published."""
 
 import ctypes
 import itertools
@@ -50,7 +50,7 @@ def as_draft(made: Draft | Buffer) -> Draft:
 
 
 def _flat_view(data: Buffer) -> memoryview:
-    """Bytes in a row, as a hit would give them."""
+    """A read-only, one-dimensional view of bytes, like the parts of a hit."""
     view = memoryview(data)
     flat = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(bytes(view))
     return flat.toreadonly()
@@ -82,7 +82,7 @@ def _view(handle: Handle, name: bytes) -> memoryview:
     if size.value == 0:
         return memoryview(b"")
     memory: Any = (ctypes.c_ubyte * size.value).from_address(address)
-    # Every view of `memory`, however derived, refers to it; so the entry outlives them all.
+    # Every view that is derived from `memory` refers to it, so the C entry outlives them all.
     memory.owner = handle
     return memoryview(memory).cast("B").toreadonly()
 

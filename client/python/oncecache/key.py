@@ -31,8 +31,8 @@ class Dump:
 class Key:
     """A finished key. `fields` needs "unit", "compiler" and "target".
 
-    `name`, and the short text that `descriptions` gives for a field, are for people: they are not
-    hashed, and `oncecache explain` shows them. A field that is text describes itself.
+    `name`, and the short text that `descriptions` gives for a field, are not hashed: they are what
+    `oncecache explain` shows. A text field's default description is its own text.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Key:
 
     @property
     def keeps_ir(self) -> bool:
-        """Whether the IRs that were offered are wanted, as attachments of the draft."""
+        """Whether the caller should produce its IRs, and add them to the draft's attachments."""
         return bool(library().oncecache_key_keeps_ir(self._handle))
 
     def __eq__(self, other: object) -> bool:
@@ -103,7 +103,7 @@ class Key:
         elif isinstance(value, FatBinary):
             c.oncecache_key_add_fatbin(self._handle, field, value._handle)
         elif isinstance(value, Iterator):
-            # Without a first piece, a stream that turns out empty would leave no field.
+            # Without this, an iterator that turns out to be empty would add no field.
             c.oncecache_key_append(self._handle, field, b"", 0)
             for piece in value:
                 c.oncecache_key_append(self._handle, field, *data_and_size(piece))

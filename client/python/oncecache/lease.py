@@ -1,4 +1,4 @@
-"""The caller's turn to compile: a lease that others wait on, or a pass that nobody does."""
+"""The result of a fetch that did not hit: a lease, which others wait for, or a pass."""
 
 import enum
 import os
@@ -20,10 +20,10 @@ class Published(enum.Enum):
 
 
 class Lease:
-    """Use it in a `with` block, which ends it on every way out.
+    """A lease or a pass. Use it in a `with` block, which ends it however the block is left.
 
-    An Exception fails it, so that all waiters compile for themselves. Any other way out without a
-    publish, Ctrl-C included, hands it to the oldest waiter.
+    An Exception fails the lease, so that all waiters compile for themselves. Leaving in any other
+    way without a publish, Ctrl-C included, gives the lease to the oldest waiter.
     """
 
     def __init__(self, handle: Handle, log_callback: object) -> None:
@@ -31,7 +31,7 @@ class Lease:
         # The library may log through its client's callback for as long as the lease lives.
         self._log_callback = log_callback
         reason = library().oncecache_lease_pass_reason(handle)
-        # None for a true lease.
+        # None for a lease, and the reason for a pass.
         self.pass_reason: str | None = decode(reason) if reason else None
         self.pass_message = decode(library().oncecache_lease_pass_message(handle) or b"")
 
@@ -40,7 +40,7 @@ class Lease:
         return not self._handle
 
     def dump_folder(self, label: str) -> str | None:
-        """Where to write the dumps that the key asked for under `label`. None means do not."""
+        """Where to write the dumps that the key asked for under `label`, or None for no dumps."""
         folder = library().oncecache_lease_dump_folder(self._open_handle(), encode(label))
         return os.fsdecode(folder) if folder else None
 
@@ -54,12 +54,12 @@ class Lease:
             handle.close()
 
     def fail(self, message: str) -> None:
-        """All waiters pass, and see `message`. The dumps stay, in a folder marked as failed."""
+        """All waiters get a pass, with `message`. The dumps stay, in a folder marked as failed."""
         library().oncecache_lease_fail(self._open_handle(), encode_message(message))
         self._handle.close()
 
     def give_up(self) -> None:
-        """The oldest waiter takes over, and the dumps go. Does nothing if the lease has ended."""
+        """Gives the lease to the oldest waiter, and removes the dumps. Harmless if it has ended."""
         self._handle.close()
 
     def __enter__(self) -> "Lease":

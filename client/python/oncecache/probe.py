@@ -1,9 +1,10 @@
 """Finds out whether each adapter really engages in this Python, for `oncecache doctor`.
 
 Run `python -m oncecache.probe` in the environment that `oncecache run` gives a job. It prints a
-line of JSON for each framework. Each gets a process of its own, without a GPU, that starts a tiny
-compile the way a job would, and ends as soon as that asks the cache or goes around it. So nothing
-is compiled, and the daemon hears nothing.
+line of JSON for each framework. Each framework gets a child process without a GPU, in which the
+client is replaced by a fake. The child starts a tiny compile as a job would, and exits as soon as
+the adapter fetches a key or bypasses the cache. So nothing is compiled, and the daemon gets no
+request.
 """
 
 import importlib.metadata
@@ -29,7 +30,7 @@ _MARK = "oncecache verdict: "
 _RUN_AGAIN = "start the job with `oncecache run`, and let it keep the PYTHONPATH that it is given"
 _UNRECOGNISED = "use a version that docs/{page}.md lists, or a later oncecache"
 
-# A reason for going around the cache: the problem in words, and how to mend it.
+# For each uncached reason: the problem in words, and how to fix it.
 _FIXES = {
     "jax.cache_disabled": ("its compilation cache is off", "unset JAX_ENABLE_COMPILATION_CACHE"),
     "jax.pgle": ("PGLE is on", "unset JAX_ENABLE_PGLE and JAX_COMPILATION_CACHE_EXPECT_PGLE"),
@@ -128,7 +129,8 @@ def trial(framework: str, folder: str) -> NoReturn:
         library()
     except Error as error:
         _end(str(error), "install oncecache again, or set ONCECACHE_LIBRARY")
-    # Dumps with relative paths land there. What is on the path must still be found.
+    # Dumps with relative paths must go to the temporary folder, and relative entries of sys.path
+    # must survive the chdir.
     sys.path[:] = map(os.path.abspath, sys.path)
     os.chdir(folder)
 
@@ -159,7 +161,7 @@ class _Cache:
 
 
 def _end(problem: str, advice: str) -> NoReturn:
-    """At once: the framework would catch an exception, and compile."""
+    """Prints the verdict and exits at once. The framework would catch an exception, and compile."""
     print(f"\n{_MARK}{json.dumps([problem, advice])}", flush=True)
     os._exit(0)
 

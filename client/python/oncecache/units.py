@@ -23,14 +23,14 @@ class FatBinary:
     """One CUDA or HIP fat binary, or a section that holds many."""
 
     def __init__(self, data: Buffer) -> None:
-        # The library points into it.
+        # The library keeps pointers into this memory.
         self._memory, size = data_and_size(data)
         self._handle = Handle(library().oncecache_fatbin_free)
         library().oncecache_fatbin_new(self._memory, size, self._handle.out)
 
     @classmethod
     def from_address(cls, address: int) -> "FatBinary":
-        """From a __fatBinC_Wrapper_t or a fat binary, which must stay where it is."""
+        """From the address of a __fatBinC_Wrapper_t or a fat binary, which must stay valid."""
         fatbin = cls.__new__(cls)
         fatbin._handle = Handle(library().oncecache_fatbin_free)
         library().oncecache_fatbin_from_pointer(address, fatbin._handle.out)

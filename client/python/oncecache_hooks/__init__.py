@@ -1,7 +1,7 @@
-"""The way in for PyTorch and Triton, which load their entry points while they are imported.
+"""The hook for PyTorch and Triton, which load their entry points while they are imported.
 
-It stands outside the package, so that it costs nothing unless the cache was asked for, and so that
-a Python that is too old for the package can still import its framework.
+It is outside the `oncecache` package, so that it costs nothing unless the cache is turned on, and
+so that a Python that is too old for that package can still import its framework.
 """
 
 import os

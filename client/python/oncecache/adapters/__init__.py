@@ -1,7 +1,7 @@
-"""Adapters, which put the cache under a framework's compiler, and the switch that turns them on.
+"""The adapters, which connect a framework's compiler to the cache, and the code that loads them.
 
-Nothing here imports a framework. An adapter is loaded when its framework calls for plugins, when
-the module that it works on is imported, or by install() if the framework is already there.
+Nothing here imports a framework. An adapter is loaded when its framework loads plugins, when the
+module that it patches is imported, or by install() if the framework is already imported.
 """
 
 import functools
@@ -12,7 +12,7 @@ import sys
 from .._messages import describe, say_once
 from . import imports
 
-# Inherited, so that it reaches Inductor's compile workers.
+# An environment variable, so that Inductor's compile workers inherit it.
 _INSTALLED = "ONCECACHE_INSTALLED"
 
 # A framework's module, and the adapter's module whose attach() is given it.
@@ -46,7 +46,7 @@ def under_run() -> bool:
 
 
 def engage(adapter: str, step: str, *arguments: object) -> None:
-    """Calls one function of an adapter, if the cache was asked for. Never raises."""
+    """Calls one function of an adapter, if the cache is turned on. Never raises."""
     if not (os.environ.get(_INSTALLED) or under_run()):
         return
     try:

@@ -1,7 +1,12 @@
-"""What every adapter does in the same way: fetch, load, reject, compile, publish, step aside.
+"""The steps that all adapters share.
 
-An adapter describes one compile as a Compilation, and serve() sees it through. Only the
-framework's own compile errors come out: all other trouble ends in the framework's own path.
+An adapter describes one compile as a Compilation, and calls serve(). That fetches the key and loads
+a hit; liboncecache rejects and retries one that will not load. With a lease or a pass, it compiles,
+serializes and publishes.
+
+Only the framework's own compile errors reach the caller. If the cache is unavailable, or no hit
+will load, the framework compiles as it would without the cache. If the result cannot be serialized,
+the lease is failed and the caller still gets its executable.
 """
 
 import contextlib
@@ -23,7 +28,7 @@ Executable = TypeVar("Executable")
 
 
 class Uncacheable(Exception):
-    """This compile is not one for the cache. `advice`, if any, is said once for each reason."""
+    """This compile cannot be cached. `reason` is counted, and `advice` is printed once for it."""
 
     def __init__(self, reason: str, advice: str = "") -> None:
         super().__init__(advice or reason)
@@ -46,7 +51,7 @@ class Compilation(Protocol[Executable]):
         """Writes no dumps. Raises if the entry will not load."""
 
     def compile(self, lease: Lease) -> Executable:
-        """Compiles afresh, and dumps only where the lease says."""
+        """Runs the compiler, bypassing any other cache, and dumps only where the lease says."""
 
     def draft(self, executable: Executable) -> Draft:
         """Serializes what compile() made."""
@@ -61,7 +66,7 @@ def client() -> Client:
 
 
 def count_uncached(uncacheable: Uncacheable) -> None:
-    """Notes a compile that goes around the cache."""
+    """Counts a compile that bypasses the cache, and prints the advice the first time."""
     if uncacheable.advice:
         say_once(uncacheable.reason, uncacheable.advice)
     with contextlib.suppress(Error):
@@ -81,10 +86,11 @@ def serve(compilation: Compilation[Executable]) -> Executable:
 def fetch_or_lease(
     framework: str, key: Key, load: Callable[[Entry], Executable], wait: float | None = None
 ) -> Executable | Lease | None:
-    """The first half of serve(), for a compile that the adapter cannot call but only surround.
+    """The first half of serve(), for an adapter that wraps the compile and cannot call it.
 
-    Gives what `load` made of a hit, or a lease that the caller must end, or None for the
-    framework's own path. `load` raises Uncacheable for trouble that is not the entry's fault.
+    Returns what `load` made of a hit, or a lease that the caller must end, or None if the framework
+    should go on without the cache. `load` raises Uncacheable for a problem that is not the entry's
+    fault.
     """
     try:
         found = client().fetch_and_load(
@@ -105,21 +111,21 @@ def fetch_or_lease(
 
 
 def abandon(lease: Lease, uncacheable: Uncacheable) -> None:
-    """Ends a lease whose compile turns out not to be one for the cache."""
-    # Giving up would have the waiters find this out one after another.
+    """Ends a lease whose compile turns out to be uncacheable."""
+    # Fail, and do not give up: each waiter in turn would get the lease and find the same.
     lease.fail(str(uncacheable))
     count_uncached(uncacheable)
 
 
 def lookup(key: Key) -> Entry | None:
-    """Looks up what is shared without waiting. Trouble with the cache is a miss."""
+    """A lookup for which a problem with the cache is a miss."""
     with contextlib.suppress(Error):
         return client().lookup(key)
     return None
 
 
 def publish(key: Key, draft: Draft) -> None:
-    """Publishes without a lease. Fetches have told of any trouble with the cache."""
+    """Publishes without a lease. Errors are ignored, as the fetches have logged their cause."""
     with contextlib.suppress(Error):
         client().publish(key, draft)
 
@@ -139,6 +145,7 @@ def _compile_and_publish(compilation: Compilation[Executable], lease: Lease) -> 
 
 
 def reject(key: Key, entry: Entry, error: Exception) -> None:
+    """Rejects the result of a lookup. Client.fetch_and_load() does this for a fetch."""
     say_once("reject", f"the cached {key.name} would not load: {describe(error)}")
     with contextlib.suppress(Error):
         client().reject(key, entry, describe(error))

@@ -1,4 +1,4 @@
-"""Calls back when a module has been imported, before its importer can take anything from it."""
+"""Calls a function right after a module is executed, before its importer can use the module."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -19,7 +19,10 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
 
 
 class _Finder:
-    """Finds nothing itself. It stays on the list, which another thread may be going through."""
+    """Wraps the loader that another finder gives for a watched module.
+
+    It is never removed from sys.meta_path, because another thread may be iterating over that list.
+    """
 
     @classmethod
     def find_spec(
@@ -28,7 +31,7 @@ class _Finder:
         if name not in _callbacks:
             return None
         finders: list[Any] = sys.meta_path
-        # Only those behind this one: one in front may be asking all the others too.
+        # Only the later finders. An earlier one may delegate in the same way, and so recurse.
         for finder in finders[finders.index(cls) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:

@@ -18,7 +18,7 @@ _MODEL_LINES = {
 @functools.cache
 def processor() -> str:
     with open(CPUINFO) as cpuinfo:
-        # The first core only: the kernel takes its time over each of hundreds.
+        # Only the first core is read: the kernel is slow to describe each of hundreds.
         pairs = [line.partition(":") for line in itertools.takewhile(str.strip, cpuinfo)]
     model = [f"{n.strip()}={value.strip()}" for n, _, value in pairs if n.strip() in _MODEL_LINES]
     if not model:

@@ -1,4 +1,4 @@
-"""Puts an adapter's functions around a framework's: all of them, or none."""
+"""Wraps a framework's functions in an adapter's, after checking their signatures."""
 
 import functools
 import inspect
@@ -7,10 +7,11 @@ from typing import Any
 
 
 def wrap(owner: Any, **wrappers: Callable[..., Any]) -> None:
-    """Has each function of a module or class go through the wrapper of that name.
+    """Replaces each named function of a module or class with a call of its wrapper.
 
-    A wrapper takes the original, and then the leading parameters that it relies on, by the
-    original's names. Raises, with nothing changed, if the original's are others.
+    A wrapper takes the original function, and then the leading parameters that it relies on, under
+    the same names as the original. If any original has other names, this raises and replaces
+    nothing.
     """
     originals = {name: getattr(owner, name) for name in wrappers}
     for name, wrapper in wrappers.items():
@@ -28,7 +29,7 @@ def _named_parameters(function: Callable[..., Any]) -> list[str]:
 
 
 def _is_static(owner: Any, name: str) -> bool:
-    """A class method counts: its original is bound to `owner` already."""
+    """True for a class method too, because getattr() has already bound it to `owner`."""
     return isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
 
 

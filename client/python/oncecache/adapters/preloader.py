@@ -1,7 +1,11 @@
-"""A thread that loads what the job used last time, while the framework still traces.
+"""A thread that loads the executables that the job used last time, while the framework traces.
 
-It only guesses. Each program is fetched by its key as usual, and a guess takes the place of loading
-that hit only if it was made from the same entry, under the same terms.
+The daemon lists those entries in order, and the thread loads a bounded number ahead of the job. The
+list is only a hint. Each program is still fetched by its key, and claim() returns a preloaded
+executable only if it came from the same entry, with the same load options.
+
+Every error in the thread is ignored, since the job then loads the entry itself. The thread frees
+its executables and stops if the job claims nothing for ten minutes, and at exit.
 """
 
 import atexit
@@ -14,20 +18,20 @@ from typing import Any, NamedTuple
 from ..client import Client
 from ..entry import Entry
 
-# What a job that has changed its ways may hold in vain, and for how long. Loaded, an executable
-# takes about three times its size.
+# These bound the memory that is wasted, and for how long, if the job no longer uses the same
+# programs. A loaded executable takes about three times its serialized size.
 _ENTRIES_MAX = 16
 _BYTES_MAX = 64 << 20
 _IDLE_TIMEOUT_S = 600
 
-# Gives the terms and the executable, or raises for an entry that it passes over.
+# Returns the load options and the executable, or raises for an entry that it skips.
 Load = Callable[[Entry], tuple[object, Any]]
 
 
 class Preloaded(NamedTuple):
     entry_id: bytes | None
     size: int
-    # All else that went into the load.
+    # Everything besides the entry that the loaded executable depends on.
     load_options: object
     executable: Any
 
@@ -46,7 +50,7 @@ class Preloader:
         if self._started:
             return
         with self._changed:
-            # Once Python is on its way out, it is too late for atexit.
+            # Once Python is shutting down, an atexit handler would no longer run.
             if self._started or not threading.main_thread().is_alive():
                 return
             self._started = True
@@ -56,8 +60,8 @@ class Preloader:
         ).start()
 
     def claim(self, key: str, entry: Entry, load_options: Callable[[], object]) -> Any:
-        """The executable of this hit, or None if the caller must load it. Each is given once."""
-        # A forked child has the lock, and not the thread.
+        """Hands over the executable that was preloaded for this hit, or returns None."""
+        # A forked child has no preloader thread, and its copy of the lock may be held.
         if os.getpid() != self._pid:
             self._started = True
             return None
@@ -81,11 +85,13 @@ class Preloader:
         return len(self._preloaded) < _ENTRIES_MAX and held + self._next_size <= _BYTES_MAX
 
     def _drop_before(self, key: str) -> None:
+        """Frees the executables that the job has skipped, so that the thread can go on."""
         while (oldest := next(iter(self._preloaded))) != key:
             del self._preloaded[oldest]
 
     def _run(self, load: Load) -> None:
-        # A client of its own, so that its trouble neither is told nor makes the job shun the cache.
+        # A separate client, so that an error here is not logged, and a timeout here does not make
+        # the job's client back off.
         with contextlib.suppress(Exception):
             for key, entry in Client(log=lambda _message: None).foresee():
                 if entry.executable.nbytes <= _BYTES_MAX:
@@ -103,9 +109,11 @@ class Preloader:
             if key in self._requested or self._stopping:
                 return
             self._loading = key
+        # Cleared under the lock, so that this thread never holds the last reference to the
+        # executable.
         made = {}
         try:
-            # If the entry is at fault, the load that counts will find that out.
+            # If the entry is bad, the job's own load will fail too, and reject it.
             with contextlib.suppress(Exception):
                 made[key] = Preloaded(entry.id, size, *load(entry))
         finally:
@@ -116,13 +124,17 @@ class Preloader:
                 self._changed.notify_all()
 
     def _await(self, condition: Callable[[], bool]) -> None:
+        """Waits for `condition`. Stops the preloader if nothing happens for _IDLE_TIMEOUT_S."""
         while not (self._stopping or condition()):
             if not self._changed.wait(_IDLE_TIMEOUT_S):
                 self._stopping = True
                 self._preloaded.clear()
 
     def _stop(self) -> None:
-        """Lets a load end, even after Ctrl-C: to end a thread that is in C++ aborts the process."""
+        """Waits for the load in progress, even after Ctrl-C.
+
+        The process would abort if Python ended a daemon thread while that is in C++ code.
+        """
         while os.getpid() == self._pid:
             with contextlib.suppress(KeyboardInterrupt, SystemExit), self._changed:
                 self._stopping = True

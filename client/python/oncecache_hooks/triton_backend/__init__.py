@@ -1,7 +1,7 @@
-"""Triton's only entry point is for backends, so this is one: for no target, and never active.
+"""A dummy Triton backend, since backends are Triton's only entry point. It supports no target.
 
-The adapter takes it off Triton's list again. TRITON_CACHE_MANAGER would not do as the way in: it
-would fail every compile of a child that inherits it and sets a PYTHONPATH of its own.
+Importing it loads the adapter, which removes it from Triton's list again. TRITON_CACHE_MANAGER
+cannot be the hook: a child that inherited it and set its own PYTHONPATH would fail every compile.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ enter()
 
 
 def idle_subclass(base: Any, question: str) -> Any:
-    """A concrete subclass that says no to `question`, and so is asked nothing else."""
+    """A concrete subclass whose method `question` returns False, so that Triton calls no other."""
     idle: Any = type(f"Idle{base.__name__}", (base,), {question: staticmethod(lambda *_: False)})
     idle.__abstractmethods__ = frozenset()
     return idle

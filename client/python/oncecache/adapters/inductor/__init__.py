@@ -1,7 +1,9 @@
-"""The torch.compile adapter: takes the place of Inductor's and AOTAutograd's cache folders.
+"""The torch.compile adapter, which replaces Inductor's and AOTAutograd's cache folders.
 
-Inductor's remote caches would not do. They are not told when a compile fails, so a lease taken
-there would never end; and the folder, whose keys know nothing of the machine, comes before them.
+Inductor's remote cache interface cannot be used instead. It is not called when a compile fails, so
+a lease that was taken there would never end. Torch also reads the local folder first, under keys
+that do not cover the machine.
 
-Each module here is attached to one of torch's, as that is imported. None imports torch.
+Each patching module here has an attach(), which is called when the module of torch that it patches
+is imported. None imports torch.
 """

@@ -1,7 +1,8 @@
-"""AOTAutogradCache, whose entries spare the tracing and name the graphs to load.
+"""Patches AOTAutogradCache, whose entries save the tracing and name the graphs to load.
 
-Nobody waits for one. It is written only after the first backward pass, and before that its maker
-may need the other ranks in a collective.
+These entries are looked up and published without a lease. Torch writes one only after the first
+backward pass, and until then the writer may need the other ranks in a collective, so they must not
+wait for it.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ from typing import Any
 from .. import core, patches
 from . import collectives, graph_cache, keys, scope, settings
 
-# By torch's key: the lookups whose result, if it comes to be made, is to be published.
+# Lookups whose result is to be published if torch later writes it, by torch's key.
 _pending_lookups: dict[str, scope.Scope] = {}
 
 
@@ -28,7 +29,7 @@ def attach(autograd_cache: ModuleType) -> None:
 
 def _try_load(original: Callable[..., Any], mod: Any, *more: Any, **keywords: Any) -> Any:
     graphs = results = None
-    # If a graph comes to be compiled, that tells of any trouble, and counts it.
+    # Errors are ignored here: if a graph is compiled later, that logs and counts them.
     with contextlib.suppress(Exception):
         settings.check_cacheable()
         if not collectives.run_while_partitioning():
@@ -54,7 +55,7 @@ def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, ke
     if current is None or current.offered is None:
         return original(local, remote_cache, key)
     if earlier and earlier.offered and earlier.key != current.key:
-        # Torch has one key for both, so there is no telling whose result will be written.
+        # Two of our keys share torch's key, so it is unknown which result torch will write.
         current.key = None
     _pending_lookups[key] = current
     return current.candidates()

@@ -1,6 +1,7 @@
 """Shares the best configuration that Inductor has measured for each Triton kernel.
 
-Nobody waits for one: it is measured when the kernel first runs, long after it is asked for.
+These entries take no lease: the measuring happens when the kernel first runs, long after the
+lookup.
 """
 
 import contextlib
@@ -20,7 +21,8 @@ _SUFFIX = ".best_config"
 
 
 def attach(remote_cache: ModuleType) -> None:
-    # Not a backend of our own: torch pickles backends into graphs, which must load without us.
+    # Torch pickles backends into graphs, which must load without this package. So its own backend
+    # is patched, and none is added.
     patches.wrap(remote_cache.LocalCacheBackend, _get=_get, _put=_put)
 
 
@@ -46,14 +48,14 @@ def _put(original: Callable[..., Any], self: Any, key: str, data: bytes) -> Any:
 
 
 def _in_folder(original: Callable[..., Any], *arguments: Any) -> Any:
-    """The kernels of a loaded graph name their publisher's folder, which may be closed to us."""
+    """Ignores OSError: a loaded graph names its publisher's folder, which may be another user's."""
     with contextlib.suppress(OSError):
         return original(*arguments)
     return None
 
 
 def _key(path: str) -> Key | None:
-    """The file is named by the digest of torch and the kernel's source, which names the GPU."""
+    """The file's name is a digest of torch and of the kernel's source, which names the GPU."""
     name = os.path.basename(path)
     if name.endswith(_SUFFIX):
         fields = {"unit": name, "compiler": keys.describe_compiler(), "target": "as in the source"}
@@ -63,7 +65,7 @@ def _key(path: str) -> Key | None:
 
 
 def _supersedes(data: bytes, entry: Entry) -> bool:
-    """Among equals the first stands, so that all ranks come to use the same."""
+    """Whether `data` should replace the entry. If not, the first stays, so all ranks use it."""
     new, old = _parsed(data), _parsed(entry.executable.tobytes())
     refined = new.get("found_by_coordesc") and not old.get("found_by_coordesc")
     return bool(refined or new.get("configs_hash") != old.get("configs_hash"))

@@ -1,7 +1,7 @@
-"""The Triton kernels inside a graph's entry, which torch writes to Triton's folder and runs there.
+"""Makes sure that a loaded graph runs the Triton kernels that are bundled in its entry.
 
-It keeps whatever that folder has under the same name, which may be an override, or the work of
-another ptxas.
+Torch writes those kernels to Triton's folder, but keeps files of the same name that are already
+there. Such a file may be an override, or come from another ptxas, so it is replaced first.
 """
 
 import os

@@ -1,8 +1,9 @@
-"""Compiles in which the ranks of a job talk to each other.
+"""Keeps the cache away from compiles in which the ranks of a job run collectives.
 
-A rank that waits for such a compile, or loads its result, leaves the others waiting for ever. The
-settings that are known to cause it keep the cache away. For the rest, such as a user's own pass,
-collectives are watched for while a graph compiles: the first lets all waiters go.
+If one rank waited for such a compile, or loaded its result, the others would hang in the
+collective. The settings that are known to cause such compiles turn the cache off. Other causes,
+such as a user's own pass, are detected by wrapping ProcessGroup's methods while a graph compiles.
+The first collective fails the lease, so that all waiters compile too.
 """
 
 import contextlib
@@ -20,15 +21,15 @@ _COLLECTIVE_SETTINGS = (
     "aten_distributed_optimizations.enable_overlap_scheduling",
 )
 
-# ProcessGroup's methods, through which all functions of torch.distributed go, begin with these.
+# Prefixes of the methods of ProcessGroup that all collectives of torch.distributed call.
 _COLLECTIVES = (
     *("allreduce", "allgather", "alltoall", "all_gather", "all_to_all", "_allgather"),
     *("barrier", "monitored_barrier", "broadcast", "gather", "scatter"),
     *("reduce", "_reduce_scatter", "send", "recv"),
 )
 
-# A holder that synchronizes its GPU may be held up by a transfer that a waiter has yet to start.
-# That must end well before NCCL's watchdog, at ten minutes, ends the job.
+# A lease holder that synchronizes its GPU may block on a transfer that a waiter has not started
+# yet. So the wait must end well before NCCL's watchdog ends the job, at ten minutes.
 _WAIT_BETWEEN_GPU_RANKS = 300
 
 _lock = threading.Lock()
@@ -57,7 +58,7 @@ def longest_wait() -> float | None:
 
 @contextlib.contextmanager
 def watching() -> Iterator[None]:
-    """Only during a compile, so that training pays nothing for it."""
+    """Wraps the collectives for the length of a compile only, so that training is not slowed."""
     global _watchers
     group = getattr(sys.modules["torch"].distributed, "ProcessGroup", None)
     with _lock:

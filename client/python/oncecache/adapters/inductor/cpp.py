@@ -35,8 +35,8 @@ def _through_cache(command: str) -> str:
 
 
 def _prefix_maps(words: list[str]) -> list[str]:
-    """Keep Inductor's folders out of line tables and messages, which would tie a build to them."""
-    # With -g, somebody wants a debugger to find the source.
+    """Flags that keep Inductor's folders out of the output, which is then valid in any folder."""
+    # With -g, the user wants a debugger to find the source.
     if "-g" in words or "c++-header" in words:
         return []
     folder = sys.modules["torch._inductor.runtime.cache_dir_utils"].cache_dir()

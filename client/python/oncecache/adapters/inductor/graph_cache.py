@@ -1,6 +1,14 @@
-"""FxGraphCache: where Inductor reads its folder it gets an entry, and what it writes is published.
+"""Patches FxGraphCache, so that Inductor reads its graphs from the cache and publishes new ones.
 
-Torch still makes its key, evaluates the guards and loads the graph.
+Torch still makes its own key, evaluates the guards and loads the graph. The patches work through
+the current Scope:
+
+1. load_with_key fetches the entry for our key, or takes the lease.
+2. iterate_over_candidates offers torch that entry's variants, and not its folder's files.
+3. If none fits, torch compiles, and _write_to_local_cache publishes the result.
+
+An entry that torch cannot load is rejected. If our key cannot be built, or the cache is
+unavailable, torch uses its folder as usual.
 """
 
 import contextlib
@@ -41,7 +49,7 @@ def _prepare_key(original: Callable[..., Any], gm: Any, *more: Any, **keywords: 
             if prepared[0] is None:
                 core.count_uncached(core.Uncacheable("inductor.bypassed"))
             else:
-                # AOTAutograd stores these lines, and brings them when it asks for the graph.
+                # AOTAutograd stores these debug lines, and passes them when it loads the graph.
                 prepared[0][1].extend(keys.custom_operator_lines(gm))
         except Exception as error:
             core.count_uncached(settings.unrecognised(describe(error)))
@@ -91,7 +99,7 @@ def _load_through_cache(current: scope.Scope, key: Key, own_key: str, load: Any)
         graph, details = load()
     except Exception as error:
         core.reject(key, offered.entry, error)
-        # Its replacement carries nothing over.
+        # Offer no variants, so that the entry that replaces this one keeps none of them.
         current.offered = Variants(offered.entry)
         return load()
     if graph is not None:
@@ -115,7 +123,7 @@ def _fetch(current: scope.Scope, key: Key) -> None:
 
 
 def look_up(key: Key) -> Variants | None:
-    """None if the cache cannot be asked."""
+    """The key's variants, of which there are none after a miss. None if the lookup fails."""
     try:
         entry = core.client().lookup(key)
     except Error:
@@ -129,7 +137,7 @@ def look_up(key: Key) -> Variants | None:
 
 
 def _keep_in_folder(own_key: str, graph: Any, offered: Variants) -> None:
-    """As if it had been compiled here: for a run without the cache, and for servers that look."""
+    """Writes a hit to torch's folder, for runs without the cache and programs that read it."""
     codecache = sys.modules["torch._inductor.codecache"]
     with contextlib.suppress(Exception):
         content = next(content for loaded, content in offered.loaded if loaded is graph)

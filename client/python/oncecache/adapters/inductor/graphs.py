@@ -1,4 +1,4 @@
-"""Surrounds Inductor's compile of one graph, so that its lease ends on every way out."""
+"""Wraps Inductor's compile of one graph, so that its lease ends however the compile does."""
 
 import sys
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any)
     with scope.entered(scope.graph, current):
         compiled = original(gm, *more, **keywords)
         if current and current.lease and not current.lease.ended:
-            # Torch has warned of it, if it could not pickle the graph.
+            # Torch wrote nothing. If it could not pickle the graph, it has logged a warning.
             core.abandon(current.lease, core.Uncacheable("inductor.cannot_serialize"))
         return compiled
 

@@ -1,7 +1,7 @@
-"""Keys for graphs and AOTAutograd's results: torch's own, and what that leaves out.
+"""Keys for graphs and for AOTAutograd's results: torch's own key, and what that leaves out.
 
-Torch's key is made for one machine's folder. It knows nothing of the processor or the C++
-compiler, though it generates code for them, nor of the ptxas whose kernels it stores.
+Torch's key is meant for one machine's folder. It covers neither the processor nor the C++ compiler,
+though torch generates code for them, nor the ptxas that built the stored kernels.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _FIELD_OF_ITEM = {
 }
 
 _VARIABLES = re.compile(r"TORCHINDUCTOR_|ATEN_CPU_CAPABILITY$")
-# Where things are kept, and who does the work.
+# Variables about storage, worker processes and logging, which do not change the output.
 _UNHASHED_VARIABLES = re.compile(r"CACHE|COMPILE_THREADS|WORKER|REDIS|_LOG")
 
 _OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
@@ -46,7 +46,8 @@ _VERSION_TIMEOUT = 60
 
 
 def for_graph(own_key: str, lines: list[str], inputs: Sequence[Any], is_backward: bool) -> Key:
-    # But for the custom operators, these are in torch's key too. Apart, they explain a miss.
+    # Except for the custom operators, torch's key covers these too. They are separate fields so
+    # that `oncecache explain` can say which one changed.
     parts: dict[str, list[re.Match[str]]] = {field: [] for field in _FIELD_OF_ITEM.values()}
     for line in filter(None, map(_LINE.match, lines)):
         if line["item"] in _FIELD_OF_ITEM:
@@ -72,21 +73,21 @@ def for_autograd(own_key: str) -> Key:
 
 
 def custom_operator_lines(gm: Any) -> list[str]:
-    """What a graph takes each custom operator to return. Torch hashes only the operator's name."""
+    """Describes each custom operator and its result. Torch hashes only the operator's name."""
     torch = sys.modules["torch"]
     graphs = [module.graph for module in gm.modules() if isinstance(module, torch.fx.GraphModule)]
     texts = [
         f"{_describe_operator(operator)} {_describe_result(node.meta.get('val'))}"
         for graph in graphs
         for node in graph.nodes
-        # One that mutates or has effects is an argument of the operator that stands in for it.
+        # An operator that mutates or has effects appears as an argument of a wrapper operator.
         for operator in filter(_is_custom_operator, (node.target, *node.args))
     ]
     return [f"[{_digest(text)}] custom_operator: {text}" for text in texts]
 
 
 def describe_compiler() -> str:
-    """Torch's own key adds the digest of all its Python."""
+    """Torch's version. Torch's own key adds a digest of all its Python source."""
     torch = sys.modules["torch"]
     return f"inductor {torch.__version__}, commit {torch.version.git_version}"
 
@@ -116,14 +117,14 @@ def _build() -> str:
 
 
 def _describe_backends() -> str:
-    """They choose the operators that attention, convolutions and the like are traced into."""
+    """The settings that choose which operators attention, convolutions and the like become."""
     native = sys.modules["torch"]._C
     found = [(name, getattr(native, f"_get_{name}", None)) for name in _BACKEND_SETTINGS]
     return " ".join(f"{name}={read()}" for name, read in found if read)
 
 
 def _describe_cxx() -> str:
-    """It decides which vector instructions Inductor uses. A job on a GPU may have none."""
+    """The C++ compiler, which decides Inductor's vector instructions. A GPU job may have none."""
     with contextlib.suppress(Exception):
         return _version_of(sys.modules["torch._inductor.cpp_builder"].get_cpp_compiler())
     return "none"
@@ -139,7 +140,8 @@ def _version_of(compiler: str) -> str:
 def _describe_triton() -> str:
     if "triton.knobs" not in sys.modules or not sys.modules["torch"].cuda.is_initialized():
         return "no GPU"
-    # Inductor turns to torch's own ptxas at its first compile, which a run that hits never reaches.
+    # Inductor switches to torch's own ptxas at its first compile, which a run that only hits never
+    # reaches. Switch now, so that both runs make the same key.
     tasks = sys.modules.get("torch._inductor.runtime.compile_tasks")
     getattr(tasks, "_set_triton_ptxas_path", lambda: None)()
     compiler = sys.modules["triton.compiler.compiler"]
@@ -156,7 +158,7 @@ def _is_custom_operator(target: Any) -> bool:
 
 
 def _describe_operator(operator: Any) -> str:
-    """Its tags say which layout Inductor must give its inputs."""
+    """The operator and its tags, which say what layout Inductor must give its inputs."""
     tags = sorted(tag.name for tag in getattr(operator, "tags", ()))
     return " ".join([str(operator), *tags])
 

@@ -1,7 +1,7 @@
-"""What the cache is doing for the call of torch's that is under way, in this thread.
+"""The adapter's state for the compile or lookup that torch is running in this thread.
 
-Outside such a call the adapter leaves torch's caches as they are, for the programs that read and
-fill its folder themselves.
+Without a current Scope, the patches leave torch's caches alone, so that programs that read and fill
+its folder themselves keep working.
 """
 
 import contextlib
@@ -18,21 +18,21 @@ from .variants import Variants
 
 @dataclasses.dataclass
 class Scope:
-    # Inductor is about to compile a graph unless it hits. Otherwise AOTAutograd only asks for one.
+    # True if Inductor compiles the graph on a miss. False if AOTAutograd is only looking it up.
     compiles: bool = False
-    # What torch gets in place of the contents of its folder. None leaves it the folder.
+    # What torch is offered in place of its folder's contents. With None, it reads the folder.
     offered: Variants | None = None
-    # Where a result goes, if anywhere.
+    # The key under which to publish the result, or None for no publish.
     key: Key | None = None
     lease: Lease | None = None
-    # The compile that this one is a part of.
+    # The enclosing compile, if this one is nested.
     outer: "Scope | None" = dataclasses.field(default_factory=lambda: graph.get())
     began_ns: int = dataclasses.field(default_factory=time.monotonic_ns)
     # Ends the lease, and all else that lasts as long as the compile.
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
     def candidates(self) -> Iterator[tuple[Any, bytes, bool]]:
-        """As GuardedCache.iterate_over_candidates gives them. False is for "remote"."""
+        """Yields what GuardedCache.iterate_over_candidates does. False marks a hit as remote."""
         for loaded, content in self.offered.loaded if self.offered else ():
             yield loaded, content, False
 
@@ -40,12 +40,12 @@ class Scope:
 graph: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("graph", default=None)
 autograd: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("autograd", default=None)
 
-# The keys, of either kind, that the program itself put in torch's folder.
+# Torch's keys of the graphs and AOTAutograd results that the program itself put in the folder.
 preloaded: set[str] = set()
 
 
 def record_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
-    """Surrounds what torch.compiler.load_cache_artifacts() does with each artifact."""
+    """Wraps the call with which torch.compiler.load_cache_artifacts() installs each artifact."""
     preloaded.add(self.key)
     return original(self)
 

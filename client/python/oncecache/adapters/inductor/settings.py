@@ -9,7 +9,7 @@ from . import collectives
 
 
 def check_cacheable() -> None:
-    """Raises Uncacheable. Each cause here holds for all ranks of a job alike."""
+    """Raises Uncacheable. Each check here has the same result on all ranks of a job."""
     config = sys.modules["torch._inductor.config"]
     autograd_config = sys.modules["torch._functorch.config"]
     if config.force_disable_caches or not config.fx_graph_cache:
@@ -39,7 +39,7 @@ def _is_ahead_of_time(autograd_config: Any) -> bool:
 
 
 def _check_triton() -> None:
-    """A graph's entry holds its Triton kernels, so it may not be what they may not be."""
+    """A graph's entry holds its Triton kernels, so the graph is uncacheable if they are."""
     try:
         triton_settings.check_cacheable()
     except Uncacheable as uncacheable:

@@ -1,7 +1,7 @@
-"""The results that share one of torch's keys, each for the sizes that its guards allow.
+"""The results that share one of torch's keys, each valid for the sizes that its guards allow.
 
-They are one entry. A guard miss replaces it by one that has the earlier results too: a job that
-needs two of them would otherwise compile both on every run.
+They are stored as one entry. After a guard miss, the entry is replaced by one that has the new
+result and the earlier ones. Otherwise a job that needs two would compile both on every run.
 """
 
 import dataclasses

@@ -1,7 +1,11 @@
-"""The JAX adapter: takes the place of jax._src.compiler.compile_or_get_cached.
+"""The JAX adapter, which replaces jax._src.compiler.compile_or_get_cached.
 
-JAX's own cache interface would not do. It is not told when a compile fails, or is too quick or
-too small to store, so a lease taken there would never end.
+Each call checks that the program is cacheable, agrees with the other ranks if it spans processes,
+builds the key, and goes through core.serve(). If a step before the fetch fails, or this JAX is not
+recognised, the reason is counted and JAX's own function runs.
+
+JAX's cache interface cannot be used instead. It is not called when a compile fails, or is too quick
+or too small to store, so a lease that was taken there would never end.
 """
 
 import functools
@@ -18,7 +22,7 @@ from .program import KNOWN_SIGNATURES, Program
 
 @functools.cache
 def attach() -> None:
-    """Puts the cache under JAX."""
+    """Patches JAX to use the cache."""
     core.client()
     target.record_cores()
     transforms.watch()
@@ -27,7 +31,7 @@ def attach() -> None:
 
 
 def before_backends() -> None:
-    """The plugin's turn: jax.distributed is up, if it is used, and no backend exists yet."""
+    """Called by the plugin hook, after jax.distributed starts and before any backend exists."""
     attach()
     target.record_cores()
     if parameters(compiler.compile_or_get_cached) in KNOWN_SIGNATURES:

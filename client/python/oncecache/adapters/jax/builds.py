@@ -1,8 +1,8 @@
-"""The exact build of the compiler. A version number is not one: builds from source share it.
+"""Identifies the exact build of the compiler. Builds from source can share a version number.
 
-The compiler is the shared libraries of jaxlib and of its plugins, so their SHA-256 is its identity.
-Hashing 300 MB in every worker would be felt, so a wheel's RECORD is believed for a file that has
-not been written since.
+The compiler is the shared libraries of jaxlib and its plugins, so the key has their SHA-256.
+Hashing 300 MB in every worker would be slow. So the digest in a wheel's RECORD is used for a file
+that has not been written since it was installed, and the daemon remembers the others.
 """
 
 import base64
@@ -37,7 +37,7 @@ def _cuda_tools() -> list[str]:
     versions = getattr(lib, "cuda_versions", None)
     getters = {name: getattr(versions, f"{name}_get_version", None) for name in _CUDA_LIBRARIES}
     tools = [f"{name} {getter()}" for name, getter in getters.items() if getter]
-    # XLA takes the assembler from either place.
+    # XLA may run the ptxas of either place, so both are hashed.
     assemblers = [lib.cuda_path and f"{lib.cuda_path}/bin/ptxas", "ptxas"]
     found = [path for name in assemblers if name and (path := shutil.which(name))]
     return tools + [f"ptxas {_hash_file(Path(path))}" for path in found]
@@ -73,7 +73,7 @@ def _is_as_installed(file: Path, size: int, record: Path) -> bool:
 
 
 def _hash_file(file: Path) -> str:
-    """SHA-256, spelt as in a RECORD."""
+    """The file's SHA-256, in the encoding that a RECORD uses."""
     digest = hashlib.sha256()
     with file.open("rb") as stream:
         while piece := stream.read(_READ_SIZE):

@@ -1,4 +1,4 @@
-"""One JAX program as the adapter core wants it: its key, and how to load, compile and store it."""
+"""One JAX program as a core.Compilation: its key, and how to load, compile and serialize it."""
 
 import re
 from collections.abc import Callable
@@ -55,7 +55,8 @@ class JaxCompilation:
         blob = self._blob = self._program.backend.serialize_executable(executable)
         options = self._dumps.silent_options()
         if XLA in self._dumps.asked:
-            # It names the lease's folder, which a later load of it would bring back.
+            # The executable names the lease's dump folder. If the job serialized it and loaded it
+            # again, XLA would recreate that folder.
             serializing.compile_again_when_asked(executable, self._program, options)
         return Draft(
             blob,

@@ -1,6 +1,6 @@
-"""Words for the fields of a key, from which `oncecache explain` tells what has changed.
+"""Descriptions of a key's fields, from which `oncecache explain` tells what has changed.
 
-Each is a list of items between commas, which are compared one by one. None is hashed.
+Each is a comma-separated list, whose items `explain` compares one by one. None is hashed.
 """
 
 import collections
@@ -15,7 +15,8 @@ _TENSOR = re.compile(r"tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)")
 
 # Of a processor's hundreds of flags, those that compilers make use of: on x86, and on Arm.
 _FEATURE = re.compile(r"avx|amx|apx|sse|fma|bmi|f16c|gfni|asimd|sve|sme|bf16|i8mm|fphp")
-# A description is cut at 2,000 bytes, and the batch is among the first or the last arguments.
+# A description is cut at 2,000 bytes, so only both ends of the list are kept. The batch, whose
+# shape changes most often, is among the first or the last arguments.
 _SHAPES_AT_EACH_END = {"argument": 18, "result": 3}
 
 
@@ -46,7 +47,7 @@ def _signature(program: Program) -> str:
 
 
 def _shapes(role: str, types: str) -> list[str]:
-    """A model has hundreds of arguments, and few shapes."""
+    """Lists each distinct shape once: a model has hundreds of arguments, and few shapes."""
     shapes = [
         f"{role} {element}[{sizes[:-1].replace('x', ',')}]" + (f" ({count} times)" * (count > 1))
         for (sizes, element), count in collections.Counter(_TENSOR.findall(types)).items()

@@ -13,7 +13,7 @@ SWITCHES = {
     "xla_dump_hlo_module_re": "",
     "xla_dump_hlo_pass_re": "",
 }
-# Each of these alone leaves some dump on, or moves it to the console.
+# All of these are needed: any one alone leaves some dump on, or moves it to the console.
 _SILENCE = SWITCHES | {
     "xla_dump_to": "",
     "xla_enable_dumping": False,

@@ -19,8 +19,8 @@ from .program import Program
 
 XLA, JAX_IR = "xla", "jax_ir"
 
-# Written while the program runs, to the folder of whoever compiled it; or written outside the dump
-# folder. Only a process that compiles for itself gets these right.
+# Dumps that cannot be moved into a lease's folder. Some are written while the program runs, to the
+# folder of the worker that compiled it, and the others go outside the dump folder.
 _UNMOVABLE = re.compile(r"snapshots$|^xla_dump_hlo_as_url$|dump_.+_to$")
 _OFF = {"false", "False", "0"}
 
@@ -31,7 +31,7 @@ class Dumps:
         self._program = program
         options = program.compile_options
         debug = options.executable_build_options.debug_options
-        # The options are what counts: XLA_FLAGS may have changed since XLA read it.
+        # Read from the options, because XLA_FLAGS may have changed since XLA parsed it.
         settings = {name: getattr(debug, name) for name in dir(debug) if "dump" in name}
         settings |= {name: value for name, value in options.env_option_overrides if "dump" in name}
         _check_movable(settings, flags.from_environment())
@@ -58,7 +58,7 @@ class Dumps:
 
     def write_jax_ir(self, lease: Lease) -> None:
         if JAX_IR in self.asked and (folder := lease.dump_folder(JAX_IR)):
-            # JAX's name for the file, but for the count of modules: each has a folder to itself.
+            # JAX's name for the file. Its counter is always 0, as each module has its own folder.
             name = mlir._make_string_safe_for_filename(self._program.name)
             text = mlir.module_to_string(self._program.computation)
             Path(folder, f"jax_ir0000_{name}_compile.mlir").write_text(text, encoding="utf-8")
@@ -71,7 +71,7 @@ def jax_ir_folder() -> str:
 
 def _check_movable(settings: dict[str, Any], from_environment: list[flags.Flag]) -> None:
     turned_on = [name for name, value in settings.items() if value and str(value) not in _OFF]
-    # Python sees only some of debug_options. For the others, XLA_FLAGS is all there is to go by.
+    # Python sees only some of debug_options. The others can be read only from XLA_FLAGS.
     turned_on += [
         name for name, value in from_environment if name not in settings and value not in _OFF
     ]

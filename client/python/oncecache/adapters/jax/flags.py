@@ -15,7 +15,7 @@ from ..core import Uncacheable
 
 Flag = tuple[str, str]
 
-# They say where things are or go, and not what is compiled.
+# These flags name locations, and do not change what is compiled.
 _LOCATIONS = {
     "xla_dump_to",
     "xla_gpu_cuda_data_dir",
@@ -25,8 +25,8 @@ _LOCATIONS = {
 _NAMES_INPUT = re.compile(r"_(file|filename|path|from)$")
 _NOT_INPUTS = {"xla_hlo_evaluator_use_fast_path", "xla_run_hlo_passes_starting_from"}
 
-# Read by XLA, or by the libraries that it asks for kernels. No bare TF_: TF_CONFIG differs with the
-# rank, and other programs keep secrets there.
+# Variables that XLA or its kernel libraries read. Not all of TF_: TF_CONFIG differs between ranks,
+# and other programs keep secrets under that prefix.
 _VARIABLE_PREFIXES = (
     *("XLA_", "MOSAIC_", "LLVM_PASS_", "ONEDNN_", "DNNL_", "NVIDIA_TF32_", "NPROC", "PJRT_NPROC"),
     *("TF_CUBLAS", "TF_CUDNN", "TF_DETERMINISTIC", "TF_DISABLE", "TF_ENABLE", "TF_USE", "TF_XLA"),
@@ -81,7 +81,8 @@ def _unchanged_digest(flag: str, path: str) -> str:
     if not os.path.isfile(path):
         raise _cannot_hash(flag, f"{path} is not a plain file")
     digest = hashlib.sha256(Path(path).read_bytes()).hexdigest()
-    # XLA reads some of these files once in a process, and others at each compile.
+    # XLA reads some of these files once per process, and others at each compile. So after a change,
+    # it is unknown which content a compile would use.
     if _first_digests.setdefault(path, digest) != digest:
         raise _cannot_hash(flag, f"{path} has changed while this process ran")
     return digest

@@ -1,8 +1,9 @@
-"""All that JAX hashes for its own cache, as separate fields.
+"""Everything that JAX hashes for its own cache, as separate fields of the key.
 
-A list of our own would miss whatever a later JAX adds. So JAX's cache_key.get() itself is run, with
-a recorder where it expects hashlib. It names each item just after hashing it, for its debug log,
-and that is where one field ends and the next begins.
+A list kept here would miss whatever a later JAX adds. So JAX's cache_key.get() itself is run, with
+a recorder in place of hashlib. That function logs the name of each item just after hashing it,
+which marks where one field ends and the next begins. If it has an unknown parameter, or an expected
+field is missing, the program is not cached.
 """
 
 import copy
@@ -21,7 +22,7 @@ _EXPECTED_FIELDS = {"computation", "compile_options", "XLA flags", "accelerator_
 
 
 class _Recorder:
-    """Stands in for a hash object."""
+    """Takes the place of a hash object, and keeps the bytes of each field."""
 
     def __init__(self) -> None:
         self.fields: dict[str, bytes] = {}
@@ -46,7 +47,7 @@ def record_jax_fields(
     fields = _record(module=module, devices=devices, compile_options=options, backend=backend)
     if missing := _EXPECTED_FIELDS - fields.keys():
         raise unrecognised(f"cache_key.get does not hash {', '.join(sorted(missing))}")
-    # How JAX would compress its own files is nothing to the executable.
+    # How JAX would compress its own cache files does not affect the executable.
     fields.pop("compression", None)
     if on_cpu:
         # The topology differs with the rank. The target field has the processor in its place.
@@ -78,9 +79,9 @@ def _unknown_parameters(get: types.FunctionType) -> list[str]:
 
 def _without_needless_differences(options: Any, one_cpu: bool) -> Any:
     options = copy.deepcopy(options)
-    # It follows JAX_COMPILATION_CACHE_DIR.
+    # JAX derives this path from JAX_COMPILATION_CACHE_DIR, which may differ between workers.
     options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir = ""
     if one_cpu:
-        # Each load is told its own device. On GPU, JAX does this itself.
+        # Each load passes its own device, so the key need not have it. JAX does the same on GPU.
         options.device_assignment = xla_client.DeviceAssignment.create(numpy.zeros((1, 1), "int32"))
     return options

@@ -1,8 +1,9 @@
-"""Loading a CPU program before JAX asks for it.
+"""Loads a CPU program before JAX asks for it, on the preloader's thread.
 
-A load needs options and devices, which JAX works out only by lowering the program. So an entry has
-a recipe: those that it was compiled with, and a digest of the processes that can safely load it.
-A GPU's programs have none, as a wrong guess there would take device memory from the job.
+A load needs compile options and devices, which JAX knows only after lowering the program. So an
+entry has a part named "recipe": the options and devices that it was compiled with, and a digest of
+the settings that a process must have to load it safely. GPU programs have no recipe, because a
+needless load would take device memory from the job.
 """
 
 import contextlib
@@ -20,13 +21,15 @@ from . import builds, flags, target
 from .internals import numpy, xla_client
 from .program import Program
 
-# The digest; then, deflated, a line of device ids and the serialized options.
+# The part holds the digest and then, compressed with zlib, a line of device ids and the serialized
+# options.
 _RECIPE = "recipe"
 _DIGEST_SIZE = 16
-# An executable ends with its options, so with that as zlib's dictionary they take some 30 bytes.
+# An executable ends with its options. With its end as zlib's dictionary, they take some 30 bytes.
 _DICTIONARY_SIZE = 1 << 15
 
-# What XLA itself rewrites as it compiles, and jaxlib's LAPACK, which keeps no state.
+# Custom calls that are safe to load early: those that XLA rewrites during the compile, and jaxlib's
+# LAPACK, which keeps no state.
 _OWN_TARGET = re.compile(
     r'call_target_name = "(?:Sharding|SPMD(?:FullToShard|ShardToFull)Shape|ApproxTopK'
     r'|annotate_device_placement|(?:xla\.sdy|mhlo|stablehlo)\.\w+|lapack_\w+_ffi)"'
@@ -45,9 +48,9 @@ def recipe_parts(program: Program, options: Any, blob: bytes) -> dict[str, bytes
 
 
 def claim(program: Program, key: Key, entry: Entry, options: Any) -> Any:
-    """What has been loaded ahead for this hit, or None. The first hit starts the loading."""
+    """The executable that was preloaded for this hit, or None. The first hit starts the thread."""
     executable = None
-    # No trouble here is the entry's fault.
+    # An error here is not the entry's fault, and must not get the entry rejected.
     with contextlib.suppress(Exception):
         if _can_preload(program) and _is_enabled():
             executable = _preloader.claim(
@@ -83,7 +86,7 @@ def _load_options(backend: Any, devices: Any, options: Any) -> object:
 
 
 def _process_digest(program: Program) -> bytes:
-    """The fields of the key that all programs of a process share."""
+    """A digest of those fields of the key that all programs of a process share."""
     fields = [
         builds.describe_compiler(on_cpu=True),
         target.describe_target(program),
@@ -111,7 +114,8 @@ class _Loader:
         chosen = [int(word) for word in ids.split()]
         options = xla_client.CompileOptions.ParseFromString(serialized)
         if len(chosen) == 1:
-            # It is the same entry on any device of any rank.
+            # A single-device program has one entry for all devices and ranks, so the publisher's
+            # device is replaced with the one that this process uses.
             chosen = [self._usual_device]
             options.device_assignment = xla_client.DeviceAssignment.create(numpy.array([chosen]))
         devices = xla_client.DeviceList(tuple(self._local[each] for each in chosen))

@@ -1,4 +1,4 @@
-"""One request to compile, as JAX makes it, and the kinds of program that no cache can hold."""
+"""The arguments of one compile in JAX, and the checks for programs that cannot be cached."""
 
 import copy
 import dataclasses
@@ -15,7 +15,7 @@ GPU_PLATFORMS = {"gpu", "cuda", "rocm"}
 
 _COMPILE_PARAMETERS = ("backend", "module", "executable_devices", "options", "host_callbacks")
 
-# XLA calls back into Python for these while it compiles. What comes back is not in the module.
+# For these custom calls, XLA calls Python during the compile, and the result is not in the module.
 _CALLED_WHILE_COMPILING = {
     b"CustomSPMDPartitioning": "jax.custom_partitioning",
     b"InspectSharding": "jax.host_callbacks",
@@ -28,7 +28,7 @@ class Program:
 
     backend: Any
     computation: Any
-    # As JAX's key wants them: an array, or from 0.12.2 on the same list as executable_devices.
+    # For JAX's key: an array, or from 0.12.2 on the same list as executable_devices.
     devices: Any
     compile_options: Any
     host_callbacks: Sequence[Any]
@@ -70,7 +70,7 @@ class Program:
         return self.jax_fields["computation"]
 
     def check_cacheable(self) -> None:
-        """Raises Uncacheable. Each cause here holds for all ranks of a job alike."""
+        """Raises Uncacheable. Each check here has the same result on all ranks of a job."""
         self._check_backend()
         if self.host_callbacks:
             raise Uncacheable("jax.host_callbacks")
@@ -95,13 +95,13 @@ class Program:
         return dataclasses.replace(self, compile_options=options)
 
     def compile(self, options: Any) -> Any:
-        """Always runs the compiler. JAX's own cache could give what must not be published."""
+        """Always runs the compiler. A hit in JAX's cache, with its weaker key, is not safe here."""
         return compiler.backend_compile_and_load(
             self.backend, self.computation, self.executable_devices, options, ()
         )
 
     def load(self, blob: bytes, options: Any) -> Any:
-        """Always with this process's options and devices: the publisher's are inside the blob."""
+        """Loads with this process's options and devices, and not the publisher's in the blob."""
         return self.backend.deserialize_executable(blob, self.executable_devices, options)
 
     def pass_to(self, compile_or_get_cached: Callable[..., Any], names: Sequence[str]) -> Any:
@@ -117,7 +117,7 @@ class Program:
             raise Uncacheable("jax.other_platform")
 
     def _loads_layouts(self) -> bool:
-        """In 0.9.0, what a loaded executable returns claims the default layout, even if wrongly."""
+        """In 0.9.0, a loaded executable's results claim the default layout, even wrongly."""
         return self.on_cpu and bool(lib.version >= (0, 10, 2))
 
     def _uses_pgle(self) -> bool:
@@ -130,7 +130,7 @@ class Program:
 
 
 _PARAMETERS = tuple(field.name for field in dataclasses.fields(Program) if not field.kw_only)
-# Of compile_or_get_cached: before JAX 0.12.2, and from then on.
+# The parameters of compile_or_get_cached before JAX 0.12.2, and from that version on.
 KNOWN_SIGNATURES = (_PARAMETERS, tuple(name for name in _PARAMETERS if name != "devices"))
 
 

@@ -1,13 +1,14 @@
-"""Programs that span the processes of a jax.distributed job.
+"""Decides whether a program that spans the processes of a jax.distributed job may be cached.
 
-On GPU their ranks share out the autotuning, and so wait for each other inside the compile. One rank
-that hits, or waits for a lease, would hang the others. With that sharing off they must all run the
-same executable instead, which they do only if they all use one daemon or fleet. And where
-ranks must be kept in lockstep, on any platform, they must all have the adapter.
+On GPU, the ranks split the autotuning between them, and so wait for each other inside the compile.
+A rank that hit, or waited for a lease, would hang the others. With that splitting turned off, they
+must all run the same executable, which they do only if they all use one daemon or fleet. And on any
+platform, a program in lockstep (see lockstep.py) needs the adapter on every rank.
 
-Ranks do not compile the same programs in the same order, so they cannot confer on each. There is
-one roll call, and it adds no wait of its own: each rank answers before it creates its backend, and
-creating a backend waits for all ranks. Whoever has a backend therefore reads the same answers.
+Ranks do not compile the same programs in the same order, so they cannot agree on each program.
+Instead, each rank writes one announcement to the coordinator's key-value store before it creates
+its backend. Creating a backend waits for all ranks, so every rank that has one reads the same
+announcements, with no extra wait. If they differ or one is missing, all ranks bypass the cache.
 """
 
 import contextlib
@@ -31,7 +32,7 @@ _KEY_VARIABLES = ("ONCECACHE_KEEP_IR", "ONCECACHE_RECOMPILE")
 
 
 def announce_rank() -> None:
-    """Any answer says that this rank has the adapter."""
+    """Tells the other ranks that this one has the adapter, and which cache and settings it uses."""
     state = distributed.global_state
     if state.client is not None:
         announcement = _NOT_SHARING
@@ -44,11 +45,11 @@ def announce_rank() -> None:
 
 
 def prepare(program: Program) -> Program:
-    """The program as it may go through the cache. Raises Uncacheable if it may not."""
+    """Returns the program, adjusted for caching across ranks, or raises Uncacheable."""
     if not program.spans_processes:
         return program
     if setting("jax_share_binary_between_hosts"):
-        # Ranks that go JAX's way would wait for the first rank's binary.
+        # Ranks that bypass the cache would wait for ever for the first rank's binary.
         raise core.Uncacheable("jax.share_binary")
     if program.backend.platform in COLLECTIVE_PLATFORMS:
         _check_all_share()
@@ -102,7 +103,7 @@ def _sharing_is_asked_for() -> bool:
 
 
 def _settings_digest() -> str:
-    """Ranks that differ here have different keys, and would compile apart even on one daemon."""
+    """Ranks that differ in these have different keys, and so would each compile."""
     xla_flags = flags.from_environment()
     settings = [
         builds.describe_compiler(on_cpu=True),

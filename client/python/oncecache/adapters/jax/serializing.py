@@ -1,8 +1,9 @@
 """Keeps jax.experimental.serialize_executable working after a hit.
 
 A CPU executable that was loaded serializes without its machine code: the result loads, and fails
-when it is run. The cached bytes are no substitute, since they name the publisher's device and dump
-folder. So such an executable carries its program along, and serializing it compiles that.
+when it is run. The cached bytes cannot be returned instead, because they name the publisher's
+device and dump folder. So a loaded executable keeps its program's bytecode, and serializing it
+compiles that program and serializes the result.
 """
 
 import functools
@@ -18,7 +19,7 @@ from .program import Program
 
 @dataclass(eq=False)
 class _Source:
-    # Not the module itself: JAX keeps the executable for as long as the module lives.
+    # Not the module itself, which would leak: JAX keeps the executable while the module lives.
     bytecode: bytes
     backend: Any
     devices: Any
@@ -33,8 +34,8 @@ class _Source:
         )
 
 
-# By id(), as executables take neither attributes nor weak references. Each one is the only owner of
-# its source, so an item goes before its id can be used again.
+# Indexed by id(), as executables support neither attributes nor weak references. An executable is
+# the only owner of its source, so the item disappears before the id can be reused.
 _sources: "weakref.WeakValueDictionary[int, _Source]" = weakref.WeakValueDictionary()
 
 

@@ -1,10 +1,11 @@
-"""Notices compiler passes that the program registers through jax.extend.xla.
+"""Detects compiler passes that the program registers through jax.extend.xla.
 
 They are Python functions that rewrite every module, and XLA has no call that lists them. So the
-calls that register them are watched, and a process that has made one is not cached from then on.
+calls that register them are wrapped, and a process that has made such a call is no longer cached.
 
-The watch can start too late: JAX 0.10 registers a CPU pass without creating a backend, and so
-before it loads plugins. Where that may have happened, a probe looks for the pass itself.
+The wrapping can come too late: JAX 0.10 registers a CPU pass without creating a backend, and so
+before it loads plugins. Where that may have happened, a probe compiles an empty program and checks
+whether XLA calls Python.
 """
 
 import ctypes
@@ -22,7 +23,8 @@ Result = TypeVar("Result")
 
 _REGISTERING_CALLS = ("register_xla_transform", "register_xla_transform_c_api")
 _PROBE = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
-# Any other thread that starts meanwhile looks like a pass. One quiet try proves there is none.
+# Another thread that starts during a probe looks like a pass. One probe that sees nothing proves
+# that there is no pass.
 _PROBE_TRIES = 3
 
 _registered = False
@@ -48,7 +50,7 @@ def check_none_registered(backend: Any) -> None:
 
 
 def check_none_missed(backend: Any) -> None:
-    """Apart from the check above, since one rank may be wary where the others are not."""
+    """Separate from check_none_registered(), because the result may differ between ranks."""
     if _cpu_unwatched and backend.platform == "cpu" and _compiler_calls_python(backend):
         raise _uncacheable("this program seems to add compiler passes of its own")
 
@@ -74,8 +76,8 @@ def _compiler_calls_python(backend: Any) -> bool:
 def _probe(backend: Any) -> bool:
     """Compiles an empty program, and tells whether XLA may have called Python meanwhile.
 
-    A call on the compiling thread shows to a profile function. A call on one of XLA's threads needs
-    a new interpreter thread state, and those are numbered in order.
+    A profile function sees a call on the compiling thread. A call on one of XLA's threads creates
+    an interpreter thread state, which shows as a gap in their consecutive ids.
     """
     before, called = _on_new_thread(lambda: (_thread_state_number(), _compile_watched(backend)))
     return called or _on_new_thread(_thread_state_number) != before + 1

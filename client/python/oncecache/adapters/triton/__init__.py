@@ -1,7 +1,7 @@
-"""The Triton adapter: surrounds triton.compile, and shares the autotuner's results.
+"""The Triton adapter, which wraps triton.compile and shares the autotuner's results.
 
-A cache manager alone would not do. It is not told when a compile fails, so a lease taken there
-would never end; and it sees only Triton's own key, which leaves too much out.
+A Triton cache manager cannot be used instead. It is not called when a compile fails, so a lease
+that was taken there would never end. It also sees only Triton's own key, which leaves out too much.
 """
 
 import sys
@@ -11,7 +11,7 @@ from . import autotuning, kernels
 
 
 def attach(compiler: ModuleType) -> None:
-    # The backend that was only a way in: see oncecache_hooks.
+    # Remove the dummy backend, whose only job was to get this loaded: see oncecache_hooks.
     sys.modules["triton.backends"].backends.pop("oncecache", None)
     kernels.attach(compiler)
     autotuning.attach(sys.modules["triton.runtime.autotuner"])

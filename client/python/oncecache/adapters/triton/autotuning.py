@@ -1,6 +1,7 @@
-"""Shares what @triton.autotune has measured, wherever Triton would keep it on disk.
+"""Shares what @triton.autotune has measured, in the cases where Triton would keep it on disk.
 
-Nobody waits for it: a kernel that is being measured may need the other ranks to run it too.
+These entries take no lease: a kernel that is being measured may need the other ranks to run it too,
+so they must not wait.
 """
 
 import contextlib
@@ -24,7 +25,7 @@ def attach(autotuner: ModuleType) -> None:
 
 def _cache_manager(original: Callable[[str], Any], key: str) -> Any:
     manager = original(key)
-    # Each kernel's compile tells of any trouble, and counts it.
+    # Errors are ignored here: the compile of each kernel logs and counts them.
     with contextlib.suppress(Exception):
         settings.check_cacheable()
         if not settings.knobs().compilation.override:

@@ -1,4 +1,4 @@
-"""What triton.compile gets in place of its cache managers, while the cache serves it."""
+"""Replacements for the cache, dump and override managers that triton.compile uses."""
 
 import contextlib
 import json
@@ -10,11 +10,12 @@ from typing import Any
 class KernelFolder:
     """The kernel's folder in Triton's own cache, where Inductor and profilers look for its files.
 
-    It is written, and never believed: what is there may be an override, or another ptxas's work.
+    The folder is written but never trusted: a file that is already there may be an override, or
+    come from another ptxas.
     """
 
     def __init__(self, manager: Any, files: dict[str, bytes]) -> None:
-        """`files` are those of a hit. If there are none, it gets those that the compile makes."""
+        """`files` holds a hit's files. If it is empty, the compile's files are collected in it."""
         self._manager, self._files = manager, files
 
     def __getattr__(self, name: str) -> Any:
@@ -48,16 +49,17 @@ class DumpFolder:
 
 
 class NoOverrides:
-    """There were none when the key was made. One that appears since must not be published."""
+    """Hides overrides. The key was made without any, so a newer one must not be published."""
 
     def get_file(self, filename: str) -> None:
         return None
 
 
 def kernel_from_files(files: dict[str, bytes], kernel: Any) -> Any:
-    """`kernel`, unless another worker wrote over its files before Triton had read them back.
+    """Returns `kernel`, or a copy built from `files` if Triton has read back other contents.
 
-    Kernels that Triton's key cannot tell apart have one folder, which ranks often share.
+    Kernels that Triton's key cannot tell apart have the same folder, which ranks often share. So
+    another worker can overwrite the files before Triton reads them back.
     """
     if not _has_other_files(kernel, files):
         return kernel
@@ -71,7 +73,7 @@ def kernel_from_files(files: dict[str, bytes], kernel: Any) -> Any:
 
 
 def _has_other_files(kernel: Any, files: dict[str, bytes]) -> bool:
-    # A later Triton may keep them in another way, which must not fail its compile.
+    # A later Triton may hold the files differently, and that must not fail the compile.
     with contextlib.suppress(AttributeError, LookupError, TypeError):
         if any(as_bytes(read) != files[extension] for extension, read in kernel.asm.items()):
             return True
@@ -85,7 +87,7 @@ def as_bytes(data: object) -> bytes:
 
 
 def write_unless_there(manager: Any, filename: str, content: bytes) -> str:
-    """Gives the file's path."""
+    """Writes the file unless it already has this content, and returns its path."""
     path = manager.get_file(filename)
     with contextlib.suppress(OSError):
         if path and Path(path).read_bytes() == content:

@@ -1,4 +1,10 @@
-"""One call of triton.compile as the adapter core wants it: how to load, compile and store it."""
+"""One call of triton.compile as a core.Compilation: how to load, compile and serialize it.
+
+Triton's own function runs in every case, with its managers replaced (see folders.py). On a hit, the
+cache manager presents the entry's files, so Triton only loads them. With a lease, it presents
+nothing and collects the files that Triton writes, which become the draft. If no key can be built,
+the reason is counted and Triton runs with its own managers.
+"""
 
 import contextvars
 import functools
@@ -15,7 +21,7 @@ from .. import core, patches
 from .folders import DumpFolder, KernelFolder, NoOverrides, kernel_from_files
 from .request import DUMP_LABEL, Request
 
-# Each has its own name for triton.compile.
+# Modules that import triton.compile by name, and so need the patched one too.
 _EXPORTERS = ("triton.compiler", "triton")
 
 _current: contextvars.ContextVar["KernelCompilation | None"]
@@ -43,7 +49,7 @@ class KernelCompilation:
     def __init__(self, request: Request, compile: Callable[[], Any]) -> None:
         self._request, self._compile = request, compile
         self.key = request.key()
-        # A kernel's files by their endings: those of a hit, or those that the compile has made.
+        # The kernel's files by extension: those of a hit, or those that the compile has made.
         self.files: dict[str, bytes] = {}
         self.dump_folder: str | None = None
 

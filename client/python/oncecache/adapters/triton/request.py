@@ -17,7 +17,7 @@ _ALWAYS_SHOWN = ("num_warps", "num_stages")
 
 class Request:
     def __init__(self, src: Any, target: Any, options: Any, _env_vars: Any = None) -> None:
-        """Raises Uncacheable if the cache may not serve it."""
+        """Raises Uncacheable if this compile cannot be cached."""
         compiler = sys.modules["triton.compiler.compiler"]
         settings.check_cacheable()
         self._target = target or compiler.driver.active.get_current_target()
@@ -70,7 +70,7 @@ class Request:
         return os.path.exists(cache.get_override_manager(self._source.hash()).cache_dir)
 
     def _rest_of_own_key(self) -> str:
-        """Whatever a later Triton adds to its key, without what other fields already explain."""
+        """Whatever a later Triton adds to its key: that key, less what other fields cover."""
         cache = sys.modules["triton.runtime.cache"]
         source, backend, options = self._source, self._backend, self._options
         rest = str(cache.get_cache_key(source, backend, options, {}))
@@ -79,7 +79,7 @@ class Request:
         return rest
 
     def _describe_options(self) -> str:
-        """Those that a caller is likely to have set. The others follow from the target."""
+        """The options that a caller is likely to have set. The others follow from the target."""
         return " ".join(
             f"{field.name}={value}"
             for field in dataclasses.fields(self._options)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core import Uncacheable
 
-# All their knobs are hashed, also those that a later Triton adds.
+# Every knob of these groups is hashed, including those that a later Triton adds.
 _GROUPS = ("compilation", "language", "nvidia", "amd")
 
 # Hashed in another way, or without effect on what is compiled.
@@ -16,7 +16,7 @@ _UNHASHED = {
     *("libdevice_path", "libcuda_path", "libhip_path", "codegen_path"),
 }
 
-# Each prints from inside the compiler, or writes to a place of its own.
+# Each of these prints from inside the compiler, or writes outside the dump folder.
 _UNMOVABLE_DUMPS = (
     *("MLIR_ENABLE_DUMP", "MLIR_ENABLE_TIMING", "MLIR_ENABLE_DIAGNOSTICS", "USE_IR_LOC"),
     *("LLVM_IR_ENABLE_DUMP", "LLVM_ENABLE_TIMING", "NVPTX_ENABLE_DUMP", "AMDGCN_ENABLE_DUMP"),
@@ -48,11 +48,11 @@ def check_cacheable() -> None:
 
 
 def describe(variables: Mapping[str, str]) -> str:
-    """`variables`, which Triton hashes, and the knobs that are set, of which it misses some."""
+    """Lists `variables`, which Triton hashes, and the knobs that are set, which it may miss."""
     found = {name: str(value) for name, value in variables.items()}
     for group in (getattr(knobs(), name) for name in _GROUPS):
         for name, knob in group.knob_descriptors.items():
-            # To read a tool's knob is to run the tool.
+            # Reading a tool's knob would run the tool.
             if name in _UNHASHED or isinstance(knob, knobs().env_nvidia_tool):
                 continue
             if (value := getattr(group, name)) != getattr(knob, "default", None):

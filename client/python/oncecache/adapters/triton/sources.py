@@ -54,7 +54,8 @@ class Function:
             "attributes": str(source.attrs),
             "globals": " ".join(values.globals),
             "builtins": " ".join(values.builtins),
-            # A failed assertion prints them. Inductor's differ by rank and folder, and say nothing.
+            # A failed device assertion prints these paths. Those of Inductor's kernels are left
+            # out, as they differ by rank and folder and mean nothing to the user.
             "locations": " ".join(values.files) if debug else "",
             "triton.source": self.hash(),
         }

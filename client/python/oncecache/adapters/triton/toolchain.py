@@ -22,7 +22,8 @@ def describe_compiler(target: Any, gluon: bool = False) -> str:
     elif library := getattr(settings.knobs().amd, "codegen_path", None):
         words.append(f"code generator {_digest(library)}")
     backend = sys.modules["triton.compiler.compiler"].make_backend(target)
-    # It holds all that `ptxas --version` prints, which still counts if ptxas is a script.
+    # The backend's hash has the output of `ptxas --version`. That matters if ptxas is a wrapper
+    # script, whose digest stays the same when the real one changes.
     version = backend.hash().removesuffix(f"-{target.arch}") if target.backend == "cuda" else ""
     return ", ".join([*words, hashlib.sha256(version.encode()).hexdigest()[:16]])
 

@@ -1,7 +1,11 @@
-"""Describes what a kernel reads, without addresses: values, and the code that comes with them.
+"""Describes the values that a kernel reads, and their code, as text that has no addresses.
 
-Triton runs plain Python while it compiles: a builtin of the program's own, or a method of a
-constant. That code shapes the kernel as much as a @triton.jit function does.
+Triton runs plain Python while it compiles, such as a builtin that the program defines or a method
+of a constant. That code shapes the kernel as much as a @triton.jit function does.
+
+The description is recursive. A function is described by its code, its defaults and the globals that
+it reads; a class or an object by its members; and anything from a known library by its name. A
+kernel that reads the environment, or a whole module that may be huge, raises Uncacheable.
 """
 
 import ast
@@ -23,8 +27,8 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _MISSING = object()
 _GENERATED_BY_INDUCTOR = "torch._inductor."
 
-# What these and Python's own modules define is known by its name. To follow it would lead through
-# all their state.
+# Definitions of these packages and of the standard library are described only by name. Following
+# them would traverse all of their state.
 _LIBRARIES = ("triton", "torch", "numpy")
 
 _READS_OF_A_NAME = ("LOAD_GLOBAL", "LOAD_DEREF")
@@ -35,7 +39,7 @@ Names = tuple[str, ...]
 
 class Values:
     def __init__(self) -> None:
-        # What the functions among the values read: Triton's own definitions, and all else.
+        # The globals that the described functions read: Triton's own definitions, and the others.
         self.builtins: list[str] = []
         self.globals: list[str] = []
         self.files: dict[str, None] = {}
@@ -54,7 +58,7 @@ class Values:
     def _describe_new(self, value: Any) -> str:
         core = sys.modules["triton.language.core"]
         if value is os.environ or value is os.getenv:
-            # It differs for each job, and is not for whoever else may read the key.
+            # The environment differs for each job, and may hold secrets that a key would show.
             raise Uncacheable("triton.reads_environment")
         if isinstance(value, sys.modules["triton.runtime.jit"].JITCallable):
             return self._numbered(self._describe_jit_function(value))
@@ -94,7 +98,7 @@ class Values:
         return repr(value)
 
     def _describe_module(self, module: ModuleType) -> str:
-        """One that is read as a whole, as by getattr(). All of its members count."""
+        """Describes all members of a module that is used as a value, as with getattr()."""
         if _is_library_module(module.__name__):
             return module.__name__
         members = {n: v for n, v in vars(module).items() if n[:2] != "__" or n == "__getattr__"}
@@ -113,14 +117,15 @@ class Values:
         return f"{kind.__qualname__} {_digest(self.describe((kind.__bases__, members)))}"
 
     def _describe_function(self, function: FunctionType) -> str:
-        # By where it was written: a decorator lends it the module of the function inside.
+        # Use the module that the code is in. A decorator copies __module__ from the wrapped
+        # function.
         module = function.__globals__.get("__name__", "")
         if _is_library_module(module) and _is_library_module(function.__module__):
             return f"{function.__module__}.{function.__qualname__}"
         if _is_library_module(module):
             wrapper = f"{module}.{function.__code__.co_name}"
             return f"{wrapper} around {self.describe(getattr(function, '__wrapped__', None))}"
-        # Not its source: the file may have been edited since it was imported.
+        # The bytecode, and not the source: the file may have been edited since it was imported.
         codes = list(_nested_code(function.__code__))
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         scope = function.__globals__ | {variable: cell.cell_contents for variable, cell in cells}
@@ -146,7 +151,7 @@ class Values:
         return "".join(f", defaults {self.describe(each)}" for each in defaults)
 
     def _numbered(self, text: str) -> str:
-        """Two closures of one function have the same text, though they read other values."""
+        """Numbers repeats: two closures of one function have equal text, but read other values."""
         self._functions[text] += 1
         return text if self._functions[text] == 1 else f"{text} #{self._functions[text]}"
 
@@ -161,7 +166,7 @@ class Values:
 def _follow(value: Any, attributes: Names) -> Any:
     for name in attributes:
         member = getattr(value, name, _MISSING)
-        # What a method gives depends on its object.
+        # Stop at the object of a method, because the method's result depends on that object.
         is_method = isinstance(member, MethodType | BuiltinMethodType)
         if member is _MISSING or (is_method and not isinstance(value, ModuleType)):
             break
@@ -179,7 +184,7 @@ def _is_library_module(module: str | None) -> bool:
 
 
 def _may_be_huge(value: Any) -> bool:
-    """Another package, a model or a tensor: a module may hold those for other purposes."""
+    """True for another package, a model or a tensor, which a module may hold for other uses."""
     if isinstance(value, ModuleType):
         return not _is_library_module(value.__name__)
     is_known = _is_library_module(type(value).__module__) or isinstance(value, enum.Enum)
@@ -217,7 +222,7 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def _reads(code: CodeType) -> Iterator[Names]:
-    """As _dotted_names(), for compiled code."""
+    """Like _dotted_names(), for bytecode."""
     names: Names = ()
     for instruction in dis.get_instructions(code):
         if names and instruction.opname in _READS_OF_AN_ATTRIBUTE:
