@@ -20,7 +20,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from . import _messages
-from ._library import Error, library
+from ._library import KEY_SIZE, Error, library
 from .adapters import core
 
 # Importing torch from a cold network folder takes minutes.
@@ -153,6 +153,11 @@ def trial(framework: str, folder: str) -> NoReturn:
 
 
 class _Cache:
+    """Takes the place of the Client."""
+
+    def file_digest(self, path: object) -> bytes:
+        return bytes(KEY_SIZE)
+
     def lookup(self, key: object) -> None:
         return None
 

@@ -12,10 +12,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from .. import core
 from .internals import JAX_VERSION, lib
 
 _CUDA_LIBRARIES = ("cuda_driver", "cuda_runtime", "cublas", "cudnn")
-_READ_SIZE = 1 << 20
 
 
 @functools.cache
@@ -74,8 +74,4 @@ def _is_as_installed(file: Path, size: int, record: Path) -> bool:
 
 def _hash_file(file: Path) -> str:
     """The file's SHA-256, in the encoding that a RECORD uses."""
-    digest = hashlib.sha256()
-    with file.open("rb") as stream:
-        while piece := stream.read(_READ_SIZE):
-            digest.update(piece)
-    return base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    return base64.urlsafe_b64encode(core.client().file_digest(file)).decode().rstrip("=")
