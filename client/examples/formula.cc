@@ -1,6 +1,7 @@
 /*
  * A tiny JIT in C++: compiles a formula in x with the system's C compiler, once per host, and
- * calls it. Shows how to own the library's objects, and to keep exceptions out of its frames.
+ * calls it. It shows how to own the library's objects, how to recover from a hit that will not
+ * load, and how to keep exceptions out of the library's frames.
  *
  * Usage: formula_example 'x * x + 1' 3
  */
@@ -28,8 +29,16 @@ struct Free {
     void operator()(oncecache_entry *entry) const {
         oncecache_entry_free(entry);
     }
+    void operator()(oncecache_lease *lease) const {
+        oncecache_lease_free(lease);
+    }
+    void operator()(oncecache_draft *draft) const {
+        oncecache_draft_free(draft);
+    }
 };
 template <typename T> using Owned = std::unique_ptr<T, Free>;
+
+using Formula = double (*)(double);
 
 const std::string flags = "-O2 -shared -fPIC -nostdinc -xc";
 
@@ -72,37 +81,67 @@ Owned<oncecache_key> key_of(const std::string &source) {
     return owned;
 }
 
-/* Runs in one process. The others wait for it. */
-int compile(void *source, oncecache_lease *lease, oncecache_draft *draft) noexcept {
+Formula formula_open(const std::string &path) {
+    void *library = dlopen(path.c_str(), RTLD_NOW);
+    void *function = library ? dlsym(library, "formula") : nullptr;
+
+    if (!function)
+        throw std::runtime_error(dlerror());
+    return reinterpret_cast<Formula>(function);
+}
+
+/* The library calls this for a hit, so no exception may leave it. */
+oncecache_load_result load(void *formula, const oncecache_entry *entry, char *message,
+                           size_t capacity) noexcept {
+    size_t size;
+    auto code = static_cast<const char *>(oncecache_entry_part(entry, ONCECACHE_EXECUTABLE, &size));
+    auto failure = ONCECACHE_LOAD_ABORT;
+
     try {
-        std::string input = file_of(*static_cast<std::string *>(source)), output = file_of("");
-        output_of("cc " + flags + " " + input + " -o " + output);
-        return check(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, output.c_str()));
+        std::string path = file_of({code, size});
+        failure = ONCECACHE_LOAD_REJECT; /* from here on, the entry is to blame */
+        *static_cast<Formula *>(formula) = formula_open(path);
+        return ONCECACHE_LOAD_DONE;
     } catch (const std::exception &error) {
-        oncecache_lease_fail(lease, error.what());
-        return 1;
+        snprintf(message, capacity, "%s", error.what());
+        return failure;
     }
 }
 
-void evaluate(const std::string &formula, double x) {
-    std::string source = "double formula(double x) { return " + formula + "; }\n";
+/* Runs in one process. The others wait for it. */
+Formula compile(const std::string &source, oncecache_lease *lease) try {
+    std::string output = file_of("");
+    oncecache_draft *draft;
+
+    output_of("cc " + flags + " " + file_of(source) + " -o " + output);
+    Formula formula = formula_open(output);
+    check(oncecache_draft_new(&draft));
+    Owned<oncecache_draft> owned_draft(draft);
+    /* If either of these fails, this process still has its result. */
+    oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, output.c_str());
+    oncecache_lease_publish(lease, draft);
+    return formula;
+} catch (const std::exception &error) {
+    oncecache_lease_fail(lease, error.what());
+    throw;
+}
+
+void evaluate(const std::string &expression, double x) {
+    std::string source = "double formula(double x) { return " + expression + "; }\n";
     oncecache_client *client;
     oncecache_entry *entry;
-    size_t size;
+    oncecache_lease *lease;
+    Formula formula = nullptr;
 
     check(oncecache_client_new(&client));
     Owned<oncecache_client> owned_client(client);
-    auto outcome =
-        check(oncecache_get_or_compile(client, key_of(source).get(), compile, &source, &entry));
+    check(oncecache_fetch_and_load(client, key_of(source).get(), ONCECACHE_WAIT_DEFAULT, "formula",
+                                   load, &formula, &entry, &lease));
     Owned<oncecache_entry> owned_entry(entry);
-
-    auto code = static_cast<const char *>(oncecache_entry_part(entry, ONCECACHE_EXECUTABLE, &size));
-    void *library = dlopen(file_of({code, size}).c_str(), RTLD_NOW);
-    void *function = library ? dlsym(library, "formula") : nullptr;
-    if (!function)
-        throw std::runtime_error(dlerror());
-    std::cout << (outcome == ONCECACHE_HIT ? "loaded " : "compiled ")
-              << reinterpret_cast<double (*)(double)>(function)(x) << '\n';
+    Owned<oncecache_lease> owned_lease(lease);
+    if (lease)
+        formula = compile(source, lease);
+    std::cout << (lease ? "compiled " : "loaded ") << formula(x) << '\n';
 }
 
 } // namespace

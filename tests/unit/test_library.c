@@ -112,12 +112,30 @@ START_TEST(lookup_tells_an_absent_daemon_from_a_miss) {
     ck_assert_int_eq(oncecache_lookup(client, key, &entry), ONCECACHE_E_UNAVAILABLE);
 }
 
+START_TEST(only_a_request_with_a_hit_can_be_rejected) {
+    oncecache_request *request;
+    oncecache_lease *lease;
+
+    assert_ok(oncecache_request_new(client, key, 0, &request));
+    ck_assert_int_eq(oncecache_request_reject(request, "jit", "early"), ONCECACHE_E_INVALID);
+    ck_assert_int_eq(oncecache_request_wait(request, UINT64_MAX, &entry, &lease), ONCECACHE_PASS);
+    ck_assert(oncecache_lease_cache_unavailable(lease));
+    ck_assert_int_eq(oncecache_request_reject(request, "jit", "a pass"), ONCECACHE_E_INVALID);
+    assert_holds(oncecache_last_error(), "has no hit");
+    oncecache_lease_free(lease);
+    oncecache_request_free(request);
+}
+
 START_TEST(missing_arguments_are_errors) {
     oncecache_lease *lease;
 
     ck_assert_int_eq(oncecache_fetch(NULL, key, 0, &entry, &lease), ONCECACHE_E_INVALID);
     ck_assert_int_eq(oncecache_fetch(client, NULL, 0, &entry, &lease), ONCECACHE_E_INVALID);
     ck_assert_int_eq(oncecache_fetch(client, key, 0, &entry, NULL), ONCECACHE_E_INVALID);
+    ck_assert_int_eq(oncecache_fetch_and_load(client, key, 0, "jit", NULL, NULL, &entry, &lease),
+                     ONCECACHE_E_INVALID);
+    ck_assert_int_eq(oncecache_file_digest(client, STDIN_FILENO, "file", NULL),
+                     ONCECACHE_E_INVALID);
     ck_assert_int_eq(oncecache_publish(client, key, NULL), ONCECACHE_E_INVALID);
     ck_assert_int_eq(oncecache_key_add_text(NULL, "unit", "x"), ONCECACHE_E_INVALID);
 }
@@ -127,7 +145,7 @@ START_TEST(draft_that_lacks_a_part_is_not_published) {
 
     assert_ok(oncecache_draft_new(&draft));
     assert_ok(oncecache_draft_add(draft, ONCECACHE_EXECUTABLE, "x", 1));
-    /* An attachment's failure is only its own. */
+    /* A failed attachment does not spoil the draft, but a failed required part does. */
     ck_assert_int_eq(oncecache_draft_attach(draft, "../up", "x", 1), ONCECACHE_E_INVALID);
     ck_assert_int_eq(oncecache_draft_attach(draft, "executable", "x", 1), ONCECACHE_E_INVALID);
     ck_assert_int_eq(oncecache_draft_add_file(draft, "weights", "/no/such"), ONCECACHE_E_SYSTEM);
@@ -144,6 +162,7 @@ void library_tests(TCase *tests) {
     tcase_add_test(tests, it_installs_no_signal_handler);
     tcase_add_test(tests, callback_faults_are_errors);
     tcase_add_test(tests, lookup_tells_an_absent_daemon_from_a_miss);
+    tcase_add_test(tests, only_a_request_with_a_hit_can_be_rejected);
     tcase_add_test(tests, missing_arguments_are_errors);
     tcase_add_test(tests, draft_that_lacks_a_part_is_not_published);
 }
