@@ -18,6 +18,7 @@
 #include <sys/stat.h>
 
 #include "base/quantity.h"
+#include "client/lib/key.h"
 #include "proto/message.h"
 
 /* Where a part's bytes come from: `stream` if it is set, else the file at `path`, else `data`. */
