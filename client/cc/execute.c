@@ -90,8 +90,8 @@ static Status entry_fetch(Execution *execution) {
 
 /* Ignores write errors, as a compiler does when its stdout or stderr is closed. */
 static void messages_print(CapturedOutput captured) {
-    (void)stream_write(STDOUT_FILENO, "a message", captured.out.data, captured.out.size);
-    (void)stream_write(STDERR_FILENO, "a message", captured.err.data, captured.err.size);
+    (void)output_write_fd(STDOUT_FILENO, "a message", captured.out.data, captured.out.size);
+    (void)output_write_fd(STDERR_FILENO, "a message", captured.err.data, captured.err.size);
 }
 
 static Status entry_replay(const Execution *execution) {

@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 
-Status stream_write(int fd, const char *path, const char *data, size_t size) {
+Status output_write_fd(int fd, const char *path, const char *data, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t written = write(fd, data + done, size - done);
         if (written < 0 && errno != EINTR)
@@ -20,7 +20,7 @@ Status output_replace(const char *path, const void *data, size_t size, bool exec
     AUTO(replacement_abandon) Replacement replacement;
 
     TRY(replacement_begin(&replacement, path, executable ? 0777 : 0666));
-    TRY(stream_write(replacement.fd, path, data, size));
+    TRY(output_write_fd(replacement.fd, path, data, size));
     return replacement_commit(&replacement);
 }
 
@@ -32,10 +32,11 @@ Status output_write_part(const char *path, const oncecache_entry *entry, const c
     struct stat found;
 
     if (strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0)
-        return stream_write(STDOUT_FILENO, "the output", data, size);
+        return output_write_fd(STDOUT_FILENO, "the output", data, size);
     if (stat(path, &found) < 0 || S_ISREG(found.st_mode))
         return output_replace(path, data, size, executable);
 
     AUTO(close) int fd = open(path, O_WRONLY | O_CLOEXEC);
-    return fd < 0 ? error_from_errno("cannot write %s", path) : stream_write(fd, path, data, size);
+    return fd < 0 ? error_from_errno("cannot write %s", path)
+                  : output_write_fd(fd, path, data, size);
 }

@@ -10,4 +10,4 @@ Status output_write_part(const char *path, const oncecache_entry *entry, const c
 Status output_replace(const char *path, const void *data, size_t size, bool executable);
 
 /* Writes all of it. `path` is for messages. */
-Status stream_write(int fd, const char *path, const char *data, size_t size);
+Status output_write_fd(int fd, const char *path, const char *data, size_t size);
