@@ -13,7 +13,7 @@
 #define LINE_SIZE 4096
 #define LINES_MAX 100000
 #define NAME_SIZE 256
-#define BLANKS " \t"
+#define BLANKS " \t\f\v"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
@@ -30,6 +30,7 @@ typedef struct Reading {
     FILE *file;
     char folder[PATH_MAX];
     int line;
+    char text[LINE_SIZE]; /* that line, before inih cuts it up */
     Seen *seen;
     Failure failure; /* on `line`, where the reading then stops */
 } Reading;
@@ -56,7 +57,7 @@ static Status line_read(FILE *file, char *line, size_t capacity) {
     return c == EOF && length == 0 ? ONCECACHE_MISS : ONCECACHE_OK;
 }
 
-/* inih would take an indented line as more of the value above it. */
+/* Removes indentation, which inih would take as a continuation of the value above. */
 static Status line_tidy(char *line) {
     size_t skipped = strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
 
@@ -65,7 +66,7 @@ static Status line_tidy(char *line) {
     skipped += strspn(line + skipped, BLANKS);
     memmove(line, line + skipped, strlen(line + skipped) + 1);
 
-    /* And it would silently drop whatever follows a section's name. */
+    /* inih would silently drop whatever follows a section's name. */
     const char *after = line[0] == '[' ? strchr(line, ']') : NULL;
     if (after && !strchr("#;", after[1 + strspn(after + 1, BLANKS)]))
         return error_set(ONCECACHE_E_INVALID, "a [section] needs a line of its own");
@@ -79,10 +80,13 @@ static char *on_next_line(char *line, int capacity, void *context) {
         return NULL;
     Status status = ++reading->line > LINES_MAX
                         ? error_set(ONCECACHE_E_INVALID, "the file has too many lines")
-                        : line_read(reading->file, line, (size_t)capacity);
+                        : line_read(reading->file, line, MIN((size_t)capacity, LINE_SIZE));
     if (status == ONCECACHE_OK)
         status = line_tidy(line);
-    return failure_keep(&reading->failure, status) == ONCECACHE_OK ? line : NULL;
+    if (failure_keep(&reading->failure, status) != ONCECACHE_OK)
+        return NULL;
+    memcpy(reading->text, line, strlen(line) + 1);
+    return line;
 }
 
 static bool comment_starts(const char *text, const char *at) {
@@ -90,7 +94,7 @@ static bool comment_starts(const char *text, const char *at) {
 }
 
 static char *text_cut(char *text, char *end) {
-    while (end > text && isblank((unsigned char)end[-1]))
+    while (end > text && isspace((unsigned char)end[-1]))
         end--;
     *end = '\0';
     return text;
@@ -119,7 +123,7 @@ static Status value_unwrap(char *text, char **value) {
     return ONCECACHE_OK;
 }
 
-/* A command's quotes are the shell's, unless they enclose all of it and that is no file's name. */
+/* A command keeps its quotes for the shell, unless they enclose all of it and it names no file. */
 static void command_unwrap(char *text, char **value) {
     char copy[LINE_SIZE], quote = '\0', *end = text, *inner;
 
@@ -164,12 +168,14 @@ static Status name_note(Reading *reading, const char *name) {
     return ONCECACHE_OK;
 }
 
-static Status assignment_apply(Reading *reading, const char *section, const char *key,
-                               const char *typed) {
-    char name[NAME_SIZE], text[LINE_SIZE], *value;
+static Status assignment_apply(Reading *reading, const char *section, const char *key) {
+    char name[NAME_SIZE], *value, *text = strpbrk(reading->text, "=:");
 
+    /* Some builds of inih accept a key without a value. */
+    if (!text)
+        return error_set(ONCECACHE_E_INVALID, "expected [section] or key = value");
+    text += 1 + strspn(text + 1, BLANKS);
     name_join(name, section, key);
-    snprintf(text, sizeof text, "%s", typed);
     if (strcasecmp(name, "fleet.credential_process") == 0)
         command_unwrap(text, &value);
     else
@@ -180,16 +186,17 @@ static Status assignment_apply(Reading *reading, const char *section, const char
 
 static int on_assignment(void *context, const char *section, const char *key, const char *value) {
     Reading *reading = context;
-    return failure_keep(&reading->failure, assignment_apply(reading, section, key, value)) >= 0;
+
+    (void)value; /* inih cuts it at " ;", even between quotes */
+    return failure_keep(&reading->failure, assignment_apply(reading, section, key)) >= 0;
 }
 
 Status config_parse(Settings *settings, FILE *file, const char *path) {
     Reading reading = {.settings = settings, .file = file};
 
 #ifdef INIH_HAS_OPTIONS
-    /* Only Debian's build lets these be set. Elsewhere a line may have 200 bytes. */
+    /* Only Debian's build of inih has this variable. Elsewhere a line may have 200 bytes. */
     ini_max_line = LINE_SIZE;
-    ini_allow_inline_comments = false;
 #endif
     TRY(path_absolute(reading.folder, path));
     path_parent(reading.folder, reading.folder);

@@ -28,6 +28,7 @@ static const char *const good_files[] = {
     "  [ store ]  # disk\n\tmax_size = \"1.5 GiB\" # quoted\n  [lease]\n   ttl = '60' ; so\n",
     "; old\n#max_size = 1G\nstore.max_size = 1.5G # plain\nlease.ttl = 1m ; too\n",
     "[store]\nmax size\xc2\xa0= “1.5\xc2\xa0GiB”\n[lease]\nttl=0h1m\n",
+    "[store]\nmax_size = 1.5G\f\n\f\n\xef\xbb\xbf[lease]\nttl = '1m'\t;x\n",
 };
 
 START_TEST(file_is_read_as_typed) {
