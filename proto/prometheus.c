@@ -101,7 +101,7 @@ static void counters_print(const Pb__Statistics *statistics, FILE *out) {
 }
 
 static void reasons_print(const Pb__Statistics *statistics, FILE *out) {
-    static const CounterInfo info = {"uncached", UNIT_COUNT, "compiles that went around the cache"};
+    static const CounterInfo info = {"uncached", UNIT_COUNT, "compiles that bypassed the cache"};
     Family family = family_begin(out, &info, "counter");
 
     for (size_t i = 0; i < statistics->n_spaces; i++) {

@@ -83,7 +83,7 @@ static const Setting table[] = {
     {"fleet.url", TYPE_URL, AT(fleet.url), NULL, 0,
      "redis://host:port/db or s3://bucket/prefix, to share with other hosts"},
     {"fleet.secret_file", TYPE_OPTIONAL_PATH, AT(fleet.secret_file), NULL, 0,
-     "the secret that seals entries; a second line is also accepted"},
+     "the secret that signs entries; a second line is also accepted"},
     {"fleet.timeout", TYPE_DURATION, AT(fleet.timeout_ms), "2s", 100,
      "how long a miss waits for the engine"},
     {"fleet.read_only", TYPE_SWITCH, AT(fleet.read_only), "no", 0,

@@ -97,7 +97,7 @@ static void headline_print(const Pb__Counters *counters) {
     if (GET(MISSES) > compiled)
         printf(", %s looked up and not compiled", count_readable(GET(MISSES) - compiled).text);
     putchar('\n');
-    printf(LINE "went around the cache\n", "Not cached",
+    printf(LINE "bypassed the cache\n", "Not cached",
            count_readable(counters_uncached(counters)).text);
     printf(LINE "compiles took %s, and waits for them %s\n", "Time saved",
            ns_readable(GET(SAVED_NS)).text, ns_readable(GET(COMPILE_NS)).text,

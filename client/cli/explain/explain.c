@@ -91,7 +91,7 @@ static void heading_print(const MissInfo *item) {
     printf("%s by pid %u",
            leased                                     ? "compiled"
            : strcmp(missed->outcome, "imported") == 0 ? "imported"
-           : pass_explain(missed)                     ? "compiled alone"
+           : pass_explain(missed)                     ? "compiled without a lease"
                                                       : "looked up",
            missed->pid);
     if (missed->count > 1)
@@ -221,7 +221,7 @@ static int explain(Invocation *invocation) {
     else if (lacks_ir)
         puts("\nTo see how a unit changed, run the job with `oncecache run --keep-ir` both times.");
     else if (miss_list.misses.count == 0 && !topic)
-        puts("Nothing has missed. `oncecache stats` counts the compiles that go around the cache.");
+        puts("Nothing has missed. `oncecache stats` counts the compiles that bypass the cache.");
     if (miss_list.misses.count > 0 || !topic)
         return EXIT_DONE;
     say("no recent miss and no entry has the name or key '%s'; a name may hold *", topic);

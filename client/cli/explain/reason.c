@@ -98,7 +98,7 @@ const char *pass_explain(const Pb__Missed *missed) {
         {"holder_failed", "The compile that it waited for failed, so it compiled for itself."},
         {"holders_died",
          "Two workers died compiling it, so all who had waited compiled for themselves."},
-        {"rejected", "After two rejections, the key goes around the cache for ten minutes."},
+        {"rejected", "After two rejections, the key bypasses the cache for ten minutes."},
         {"read_only", "This user may not publish in the namespace, so it will miss again."},
     };
     return sentence_find(passes, COUNT_OF(passes), missed->outcome);
