@@ -8,7 +8,7 @@ _WRITING = re.compile("O_WRONLY|O_RDWR|O_CREAT")
 
 
 def strace(log):
-    """The words that go in front of a command."""
+    """A prefix for a command, which logs the files that it and its children open."""
     return ["strace", "-f", "--seccomp-bpf", "-qq", "-s4096", "-etrace=/^(open|creat)", f"-o{log}"]
 
 
@@ -22,7 +22,7 @@ def opened_for_writing(log, cwd, folder):
 
 
 def dump_sets(folder):
-    """For each compile under `folder`: its input, and the names of its files without its number."""
+    """Counts the compiles under `folder` by their input HLO and the names of their dump files."""
     compiles = collections.defaultdict(dict)
     for file in folder.rglob("module_*"):
         number, name = file.name.split(".", 1)

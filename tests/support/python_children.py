@@ -1,4 +1,4 @@
-"""Runs a function of a test in a Python process of its own, so that pytest's never loads ours."""
+"""Runs a function of a test in a Python process of its own, so pytest never loads our library."""
 
 import inspect
 import re

@@ -1,17 +1,35 @@
 """What the scenarios of Triton and torch.compile share: jobs, and counts of real compiles."""
 
+import dataclasses
 import importlib.util
 import itertools
 from pathlib import Path
 
 import pytest
 
-from harness import WORKLOADS
-from python_children import calling, under_run
+from framework_jobs import Framework, Jobs
 
-_FOREIGN_PREFIXES = ("TRITON_", "TORCH", "MLIR_", "ATEN_")
+TRITON = Framework(
+    "triton",
+    prefixes=("TRITON_", "TORCH", "MLIR_", "NVPTX_", "ATEN_"),
+    read_late=(
+        *("TRITON_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"),
+        *("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "TRITON_ALWAYS_COMPILE"),
+        *("TRITON_KERNEL_DUMP", "TRITON_DUMP_DIR", "TRITON_KERNEL_OVERRIDE", "TRITON_OVERRIDE_DIR"),
+    ),
+    env={
+        "TRITON_DEFAULT_FP_FUSION": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Few graphs here need C++, so Inductor need not probe the compiler's vector instructions.
+        "TORCHINDUCTOR_VEC_ISA_OK": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+        # No scenario needs a GPU, and CUDA would not survive a fork.
+        "CUDA_VISIBLE_DEVICES": "",
+    },
+)
+TORCH = dataclasses.replace(TRITON, name="torch")
 
-# It notes each run, stops for as long as HOLD names a file, and then fails if FAIL is set.
+# It logs each run, waits while the file that HOLD names exists, and then fails if FAIL is set.
 _PTXAS = """#!/bin/sh
 [ "$1" = --version ] && exec {real} "$@"
 echo run >> {log}
@@ -24,41 +42,28 @@ exec {real} "$@"
 def needing(*packages):
     """The marks of a file of scenarios."""
     missing = [name for name in packages if importlib.util.find_spec(name) is None]
-    reason = f"needs {' and '.join(missing)}, which `./dev test --all` installs"
+    reason = f"needs {' and '.join(missing)}, which `./dev test torch` installs"
     return [pytest.mark.torch, pytest.mark.skipif(bool(missing), reason=reason)]
 
 
-class Jobs:
-    """Starts Python with empty folders of its own for Triton and Inductor."""
+class TorchJobs(Jobs):
+    """Gives each job empty cache folders of its own for Triton and Inductor."""
 
-    def __init__(self, host):
-        self.host, self._numbers = host, itertools.count()
+    def __init__(self, host, servers):
+        super().__init__(host, servers)
+        self._numbers = itertools.count()
         (host.folder / "tmp").mkdir()
-        host.env = {k: v for k, v in host.env.items() if not k.startswith(_FOREIGN_PREFIXES)}
-        host.env |= {
-            "PYTHONPATH": WORKLOADS,
-            "TMPDIR": host.folder / "tmp",
-            "TRITON_HOME": host.folder,
-            "TRITON_DEFAULT_FP_FUSION": "1",
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-            "GLOO_SOCKET_IFNAME": "lo",
-        }
+        host.env |= {"TMPDIR": host.folder / "tmp", "TRITON_HOME": host.folder}
 
-    def spawn(self, *command, env=None, cached=True, flags=("--quiet",), folder=None):
-        """`command` is a program and its arguments, or a function of the test and its own."""
-        command = calling(*command) if callable(command[0]) else command
+    def spawn(self, *command, env=None, folder=None, **options):
+        """Jobs that name the same `folder` share their cache folders."""
         folder = self.host.folder / (folder or f"worker{next(self._numbers)}")
         own = {"TRITON_CACHE_DIR": folder / "triton", "TORCHINDUCTOR_CACHE_DIR": folder}
-        if cached:
-            command = under_run(self.host, *command, flags=flags)
-        return self.host.spawn(*command, env=own | (env or {}))
-
-    def run(self, *command, status=0, **options):
-        return self.spawn(*command, **options).finish(status)
+        return super().spawn(*command, env=own | (env or {}), **options)
 
 
 class Ptxas:
-    """Stands in front of Triton's ptxas."""
+    """Wraps Triton's ptxas, to count its runs and to hold them up."""
 
     def __init__(self, host):
         self._log = host.write("ptxas.log", "")
@@ -84,6 +89,7 @@ def entries_named(daemon, prefix=""):
     return [entry["key"] for entry in daemon.json("ls") if entry["name"].startswith(prefix)]
 
 
-def spoil(daemon, key, content="not what was published"):
+def corrupt(daemon, key):
+    """Replaces an entry with one that will not load."""
     daemon.cli("rm", key)
-    daemon.cli("put", key, daemon.host.write("spoilt", content))
+    daemon.cli("put", key, daemon.host.write("corrupt", "not what was published"))

@@ -7,7 +7,7 @@ import pytest
 
 from harness import ROOT
 
-pytestmark = pytest.mark.jax
+pytestmark = [pytest.mark.jax, pytest.mark.slow]
 
 
 def test_the_demo_counts_compiles_and_dump_writes(host, plain_build):

@@ -3,7 +3,7 @@
 import pytest
 
 from dump_writes import opened_for_writing, strace
-from python_children import calling, our_lines, run_jax, under_run
+from python_children import calling, our_lines
 
 pytestmark = pytest.mark.jax
 
@@ -49,9 +49,8 @@ def attachments(daemon, entry):
     return {part["name"] for part in daemon.json("show", entry["key"])["attachments"]}
 
 
-def start_traced(host, log, *arguments, env):
-    command = [*strace(log), *calling(step, *arguments)]
-    return host.spawn(*under_run(host, *command, flags=["--quiet"]), env=env)
+def start_traced(jobs, log, *arguments, env):
+    return jobs.spawn(*strace(log), *calling(step, *arguments), env=env)
 
 
 def assert_silent(host, child, log):
@@ -64,16 +63,16 @@ def assert_silent(host, child, log):
 
 
 @pytest.mark.parametrize("way", ["XLA_FLAGS", "compiler_options", "JAX_DUMP_IR_TO"])
-def test_each_way_dumps_once_and_a_new_folder_costs_no_compile(host, daemon, way):
+def test_each_way_dumps_once_and_a_new_folder_costs_no_compile(host, daemon, jobs, way):
     def ask(folder):
         options = {"xla_dump_to": folder, "xla_dump_hlo_as_text": True}
         env = {"XLA_FLAGS": f"--xla_dump_to={folder} {EVERYTHING}", "JAX_DUMP_IR_TO": folder}
         return (options, {}) if way == "compiler_options" else (None, {way: env[way]})
 
     options, env = ask("plain")
-    host.run(*calling(step, options), env=env)
+    jobs.run(step, options, env=env, cached=False)
     options, env = ask("first")
-    run_jax(host, step, options, env=env)
+    jobs.run(step, options, env=env)
     [entry] = daemon.json("ls")
     dumped = only_folder(host.folder / "first")
     assert dumped.name == f"jit_step-{entry['key'][:12]}"
@@ -86,13 +85,13 @@ def test_each_way_dumps_once_and_a_new_folder_costs_no_compile(host, daemon, way
         assert (dumped / name).read_text() == (host.folder / "plain" / name).read_text()
 
     options, env = ask("second")
-    assert_silent(host, start_traced(host, "trace", options, env=env), "trace")
+    assert_silent(host, start_traced(jobs, "trace", options, env=env), "trace")
     # JAX makes the folder of JAX_DUMP_IR_TO itself, while it traces.
     assert list(host.folder.glob("second/*")) == []
     assert daemon.stats()["leases"] == 1
 
 
-def test_what_is_dumped_or_kept_is_in_the_key(host, daemon):
+def test_what_is_dumped_or_kept_is_in_the_key(host, daemon, jobs):
     def worker():
         import count_compiles
         import jax
@@ -103,11 +102,11 @@ def test_what_is_dumped_or_kept_is_in_the_key(host, daemon):
             jax.jit(lambda x: jax.lax.sin(x), compiler_options=options)(1.0)
             print(len(compiles))
 
-    assert run_jax(host, worker).stdout.split() == ["1", "2", "3", "3", "3"]
+    assert jobs.run(worker).stdout.split() == ["1", "2", "3", "3", "3"]
     assert len(list((host.folder / "dumps").rglob("*before_optimizations.hlo.pb"))) == 1
 
 
-def test_irs_are_made_only_when_kept(host, daemon):
+def test_irs_are_made_only_when_kept(host, daemon, jobs):
     def worker():
         import jax
         from jax._src.interpreters import mlir
@@ -117,11 +116,11 @@ def test_irs_are_made_only_when_kept(host, daemon):
         jax.jit(lambda x: jax.lax.sin(x))(1.0)
         print(len(printed))
 
-    assert run_jax(host, worker).stdout == "0\n"
+    assert jobs.run(worker).stdout == "0\n"
     [bare] = daemon.json("ls")
     assert attachments(daemon, bare) == set()
-    assert run_jax(host, worker, flags=["--keep-ir"]).stdout == "1\n"
-    assert run_jax(host, worker, flags=["--keep-ir"]).stdout == "0\n"
+    assert jobs.run(worker, flags=["--keep-ir"]).stdout == "1\n"
+    assert jobs.run(worker, flags=["--keep-ir"]).stdout == "0\n"
     [key] = [entry["key"] for entry in daemon.json("ls") if entry["key"] != bare["key"]]
     for name, word in ("stablehlo.mlir", "stablehlo.sine"), ("optimized_hlo.txt", "is_scheduled"):
         host.cli("get", key, "--part", name, "-o", "ir")
@@ -129,11 +128,11 @@ def test_irs_are_made_only_when_kept(host, daemon):
 
 
 @pytest.mark.parametrize("ending", ["publish", "fail"])
-def test_waiters_write_nothing_whether_they_load_or_pass(host, daemon, ending):
+def test_waiters_write_nothing_whether_they_load_or_pass(host, daemon, jobs, ending):
     env = {"XLA_FLAGS": f"--xla_dump_to=dumps {EVERYTHING}", "JAX_DUMP_IR_TO": "dumps"}
-    holder = host.spawn(*under_run(host, *calling(step, None, True)), env=env)
+    holder = jobs.spawn(step, None, True, env=env)
     assert holder.read_line() == "compiled"
-    waiters = {log: start_traced(host, log, env=env) for log in ("one", "two")}
+    waiters = {log: start_traced(jobs, log, env=env) for log in ("one", "two")}
     daemon.wait_for(waiting=2)
     holder.send(ending)
     held = holder.finish(status=int(ending == "fail"))
@@ -147,7 +146,7 @@ def test_waiters_write_nothing_whether_they_load_or_pass(host, daemon, ending):
     assert (stats["entries"], stats["passes"]) == ((0, 2) if ending == "fail" else (1, 0))
 
 
-def test_dumps_that_no_lease_can_take_are_left_to_jax(host, daemon):
+def test_dumps_that_cannot_be_redirected_are_left_to_jax(host, daemon, jobs):
     def worker():
         import jax
 
@@ -159,14 +158,14 @@ def test_dumps_that_no_lease_can_take_are_left_to_jax(host, daemon):
         ):
             jax.jit(lambda x: jax.lax.sin(x), compiler_options=options)(1.0).block_until_ready()
 
-    done = run_jax(host, worker)
+    done = jobs.run(worker)
     assert done.stdout.count("*** Begin module_") >= 2
     assert list((host.folder / "dumps").glob("*snapshot*"))
     assert len(our_lines(done.stderr)) == 1
     daemon.expect(leases=0, uncached={"jax.unmovable_dumps": 4})
 
 
-def test_under_install_a_hit_points_to_its_dumps_once(host, daemon):
+def test_under_install_a_hit_points_to_its_dumps_once(host, daemon, jobs):
     def worker():
         import oncecache
 
@@ -177,8 +176,8 @@ def test_under_install_a_hit_points_to_its_dumps_once(host, daemon):
         jax.jit(lambda x: jax.lax.cos(x))(1.0)
 
     env = {"PYTHONPATH": host.build.python_path, "XLA_FLAGS": "--xla_dump_to=dumps"}
-    assert our_lines(host.run(*calling(worker), env=env).stderr) == []
-    [hint] = our_lines(host.run(*calling(worker), env=env).stderr)
+    assert our_lines(jobs.run(worker, env=env, cached=False).stderr) == []
+    [hint] = our_lines(jobs.run(worker, env=env, cached=False).stderr)
     program, *arguments, _ = hint.split("`")[1].split()
     assert program == "oncecache"
     host.cli(*arguments, "again")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from python_children import WORKLOADS_PATH, calling, our_lines, run_jax, under_run
+from harness import WORKLOADS
+from python_children import our_lines
 
 pytestmark = pytest.mark.jax
 
@@ -19,7 +20,7 @@ def double():
     print(jax.jit(lambda x: x * 2)(4.0), len(compiles))
 
 
-def test_programs_that_no_cache_can_hold_are_counted_by_reason(host, daemon):
+def test_programs_that_no_cache_can_hold_are_counted_by_reason(daemon, jobs):
     def worker():
         import jax
         import numpy as np
@@ -50,9 +51,9 @@ def test_programs_that_no_cache_can_hold_are_counted_by_reason(host, daemon):
         print(jax.jit(lambda x: x + 3)(1.0))
 
     env = {"JAX_NUM_CPU_DEVICES": 2}
-    plain = host.run(*calling(worker), env=env).stdout
+    plain = jobs.run(worker, env=env, cached=False).stdout
     assert plain.startswith("[2. 2.] 2.0\n[3. 3.] 3.0\n")
-    done = run_jax(host, worker, env=env, flags=[])
+    done = jobs.run(worker, env=env, flags=[])
     assert done.stdout == plain
     assert "9 not cached" in done.stderr
     reasons = {"jax.custom_partitioning": 2, "jax.host_callbacks": 3, "jax.pgle": 2}
@@ -60,13 +61,13 @@ def test_programs_that_no_cache_can_hold_are_counted_by_reason(host, daemon):
     daemon.expect(leases=0, uncached=reasons)
 
 
-def test_automatic_pgle_is_left_to_jax(host, daemon):
-    assert run_jax(host, double, env={"JAX_ENABLE_PGLE": "true"}).stdout == "8.0 1\n"
+def test_automatic_pgle_is_left_to_jax(daemon, jobs):
+    assert jobs.run(double, env={"JAX_ENABLE_PGLE": "true"}).stdout == "8.0 1\n"
     daemon.expect(leases=0, uncached={"jax.pgle": 1})
 
 
 @pytest.mark.parametrize("when", ["never", "before the backend", "after the backend"])
-def test_compiler_passes_written_in_python_are_not_skipped(host, daemon, when):
+def test_compiler_passes_written_in_python_are_not_skipped(daemon, jobs, when):
     def worker(when):
         import jax
         from jax.extend import xla
@@ -80,21 +81,16 @@ def test_compiler_passes_written_in_python_are_not_skipped(host, daemon, when):
             )
         print(jax.jit(lambda x: x * 2)(4.0), any(seen))
 
-    if (
-        not Path(importlib.util.find_spec("jax").origin)
-        .with_name("extend")
-        .joinpath("xla.py")
-        .exists()
-    ):
+    if not (Path(importlib.util.find_spec("jax").origin).parent / "extend" / "xla.py").exists():
         pytest.skip("this JAX cannot register compiler passes")
-    assert run_jax(host, worker, when).stdout == f"8.0 {when != 'never'}\n"
+    assert jobs.run(worker, when).stdout == f"8.0 {when != 'never'}\n"
     if when == "never":
         daemon.expect(entries=1, uncached={})
     else:
         daemon.expect(entries=0, uncached={"jax.custom_passes": 1})
 
 
-def test_a_backend_that_cannot_serialize_releases_its_waiters_together(host, daemon):
+def test_a_backend_that_cannot_serialize_releases_its_waiters_together(daemon, jobs):
     def worker():
         import jax
         from jax._src.lib import xla_client
@@ -107,7 +103,7 @@ def test_a_backend_that_cannot_serialize_releases_its_waiters_together(host, dae
         xla_client.Client.serialize_executable = refuse
         print(jax.jit(lambda x: x * 2)(4.0))
 
-    workers = [host.spawn(*under_run(host, *calling(worker), flags=["--quiet"])) for _ in range(3)]
+    workers = [jobs.spawn(worker) for _ in range(3)]
     daemon.wait_for(waiting=2)
     for child in workers:
         child.send("go on")
@@ -127,7 +123,7 @@ def test_a_backend_that_cannot_serialize_releases_its_waiters_together(host, dae
         "del cache_key._hash_xla_flags",
     ],
 )
-def test_unrecognised_internals_are_left_alone_with_one_line(host, daemon, change):
+def test_unrecognised_internals_are_left_alone_with_one_line(daemon, jobs, change):
     def worker(change):
         import jax
         from jax._src import cache_key, compiler
@@ -136,35 +132,34 @@ def test_unrecognised_internals_are_left_alone_with_one_line(host, daemon, chang
         exec(change, {"cache_key": cache_key, "compiler": compiler})
         print(jax.jit(lambda x: x * 2)(4.0), jax.jit(lambda x: x * 3)(4.0))
 
-    done = run_jax(host, worker, change)
+    done = jobs.run(worker, change)
     assert done.stdout == "8.0 12.0\n"
     [line] = our_lines(done.stderr)
     assert "does not recognise" in line
     daemon.expect(leases=0, uncached={"jax.unrecognised": 2})
 
 
-def test_a_hit_that_will_not_load_is_rejected_and_compiled_once(host, daemon):
+def test_a_hit_that_will_not_load_is_rejected_and_compiled_once(host, daemon, jobs):
     def damage():
         (host.folder / "damaged").write_bytes(b"not an executable")
         host.cli("put", "--replace", entry["key"], "damaged")
 
-    run_jax(host, double)
+    jobs.run(double)
     [entry] = daemon.json("ls")
     damage()
-    command = under_run(host, *calling(double), flags=["--quiet"])
-    done = [c.finish() for c in [host.spawn(*command, env=WORKLOADS_PATH) for _ in range(3)]]
+    done = [child.finish() for child in [jobs.spawn(double) for _ in range(3)]]
     assert sorted(worker.stdout for worker in done) == ["8.0 0\n", "8.0 0\n", "8.0 1\n"]
     assert any("would not load" in worker.stderr for worker in done)
     daemon.expect(rejections=1, leases=2)
-    assert run_jax(host, double).stdout == "8.0 0\n"
+    assert jobs.run(double).stdout == "8.0 0\n"
 
     # The second rejection in a row makes the key pass, and the job still runs.
     damage()
-    assert run_jax(host, double).stdout == "8.0 1\n"
+    assert jobs.run(double).stdout == "8.0 1\n"
     daemon.expect(rejections=2, leases=2, passes=1)
 
 
-def test_a_worker_that_can_load_nothing_stops_trying(host, daemon):
+def test_a_worker_that_can_load_nothing_stops_trying(host, daemon, jobs):
     def worker():
         import jax
         from jax._src.lib import xla_client
@@ -176,10 +171,10 @@ def test_a_worker_that_can_load_nothing_stops_trying(host, daemon):
         xla_client.Client.deserialize_executable = refuse
         print(jax.jit(lambda x: x * 2)(4.0))
 
-    run_jax(host, double)
+    jobs.run(double)
     [entry] = daemon.json("ls")
     host.cli("get", entry["key"], "-o", "sound")
-    child = host.spawn(*under_run(host, *calling(worker)))
+    child = jobs.spawn(worker)
     for _ in range(2):
         assert child.read_line() == "loading"
         # Another worker's publish, so that there is a hit again however often it rejects.
@@ -189,7 +184,7 @@ def test_a_worker_that_can_load_nothing_stops_trying(host, daemon):
     daemon.expect(entries=1, uncached={"jax.will_not_load": 1})
 
 
-def test_result_with_a_layout_of_its_own_is_right_after_a_hit(host, daemon):
+def test_result_with_a_layout_of_its_own_is_right_after_a_hit(daemon, jobs):
     def worker():
         import jax
         import numpy as np
@@ -202,22 +197,22 @@ def test_result_with_a_layout_of_its_own_is_right_after_a_hit(host, daemon):
         print(np.asarray(jax.jit(lambda y: y * 2)(y)).tolist())
 
     for _ in ("cold", "warm"):
-        assert run_jax(host, worker).stdout == "[[2.0, 4.0, 6.0], [8.0, 10.0, 12.0]]\n"
+        assert jobs.run(worker).stdout == "[[2.0, 4.0, 6.0], [8.0, 10.0, 12.0]]\n"
     stats = daemon.stats()
     assert stats["hits"] == 2 or stats["uncached"] == {"jax.layouts": 4}
 
 
-def test_jaxs_own_off_switch_is_honoured(host, daemon):
+def test_jaxs_own_off_switch_is_honoured(daemon, jobs):
     def worker():
         import jax
 
         print(jax.jit(lambda x: x + 1)(1))
 
-    assert run_jax(host, worker, env={"JAX_ENABLE_COMPILATION_CACHE": "false"}).stdout == "2\n"
+    assert jobs.run(worker, env={"JAX_ENABLE_COMPILATION_CACHE": "false"}).stdout == "2\n"
     daemon.expect(leases=0, uncached={"jax.cache_disabled": 1})
 
 
-def test_a_compile_error_is_jaxs_own_and_stores_nothing(host, daemon):
+def test_a_compile_error_is_jaxs_own_and_stores_nothing(daemon, jobs):
     def worker():
         import jax
 
@@ -226,13 +221,13 @@ def test_a_compile_error_is_jaxs_own_and_stores_nothing(host, daemon):
         except jax.errors.JaxRuntimeError as error:
             print(error)
 
-    plain = host.run(*calling(worker)).stdout
+    plain = jobs.run(worker, cached=False).stdout
     assert "xla_no_such_option" in plain
-    assert run_jax(host, worker).stdout == plain
+    assert jobs.run(worker).stdout == plain
     daemon.expect(leases=1, compiling=0, entries=0)
 
 
-def test_ctrl_c_ends_a_worker_that_waits(host, daemon):
+def test_ctrl_c_ends_a_worker_that_waits(daemon, jobs):
     def worker():
         import jax
         from jax._src import compiler
@@ -244,23 +239,23 @@ def test_ctrl_c_ends_a_worker_that_waits(host, daemon):
         compiler.backend_compile_and_load = stall
         jax.jit(lambda x: x * 2)(4.0)
 
-    assert host.spawn(*under_run(host, *calling(worker))).read_line() == "compiling"
-    waiter = host.spawn(*under_run(host, *calling(worker)))
+    assert jobs.spawn(worker).read_line() == "compiling"
+    waiter = jobs.spawn(worker, fork=False)
     daemon.wait_for(waiting=1)
     waiter.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in waiter.finish(status=None).stderr
 
 
 @pytest.mark.parametrize("missing", [{}, {"ONCECACHE_LIBRARY": "/absent.so"}])
-def test_without_a_daemon_or_a_library_jax_keeps_its_own_cache_and_dumps(host, missing):
+def test_without_a_daemon_or_a_library_jax_keeps_its_own_cache_and_dumps(host, jobs, missing):
     env = missing | {
-        "PYTHONPATH": f"{WORKLOADS_PATH['PYTHONPATH']}:{host.build.python_path}",
+        "PYTHONPATH": f"{WORKLOADS}:{host.build.python_path}",
         "ONCECACHE_JOB": "job",
         "XLA_FLAGS": "--xla_dump_to=dumps",
         "JAX_COMPILATION_CACHE_DIR": "jax",
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
     }
-    done = host.run(*calling(double), env=env)
+    done = jobs.run(double, env=env, cached=False)
     assert done.stdout == "8.0 1\n"
     assert len(our_lines(done.stderr)) == 1
     assert list((host.folder / "dumps").glob("module_*before_optimizations.txt"))

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from harness import WORKLOADS
-from python_children import calling, run_jax, under_run
 
 pytestmark = pytest.mark.jax
 
@@ -25,8 +24,8 @@ def compiles_anew(setup=""):
     print(len(compiles))
 
 
-def misses(host, setup="", **env):
-    done = run_jax(host, compiles_anew, setup, env=env)
+def misses(jobs, setup="", fork=True, **env):
+    done = jobs.run(compiles_anew, setup, env=env, fork=fork)
     return {"0\n": False, "1\n": True}[done.stdout]
 
 
@@ -34,7 +33,7 @@ def assert_all_went_through_the_cache(daemon):
     daemon.expect(uncached={}, passes=0, rejections=0)
 
 
-def test_each_change_within_a_process_misses_once(host, daemon):
+def test_each_change_within_a_process_misses_once(daemon, jobs):
     def worker():
         import os
         import sys
@@ -79,21 +78,21 @@ def test_each_change_within_a_process_misses_once(host, daemon):
             assert len(compiles) == 1, name
         print(len(changes))
 
-    changes = int(run_jax(host, worker).stdout)
+    changes = int(jobs.run(worker).stdout)
     assert daemon.stats()["entries"] == daemon.stats()["hits"] == changes
     assert_all_went_through_the_cache(daemon)
 
 
-def test_needless_differences_still_hit(host, daemon):
+def test_needless_differences_still_hit(host, daemon, jobs):
     flags = ["--xla_cpu_enable_fast_math=false", "--xla_force_host_platform_device_count=2"]
-    assert misses(host, XLA_FLAGS=" ".join(flags))
+    assert misses(jobs, XLA_FLAGS=" ".join(flags))
     setup = """
 from jax._src import compilation_cache
 compilation_cache.zstandard = None if compilation_cache.zstandard else os
 jax.config.update("jax_default_device", jax.devices()[1])
 """
     assert not misses(
-        host,
+        jobs,
         setup,
         XLA_FLAGS=" ".join(reversed(flags)),
         JAX_COMPILATION_CACHE_DIR=host.folder / "jax",
@@ -101,46 +100,46 @@ jax.config.update("jax_default_device", jax.devices()[1])
     )
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
-def test_usable_cores_are_in_the_key(host, daemon):
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="this machine has one core")
+def test_usable_cores_are_in_the_key(daemon, jobs):
     one_core = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    assert misses(host)
-    assert misses(host, one_core)
+    assert misses(jobs)
+    assert misses(jobs, one_core)
     # The thread pool is as large as it was when the backend was created.
-    assert misses(host, f"jax.devices(); {one_core}")
-    assert misses(host, PJRT_NPROC=1)
-    assert misses(host, JAX_NUM_CPU_DEVICES=3)
+    assert misses(jobs, f"jax.devices(); {one_core}")
+    assert misses(jobs, PJRT_NPROC=1)
+    assert misses(jobs, JAX_NUM_CPU_DEVICES=3)
     assert_all_went_through_the_cache(daemon)
 
 
-def test_the_contents_of_flag_files_and_of_files_that_flags_name_are_in_the_key(host, daemon):
+def test_the_contents_of_flag_files_and_of_files_that_flags_name_are_in_the_key(host, daemon, jobs):
     flags, table = host.folder / "flags", host.folder / "table"
     flags.write_text("--xla_gpu_algorithm_denylist_path=table --xla_fuel=a=1")
     table.write_text("one")
-    assert misses(host, XLA_FLAGS=flags)
-    assert not misses(host, XLA_FLAGS=flags)
+    assert misses(jobs, XLA_FLAGS=flags)
+    assert not misses(jobs, XLA_FLAGS=flags)
     table.write_text("two")
-    assert misses(host, XLA_FLAGS=flags)
+    assert misses(jobs, XLA_FLAGS=flags)
     flags.write_text("--xla_gpu_algorithm_denylist_path=table --xla_fuel=a=2")
-    assert misses(host, XLA_FLAGS=flags)
+    assert misses(jobs, XLA_FLAGS=flags)
     assert_all_went_through_the_cache(daemon)
 
     # XLA may or may not have read the file before it changed.
     change = "jax.jit(lambda x: -x)(1.0); open('table', 'w').write('one')"
-    assert misses(host, change, XLA_FLAGS=flags)
+    assert misses(jobs, change, XLA_FLAGS=flags)
     daemon.expect(uncached={"jax.flag_input": 1})
 
 
-def test_another_build_of_the_same_jaxlib_version_misses(host, daemon):
+def test_another_build_of_the_same_jaxlib_version_misses(host, daemon, jobs):
     installed = Path(importlib.util.find_spec("jaxlib").origin).parent
     site = host.folder / "site"
     site.mkdir()
     host.run("cp", "--recursive", "--symbolic-link", installed, site)
     [record] = installed.parent.glob("jaxlib-*.dist-info/RECORD")
     copied = {"PYTHONPATH": f"{site}:{WORKLOADS}"}
-    assert misses(host)
-    # Here the libraries are hashed, and must give what their RECORD says.
-    assert not misses(host, **copied)
+    assert misses(jobs)
+    # The copy has no RECORD, so its libraries are hashed. That must give what the RECORD says.
+    assert not misses(jobs, fork=False, **copied)
 
     host.run("cp", "--recursive", "--preserve=timestamps", record.parent, site)
     library = site / "jaxlib" / "cpu_feature_guard.so"
@@ -148,11 +147,11 @@ def test_another_build_of_the_same_jaxlib_version_misses(host, daemon):
     library.unlink()
     # The same size: the last byte is in the table of sections, which no loader reads.
     library.write_bytes(original[:-1] + bytes([original[-1] ^ 1]))
-    assert misses(host, **copied)
+    assert misses(jobs, fork=False, **copied)
     assert_all_went_through_the_cache(daemon)
 
 
-def test_what_a_later_jax_adds_to_its_key_is_hashed(host, daemon):
+def test_what_a_later_jax_adds_to_its_key_is_hashed(daemon, jobs):
     def worker():
         import inspect
 
@@ -170,27 +169,27 @@ def test_what_a_later_jax_adds_to_its_key_is_hashed(host, daemon):
                 jax.jit(lambda x: jax.lax.sin(x))(1.0)
                 print(len(compiles))
 
-    assert run_jax(host, worker).stdout.split() == ["1", "2", "2", "3", "4", "4"]
+    assert jobs.run(worker).stdout.split() == ["1", "2", "2", "3", "4", "4"]
     shown = [daemon.json("show", entry["key"]) for entry in daemon.json("ls")]
     fields = {field["name"] for entry in shown for field in entry["fields"]}
     assert fields > {"unit", "jax.new_thing", "jax.compile_options", "jax.custom_hook"}
     assert_all_went_through_the_cache(daemon)
 
 
-def test_devices_meshes_and_donation_give_plain_results(host, daemon):
+def test_devices_meshes_and_donation_give_plain_results(daemon, jobs):
     cases, env = [sys.executable, WORKLOADS / "jax_cases.py"], {"JAX_NUM_CPU_DEVICES": 4}
-    plain = host.run(*cases, env=env).stdout
+    plain = jobs.run(*cases, env=env, cached=False).stdout
     assert plain.count("case ") == 4 * 4 + 6 * 5
-    assert host.run(*under_run(host, *cases), env=env).stdout == plain
+    assert jobs.run(*cases, env=env).stdout == plain
     cold = daemon.stats()
     # Each one-device program was compiled for the first device, and loaded for the other three.
     assert cold["hits"] >= 4 * 3
-    assert host.run(*under_run(host, *cases), env=env).stdout == plain
+    assert jobs.run(*cases, env=env).stdout == plain
     assert daemon.stats()["leases"] == cold["leases"]
     assert_all_went_through_the_cache(daemon)
 
 
-def test_a_hit_treats_subnormals_as_its_compile_would(host, daemon):
+def test_a_hit_treats_subnormals_as_its_compile_would(daemon, jobs):
     def worker():
         import jax
         import numpy as np
@@ -199,15 +198,15 @@ def test_a_hit_treats_subnormals_as_its_compile_would(host, daemon):
             jax.config.update("jax_cpu_flush_subnormals", flush)
             print(np.asarray(jax.jit(lambda x: x * x)(np.float32(1e-20))) > 0)
 
-    plain = host.run(*calling(worker), status=None)
+    plain = jobs.run(worker, status=None, cached=False)
     if "Unrecognized config option" in plain.stderr:
         pytest.skip("this JAX always flushes subnormals")
     assert plain.stdout == "False\nTrue\n"
-    assert [run_jax(host, worker).stdout for _ in range(2)] == [plain.stdout] * 2
+    assert [jobs.run(worker).stdout for _ in range(2)] == [plain.stdout] * 2
     daemon.expect(leases=2, hits=2)
 
 
-def test_a_hit_calls_the_ffi_target_of_the_process_that_loads_it(host, daemon):
+def test_a_hit_calls_the_ffi_target_of_the_process_that_loads_it(host, daemon, jobs):
     def worker(symbol):
         import ctypes
 
@@ -221,6 +220,6 @@ def test_a_hit_calls_the_ffi_target_of_the_process_that_loads_it(host, daemon):
     headers = Path(importlib.util.find_spec("jaxlib").origin).parent / "include"
     source = WORKLOADS / "ffi_targets.cc"
     host.run("c++", "-std=c++17", "-w", "-shared", "-fPIC", f"-I{headers}", source, "-otargets.so")
-    assert run_jax(host, worker, "twice").stdout == "10.0\n"
-    assert run_jax(host, worker, "thrice").stdout == "15.0\n"
+    assert jobs.run(worker, "twice").stdout == "10.0\n"
+    assert jobs.run(worker, "thrice").stdout == "15.0\n"
     daemon.expect(leases=1, hits=1, rejections=0)

@@ -1,19 +1,25 @@
-"""Loading ahead: a guess saves a load only where it is exactly what that load would have given."""
+"""Preloading: a preloaded executable is used only if it is exactly what a load would give."""
 
 import os
 
 import pytest
 
-from python_children import run_jax
-
 pytestmark = [
     pytest.mark.jax,
-    pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs a core to spare"),
+    pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="preloading is off on one core"),
 ]
 
 
 def job():
-    """One command, so one routine, which does as STEPS says. Prints who loaded each program."""
+    """Follows the steps in $STEPS. They are not arguments, so that all runs share one routine.
+
+    run FACTOR [DEVICE]...  runs a program; prints "main" if the main thread loaded it, or else "-"
+    await COUNT             waits for that many more programs to be preloaded
+    join                    waits for the preloader to end
+    shell COMMAND           runs a command
+
+    At the end, prints how many programs were preloaded.
+    """
     import os
     import subprocess
     import threading
@@ -29,7 +35,7 @@ def job():
     def watched(*arguments):
         executable = original(*arguments)
         loaders.append(threading.current_thread().name)
-        if loaders[-1] != "MainThread":
+        if loaders[-1] == "oncecache-preloader":
             loaded.release()
         return executable
 
@@ -58,73 +64,73 @@ def job():
     print(len(loaders) - loaders.count("MainThread"))
 
 
-def play(host, steps, flags=("--quiet",), **env):
-    """For each program whether the main thread loaded it, and then the other thread's count."""
+def run_steps(jobs, steps, **env):
+    """Runs job(), and returns what it printed as one line."""
     env = {"STEPS": steps, "JAX_NUM_CPU_DEVICES": 2} | env
-    result = run_jax(host, job, env=env, flags=flags)
+    result = jobs.run(job, env=env)
     return " ".join(result.stdout.split())
 
 
-def test_programs_after_the_first_are_loaded_ahead_and_each_is_still_a_hit(host, daemon):
-    assert play(host, "run 2, run 3, run 4 0 1") == "- - - 0"
+def test_programs_after_the_first_are_preloaded_and_each_is_still_a_hit(daemon, jobs):
+    assert run_steps(jobs, "run 2, run 3, run 4 0 1") == "- - - 0"
     daemon.restart()
-    assert play(host, "run 2, await 2, run 3, run 4 0 1") == "main - - 2"
+    assert run_steps(jobs, "run 2, await 2, run 3, run 4 0 1") == "main - - 2"
     daemon.expect(leases=3, hits=3)
-    assert play(host, "run 2, join, run 3", ONCECACHE_LOAD_AHEAD=0) == "main main 0"
+    assert run_steps(jobs, "run 2, join, run 3", ONCECACHE_LOAD_AHEAD=0) == "main main 0"
 
 
-def test_a_guess_for_another_device_is_not_used(host, daemon):
-    play(host, "run 2, run 3")
-    assert play(host, "run 2 0, await 1, run 3 1") == "main main 1"
-    assert play(host, "run 2 1, await 1, run 3 1") == "main - 1"
+def test_a_preload_for_another_device_is_not_used(daemon, jobs):
+    run_steps(jobs, "run 2, run 3")
+    assert run_steps(jobs, "run 2 0, await 1, run 3 1") == "main main 1"
+    assert run_steps(jobs, "run 2 1, await 1, run 3 1") == "main - 1"
     daemon.expect(leases=2)
 
 
-def test_a_guess_under_other_options_is_not_used(host, daemon):
-    play(host, "run 2, run 3")
-    # It names a folder in the options, and changes no key.
+def test_a_preload_under_other_options_is_not_used(daemon, jobs):
+    run_steps(jobs, "run 2, run 3")
+    # This variable puts a folder into the compile options, but changes no key.
     elsewhere = {"JAX_COMPILATION_CACHE_DIR": "jax"}
-    assert play(host, "run 2, await 1, run 3", **elsewhere) == "main main 1"
+    assert run_steps(jobs, "run 2, await 1, run 3", **elsewhere) == "main main 1"
     daemon.expect(leases=2)
 
 
-def test_a_guess_is_not_used_once_its_entry_has_been_removed_or_replaced(host, daemon):
-    play(host, "run 2, run 3")
+def test_a_preload_is_not_used_once_its_entry_has_been_removed_or_replaced(host, daemon, jobs):
+    run_steps(jobs, "run 2, run 3")
     key = max(daemon.json("ls"), key=lambda entry: entry["published_ms"])["key"]
     cli = host.build.cli
-    assert play(host, f"run 2, await 1, shell {cli} rm {key}, run 3") == "main - 1"
+    assert run_steps(jobs, f"run 2, await 1, shell {cli} rm {key}, run 3") == "main - 1"
     daemon.expect(leases=3)
     host.write("junk", "no executable")
     steps = f"run 2, await 1, shell {cli} rm {key}; {cli} put {key} junk, run 3"
-    assert play(host, steps) == "main - 1"
+    assert run_steps(jobs, steps) == "main - 1"
     daemon.expect(leases=4, rejections=1)
 
 
-def test_what_another_kind_of_process_compiled_is_not_even_tried(host, daemon):
+def test_what_another_kind_of_process_compiled_is_not_even_tried(daemon, jobs):
     other = {"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"}
-    play(host, "run 2", **other)
-    play(host, "run 2, run 3")
-    assert play(host, "run 2, join", **other) == "main 0"
+    run_steps(jobs, "run 2", **other)
+    run_steps(jobs, "run 2, run 3")
+    assert run_steps(jobs, "run 2, join", **other) == "main 0"
 
 
-def test_loading_ahead_writes_no_dumps(host, daemon):
-    play(host, "run 2, run 3", XLA_FLAGS="--xla_dump_to=first")
+def test_preloading_writes_no_dumps(host, daemon, jobs):
+    run_steps(jobs, "run 2, run 3", XLA_FLAGS="--xla_dump_to=first")
     written = sorted(host.folder.rglob("module_*"))
     assert written
-    assert play(host, "run 2, await 1, run 3", XLA_FLAGS="--xla_dump_to=second") == "main - 1"
+    assert run_steps(jobs, "run 2, await 1, run 3", XLA_FLAGS="--xla_dump_to=second") == "main - 1"
     assert sorted(host.folder.rglob("module_*")) == written
 
 
-def test_a_job_that_has_changed_holds_few_guesses_and_ends_cleanly(host, daemon):
+def test_a_job_that_has_changed_holds_few_preloads_and_ends_cleanly(daemon, jobs):
     every = ",".join(f"run {factor}" for factor in range(2, 24))
-    play(host, every)
-    assert play(host, "run 2, await 16") == "main 16"
-    play(host, every)
-    # To use the last of them gives up those before it, and the rest are loaded.
-    assert play(host, "run 2, await 16, run 18, await 5, run 3, run 23") == "main - main - 21"
+    run_steps(jobs, every)
+    assert run_steps(jobs, "run 2, await 16") == "main 16"
+    run_steps(jobs, every)
+    # Using the last of the 16 drops the earlier ones, which makes room to preload the rest.
+    assert run_steps(jobs, "run 2, await 16, run 18, await 5, run 3, run 23") == "main - main - 21"
 
 
-def test_a_program_that_calls_foreign_code_has_no_recipe(host, daemon):
+def test_a_program_that_calls_foreign_code_has_no_recipe(daemon, jobs):
     def worker():
         import jax
         import numpy as np
@@ -140,13 +146,13 @@ def test_a_program_that_calls_foreign_code_has_no_recipe(host, daemon):
         for function in own, foreign:
             jax.jit(function).lower(np.eye(2, dtype="float32")).compile()
 
-    run_jax(host, worker)
+    jobs.run(worker)
     shown = [daemon.json("show", entry["key"]) for entry in daemon.json("ls")]
     parts = {entry["name"]: [part["name"] for part in entry["parts"]] for entry in shown}
     assert parts == {"jit_own": ["executable", "recipe"], "jit_foreign": ["executable"]}
 
 
-def test_a_large_executable_is_left_until_it_is_asked_for(host, daemon):
+def test_a_large_executable_is_left_until_it_is_asked_for(host, daemon, jobs):
     def worker():
         import os
         import threading
@@ -159,20 +165,20 @@ def test_a_large_executable_is_left_until_it_is_asked_for(host, daemon):
             table = np.random.RandomState(0).rand(17 << 20).astype("float32")
             jax.jit(lambda index: jax.numpy.asarray(table)[index])(5)
         for thread in threading.enumerate():
-            # It stays for as long as it holds a guess.
+            # The thread stays for as long as it holds a preloaded executable.
             if thread.name == "oncecache-preloader":
                 thread.join(150)
                 assert not thread.is_alive()
 
     # Or newer JAX would pass the table as an argument.
     host.env |= {"JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS": 0, "JAX_EMBEDDED_CONSTANTS_MAX_BYTES": -1}
-    run_jax(host, worker, env={"FIRST": 1})
+    jobs.run(worker, env={"FIRST": 1})
     assert max(entry["size"] for entry in daemon.json("ls")) > 64 << 20
-    run_jax(host, worker)
+    jobs.run(worker)
     daemon.expect(hits=1, prefetches=2)
 
 
-def test_the_end_of_a_job_lets_a_load_finish_even_after_ctrl_c(host, daemon):
+def test_the_end_of_a_job_lets_a_load_finish_even_after_ctrl_c(daemon, jobs):
     def worker():
         import atexit
         import os
@@ -185,7 +191,7 @@ def test_the_end_of_a_job_lets_a_load_finish_even_after_ctrl_c(host, daemon):
 
         original, loading = xla_client.Client.deserialize_executable, threading.Event()
 
-        def await_the_wait(main):
+        def until_waiting_at_exit(main):
             frame = None
             while not (frame and frame.f_code.co_name == "wait" and not main.is_alive()):
                 frame = sys._current_frames()[main.ident]
@@ -194,10 +200,10 @@ def test_the_end_of_a_job_lets_a_load_finish_even_after_ctrl_c(host, daemon):
             main = threading.main_thread()
             if threading.current_thread() is not main:
                 loading.set()
-                await_the_wait(main)
+                until_waiting_at_exit(main)
                 signal.pthread_kill(main.ident, signal.SIGINT)
                 interrupted.wait()
-                await_the_wait(main)
+                until_waiting_at_exit(main)
                 print("loaded")
             return original(*arguments)
 
@@ -215,12 +221,12 @@ def test_the_end_of_a_job_lets_a_load_finish_even_after_ctrl_c(host, daemon):
         else:
             loading.wait()
 
-    run_jax(host, worker, env={"FIRST": 1})
-    result = run_jax(host, worker)
+    jobs.run(worker, env={"FIRST": 1})
+    result = jobs.run(worker)
     assert (result.stdout, result.stderr) == ("loaded\nended\n", "")
 
 
-def test_a_first_hit_during_exit_starts_no_thread(host, daemon):
+def test_a_first_hit_during_exit_starts_no_thread(daemon, jobs):
     def worker():
         import atexit
         import threading
@@ -235,12 +241,12 @@ def test_a_first_hit_during_exit_starts_no_thread(host, daemon):
             threading.Thread.start = lambda thread: (started.append(thread.name), start(thread))
             print(jax.jit(lambda x: x + 1)(1.0), "oncecache-preloader" in started)
 
-    assert [run_jax(host, worker).stdout for _ in range(2)] == ["2.0 False\n"] * 2
+    assert [jobs.run(worker).stdout for _ in range(2)] == ["2.0 False\n"] * 2
     daemon.expect(hits=1)
 
 
 def frozen_while_foreseeing(daemon_pid):
-    """The daemon stops answering just as the thread asks what comes next."""
+    """The daemon stops answering just as the preloader asks what comes next."""
     import atexit
     import os
     import signal
@@ -278,16 +284,16 @@ def frozen_while_foreseeing(daemon_pid):
     print(jax.jit(lambda x: x + 2)(1.0))
 
 
-def test_the_thread_timing_out_neither_is_told_nor_costs_the_job_a_hit(host, daemon):
+def test_a_timeout_of_the_preloader_is_silent_and_costs_the_job_no_hit(daemon, jobs):
     worker = (frozen_while_foreseeing, daemon.process.pid)
-    run_jax(host, *worker, env={"THEN": "nothing"})
-    result = run_jax(host, *worker, env={"THEN": "go on", "ONCECACHE_TIMEOUT": "5s"})
+    jobs.run(*worker, env={"THEN": "nothing"})
+    result = jobs.run(*worker, env={"THEN": "go on", "ONCECACHE_TIMEOUT": "5s"})
     assert (result.stdout, result.stderr) == ("2.0\n3.0\n", "")
     daemon.expect(hits=2, leases=2)
 
 
-def test_the_end_of_a_job_does_not_wait_for_the_next_guess(host, daemon):
+def test_the_end_of_a_job_does_not_wait_for_the_next_preload(daemon, jobs):
     worker = (frozen_while_foreseeing, daemon.process.pid)
-    run_jax(host, *worker, env={"THEN": "nothing"})
-    result = run_jax(host, *worker, env={"THEN": "exit", "ONCECACHE_TIMEOUT": "1h"})
+    jobs.run(*worker, env={"THEN": "nothing"})
+    result = jobs.run(*worker, env={"THEN": "exit", "ONCECACHE_TIMEOUT": "1h"})
     assert (result.stdout, result.stderr) == ("2.0\n", "")

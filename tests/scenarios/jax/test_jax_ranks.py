@@ -8,7 +8,7 @@ import pytest
 from engines import Redis
 from fleets import Fleet
 from harness import PATIENCE, WORKLOADS
-from python_children import our_lines, under_run
+from python_children import our_lines
 
 pytestmark = pytest.mark.jax
 
@@ -18,20 +18,19 @@ COLLECTIVE = [WORKLOADS / "jax_collective.py", PATIENCE // 2]
 PLAIN, CACHED, SHARING = (None, {}), ([], {}), (["--share-across-ranks"], {})
 
 
-def start_job(host, script, *ranks):
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
-    children = []
-    for rank, (flags, env) in enumerate(ranks):
-        command = [sys.executable, *script, rank, len(ranks), port]
-        if flags is not None:
-            command = under_run(host, *command, flags=["--quiet", *flags])
-        children.append(host.spawn(*command, env=env))
-    return children
-
-
-def run_job(host, script, *ranks):
-    return [child.finish() for child in start_job(host, script, *ranks)]
+def run_job(jobs, script, *ranks, status=0):
+    # A bound socket keeps the port from other tests. As it never listens, rank 0 can bind it too.
+    with socket.socket() as reservation:
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        port = reservation.getsockname()[1]
+        # All or none: a fork has other stack frames, which JAX puts into the programs it compiles.
+        fork, children = all(jobs.can_fork(env) for _, env in ranks), []
+        for rank, (flags, env) in enumerate(ranks):
+            command = [sys.executable, *script, rank, len(ranks), port]
+            cache = {"cached": False} if flags is None else {"flags": ["--quiet", *flags]}
+            children.append(jobs.spawn(*command, env=env, fork=fork, **cache))
+        return [child.finish(status) for child in children]
 
 
 def lines(job, word):
@@ -43,16 +42,16 @@ def spanning_compiles(job):
     return [line.split()[1] for rank in lines(job, "spanning") for line in rank]
 
 
-def test_ranks_share_one_compile_and_keep_their_own_results(host, daemon):
-    plain = lines(run_job(host, RING, *[PLAIN] * 3), "result")
+def test_ranks_share_one_compile_and_keep_their_own_results(host, daemon, jobs):
+    plain = lines(run_job(jobs, RING, *[PLAIN] * 3), "result")
     assert len({line.split(maxsplit=2)[2] for [line] in plain}) == 3
-    assert lines(run_job(host, RING, *[CACHED] * 3), "result") == plain
+    assert lines(run_job(jobs, RING, *[CACHED] * 3), "result") == plain
     programs = daemon.stats()["entries"]
     assert "jit_ring_step" in [entry["name"] for entry in daemon.json("ls")]
     daemon.expect(leases=programs, hits=2 * programs, uncached={})
 
-    # In some versions of JAX, a rank that loaded never meets one that compiled, or one whose
-    # executable was compiled from other source lines. Each of these jobs mixes them.
+    # In some versions of JAX, a collective hangs between a rank that loaded its executable and one
+    # that compiled it, or between executables from different source lines. These jobs mix them.
     cold, absent = host.start_daemon(name="cold").env, {"ONCECACHE_SOCKET": "absent"}
     own_dumps = {"XLA_FLAGS": "--xla_gpu_dump_autotune_results_to=tuned"}
     moved = host.folder / "moved.py"
@@ -62,13 +61,13 @@ def test_ranks_share_one_compile_and_keep_their_own_results(host, daemon):
         (RING, CACHED, ([], absent), ([], own_dumps)),
         ([moved], CACHED, ([], cold), ([], {"XLA_FLAGS": "--xla_dump_to=dumps"})),
     ):
-        assert lines(run_job(host, script, *ranks), "result") == plain
+        assert lines(run_job(jobs, script, *ranks), "result") == plain
 
 
-def test_meshes_devices_donation_and_custom_calls_give_plain_results(host, daemon):
+def test_meshes_devices_donation_and_custom_calls_give_plain_results(daemon, jobs):
     def run(flags):
         rank = (flags, {"JAX_NUM_CPU_DEVICES": 2})
-        return lines(run_job(host, [WORKLOADS / "jax_cases.py"], rank, rank), "case")
+        return lines(run_job(jobs, [WORKLOADS / "jax_cases.py"], rank, rank), "case")
 
     plain = run(None)
     assert list(map(len, plain)) == [2 * 4 + 6 * 5] * 2
@@ -79,18 +78,18 @@ def test_meshes_devices_donation_and_custom_calls_give_plain_results(host, daemo
     daemon.expect(leases=cold["leases"], passes=0, rejections=0, uncached={})
 
 
-def test_a_collective_compile_would_hang_on_a_lease(host, daemon):
-    """What the other tests here guard against."""
+def test_a_collective_compile_would_hang_on_a_lease(daemon, jobs):
+    """Shows the hang that the next test expects the adapter to avoid."""
     unaware = ([], {"ADAPTER_UNAWARE": 1})
-    job = start_job(host, [WORKLOADS / "jax_collective.py", 1], unaware, unaware)
-    assert "spanning stuck" in "".join(rank.finish(status=None).stdout for rank in job)
+    job = run_job(jobs, [WORKLOADS / "jax_collective.py", 1], unaware, unaware, status=None)
+    assert "spanning stuck" in "".join(rank.stdout for rank in job)
 
 
-def test_collective_compiles_are_shared_only_when_all_ranks_agree(host, daemon):
-    expected = lines(run_job(host, RING, PLAIN, PLAIN), "result")
+def test_collective_compiles_are_shared_only_when_all_ranks_agree(host, daemon, jobs):
+    expected = lines(run_job(jobs, RING, PLAIN, PLAIN), "result")
 
     def run(*ranks):
-        job = run_job(host, COLLECTIVE, *ranks)
+        job = run_job(jobs, COLLECTIVE, *ranks)
         assert lines(job, "result") == expected
         return spanning_compiles(job), [our_lines(rank.stderr) for rank in job]
 
@@ -114,16 +113,16 @@ def test_collective_compiles_are_shared_only_when_all_ranks_agree(host, daemon):
     daemon.expect(uncached={"jax.collective_compile": 2, "jax.ranks_differ": 5})
 
 
-def test_daemons_of_one_fleet_count_as_one_in_the_roll_call(host):
+def test_ranks_on_different_daemons_of_one_fleet_share_a_collective_compile(host, jobs):
     fleet = Fleet(host, Redis(host).start())
-    expected = lines(run_job(host, RING, PLAIN, PLAIN), "result")
+    expected = lines(run_job(jobs, RING, PLAIN, PLAIN), "result")
     flags, _ = SHARING
-    job = run_job(host, COLLECTIVE, *[(flags, fleet.join().env) for _ in range(2)])
+    job = run_job(jobs, COLLECTIVE, *[(flags, fleet.join().env) for _ in range(2)])
     assert (lines(job, "result"), spanning_compiles(job)) == (expected, ["alone"])
 
 
-def test_a_rank_that_compiles_out_of_turn_hangs_nobody(host, daemon):
-    """One rank compiles the spanning program twice; a meeting for each compile would never end."""
+def test_a_rank_that_compiles_out_of_turn_hangs_nobody(host, daemon, jobs):
+    """One rank compiles the spanning program twice; a barrier at each compile would hang."""
     script = host.folder / "uneven.py"
     script.write_text(
         RING[0].read_text()
@@ -136,14 +135,14 @@ if rank == 1:
     )
     aware = "from oncecache.adapters.jax import ranks; ranks.COLLECTIVE_PLATFORMS.add('cpu')"
     launcher = ["-c", f"{aware}; import runpy; runpy.run_path('uneven.py')"]
-    assert lines(run_job(host, launcher, SHARING, SHARING), "again") == [[], ["again"]]
+    assert lines(run_job(jobs, launcher, SHARING, SHARING), "again") == [[], ["again"]]
     stats = daemon.stats()
     # Two programs on each rank and the one more, all of them through the cache.
     assert (stats["leases"] + stats["hits"], stats["uncached"]) == (5, {})
 
 
-def test_jaxs_own_sharing_of_binaries_is_left_to_jax(host, daemon):
+def test_jaxs_own_sharing_of_binaries_is_left_to_jax(daemon, jobs):
     env = {"JAX_SHARE_BINARY_BETWEEN_HOSTS": "true"}
     # Only the sender: on CPU, JAX's keys differ with the rank, and a receiver would wait in vain.
-    assert all(lines(run_job(host, RING, ([], env), PLAIN), "result"))
+    assert all(lines(run_job(jobs, RING, ([], env), PLAIN), "result"))
     daemon.expect(uncached={"jax.share_binary": 1})

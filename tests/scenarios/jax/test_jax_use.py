@@ -3,12 +3,11 @@
 import pytest
 
 from harness import WORKLOADS
-from python_children import calling, run_jax
 
 pytestmark = pytest.mark.jax
 
 
-def test_install_works_at_any_point_and_nothing_happens_without_it(host, daemon):
+def test_install_works_at_any_point_and_nothing_happens_without_it(host, daemon, jobs):
     def worker(when):
         import oncecache
 
@@ -32,25 +31,28 @@ def test_install_works_at_any_point_and_nothing_happens_without_it(host, daemon)
         ("after the backend", 0),
         ("never", 1),
     ):
-        assert host.run(*calling(worker, when), env=env).stdout == f"8.0 {compiles}\n"
+        # Only this case needs a process that has not imported JAX yet.
+        done = jobs.run(worker, when, env=env, cached=False, fork=when != "before import")
+        assert done.stdout == f"8.0 {compiles}\n"
     daemon.expect(leases=1, hits=2, uncached={})
 
 
-def test_what_jaxs_own_cache_holds_is_never_published(host, daemon):
+def test_what_jaxs_own_cache_holds_is_never_published(host, daemon, jobs):
     def worker():
         import jax
 
+        jax.config.update("jax_compilation_cache_dir", "jax")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         print(jax.jit(lambda x: jax.lax.sin(x) * 2)(0.0))
 
-    env = {"JAX_COMPILATION_CACHE_DIR": "jax", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
-    host.run(*calling(worker), env=env)
+    jobs.run(worker, cached=False)
     assert list((host.folder / "jax").glob("jit__lambda*"))
     # Had the first run loaded from there and serialized that, the second would have no code to run.
-    assert [run_jax(host, worker, env=env).stdout for _ in range(2)] == ["0.0\n"] * 2
+    assert [jobs.run(worker).stdout for _ in range(2)] == ["0.0\n"] * 2
     daemon.expect(leases=1, hits=1, rejections=0)
 
 
-def test_an_executable_can_be_serialized_after_a_hit(host, daemon):
+def test_an_executable_can_be_serialized_after_a_hit(host, daemon, jobs):
     def save(device):
         import pickle
         from pathlib import Path
@@ -81,15 +83,15 @@ def test_an_executable_can_be_serialized_after_a_hit(host, daemon):
 
     devices = {"JAX_NUM_CPU_DEVICES": 2}
     for device in 0, 1:
-        run_jax(host, save, device, env=devices | {"XLA_FLAGS": "--xla_dump_to=dumps"})
+        jobs.run(save, device, env=devices | {"XLA_FLAGS": "--xla_dump_to=dumps"})
     daemon.expect(leases=1, hits=1)
     dumps = sorted((host.folder / "dumps").rglob("*"))
-    assert host.run(*calling(restore), env=devices).stdout == "[2. 4. 8.] 0\n[2. 4. 8.] 1\n"
+    assert jobs.run(restore, env=devices, cached=False).stdout == "[2. 4. 8.] 0\n[2. 4. 8.] 1\n"
     # Neither names the lease's folder, which has been renamed since.
     assert sorted((host.folder / "dumps").rglob("*")) == dumps
 
 
-def test_loaded_executables_are_freed_and_their_ids_reused_safely(host, daemon):
+def test_loaded_executables_are_freed_and_their_ids_reused_safely(daemon, jobs):
     def worker():
         import gc
 
@@ -107,11 +109,11 @@ def test_loaded_executables_are_freed_and_their_ids_reused_safely(host, daemon):
             assert backend.live_executables() == []
             print(deserialize_and_load(*serialize(compiled(factor)))(1.0))
 
-    assert run_jax(host, worker).stdout.split() == [f"{factor}.0" for factor in range(2, 8)]
+    assert jobs.run(worker).stdout.split() == [f"{factor}.0" for factor in range(2, 8)]
     daemon.expect(leases=7, hits=11, uncached={})
 
 
-def test_threads_and_odd_names(host, daemon):
+def test_threads_and_odd_names(host, daemon, jobs):
     def worker():
         from concurrent.futures import ThreadPoolExecutor
 
@@ -130,6 +132,6 @@ def test_threads_and_odd_names(host, daemon):
             assert list(threads.map(run, range(12))) == [2.0 * index for index in range(12)]
         print(len(compiles))
 
-    assert run_jax(host, worker, env={"JAX_DUMP_IR_TO": "dumps"}).stdout == "3\n"
+    assert jobs.run(worker, env={"JAX_DUMP_IR_TO": "dumps"}).stdout == "3\n"
     assert len(list((host.folder / "dumps").glob("*/*.mlir"))) == 3
     daemon.expect(leases=3, hits=9, uncached={})

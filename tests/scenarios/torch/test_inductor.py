@@ -1,6 +1,6 @@
 """Real torch.compile on the CPU: what is shared, what is in the key, and what is left to torch.
 
-Importing torch is slow, so one process goes through several cases, each with a new folder.
+One process often goes through several cases: torch_cases.count() gives each a new folder.
 """
 
 import shutil
@@ -8,23 +8,40 @@ import shutil
 import pytest
 
 from python_children import our_lines
-from torch_children import Jobs, Ptxas, entries_named, needing, spoil, uncached
+from torch_children import Ptxas, corrupt, entries_named, needing, uncached
 
 pytestmark = needing("torch", "triton")
 
 
 @pytest.fixture
-def jobs(host):
-    # No graph here needs C++, so Inductor need not try out the compiler.
-    jobs = Jobs(host)
-    host.env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
-    return jobs
+def jobs(torch_jobs):
+    return torch_jobs
 
 
 def count_once():
     import torch_cases
 
     print(torch_cases.count(new_folder=False))
+
+
+@pytest.mark.smoke
+def test_new_processes_share_a_compile_and_a_changed_graph_misses(host, daemon, jobs):
+    def same_and_changed():
+        import torch_cases
+
+        def product(x, w):
+            return x @ w.t()
+
+        print(torch_cases.count(new_folder=False), torch_cases.count(product))
+
+    # Each checks its results against eager torch.
+    hold = host.write("hold", "")
+    workers = [jobs.spawn(count_once, env={"HOLD": hold}, fork=False) for _ in range(2)]
+    daemon.wait_for(compiling=1, waiting=1)
+    hold.unlink()
+    assert sorted(worker.finish().stdout for worker in workers) == ["0\n", "1\n"]
+    assert jobs.run(same_and_changed, fork=False).stdout == "0 1\n"
+    daemon.expect(leases=2, passes=0, uncached={})
 
 
 def test_graphs_and_autograd_results_are_shared(host, daemon, jobs):
@@ -290,7 +307,7 @@ def test_hits_that_will_not_load_are_replaced(daemon, jobs):
         earlier = set(entries_named(daemon))
         assert worker.ask(rows) == "1"
         for key in set(entries_named(daemon, names)) - earlier:
-            spoil(daemon, key)
+            corrupt(daemon, key)
         assert [worker.ask(rows), worker.ask(rows)] == ["1", "0"]
     assert [worker.ask(6), worker.ask("fail to run"), worker.read_line()] == ["1", "1", "0"]
     [line] = our_lines(worker.finish().stderr)
@@ -443,10 +460,9 @@ def test_dynamo_leaves_the_adapters_own_code_alone(daemon, jobs):
 
         torch.compile(function)(torch.rand(4, 4))
 
-    assert (
-        "oncecache"
-        not in jobs.run(kernel_after_graph_break, env={"TORCH_LOGS": "graph_breaks"}).stderr
-    )
+    breaks = jobs.run(kernel_after_graph_break, env={"TORCH_LOGS": "graph_breaks"}).stderr
+    assert "Graph break" in breaks
+    assert "oncecache" not in breaks
     assert len(entries_named(daemon, "scale")) == 1
 
 

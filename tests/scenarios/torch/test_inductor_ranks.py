@@ -6,7 +6,7 @@ import pytest
 
 from harness import WORKLOADS
 from python_children import our_lines
-from torch_children import Jobs, entries_named, needing, uncached
+from torch_children import entries_named, needing, uncached
 
 pytestmark = needing("torch")
 
@@ -14,23 +14,24 @@ RANK = [sys.executable, WORKLOADS / "count_graphs.py", WORKLOADS / "torch_ranks.
 
 
 @pytest.fixture
-def jobs(host):
-    return Jobs(host)
+def jobs(torch_jobs):
+    return torch_jobs
 
 
 def start_rank(jobs, rank, ranks, job, env=None, **options):
-    """Nothing is left from another rank: Inductor keeps precompiled headers under TMPDIR."""
+    """A new process that probes the C++ compiler, and finds no precompiled header in its TMPDIR."""
     name = f"{job}{rank}"
     temporary = jobs.host.folder / f"{name}.tmp"
     temporary.mkdir()
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-z", "-s99", "-eexecve", f"-o{name}.trace"]
     command = [*tracing, *RANK, rank, ranks, jobs.host.folder / job]
-    return jobs.spawn(*command, env={"TMPDIR": temporary} | (env or {}), **options)
+    env = {"TMPDIR": temporary, "TORCHINDUCTOR_VEC_ISA_OK": None} | (env or {})
+    return jobs.spawn(*command, env=env, **options)
 
 
 def cpp_compiles(host, job):
     traces = "".join(log.read_text() for log in host.folder.glob(f"{job}*.trace"))
-    # To preprocess, or to tell its version, it gets another first argument.
+    # When cc1plus only preprocesses or prints its version, its first argument is not -quiet.
     return traces.count('/cc1plus", "-quiet"')
 
 
@@ -59,12 +60,7 @@ def test_three_ranks_compile_two_graphs_and_a_later_run_nothing(host, daemon, jo
     assert uncached(daemon) == {}
 
 
-@pytest.fixture
-def without_cpp(jobs):
-    jobs.host.env["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
-
-
-def test_a_collective_inside_a_compile_lets_the_waiters_go(host, daemon, jobs, without_cpp):
+def test_a_collective_inside_a_compile_lets_the_waiters_go(host, daemon, jobs):
     def rank(number):
         import torch
         import torch_cases
@@ -86,7 +82,7 @@ def test_a_collective_inside_a_compile_lets_the_waiters_go(host, daemon, jobs, w
     assert uncached(daemon) == {"inductor.collective_compile": 4}
 
 
-def test_settings_that_make_ranks_compile_together(daemon, jobs, without_cpp):
+def test_settings_that_make_ranks_compile_together(daemon, jobs):
     def rank(number):
         import torch
         import torch_cases
@@ -101,7 +97,7 @@ def test_settings_that_make_ranks_compile_together(daemon, jobs, without_cpp):
             with config.patch({setting: True, "aten_distributed_optimizations.spmd_check": True}):
                 assert torch_cases.count() == 1
 
-        # With this they confer before Inductor starts, so graphs are still shared.
+        # With this the ranks synchronize before Inductor starts, so graphs are still shared.
         torch._functorch.config._sync_decision_cross_ranks = True
         print(torch_cases.count(backward=True))
 
@@ -112,7 +108,7 @@ def test_settings_that_make_ranks_compile_together(daemon, jobs, without_cpp):
     daemon.expect(leases=2)
 
 
-def test_ranks_may_compile_in_different_orders(host, daemon, jobs, without_cpp):
+def test_ranks_may_compile_in_different_orders(host, daemon, jobs):
     def rank(number):
         import torch
         import torch_cases

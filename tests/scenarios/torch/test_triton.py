@@ -10,7 +10,7 @@ import pytest
 
 from harness import WORKLOADS, wait_until
 from python_children import our_lines
-from torch_children import Jobs, Ptxas, entries_named, needing, spoil, uncached
+from torch_children import Ptxas, corrupt, entries_named, needing, uncached
 
 pytestmark = needing("triton")
 
@@ -19,8 +19,8 @@ STAGES = ("ttir", "ttgir", "llir", "ptx")
 
 
 @pytest.fixture
-def jobs(host):
-    return Jobs(host)
+def jobs(triton_jobs):
+    return triton_jobs
 
 
 @pytest.fixture
@@ -34,26 +34,27 @@ def build_one():
     print(triton_cases.digest(triton_cases.build()))
 
 
-def four_at_once(host, daemon, jobs, env=None):
+def four_at_once(host, daemon, jobs, env=None, fork=True):
     """All four ask for the first kernel before its compile can end."""
     hold = host.write("hold", "")
-    workers = [jobs.spawn(*KERNELS, env={"HOLD": hold} | (env or {})) for _ in range(4)]
+    workers = [jobs.spawn(*KERNELS, env={"HOLD": hold} | (env or {}), fork=fork) for _ in range(4)]
     daemon.wait_for(compiling=1, waiting=3)
     hold.unlink()
     return [worker.finish() for worker in workers]
 
 
+@pytest.mark.smoke
 def test_four_workers_compile_three_kernels(host, daemon, jobs, ptxas):
-    done = four_at_once(host, daemon, jobs)
+    done = four_at_once(host, daemon, jobs, fork=False)
     assert ptxas.runs == 3
     daemon.expect(leases=3, hits=9, passes=0, entries=3)
     assert [our_lines(worker.stderr) for worker in done] == [[]] * 4
 
-    warm = jobs.run(*KERNELS, flags=())
+    warm = jobs.run(*KERNELS, flags=(), fork=False)
     assert ptxas.runs == 3
     assert our_lines(warm.stderr)[0].startswith("oncecache: 0 compiled, 3 loaded")
 
-    plain = jobs.run(*KERNELS, cached=False)
+    plain = jobs.run(*KERNELS, cached=False, fork=False)
     assert ptxas.runs == 6
     assert len(plain.stdout.splitlines()) == 3
     assert {worker.stdout for worker in [*done, warm]} == {plain.stdout}
@@ -205,6 +206,7 @@ def test_overridden_kernels_are_never_published(host, daemon, jobs, ptxas):
     daemon.expect(entries=4)
 
 
+@pytest.mark.smoke
 def test_each_input_alone_changes_the_key(daemon, jobs, ptxas):
     def all_cases():
         import zlib
@@ -418,14 +420,14 @@ def test_autotuning_is_shared_without_waiting(daemon, jobs):
     daemon.expect(waits=0, leases=0)
 
     [key] = entries_named(daemon, ".autotune scale")
-    spoil(daemon, key)
+    corrupt(daemon, key)
     assert jobs.run(tune, "H100").stdout == measured
     assert jobs.run(tune, "H200").stdout == measured
 
 
 def test_a_hit_that_will_not_load_is_replaced(daemon, jobs, ptxas):
     first = jobs.run(build_one)
-    spoil(daemon, *entries_named(daemon))
+    corrupt(daemon, *entries_named(daemon))
     second = jobs.run(build_one)
     assert second.stdout == first.stdout
     assert "would not load" in our_lines(second.stderr)[0]

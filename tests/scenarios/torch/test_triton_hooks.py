@@ -1,19 +1,22 @@
-"""How Triton and PyTorch come by the adapters, and that nobody else does."""
+"""How Triton and PyTorch load the adapters, and that no other Python does."""
 
+import functools
 import shutil
 
 import pytest
 
 from harness import WORKLOADS
 from python_children import calling, our_lines
-from torch_children import Jobs, needing
+from torch_children import needing
 
 pytestmark = needing("torch", "triton")
 
 
 @pytest.fixture
-def jobs(host):
-    return Jobs(host)
+def jobs(triton_jobs):
+    """These tests are about what happens during imports, so each job is a new process."""
+    triton_jobs.spawn = functools.partial(triton_jobs.spawn, fork=False)
+    return triton_jobs
 
 
 def on_path(host, *folders):
