@@ -12,7 +12,10 @@ KIB, MIB = 1 << 10, 1 << 20
 
 
 class Faults:
-    """Its `env` goes to a daemon of the plain build: a sanitizer must be the first preload."""
+    """Controls faults.c. Pass `env` to the daemon.
+
+    The host switches to the plain build, because ASan refuses to run after another preload.
+    """
 
     def __init__(self, host, plain_build):
         host.build = plain_build
@@ -39,7 +42,7 @@ def small_disk(host, size):
     folder.mkdir()
     command = ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder]
     if os.geteuid() != 0 or subprocess.run(command, check=False).returncode != 0:
-        pytest.skip("needs the right to mount a file system")
+        pytest.skip("this user may not mount a file system")
     try:
         yield folder
     finally:

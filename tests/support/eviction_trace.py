@@ -17,7 +17,7 @@ class Result:
     saved_without_limit: float = 0
 
 
-def replay(daemon, requests, programs, seed=1):
+def replay(daemon, requests, programs, largest=1e6, seed=1):
     """Popularity follows Zipf's law, and drifts: new programs keep arriving at the top."""
     dice = random.Random(seed)
 
@@ -25,7 +25,7 @@ def replay(daemon, requests, programs, seed=1):
         return math.exp(dice.uniform(math.log(low), math.log(high)))
 
     # Over the trace, every program is replaced once.
-    sizes = [int(log_uniform(4e3, 1e6)) for _ in range(2 * programs)]
+    sizes = [int(log_uniform(4e3, largest)) for _ in range(2 * programs)]
     costs = [log_uniform(0.05, 100) for _ in sizes]
     ranks = dice.choices(range(programs), [(r + 1) ** -0.8 for r in range(programs)], k=requests)
     trace = [programs - 1 - rank + at * programs // requests for at, rank in enumerate(ranks)]

@@ -18,17 +18,23 @@ WORKLOADS = ROOT / "tests" / "workloads"
 
 
 def wait_until(condition, what):
-    """Blocks until a state that has no event of its own comes about, and returns it."""
-    deadline = time.monotonic() + PATIENCE
+    """Polls until `condition` returns a true value, and returns that."""
+    deadline, pause = time.monotonic() + PATIENCE, 0.002
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.05)
     return result
+
+
+def let_time_pass(seconds):
+    """For a test of ages or delays, which a longer sleep cannot fail. Never use it as a barrier."""
+    time.sleep(seconds)
 
 
 @contextlib.contextmanager
 def as_user(uid, groups=()):
-    """A socket that root connects in here belongs to that user."""
+    """Within the block, the daemon sees new connections as that user's. For root only."""
     own_groups = os.getgroups()
     os.setgroups(groups)
     os.seteuid(uid)
@@ -102,7 +108,7 @@ class Child(subprocess.Popen):
 
 
 class Host:
-    """One test's world: a working folder, an environment, and all that was started in it."""
+    """One test's working folder and environment, and every process that it starts."""
 
     def __init__(self, build, folder, env):
         self.build, self.folder, self.env = build, folder, env
@@ -191,7 +197,7 @@ class Daemon:
         self.process = None
 
     def start(self, before=(), **options):
-        """`before` is a command that becomes the daemon."""
+        """`before` is a wrapper command, which must exec the daemon."""
         command = [*before, self.host.build.daemon, "--socket", self.socket, "--store", self.store]
         command += [word if word[0] == "-" else f"--set={word}" for word in self.settings]
         with self.log.open("w") as log:
@@ -226,11 +232,16 @@ class Daemon:
         return self.host.cli(*arguments, env=self.env, **options)
 
     def files(self):
-        """The names in the store's folder, but for the histories, which a clean stop writes."""
+        """The names in the store's folder, without the counters' `history-*` files."""
         return {path.name for path in self.store.iterdir() if not path.match("history-*")}
 
     def disk_use(self):
-        return sum(path.stat().st_size for path in self.store.iterdir())
+        total = 0
+        for path in self.store.iterdir():
+            # The daemon may rename a temporary file meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
+        return total
 
     def stats(self):
         """The counters, over a connection that closes at once: an open one would count against
@@ -250,11 +261,13 @@ class Daemon:
         return waiters
 
     def holder(self, name="unit", dumps="", **options):
+        """Starts a worker that holds the key's lease."""
         worker = self.host.worker(name, dumps, **options)
         assert worker.ask("fetch") == "lease"
         return worker
 
     def expect(self, **counters):
+        """Checks the counters now. For what happens in the background, use wait_for()."""
         stats = self.stats()
         assert {name: stats[name] for name in counters} == counters, stats
 

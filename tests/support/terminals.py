@@ -13,12 +13,6 @@ import pytest
 from harness import PATIENCE, wait_until
 
 
-def require(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            pytest.skip(f"needs {program}")
-
-
 class AtTerminal:
     """A command whose three streams are one terminal."""
 
@@ -37,12 +31,6 @@ class AtTerminal:
                 assert select.select([self.master], [], [], PATIENCE)[0], self.shown
                 self.shown += os.read(self.master, 65536)
         assert words is None or words.encode() in self.shown, self.shown
-
-    def shows(self, words, patience):
-        if select.select([self.master], [], [], patience)[0]:
-            with contextlib.suppress(OSError):
-                self.shown += os.read(self.master, 65536)
-        return words.encode() in self.shown
 
     def type(self, text):
         os.write(self.master, text.encode())
@@ -84,7 +72,8 @@ class Screen:
 
 @contextlib.contextmanager
 def screen_of(host, *command, width=80, height=24):
-    require("tmux")
+    if not shutil.which("tmux"):
+        pytest.skip("needs tmux")
     # In the foreground, so that it ends with the test's other children.
     env = {"LC_ALL": "C.UTF-8", "SHELL": "/bin/sh", "TMUX": None}
     server = host.spawn("tmux", "-u", "-f", "/dev/null", "-S", "tmux.socket", "-D", env=env)

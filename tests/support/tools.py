@@ -1,10 +1,16 @@
-"""Programs that not every machine has."""
+"""Marks for tests that not every machine can run.
 
+A skip's reason starts with "needs " only if a tool is missing, as --require-tools fails those.
+"""
+
+import os
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+
+root_only = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 
 
 def needs(*tools):

@@ -1,4 +1,4 @@
-"""A client written from docs/protocol.md, which can also say what the library never would."""
+"""A client written from docs/protocol.md, which can also send invalid requests."""
 
 import fcntl
 import hashlib
@@ -57,10 +57,14 @@ def decode(data):
     return dict(read_fields(data))
 
 
-def decode_counters(data, number):
+def decode_repeated(data, number):
+    """Each message of the repeated field `number`, decoded."""
+    return [decode(value) for field, value in read_fields(data) if field == number]
+
+
+def decode_counters(data, number=1):
     """The repeated Counter field `number` of a Counters message, as {name: value}."""
-    counters = [decode(value) for field, value in read_fields(data) if field == number]
-    return {counter[1].decode(): counter.get(2, 0) for counter in counters}
+    return {counter[1].decode(): counter.get(2, 0) for counter in decode_repeated(data, number)}
 
 
 def decode_fleet_state(data):
@@ -118,7 +122,7 @@ class Wire:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(PATIENCE)
         self.socket.connect(str(path))
-        self.payload, self.flags, self.descriptors = b"", 0, []
+        self.body, self.payload, self.flags, self.descriptors = b"", b"", 0, []
         if greet:
             assert self.call({HELLO: {1: 1, 2: 1, 3: job, 4: namespace}})[0] == WELCOME
 
@@ -139,17 +143,17 @@ class Wire:
         return data
 
     def reply(self):
-        """The next reply, as (kind, fields). Its payload is left in `payload`."""
+        """The next reply, as (kind, fields). Sets `payload`, and `body` to the raw fields."""
         while True:
             message_size, self.flags, size = HEADER.unpack(self.read(HEADER.size))
-            [(kind, body)] = decode(self.read(message_size)).items()
+            [(kind, self.body)] = decode(self.read(message_size)).items()
             if self.flags:
                 with open(self.descriptors.pop(), "rb") as memory:
                     self.payload = os.pread(memory.fileno(), size, 0)
             else:
                 self.payload = self.read(size)
             if kind != HEARTBEAT:
-                return kind, decode(body)
+                return kind, decode(self.body)
 
     def put(self, digest, content, compile_ms=0, durable=True, attached=b"", replaces=b""):
         """Publishes, and returns whether that won."""
@@ -177,7 +181,7 @@ class Wire:
         assert reply[0] == STATISTICS, reply
         counters, fleet = reply[1][1], reply[1].get(13)
         return {
-            **decode_counters(counters, 1),
+            **decode_counters(counters),
             "uncached": decode_counters(counters, 2),
             "fleet": fleet and decode_fleet_state(fleet),
         }

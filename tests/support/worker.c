@@ -1,15 +1,20 @@
 /*
- * A worker on strings, for the scenarios: it reads a command, makes that call to liboncecache, and
- * answers in one line. It uses the public API alone. Log lines go to stderr.
+ * The scenarios' worker. It reads a command, makes that call to liboncecache, and answers in one
+ * line. It uses the public API alone. Log lines go to stderr.
+ *
+ * SIGUSR1 moves the process's monotonic clock 30 s ahead, so that a test need not wait that long.
  */
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <oncecache/oncecache.h>
@@ -25,6 +30,22 @@ static oncecache_entry *entry;
 static oncecache_lease *leases[LEASES_MAX]; /* the latest fetch's is the last */
 static size_t lease_count;
 static oncecache_draft *draft;
+
+static atomic_int seconds_skipped;
+
+static void on_skip_signal(int number) {
+    (void)number;
+    seconds_skipped += 30;
+}
+
+/* Takes the place of libc's, for liboncecache too. */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = (int)syscall(SYS_clock_gettime, clock, now);
+
+    if (result == 0 && clock == CLOCK_MONOTONIC)
+        now->tv_sec += seconds_skipped;
+    return result;
+}
 
 static const char *word(void) {
     const char *next = strtok(NULL, " \n");
@@ -188,7 +209,7 @@ static void do_lookup(void) {
     status_print(oncecache_lookup(client, key, entry_slot()));
 }
 
-/* reread: the entry in hand */
+/* reread: prints the latest hit again */
 static void do_reread(void) {
     status_print(ONCECACHE_HIT);
 }
@@ -210,7 +231,7 @@ static void do_put(void) {
     draft_end(oncecache_publish(client, key, draft));
 }
 
-/* replace TEXT [SIZE]: the entry in hand */
+/* replace TEXT [SIZE]: replaces the latest hit */
 static void do_replace(void) {
     oncecache_draft_set_replaces(draft_current(), oncecache_entry_id(entry));
     do_put();
@@ -263,7 +284,7 @@ static int compile_at_barrier(void *text, oncecache_lease *held, oncecache_draft
     return 0;
 }
 
-/* compile TEXT: the one call. If it compiles, it says so and waits for a line. */
+/* compile TEXT: oncecache_get_or_compile(). If it compiles, it says so and waits for a line. */
 static void do_compile(void) {
     status_print(
         oncecache_get_or_compile(client, key, compile_at_barrier, (void *)word(), entry_slot()));
@@ -275,7 +296,8 @@ static size_t thread_key_count;
 static int compile_counting(void *name, oncecache_lease *held, oncecache_draft *output) {
     (void)held;
     thread_compiles++;
-    executable_add(output, name, strlen(name) % 2 ? 0 : 100000);
+    /* The keys with two digits get entries that are large enough to travel as a memfd. */
+    executable_add(output, name, strlen(name) == strlen("threaded10") ? 100000 : 0);
     return 0;
 }
 
@@ -323,7 +345,6 @@ static void do_exit(void) {
     _exit(0);
 }
 
-/* use_up_descriptors */
 static void do_use_up_descriptors(void) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64});
     while (open("/dev/null", O_RDONLY) >= 0)
@@ -361,6 +382,7 @@ int main(void) {
     /* Unbuffered, so that a forked child takes over exactly where the parent was. */
     setvbuf(stdin, NULL, _IONBF, 0);
     setvbuf(stdout, NULL, _IOLBF, 0);
+    signal(SIGUSR1, on_skip_signal);
     oncecache_client_new(&client);
     oncecache_client_set_log(client, on_log, NULL);
     while (fgets(line, sizeof line, stdin))

@@ -10,7 +10,7 @@ import pytest
 
 from cc_projects import FORWARD, HIT, MISS, Project, needs_tracer
 from harness import wait_until
-from tools import needs
+from tools import needs, root_only
 
 pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
 
@@ -198,7 +198,7 @@ def test_a_process_that_could_print_for_ever_is_not_waited_for(project, when):
     assert (project.folder / "k.o").exists()
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+@root_only
 def test_a_script_that_only_others_may_run_is_passed_over(host):
     project = Project(host.start_daemon(), "a", FILES)
     project.write_script("private/gcc", FORWARD.format(shutil.which("g++"))).chmod(0o744)

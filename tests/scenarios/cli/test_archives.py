@@ -1,4 +1,4 @@
-"""export, import, and baking a warm cache."""
+"""export, import, and checking that an imported cache is warm."""
 
 import io
 import json
@@ -9,20 +9,23 @@ import tarfile
 
 import pytest
 
+import wire
 from disks import KIB, MIB
 from entries import compile_once, names
 from harness import ROOT, WORKLOADS
 from python_children import under_run
-from terminals import AtTerminal, require
-from wire import content_of
+from terminals import AtTerminal
+from tools import needs
+from wire import Wire, content_of
 
 LONG_NAME = "dümp/" + "x" * 200 + " y.txt"
 ARCHIVES = sorted(ROOT.glob("tests/fixtures/format-*/archive.tar.zst"))
 
+pytestmark = needs("zstd")
+
 
 @pytest.fixture
 def keys(host, daemon):
-    require("zstd")
     irs = {"ir": b"text", LONG_NAME: content_of(9, 70 * KIB), "empty": b""}
     keys = [compile_once(daemon, "stép", content_of(1, 300 * KIB), 1500, irs, flags="-O3")]
     keys += [compile_once(daemon, "empty", b""), "ab" * 32]
@@ -37,10 +40,32 @@ def other(host):
 
 
 def contents(daemon):
-    """All that an archive is to carry."""
-    shown = [daemon.json("show", entry["key"]) for entry in daemon.json("ls")]
-    kept = ("key", "name", "compile_ns", "fields", "parts", "attachments")
-    return {entry["key"]: {name: entry[name] for name in kept} for entry in shown}
+    """For each key, all that an archive must carry. It is read over the socket, which is cheap."""
+
+    def parts(message, number):
+        # Without the offset, which is only a position in one reply.
+        return [part | {2: 0} for part in wire.decode_repeated(message, number)]
+
+    found = {}
+    with Wire(daemon.socket) as client:
+        client.call({wire.LIST: {}})
+        for listed in wire.decode_repeated(client.body, 1):
+            entry = wire.decode(listed[1])
+            digest = wire.decode(entry[1])[1]
+            assert client.call({wire.READ: {1: digest, 5: 1}})[0] == wire.ATTACHMENTS
+            found[digest.hex()] = {
+                "key": entry[1],
+                "compile_ns": entry.get(4),
+                "parts": parts(listed[1], 3),
+                "attachments": parts(client.body, 2),
+            }
+    return found
+
+
+def remove(daemon, keys):
+    with Wire(daemon.socket) as client:
+        digests = [bytes.fromhex(key) for key in keys]
+        assert client.call({wire.REMOVE: {1: digests}})[0] == wire.REMOVED
 
 
 def members(host, archive="a.tar.zst"):
@@ -58,7 +83,7 @@ def repack(host, files):
     return "b.tar"
 
 
-def test_round_trip_can_be_repeated_and_is_no_use_of_the_entries(host, daemon, other, keys):
+def test_round_trip_can_be_repeated_and_counts_no_hits(host, daemon, other, keys):
     assert daemon.json("export", "a.tar.zst")["entries"] == 3
     daemon.expect(hits=0)
     assert [entry["hits"] for entry in daemon.json("ls")] == [0] * 3
@@ -81,8 +106,9 @@ def test_through_a_pipe_with_a_filter(host, daemon, other, keys):
     line = f"{cli} export --name 'st*' --no-attachments - | "
     line += f"ONCECACHE_SOCKET={other.socket} {cli} import -"
     assert "exported 1 entry" in host.run("sh", "-c", line).stderr
-    [entry] = contents(other).values()
-    assert entry["parts"] == contents(daemon)[keys[0]]["parts"]
+    other.expect(entries=1)
+    entry = other.json("show", keys[0])
+    assert entry["parts"] == daemon.json("show", keys[0])["parts"]
     assert {item["name"]: item["state"] for item in entry["attachments"]} == dict.fromkeys(
         ["ir", LONG_NAME, "empty"], "left_out"
     )
@@ -110,41 +136,41 @@ def flip(data):
     return data[:-1] + bytes([data[-1] ^ 1])
 
 
-@pytest.mark.parametrize(
-    ("member", "change", "words"),
-    [
-        ("parts/executable", flip, "'executable' fails its digest"),
-        ("parts/executable", lambda data: data[:-1], "'executable' fails its digest"),
-        ("parts/executable", None, "'executable' is missing"),
-        ("attachments/ir", flip, "'ir' fails its digest"),
-        ("parts/extra", lambda _: b"more", "'extra' does not belong"),
-        ("parts/../../up", lambda _: b"more", "climbs out of its folder"),
-        ("entry.json", lambda data: data.replace(b"1500", b"1501"), "entry.json fails its digest"),
-        ("entry.json", None, "entry.json is missing"),
-        ("", None, "the archive lacks it"),
-    ],
-)
-def test_damage_names_its_entry_and_spares_the_rest(
-    host, daemon, other, keys, member, change, words
-):
+# A member of the first entry, how it changes (None removes it), and the error's words.
+DAMAGES = [
+    ("parts/executable", flip, "'executable' fails its digest"),
+    ("parts/executable", lambda data: data[:-1], "'executable' fails its digest"),
+    ("parts/executable", None, "'executable' is missing"),
+    ("attachments/ir", flip, "'ir' fails its digest"),
+    ("parts/extra", lambda _: b"more", "'extra' does not belong"),
+    ("parts/../../up", lambda _: b"more", "climbs out of its folder"),
+    ("entry.json", lambda data: data.replace(b"1500", b"1501"), "entry.json fails its digest"),
+    ("entry.json", None, "entry.json is missing"),
+    ("", None, "the archive lacks it"),
+]
+
+
+def test_damage_names_its_entry_and_spares_the_rest(host, daemon, other, keys):
     host.cli("export", "a.tar.zst")
-    files, name = members(host), f"{keys[0]}/{member}"
-    if change:
-        files[name] = change(files.get(name))
-    else:
-        files = {
-            other: data
-            for other, data in files.items()
-            if not other.startswith(name) or (other.endswith("256") and member)
-        }
-    [line] = other.cli(
-        "import", repack(host, dict(sorted(files.items()))), status=1
-    ).stderr.splitlines()
-    assert keys[0] in line
-    assert words in line
-    assert sorted(contents(other)) == sorted(keys[1:])
-    other.cli("import", "a.tar.zst")
-    assert contents(other) == contents(daemon)
+    whole, right = members(host), contents(daemon)
+    for member, change, words in DAMAGES:
+        name = f"{keys[0]}/{member}"
+        if change:
+            files = whole | {name: change(whole.get(name))}
+        else:
+            files = {
+                path: data
+                for path, data in whole.items()
+                if not path.startswith(name) or (path.endswith("256") and member)
+            }
+        damaged = repack(host, dict(sorted(files.items())))
+        [line] = other.cli("import", damaged, status=1).stderr.splitlines()
+        assert keys[0] in line
+        assert words in line
+        assert contents(other) == {key: right[key] for key in keys[1:]}, words
+        other.cli("import", "a.tar.zst")
+        assert contents(other) == right, words
+        remove(other, keys)
 
 
 def test_entry_in_another_keys_folder_is_refused(host, daemon, other, keys):
@@ -171,7 +197,7 @@ def test_no_flip_and_no_cut_imports_anything_wrong(host, daemon, other, keys, fo
         assert (found == right) if result.returncode == 0 else result.returncode in (1, 4)
         assert result.returncode != 0 or turn % 3 != 0
         refused += result.returncode != 0
-        other.cli("clear", "-y")
+        remove(other, found)
     assert refused > 12
 
 
@@ -272,11 +298,11 @@ def test_run_within_a_run_counts_in_both(host, daemon, other):
     assert names(other) == ["a", "b"]
 
 
-@pytest.mark.parametrize("astray", ["ONCECACHE_SOCKET=absent", "ONCECACHE_NAMESPACE=none"])
-def test_require_hits_knows_of_a_worker_that_the_daemon_never_saw(host, daemon, astray):
+@pytest.mark.parametrize("misdirection", ["ONCECACHE_SOCKET=absent", "ONCECACHE_NAMESPACE=none"])
+def test_require_hits_knows_of_a_worker_that_the_daemon_never_saw(host, daemon, misdirection):
     builds(host, "a")
     step = f"{host.build.cli} exec -k {'a' * 64} -o a -- touch a"
-    job = under_run(host, "sh", "-c", f"{step}; {astray} {step}", flags=["--require-hits"])
+    job = under_run(host, "sh", "-c", f"{step}; {misdirection} {step}", flags=["--require-hits"])
     result = host.run(*job, status=1, env={"TMPDIR": host.folder})
     assert "a worker had to compile" in result.stderr
     assert not list(host.folder.glob("oncecache-misses-*"))
@@ -300,13 +326,14 @@ def test_require_hits(host, daemon):
 
 @pytest.mark.jax
 def test_jax_job_on_an_empty_daemon_compiles_nothing_after_an_import(host, daemon, other):
-    train = [sys.executable, WORKLOADS / "count_compiles.py", WORKLOADS / "jax_train.py"]
+    script = "import jax.numpy as jnp\nprint(jnp.tanh(jnp.ones((8, 16)) @ jnp.ones((16, 4))).sum())"
+    train = [sys.executable, WORKLOADS / "count_compiles.py", host.write("job.py", script)]
     cold = host.run(*under_run(host, *train, flags=["--export=warm.tar.zst"])).stdout.splitlines()
     other.cli("import", "warm.tar.zst")
     flags = ["--require-hits", "--trace=t"]
     warm = host.run(*under_run(host, *train, flags=flags), env=other.env).stdout.splitlines()
-    assert int(cold[-1].split()[1]) > 10
-    assert warm[-1] == "compiles 0 0"
+    assert int(cold[-1].split()[1]) > 3
+    assert warm == [cold[0], "compiles 0 0"]
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
     assert {event.get("cat") for event in events} == {None, "loading"}
     # The spans go on past the daemon's answer, through JAX's deserializing.

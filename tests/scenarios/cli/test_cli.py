@@ -98,11 +98,12 @@ def test_prefix_must_be_unique(host, daemon):
 
 def test_ls_lists_every_entry_once_in_order(host, daemon):
     assert (daemon.json("ls"), host.cli("ls").stdout) == ([], "")
-    host.worker().ask("threads 1 600")
+    # A page of a listing has 256 entries.
+    host.worker().ask("threads 1 300")
     for key in ("00" * 32, "ff" * 32):
         host.cli("put", key, host.write("in", "x"))
     keys = [entry["key"] for entry in daemon.json("ls")]
-    assert len(keys) == 602
+    assert len(keys) == 302
     assert keys == sorted(set(keys))
     assert [line.split()[0] for line in host.cli("ls").stdout.splitlines()] == ["KEY", *keys]
     daemon.wait_for(writing=0)
@@ -117,43 +118,43 @@ def test_names_stay_text(host, daemon):
     assert "\x1b" not in host.cli("ls").stdout + host.cli("show", KEY).stdout
 
 
-@pytest.mark.parametrize(
-    ("arguments", "status", "words"),
-    [
-        ("frobnicate", 2, "no command 'frobnicate'"),
-        ("get xyz -o out", 2, "malformed key 'xyz': give its 64 hex digits"),
-        (f"get {KEY}0 -o out", 2, "malformed key"),
-        (f"get {KEY}", 2, "needs --output FILE"),
-        (f"get {KEY} -o", 2, "-o needs a value"),
-        (f"get {KEY} -o a -o b", 2, "given twice"),
-        (f"get {KEY} --part ../up -o out", 2, "climbs out of its folder"),
-        (f"put {KEY} missing", 4, "cannot open missing: No such file"),
-        (f"put {KEY} .", 4, "Is a directory"),
-        (f"put {KEY} huge", 4, "huge is larger than the limit of 8.0 GiB"),
-        (f"put {KEY} in --attach ../../up=in", 2, "climbs out of its folder"),
-        (f"put {KEY} in --attach a=in --attach a=in", 2, "two parts are named 'a'"),
-        (f"put {KEY} in --attach a=missing", 4, "cannot open missing"),
-        (f"put {KEY} in --attach in", 2, "needs a name and '='"),
-        (f"put {KEY} in extra", 2, "unexpected argument 'extra'"),
-        ("show zzzzzzzz", 2, "malformed key"),
-        ("ls --jsno", 2, "unknown option '--jsno'"),
-        ("key --unit in --compiler c", 2, "needs --target"),
-        ("key --unit missing --compiler c --target t", 4, "cannot open missing"),
-        ("key --unit /dev/null --compiler c --target t", 2, "'unit' is empty"),
-        ("key --unit in --compiler c --target t --field target=u", 2, "already has a field"),
-        ("clear", 2, "add --yes"),
-        ("rm", 2, "needs KEY..."),
-        (f"pin {KEY} 123", 2, "malformed key '123'"),
-        ("run --", 2, "needs -- COMMAND"),
-        ("exec --key nokey --output out -- true", 2, "malformed key"),
-    ],
-)
-def test_bad_usage_names_its_cause(host, daemon, arguments, status, words):
+BAD_USAGES = [
+    ("frobnicate", 2, "no command 'frobnicate'"),
+    ("get xyz -o out", 2, "malformed key 'xyz': give its 64 hex digits"),
+    (f"get {KEY}0 -o out", 2, "malformed key"),
+    (f"get {KEY}", 2, "needs --output FILE"),
+    (f"get {KEY} -o", 2, "-o needs a value"),
+    (f"get {KEY} -o a -o b", 2, "given twice"),
+    (f"get {KEY} --part ../up -o out", 2, "climbs out of its folder"),
+    (f"put {KEY} missing", 4, "cannot open missing: No such file"),
+    (f"put {KEY} .", 4, "Is a directory"),
+    (f"put {KEY} huge", 4, "huge is larger than the limit of 8.0 GiB"),
+    (f"put {KEY} in --attach ../../up=in", 2, "climbs out of its folder"),
+    (f"put {KEY} in --attach a=in --attach a=in", 2, "two parts are named 'a'"),
+    (f"put {KEY} in --attach a=missing", 4, "cannot open missing"),
+    (f"put {KEY} in --attach in", 2, "needs a name and '='"),
+    (f"put {KEY} in extra", 2, "unexpected argument 'extra'"),
+    ("show zzzzzzzz", 2, "malformed key"),
+    ("ls --jsno", 2, "unknown option '--jsno'"),
+    ("key --unit in --compiler c", 2, "needs --target"),
+    ("key --unit missing --compiler c --target t", 4, "cannot open missing"),
+    ("key --unit /dev/null --compiler c --target t", 2, "'unit' is empty"),
+    ("key --unit in --compiler c --target t --field target=u", 2, "already has a field"),
+    ("clear", 2, "add --yes"),
+    ("rm", 2, "needs KEY..."),
+    (f"pin {KEY} 123", 2, "malformed key '123'"),
+    ("run --", 2, "needs -- COMMAND"),
+    ("exec --key nokey --output out -- true", 2, "malformed key"),
+]
+
+
+def test_bad_usage_names_its_cause(host, daemon):
     host.write("in", "x")
     os.truncate(host.write("huge", ""), 9 << 30)
-    result = host.cli(*arguments.split(), status=status)
-    assert words in result.stderr
-    assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
+    for arguments, status, words in BAD_USAGES:
+        result = host.cli(*arguments.split(), status=status)
+        assert words in result.stderr, arguments
+        assert (result.stdout, len(result.stderr.splitlines())) == ("", 1), arguments
     daemon.expect(entries=0)
 
 
@@ -202,7 +203,7 @@ def test_exec_publishes_a_file_that_was_written_again(host, daemon):
     daemon.expect(entries=1)
 
 
-def test_exec_hands_on_when_its_command_is_killed(host, daemon):
+def test_exec_gives_up_the_lease_when_its_command_is_killed(host, daemon):
     first = execute(host, "echo ready; read go; kill -KILL $$")
     first.read_line()
     second = execute(host, "echo second > out")

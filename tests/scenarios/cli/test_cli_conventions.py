@@ -5,19 +5,28 @@ import os
 import re
 import shlex
 import signal
+import subprocess
 
 import pytest
 
+from disks import KIB
 from entries import compile_once
-from harness import ROOT
-from terminals import AtTerminal, require, screen_of
+from harness import ROOT, let_time_pass
+from terminals import AtTerminal, screen_of
+from tools import needs
+from wire import content_of
 
 
-@pytest.fixture
-def helps(host):
-    commands = re.findall(r"^  (\w+)  ", host.cli("--help").stdout, re.M)
+@pytest.fixture(scope="module")
+def helps(build):
+    """Each command's --help."""
+
+    def help_of(*command):
+        return subprocess.check_output([build.cli, *command, "--help"], text=True)
+
+    commands = re.findall(r"^  (\w+)  ", help_of(), re.M)
     assert len(commands) > 25
-    return {command: host.cli(command, "--help").stdout for command in commands}
+    return {command: help_of(command) for command in commands}
 
 
 def options_of(help_text):
@@ -43,8 +52,8 @@ def test_manual_lists_every_command(helps):
     assert [command for command in helps if not re.search(rf"`{command}[ `]", text)] == []
 
 
+@needs("mandoc")
 def test_man_pages_are_sound_and_have_every_option(host, helps):
-    require("mandoc")
     pages = host.build.folder / "share" / "man"
 
     def rendered(page):
@@ -71,9 +80,8 @@ def test_bash_offers_every_option(host, helps):
     assert [line.split() for line in offered] == [options_of(text) for text in helps.values()]
 
 
-@pytest.mark.parametrize("shell", ["bash", "zsh"])
+@pytest.mark.parametrize("shell", ["bash", pytest.param("zsh", marks=needs("zsh"))])
 def test_completion_in_a_real_shell(host, daemon, shell):
-    require(shell)
     key, leased = compile_once(daemon, "step"), daemon.holder().key
     host.write("warm.tar.zst", "")
     host.env["PATH"] = f"{host.build.cli.parent}:{os.environ['PATH']}"
@@ -152,23 +160,24 @@ def test_colour_and_short_keys_only_at_a_terminal(host, daemon):
 
 
 def test_progress_shows_on_long_work_at_a_terminal_only(host, daemon):
-    host.worker().ask("threads 1 3000")
+    # Far more than the pipe and the compressor can buffer.
+    for number in range(12):
+        compile_once(daemon, f"p{number}", content_of(number, 256 * KIB))
     os.mkfifo(host.folder / "slow")
 
-    def drain(done):
-        """Keeps the export from ending until `done`."""
-        with (host.folder / "slow").open("rb", buffering=0) as pipe:
-            while not done() and pipe.read(512):
-                pass
-            while pipe.read(65536):
-                pass
+    def read_slowly():
+        """Blocks the export for longer than the 300 ms after which progress shows."""
+        with (host.folder / "slow").open("rb") as pipe:
+            pipe.read(512 * KIB)
+            let_time_pass(0.4)
+            pipe.read()
 
     terminal = AtTerminal(host, host.build.cli, "export", "slow")
-    drain(lambda: terminal.shows("exporting [", patience=0.02))
-    assert re.search(r"\r\x1b\[Kexported 3000 entries", terminal.finish())
+    read_slowly()
+    assert re.search(r"exporting \[.*\r\x1b\[Kexported 12 entries", terminal.finish(), re.S)
 
     piped = host.spawn(host.build.cli, "export", "slow")
-    drain(lambda: False)
+    read_slowly()
     assert piped.finish().stderr == ""
 
 

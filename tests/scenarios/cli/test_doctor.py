@@ -1,12 +1,12 @@
 """Each thing that `doctor` checks, broken for real."""
 
 import json
-import os
 import sys
 
 import pytest
 
 from disks import MIB, fill_up, small_disk
+from tools import root_only
 
 
 def doctor(host, *arguments, status, **options):
@@ -35,7 +35,7 @@ def test_socket_is_missing_stale_or_frozen(host, daemon):
     assert "the socket itself" in doctor(host, status=1)["socket"]["advice"]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+@root_only
 def test_rights(host):
     daemon = host.start_daemon("namespace.team.read=*")
     user = {"user": 12001, "group": 12001}
@@ -72,4 +72,5 @@ def test_jax_engages_unless_it_is_turned_off(host, daemon):
     assert doctor(host, *python, status=0)["jax"]["state"] == "ok"
     found = doctor(host, *python, status=1, env={"JAX_ENABLE_COMPILATION_CACHE": "false"})
     assert found["jax"]["state"] == "problem"
-    daemon.expect(entries=0)
+    assert "JAX_ENABLE_COMPILATION_CACHE" in found["jax"]["advice"]
+    daemon.expect(entries=0, uncached={})

@@ -1,4 +1,4 @@
-"""Why did it recompile?"""
+"""`oncecache explain`: why a key missed."""
 
 import importlib.metadata
 import os
@@ -9,7 +9,7 @@ import pytest
 from disks import KIB, MIB
 from entries import compile_once
 from python_children import calling, run_jax, under_run
-from wire import content_of
+from wire import Wire, content_of, key_of
 
 
 def latest(daemon, *topic):
@@ -84,7 +84,7 @@ def test_evicted_and_that_outlasts_a_restart(host, settings, words):
     daemon = host.start_daemon(settings)
     compile_once(daemon, "cheap", content_of(0, 300 * KIB))
     for number in range(16):
-        compile_once(daemon, f"dear{number}", content_of(number, 300 * KIB), compile_ms=60_000)
+        compile_once(daemon, f"costly{number}", content_of(number, 300 * KIB), compile_ms=60_000)
     daemon.restart()
     compile_once(daemon, "cheap")
     miss = latest(daemon)
@@ -126,12 +126,12 @@ def test_rejected_failed_died_and_recompiled(host, daemon):
     assert miss["text"].endswith(": out_of_registers")
 
     holder = daemon.holder()
-    [heir] = daemon.queue(1)
+    [successor] = daemon.queue(1)
     holder.kill()
-    assert heir.read_line() == "lease"
-    assert (latest(daemon)["cause"], latest(daemon)["pid"]) == ("holder_died", heir.pid)
+    assert successor.read_line() == "lease"
+    assert (latest(daemon)["cause"], latest(daemon)["pid"]) == ("holder_died", successor.pid)
 
-    heir.ask("publish code")
+    successor.ask("publish code")
     daemon.holder(env={"ONCECACHE_RECOMPILE": "token"})
     assert latest(daemon)["cause"] == "recompile"
 
@@ -148,8 +148,10 @@ def test_entry_is_explained_after_its_miss_is_forgotten(host, daemon):
     assert changes(latest(daemon, key)) == {"target": "sm_80 → sm_90"}
 
 
-def test_journal_is_bounded(host, daemon):
-    host.worker().ask("threads 1 1100")
+def test_miss_log_is_bounded(host, daemon):
+    with Wire(daemon.socket) as client:
+        for number in range(1100):
+            client.get(key_of(number))
     assert len(daemon.json("explain", "--limit=5000")) == 1000
 
 
@@ -160,7 +162,7 @@ def test_bookkeeping_is_neither_counted_nor_explained(daemon):
     assert daemon.json("explain") == []
 
 
-def step(rows=8, cores=None):
+def step(row_counts, cores=None):
     import os
 
     if cores:
@@ -171,33 +173,32 @@ def step(rows=8, cores=None):
     def train_step(x, w):
         return jax.numpy.tanh(x @ w).sum()
 
-    jax.jit(train_step)(numpy.ones((rows, 16), "f"), numpy.ones((16, 4), "f"))
+    for rows in row_counts:
+        jax.jit(train_step)(numpy.ones((rows, 16), "f"), numpy.ones((16, 4), "f"))
 
 
 @pytest.mark.jax
 def test_jax_shape_flag_and_cores(host, daemon):
-    def changed(*arguments, env=None):
-        run_jax(host, step, *arguments, flags=["--keep-ir"], env=env)
-        return latest(daemon, "jit_train_step")
-
-    assert changed()["cause"] == "first_seen"
-    shown = daemon.json("show", latest(daemon)["key"])
+    run_jax(host, step, [8, 32], flags=["--keep-ir"])
+    first, miss = daemon.json("explain", "jit_train_step")
+    assert first["cause"] == "first_seen"
+    shown = daemon.json("show", first["key"])
     [target] = (field["text"] for field in shown["fields"] if field["name"] == "target")
     assert {"sse2", "asimd"} & set(target.split(", "))
-    miss = changed(32)
     assert changes(miss) == {"unit": "argument f32[8,16] → f32[32,16]"}
     assert miss["ir"]["name"] == "stablehlo.mlir"
     assert "+  func.func public @main(%arg0: tensor<32x16xf32>" in miss["ir"]["diff"]
 
-    miss = changed(env={"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"})
-    assert changes(miss) == {"flags": "with xla_cpu_enable_fast_math=true"}
-
-    cores = os.sched_getaffinity(0)
+    cores, env = os.sched_getaffinity(0), {"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"}
+    run_jax(host, step, [8], [min(cores)], flags=["--keep-ir"], env=env)
+    changed = changes(latest(daemon, "jit_train_step"))
     if len(cores) > 1:
-        assert f"usable {len(cores)} → 1" in changes(changed(8, [min(cores)]))["cores"]
+        assert f"usable {len(cores)} → 1" in changed.pop("cores")
+    assert changed == {"flags": "with xla_cpu_enable_fast_math=true"}
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_jax_version(host, daemon):
     other = os.environ.get("OTHER_JAX_PYTHON")
     if not other:
@@ -210,9 +211,8 @@ def test_jax_version(host, daemon):
     if before == after:
         pytest.skip("OTHER_JAX_PYTHON has this JAX")
     for python in (other, sys.executable):
-        # The second shape is nearer to the first than either is to its old self.
-        for rows in (8, 32):
-            host.run(*under_run(host, python, *calling(step, rows)[1:]))
+        # The other shape's key differs in fewer fields than the old JAX's, but is not the cause.
+        host.run(*under_run(host, python, *calling(step, [8, 32])[1:]))
     miss = latest(daemon)
     assert f"jaxlib {before} → {after}" in changes(miss)["compiler"]
     assert "unit" not in changes(miss)

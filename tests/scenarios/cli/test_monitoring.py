@@ -1,4 +1,4 @@
-"""What is it waiting for? leases, top, traces, stats and metrics."""
+"""Monitoring: leases, top, traces, stats and metrics."""
 
 import json
 import os
@@ -10,7 +10,8 @@ import pytest
 from entries import compile_once
 from harness import wait_until
 from python_children import under_run
-from terminals import require, screen_of
+from terminals import screen_of
+from tools import needs
 
 
 def test_leases_lists_the_holder_and_its_waiters(host, daemon):
@@ -32,10 +33,12 @@ def test_leases_lists_the_holder_and_its_waiters(host, daemon):
 
 def test_revoke_frees_the_waiters_of_a_stuck_holder(host, daemon):
     stuck = daemon.holder()
-    heir, *others = daemon.queue(3)
-    assert f"pid {heir.pid} now compiles" in host.cli("leases", "--revoke", stuck.key[:6]).stdout
-    assert heir.read_line() == "lease"
-    assert heir.ask("publish fresh") == "ok"
+    successor, *others = daemon.queue(3)
+    assert (
+        f"pid {successor.pid} now compiles" in host.cli("leases", "--revoke", stuck.key[:6]).stdout
+    )
+    assert successor.read_line() == "lease"
+    assert successor.ask("publish fresh") == "ok"
     assert [other.read_line() for other in others] == ["hit fresh 5"] * 2
     assert stuck.ask("publish late") == "exists"
     daemon.expect(revocations=1, compiling=0)
@@ -107,18 +110,19 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
 def test_trace_keeps_overlapping_threads_apart_over_many_pages(host, daemon):
     job = host.spawn(*under_run(host, host.build.program("worker"), flags=["--trace=t"]))
     job.ask("key unit")
-    job.ask("threads 8 600")
+    # A page has 4,096 spans.
+    job.ask("threads 16 260")
     job.finish()
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]
-    assert sum(span["cat"] != "waiting" for span in spans) == 8 * 600
+    assert sum(span["cat"] != "waiting" for span in spans) == 16 * 260
     ends = {}
     for span in sorted(spans, key=lambda span: span["ts"]):
         assert span["ts"] >= ends.get(span["tid"], 0) - 0.002
         ends[span["tid"]] = span["ts"] + span["dur"]
 
 
-def test_trace_that_cannot_be_had_is_said(host, daemon):
+def test_trace_that_cannot_be_recorded_or_written_is_an_error(host, daemon):
     result = host.run(*under_run(host, "touch", "ran", flags=["--trace=no/such/t"]), status=4)
     assert "cannot write no/such/t" in result.stderr
     assert not (host.folder / "ran").exists()
@@ -184,7 +188,6 @@ def test_counters_outlast_a_restart_until_they_are_zeroed(host, busy):
 
 
 def test_prometheus_text_from_the_command_and_the_file(host, busy):
-    require("promtool")
     own = f'cache_namespace="uid:{os.geteuid()}"'
     file = host.folder / "o.prom"
     wait_until(
@@ -193,8 +196,6 @@ def test_prometheus_text_from_the_command_and_the_file(host, busy):
     assert file.stat().st_mode & 0o777 == 0o644
     busy.restart()
     for text in (host.cli("stats", "--prometheus").stdout, file.read_text()):
-        with host.write("text", text).open() as stream:
-            host.run("promtool", "check", "metrics", stdin=stream)
         samples = dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")
         expected = {
             f"hits_total{{{own}}}": 2,
@@ -206,6 +207,17 @@ def test_prometheus_text_from_the_command_and_the_file(host, busy):
             "store_limit_bytes": 20 << 30,
         }
         assert {name: float(samples[f"oncecache_{name}"]) for name in expected} == expected
+
+
+# The suite `packages` installs Prometheus.
+@pytest.mark.package
+@needs("promtool")
+def test_promtool_accepts_the_text_from_the_command_and_the_file(host, busy):
+    busy.restart()
+    for file in (host.write("text", host.cli("stats", "--prometheus").stdout), "o.prom"):
+        assert "oncecache_uncached_total{" in (host.folder / file).read_text()
+        with (host.folder / file).open() as stream:
+            host.run("promtool", "check", "metrics", stdin=stream)
 
 
 def test_metrics_file_that_cannot_be_written_is_logged_and_follows_a_reload(host):

@@ -1,4 +1,4 @@
-"""Choosing entries for ls, rm, pin and gc, and being asked before they go."""
+"""Choosing entries for ls, rm, pin and gc, and the question before removing them."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from disks import KIB, MIB, Faults
 from entries import compile_once, names
-from harness import wait_until
+from harness import let_time_pass, wait_until
 from terminals import AtTerminal
 from wire import content_of
 
@@ -22,41 +22,42 @@ def keys(daemon):
     for name, (size, compile_ms, compiler) in made.items():
         keys[name] = compile_once(daemon, name, bytes(size), compile_ms, compiler=compiler)
         # Each in a millisecond of its own.
-        wait_until(lambda: not names(daemon, "--newer-than=1ms"), "time has passed")
+        let_time_pass(0.002)
     daemon.cli("get", keys["step10"][:4], "-o", "out")
     return keys
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        ("--sort name", ["step9", "step10", "step[2]"]),
-        ("--sort size", ["step[2]", "step9", "step10"]),
-        ("--sort=Compile -r", ["step[2]", "step9", "step10"]),
-        ("-s age", ["step9", "step10", "step[2]"]),
-        ("-s used", ["step10", "step9", "step[2]"]),
-        ("-s hits -n 1", ["step10"]),
-        ("--name step[2]", ["step[2]"]),
-        ("--name step?", ["step9"]),
-        ("--name step", []),
-        ("--compiler triton", ["step9"]),
-        ("--compiler jax --larger-than 1k", ["step[2]"]),
-        ("--older-than 1h", []),
-        ("--newer-than 1h -s size -n 2", ["step[2]", "step9"]),
-        ("--pinned", []),
-    ],
-)
-def test_ls_filters_and_sorts(daemon, keys, arguments, expected):
-    assert names(daemon, *arguments.split()) == expected
+LISTINGS = [
+    ("--sort name", ["step9", "step10", "step[2]"]),
+    ("--sort size", ["step[2]", "step9", "step10"]),
+    ("--sort=Compile -r", ["step[2]", "step9", "step10"]),
+    ("-s age", ["step9", "step10", "step[2]"]),
+    ("-s used", ["step10", "step9", "step[2]"]),
+    ("-s hits -n 1", ["step10"]),
+    ("--name step[2]", ["step[2]"]),
+    ("--name step?", ["step9"]),
+    ("--name step", []),
+    ("--compiler triton", ["step9"]),
+    ("--compiler jax --larger-than 1k", ["step[2]"]),
+    ("--older-than 1h", []),
+    ("--newer-than 1h -s size -n 2", ["step[2]", "step9"]),
+    ("--pinned", []),
+]
+
+
+def test_ls_filters_and_sorts(daemon, keys):
+    assert [(flags, names(daemon, *flags.split())) for flags, _ in LISTINGS] == LISTINGS
 
 
 def test_unused_for_counts_hits_and_older_than_does_not(daemon, keys):
     def only_the_hit_is_recent():
         daemon.cli("get", keys["step9"], "-o", "out")
-        return names(daemon, "--unused-for=2s", "-s", "name") == ["step10", "step[2]"]
+        return names(daemon, "--unused-for=1s", "-s", "name") == ["step10", "step[2]"]
 
-    wait_until(only_the_hit_is_recent, "the others have been unused for two seconds")
-    assert len(names(daemon, "--older-than=2s")) == 3
+    let_time_pass(1)
+    # On a busy machine the hit itself may be a second old by the time of the listing.
+    wait_until(only_the_hit_is_recent, "ls follows the hit within a second")
+    assert len(names(daemon, "--older-than=1s")) == 3
 
 
 def test_top_few_of_many_are_those_of_the_whole_order(host, daemon):
@@ -83,29 +84,26 @@ def test_rm_by_filter_lists_first_and_spares_pins(host, daemon, keys):
     assert "removed 1 entry" in host.cli("rm", "--pinned", "-y").stdout
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
+def test_rm_refuses_a_filter_that_could_mean_too_much(host, daemon, keys):
+    for arguments, words in (
         (["--older-than", "30"], "needs a unit, such as 30d"),
         (["--unused-for", "3m"], "minutes or months"),
         (["--compiler", ""], "--compiler is empty"),
         (["--larger-than", "big"], "--larger-than"),
         (["step9"], "for a name, use --name"),
-    ],
-)
-def test_rm_refuses_a_filter_that_could_mean_too_much(host, daemon, keys, arguments, words):
-    assert words in host.cli("rm", "--yes", *arguments, status=2).stderr
+    ):
+        assert words in host.cli("rm", "--yes", *arguments, status=2).stderr
     daemon.expect(entries=3)
 
 
 @pytest.mark.parametrize("command", ["clear", "rm --name=*", "gc --max-size=0"])
-@pytest.mark.parametrize(("answer", "left"), [("\n", 3), ("no\n", 3), ("\x04", 3), (" Y\n", 0)])
-def test_asks_before_destroying(host, daemon, keys, command, answer, left):
-    asked = AtTerminal(host, host.build.cli, *command.split())
-    asked.read_until("? [y/N] ")
-    asked.type(answer)
-    asked.finish(1 if left else 0)
-    daemon.expect(entries=left)
+def test_asks_before_destroying(host, daemon, keys, command):
+    for answer, left in ("\n", 3), ("no\n", 3), ("\x04", 3), (" Y\n", 0):
+        asked = AtTerminal(host, host.build.cli, *command.split())
+        asked.read_until("? [y/N] ")
+        asked.type(answer)
+        asked.finish(1 if left else 0)
+        daemon.expect(entries=left)
 
 
 def test_what_comes_after_the_question_stays(host, daemon, keys):
@@ -117,7 +115,7 @@ def test_what_comes_after_the_question_stays(host, daemon, keys):
     assert names(daemon) == ["later"]
 
 
-def test_gc_keeps_the_dearest_and_gives_the_space_back(host, daemon):
+def test_gc_keeps_the_costliest_and_gives_the_space_back(host, daemon):
     for number in range(8):
         key = compile_once(daemon, f"p{number}", content_of(number, MIB), compile_ms=1000 * number)
         if number == 0:
@@ -126,7 +124,8 @@ def test_gc_keeps_the_dearest_and_gives_the_space_back(host, daemon):
     result = json.loads(host.cli("gc", "--max-size", "3.5M", "--yes", "--json").stdout)
     assert names(daemon, "-s", "name") == ["p0", "p6", "p7"]
     assert result["entries"] == 5
-    assert daemon.disk_use() == result["bytes_after"] < 4 * MIB < result["bytes_before"]
+    file_size = (daemon.store / "data.mdb").stat().st_size
+    assert file_size == result["bytes_after"] < 4 * MIB < result["bytes_before"]
     assert "needs a unit" in host.cli("gc", "--max-size", "5", "-y", status=2).stderr
     assert daemon.json("verify")["faults"] == 0
 

@@ -1,5 +1,6 @@
 """Bad input on the socket gets a clear error. The daemon keeps serving, and loses nothing."""
 
+import contextlib
 import os
 import random
 from pathlib import Path
@@ -16,7 +17,7 @@ EXECUTABLE = part("executable", 4)
 
 @pytest.fixture
 def daemon(host):
-    """One that holds an entry, which must be its only one afterwards."""
+    """A daemon with one entry. After the test it must still have that entry, and no other."""
     daemon = host.start_daemon()
     worker = host.worker()
     assert worker.ask("put precious") == "ok"
@@ -57,7 +58,7 @@ def test_greeting_settles_on_the_highest_version_that_both_know(daemon):
         (wire.HEADER.pack(0, 0, 1), "oversized frame"),
     ],
 )
-def test_bad_start_ends_the_conversation(daemon, sent, words):
+def test_bad_greeting_closes_the_connection(daemon, sent, words):
     with Wire(daemon.socket, greet=False) as client:
         client.socket.sendall(sent)
         assert words in error_text(client.reply())
@@ -73,7 +74,7 @@ def test_bad_start_ends_the_conversation(daemon, sent, words):
         (wire.HEADER.pack(5, 0, 0) + b"\xff" * 5, "garbled Request message"),
     ],
 )
-def test_bad_frame_ends_the_conversation(client, sent, words):
+def test_bad_frame_closes_the_connection(client, sent, words):
     client.socket.sendall(sent)
     assert words in error_text(client.reply())
     assert client.is_closed()
@@ -102,7 +103,7 @@ FIELDS = [{1: name, 2: b"x" * 32} for name in ("compiler", "target", "unit")]
         ({wire.READ: {1: KEY, 3: "a/../../b"}}, b"", "climbs out of its folder"),
     ],
 )
-def test_bad_request_spoils_only_itself(client, message, payload, words):
+def test_bad_request_is_refused_and_the_connection_goes_on(client, message, payload, words):
     assert words in error_text(client.call(message, payload))
     assert client.call(wire.lookup(KEY))[0] == wire.MISS
 
@@ -128,8 +129,10 @@ def test_bad_descriptor_is_refused_and_closed(daemon, client, make, size, words)
     client.socket.close()
 
     def holds_none():
-        descriptors = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
-        return not any("memfd:test" in os.path.realpath(path) for path in descriptors)
+        # A descriptor may close between the listing and readlink(). Then look again.
+        with contextlib.suppress(FileNotFoundError):
+            descriptors = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+            return not any("memfd:test" in os.readlink(path) for path in descriptors)
 
     wait_until(holds_none, "the daemon has closed the descriptors")
 

@@ -9,7 +9,8 @@ from fleets import settle
 from python_children import Binding
 from wire import Wire, content_of, error_text, key_of
 
-# More than two requests' worth. None is a key that is not there; from 64 KiB on, one comes apart.
+# Enough keys for three requests. None stands for a key without an entry. Entries of 64 KiB or more
+# are left out of the batch's reply, and the client looks each up by itself.
 SIZES = [100, None, 0, 4 * KIB, 64 * KIB - 1, 64 * KIB, 1, None, 63] * 15 + [5 * MIB]
 HITS = sum(size is not None for size in SIZES)
 
@@ -18,11 +19,12 @@ def fill(daemon):
     with Wire(daemon.socket) as client:
         for number, size in enumerate(SIZES):
             if size is not None:
-                client.put(key_of(number), content_of(number, size), compile_ms=number + 1)
+                client.put(key_of(number), content_of(number, size), number + 1, durable=False)
+    daemon.wait_for(writing=0)
 
 
 def look_up_all(host, daemon, **env):
-    """How many were hits, each of which has been checked."""
+    """Looks up every key in one call, checks each hit's bytes, and returns the number of hits."""
 
     def worker(sizes):
         import gc
@@ -32,6 +34,8 @@ def look_up_all(host, daemon, **env):
 
         names = [str(number).encode() for number in range(len(sizes))]
         keys = [Key.from_hex(hashlib.sha256(name).hexdigest()) for name in names]
+        # So that each collection below skips the imported modules.
+        gc.freeze()
         entries = Client().lookup_many(keys)
         print(sum(entry is not None for entry in entries))
         # Each must outlive the client, and the others of its reply.

@@ -1,10 +1,8 @@
 """Clients that stall, flood, never read, hoard, or are just many."""
 
 import contextlib
-import json
 import os
 import resource
-import select
 import socket
 import struct
 import threading
@@ -14,12 +12,12 @@ import pytest
 import wire
 from disks import MIB
 from harness import as_user, wait_until
+from tools import root_only
 from wire import Wire, content_of, error_text, key_of
 
 DAEMON, ROGUE, OTHER = 12000, 12001, 12002
 LARGE = content_of(0, MIB)
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
+SHARED = [f"namespace.team.publish={ROGUE}", f"namespace.team.read={OTHER}"]
 
 
 def start_unprivileged(host, *settings, files):
@@ -55,7 +53,7 @@ def send_until_full(client, data):
             client.socket.send(data)
 
 
-@needs_root
+@root_only
 def test_clients_that_stall_or_never_read_hold_up_nobody(host):
     daemon = start_unprivileged(host, files=256)
     with contextlib.ExitStack() as stack:
@@ -71,7 +69,7 @@ def test_clients_that_stall_or_never_read_hold_up_nobody(host):
         assert silent.call({wire.HELLO: {1: 1, 2: 1}})[0] == wire.WELCOME
 
 
-@needs_root
+@root_only
 @pytest.mark.parametrize("hang_up", [False, True])
 def test_hoarded_descriptors_cost_others_nothing(host, hang_up):
     daemon = start_unprivileged(host, files=128)
@@ -91,56 +89,71 @@ def test_hoarded_descriptors_cost_others_nothing(host, hang_up):
         wait_until(lambda: client.get(key_of(0)) and client.flags == 1, "it gets descriptors again")
 
 
-@needs_root
+@root_only
 @pytest.mark.threads
 def test_flood_of_requests_and_of_huge_publishes_holds_up_nobody(host):
-    daemon = start_unprivileged(host, files=512)
+    daemon = start_unprivileged(host, *SHARED, files=512)
     flooder, done = connect(daemon, ROGUE), threading.Event()
 
     def flood():
         while not done.is_set():
             flooder.socket.sendall(wire.frame({wire.RENEW: {}}) * 1000)
 
-    thread = threading.Thread(target=flood)
-    thread.start()
     with flooder, contextlib.ExitStack() as stack:
         # More than there are threads, and each takes a while to hash.
-        publishers = [stack.enter_context(connect(daemon, ROGUE)) for _ in range(40)]
-        message = wire.publish(key_of(0), wire.part("executable", 128 * MIB))
-        memory = wire.memfd(128 * MIB, content=bytes(128 * MIB))
+        publishers = [
+            stack.enter_context(connect(daemon, ROGUE, namespace="team")) for _ in range(40)
+        ]
+        other, size = stack.enter_context(connect(daemon, OTHER)), 16 * MIB
+        memory = wire.memfd(size, content=bytes(size))
         stack.callback(os.close, memory)
+        daemon.process.freeze()
         for publisher in publishers:
-            publisher.send_with_descriptors(message, 128 * MIB, [os.dup(memory)])
+            message = wire.publish(key_of(0), wire.part("executable", size))
+            publisher.send_with_descriptors(message, size, [os.dup(memory)])
+        message = wire.publish(key_of(1), wire.part("executable", MIB))
+        other.send_with_descriptors(message, MIB, [wire.memfd(MIB, content=LARGE)])
+        # The daemon answers this right after that publish, however slowly the test runs.
+        other.socket.sendall(wire.frame({wire.REPORT: {1: 1}}))
+        daemon.process.thaw()
+
+        thread = threading.Thread(target=flood)
+        thread.start()
         try:
+            assert other.reply()[0] == wire.PUBLISHED
+            team = other.reply()[1][1]
+            assert wire.decode(team)[4] == b"team"
+            assert wire.decode_counters(team)["publishes_lost"] < 24, "it did not queue behind them"
             assert_others_are_served(daemon)
-            with as_user(ROGUE), Wire(daemon.socket) as client:
+            with connect(daemon, ROGUE) as client:
                 assert client.get(key_of(0)) == LARGE
-            stats = json.loads(host.cli("stats", "--json", user=ROGUE).stdout)
-            assert stats["publishes_lost"] < 24, "the others did not queue behind the flood"
         finally:
             done.set()
             thread.join()
+        assert {publisher.reply()[0] for publisher in publishers} == {wire.PUBLISHED}
 
 
-@needs_root
-def test_costly_requests_on_many_connections_wait_their_turn(host, daemon):
-    host.worker(user=ROGUE).ask("threads 2 256")
+@root_only
+def test_costly_requests_on_many_connections_wait_their_turn(host):
+    daemon = host.start_daemon(*SHARED)
+    keys = sorted(key_of(number) for number in range(256))
     with contextlib.ExitStack() as stack:
-        flooders = [stack.enter_context(connect(daemon, ROGUE)) for _ in range(800)]
-        other = stack.enter_context(connect(daemon, OTHER))
+        other, *flooders = (
+            stack.enter_context(connect(daemon, uid, namespace="team"))
+            for uid in [OTHER] + [ROGUE] * 200
+        )
+        for key in keys[:-1]:
+            flooders[0].put(key, b"code", durable=False)
+        flooders[0].put(keys[-1], b"code")
         daemon.process.freeze()
         for flooder in flooders:
             flooder.socket.sendall(wire.frame({wire.LIST: {}}))
-        other.socket.sendall(wire.frame(wire.lookup(key_of(0))))
+        other.socket.sendall(wire.frame(wire.lookup(keys[-1])))
         daemon.process.thaw()
-        assert other.reply()[0] == wire.MISS
-        daemon.process.freeze()
-        poller = select.poll()
-        for flooder in flooders:
-            poller.register(flooder.socket, select.POLLIN)
-        assert len(poller.poll(0)) < 700, "it came last, and did not wait for them all"
-        daemon.process.thaw()
-        assert {flooder.reply()[0] for flooder in flooders} == {wire.LISTING}
+        assert other.reply()[0] == wire.HIT
+        # A listing that shows this hit on its last entry was made after the lookup.
+        hits = [wire.decode(flooder.reply()[1][1]).get(4, 0) for flooder in flooders]
+        assert sum(hits) > 100, "the lookup came last, and did not wait for all the listings"
 
 
 @pytest.mark.parametrize("where", ["in a frame", "left unread"])
@@ -165,7 +178,7 @@ def test_descriptor_that_lingers_when_closed_holds_up_nobody(daemon, where):
 def test_2000_clients_at_once(host, daemon):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most < 6200:
-        pytest.skip("needs 6,200 descriptors")
+        pytest.skip("the limit on open files is below 6,200")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     content = content_of(0, 100_000)
     with contextlib.ExitStack() as stack:
@@ -194,7 +207,7 @@ def test_running_out_of_descriptors_is_survived_and_logged(host, daemon):
     assert daemon.log.read_text().count("Too many open files") == 1
 
 
-@needs_root
+@root_only
 def test_one_uid_cannot_take_all_connections(host):
     daemon = host.start_daemon("limits.connections=3")
     holders = [daemon.holder(f"unit{number}", user=ROGUE) for number in range(3)]

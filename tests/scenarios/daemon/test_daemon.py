@@ -32,7 +32,7 @@ def test_clean_stop_removes_the_socket(daemon):
 def test_socket_path_may_be_long(host):
     (host.folder / ("x" * 150)).mkdir()
     daemon = host.start_daemon(name="x" * 150 + "/daemon")
-    daemon.expect(entries=0)
+    assert daemon.json("stats")["entries"] == 0
 
 
 def test_idle_daemon_exits_but_not_under_a_client(host):

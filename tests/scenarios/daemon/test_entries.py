@@ -1,6 +1,5 @@
 """Entries: who wins, replacing, rejecting, namespaces, and the ways that bytes travel."""
 
-import os
 import random
 import re
 import resource
@@ -8,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-MIB = 1 << 20
+from disks import MIB
+from tools import root_only
 
 
 def test_first_publish_wins(host, daemon):
@@ -106,7 +106,7 @@ def test_fetch_into_a_buffer(host, daemon, size):
     assert worker.ask(f"fetch_into {size - 1}") == f"status -2 size {size}"
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+@root_only
 def test_each_uid_has_a_namespace_of_its_own(host, daemon):
     mine = host.worker()
     mine.ask("put mine")

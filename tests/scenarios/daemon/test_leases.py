@@ -1,6 +1,7 @@
 """Each row of the lease table, with real processes."""
 
 import select
+import signal
 
 import pytest
 
@@ -93,14 +94,14 @@ def test_frozen_holder_loses_its_lease_and_its_publish(host):
 def test_live_holder_outlasts_the_ttl_and_the_waiters_deadline(host):
     daemon = host.start_daemon("lease.ttl=2s")
     daemon.holder()
-    # Heartbeats carry the waiter past its own timeout, too.
-    waiter = host.worker(env={"ONCECACHE_WAIT": "5s", "ONCECACHE_TIMEOUT": None})
+    # The wait is also longer than the default timeout of 2 s, which heartbeats keep resetting.
+    waiter = host.worker(env={"ONCECACHE_WAIT": "3s", "ONCECACHE_TIMEOUT": None})
     assert waiter.ask("fetch") == "pass deadline"
     daemon.expect(compiling=1, holder_timeouts=0, passes_deadline=1)
     assert "the wait for another worker's compile ran out" in waiter.finish().stderr
 
 
-def test_frozen_daemon_does_not_blame_its_holders(host):
+def test_time_that_the_daemon_was_frozen_expires_no_lease(host):
     daemon = host.start_daemon("lease.ttl=1s")
     daemon.holder()
     daemon.process.freeze()
@@ -148,7 +149,7 @@ def test_thread_waits_again_once_its_lease_has_ended(daemon):
     daemon.wait_for(waiting=1)
 
 
-def test_lookup_never_leases_or_waits_and_no_time_passes(host, daemon):
+def test_lookup_and_fetch_without_wait_never_wait(host, daemon):
     worker = host.worker()
     assert worker.ask("lookup") == "miss"
     daemon.holder()
@@ -170,11 +171,17 @@ def test_publish_by_a_passer_frees_the_waiters(host, daemon):
 
 def test_long_wait_says_once_whom_it_waits_for(host, daemon):
     holder = daemon.holder("train_step")
-    waiter = host.worker("train_step")
-    assert waiter.ask("fetch 31500") == "pass deadline"
-    told, passed = waiter.finish().stderr.splitlines()
+    [waiter] = daemon.queue(1, "train_step")
+    # Its clock jumps 30 s ahead.
+    waiter.send_signal(signal.SIGUSR1)
+    told = waiter.read_line(waiter.stderr)
     assert told.startswith(f"waiting for pid {holder.pid}, which has been compiling train_step")
-    assert "ran out" in passed
+    # Meanwhile both get more heartbeats, and neither reports them.
+    brief = host.worker("train_step")
+    assert brief.ask("fetch 700") == "pass deadline"
+    assert "waiting for" not in brief.finish().stderr
+    holder.ask("publish code")
+    assert (waiter.read_line(), waiter.finish().stderr) == ("hit code 4", "")
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])

@@ -11,6 +11,7 @@ import pytest
 import wire
 from disks import KIB, MIB
 from harness import as_user, wait_until
+from tools import needs, root_only
 from wire import Wire, content_of, error_text, key_of
 
 ALICE, BOB, CAROL, DAVE = 12001, 12002, 12003, 12004
@@ -26,7 +27,7 @@ publish = {ALICE}
 read = @{READERS}
 """
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be other users")
+pytestmark = root_only
 
 
 def who(uid, *groups, **env):
@@ -137,10 +138,11 @@ def test_without_an_admin_socket_not_even_root_sees_others(host):
     host.cli("ls", "--namespace", f"uid:{ALICE}", status=4)
 
 
+@needs("unshare")
 @pytest.mark.parametrize("own_users", [False, True])
 def test_root_in_a_container_works_and_administers_nobody(host, own_users):
     if subprocess.run(["unshare", "--mount", "--user", "-r", "true"], check=False).returncode != 0:
-        pytest.skip("needs the right to make namespaces")
+        pytest.skip("this machine does not allow user and mount namespaces")
     for folder in ("run", "mounted"):
         (host.folder / folder).mkdir()
     daemon = host.start_daemon(f"--config={host.write('conf', CONFIG)}", name="run/daemon")
@@ -168,13 +170,13 @@ def test_root_in_a_container_works_and_administers_nobody(host, own_users):
     [("store.max_size_per_user=2M", ""), ("namespace.team.max_size=2M", "team")],
 )
 def test_namespace_over_its_quota_evicts_only_its_own(host, setting, name):
-    daemon = host.start_daemon("store.max_size=16M", setting, f"namespace.team.publish={ALICE}")
+    daemon = host.start_daemon("store.max_size=5M", setting, f"namespace.team.publish={ALICE}")
     modest = host.worker(**who(BOB))
     modest.ask("put cheap")
     with as_user(ALICE):
         greedy = Wire(daemon.socket, namespace=name)
     with greedy:
-        for number in range(100):
+        for number in range(20):
             greedy.put(key_of(number), content_of(number, 300 * KIB), compile_ms=1e7)
         with pytest.raises(wire.RefusedError, match=r"than the namespace's quota of 2\.0 MiB"):
             greedy.put(key_of("huge"), content_of(0, 3 * MIB))

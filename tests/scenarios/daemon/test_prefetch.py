@@ -1,4 +1,4 @@
-"""A job that starts again finds the entries that it used last time brought in ahead of it."""
+"""When a job starts again, the daemon prefetches the entries that it used last time."""
 
 import contextlib
 import hashlib
@@ -31,7 +31,7 @@ def run_once(daemon, numbers, size=10, **options):
                 client.put(key_of(number), content_of(number, size))
 
 
-def foreseen_by(client, size=10):
+def prefetched_for(client, size=10):
     numbers, position = [], 0
     while (reply := client.call({wire.FORESEE: {1: position}}))[0] == wire.FORESEEN:
         numbers.append(next(n for n in range(2000) if key_of(n) == reply[1][1]))
@@ -41,9 +41,9 @@ def foreseen_by(client, size=10):
     return numbers
 
 
-def foreseen_on(daemon, **options):
+def prefetched_on(daemon, **options):
     with job_on(daemon, **options) as client:
-        return foreseen_by(client)
+        return prefetched_for(client)
 
 
 @pytest.mark.threads
@@ -52,53 +52,53 @@ def test_the_order_of_first_use_survives_a_restart_and_counts_as_no_hit(daemon):
     daemon.restart()
     with job_on(daemon) as client:
         daemon.wait_for(prefetches=3)
-        assert foreseen_by(client) == [3, 1, 2]
+        assert prefetched_for(client) == [3, 1, 2]
     daemon.expect(hits=1, misses=3)
 
 
 def test_a_run_replaces_the_routine_if_it_uses_a_new_key_or_far_less(daemon):
     run_once(daemon, [1, 2, 3])
     run_once(daemon, [2, 1])
-    assert foreseen_on(daemon) == [1, 2, 3]
+    assert prefetched_on(daemon) == [1, 2, 3]
     run_once(daemon, [2, 4, 1])
-    assert foreseen_on(daemon) == [2, 4, 1]
+    assert prefetched_on(daemon) == [2, 4, 1]
     run_once(daemon, [4])
-    assert foreseen_on(daemon) == [4]
+    assert prefetched_on(daemon) == [4]
 
 
-def test_what_has_been_removed_is_passed_over(daemon):
+def test_removed_entry_is_skipped(daemon):
     run_once(daemon, [1, 2, 3])
     daemon.cli("rm", key_of(2).hex())
-    assert foreseen_on(daemon) == [1, 3]
+    assert prefetched_on(daemon) == [1, 3]
 
 
-def test_nothing_is_foreseen_for_another_routine_or_namespace_or_afresh(host):
+def test_nothing_is_prefetched_for_another_routine_or_namespace_or_afresh(host):
     daemon = host.start_daemon("namespace.team.publish=*")
     run_once(daemon, [1])
-    assert foreseen_on(daemon, routine="evaluate") == []
-    assert foreseen_on(daemon, namespace="team") == []
-    assert foreseen_on(daemon, afresh=True) == []
+    assert prefetched_on(daemon, routine="evaluate") == []
+    assert prefetched_on(daemon, namespace="team") == []
+    assert prefetched_on(daemon, afresh=True) == []
     with Wire(daemon.socket) as outside_any_job:
-        assert foreseen_by(outside_any_job) == []
-    assert foreseen_on(daemon) == [1]
+        assert prefetched_for(outside_any_job) == []
+    assert prefetched_on(daemon) == [1]
 
 
 def test_zero_turns_it_off(host):
     daemon = host.start_daemon("memory.prefetch=0")
     run_once(daemon, [1])
-    assert foreseen_on(daemon) == []
+    assert prefetched_on(daemon) == []
     daemon.expect(prefetches=0)
 
 
 @pytest.mark.parametrize(
     "setting", ["memory.prefetch=2500KiB", "memory.max_size=5000KiB", "store.max_size=20MiB"]
 )
-def test_no_more_is_brought_in_than_the_settings_allow(host, setting):
+def test_no_more_is_prefetched_than_the_settings_allow(host, setting):
     daemon = host.start_daemon(setting)
     run_once(daemon, range(5), size=MIB)
     daemon.restart()
     with job_on(daemon) as client:
-        assert foreseen_by(client, MIB) == [0, 1]
+        assert prefetched_for(client, MIB) == [0, 1]
     daemon.expect(prefetches=2, disk_reads=2)
 
 
@@ -107,7 +107,7 @@ def test_the_routine_that_ran_longest_ago_is_forgotten(daemon):
         run_once(daemon, [1], routine=f"routine {name}")
     run_once(daemon, [1], routine="routine 0")
     run_once(daemon, [1], routine="one too many")
-    assert [foreseen_on(daemon, routine=f"routine {name}") for name in range(3)] == [[1], [], [1]]
+    assert [prefetched_on(daemon, routine=f"routine {name}") for name in range(3)] == [[1], [], [1]]
 
 
 def test_a_long_job_is_remembered_before_it_ends(daemon):
@@ -118,7 +118,7 @@ def test_a_long_job_is_remembered_before_it_ends(daemon):
         def is_remembered():
             with Wire(daemon.socket, job=f"job{next(JOBS)}") as other:
                 other.call({wire.BEGIN: {1: "train"}})
-                return foreseen_by(other)
+                return prefetched_for(other)
 
         assert wait_until(is_remembered, "the routine is known") == [1]
 
@@ -163,7 +163,7 @@ def test_a_new_host_fetches_from_the_fleet_before_it_is_asked(fleet):
     with job_on(b) as client:
         b.wait_for(prefetches=20)
         fleet.engine.freeze()
-        assert foreseen_by(client) == list(range(20, 0, -1))
+        assert prefetched_for(client) == list(range(20, 0, -1))
         assert all(client.get(key_of(n)) == content_of(n, 10) for n in range(1, 21))
         fleet.engine.thaw()
     b.expect(hits=20, fleet_hits=20, misses=0)
@@ -174,18 +174,18 @@ def test_what_does_not_fit_is_not_downloaded(fleet):
     share(fleet, a, range(4), "train", size=MIB)
     with job_on(b) as client:
         b.wait_for(prefetches=1)
-        assert foreseen_by(client, MIB) == [0]
+        assert prefetched_for(client, MIB) == [0]
     b.expect(fleet_hits=1)
 
 
 @pytest.mark.parametrize("what", ["damaged", "another routine's"])
-def test_a_routine_that_is_not_sealed_for_this_job_is_ignored_and_replaced(fleet, what):
+def test_a_routine_that_is_not_signed_for_this_job_is_ignored_and_replaced(fleet, what):
     a, b, engine = fleet.join(), fleet.join(), fleet.engine
     share(fleet, a, [1], "train")
     share(fleet, a, [2], "evaluate")
     cell = routine_cell(fleet, "train")
-    sealed, other = engine.get_cell(cell), engine.get_cell(routine_cell(fleet, "evaluate"))
-    forged = sealed.replace(key_of(1), key_of(2)) if what == "damaged" else other
+    signed, other = engine.get_cell(cell), engine.get_cell(routine_cell(fleet, "evaluate"))
+    forged = signed.replace(key_of(1), key_of(2)) if what == "damaged" else other
     engine.set_cell(cell, forged)
     run_once(b, [3])
     wait_until(lambda: engine.get_cell(cell) != forged, "the routine is written again")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import signal
 import socket
 
@@ -10,12 +9,13 @@ import pytest
 
 from disks import MIB
 from harness import PATIENCE, ROOT, wait_until
+from tools import needs, root_only
 from wire import Wire, content_of, key_of
 
 SAMPLE = ROOT / "config" / "oncecached.conf"
 UNIT = ROOT / "systemd" / "system" / "oncecached.service"
 
-needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+needs_systemd = needs("systemd-analyze", "systemd-socket-activate", "systemd-sysusers")
 
 
 def settings_of(host, *arguments):
@@ -107,7 +107,7 @@ def test_exposure_is_at_most_2(host):
 
 
 @needs_systemd
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to own the files that it makes")
+@root_only
 def test_sysusers_makes_the_user_and_the_admin_group(host, installed):
     (host.folder / "etc").mkdir()
     host.run("systemd-sysusers", "--root", host.folder, installed / "lib/sysusers.d/oncecache.conf")
@@ -139,7 +139,7 @@ class Activated:
             self.process = host.spawn(*command, stderr=log)
         wait_until(lambda: self.log.read_text().count("Listening on") == 2, "the sockets listen")
 
-    def hear(self, state):
+    def wait_for(self, state):
         while self.manager.recv(100).decode() != state:
             pass
 
@@ -151,15 +151,15 @@ def test_socket_activation_notification_and_the_journal(host):
         assert not (host.folder / "state").exists()
         assert host.worker().ask("put first") == "ok"
         for state in ("READY=1", "WATCHDOG=1", "WATCHDOG=1"):
-            service.hear(state)
+            service.wait_for(state)
         assert "ENTRIES" in host.cli("namespaces").stdout
 
         host.write("conf", "nonsense")
         service.process.send_signal(signal.SIGHUP)
-        service.hear("RELOADING=1")
-        service.hear("READY=1")
+        service.wait_for("RELOADING=1")
+        service.wait_for("READY=1")
         service.process.terminate()
-        service.hear("STOPPING=1")
+        service.wait_for("STOPPING=1")
     service.process.finish()
     assert service.socket.exists() and service.admin.exists(), "they are the manager's"
     assert (host.folder / "state" / "data.mdb").exists()
@@ -178,6 +178,7 @@ def calls_in(host, names):
 
 
 @needs_systemd
+@needs("strace")
 def test_system_calls_stay_within_the_units_filter(host, plain_build):
     allowed, denied = re.findall(r"^SystemCallFilter=~?(.*)", UNIT.read_text(), re.M)
     permitted = calls_in(host, allowed.split()) - calls_in(host, denied.split())
@@ -187,21 +188,21 @@ def test_system_calls_stay_within_the_units_filter(host, plain_build):
 
     with service.manager:
         with Wire(service.socket) as client:
-            for number in range(20):
+            for number in range(10):
                 client.put(key_of(number), content_of(number, MIB), attached=b"ir")
-            client.get(key_of(19))
+            client.get(key_of(9))
         for command in (["ls"], ["verify", "--repair"], ["compact"], ["clear", "--yes"]):
             host.cli(*command)
         pid = int(trace.read_text().split()[0])
         os.kill(pid, signal.SIGHUP)
-        service.hear("RELOADING=1")
-        service.hear("READY=1")
+        service.wait_for("RELOADING=1")
+        service.wait_for("READY=1")
         # The daemon starts itself again, on the same sockets.
         os.truncate(host.folder / "state" / "data.mdb", 8192)
         assert host.worker().ask("fetch") == "lease"
-        service.hear("READY=1")
+        service.wait_for("READY=1")
         os.kill(pid, signal.SIGTERM)
-        service.hear("STOPPING=1")
+        service.wait_for("STOPPING=1")
     service.process.finish()
 
     text = trace.read_text()

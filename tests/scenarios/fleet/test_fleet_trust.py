@@ -1,7 +1,6 @@
 """Entries are code, so a daemon uses only data that a host of the fleet has signed."""
 
 import json
-import os
 import pwd
 import signal
 import subprocess
@@ -24,7 +23,7 @@ from fleets import (
     worker_on,
 )
 from harness import ROOT, wait_until
-from terminals import require
+from tools import needs, root_only
 from wire import Wire
 
 
@@ -117,7 +116,7 @@ def test_rejected_entry_does_not_come_back_with_a_late_upload(fleet):
     assert worker_on(fleet.join()).ask("lookup") == "miss"
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run as other users")
+@root_only
 @pytest.mark.parametrize("match", ["name", "uid", "never"])
 def test_private_namespace_is_shared_with_the_same_user_only(host, fleet, match):
     named, other, nameless = pwd.getpwnam("daemon").pw_uid, pwd.getpwnam("bin").pw_uid, 12001
@@ -136,7 +135,7 @@ def test_private_namespace_is_shared_with_the_same_user_only(host, fleet, match)
     }[match]
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run as other users")
+@root_only
 def test_user_is_known_by_name_where_uids_differ(host, fleet):
     a = fleet.join()
     users = Path("/etc/passwd").read_text().replace("daemon:x:1:", "daemon:x:12001:")
@@ -218,8 +217,8 @@ def test_bad_settings_name_their_cause_and_no_secret(host, settings, secret, wor
     assert "sesame" not in said
 
 
+@needs("strace")
 def test_without_a_url_it_opens_no_network_socket(host, plain_build):
-    require("strace")
     host.build = plain_build
     trace = ["strace", "-D", "-f", "-qq", "-e", "trace=socket", "-o", "sockets"]
     daemon = host.start_daemon(before=trace)
@@ -233,8 +232,8 @@ def test_without_a_url_it_opens_no_network_socket(host, plain_build):
     } == {"AF_UNIX"}
 
 
+@needs("systemd-analyze")
 def test_drop_in_opens_the_network_and_nothing_else(host):
-    require("systemd-analyze")
     unit = host.write(
         "oncecached.service", (ROOT / "systemd/system/oncecached.service").read_text()
     )

@@ -20,7 +20,7 @@ def verdicts(done):
 
 
 def probe(host, framework, env=None, in_job=True):
-    """The others are hidden, as they take their time."""
+    """Probes one framework. The others are hidden, because importing them is slow."""
     others = [name for name in FRAMEWORKS if name != framework]
     hiding = f"import sys; sys.modules.update(dict.fromkeys({others}))"
     command = [sys.executable, "-c", f"{hiding}; import oncecache.probe as probe; probe.main()"]
@@ -45,7 +45,7 @@ def test_a_python_without_frameworks(host, daemon):
 
 
 @pytest.mark.parametrize("framework", EACH)
-def test_engaged_without_a_trace(host, daemon, framework):
+def test_engaged_and_leaves_no_entry_or_file(host, daemon, framework):
     (host.folder / "home").mkdir()
     found = probe(host, framework, env=dict.fromkeys(("HOME", "TMPDIR"), host.folder / "home"))
     version = importlib.metadata.version(framework)
@@ -64,7 +64,7 @@ def test_outside_a_job(host, framework):
 @pytest.mark.parametrize(
     ("framework", "variable", "value"),
     [
-        case("jax", "JAX_ENABLE_COMPILATION_CACHE", "0"),
+        # JAX's variable is in test_doctor.py, whose command runs this probe.
         case("triton", "TRITON_ALWAYS_COMPILE", "1"),
         case("triton", "TRITON_BACKENDS_IN_TREE", "1"),
         case("torch", "TORCHINDUCTOR_FX_GRAPH_CACHE", "0"),

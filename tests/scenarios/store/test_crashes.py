@@ -20,6 +20,7 @@ from wire import RefusedError, Wire, content_of, key_of
 # Cheap ones first, so that they are the ones to be evicted.
 CHEAP, PRECIOUS = range(10), range(10, 14)
 SIZE = 200 * KIB
+CONTENTS = [content_of(number, SIZE) for number in [*CHEAP, *PRECIOUS]]
 NEW = content_of("new", 700 * KIB)
 
 
@@ -49,13 +50,13 @@ def compact(client):
 def assert_sound(daemon, confirmed):
     with Wire(daemon.socket) as client:
         for number in PRECIOUS:
-            assert client.get(key_of(number)) == content_of(number, SIZE)
+            assert client.get(key_of(number)) == CONTENTS[number]
         for number in CHEAP:
-            assert client.get(key_of(number)) in (None, content_of(number, SIZE))
+            assert client.get(key_of(number)) in (None, CONTENTS[number])
         found = client.get(key_of("new"))
         assert found == confirmed if confirmed else found in (None, NEW, NEW[: 200 * KIB])
     daemon.expect(damaged=0)
-    # The audit finds any chunk that is neither owned nor listed as garbage.
+    # verify finds any chunk that is neither owned nor listed as garbage.
     daemon.cli("verify")
     assert daemon.files() == {"data.mdb", "format-1"}
 
@@ -66,7 +67,7 @@ def test_fault_at_each_step_in_turn(host, faults, action, fault):
     daemon = host.start_daemon("store.max_size=4M")
     with Wire(daemon.socket) as client:
         for number in [*CHEAP, *PRECIOUS]:
-            client.put(key_of(number), content_of(number, SIZE), 1e6 * (number in PRECIOUS))
+            client.put(key_of(number), CONTENTS[number], 1e6 * (number in PRECIOUS))
     daemon.stop()
     original = shutil.copytree(daemon.store, host.folder / "original")
 
@@ -113,7 +114,7 @@ def test_random_kills_under_load(host):
 def assert_serves_without_writing(host, daemon, cause):
     """For a daemon that holds entry 0, and whose disk takes no writes."""
     with Wire(daemon.socket) as client:
-        assert client.get(key_of(0)) == content_of(0, SIZE)
+        assert client.get(key_of(0)) == CONTENTS[0]
     holder = daemon.holder()
     [waiter] = daemon.queue(1)
     assert [holder.ask("publish shared"), waiter.read_line()] == ["ok", "hit shared 6"]
@@ -121,7 +122,7 @@ def assert_serves_without_writing(host, daemon, cause):
     for _ in ("new", "already in memory"):
         assert cause in daemon.cli("put", key_of(1).hex(), "in", status=4).stderr
     with Wire(daemon.socket) as client:
-        assert client.get(key_of(0)) == content_of(0, SIZE)
+        assert client.get(key_of(0)) == CONTENTS[0]
 
 
 def assert_recovers(daemon):
@@ -137,7 +138,7 @@ def assert_recovers(daemon):
 def start_with_one_entry(host, *settings, **options):
     daemon = host.start_daemon(*settings, **options)
     with Wire(daemon.socket) as client:
-        client.put(key_of(0), content_of(0, SIZE))
+        client.put(key_of(0), CONTENTS[0])
     daemon.stop()
     return daemon
 
@@ -152,7 +153,7 @@ def assert_dies(daemon, number):
 def assert_kept_its_entry(daemon):
     daemon.start()
     with Wire(daemon.socket) as client:
-        assert client.get(key_of(0)) == content_of(0, SIZE)
+        assert client.get(key_of(0)) == CONTENTS[0]
     assert daemon.files() == {"data.mdb", "format-1"}
 
 
@@ -161,7 +162,7 @@ def test_crashes_outside_lmdb_keep_the_store_even_in_a_transaction(host, faults,
     daemon = start_with_one_entry(host)
     for fault, number in [("FAULT_ABORT_IN", signal.SIGABRT), ("FAULT_SEGV_IN", signal.SIGSEGV)]:
         daemon.start(env=faults.env | {fault: function})
-        with Wire(daemon.socket) as client, pytest.raises(ConnectionError):  # noqa: PT012
+        with Wire(daemon.socket) as client, pytest.raises(ConnectionError):
             client.get(key_of(0))
             publish(client)
         assert_dies(daemon, number)

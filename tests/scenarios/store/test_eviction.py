@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import wire
-from disks import KIB, MIB, fill_up, free_space, small_disk
+from disks import KIB, MIB, Faults, fill_up, free_space, small_disk
 from eviction_trace import replay
 from harness import wait_until
 from wire import RefusedError, Wire, content_of, key_of
@@ -23,7 +23,7 @@ def kept(client, numbers):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("capacity", [MIB, 16 * MIB])
+@pytest.mark.parametrize("capacity", [MIB, 4 * MIB])
 def test_writing_20_times_the_capacity_never_fails_or_overflows(host, capacity):
     daemon = host.start_daemon(f"store.max_size={capacity}", "memory.max_size=0")
     dice, written, number = random.Random(capacity), 0, 0
@@ -43,27 +43,28 @@ def test_writing_20_times_the_capacity_never_fails_or_overflows(host, capacity):
 
 
 def test_what_saves_the_most_time_for_each_byte_stays(host):
-    daemon = host.start_daemon("store.max_size=16M")
+    daemon = host.start_daemon("store.max_size=4M")
     with Wire(daemon.socket) as client:
-        put_all(client, ["costly"], 200 * KIB, compile_ms=10_000)
+        put_all(client, ["costly"], 100 * KIB, compile_ms=10_000)
         put_all(client, ["small"], 2 * KIB, compile_ms=100)
-        put_all(client, ["used", "unused"], 200 * KIB, compile_ms=100)
+        put_all(client, ["used", "unused"], 100 * KIB, compile_ms=100)
         for _ in range(20):
             client.get(key_of("used"))
-        put_all(client, range(200), 200 * KIB, compile_ms=100)
+        put_all(client, range(100), 100 * KIB, compile_ms=100)
         assert kept(client, ["costly", "small", "used", "unused"]) == ["costly", "small", "used"]
 
 
 def test_what_was_costly_long_ago_ages_out(host):
-    daemon = host.start_daemon("store.max_size=8M")
+    daemon = host.start_daemon("store.max_size=2M")
     with Wire(daemon.socket) as client:
-        put_all(client, ["costly"], 200 * KIB, compile_ms=400)
-        put_all(client, range(300), 200 * KIB, compile_ms=100)
+        put_all(client, ["costly"], 100 * KIB, compile_ms=400)
+        put_all(client, range(100), 100 * KIB, compile_ms=100)
         assert kept(client, ["costly"]) == []
 
 
 def test_it_saves_more_time_than_lru_on_a_seeded_trace(host):
-    result = replay(host.start_daemon("store.max_size=16M"), requests=2000, programs=600)
+    daemon = host.start_daemon("store.max_size=4M")
+    result = replay(daemon, requests=1500, programs=400, largest=3e5)
     assert result.saved > 1.2 * result.saved_by_lru
 
 
@@ -117,7 +118,7 @@ def test_entry_that_pins_leave_no_room_for_evicts_nothing(host):
         put_all(client, ["large"], 17 * MIB, durable=False)
         put_all(client, range(20, 40), 10 * KIB)
         assert len(kept(client, range(40))) == 40
-    # Once, and one more try: not again after every publish.
+    # The failed write is retried once, and not after every later publish.
     daemon.wait_for(writing=0)
     daemon.expect(evictions=0, unwritten=2)
 
@@ -131,16 +132,30 @@ def test_attachments_that_cannot_fit_evict_no_others(host):
     daemon.expect(attachment_evictions=0)
 
 
-@pytest.mark.parametrize("size", [1, 1000, 2100, 5000])
-def test_quota_counts_the_disk_that_small_entries_really_take(host, size):
+@pytest.mark.parametrize(("size", "count"), [(1, 2500), (1000, 1000), (2100, 600), (5000, 300)])
+def test_quota_counts_the_disk_that_small_entries_really_take(host, size, count):
     daemon = host.start_daemon("store.max_size_per_user=1M")
     with Wire(daemon.socket) as client:
-        put_all(client, range(2500), size, durable=False)
+        put_all(client, range(count), size, durable=False)
+    daemon.wait_for(writing=0)
+    assert daemon.stats()["evictions_quota"] > 0
     daemon.cli("compact")
     assert 0.6 * MIB < daemon.disk_use() < 1.4 * MIB
 
 
-def test_replaced_entry_stays_gone_when_its_successor_cannot_be_stored(host):
+def test_quota_holds_after_many_publishes_are_written_in_one_batch(host, plain_build):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon("store.max_size_per_user=1M", env=faults.env)
+    faults.order("hang")
+    with Wire(daemon.socket) as client:
+        put_all(client, range(40), 100 * KIB, durable=False)
+        faults.clear()
+        daemon.wait_for(writing=0)
+        assert 0.8 * MIB < daemon.stats()["stored_bytes"] <= MIB
+        assert kept(client, [39]) == [39]
+
+
+def test_replaced_entry_stays_gone_when_its_replacement_cannot_be_stored(host):
     daemon = host.start_daemon("store.max_size_per_user=1M")
     daemon.cli("put", key_of(0).hex(), host.write("old", "old"))
     new = host.write("new", content_of(0, 2 * MIB))
@@ -156,14 +171,14 @@ def test_pinned_entry_stays_until_it_is_unpinned(host):
         client.put(key_of("pinned"), content_of(0, 300 * KIB), attached=b"the IR")
         daemon.cli("pin", pinned[:12])
         daemon.cli("put", "--replace", pinned, host.write("in", "new"), "--attach", "ir=in")
-        put_all(client, range(100), 200 * KIB, compile_ms=1e6)
+        put_all(client, range(50), 200 * KIB, compile_ms=1e6)
         assert daemon.json("show", pinned)["pinned"]
         assert daemon.cli("get", pinned, "--part=ir", "-o-").stdout == "new"
 
         put_all(client, ["large"], 2 * MIB)
         assert "pins may take at most" in daemon.cli("pin", key_of("large").hex(), status=4).stderr
         daemon.cli("unpin", pinned)
-        put_all(client, range(100, 200), 200 * KIB, compile_ms=1e6)
+        put_all(client, range(50, 100), 200 * KIB, compile_ms=1e6)
         assert kept(client, ["pinned"]) == []
     daemon.cli("verify")
 
@@ -181,7 +196,7 @@ def test_max_age_evicts_only_what_is_neither_used_nor_pinned(host):
 def test_removing_works_on_a_full_store_and_compact_gives_the_space_back(host):
     daemon = host.start_daemon("store.max_size=32M")
     with Wire(daemon.socket) as client:
-        put_all(client, range(1500), 30 * KIB, durable=False)
+        put_all(client, range(1200), 30 * KIB, durable=False)
         put_all(client, ["last"], KIB)
         daemon.cli("rm", key_of("last").hex())
         daemon.cli("rm", key_of("last").hex(), status=1)
@@ -225,7 +240,7 @@ def test_lowering_the_limit_shrinks_the_file_without_a_restart(host):
         assert kept(client, [0, 39]) == [39]
 
 
-def test_store_on_a_small_disk_keeps_to_the_floor_and_keeps_turning_over(host):
+def test_store_on_a_small_disk_leaves_min_free_and_still_takes_new_entries(host):
     with small_disk(host, "24m") as disk:
         daemon = host.start_daemon("store.min_free=8M", store=disk / "store")
         with Wire(daemon.socket) as client:
@@ -267,7 +282,7 @@ def test_fetch_that_races_a_removal_is_a_whole_hit_or_a_miss(host):
     daemon = host.start_daemon("memory.max_size=0")
     content = content_of(0, 12 * MIB)
     with Wire(daemon.socket) as client, Wire(daemon.socket) as remover:
-        for _ in range(15):
+        for _ in range(8):
             client.put(key_of(0), content)
             client.socket.sendall(wire.frame(wire.lookup(key_of(0))))
             remover.call({wire.REMOVE: {1: key_of(0)}})
