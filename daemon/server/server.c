@@ -33,6 +33,15 @@ static void listener_pause(Listener *listener) {
     uv_timer_start(&listener->pause, on_pause_over, ACCEPT_PAUSE_MS, 0);
 }
 
+/* Takes `fd`. */
+static void listener_add_client(const Listener *listener, int fd) {
+    Server *server = listener->server;
+    if (connections_add(&server->connections, fd, listener == &server->admin_listener) < 0)
+        log_warning("refused a client: %s", error_message());
+    else
+        uv_timer_stop(&server->idle);
+}
+
 static void on_acceptable(uv_poll_t *poll, int status, int events) {
     Listener *listener = CONTAINER_OF(poll, Listener, poll);
 
@@ -46,7 +55,7 @@ static void on_acceptable(uv_poll_t *poll, int status, int events) {
                 listener_pause(listener);
             return;
         }
-        listener->on_client(listener, fd);
+        listener_add_client(listener, fd);
     }
 }
 
@@ -85,9 +94,9 @@ static Status socket_listen(Listener *listener, const char *path) {
 }
 
 /* `passed_fd` is -1, or already listens at `path`. */
-static Status listener_open(Listener *listener, uv_loop_t *loop, const char *path, int passed_fd,
-                            ClientHandler *on_client) {
-    *listener = (Listener){.fd = passed_fd, .on_client = on_client};
+static Status listener_open(Listener *listener, Server *server, const char *path, int passed_fd) {
+    uv_loop_t *loop = server->connections.service->loop;
+    *listener = (Listener){.server = server, .fd = passed_fd};
     if (passed_fd < 0)
         TRY(socket_listen(listener, path));
     errno = -uv_poll_init(loop, &listener->poll, listener->fd);
@@ -114,21 +123,6 @@ static void listener_close(Listener *listener) {
 }
 
 /* ---- The server ---- */
-
-static void client_add(Server *server, int fd, bool is_admin_socket) {
-    if (connections_add(&server->connections, fd, is_admin_socket) < 0)
-        log_warning("refused a client: %s", error_message());
-    else
-        uv_timer_stop(&server->idle);
-}
-
-static void on_client(Listener *listener, int fd) {
-    client_add(CONTAINER_OF(listener, Server, listener), fd, false);
-}
-
-static void on_admin_client(Listener *listener, int fd) {
-    client_add(CONTAINER_OF(listener, Server, admin_listener), fd, true);
-}
 
 static void on_idle(uv_timer_t *timer) {
     log_info("no client for a while");
@@ -173,11 +167,10 @@ Status server_open(Server *server, Service *service, Activation activation) {
     server_configure(server);
     if (*settings->admin_socket) {
         TRY(admin_socket_check(settings));
-        TRY(listener_open(&server->admin_listener, service->loop, settings->admin_socket,
-                          activation.admin_fd, on_admin_client));
+        TRY(listener_open(&server->admin_listener, server, settings->admin_socket,
+                          activation.admin_fd));
     }
-    return listener_open(&server->listener, service->loop, settings->socket, activation.fd,
-                         on_client);
+    return listener_open(&server->listener, server, settings->socket, activation.fd);
 }
 
 void server_close(Server *server) {

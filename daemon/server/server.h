@@ -6,12 +6,8 @@
 #include "daemon/runtime/systemd.h"
 #include "daemon/server/connection.h"
 
-typedef struct Listener Listener;
-
-/* Takes `fd`. */
-typedef void ClientHandler(Listener *listener, int fd);
-
-struct Listener {
+typedef struct Listener {
+    struct Server *server;
     bool open;
     int fd;
     const char *path; /* NULL if the socket was passed in, and is not ours to remove */
@@ -19,8 +15,7 @@ struct Listener {
     uv_poll_t poll;
     uv_timer_t pause;
     bool out_of_descriptors;
-    ClientHandler *on_client;
-};
+} Listener;
 
 typedef struct Server {
     Listener listener, admin_listener;
