@@ -12,7 +12,7 @@
 #include "base/default_paths.h"
 #include "base/exit.h"
 #include "daemon/config/arguments.h"
-#include "daemon/server/reload.h"
+#include "daemon/server/server.h"
 #include "daemon/service/service.h"
 #include "daemon/store/lmdb/crash.h"
 
@@ -22,10 +22,77 @@ typedef struct Daemon {
     Settings settings;
     Service service;
     Server server;
-    Reloader reloader;
     uv_signal_t signals[COUNT_OF(handled_signals)];
     uv_timer_t watchdog;
+
+    /* For a reload. Looking up user names can block, so the settings are read off the loop. */
+    int argc;
+    char **argv;
+    Task reload;
+    Settings fresh;
+    HmacKeys fresh_secrets;
+    bool reloading, reload_again;
 } Daemon;
+
+/* ---- SIGHUP: read the settings again. If they are bad, the old ones stay in force. ---- */
+
+static Status reload_work(Task *task) {
+    Daemon *daemon = CONTAINER_OF(task, Daemon, reload);
+
+    TRY(arguments_parse(daemon->argc, daemon->argv, false, &daemon->fresh, &(Action){0}));
+    return fleet_check(&daemon->fresh.fleet, &daemon->fresh_secrets);
+}
+
+static void path_keep(const char *name, const char *old, char fresh[PATH_MAX]) {
+    if (*fresh && strcmp(fresh, old) != 0)
+        log_warning("%s stays '%s' until the daemon is restarted", name, old);
+    memcpy(fresh, old, PATH_MAX);
+}
+
+static void settings_apply(Daemon *daemon) {
+    Settings *settings = &daemon->settings, *fresh = &daemon->fresh;
+
+    path_keep("server.socket", settings->socket, fresh->socket);
+    path_keep("admin.socket", settings->admin_socket, fresh->admin_socket);
+    path_keep("store.path", settings->store_path, fresh->store_path);
+    memcpy(settings->fleet.secret_file, fresh->fleet.secret_file, PATH_MAX);
+    if (!settings_agree(settings, fresh, "fleet."))
+        log_warning("[fleet] stays as it is, but for its secret, until the daemon is restarted");
+    fresh->fleet = settings->fleet;
+    *settings = *fresh;
+    log_set_level(settings->log_level);
+    service_configure(&daemon->service, &daemon->fresh_secrets);
+    server_configure(&daemon->server);
+    log_info("reloaded the settings");
+}
+
+static void reload_start(Daemon *daemon);
+
+static void reload_done(Task *task, Status status) {
+    Daemon *daemon = CONTAINER_OF(task, Daemon, reload);
+
+    daemon->reloading = false;
+    if (daemon->service.stopping)
+        return;
+    if (status < 0)
+        log_error("keeping the old settings: %s", error_message());
+    else
+        settings_apply(daemon);
+    systemd_notify("READY=1");
+    if (daemon->reload_again)
+        reload_start(daemon);
+}
+
+static void reload_start(Daemon *daemon) {
+    daemon->reload_again = daemon->reloading;
+    if (daemon->reloading)
+        return;
+    daemon->reloading = true;
+    systemd_notify("RELOADING=1");
+    task_start(&daemon->reload, daemon->service.loop, NULL, 0, reload_work, reload_done);
+}
+
+/* ---- Starting and stopping ---- */
 
 static Status paths_complete(Settings *settings) {
     char folder[PATH_MAX];
@@ -79,7 +146,7 @@ static void on_signal(uv_signal_t *handle, int number) {
     Daemon *daemon = handle->data;
 
     if (number == SIGHUP)
-        reload_start(&daemon->reloader);
+        reload_start(daemon);
     else
         uv_stop(handle->loop);
 }
@@ -106,15 +173,14 @@ static void daemon_run_until_stopped(Daemon *daemon, uv_loop_t *loop) {
     }
 }
 
-static Status daemon_serve(Daemon *daemon, int argc, char **argv) {
+static Status daemon_serve(Daemon *daemon) {
     Settings *settings = &daemon->settings;
     uv_loop_t *loop = uv_default_loop();
     Activation activation;
     Failure result;
 
     process_prepare();
-    crash_guard_install(argv);
-    daemon->reloader = (Reloader){argc, argv, settings, &daemon->server};
+    crash_guard_install(daemon->argv);
     TRY(systemd_take_sockets(settings->socket, settings->admin_socket, &activation));
     TRY(paths_complete(settings));
     TRY(service_open(&daemon->service, loop, settings));
@@ -150,7 +216,9 @@ int main(int argc, char **argv) {
         settings_print(&daemon.settings, stdout);
         break;
     case ACTION_SERVE:
-        if (daemon_serve(&daemon, argc, argv) < 0) {
+        daemon.argc = argc;
+        daemon.argv = argv;
+        if (daemon_serve(&daemon) < 0) {
             log_error("%s", error_message());
             return EXIT_OTHER;
         }
