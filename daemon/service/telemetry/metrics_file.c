@@ -4,46 +4,36 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "daemon/runtime/allocate.h"
-#include "daemon/runtime/task.h"
+#include "daemon/runtime/log.h"
 #include "proto/prometheus.h"
 
-typedef struct MetricsTask {
-    Task task;
-    MetricsFile *metrics;
-    char path[PATH_MAX];
-    char *text;
-    size_t size;
-} MetricsTask;
-
 static Status write_work(Task *task) {
-    const MetricsTask *write = CONTAINER_OF(task, MetricsTask, task);
+    const MetricsFile *metrics = CONTAINER_OF(task, MetricsFile, task);
     AUTO(replacement_abandon) Replacement file = {.fd = -1};
 
-    TRY(replacement_begin(&file, write->path, 0644));
+    TRY(replacement_begin(&file, metrics->path, 0644));
     /* The collector runs as another user, and must be able to read it whatever our umask is. */
-    if (fchmod(file.fd, 0644) < 0 || !file_write_at(file.fd, write->text, write->size, 0))
-        return error_from_errno("cannot write %s", write->path);
+    if (fchmod(file.fd, 0644) < 0 || !file_write_at(file.fd, metrics->text, metrics->size, 0))
+        return error_from_errno("cannot write %s", metrics->path);
     return replacement_commit(&file);
 }
 
 static void write_done(Task *task, Status status) {
-    AUTO(free) MetricsTask *write = CONTAINER_OF(task, MetricsTask, task);
-    MetricsFile *metrics = write->metrics;
+    MetricsFile *metrics = CONTAINER_OF(task, MetricsFile, task);
 
     if (status < 0 && !metrics->failing)
         log_warning("metrics.file: %s", error_message());
     metrics->failing = status < 0;
     metrics->writing = false;
-    free(write->text);
+    free(take(metrics->text));
 }
 
-static Status metrics_render(MetricsTask *write) {
+static Status metrics_render(MetricsFile *metrics) {
     AUTO(arena_clear) Arena arena = {0};
     Pb__Statistics *statistics;
 
-    TRY(write->metrics->collect(write->metrics, &arena, &statistics));
-    FILE *out = open_memstream(&write->text, &write->size);
+    TRY(metrics->collect(metrics, &arena, &statistics));
+    FILE *out = open_memstream(&metrics->text, &metrics->size);
     if (!out)
         return error_no_memory();
     metrics_print(statistics, out);
@@ -55,16 +45,14 @@ static void on_timer(uv_timer_t *timer) {
 
     if (metrics->writing)
         return;
-    MetricsTask *write = NEW(MetricsTask);
-    write->metrics = metrics;
-    memcpy(write->path, metrics->settings->metrics_file, PATH_MAX);
+    memcpy(metrics->path, metrics->settings->metrics_file, PATH_MAX);
     metrics->writing = true;
 
-    Status status = metrics_render(write);
+    Status status = metrics_render(metrics);
     if (status < 0)
-        write_done(&write->task, status);
+        write_done(&metrics->task, status);
     else
-        task_start(&write->task, timer->loop, NULL, 0, write_work, write_done);
+        task_start(&metrics->task, timer->loop, NULL, 0, write_work, write_done);
 }
 
 void metrics_file_configure(MetricsFile *metrics) {

@@ -4,10 +4,9 @@
  */
 #pragma once
 
-#include <uv.h>
-
 #include "base/arena.h"
 #include "daemon/config/settings.h"
+#include "daemon/runtime/task.h"
 #include "wire.pb-c.h"
 
 typedef struct MetricsFile MetricsFile;
@@ -19,8 +18,14 @@ struct MetricsFile {
     const Settings *settings;
     MetricsCollector *collect;
     uv_timer_t timer;
-    bool writing;
     bool failing; /* so that a run of failures is logged once */
+
+    /* One write at a time. The task owns the fields below it while `writing` is set. */
+    bool writing;
+    Task task;
+    char path[PATH_MAX];
+    char *text;
+    size_t size;
 };
 
 void metrics_file_open(MetricsFile *metrics, uv_loop_t *loop, const Settings *settings,
