@@ -287,13 +287,11 @@ static Status txn_attempt(SlotTxnRun *run) {
 
 /* Leaves `run->upload` NULL if the store no longer has that entry. */
 static void upload_read_record(SlotTxnRun *run) {
-    AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Record *record = NULL;
     SlotTxn *txn = run->txn;
 
     txn->upload_gone =
-        transaction_read(&transaction, txn->fleet->database) < 0 ||
-        record_get(&transaction, &txn->address, &record) != ONCECACHE_OK ||
+        record_read(txn->fleet->database, &txn->address, &record) != ONCECACHE_OK ||
         !bytes_equal(record->entry->id, bytes_view(txn->upload_id.bytes, ONCECACHE_ID_SIZE)) ||
         (!*record->entry->host && string_assign(&record->entry->host, txn->fleet->host) < 0);
     if (!txn->upload_gone)

@@ -223,7 +223,6 @@ static void catalog_drop_damaged(Catalog *catalog, const Address *address) {
 }
 
 Status catalog_find(Catalog *catalog, const Address *address, Entry **out) {
-    AUTO(transaction_end) Transaction transaction = {0};
     AUTO(message_free) Pb__Record *record = NULL;
     Entry *known = catalog_overlay(catalog, address);
 
@@ -231,8 +230,7 @@ Status catalog_find(Catalog *catalog, const Address *address, Entry **out) {
         *out = known->info ? entry_ref(known) : NULL;
         return known->info ? ONCECACHE_OK : ONCECACHE_MISS;
     }
-    TRY(transaction_read(&transaction, catalog->database));
-    Status status = record_get(&transaction, address, &record);
+    Status status = record_read(catalog->database, address, &record);
     if (status == STATUS_DAMAGED) {
         catalog_drop_damaged(catalog, address);
         return ONCECACHE_MISS;

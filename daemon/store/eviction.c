@@ -315,13 +315,6 @@ Status eviction_collect(Evictor *evictor) {
     return status;
 }
 
-Status eviction_totals(const Evictor *evictor, const Namespace *space, Totals *totals) {
-    AUTO(transaction_end) Transaction transaction = {0};
-
-    TRY(transaction_read(&transaction, evictor->database));
-    return totals_get(&transaction, space, totals);
-}
-
 Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size) {
     Status status = ONCECACHE_OK;
     Totals totals;
@@ -332,7 +325,7 @@ Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size) 
         TRY(step_run((EvictionStep){.evictor = evictor}, sweep_work));
     TRY(eviction_keep_quotas(evictor));
     while (status == ONCECACHE_OK) {
-        TRY(eviction_totals(evictor, space, &totals));
+        TRY(totals_read(evictor->database, space, &totals));
         status =
             shrink_step(evictor, space, totals.stored_bytes - MIN(totals.stored_bytes, max_size),
                         COUNTER_EVICTIONS_GC);

@@ -82,7 +82,6 @@ Status eviction_collect(Evictor *evictor);
  * garbage.
  */
 Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size);
-Status eviction_totals(const Evictor *evictor, const Namespace *space, Totals *totals);
 
 /* Compacts the store. Fails if the disk has no space for the copy. */
 Status eviction_compact(Evictor *evictor);

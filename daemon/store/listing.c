@@ -129,11 +129,8 @@ Status listing_count(const Catalog *catalog, const Namespace *space,
 }
 
 bool listing_has_entries(const Catalog *catalog, const Namespace *space) {
-    AUTO(transaction_end) Transaction transaction = {0};
     Totals totals;
-
-    return transaction_read(&transaction, catalog->database) >= 0 &&
-           totals_get(&transaction, space, &totals) >= 0 && totals.entries > 0;
+    return totals_read(catalog->database, space, &totals) >= 0 && totals.entries > 0;
 }
 
 static Status overview_add(Pb__Overview *overview, const char *name, const Totals *totals,

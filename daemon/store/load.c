@@ -22,16 +22,9 @@ static void source_clear_cleanup(Source *source) {
     message_free(source->index);
 }
 
-static Status record_read(const Source *source, Pb__Record **record) {
-    AUTO(transaction_end) Transaction transaction = {0};
-
-    TRY(transaction_read(&transaction, source->database));
-    return record_get(&transaction, source->address, record);
-}
-
 /* OK, or MISS if the record is no longer that of the entry. */
 static Status source_open(Source *source, const Entry *entry) {
-    Status status = record_read(source, &source->record);
+    Status status = record_read(source->database, source->address, &source->record);
 
     source->codec = codec_new();
     if (status == ONCECACHE_OK && entry && !bytes_equal(source->record->entry->id, entry->info->id))
@@ -45,7 +38,7 @@ static Status source_confirm_damage(const Source *source, Status status) {
 
     if (status != STATUS_DAMAGED || !source->record)
         return status;
-    Status found = record_read(source, &now);
+    Status found = record_read(source->database, source->address, &now);
     if (found != ONCECACHE_OK)
         return found;
     bool same = now->serial == source->record->serial &&

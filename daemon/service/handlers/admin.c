@@ -236,9 +236,9 @@ static Status collect_write(WriteJob *job, Batch *batch) {
     const Pb__Collect *collect = request_body(admin_job->session)->collect;
     const Namespace *space = &admin_job->session->request->address.space;
 
-    TRY(eviction_totals(&batch->evictor, space, &admin_job->had));
+    TRY(totals_read(batch->evictor.database, space, &admin_job->had));
     TRY(eviction_gc(&batch->evictor, space, collect->shrink ? collect->max_size : UINT64_MAX));
-    return eviction_totals(&batch->evictor, space, &admin_job->has);
+    return totals_read(batch->evictor.database, space, &admin_job->has);
 }
 
 static void collect_reply(AdminJob *admin_job) {

@@ -83,6 +83,12 @@ Status record_get(Transaction *transaction, const Address *address, Pb__Record *
     return ONCECACHE_OK;
 }
 
+Status record_read(Database *database, const Address *address, Pb__Record **record) {
+    AUTO(transaction_end) Transaction transaction = {0};
+    TRY(transaction_read(&transaction, database));
+    return record_get(&transaction, address, record);
+}
+
 Status record_seek(Transaction *transaction, Address *address) {
     AddressKey key = address_key(address);
     size_t prefix = key.size - DIGEST_SIZE;

@@ -10,6 +10,8 @@
 /* OK, MISS or DAMAGED. */
 Status record_get(Transaction *transaction, const Address *address, Pb__Record **record);
 
+/* The same, in a transaction of its own. */
+Status record_read(Database *database, const Address *address, Pb__Record **record);
 /* Whether it has every field that its readers rely on. */
 bool record_is_valid(const Pb__Record *record);
 

@@ -102,6 +102,12 @@ Status totals_get(Transaction *transaction, const Namespace *space, Totals *tota
                                                  : totals_count(transaction, space, totals);
 }
 
+Status totals_read(Database *database, const Namespace *space, Totals *totals) {
+    AUTO(transaction_end) Transaction transaction = {0};
+    TRY(transaction_read(&transaction, database));
+    return totals_get(&transaction, space, totals);
+}
+
 Status totals_put(Transaction *transaction, const Namespace *space, const Totals *totals) {
     uint64_t numbers[1 + TOTALS_NUMBERS] = {totals_checksum(totals)};
 

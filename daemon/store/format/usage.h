@@ -68,6 +68,8 @@ Status totals_count(Transaction *transaction, const Namespace *space, Totals *to
  * Recounts if the row fails its checksum, since a wrong total could make a quota evict everything.
  */
 Status totals_get(Transaction *transaction, const Namespace *space, Totals *totals);
+/* The same, in a transaction of its own. */
+Status totals_read(Database *database, const Namespace *space, Totals *totals);
 Status totals_put(Transaction *transaction, const Namespace *space, const Totals *totals);
 /* Moves `*space`, which starts empty, to the next namespace. OK or MISS. */
 Status totals_next(Transaction *transaction, Namespace *space, Totals *totals);
