@@ -210,19 +210,11 @@ static Status evict_work(EvictionStep *step) {
     return count > 0 ? ONCECACHE_OK : ONCECACHE_MISS;
 }
 
-static Status evict_step(Evictor *evictor, VictimKind victims, uint64_t excess, Counter cause) {
-    return step_run(
-        (EvictionStep){.evictor = evictor, .victims = victims, .excess = excess, .cause = cause},
-        evict_work);
-}
-
-static Status shrink_step(Evictor *evictor, const Namespace *space, uint64_t excess,
-                          Counter cause) {
-    EvictionStep step = {.evictor = evictor,
-                         .space = space,
-                         .victims = VICTIM_ENTRY,
-                         .excess = excess,
-                         .cause = cause};
+/* Evicts towards `excess` bytes from `space`, or from any namespace if that is NULL. OK or MISS. */
+static Status evict_step(Evictor *evictor, const Namespace *space, VictimKind victims,
+                         uint64_t excess, Counter cause) {
+    EvictionStep step = {
+        .evictor = evictor, .space = space, .victims = victims, .excess = excess, .cause = cause};
     return excess > 0 ? step_run(step, evict_work) : ONCECACHE_MISS;
 }
 
@@ -267,7 +259,7 @@ Status eviction_reserve(Evictor *evictor, VictimKind victims, uint64_t need, uin
         status = collect_step(evictor);
         if (status == ONCECACHE_MISS && !occupancy.disk_crowded)
             status =
-                evict_step(evictor, victims, occupancy.live + batch - occupancy.limit,
+                evict_step(evictor, NULL, victims, occupancy.live + batch - occupancy.limit,
                            occupancy_is_disk_bound(evictor, &occupancy) ? COUNTER_EVICTIONS_DISK
                                                                         : COUNTER_EVICTIONS);
         TRY(status);
@@ -299,7 +291,7 @@ Status eviction_keep_quotas(Evictor *evictor) {
     if (evictor->settings.store_max_size_per_user == 0 && evictor->settings.shared_count == 0)
         return ONCECACHE_OK;
     while ((status = quota_next(evictor, &space, !evicted, &excess)) == ONCECACHE_OK) {
-        status = shrink_step(evictor, &space, excess, COUNTER_EVICTIONS_QUOTA);
+        status = evict_step(evictor, &space, VICTIM_ENTRY, excess, COUNTER_EVICTIONS_QUOTA);
         TRY(status);
         evicted = status == ONCECACHE_OK;
     }
@@ -326,9 +318,9 @@ Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size) 
     TRY(eviction_keep_quotas(evictor));
     while (status == ONCECACHE_OK) {
         TRY(totals_read(evictor->database, space, &totals));
-        status =
-            shrink_step(evictor, space, totals.stored_bytes - MIN(totals.stored_bytes, max_size),
-                        COUNTER_EVICTIONS_GC);
+        status = evict_step(evictor, space, VICTIM_ENTRY,
+                            totals.stored_bytes - MIN(totals.stored_bytes, max_size),
+                            COUNTER_EVICTIONS_GC);
     }
     TRY(status);
     return eviction_collect(evictor);
@@ -336,7 +328,8 @@ Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size) 
 
 void eviction_on_map_full(Evictor *evictor) {
     database_grow_map(evictor->database, false);
-    if (evict_step(evictor, VICTIM_ENTRY, eviction_batch_size(evictor), COUNTER_EVICTIONS) >= 0)
+    if (evict_step(evictor, NULL, VICTIM_ENTRY, eviction_batch_size(evictor), COUNTER_EVICTIONS) >=
+        0)
         (void)eviction_collect(evictor);
 }
 
@@ -372,7 +365,7 @@ Status eviction_step(Evictor *evictor) {
     /* Eviction does not shrink the file, so evicting early would not help a disk that is full. */
     evictor->draining = !occupancy_is_disk_bound(evictor, &occupancy) &&
                         occupancy.live > (evictor->draining ? low : high);
-    if (evictor->draining && (status = evict_step(evictor, VICTIM_ENTRY, occupancy.live - low,
+    if (evictor->draining && (status = evict_step(evictor, NULL, VICTIM_ENTRY, occupancy.live - low,
                                                   COUNTER_EVICTIONS)) != ONCECACHE_MISS)
         return status;
 
