@@ -190,46 +190,31 @@ Status eviction_index_delete(Transaction *transaction, const EvictionKey *victim
     return table_delete_found(transaction, TABLE_EVICTION_INDEX, position_key(&position));
 }
 
-typedef Status IndexAction(Transaction *transaction, Slice key, const Address *address);
+/* The keys that a usage row has in the index: at most one of each kind. */
+typedef struct IndexKeys {
+    Position items[VICTIM_ENTRY + 1];
+    size_t count;
+} IndexKeys;
 
-static Status eviction_index_put(Transaction *transaction, Slice key, const Address *address) {
-    return table_put(transaction, TABLE_EVICTION_INDEX, key, SLICE_OF(address->digest));
-}
-
-static Status eviction_index_remove(Transaction *transaction, Slice key, const Address *address) {
-    (void)address;
-    TRY(table_delete(transaction, TABLE_EVICTION_INDEX, key));
-    return ONCECACHE_OK;
-}
-
-static Status eviction_index_find(Transaction *transaction, Slice key, const Address *address) {
-    Slice digest;
-    Status status = table_get(transaction, TABLE_EVICTION_INDEX, key, &digest);
-
-    if (status == ONCECACHE_OK &&
-        (digest.size != DIGEST_SIZE || memcmp(digest.data, address->digest, DIGEST_SIZE) != 0))
-        return ONCECACHE_MISS;
-    return status;
-}
-
-/* Stops at the first result that is not OK. */
-static Status eviction_index_each(Transaction *transaction, const Address *address,
-                                  const UsageRow *row, IndexAction *action) {
-    Status status = ONCECACHE_OK;
+/* None for a NULL row. */
+static IndexKeys index_keys_of(const Address *address, const UsageRow *row) {
+    IndexKeys keys = {.count = 0};
     EvictionKey victim;
-
-    for (VictimKind kind = VICTIM_ATTACHMENTS;
-         row && kind <= VICTIM_ENTRY && status == ONCECACHE_OK; kind++) {
-        if (!eviction_key_of(&victim, kind, address, row))
-            continue;
-        Position position = eviction_key_pack(&victim);
-        status = action(transaction, position_key(&position), address);
-    }
-    return status;
+    for (VictimKind kind = VICTIM_ATTACHMENTS; row && kind <= VICTIM_ENTRY; kind++)
+        if (eviction_key_of(&victim, kind, address, row))
+            keys.items[keys.count++] = eviction_key_pack(&victim);
+    return keys;
 }
 
 Status eviction_index_check(Transaction *transaction, const Address *address, const UsageRow *row) {
-    return eviction_index_each(transaction, address, row, eviction_index_find);
+    IndexKeys keys = index_keys_of(address, row);
+    for (size_t i = 0; i < keys.count; i++) {
+        Slice digest;
+        TRY(table_get(transaction, TABLE_EVICTION_INDEX, position_key(&keys.items[i]), &digest));
+        if (digest.size != DIGEST_SIZE || memcmp(digest.data, address->digest, DIGEST_SIZE) != 0)
+            return ONCECACHE_MISS;
+    }
+    return ONCECACHE_OK;
 }
 
 static Status eviction_index_lowest_in(Transaction *transaction, const Namespace *space,
@@ -307,8 +292,12 @@ Status usage_change(Transaction *transaction, const Address *address, const Usag
 
     TRY(totals_get(transaction, &address->space, &totals));
     totals_change(&totals, usage_totals(old), usage_totals(row));
-    TRY(eviction_index_each(transaction, address, old, eviction_index_remove));
-    TRY(eviction_index_each(transaction, address, row, eviction_index_put));
+    IndexKeys removed = index_keys_of(address, old), added = index_keys_of(address, row);
+    for (size_t i = 0; i < removed.count; i++)
+        TRY(table_delete(transaction, TABLE_EVICTION_INDEX, position_key(&removed.items[i])));
+    for (size_t i = 0; i < added.count; i++)
+        TRY(table_put(transaction, TABLE_EVICTION_INDEX, position_key(&added.items[i]),
+                      SLICE_OF(address->digest)));
     if (row) {
         memcpy(numbers, row, sizeof numbers);
         TRY(table_put_numbers(transaction, TABLE_USAGE, address_slice(&key), numbers,
