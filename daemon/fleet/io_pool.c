@@ -46,7 +46,7 @@ void io_pool_conn_release(IoPool *io_pool, EngineConn *conn) {
 
 static Status io_job_work(Task *task) {
     IoJob *io_job = CONTAINER_OF(task, IoJob, task);
-    IoPool *io_pool = task_pool_context(task->pool);
+    IoPool *io_pool = io_job->io_pool;
     EngineConn *conn;
     Failure result;
 
@@ -60,7 +60,7 @@ static Status io_job_work(Task *task) {
 
 static void io_job_done(Task *task, Status status) {
     IoJob *io_job = CONTAINER_OF(task, IoJob, task);
-    IoPool *io_pool = task_pool_context(task->pool);
+    IoPool *io_pool = io_job->io_pool;
 
     (void)status; /* raised again below, as the observer may overwrite its message */
     DL_DELETE(io_pool->jobs, io_job);
@@ -72,7 +72,7 @@ IoPool *io_pool_new(uv_loop_t *loop, Engine *engine, IoJobObserver *observe, voi
     IoPool *io_pool = NEW(IoPool);
 
     *io_pool = (IoPool){.engine = engine, .observe = observe, .context = context};
-    io_pool->tasks = task_pool_new(loop, (TaskPoolOptions){"fleet", IO_POOL_SIZE, io_pool});
+    io_pool->tasks = task_pool_new(loop, (TaskPoolOptions){"fleet", IO_POOL_SIZE});
     pthread_mutex_init(&io_pool->lock, NULL);
     return io_pool;
 }
@@ -84,6 +84,7 @@ void io_pool_cancel_queued(IoPool *io_pool) {
 
 void io_pool_submit(IoPool *io_pool, IoJob *io_job) {
     io_job->deadline = 0;
+    io_job->io_pool = io_pool;
     io_job->task.work = io_job_work;
     io_job->task.done = io_job_done;
     DL_APPEND(io_pool->jobs, io_job);

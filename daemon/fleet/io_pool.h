@@ -27,6 +27,7 @@ struct IoJob {
     /* When the job counts as late, by steady_ms(); 0 for never. `work` sets and extends it. */
     _Atomic uint64_t deadline;
 
+    struct IoPool *io_pool;
     Task task;
     IoJob *prev, *next;
 };

@@ -44,6 +44,11 @@ void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount) {
     hooks->count(hooks->context, &key_sync->address.space, counter, amount);
 }
 
+/* Whether this host has still to delete an entry from the fleet. */
+static bool key_sync_has_tombstones(const KeySync *key_sync) {
+    return key_sync->tombstones.count > 0 || key_sync->purge.active;
+}
+
 void key_sync_update_pending(KeySync *key_sync) {
     bool pending = key_sync->upload_pending || key_sync_has_tombstones(key_sync);
 

@@ -80,11 +80,6 @@ void key_sync_end_lease(KeySync *key_sync, unsigned deaths, const char *failure)
 void key_sync_update_pending(KeySync *key_sync);
 void key_sync_drop_outbox(KeySync *key_sync);
 
-/* Whether this host has still to delete an entry from the fleet. */
-static inline bool key_sync_has_tombstones(const KeySync *key_sync) {
-    return key_sync->tombstones.count > 0 || key_sync->purge.active;
-}
-
 /* Whether nothing is left to do, so that it can be freed. */
 bool key_sync_is_idle(const KeySync *key_sync);
 void key_sync_count(const KeySync *key_sync, Counter counter, uint64_t amount);

@@ -117,10 +117,6 @@ TaskPool *task_pool_new(uv_loop_t *loop, TaskPoolOptions options) {
     return pool;
 }
 
-void *task_pool_context(const TaskPool *pool) {
-    return pool->options.context;
-}
-
 Status task_pool_add_thread(TaskPool *pool) {
     assert(pool->thread_count < pool->options.max_threads);
     errno = pthread_create(&pool->threads[pool->thread_count], NULL, thread_main, pool);

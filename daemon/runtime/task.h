@@ -55,7 +55,7 @@ void tasks_stop(void);
 typedef struct TaskPoolOptions {
     const char *thread_name;
     size_t max_threads;
-    void *context;
+    void *context; /* for `joins` and `run` */
 
     /*
      * For a pool that runs its tasks in groups; give both or neither. Both run on its threads.
@@ -72,7 +72,6 @@ typedef struct TaskPoolOptions {
 } TaskPoolOptions;
 
 TaskPool *task_pool_new(uv_loop_t *loop, TaskPoolOptions options);
-void *task_pool_context(const TaskPool *pool);
 
 /* Starts a thread now, for a pool that has background work. */
 Status task_pool_add_thread(TaskPool *pool);

@@ -291,10 +291,6 @@ void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
                load_done);
 }
 
-void catalog_note_hit(Catalog *catalog, const Entry *entry) {
-    hit_buffer_add(&catalog->hits, &entry->address);
-}
-
 /* ---- Opening and closing ---- */
 
 static void on_eviction(void *context, const Eviction *eviction) {

@@ -55,8 +55,6 @@ Status catalog_find(Catalog *catalog, const Address *address, Entry **entry);
  */
 void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter);
 
-void catalog_note_hit(Catalog *catalog, const Entry *entry);
-
 /*
  * Call this when reading the entry with this id gave DAMAGED. Removes it, unless it was replaced.
  */

@@ -6,7 +6,7 @@
 
 #include "daemon/fleet/engines/common/url.h"
 
-bool name_is_valid(const char *name, size_t length) {
+static bool name_is_valid(const char *name, size_t length) {
     for (size_t i = 0; i < length; i++)
         if (!name[i] || !strchr(ALPHANUMERICS "_-./", name[i]))
             return false;

@@ -105,7 +105,6 @@ typedef struct EngineOps {
 #define BLOB_FOLDER "blob/"
 
 /* A valid name needs no quoting in a URL, in XML or in a pattern. A prefix may be empty. */
-bool name_is_valid(const char *name, size_t length);
 Status name_check(const char *name);
 /* Checks the name and the size of a cell before it is written. */
 Status cell_check(const char *name, size_t size);

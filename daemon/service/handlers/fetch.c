@@ -84,7 +84,7 @@ static void fetch_pass(Session *session, Pb__Pass__Reason reason, Counter counte
 static void hit_record(Session *session, const Pb__Fetch *fetch, const Entry *entry) {
     if (fetch->lookup && fetch->peek)
         return;
-    catalog_note_hit(&session->service->catalog, entry);
+    hit_buffer_add(&session->service->catalog.hits, &entry->address);
     prefetch_record(session, &entry->address, entry->info->key->name, PARTS_OF(entry->info));
     request_stats_hit(session, fetch, &entry->address, entry->info);
 }

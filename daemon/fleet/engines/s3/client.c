@@ -28,16 +28,16 @@
 #define BACKOFF_DOUBLINGS 5
 #define CUT_SHORT_MS 250
 
-Status s3_client_new(Engine *engine, const S3Address *address, CredentialProvider *provider,
-                     EngineConn **conn) {
+Status s3_client_new(Engine *engine, EngineConn **conn) {
+    const S3Shared *shared = engine->shared;
     AUTO(free) S3Client *client = calloc(1, sizeof *client);
 
     if (!client || !(client->multi = curl_multi_init()))
         return error_no_memory();
     curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)REQUESTS_MAX);
     client->conn.engine = engine;
-    client->address = address;
-    client->provider = provider;
+    client->address = &shared->address;
+    client->provider = shared->provider;
     for (size_t i = 0; i < REQUESTS_MAX; i++)
         client->requests[i].client = client;
     *conn = &take(client)->conn;

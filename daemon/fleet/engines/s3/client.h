@@ -13,6 +13,12 @@
 #define S3_TOKEN_SIZE 2048
 #define QUERY_SIZE ENCODED_SIZE(S3_TOKEN_SIZE + PREFIX_SIZE + ENGINE_NAME_SIZE + 64)
 
+/* The Engine's `shared`. */
+typedef struct S3Shared {
+    S3Address address;
+    CredentialProvider *provider;
+} S3Shared;
+
 typedef struct S3Client S3Client;
 
 /* Its strings and its body must stay valid until the request has ended. */
@@ -60,8 +66,7 @@ struct S3Client {
     uint64_t hard_deadline; /* see s3_client_cut_short() */
 };
 
-Status s3_client_new(Engine *engine, const S3Address *address, CredentialProvider *provider,
-                     EngineConn **conn);
+Status s3_client_new(Engine *engine, EngineConn **conn);
 void s3_client_free(EngineConn *conn);
 
 /* Brackets one call of the engine. Ending it cancels all requests, and frees their memory. */

@@ -383,11 +383,6 @@ static Status s3_blob_remove(EngineConn *conn, const char *name, uint64_t size) 
 
 /* ---- The engine ---- */
 
-typedef struct S3Shared {
-    S3Address address;
-    CredentialProvider *provider;
-} S3Shared;
-
 static Status s3_open(Engine *engine) {
     AUTO(free) S3Shared *shared = calloc(1, sizeof *shared);
 
@@ -406,15 +401,10 @@ static void s3_close(Engine *engine) {
     free(shared);
 }
 
-static Status s3_conn_new(Engine *engine, EngineConn **conn) {
-    S3Shared *shared = engine->shared;
-    return s3_client_new(engine, &shared->address, shared->provider, conn);
-}
-
 const EngineOps s3_ops = {
     .open = s3_open,
     .close = s3_close,
-    .conn_new = s3_conn_new,
+    .conn_new = s3_client_new,
     .conn_free = s3_client_free,
     .read = s3_cell_read,
     .write = s3_cell_write,
