@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/namespace_state.h"
+#include "daemon/service/service_state.h"
 
 void request_open(Session *session, Frame *frame) {
     uint64_t now = session_now(session);
@@ -84,4 +84,27 @@ Pb__Hit hit_describe(const Pb__Entry *info) {
     hit.n_parts = info->n_parts;
     hit.compile_ns = info->compile_ns;
     return hit;
+}
+
+/* ---- Suspending the request while the fleet is asked for its key ---- */
+
+static void on_answer(FleetWaiter *waiter, const char *answer) {
+    FleetWait *wait = CONTAINER_OF(waiter, FleetWait, waiter);
+    AUTO(session_unref) Session *session = wait->session;
+
+    wait->answer = answer;
+    if (session->transport)
+        wait->resume(session);
+}
+
+bool fleet_wait_start(FleetWait *wait, Session *session, FleetWaiter question,
+                      FleetResume *resume) {
+    *wait = (FleetWait){.waiter = question, .session = session, .resume = resume};
+    wait->waiter.done = on_answer;
+    wait->waiter.pid = (uint32_t)session->peer.pid;
+    wait->answer =
+        replicator_ask(&session->service->replicator, &session->request->address, &wait->waiter);
+    if (!wait->answer)
+        session_ref(session);
+    return !wait->answer;
 }

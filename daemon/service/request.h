@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/fleet/fleet.h"
 #include "daemon/service/session.h"
 #include "proto/frame.h"
 
@@ -47,3 +48,23 @@ void request_reply_error(Session *session, Status status);
 
 /* What a reply says of an entry. It borrows from `info`. */
 Pb__Hit hit_describe(const Pb__Entry *info);
+
+/* ---- Suspending the request while the fleet is asked for its key ---- */
+
+typedef void FleetResume(Session *session);
+
+/* Part of the handler's state. */
+typedef struct FleetWait {
+    /* Why the fleet gave no entry. NULL before the fleet is asked, and after an entry has come. */
+    const char *answer;
+
+    FleetWaiter waiter;
+    Session *session;
+    FleetResume *resume;
+} FleetWait;
+
+/*
+ * Returns true if `resume` will be called with the answer in place, unless the client has gone by
+ * then. Returns false if the answer is there already, as it is without a fleet.
+ */
+bool fleet_wait_start(FleetWait *wait, Session *session, FleetWaiter question, FleetResume *resume);

@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/fleet_wait.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
 

@@ -7,7 +7,6 @@
  */
 #include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"
-#include "daemon/service/fleet_wait.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
 #include "daemon/store/listing.h"
