@@ -21,7 +21,6 @@
 #include <utlist.h>
 
 #include "base/random.h"
-#include "daemon/runtime/allocate.h"
 #include "proto/message.h"
 
 /* Uploads at a time; the other I/O threads stay free for lookups and renewals. */

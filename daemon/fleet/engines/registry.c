@@ -1,7 +1,6 @@
 #include "daemon/fleet/engines/registry.h"
 
 #include <curl/curl.h>
-#include <string.h>
 
 #include "daemon/fleet/engines/common/url.h"
 #include "daemon/fleet/engines/redis/redis.h"

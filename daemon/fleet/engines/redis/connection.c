@@ -13,7 +13,6 @@
 
 #include "base/clock.h"
 #include "daemon/fleet/engines/common/secret_file.h"
-#include "daemon/fleet/engines/redis/reply.h"
 
 /* ---- The address ---- */
 

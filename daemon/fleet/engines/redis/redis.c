@@ -19,7 +19,6 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "daemon/fleet/engines/engine.h"
 #include "daemon/fleet/engines/redis/connection.h"
 #include "daemon/fleet/engines/redis/reply.h"
 #include "proto/digest.h"

@@ -18,7 +18,6 @@
 #include "base/clock.h"
 #include "base/random.h"
 #include "daemon/fleet/engines/common/network.h"
-#include "daemon/fleet/engines/s3/response.h"
 
 #define XML_SIZE_MAX (256 * KIB)
 #define PATH_SIZE ENCODED_SIZE(HOST_SIZE + PREFIX_SIZE + ENGINE_NAME_SIZE + 16)

@@ -13,7 +13,6 @@
 
 #include <inttypes.h>
 
-#include "daemon/fleet/engines/engine.h"
 #include "daemon/fleet/engines/s3/client.h"
 #include "daemon/fleet/engines/s3/response.h"
 
