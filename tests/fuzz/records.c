@@ -18,7 +18,7 @@ static Status reserve_nothing(StreamWriter *stream, size_t size) {
 
 static Status store_fill(Slice record, Slice content) {
     AUTO(transaction_end) Transaction transaction = {0};
-    AddressKey key = address_key(&address);
+    Position key = address_key(&address);
     AUTO(free) uint8_t *value = malloc(key.size + record.size);
     uint8_t digest[DIGEST_SIZE];
 
@@ -34,7 +34,7 @@ static Status store_fill(Slice record, Slice content) {
     TRY(digest_of(value, key.size + record.size, digest));
     Slice sealed = {memcpy(value + key.size - DIGEST_SIZE, digest, DIGEST_SIZE),
                     DIGEST_SIZE + record.size};
-    TRY(table_put(&transaction, TABLE_ENTRIES, address_slice(&key), sealed));
+    TRY(table_put(&transaction, TABLE_ENTRIES, position_key(&key), sealed));
     return transaction_commit(&transaction);
 }
 

@@ -16,7 +16,7 @@
 #define RECORD_SIZE_MAX MESSAGE_SIZE_MAX
 
 /* `value` is the stored form: space for the digest, followed by the packed record. */
-static Status record_digest(const AddressKey *key, Slice value, uint8_t digest[DIGEST_SIZE]) {
+static Status record_digest(const Position *key, Slice value, uint8_t digest[DIGEST_SIZE]) {
     AUTO(hasher_free) Hasher *hasher = NULL;
 
     TRY(hasher_new(&hasher));
@@ -60,11 +60,11 @@ static Status record_unpack(const uint8_t *data, size_t size, Pb__Record **out) 
 
 Status record_get(Transaction *transaction, const Address *address, Pb__Record **out) {
     AUTO(message_free) Pb__Record *record = NULL;
-    AddressKey key = address_key(address);
+    Position key = address_key(address);
     uint8_t digest[DIGEST_SIZE];
     Slice value;
 
-    Status status = table_get(transaction, TABLE_ENTRIES, address_slice(&key), &value);
+    Status status = table_get(transaction, TABLE_ENTRIES, position_key(&key), &value);
     if (status != ONCECACHE_OK)
         return status;
     if (value.size < DIGEST_SIZE)
@@ -90,9 +90,9 @@ Status record_read(Database *database, const Address *address, Pb__Record **reco
 }
 
 Status record_seek(Transaction *transaction, Address *address) {
-    AddressKey key = address_key(address);
+    Position key = address_key(address);
     size_t prefix = key.size - DIGEST_SIZE;
-    Slice found = address_slice(&key), value;
+    Slice found = position_key(&key), value;
 
     Status status = table_seek(transaction, TABLE_ENTRIES, &found, &value);
     if (status != ONCECACHE_OK)
@@ -128,7 +128,7 @@ UsageRow record_usage(const Pb__Record *record) {
 }
 
 Status record_delete(Transaction *transaction, const Address *address) {
-    AddressKey key = address_key(address);
+    Position key = address_key(address);
     UsageRow row;
 
     Status status = usage_get(transaction, address, &row);
@@ -137,7 +137,7 @@ Status record_delete(Transaction *transaction, const Address *address) {
         TRY(streams_abandon(transaction, row.serial));
         TRY(usage_change(transaction, address, &row, NULL));
     }
-    return table_delete(transaction, TABLE_ENTRIES, address_slice(&key));
+    return table_delete(transaction, TABLE_ENTRIES, position_key(&key));
 }
 
 /* Compresses in place, and only if that makes the record smaller. */
@@ -153,7 +153,7 @@ static void packed_compress(uint8_t *data, size_t *size) {
 
 static Status record_write(Transaction *transaction, const Address *address, Pb__Record *record) {
     AUTO(free) uint8_t *packed = NULL;
-    AddressKey key = address_key(address);
+    Position key = address_key(address);
     size_t size;
 
     record->stored_size = 0;
@@ -163,7 +163,7 @@ static Status record_write(Transaction *transaction, const Address *address, Pb_
     record->stored_size = size;
     size += DIGEST_SIZE;
     TRY(record_digest(&key, (Slice){packed, size}, packed));
-    return table_put(transaction, TABLE_ENTRIES, address_slice(&key), (Slice){packed, size});
+    return table_put(transaction, TABLE_ENTRIES, position_key(&key), (Slice){packed, size});
 }
 
 Status record_put(Transaction *transaction, const Address *address, Pb__Record *record) {

@@ -70,7 +70,7 @@ static Status garbage_delete_one(Transaction *transaction, uint64_t busy_serial)
 
     Status status = table_next(transaction, TABLE_GARBAGE, &garbage, &value);
     if (status == ONCECACHE_OK && garbage.size == sizeof busy &&
-        !memcmp(garbage.key, &busy, sizeof busy))
+        !memcmp(garbage.bytes, &busy, sizeof busy))
         status = table_next(transaction, TABLE_GARBAGE, &garbage, &value);
     if (status != ONCECACHE_OK)
         return status;
@@ -79,7 +79,7 @@ static Status garbage_delete_one(Transaction *transaction, uint64_t busy_serial)
     status = table_seek(transaction, TABLE_CHUNKS, &chunk, &value);
     TRY(status);
     if (status == ONCECACHE_OK && garbage.size >= sizeof busy && chunk.size >= garbage.size &&
-        memcmp(chunk.data, garbage.key, garbage.size) == 0)
+        memcmp(chunk.data, garbage.bytes, garbage.size) == 0)
         return table_delete_found(transaction, TABLE_CHUNKS, chunk);
     return table_delete_found(transaction, TABLE_GARBAGE, position_key(&garbage));
 }

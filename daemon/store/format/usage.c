@@ -23,9 +23,9 @@ static size_t prefix_size(const Namespace *space) {
     return strlen(space->name) + 1;
 }
 
-AddressKey address_key(const Address *address) {
+Position address_key(const Address *address) {
     size_t prefix = prefix_size(&address->space);
-    AddressKey key = {.size = prefix + DIGEST_SIZE};
+    Position key = {.size = prefix + DIGEST_SIZE};
 
     memcpy(key.bytes, address->space.name, prefix);
     memcpy(key.bytes + prefix, address->digest, DIGEST_SIZE);
@@ -81,7 +81,7 @@ Status totals_count(Transaction *transaction, const Namespace *space, Totals *to
     UsageRow row;
 
     *totals = (Totals){0};
-    memcpy(position.key, space->name, position.size);
+    memcpy(position.bytes, space->name, position.size);
     while ((status = table_next(transaction, TABLE_USAGE, &position, &(Slice){0})) ==
                ONCECACHE_OK &&
            address_from_key(&address, position_key(&position)) &&
@@ -122,15 +122,15 @@ Status totals_next(Transaction *transaction, Namespace *space, Totals *totals) {
     Position position = {.size = strlen(space->name)};
     Status status;
 
-    memcpy(position.key, space->name, position.size);
+    memcpy(position.bytes, space->name, position.size);
     do
         status = table_next(transaction, TABLE_TOTALS, &position, &(Slice){0});
     while (status == ONCECACHE_OK &&
-           (position.size >= NAMESPACE_SIZE || memchr(position.key, 0, position.size)));
+           (position.size >= NAMESPACE_SIZE || memchr(position.bytes, 0, position.size)));
     if (status != ONCECACHE_OK)
         return status;
     *space = (Namespace){{0}};
-    memcpy(space->name, position.key, position.size);
+    memcpy(space->name, position.bytes, position.size);
     return totals_get(transaction, space, totals);
 }
 
@@ -167,8 +167,8 @@ static Position eviction_key_pack(const EvictionKey *victim) {
     size_t prefix = prefix_size(&victim->address.space);
     Position position = {.size = prefix + sizeof order};
 
-    memcpy(position.key, victim->address.space.name, prefix);
-    memcpy(position.key + prefix, &order, sizeof order);
+    memcpy(position.bytes, victim->address.space.name, prefix);
+    memcpy(position.bytes + prefix, &order, sizeof order);
     return position;
 }
 
@@ -225,12 +225,12 @@ static Status eviction_index_lowest_in(Transaction *transaction, const Namespace
     Slice digest;
     Status status;
 
-    memcpy(position.key, space->name, prefix);
+    memcpy(position.bytes, space->name, prefix);
     while ((status = table_next(transaction, TABLE_EVICTION_INDEX, &position, &digest)) ==
            ONCECACHE_OK) {
-        if (position.size < prefix || memcmp(position.key, space->name, prefix) != 0)
+        if (position.size < prefix || memcmp(position.bytes, space->name, prefix) != 0)
             return ONCECACHE_MISS;
-        memcpy(&order, position.key + prefix, sizeof order);
+        memcpy(&order, position.bytes + prefix, sizeof order);
         if (position.size != prefix + sizeof order || digest.size != DIGEST_SIZE ||
             order.kind > VICTIM_ENTRY)
             continue;
@@ -274,10 +274,10 @@ Status eviction_index_lowest(Transaction *transaction, const Namespace *only,
 /* ---- Usage rows ---- */
 
 Status usage_get(Transaction *transaction, const Address *address, UsageRow *row) {
-    AddressKey key = address_key(address);
+    Position key = address_key(address);
     uint64_t numbers[USAGE_ROW_NUMBERS];
-    Status status = table_get_numbers(transaction, TABLE_USAGE, address_slice(&key), numbers,
-                                      USAGE_ROW_NUMBERS);
+    Status status =
+        table_get_numbers(transaction, TABLE_USAGE, position_key(&key), numbers, USAGE_ROW_NUMBERS);
 
     memcpy(row, numbers, sizeof numbers);
     return status;
@@ -286,7 +286,7 @@ Status usage_get(Transaction *transaction, const Address *address, UsageRow *row
 Status usage_change(Transaction *transaction, const Address *address, const UsageRow *old,
                     const UsageRow *row) {
     assert(old || row);
-    AddressKey key = address_key(address);
+    Position key = address_key(address);
     uint64_t numbers[USAGE_ROW_NUMBERS];
     Totals totals;
 
@@ -300,10 +300,10 @@ Status usage_change(Transaction *transaction, const Address *address, const Usag
                       SLICE_OF(address->digest)));
     if (row) {
         memcpy(numbers, row, sizeof numbers);
-        TRY(table_put_numbers(transaction, TABLE_USAGE, address_slice(&key), numbers,
+        TRY(table_put_numbers(transaction, TABLE_USAGE, position_key(&key), numbers,
                               USAGE_ROW_NUMBERS));
     } else {
-        TRY(table_delete(transaction, TABLE_USAGE, address_slice(&key)));
+        TRY(table_delete(transaction, TABLE_USAGE, position_key(&key)));
     }
     TRY(totals_put(transaction, &address->space, &totals));
     return ONCECACHE_OK;

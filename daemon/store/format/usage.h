@@ -15,17 +15,8 @@
 /*
  * An address as a table's key: the namespace, a NUL, the digest. A namespace's rows sort together.
  */
-typedef struct AddressKey {
-    uint8_t bytes[sizeof(Address)];
-    size_t size;
-} AddressKey;
-
-AddressKey address_key(const Address *address);
+Position address_key(const Address *address);
 bool address_from_key(Address *address, Slice key);
-
-static inline Slice address_slice(const AddressKey *key) {
-    return (Slice){key->bytes, key->size};
-}
 
 typedef struct UsageRow {
     uint64_t serial;

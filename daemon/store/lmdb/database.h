@@ -88,12 +88,12 @@ Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *valu
 
 /* A copy of a key, so that a scan can span transactions. Zeroed, it is before the first key. */
 typedef struct Position {
-    uint8_t key[TABLE_KEY_MAX + 1];
+    uint8_t bytes[TABLE_KEY_MAX + 1];
     size_t size;
 } Position;
 
 static inline Slice position_key(const Position *position) {
-    return (Slice){position->key, position->size};
+    return (Slice){position->bytes, position->size};
 }
 
 /* Moves to the following key. */

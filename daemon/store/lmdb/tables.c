@@ -88,12 +88,12 @@ Status table_seek(Transaction *transaction, Table table, Slice *key, Slice *valu
 Status table_next(Transaction *transaction, Table table, Position *position, Slice *value) {
     assert(position->size <= TABLE_KEY_MAX);
     /* The smallest key that follows another is that key with a zero byte appended. */
-    Slice key = {position->key, position->size + (position->size > 0)};
+    Slice key = {position->bytes, position->size + (position->size > 0)};
 
-    position->key[position->size] = 0;
+    position->bytes[position->size] = 0;
     Status status = table_seek(transaction, table, &key, value);
     if (status == ONCECACHE_OK) {
-        memmove(position->key, key.data, key.size);
+        memmove(position->bytes, key.data, key.size);
         position->size = key.size;
     }
     return status;
