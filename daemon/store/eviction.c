@@ -327,9 +327,10 @@ Status eviction_gc(Evictor *evictor, const Namespace *space, uint64_t max_size) 
 }
 
 void eviction_on_map_full(Evictor *evictor) {
+    uint64_t batch = eviction_batch_size(evictor);
+
     database_grow_map(evictor->database, false);
-    if (evict_step(evictor, NULL, VICTIM_ENTRY, eviction_batch_size(evictor), COUNTER_EVICTIONS) >=
-        0)
+    if (evict_step(evictor, NULL, VICTIM_ENTRY, batch, COUNTER_EVICTIONS) >= 0)
         (void)eviction_collect(evictor);
 }
 
