@@ -41,7 +41,9 @@ static int invocation_run(Invocation *invocation, int argc, char **argv) {
         daemon_restart_if_idle(invocation->client);
         if (invocation->space)
             TRY(oncecache_client_set_namespace(invocation->client, invocation->space));
-        admin_enter_namespace(invocation->client);
+        /* An administrator may choose any namespace, but only on the admin socket. */
+        if (*invocation->client->endpoint.space)
+            admin_connect_if_allowed(invocation->client);
     }
     return command->run(invocation);
 }

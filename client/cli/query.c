@@ -180,10 +180,6 @@ Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
 
 /* ---- The admin socket ---- */
 
-static Status endpoint_try(oncecache_client *client, const Endpoint *endpoint, DaemonConn **conn) {
-    return client_map_error(client, daemon_conn_open(endpoint, conn));
-}
-
 Status admin_connect(oncecache_client *client) {
     AUTO(daemon_conn_close) DaemonConn *ordinary = NULL;
     AUTO(daemon_conn_close) DaemonConn *admin = NULL;
@@ -191,11 +187,11 @@ Status admin_connect(oncecache_client *client) {
 
     /* The greeting names the admin socket, and everyone may greet in their own namespace. */
     endpoint.space[0] = '\0';
-    TRY(endpoint_try(client, &endpoint, &ordinary));
+    TRY(client_map_error(client, daemon_conn_open(&endpoint, &ordinary)));
     if (!*ordinary->admin_socket)
         return ONCECACHE_MISS;
     TRY(path_format(endpoint.socket, "%s", ordinary->admin_socket));
-    if (endpoint_try(client, &endpoint, &admin) < 0)
+    if (client_map_error(client, daemon_conn_open(&endpoint, &admin)) < 0)
         return error_set(ONCECACHE_E_DENIED, "this needs the admin socket: %s", error_message());
     client_disconnect(client);
     return oncecache_client_set_socket(client, endpoint.socket);
@@ -204,11 +200,6 @@ Status admin_connect(oncecache_client *client) {
 void admin_connect_if_allowed(oncecache_client *client) {
     /* Anyone else stays on the ordinary socket, where the daemon says what they may do. */
     (void)admin_connect(client);
-}
-
-void admin_enter_namespace(oncecache_client *client) {
-    if (*client->endpoint.space)
-        admin_connect_if_allowed(client);
 }
 
 Status admin_overview(oncecache_client *client, Frame *reply) {

@@ -60,9 +60,6 @@ Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
 /* Points the client at the admin socket. MISS, with the client as it was, if there is none. */
 Status admin_connect(oncecache_client *client);
 
-/* The same, but only if a namespace was chosen and the caller is an administrator. */
-void admin_enter_namespace(oncecache_client *client);
-
 /* The same, but only if the caller is an administrator, who then sees every namespace. */
 void admin_connect_if_allowed(oncecache_client *client);
 

@@ -68,10 +68,7 @@ bool name_matches(const char *pattern, const char *name) {
 }
 
 static bool keys_name_earlier(char **first, char **key, const Pb__Listed *listed) {
-    char hex[DIGEST_HEX_SIZE];
-
-    hex_encode(hex, listed->entry->key->digest.data, DIGEST_SIZE);
-    while (first < key && strncasecmp(hex, *first, strlen(*first)) != 0)
+    while (first < key && !digest_starts_with(listed->entry->key->digest, *first))
         first++;
     return first < key;
 }

@@ -33,7 +33,7 @@ void styled_print(Style style, const char *format, ...) {
         [STYLE_BOLD] = "1",     [STYLE_FAINT] = "2", [STYLE_GOOD] = "32",
         [STYLE_WARNING] = "33", [STYLE_BAD] = "31",
     };
-    bool coloured = style != STYLE_PLAIN && colour_is_wanted();
+    bool coloured = colour_is_wanted();
     va_list arguments;
 
     if (coloured)

@@ -4,7 +4,6 @@
 #include "base/error.h"
 
 typedef enum Style {
-    STYLE_PLAIN,
     STYLE_BOLD,
     STYLE_FAINT,
     STYLE_GOOD,

@@ -53,6 +53,13 @@ static void details_print(const Pb__Listed *listed, Parts attachments) {
                entry->fleet_attachments);
 }
 
+static json_t *json_from_details(const Pb__Listed *listed, Parts attachments) {
+    json_t *details = json_pack("{so so so}", "fields", json_from_fields(listed->entry->key),
+                                "parts", json_from_parts(PARTS_OF(listed->entry)), "attachments",
+                                json_from_parts(attachments));
+    return json_merged(json_from_listed(listed), details);
+}
+
 static int show(Invocation *invocation) {
     AUTO(frame_clear) Frame page = {0};
     AUTO(frame_clear) Frame reply = {0};

@@ -25,18 +25,22 @@ typedef struct Explanation {
     IrDiff ir;
 } Explanation;
 
-static const char *field_text(const Pb__Field *field) {
-    return field ? field->text : "";
+static void explanation_clear_cleanup(Explanation *explanation) {
+    free(explanation->ir.text);
 }
 
+/* For free(). NULL if the texts show no change. */
 static char *pair_describe(const FieldPair *pair) {
-    return change_describe(field_text(pair->before), field_text(pair->after));
+    if (!pair_is_visible(pair))
+        return NULL;
+    return change_describe(pair->before ? pair->before->text : "",
+                           pair->after ? pair->after->text : "");
 }
 
 /* ---- JSON ---- */
 
 static json_t *json_from_pair(const FieldPair *pair) {
-    AUTO(free) char *change = pair_is_visible(pair) ? pair_describe(pair) : NULL;
+    AUTO(free) char *change = pair_describe(pair);
 
     return json_pack("{ss ss? ss? ss?}", "field", pair->name, "before",
                      pair->before ? pair->before->text : NULL, "after",
@@ -108,7 +112,7 @@ static void differences_print(const Differences *differences) {
 
     for (const FieldPair *pair = differences->items; pair < differences->items + differences->count;
          pair++) {
-        AUTO(free) char *change = pair_is_visible(pair) ? pair_describe(pair) : NULL;
+        AUTO(free) char *change = pair_describe(pair);
         if (!change)
             continue;
         styled_print(STYLE_WARNING, "    %s", pair->name);
@@ -181,16 +185,14 @@ static bool explanation_lacks_ir(const Explanation *explanation) {
 /* Adds to `list` for JSON, and else prints. */
 static Status miss_info_explain(const Invocation *invocation, const MissInfo *item, json_t *list,
                                 bool *lacks_ir) {
-    Explanation explanation = {.item = item, .cause = cause_of(item)};
+    AUTO(explanation_clear) Explanation explanation = {.item = item, .cause = cause_of(item)};
     bool full = option_value(invocation, FULL) || list;
-    AUTO(ir_diff_clear) IrDiff ir = {0};
 
     if (explanation.cause.compares)
         explanation.differences = keys_compare(item->nearest->key, item->missed->key);
     if (explanation.cause.compares && item->current)
         TRY(ir_diff_make(invocation->client, item->nearest, item->current,
-                         full ? SIZE_MAX : DIFF_LINES_SHOWN, &ir));
-    explanation.ir = ir;
+                         full ? SIZE_MAX : DIFF_LINES_SHOWN, &explanation.ir));
     *lacks_ir |= explanation_lacks_ir(&explanation);
     if (list)
         return json_array_append_new(list, json_from_explanation(&explanation)) < 0

@@ -17,18 +17,9 @@ static bool part_is_ir(const Pb__Part *part) {
 /* Triton reads its IRs on every hit, so they are required parts. In the order of the stages. */
 static const char *const required_irs[] = {"ttir", "ttgir", "llir", "ptx", "amdgcn"};
 
-typedef struct Side {
-    int fd;
-    char path[32];
-} Side;
-
-static void side_close_cleanup(const Side *side) {
-    close_cleanup(&side->fd);
-}
-
-/* OK, or MISS if it has just gone. */
+/* Copies the part into a memfd that diff(1) inherits. OK, or MISS if it has just gone. */
 static Status side_read(oncecache_client *client, const Pb__Entry *info, const char *name,
-                        Side *side) {
+                        int *fd) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Read read = PB__READ__INIT;
     bool required = parts_find(PARTS_OF(info), name) != NULL;
@@ -47,17 +38,19 @@ static Status side_read(oncecache_client *client, const Pb__Entry *info, const c
     TRY(parts_check_layout(parts, reply.payload->size));
     if (!part || !part_is_present(part))
         return ONCECACHE_MISS;
-    side->fd = memfd_create("ir", 0);
-    if (side->fd < 0 || !file_write_at(side->fd, reply.payload->data + part->offset, part->size, 0))
+    *fd = memfd_create("ir", 0);
+    if (*fd < 0 || !file_write_at(*fd, reply.payload->data + part->offset, part->size, 0))
         return error_from_errno("cannot hold %s", name);
-    snprintf(side->path, sizeof side->path, "/dev/fd/%d", side->fd);
     return ONCECACHE_OK;
 }
 
-static Status sides_compare(Side *before, Side *after, size_t lines_max, IrDiff *diff) {
+static Status sides_compare(int before_fd, int after_fd, size_t lines_max, IrDiff *diff) {
     AUTO(capture_end) Capture capture = {0};
-    char *command[] = {"diff", "-U", "1", before->path, after->path, NULL};
+    char before[32], after[32];
+    char *command[] = {"diff", "-U", "1", before, after, NULL};
     size_t size, count = 0;
+    snprintf(before, sizeof before, "/dev/fd/%d", before_fd);
+    snprintf(after, sizeof after, "/dev/fd/%d", after_fd);
 
     TRY(capture_start(&capture, command, DIFF_SECONDS_MAX));
     FILE *out = open_memstream(&diff->text, &size);
@@ -105,8 +98,8 @@ static Status attachments_compare(oncecache_client *client, const Pb__Entry *bef
 
 Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb__Entry *after,
                     size_t lines_max, IrDiff *diff) {
-    AUTO(side_close) Side before_side = {.fd = -1};
-    AUTO(side_close) Side after_side = {.fd = -1};
+    AUTO(close) int before_fd = -1;
+    AUTO(close) int after_fd = -1;
 
     *diff = (IrDiff){0};
     for (size_t i = 0; i < COUNT_OF(required_irs); i++)
@@ -117,9 +110,8 @@ Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb_
     if (!*diff->name)
         return ONCECACHE_OK;
 
-    Status status = side_read(client, before, diff->name, &before_side);
+    Status status = side_read(client, before, diff->name, &before_fd);
     if (status == ONCECACHE_OK)
-        status = side_read(client, after, diff->name, &after_side);
-    return status == ONCECACHE_OK ? sides_compare(&before_side, &after_side, lines_max, diff)
-                                  : status;
+        status = side_read(client, after, diff->name, &after_fd);
+    return status == ONCECACHE_OK ? sides_compare(before_fd, after_fd, lines_max, diff) : status;
 }

@@ -6,13 +6,9 @@
 typedef struct IrDiff {
     bool both_kept;
     char name[PART_NAME_MAX + 1]; /* of the first that differs; empty if none does */
-    char *text;                   /* unified, or NULL if it could not be made */
+    char *text;                   /* unified, and for free(); NULL if it could not be made */
     size_t lines_left_out;
 } IrDiff;
 
 Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb__Entry *after,
                     size_t lines_max, IrDiff *diff);
-
-static inline void ir_diff_clear_cleanup(IrDiff *diff) {
-    free(diff->text);
-}

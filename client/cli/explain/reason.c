@@ -30,22 +30,14 @@ static Readable earlier_readable(const Pb__Missed *missed, uint64_t then_ms) {
     return duration_readable(missed->at_ms - MIN(missed->at_ms, then_ms));
 }
 
-static Cause cause_say(const char *word, const char *sentence) {
-    Cause cause = {.word = word};
-
-    snprintf(cause.sentence, sizeof cause.sentence, "%s", sentence);
-    return cause;
-}
-
 static Cause cause_of_absence(const Pb__Missed *missed) {
     const Pb__Absence *absence = missed->absence;
     size_t kind = absence->cause;
 
     if (kind == PB__ABSENCE__CAUSE__RECOMPILE)
-        return cause_say("recompile", "`run --recompile` ruled out the entry that there was.");
+        return (Cause){"recompile", "`run --recompile` ruled out the entry that there was."};
     if (kind >= COUNT_OF(absences) || !absences[kind].word)
-        return cause_say("gone",
-                         "Its entry had gone, for a reason that this version does not know.");
+        return (Cause){"gone", "Its entry had gone, for a reason that this version does not know."};
 
     Cause cause = {.word = absences[kind].word};
     snprintf(cause.sentence, sizeof cause.sentence, "%s %s earlier%s%s%s", absences[kind].start,
@@ -61,13 +53,13 @@ Cause cause_of(const MissInfo *item) {
     if (missed->absence)
         return cause_of_absence(missed);
     if (strcmp(missed->outcome, "imported") == 0)
-        return cause_say("imported", "It came from an archive, and has not missed here.");
+        return (Cause){"imported", "It came from an archive, and has not missed here."};
     if (strcmp(missed->outcome, "downloaded") == 0)
-        return cause_say("downloaded", "It came from the fleet, and was not compiled here.");
+        return (Cause){"downloaded", "It came from the fleet, and was not compiled here."};
+    if (!nearest && *missed->key->name)
+        return (Cause){"first_seen", "First seen: nothing earlier of this name is known."};
     if (!nearest)
-        return cause_say("first_seen", *missed->key->name
-                                           ? "First seen: nothing earlier of this name is known."
-                                           : "First seen.");
+        return (Cause){"first_seen", "First seen."};
 
     bool compares = nearest->key->n_fields > 0 && missed->key->n_fields > 0;
     Cause cause = {.word = compares ? "differs" : "first_seen", .compares = compares};

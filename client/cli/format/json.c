@@ -69,28 +69,13 @@ json_t *json_from_fields(const Pb__Key *key) {
     return take(list);
 }
 
-json_t *json_from_details(const Pb__Listed *listed, Parts attachments) {
-    AUTO(json_decref) json_t *object = json_from_listed(listed);
-
-    if (json_object_set_new(object, "fields", json_from_fields(listed->entry->key)) < 0 ||
-        json_object_set_new(object, "parts", json_from_parts(PARTS_OF(listed->entry))) < 0 ||
-        json_object_set_new(object, "attachments", json_from_parts(attachments)) < 0)
-        return NULL;
-    return take(object);
-}
-
-Status json_print(json_t *value, size_t flags) {
+Status json_print_whole(json_t *value) {
     AUTO(json_decref) json_t *owned = value;
 
     if (!owned)
         return error_set(ONCECACHE_E_SYSTEM, "cannot build the JSON");
-    if (json_dumpf(owned, stdout, flags) < 0)
+    if (json_dumpf(owned, stdout, JSON_INDENT(2)) < 0)
         return error_from_errno("cannot write the output");
-    return ONCECACHE_OK;
-}
-
-Status json_print_whole(json_t *value) {
-    TRY(json_print(value, JSON_INDENT(2)));
     putchar('\n');
     return ONCECACHE_OK;
 }

@@ -19,11 +19,8 @@ json_t *json_from_fields(const Pb__Key *key);
 /* Takes both objects. */
 json_t *json_merged(json_t *object, json_t *more);
 
-/* What `ls` shows of an entry, and what `show` does. NULL if memory ran out. */
+/* What `ls` shows of an entry. NULL if memory ran out. */
 json_t *json_from_listed(const Pb__Listed *listed);
-json_t *json_from_details(const Pb__Listed *listed, Parts attachments);
 
-/* To standard output, without a newline. Takes `value`. */
-Status json_print(json_t *value, size_t flags);
-/* The same, indented and with a newline. */
+/* To standard output, indented and with a newline. Takes `value`. */
 Status json_print_whole(json_t *value);

@@ -27,17 +27,12 @@ static Status python_path_extend(void) {
     return variable_set("PYTHONPATH", joined);
 }
 
-/* Inductor's C++ builds go through `oncecache cc`. */
-static Status program_export(void) {
+static Status adapters_export(void) {
     char program[PATH_MAX];
-
+    TRY(python_path_extend());
+    /* Inductor's C++ builds go through `oncecache cc`. */
     TRY(installed_path(program, "oncecache"));
     return variable_set("ONCECACHE_PROGRAM", program);
-}
-
-static Status adapters_export(void) {
-    TRY(python_path_extend());
-    return program_export();
 }
 
 Status job_begin(oncecache_client *client) {

@@ -12,14 +12,12 @@
 
 static void uncached_describe(const Pb__Counters *counters, char *text, size_t capacity) {
     char reasons[REASONS_SHOWN * (WORD_MAX + 2) + 1] = "";
-    uint64_t total = 0;
+    uint64_t total = counters_uncached(counters);
 
-    for (size_t i = 0; i < counters->n_uncached; i++) {
+    for (size_t i = 0; i < MIN(counters->n_uncached, REASONS_SHOWN); i++) {
         size_t used = strlen(reasons);
-        total += counters->uncached[i]->value;
-        if (i < REASONS_SHOWN)
-            snprintf(reasons + used, sizeof reasons - used, "%s%s", i > 0 ? ", " : "",
-                     counters->uncached[i]->name);
+        snprintf(reasons + used, sizeof reasons - used, "%s%s", i > 0 ? ", " : "",
+                 counters->uncached[i]->name);
     }
     if (total > 0)
         snprintf(text, capacity, ", %" PRIu64 " not cached (%s%s)", total, reasons,

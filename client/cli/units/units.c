@@ -101,8 +101,7 @@ static int units(Invocation *invocation) {
 
     TRY(file_collect(path, list));
     if (option_value(invocation, JSON)) {
-        TRY(json_print(json_incref(list), JSON_INDENT(2)));
-        putchar('\n');
+        TRY(json_print_whole(json_incref(list)));
     } else if (json_array_size(list) > 0) {
         table_print(list);
     } else {
