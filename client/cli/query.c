@@ -10,19 +10,6 @@
 
 #define PREFIX_DIGITS_MIN 4
 
-Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
-             Frame *reply) {
-    TRY(client_call(client, request, reply));
-    return frame_reply(reply)->body_case == PB__REPLY__BODY_MISS ? ONCECACHE_MISS
-                                                                 : reply_expect(reply, kind);
-}
-
-Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
-                    Frame *reply) {
-    TRY(client_call(client, request, reply));
-    return reply_expect(reply, kind);
-}
-
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit,
                   Frame *page) {
     Pb__List list = PB__LIST__INIT;

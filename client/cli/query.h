@@ -5,13 +5,6 @@
 #include "client/lib/key.h"
 #include "proto/counters.h"
 
-/* One request whose reply is of that kind: OK, or MISS if the daemon says so. */
-Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
-             Frame *reply);
-/* The same, for a request that cannot miss. */
-Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
-                    Frame *reply);
-
 /* Fills `page` with a Listing from the key `first` on; an empty one is the start. */
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit, Frame *page);
 

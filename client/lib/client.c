@@ -225,6 +225,19 @@ Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply)
     return client_map_error(client, status);
 }
 
+Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+             Frame *reply) {
+    TRY(client_call(client, request, reply));
+    return frame_reply(reply)->body_case == PB__REPLY__BODY_MISS ? ONCECACHE_MISS
+                                                                 : reply_expect(reply, kind);
+}
+
+Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+                    Frame *reply) {
+    TRY(client_call(client, request, reply));
+    return reply_expect(reply, kind);
+}
+
 oncecache_status oncecache_client_scope(oncecache_client *client,
                                         char scope[ONCECACHE_SCOPE_SIZE]) {
     DaemonConn *conn;

@@ -65,6 +65,12 @@ void client_disconnect(oncecache_client *client);
 
 /* Sends one request on a pooled connection, and waits for the reply. Returns a public status. */
 Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply);
+/* The same, for a reply that must be of that kind: OK, or MISS if the daemon says so. */
+Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+             Frame *reply);
+/* The same, for a request that cannot miss. */
+Status query_always(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
+                    Frame *reply);
 
 /* Returns E_INVALID from the calling function if a pointer argument is NULL. */
 #define REQUIRE(argument)                                                                          \

@@ -24,8 +24,7 @@ static Status lookups_send(oncecache_client *client, const oncecache_key *const 
     lookups.keys = list;
     lookups.n_keys = count;
     lookups.token = client->token;
-    TRY(client_call(client, REQUEST(LOOKUPS, lookups, &lookups), reply));
-    TRY(reply_expect(reply, PB__REPLY__BODY_FINDINGS));
+    TRY(query_always(client, REQUEST(LOOKUPS, lookups, &lookups), PB__REPLY__BODY_FINDINGS, reply));
     if (frame_reply(reply)->findings->n_findings != count)
         return error_set(ONCECACHE_E_PROTOCOL, "the daemon did not answer for each key");
     return ONCECACHE_OK;
@@ -83,10 +82,10 @@ oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
     REQUIRE(position);
     REQUIRE(digest);
     foresee.position = *position;
-    TRY(client_call(client, REQUEST(FORESEE, foresee, &foresee), &reply));
-    if (frame_reply(&reply)->body_case == PB__REPLY__BODY_MISS)
-        return ONCECACHE_MISS;
-    TRY(reply_expect(&reply, PB__REPLY__BODY_FORESEEN));
+    Status status =
+        query(client, REQUEST(FORESEE, foresee, &foresee), PB__REPLY__BODY_FORESEEN, &reply);
+    if (status != ONCECACHE_OK)
+        return status;
 
     Pb__Foreseen *foreseen = frame_reply(&reply)->foreseen;
     if (foreseen->digest.len != DIGEST_SIZE || foreseen->next <= *position)
@@ -104,10 +103,9 @@ static Status batch_read(oncecache_client *client, const oncecache_key *key, Pb_
     REQUIRE(client);
     TRY(key_require_finished(key));
     read->digest = key->message.digest;
-    TRY(client_call(client, REQUEST(READ, read, read), &reply));
-    if (frame_reply(&reply)->body_case == PB__REPLY__BODY_MISS)
-        return ONCECACHE_MISS;
-    TRY(reply_expect(&reply, PB__REPLY__BODY_ATTACHMENTS));
+    Status status = query(client, REQUEST(READ, read, read), PB__REPLY__BODY_ATTACHMENTS, &reply);
+    if (status != ONCECACHE_OK)
+        return status;
 
     const Pb__Attachments *attachments = frame_reply(&reply)->attachments;
     /* Callers use these names as paths. */

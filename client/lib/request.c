@@ -400,8 +400,7 @@ oncecache_status oncecache_reject(oncecache_client *client, const oncecache_key 
     reject.digest = key->message.digest;
     reject.id = bytes_view(id, ONCECACHE_ID_SIZE);
     reject.message = remark;
-    TRY(client_call(client, REQUEST(REJECT, reject, &reject), &reply));
-    TRY(reply_expect(&reply, PB__REPLY__BODY_DONE));
+    TRY(query_always(client, REQUEST(REJECT, reject, &reject), PB__REPLY__BODY_DONE, &reply));
     return frame_reply(&reply)->done->skipped ? ONCECACHE_SKIPPED : ONCECACHE_OK;
 }
 

@@ -104,11 +104,11 @@ static Status bookkeeping_check(Verification *verification) {
     Pb__Audit audit = PB__AUDIT__INIT;
 
     audit.repair = verification->repair;
-    Status status = client_call(verification->client, REQUEST(AUDIT, audit, &audit), &reply);
+    Status status = query_always(verification->client, REQUEST(AUDIT, audit, &audit),
+                                 PB__REPLY__BODY_VERIFIED, &reply);
     if (status == ONCECACHE_E_DENIED)
         return ONCECACHE_OK;
     TRY(status);
-    TRY(reply_expect(&reply, PB__REPLY__BODY_VERIFIED));
     verification->audited = true;
     verification->faults = frame_reply(&reply)->verified->faults;
     return ONCECACHE_OK;
