@@ -140,21 +140,10 @@ Status lease_from_grant(oncecache_client *client, const oncecache_key *key, Daem
     return ONCECACHE_LEASE;
 }
 
+/* A later daemon may give a reason that this version does not know. */
 static PassReason reason_from_wire(Pb__Pass__Reason reason) {
-    switch (reason) {
-    case PB__PASS__REASON__DEADLINE:
-        return PASS_DEADLINE;
-    case PB__PASS__REASON__HOLDER_FAILED:
-        return PASS_HOLDER_FAILED;
-    case PB__PASS__REASON__HOLDERS_DIED:
-        return PASS_HOLDERS_DIED;
-    case PB__PASS__REASON__REJECTED:
-        return PASS_REJECTED;
-    case PB__PASS__REASON__READ_ONLY:
-        return PASS_READ_ONLY;
-    default:
-        return PASS_NO_WAIT;
-    }
+    bool known = reason >= PB__PASS__REASON__NO_WAIT && reason <= PB__PASS__REASON__READ_ONLY;
+    return known ? (PassReason)reason : PASS_NO_WAIT;
 }
 
 Status lease_from_pass(oncecache_client *client, const oncecache_key *key, const Pb__Pass *pass,

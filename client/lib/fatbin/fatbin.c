@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/vector.h"
 #include "client/lib/key.h"
 
 typedef struct Unit {
@@ -18,8 +19,7 @@ typedef struct Unit {
 } Unit;
 
 struct oncecache_fatbin {
-    Unit *units;
-    size_t count, capacity;
+    Vector units; /* of Unit */
 };
 
 /* __fatBinC_Wrapper_t of CUDA's fatbinary_section.h. HIP's is the same but for its magic. */
@@ -33,6 +33,11 @@ typedef struct Wrapper {
 #define WRAPPER_MAGIC_HIP 0x48495046
 #define WRAPPER_PLAIN 1
 #define WRAPPER_LINKED 2
+
+/* NULL past the last one. */
+static Unit *unit_at(const oncecache_fatbin *fatbin, size_t index) {
+    return fatbin && index < fatbin->units.count ? (Unit *)fatbin->units.items + index : NULL;
+}
 
 Status span_require(ByteSpan span, uint64_t offset, uint64_t size, const char *what) {
     if (offset > span.size || size > span.size - offset)
@@ -78,17 +83,8 @@ static Status fatbin_add(oncecache_fatbin *fatbin, ByteSpan span, size_t *offset
     if (!format)
         return error_set(ONCECACHE_E_INVALID, "no CUDA or HIP fat binary starts at byte %zu",
                          *offset);
-    if (fatbin->count == fatbin->capacity) {
-        size_t capacity = 2 * fatbin->capacity + 1;
-        Unit *units = reallocarray(fatbin->units, capacity, sizeof *units);
-        if (!units)
-            return error_no_memory();
-        fatbin->units = units;
-        fatbin->capacity = capacity;
-    }
-
-    Unit *unit = &fatbin->units[fatbin->count++];
-    *unit = (Unit){.bytes = rest, .format = format};
+    TRY(vector_append(&fatbin->units, &(Unit){.bytes = rest, .format = format}, sizeof(Unit)));
+    Unit *unit = unit_at(fatbin, fatbin->units.count - 1);
     Status status = unit_read(unit);
     if (status < 0)
         return error_set(status, "the %s fat binary at byte %zu: %s", format->name, *offset,
@@ -158,14 +154,10 @@ oncecache_status oncecache_fatbin_from_pointer(const void *pointer, oncecache_fa
 void oncecache_fatbin_free(oncecache_fatbin *fatbin) {
     if (!fatbin)
         return;
-    for (size_t i = 0; i < fatbin->count; i++)
-        free(fatbin->units[i].architectures);
-    free(fatbin->units);
+    for (size_t i = 0; i < fatbin->units.count; i++)
+        free(unit_at(fatbin, i)->architectures);
+    free(fatbin->units.items);
     free(fatbin);
-}
-
-static const Unit *unit_at(const oncecache_fatbin *fatbin, size_t index) {
-    return fatbin && index < fatbin->count ? &fatbin->units[index] : NULL;
 }
 
 const void *oncecache_fatbin_unit(const oncecache_fatbin *fatbin, size_t index, size_t *size) {
@@ -197,21 +189,22 @@ oncecache_status oncecache_fatbin_digest(const oncecache_fatbin *fatbin, size_t 
 }
 
 static bool fatbin_has_images(const oncecache_fatbin *fatbin) {
-    for (size_t i = 0; i < fatbin->count; i++)
-        if (*fatbin->units[i].architectures || fatbin->units[i].format == &hip_compressed_format)
+    for (size_t i = 0; i < fatbin->units.count; i++)
+        if (*unit_at(fatbin, i)->architectures ||
+            unit_at(fatbin, i)->format == &hip_compressed_format)
             return true;
     return false;
 }
 
 static Status key_add_digests(oncecache_key *key, const char *field,
                               const oncecache_fatbin *fatbin) {
-    AUTO(free) uint8_t *digests = calloc(fatbin->count, DIGEST_SIZE);
+    AUTO(free) uint8_t *digests = calloc(fatbin->units.count, DIGEST_SIZE);
 
     if (!digests)
         return error_no_memory();
-    for (size_t i = 0; i < fatbin->count; i++)
+    for (size_t i = 0; i < fatbin->units.count; i++)
         TRY(oncecache_fatbin_digest(fatbin, i, digests + i * DIGEST_SIZE));
-    return oncecache_key_add(key, field, digests, fatbin->count * DIGEST_SIZE);
+    return oncecache_key_add(key, field, digests, fatbin->units.count * DIGEST_SIZE);
 }
 
 static Status key_add_fatbin(oncecache_key *key, const char *field,
@@ -224,13 +217,13 @@ static Status key_add_fatbin(oncecache_key *key, const char *field,
         return error_set(ONCECACHE_E_INVALID,
                          "the fat binary holds no code; for -rdc, start from its wrapper");
 
-    const Unit *first = fatbin->units;
-    if (fatbin->count == 1) {
+    const Unit *first = unit_at(fatbin, 0);
+    if (fatbin->units.count == 1) {
         TRY(oncecache_key_add(key, field, first->bytes.data, first->bytes.size));
         snprintf(text, sizeof text, "%s%s", first->format->name, first->architectures);
     } else {
         TRY(key_add_digests(key, field, fatbin));
-        snprintf(text, sizeof text, "%zu %s units", fatbin->count, first->format->name);
+        snprintf(text, sizeof text, "%zu %s units", fatbin->units.count, first->format->name);
     }
     return oncecache_key_describe(key, field, text);
 }
