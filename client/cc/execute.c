@@ -213,7 +213,7 @@ static Status dependencies_recheck(CcContext *ctx) {
     TRY(snapshot_recheck(&ctx->probed_files));
     if (!(ctx->deps.flags & DEP_NO_MANIFEST))
         return ONCECACHE_OK;
-    TRY(depscan_run(&ctx->args, &snapshot, &rescanned));
+    TRY(depscan_run(&ctx->args, ctx->folder, &snapshot, &rescanned));
     for (DepField field = 0; field < FIELD_COUNT; field++)
         if (!str_equal(rescanned.digests[field], ctx->deps.digests[field]))
             return error_uncacheable(UNCACHEABLE_INPUT_CHANGED, "%s became %s during the compile",

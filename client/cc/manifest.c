@@ -13,6 +13,7 @@
 
 #include <assert.h>
 
+#include "base/files.h"
 #include "client/cc/args/environment.h"
 #include "client/cc/deps/depscan.h"
 #include "client/cc/util/aux_entries.h"
@@ -88,15 +89,17 @@ typedef struct ManifestSlot {
     oncecache_lease *lease;
 } ManifestSlot;
 
-static void slot_clear(ManifestSlot *slot) {
+static void slot_clear_cleanup(ManifestSlot *slot) {
     oncecache_lease_free(slot->lease);
     oncecache_entry_free(slot->entry);
     oncecache_key_free(slot->key);
     *slot = (ManifestSlot){0};
 }
 
-static void slot_clear_cleanup(ManifestSlot *slot) {
-    slot_clear(slot);
+/* Identifies this boot of this machine, outside which a manifest is not valid. Empty if unknown. */
+static const char *boot_id(void) {
+    static char id[BOOT_ID_SIZE];
+    return *id || boot_id_read(id) ? id : "";
 }
 
 /*
@@ -111,7 +114,7 @@ static Status key_parts_collect(CcContext *ctx, StrList *key_parts) {
     StrList command =
         args_to_command(ctx->arena, args, ROLE_OUTPUT | ROLE_DEPFILE_PATH | ROLES_DUMP);
     strlist_add_all(ctx->arena, key_parts,
-                    STRLIST(boot_id() ? boot_id() : "", source,
+                    STRLIST(boot_id(), source,
                             args_output_is_depfile_target(args) ? args->output : "",
                             arena_format(ctx->arena, "%zu", command.count)));
     strlist_add_all(ctx->arena, key_parts, command);
@@ -122,7 +125,7 @@ static Status key_parts_collect(CcContext *ctx, StrList *key_parts) {
 static Status slot_fetch(CcContext *ctx, StrList key_parts, int number, ManifestSlot *slot) {
     StrList numbered = {0};
 
-    slot_clear(slot);
+    slot_clear_cleanup(slot);
     strlist_add(ctx->arena, &numbered, arena_format(ctx->arena, "%d", number));
     strlist_add_all(ctx->arena, &numbered, key_parts);
     TRY(aux_key_make(ctx->arena, ".manifest", ctx->args.source, numbered, &slot->key));
@@ -179,11 +182,11 @@ static Status scan_and_publish(CcContext *ctx, const ManifestSlot *slot) {
     Failure outcome;
     const char *duplicates;
 
-    failure_keep(&outcome, depscan_run(&ctx->args, &ctx->probed_files, &ctx->deps));
+    failure_keep(&outcome, depscan_run(&ctx->args, ctx->folder, &ctx->probed_files, &ctx->deps));
     /* The manifest's key has the source's digest from before the probes ran. */
     if (outcome.status >= 0)
         failure_keep(&outcome, snapshot_recheck(&ctx->named_files));
-    if (outcome.status >= 0 && boot_id() && !(ctx->deps.flags & DEP_NO_MANIFEST) &&
+    if (outcome.status >= 0 && *boot_id() && !(ctx->deps.flags & DEP_NO_MANIFEST) &&
         snapshot_digest_duplicates(&ctx->probed_files, &duplicates) >= 0)
         aux_publish(ctx->client, slot->key, slot->lease, slot->entry,
                     manifest_make(ctx, duplicates));

@@ -105,7 +105,7 @@ static void reader_stop(OutputCapture *capture) {
     capture->running = false;
 }
 
-void output_capture_close(OutputCapture *capture) {
+void output_capture_close_cleanup(OutputCapture *capture) {
     reader_stop(capture);
     pipe_buffer_close(&capture->out);
     pipe_buffer_close(&capture->err);

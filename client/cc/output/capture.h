@@ -31,13 +31,9 @@ typedef struct OutputCapture {
     bool running, complete;
 } OutputCapture;
 
-/* Needs output_capture_close() even if it fails. */
+/* Needs AUTO(output_capture_close) even if it fails. */
 Status output_capture_open(OutputCapture *capture);
-void output_capture_close(OutputCapture *capture);
-
-static inline void output_capture_close_cleanup(OutputCapture *capture) {
-    output_capture_close(capture);
-}
+void output_capture_close_cleanup(OutputCapture *capture);
 
 /* Call after the compiler has exited. Waits at most a second for its leftover processes. */
 CapturedOutput output_capture_finish(OutputCapture *capture, Arena *arena);

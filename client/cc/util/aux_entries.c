@@ -41,12 +41,6 @@ Bytes entry_bytes(const oncecache_entry *entry, const char *part) {
     return data ? (Bytes){data, size} : (Bytes){"", 0};
 }
 
-const char *boot_id(void) {
-    static char id[BOOT_ID_SIZE];
-
-    return *id || boot_id_read(id) ? id : NULL;
-}
-
 Status digest_text(Arena *arena, Bytes bytes, const char **hex) {
     uint8_t digest[DIGEST_SIZE];
 

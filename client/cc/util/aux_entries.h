@@ -24,10 +24,5 @@ void aux_publish(oncecache_client *client, const oncecache_key *key, oncecache_l
 /* Empty if there is no such part. */
 Bytes entry_bytes(const oncecache_entry *entry, const char *part);
 
-/*
- * Identifies this boot of this machine, for entries that are valid nowhere else. NULL if unknown.
- */
-const char *boot_id(void);
-
 /* SHA-256, in hex. */
 Status digest_text(Arena *arena, Bytes bytes, const char **hex);

@@ -4,8 +4,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static Status arena_read(Arena *arena, int fd, Bytes *bytes) {
+Status arena_read_path(Arena *arena, const char *path, Bytes *bytes) {
+    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     struct stat file;
+    if (fd < 0)
+        return error_from_errno("cannot open %s", path);
 
     if (fstat(fd, &file) < 0)
         return error_from_errno("cannot read a file");
@@ -18,12 +21,6 @@ static Status arena_read(Arena *arena, int fd, Bytes *bytes) {
             return error_set(ONCECACHE_E_SYSTEM, "cannot read a file to its end");
     *bytes = (Bytes){data, size};
     return ONCECACHE_OK;
-}
-
-Status arena_read_path(Arena *arena, const char *path, Bytes *bytes) {
-    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-
-    return fd < 0 ? error_from_errno("cannot open %s", path) : arena_read(arena, fd, bytes);
 }
 
 bool bytes_next_line(Bytes *rest, Bytes *line) {

@@ -6,28 +6,26 @@
 
 #include "base/error.h"
 
-typedef enum UncacheableReason {
-    UNCACHEABLE_SYSTEM_ERROR, /* any error without a reason of its own */
-    UNCACHEABLE_UNKNOWN_COMPILER,
-    UNCACHEABLE_UNKNOWN_FLAG,
-    UNCACHEABLE_NOT_A_COMPILE,
-    UNCACHEABLE_SOURCES,
-    UNCACHEABLE_LANGUAGE,
-    UNCACHEABLE_OUTPUT,
-    UNCACHEABLE_QUOTING,
-    UNCACHEABLE_ENVIRONMENT,
-    UNCACHEABLE_PROBE_FAILED,
-    UNCACHEABLE_TIME_MACRO,
-    UNCACHEABLE_HIDDEN_INPUT,
-    UNCACHEABLE_INPUT_CHANGED,
-    UNCACHEABLE_OUTPUT_SHARED,
-    UNCACHEABLE_RANDOM_NAMES,
-} UncacheableReason;
+#define UNCACHEABLE_SYSTEM_ERROR "cc.system_error" /* any error without a reason of its own */
+#define UNCACHEABLE_UNKNOWN_COMPILER "cc.unknown_compiler"
+#define UNCACHEABLE_UNKNOWN_FLAG "cc.unknown_flag"
+#define UNCACHEABLE_NOT_A_COMPILE "cc.not_a_compile"
+#define UNCACHEABLE_SOURCES "cc.not_one_source"
+#define UNCACHEABLE_LANGUAGE "cc.language"
+#define UNCACHEABLE_OUTPUT "cc.output_not_a_file"
+#define UNCACHEABLE_QUOTING "cc.quoting"
+#define UNCACHEABLE_ENVIRONMENT "cc.environment"
+#define UNCACHEABLE_PROBE_FAILED "cc.probe_failed"
+#define UNCACHEABLE_TIME_MACRO "cc.time_macro"
+#define UNCACHEABLE_HIDDEN_INPUT "cc.hidden_input"
+#define UNCACHEABLE_INPUT_CHANGED "cc.input_changed"
+#define UNCACHEABLE_OUTPUT_SHARED "cc.output_shared"
+#define UNCACHEABLE_RANDOM_NAMES "cc.random_names"
 
 #define error_uncacheable(reason, ...)                                                             \
     (uncacheable_set_reason(reason), error_set(ONCECACHE_E_INVALID, __VA_ARGS__))
 
-void uncacheable_set_reason(UncacheableReason reason);
+void uncacheable_set_reason(const char *reason);
 
-/* Counts the latest error under its reason, such as "cc.unknown_flag", and resets the reason. */
+/* Counts the latest error under its reason, and resets the reason. */
 void uncacheable_count(oncecache_client *client);

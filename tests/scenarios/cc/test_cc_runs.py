@@ -149,7 +149,7 @@ def test_time_macros_are_never_cached(project, macro):
 
 
 def test_the_manual_explains_every_reason():
-    reasons = re.findall(r'"(cc\.\w+)"', (ROOT / "client/cc/util/uncacheable.c").read_text())
+    reasons = re.findall(r'"(cc\.\w+)"', (ROOT / "client/cc/util/uncacheable.h").read_text())
     explained = re.findall(r"^\| `(cc\.\w+)`", (ROOT / "docs" / "cc.md").read_text(), re.M)
     assert sorted(reasons) == sorted(explained)
 
