@@ -16,7 +16,6 @@
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
 #include "client/cli/run/job_environment.h"
-#include "client/cli/run/miss_marker.h"
 #include "client/cli/run/summary.h"
 #include "client/cli/run/timeline.h"
 #include "client/common/autostart.h"
