@@ -6,8 +6,8 @@
 #include "client/cc/args/environment.h"
 #include "client/cc/output/diagnostics.h"
 #include "client/cc/output/path_scan.h"
-#include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"
+#include "client/lib/handles.h"
 #include "proto/digest.h"
 
 /* Increase this whenever the meaning of a key or the contents of an entry change. */

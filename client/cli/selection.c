@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
 #include "client/common/terminal.h"

@@ -13,7 +13,6 @@
 #include "client/lib/connection.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 

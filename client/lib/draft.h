@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/lib/entry.h"
-#include "client/lib/handles.h"
 
 /* A list of parts, and the payload that holds their bytes. */
 typedef struct Bundle {

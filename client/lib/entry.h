@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/lib/client.h"
-#include "client/lib/handles.h"
 #include "proto/parts.h"
 
 struct oncecache_entry {

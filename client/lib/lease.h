@@ -4,7 +4,6 @@
 #pragma once
 
 #include "client/lib/dumps.h"
-#include "client/lib/handles.h"
 #include "client/lib/lease_renewer.h"
 
 typedef enum PassReason {

@@ -8,7 +8,6 @@
 #include "client/cli/archive/reader.h"
 
 #include <stdio.h>
-#include <strings.h>
 
 #include "base/quantity.h"
 #include "base/text.h"

@@ -6,7 +6,6 @@
  */
 #include "client/cli/archive/writer.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"

@@ -4,8 +4,8 @@
 
 #include "client/cli/query.h"
 #include "client/common/capture.h"
-#include "client/lib/entry.h"
 #include "proto/message.h"
+#include "proto/parts.h"
 
 #define DIFF_SECONDS_MAX 60
 

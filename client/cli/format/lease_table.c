@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "client/cli/format/format.h"
-#include "client/cli/query.h"
 
 #define ROW_FORMAT "%-12s %8s %7s  %-22s %-*s%s"
 

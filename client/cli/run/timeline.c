@@ -1,6 +1,5 @@
 #include "client/cli/run/timeline.h"
 
-#include "base/text.h"
 #include "client/cli/archive/writer.h"
 #include "client/cli/format/json.h"
 #include "client/cli/query.h"
