@@ -125,7 +125,7 @@ static Status entry_write(Batch *batch, const Entry *entry) {
     TRY(parts_check_fit(batch, entry, STREAM_REQUIRED, info_size));
     TRY(batch_grow(batch, VICTIM_ENTRY, ENTRY_WRITE_SIZE + info_size));
     TRY(streams_begin(&batch->transaction, &record.serial));
-    batch->evictor.busy_serial = record.serial;
+    batch->evictor.busy_serial = batch->newest_serial = record.serial;
     batch->evictor.protected_from = MIN(batch->evictor.protected_from, record.serial);
     TRY(parts_write(batch, batch_stream(batch, (StreamId){record.serial, STREAM_REQUIRED}), parts,
                     entry->required->data, &required));

@@ -117,7 +117,6 @@ static Status job_run_alone(Batch *batch, const Task *task) {
 }
 
 static void group_run(Batch *batch, Task *group) {
-    uint64_t protected_before = batch->evictor.protected_from;
     Task *task;
 
     batch->evictor.protected_from = UINT64_MAX;
@@ -125,8 +124,8 @@ static void group_run(Batch *batch, Task *group) {
     if (!group->next || jobs_commit(batch, group, NULL) < 0)
         DL_FOREACH (group, task)
             failure_keep(&task->result, job_run_alone(batch, task));
-    if (batch->evictor.protected_from == UINT64_MAX)
-        batch->evictor.protected_from = protected_before;
+    /* A batch can hold more than a namespace's whole quota, so only its last entry must stay. */
+    batch->evictor.protected_from = batch->newest_serial;
     if (eviction_keep_quotas(&batch->evictor) < 0)
         log_warning("cannot keep the quotas: %s", error_message());
 }
@@ -171,7 +170,7 @@ Status writer_start(uv_loop_t *loop, Database *database, const Settings *setting
 
     writer->batch.codec = codec_new();
     writer->batch.evictor.database = database;
-    writer->batch.evictor.protected_from = UINT64_MAX;
+    writer->batch.evictor.protected_from = writer->batch.newest_serial = UINT64_MAX;
     eviction_configure(&writer->batch.evictor, settings);
     writer->on_eviction = on_eviction;
     writer->context = context;

@@ -22,6 +22,7 @@ typedef struct Batch {
     Evictor evictor;
     Codec *codec;
     Transaction transaction;
+    uint64_t newest_serial; /* of the entry that was written last */
     uint64_t spent;     /* bytes that this transaction has written, roughly */
     uint64_t allowance; /* bytes that may be added to the store before evicting again */
 } Batch;
