@@ -145,6 +145,7 @@ oncecache_status oncecache_visit_attachments(oncecache_client *client, const onc
         Status status = batch_read(client, key, &read, &batch, &more);
         if (status != ONCECACHE_HIT)
             return status;
+        assert(batch);
         for (size_t i = 0; i < batch->parts.count; i++) {
             const Pb__Part *part = batch->parts.items[i];
             const void *data = part_is_present(part) ? batch->payload->data + part->offset : NULL;

@@ -224,6 +224,7 @@ oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t sli
 
     request->answered = true;
     request->hit = status == ONCECACHE_HIT;
+    assert(*entry || !request->hit);
     if (request->hit)
         memcpy(request->hit_id, (*entry)->id, ONCECACHE_ID_SIZE);
     else if (!request->lookup && !name_is_bookkeeping(request->key->name))

@@ -54,6 +54,7 @@ static void *thread_main(void *context) {
             continue;
         }
         pthread_mutex_unlock(&pool->lock);
+        assert(group || pool->options.run);
         if (pool->options.run)
             background_work = pool->options.run(pool->options.context, &group);
         else

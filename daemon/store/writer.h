@@ -23,8 +23,8 @@ typedef struct Batch {
     Codec *codec;
     Transaction transaction;
     uint64_t newest_serial; /* of the entry that was written last */
-    uint64_t spent;     /* bytes that this transaction has written, roughly */
-    uint64_t allowance; /* bytes that may be added to the store before evicting again */
+    uint64_t spent;         /* bytes that this transaction has written, roughly */
+    uint64_t allowance;     /* bytes that may be added to the store before evicting again */
 } Batch;
 
 Status batch_begin(Batch *batch);
