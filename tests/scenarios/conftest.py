@@ -40,7 +40,8 @@ def pytest_runtest_makereport(item):
     Other skips are about the machine or a version, such as not being root, and stay skips.
     """
     report = yield
-    if report.skipped and item.config.getoption("--require-tools"):
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and item.config.getoption("--require-tools"):
         reason = report.longrepr[2].removeprefix("Skipped: ")
         if reason.startswith(("needs ", "could not import ")):
             report.outcome, report.longrepr = "failed", f"a required tool is missing: {reason}"
