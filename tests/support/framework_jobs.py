@@ -77,7 +77,10 @@ class ForkServers:
             }
             env |= {"FORK_SERVER": path, "TMPDIR": self._folder, "TRITON_HOME": self._folder}
             command = [sys.executable, "-u", _FORK_SERVER, "--serve", self.framework.name]
-            server = Child(command, env=env, stdin=PIPE, stdout=PIPE, start_new_session=True)
+            # torch puts its debug files in the folder where it was imported.
+            server = Child(
+                command, env=env, cwd=self._folder, stdin=PIPE, stdout=PIPE, start_new_session=True
+            )
             self._running[path] = server
             assert server.read_line() == "ready"
         return path

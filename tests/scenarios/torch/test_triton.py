@@ -498,7 +498,8 @@ def test_the_callers_mistake_is_tritons_error_alone(daemon, jobs):
 
         triton_cases.build(options={"num_warps": 3})
 
-    failed = jobs.run(bad_option, status=1)
+    # A fork does not free the server's objects, so Triton would report them as leaks at exit.
+    failed = jobs.run(bad_option, status=1, fork=False)
     assert failed.stderr.endswith("num_warps must be a power of 2\n")
     assert "During handling" not in failed.stderr
     assert our_lines(failed.stderr) == []
