@@ -81,16 +81,21 @@ def fork_workers():
     listener.bind(os.environ["FORK_SERVER"])
     listener.listen()
     print("ready")
-    # For each: its pid, a descriptor that is readable once it has ended, its launcher's connection.
-    workers = []
+    # Python writes to the pipe when a worker ends, which wakes select().
+    signalled, signal_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(signal_writer)
+    # The connection of each worker's launcher, by the worker's pid.
+    workers = {}
     while True:
-        watched = [each for _, *pair in workers for each in pair]
-        ready, _, _ = select.select([0, listener, *watched], [], [])
-        for pid, ended, connection in list(workers):
-            if 0 in ready or ended in ready or connection in ready:
-                workers.remove((pid, ended, connection))
+        ready, _, _ = select.select([0, listener, signalled, *workers.values()], [], [])
+        if signalled in ready:
+            os.read(signalled, 4096)
+        for pid, connection in list(workers.items()):
+            ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if ended or 0 in ready or connection in ready:
+                del workers[pid]
                 status = kill(pid)
-                os.close(ended)
                 with connection, contextlib.suppress(ConnectionError):
                     connection.send(bytes([status]))
         if 0 in ready:
@@ -105,12 +110,16 @@ def fork_workers():
                 continue
             if (pid := os.fork()) == 0:
                 os.setpgid(0, 0)
-                for each in listener, connection, *(other for _, _, other in workers):
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                signal.set_wakeup_fd(-1)
+                os.close(signalled)
+                os.close(signal_writer)
+                for each in listener, connection, *workers.values():
                     each.close()
                 return request
             # Here too, so that the group exists before anyone kills it.
             os.setpgid(pid, pid)
-            workers.append((pid, os.pidfd_open(pid), connection))
+            workers[pid] = connection
             for stream in request[1]:
                 os.close(stream)
 
