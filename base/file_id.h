@@ -7,7 +7,10 @@
 
 #include "base/clock.h"
 
-/* Any write to a file changes its FileId, unless the last change is very recent. */
+/*
+ * A write to a file changes its FileId, unless the last change is very recent, or the write goes
+ * through a shared mapping to a page that is already dirty.
+ */
 typedef struct FileId {
     uint64_t device, inode, size, modified_ns, changed_ns;
 } FileId;
@@ -29,8 +32,8 @@ static inline bool file_id_is_current(FileId id, int fd) {
 }
 
 /*
- * Whether, from now on, an equal id means equal bytes. Some file systems count whole seconds, so a
- * second write soon after the first may leave the timestamps as they are.
+ * Whether the last change is old enough to tell from the next. Some file systems count whole
+ * seconds, so a second write soon after the first may leave the timestamps as they are.
  */
 static inline bool file_id_is_settled(FileId id) {
     return id.changed_ns + 2 * NS_PER_SECOND < clock_ns(CLOCK_REALTIME);

@@ -7,6 +7,9 @@
  * and the others wait for it. The file is hashed directly if it is small, if its FileId cannot be
  * trusted (see file_is_cacheable), or if the cache has any trouble. A digest is neither returned
  * nor stored if the file changed while it was read.
+ *
+ * All this relies on every later write changing the file's timestamps. A write through a shared
+ * mapping does so only if the page is clean, so the file is flushed before it is hashed.
  */
 #include <linux/magic.h>
 #include <stdio.h>
@@ -25,24 +28,36 @@
 #define READ_SIZE (256 * KIB)
 #define FUSE_MAGIC 0x65735546
 
-/* Change it with any change to what the entry holds. It names cc, whose keys these first were. */
-#define KEY_PREFIX "oncecache cc notes 5\0" ONCECACHE_VERSION "\0.digest"
+/* Increase the number with any change to what the entry holds, or to when it may be stored. */
+#define KEY_PREFIX "oncecache file digest 1"
 
 /*
  * An image (squashfs, say) has no change time of its own, and repeats the modification time that
  * it was built with. The next image on the same device can show the same id for other bytes.
  */
-static bool file_may_be_in_image(int fd, FileId id) {
-    struct statfs system;
+static bool file_may_be_in_image(const struct statfs *system, FileId id) {
+    return id.changed_ns == id.modified_ns && id.changed_ns % NS_PER_SECOND == 0 &&
+           ((system->f_flags & ST_RDONLY) || system->f_type == OVERLAYFS_SUPER_MAGIC ||
+            system->f_type == FUSE_MAGIC);
+}
 
-    if (id.changed_ns != id.modified_ns || id.changed_ns % NS_PER_SECOND != 0)
-        return false;
-    return fstatfs(fd, &system) < 0 || (system.f_flags & ST_RDONLY) ||
-           system.f_type == OVERLAYFS_SUPER_MAGIC || system.f_type == FUSE_MAGIC;
+/* Pages in memory are never flushed, so a write through a mapping may change no timestamp. */
+static bool file_is_in_memory(const struct statfs *system) {
+    uint32_t type = (uint32_t)system->f_type;
+
+    return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
 }
 
 static bool file_is_cacheable(int fd, FileId id) {
-    return id.size >= CACHED_SIZE_MIN && file_id_is_settled(id) && !file_may_be_in_image(fd, id);
+    struct statfs system;
+
+    return id.size >= CACHED_SIZE_MIN && file_id_is_settled(id) && fstatfs(fd, &system) == 0 &&
+           !file_may_be_in_image(&system, id) && !file_is_in_memory(&system);
+}
+
+/* A file system that cannot be written has nothing to flush, and may refuse the call. */
+static bool file_flush(int fd) {
+    return fdatasync(fd) == 0 || errno == EINVAL || errno == EROFS;
 }
 
 /* Uses pread(): from the descriptor's own offset, it could store the digest of half a file. */
@@ -132,8 +147,10 @@ oncecache_status oncecache_file_digest(oncecache_client *client, int fd, const c
     TRY(oncecache_fetch(client, key, WAIT_FOR_HOLDER_MS, &entry, &lease));
     if (digest_from_entry(entry, digest))
         return ONCECACHE_OK;
+    bool may_store = !oncecache_lease_cache_unavailable(lease) && file_flush(fd);
     TRY(file_hash(fd, name, id, digest));
     /* If this fails, the next caller hashes the file again. */
-    (void)digest_publish(client, key, lease, entry, digest);
+    if (may_store)
+        (void)digest_publish(client, key, lease, entry, digest);
     return ONCECACHE_OK;
 }

@@ -6,11 +6,18 @@ A skip's reason starts with "needs " only if a tool is missing, as --require-too
 import os
 import re
 import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
 root_only = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
+
+_TEMP_TYPE = subprocess.check_output(["stat", "-f", "-c%T", tempfile.gettempdir()], text=True)
+on_disk_only = pytest.mark.skipif(
+    _TEMP_TYPE.strip() in ("tmpfs", "ramfs"), reason="TMPDIR is in memory, and not on a disk"
+)
 
 
 def needs(*tools):

@@ -8,7 +8,7 @@ import pytest
 
 from cc_projects import HIT, MISS, Project, needs_tracer
 from harness import wait_until
-from tools import needs
+from tools import needs, on_disk_only
 
 pytestmark = [pytest.mark.cc, needs("gcc", "g++")]
 
@@ -245,6 +245,7 @@ def test_linked_files_and_variables_count(library):
     library.check(f"{link} thin.a", "cc.hidden_input")
 
 
+@on_disk_only
 def test_a_large_files_remembered_digest_does_not_outlive_its_bytes(library):
     library.write({"large.c": 'char large[1 << 20] = "first";\n'})
     library.plain("gcc -fPIC -c large.c")

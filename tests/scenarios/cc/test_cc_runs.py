@@ -1,10 +1,12 @@
 """`oncecache cc` as a stand-in for the compiler: messages, files, refusals, races and signals."""
 
 import contextlib
+import mmap
 import os
 import pty
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -208,6 +210,22 @@ def test_an_input_that_changes_during_the_compile_is_not_published(project, befo
     project.wrap("gcc", before_compile=before, after_compile=after)
     project.cached("bin/gcc -c k.c", "cc.input_changed")
     assert (project.folder / "k.o").exists()
+
+
+def test_a_write_through_a_mapping_during_the_compile_is_not_published(project):
+    gate, source = Gate(project), project.folder / "mapped.c"
+    project.wrap("gcc", before_compile=gate.hold)
+    source.write_text("int a = 1;\n")
+    with source.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        # Only the first write to a page changes the file's timestamps.
+        mapped[8:9] = b"2"
+        wait_until(lambda: time.time() > source.stat().st_ctime + 2.1, "the timestamps look old")
+        wrapper = project.spawn("bin/gcc -c mapped.c")
+        gate.wait_for_arrival()
+        mapped[8:9] = b"3"
+        gate.open()
+        wrapper.finish()
+    assert tally(project.daemon) == {"cc.input_changed": 1}
 
 
 def test_a_shadow_that_appears_during_the_compile_is_not_published(project):

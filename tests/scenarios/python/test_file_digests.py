@@ -1,13 +1,17 @@
 """oncecache_file_digest(): what is remembered, and that a remembered digest is never stale."""
 
 import hashlib
+import mmap
 import os
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
 from harness import wait_until
 from python_children import Binding
+from tools import on_disk_only
 
 LARGE = hashlib.shake_128().digest(512 << 10)
 
@@ -39,6 +43,7 @@ def worker(host):
     return Binding(host).spawn(hasher)
 
 
+@on_disk_only
 def test_a_large_files_digest_is_remembered_until_the_file_changes(host, daemon, worker):
     def from_the_middle():
         import ctypes
@@ -69,8 +74,8 @@ def test_a_large_files_digest_is_remembered_until_the_file_changes(host, daemon,
     assert worker.ask("large") == "ab" * 32
     store("not hex!" * 8)
     assert worker.ask("large") == sha256(LARGE)
-    daemon.cli("get", entry["key"], "-o", "mended")
-    assert (host.folder / "mended").read_text() == sha256(LARGE)
+    daemon.cli("get", entry["key"], "-o", "repaired")
+    assert (host.folder / "repaired").read_text() == sha256(LARGE)
 
     before = large.stat()
     large.write_bytes(LARGE[::-1])
@@ -84,6 +89,18 @@ def test_a_large_files_digest_is_remembered_until_the_file_changes(host, daemon,
 
     daemon.stop()
     assert worker.ask("large") == sha256(LARGE[::-1])
+
+
+@pytest.mark.parametrize("folder", [None, "/dev/shm"])
+def test_a_write_through_an_open_mapping_changes_the_digest(daemon, worker, folder):
+    with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as file:
+        file.write(LARGE)
+        with mmap.mmap(file.fileno(), 0) as mapped:
+            mapped[:1] = b"1"
+            wait_until_settled(Path(file.name))
+            assert worker.ask(file.name) == sha256(b"1" + LARGE[1:])
+            mapped[:1] = b"2"
+            assert worker.ask(file.name) == sha256(b"2" + LARGE[1:])
 
 
 def test_only_regular_files_have_a_digest(host, worker):
