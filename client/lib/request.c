@@ -247,13 +247,13 @@ oncecache_status oncecache_request_reject(oncecache_request *request, const char
     char reason[WORD_MAX + 1];
 
     REQUIRE(request);
-    TRY(front_end_check(front_end));
+    REQUIRE(front_end);
     if (!request->hit || request->generation != fork_generation())
         return error_set(ONCECACHE_E_INVALID, "the request has no hit, or is the parent process's");
 
     /* If the daemon cannot be reached, the next attempt finds that out and passes. */
     (void)oncecache_reject(request->client, request->key, request->hit_id, message);
-    if (++request->failed_loads == FAILED_LOADS_MAX) {
+    if (++request->failed_loads == FAILED_LOADS_MAX && front_end_check(front_end) >= 0) {
         snprintf(reason, sizeof reason, "%s" WILL_NOT_LOAD_SUFFIX, front_end);
         (void)oncecache_count_uncached(request->client, reason);
     }

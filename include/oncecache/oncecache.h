@@ -316,7 +316,8 @@ ONCECACHE_API void oncecache_request_free(oncecache_request *request);
 /*
  * The retry step of oncecache_fetch_and_load(), for a caller that cannot use a callback. After
  * oncecache_request_wait() has given a HIT that would not load, call this and then wait again. It
- * fails only for a bad argument, or if the request's last answer was not a hit.
+ * fails only for a NULL argument, or if the request's last answer was not a hit. If `front_end` is
+ * not one word, the hit is still rejected, but a final pass is not counted.
  */
 ONCECACHE_API oncecache_status oncecache_request_reject(oncecache_request *request,
                                                         const char *front_end, const char *message);

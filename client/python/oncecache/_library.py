@@ -148,8 +148,10 @@ def library() -> ctypes.CDLL:
             function.restype = c_int if result is Status else result
             if result is Status:
                 function.errcheck = _raise_on_error
-    except (OSError, AttributeError) as error:
+    except OSError as error:
         raise Error(f"cannot load liboncecache: {error}") from error
+    except AttributeError as error:
+        raise Error(f"cannot load liboncecache, which is older than this package: {error}") from error
     return loaded
 
 

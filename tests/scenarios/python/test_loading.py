@@ -7,7 +7,7 @@ import pytest
 from python_children import Binding
 
 
-def python_loader(key):
+def python_loader(key, front_end="jit"):
     """Answers as worker.c's `load` and `publish` commands do."""
     import oncecache
 
@@ -20,7 +20,7 @@ def python_loader(key):
 
     client, key = oncecache.Client(), oncecache.Key.from_hex(key, name="unit")
     try:
-        found = client.fetch_and_load(key, load, front_end="jit", propagate=(MemoryError,))
+        found = client.fetch_and_load(key, load, front_end=front_end, propagate=(MemoryError,))
     except (MemoryError, KeyboardInterrupt) as error:
         found = f"error {error!r}"
     if isinstance(found, str):
@@ -104,3 +104,12 @@ def test_a_front_end_that_cannot_name_a_counter_is_refused(host, daemon):
     for name in "a/b", "x" * 90:
         assert "is not one short word" in host.worker().ask(f"load {name}")
     daemon.expect(leases=0)
+
+
+def test_python_rejects_a_bad_hit_whatever_the_front_end_is_called(host, daemon):
+    key = host.worker().key
+    daemon.cli("put", key, host.write("bad", "bad"))
+    loader = Binding(host).spawn(python_loader, key, "my jit")
+    assert loader.read_line() == "loading bad 3"
+    assert loader.ask("will not load") == "lease"
+    daemon.expect(rejections=1, entries=0)
