@@ -31,17 +31,17 @@ const char *key_field_text(const Pb__Key *key, const char *field);
 void key_compiler_name(const Pb__Key *key, char name[WORD_MAX + 1]);
 
 /*
- * Adapters keep notes in the cache too, such as autotuning results, under names that start with a
+ * Adapters keep auxiliary entries too, such as autotuning results, under names that start with a
  * dot. Those are not the result of a compile, so the counters leave them out.
  */
 static inline bool name_is_bookkeeping(const char *name) {
     return name[0] == '.';
 }
 
-/* With two dots, a note is about this host, and stays out of the fleet. */
+/* With two dots, an auxiliary entry is about this host, and stays out of the fleet. */
 static inline bool name_is_local(const char *name) {
     return name[0] == '.' && name[1] == '.';
 }
 
-/* An entry name made from a file's name, without the leading dots that would mark a note. */
+/* An entry name made from a file's name, without leading dots, which would make it auxiliary. */
 const char *name_from_path(const char *path);

@@ -15,7 +15,7 @@ static void on_log(void *user, oncecache_log_level level, const char *message) {
 
 static int error_report(Status status) {
     if (status == ONCECACHE_E_UNAVAILABLE) {
-        say("%s; `oncecache doctor` says how to mend that", error_message());
+        say("%s; `oncecache doctor` says how to fix that", error_message());
         return EXIT_UNREACHABLE;
     }
     say("%s", error_message());

@@ -1,3 +1,10 @@
+/*
+ * One table describes every setting: its name, type, place in Settings, default and help.
+ *
+ * settings_set() looks a name up there, parses the value by its type, and checks its range. An
+ * unknown name is refused with the nearest known one, and a bad value with the setting's name. A
+ * setting under `namespace.NAME.` also declares that shared namespace.
+ */
 #include "daemon/config/settings.h"
 
 #include <assert.h>

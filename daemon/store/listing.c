@@ -1,3 +1,8 @@
+/*
+ * An entry is on disk, or waits in the catalog to be written or deleted. So each listing and count
+ * reads the disk in one transaction, and lets the catalog's unsaved entries override what it finds.
+ * A listing goes in pages, in the order of the keys, and leaves out records that are damaged.
+ */
 #include "daemon/store/listing.h"
 
 #include <utlist.h>

@@ -54,7 +54,7 @@ typedef enum oncecache_status {
     ONCECACHE_PASS = 4,     /* compile for yourself */
     ONCECACHE_COMPILED = 5, /* the entry is what your callback made */
     ONCECACHE_EXISTS = 6,   /* another publish came first, and stands */
-    ONCECACHE_SKIPPED = 7,  /* nothing was done: a stale id, or a pass that may not publish */
+    ONCECACHE_SKIPPED = 7,  /* the call did not apply, so nothing was done */
     ONCECACHE_PENDING = 8,  /* no answer yet */
 
     ONCECACHE_E_INVALID = -1,     /* a bad argument or request */

@@ -1,4 +1,4 @@
-/* oncecache doctor: checks all that stands between a job and its hits, and says how to mend it. */
+/* oncecache doctor: checks all that stands between a job and its hits, and says how to fix it. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -33,7 +33,7 @@ typedef struct Report {
     size_t problems;
 } Report;
 
-/* `advice` says how to mend it, or is NULL. */
+/* `advice` says how to fix it, or is NULL. */
 typedef struct Finding {
     const char *check;
     Health health;
@@ -333,7 +333,7 @@ static int doctor(Invocation *invocation) {
 const Command doctor_command = {
     .name = "doctor",
     .operands = "",
-    .summary = "Check that jobs can use the cache, and say how to mend it",
+    .summary = "Check that jobs can use the cache, and say how to fix it",
     .details = "It checks the socket, your rights, versions and space, and asks Python whether\n"
                "the adapters really engage. Run it where the job runs: same user, container and\n"
                "environment. Like `run`, it starts a daemon of your own if there is none. The\n"

@@ -153,7 +153,7 @@ static int verify(Invocation *invocation) {
            verification.damaged);
     if (verification.audited)
         printf(", %" PRIu64 " faults in the store's bookkeeping", verification.faults);
-    puts(sound ? "" : verification.repair ? "; all is repaired" : "; --repair mends that");
+    puts(sound ? "" : verification.repair ? "; all is repaired" : "; --repair fixes that");
     return sound ? EXIT_DONE : EXIT_MISS;
 }
 
@@ -165,7 +165,7 @@ const Command verify_command = {
                "status is 1 if it found damage, repaired or not. A hit is always checked anyway.",
     .example = "sudo oncecache verify --repair",
     .options = {[REPAIR] = {"repair", 0, OPTION_FLAG, NULL,
-                            "drop damaged entries, and mend the rest"}},
+                            "drop damaged entries, and repair the rest"}},
     .prints_data = true,
     .administers = true,
     .run = verify,

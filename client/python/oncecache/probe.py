@@ -117,7 +117,7 @@ def _verdict(framework: str) -> tuple[str, str]:
     last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     return (
         f"a trial ended with status {done.returncode}: {last_line}",
-        f"mend {framework} itself, which seems to fail without the cache too",
+        f"fix {framework} itself, which seems to fail without the cache too",
     )
 
 

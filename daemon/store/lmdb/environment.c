@@ -1,3 +1,11 @@
+/*
+ * Opens LMDB on the data file, and turns LMDB's results into statuses.
+ *
+ * Opening maps the file, checks the sizes in its header, and opens each table. The hard part is to
+ * tell a damaged file, which is set aside, from a host that lacks memory or disk, where the store
+ * must be kept. LMDB gives ENOMEM or EINVAL for both, so they count as damage only if this process
+ * could have opened a sound file.
+ */
 #include "daemon/store/lmdb/environment.h"
 
 #include <fcntl.h>
