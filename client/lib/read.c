@@ -89,7 +89,8 @@ oncecache_status oncecache_foresee(oncecache_client *client, uint64_t *position,
 
     Pb__Foreseen *foreseen = frame_reply(&reply)->foreseen;
     if (foreseen->digest.len != DIGEST_SIZE || foreseen->next <= *position)
-        return error_set(ONCECACHE_E_PROTOCOL, "malformed reply: no key, or a position that does not advance");
+        return error_set(ONCECACHE_E_PROTOCOL,
+                         "malformed reply: no key, or a position that does not advance");
     memcpy(digest, foreseen->digest.data, DIGEST_SIZE);
     *position = foreseen->next;
     return entry_from_hit(&foreseen->hit, reply.payload, 0, reply.payload->size, entry);

@@ -151,7 +151,9 @@ def library() -> ctypes.CDLL:
     except OSError as error:
         raise Error(f"cannot load liboncecache: {error}") from error
     except AttributeError as error:
-        raise Error(f"cannot load liboncecache, which is older than this package: {error}") from error
+        raise Error(
+            f"cannot load liboncecache, which is older than this package: {error}"
+        ) from error
     return loaded
 
 
