@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import wire
 from cc_projects import HIT, MISS, Project, tally
 from harness import ROOT, wait_until
 from tools import needs
@@ -212,20 +213,23 @@ def test_an_input_that_changes_during_the_compile_is_not_published(project, befo
     assert (project.folder / "k.o").exists()
 
 
-def test_a_write_through_a_mapping_during_the_compile_is_not_published(project):
-    gate, source = Gate(project), project.folder / "mapped.c"
-    project.wrap("gcc", before_compile=gate.hold)
+def test_a_write_through_a_mapping_after_the_key_is_made_is_not_published(project, daemon):
+    source, command = project.folder / "mapped.c", "gcc -c mapped.c"
     source.write_text("int a = 1;\n")
+    project.cached(command, MISS)
+    [key] = [entry["key"] for entry in daemon.json("ls") if not entry["name"].startswith(".")]
+    daemon.cli("rm", key)
     with source.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         # Only the first write to a page changes the file's timestamps.
-        mapped[8:9] = b"2"
+        mapped[8:9] = b"1"
         wait_until(lambda: time.time() > source.stat().st_ctime + 2.1, "the timestamps look old")
-        wrapper = project.spawn("bin/gcc -c mapped.c")
-        gate.wait_for_arrival()
-        mapped[8:9] = b"3"
-        gate.open()
+        with wire.Wire(daemon.socket) as holder:
+            assert holder.call({wire.FETCH: {1: {1: bytes.fromhex(key)}}})[0] == wire.LEASE
+            wrapper = project.spawn(command)
+            daemon.wait_for(waiting=1)
+            mapped[8:9] = b"2"
         wrapper.finish()
-    assert tally(project.daemon) == {"cc.input_changed": 1}
+    assert tally(daemon) == {MISS: 1, "cc.input_changed": 1}
 
 
 def test_a_shadow_that_appears_during_the_compile_is_not_published(project):
