@@ -30,6 +30,9 @@ static const Unit duration_units[] = {
     {NULL, 0},
 };
 
+/* The first is the unit of a bare number, and has no spelling. */
+static const Unit fraction_units[] = {{"", FRACTION_WHOLE}, {"%", FRACTION_WHOLE / 100}, {NULL, 0}};
+
 static const Unit *unit_find(const Unit *units, const char *name, size_t length) {
     for (const Unit *unit = units; unit->spellings; unit++) {
         for (const char *word = unit->spellings; *word;) {
@@ -106,6 +109,16 @@ Status age_parse(const char *text, uint64_t *ms) {
                          text);
     if (text[strspn(text, "0123456789.")] == '\0' && *ms > 0)
         return error_set(ONCECACHE_E_INVALID, "'%s' needs a unit, such as %sd", text, text);
+    return ONCECACHE_OK;
+}
+
+Status fraction_parse(const char *text, uint64_t *share) {
+    uint64_t parsed;
+
+    if (!quantity_parse(text, fraction_units, 1, &parsed) || parsed == 0 || parsed > FRACTION_WHOLE)
+        return error_set(ONCECACHE_E_INVALID,
+                         "'%s' is not a fraction above 0 and up to 1, such as 0.1 or 10%%", text);
+    *share = parsed;
     return ONCECACHE_OK;
 }
 

@@ -1,4 +1,4 @@
-/* Sizes and durations, read as people type them and written as people read them. */
+/* Sizes, durations and fractions, read as people type them and written as people read them. */
 #pragma once
 
 #include "base/error.h"
@@ -16,6 +16,11 @@ Status duration_parse(const char *text, uint64_t *ms);
 
 /* A duration that may be long. It needs a unit, and "m" is refused, as it could mean months. */
 Status age_parse(const char *text, uint64_t *ms);
+
+#define FRACTION_WHOLE UINT64_C(1000000000)
+
+/* "0.1" or "10%", above 0 and at most 1. Gives that many parts of FRACTION_WHOLE. */
+Status fraction_parse(const char *text, uint64_t *share);
 
 Readable size_readable(uint64_t bytes);
 Readable duration_readable(uint64_t ms);

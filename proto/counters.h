@@ -28,6 +28,8 @@ typedef enum CounterUnit {
     X(REPLACEMENTS, "replacements", UNIT_COUNT, "publishes that replaced an entry")                \
     X(REJECTED_HITS, "rejected_hits", UNIT_COUNT, "hits that would not load")                      \
     X(REJECTIONS, "rejections", UNIT_COUNT, "entries removed for that")                            \
+    X(VERIFIED_HITS, "verified_hits", UNIT_COUNT, "hits compared with a fresh compile")            \
+    X(DIFFERING_HITS, "differing_hits", UNIT_COUNT, "... that differed from it")                   \
     X(HOLDER_DEATHS, "holder_deaths", UNIT_COUNT, "leases whose holder died")                      \
     X(HOLDER_TIMEOUTS, "holder_timeouts", UNIT_COUNT, "leases whose holder went silent")           \
     X(REVOCATIONS, "revocations", UNIT_COUNT, "leases revoked by hand")                            \
@@ -61,6 +63,7 @@ typedef enum CounterUnit {
       "uploads that came second, or met a tombstone")                                              \
     X(FLEET_UPLOADS_DROPPED, "fleet_uploads_dropped", UNIT_COUNT, "uploads that were given up")    \
     X(SAVED_NS, "saved_ns", UNIT_NS, "compile time that hits avoided")                             \
+    X(VERIFIED_NS, "verified_ns", UNIT_NS, "... but that verifying them spent all the same")       \
     X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time that publishes reported")                   \
     X(WAITED_NS, "waited_ns", UNIT_NS, "time that fetches waited for compiles")                    \
     X(COMPILING, "compiling", UNIT_COUNT, "leases held now")                                       \
@@ -88,6 +91,8 @@ typedef struct CounterInfo {
 
 extern const CounterInfo counter_table[COUNTER_COUNT];
 
+/* NULL for a counter that the daemon does not have. */
+const Pb__Counter *counters_find(const Pb__Counters *counters, Counter counter);
 /* Zero for a counter that the daemon does not have. */
 uint64_t counters_get(const Pb__Counters *counters, Counter counter);
 

@@ -100,16 +100,25 @@ static void counters_print(const Pb__Statistics *statistics, FILE *out) {
     }
 }
 
-static void reasons_print(const Pb__Statistics *statistics, FILE *out) {
-    static const CounterInfo info = {"uncached", UNIT_COUNT, "compiles that bypassed the cache"};
-    Family family = family_begin(out, &info, "counter");
+static void reasons_add(const Family *family, const char *space, Pb__Counter *const *reasons,
+                        size_t count) {
+    for (size_t i = 0; i < count; i++)
+        family_add(family, (Labels){space, "reason", reasons[i]->name}, reasons[i]->value);
+}
 
-    for (size_t i = 0; i < statistics->n_spaces; i++) {
-        const Pb__Counters *space = statistics->spaces[i];
-        for (size_t j = 0; j < space->n_uncached; j++)
-            family_add(&family, (Labels){space->space, "reason", space->uncached[j]->name},
-                       space->uncached[j]->value);
-    }
+static void reasons_print(const Pb__Statistics *statistics, FILE *out) {
+    static const CounterInfo uncached = {"uncached", UNIT_COUNT,
+                                         "compiles that bypassed the cache"};
+    static const CounterInfo unverified = {"unverified", UNIT_COUNT,
+                                           "hits that --verify could not compare"};
+    Pb__Counters *const *spaces = statistics->spaces;
+
+    Family family = family_begin(out, &uncached, "counter");
+    for (size_t i = 0; i < statistics->n_spaces; i++)
+        reasons_add(&family, spaces[i]->space, spaces[i]->uncached, spaces[i]->n_uncached);
+    family = family_begin(out, &unverified, "counter");
+    for (size_t i = 0; i < statistics->n_spaces; i++)
+        reasons_add(&family, spaces[i]->space, spaces[i]->unverified, spaces[i]->n_unverified);
 }
 
 static void compilers_print(const Pb__Statistics *statistics, FILE *out) {

@@ -138,12 +138,21 @@ Status query_statistics(oncecache_client *client, bool all, bool zero, Frame *re
     return ONCECACHE_OK;
 }
 
-uint64_t counters_uncached(const Pb__Counters *counters) {
+uint64_t reasons_total(Pb__Counter *const *reasons, size_t count) {
     uint64_t total = 0;
 
-    for (size_t i = 0; i < counters->n_uncached; i++)
-        total += counters->uncached[i]->value;
+    for (size_t i = 0; i < count; i++)
+        total += reasons[i]->value;
     return total;
+}
+
+uint64_t counters_uncached(const Pb__Counters *counters) {
+    return reasons_total(counters->uncached, counters->n_uncached);
+}
+
+uint64_t counters_saved_ns(const Pb__Counters *counters) {
+    uint64_t saved = counters_get(counters, COUNTER_SAVED_NS);
+    return saved - MIN(saved, counters_get(counters, COUNTER_VERIFIED_NS));
 }
 
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,

@@ -16,6 +16,7 @@
 #include "base/clock.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "client/lib/verify.h"
 
 #define WAIT_DEFAULT_MS (UINT64_C(30) * 60 * 1000)
 #define TIMEOUT_DEFAULT_MS 2000
@@ -60,7 +61,10 @@ static void label_from_environment(char label[WORD_MAX + 1]) {
 
 static void client_read_environment(oncecache_client *client) {
     const char *job = secure_getenv("ONCECACHE_JOB"), *token = secure_getenv("ONCECACHE_RECOMPILE");
+    const char *share = secure_getenv(VERIFY_VARIABLE);
 
+    if (text_is_set(share) && fraction_parse(share, &client->verify_share) < 0)
+        variable_ignore(client, VERIFY_VARIABLE);
     duration_from_environment(client, "ONCECACHE_WAIT", &client->wait_ms);
     duration_from_environment(client, "ONCECACHE_TIMEOUT", &client->endpoint.timeout_ms);
     client->endpoint.timeout_ms = MAX(client->endpoint.timeout_ms, TIMEOUT_MIN_MS);

@@ -31,6 +31,7 @@ struct oncecache_client {
     uint64_t wait_ms;
     char token[WORD_MAX + 1];
     bool traced;
+    uint64_t verify_share; /* of FRACTION_WHOLE; 0 unless the job verifies its hits */
     oncecache_log_fn *log;
     void *log_user;
     Failure environment; /* a bad variable, logged on first use, when the log is set */

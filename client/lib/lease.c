@@ -249,7 +249,7 @@ void oncecache_lease_free(oncecache_lease *lease) {
     free(lease);
 }
 
-void miss_file_mark(const char *path) {
+void marker_file_mark(const char *path) {
     AUTO(close) int fd = path ? open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK) : -1;
 
     if (fd >= 0)

@@ -50,4 +50,4 @@ Status lease_from_error(oncecache_client *client, const oncecache_key *key, Stat
 /* Names a file that `run --require-hits` has made. Any worker that compiles marks that file. */
 #define MISS_FILE_VARIABLE "ONCECACHE_MISS_FILE"
 /* Accepts NULL. */
-void miss_file_mark(const char *path);
+void marker_file_mark(const char *path);

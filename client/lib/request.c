@@ -228,7 +228,7 @@ oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t sli
     if (request->hit)
         memcpy(request->hit_id, (*entry)->id, ONCECACHE_ID_SIZE);
     else if (!request->lookup && !name_is_bookkeeping(request->key->name))
-        miss_file_mark(secure_getenv(MISS_FILE_VARIABLE));
+        marker_file_mark(secure_getenv(MISS_FILE_VARIABLE));
     if (status < 0 && !request->lookup)
         return lease_from_error(request->client, request->key, status, lease);
     return status;

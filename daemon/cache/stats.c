@@ -27,6 +27,7 @@ static void labeled_stats_clear(LabeledStats **list) {
 
 void stats_reset(Stats *stats, uint64_t now_ms) {
     labeled_stats_clear(&stats->uncached);
+    labeled_stats_clear(&stats->unverified);
     labeled_stats_clear(&stats->compilers);
     *stats = (Stats){.since_ms = now_ms};
 }
@@ -55,6 +56,10 @@ void stats_record_uncached(Stats *stats, const char *reason, uint64_t count) {
     labeled_stats_get(&stats->uncached, REASONS_MAX, reason)->misses += count;
 }
 
+void stats_record_unverified(Stats *stats, const char *reason, uint64_t count) {
+    labeled_stats_get(&stats->unverified, REASONS_MAX, reason)->misses += count;
+}
+
 void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns) {
     size_t bucket = 0;
 
@@ -79,11 +84,17 @@ static Pb__Counter *counter_new(Arena *arena, const char *name, uint64_t value) 
     return counter;
 }
 
-static void labeled_stats_describe(const Stats *stats, Arena *arena, Pb__Counters *out) {
-    out->uncached = ARENA_LIST(arena, REASONS_MAX + 1);
-    for (const LabeledStats *item = stats->uncached; item; item = item->next)
-        out->uncached[out->n_uncached++] = counter_new(arena, item->name, item->misses);
+static Pb__Counter **reasons_describe(const LabeledStats *list, Arena *arena, size_t *count) {
+    Pb__Counter **reasons = ARENA_LIST(arena, REASONS_MAX + 1);
 
+    for (const LabeledStats *item = list; item; item = item->next)
+        reasons[(*count)++] = counter_new(arena, item->name, item->misses);
+    return reasons;
+}
+
+static void labeled_stats_describe(const Stats *stats, Arena *arena, Pb__Counters *out) {
+    out->uncached = reasons_describe(stats->uncached, arena, &out->n_uncached);
+    out->unverified = reasons_describe(stats->unverified, arena, &out->n_unverified);
     out->compilers = ARENA_LIST(arena, COMPILERS_MAX + 1);
     for (const LabeledStats *item = stats->compilers; item; item = item->next) {
         Pb__Compiler *compiler = arena_message(arena, &pb__compiler__descriptor);
@@ -145,6 +156,9 @@ void stats_restore(Stats *stats, const Pb__Counters *counters) {
         stats->counters[counter] += counters_get(counters, counter);
     for (size_t i = 0; i < counters->n_uncached; i++)
         stats_record_uncached(stats, counters->uncached[i]->name, counters->uncached[i]->value);
+    for (size_t i = 0; i < counters->n_unverified; i++)
+        stats_record_unverified(stats, counters->unverified[i]->name,
+                                counters->unverified[i]->value);
     for (size_t i = 0; i < counters->n_compilers; i++) {
         const Pb__Compiler *saved = counters->compilers[i];
         LabeledStats *item = labeled_stats_get(&stats->compilers, COMPILERS_MAX, saved->name);

@@ -12,7 +12,8 @@
 #define BUCKET_COUNT 20
 
 /*
- * The counts under one label: a compiler, or a reason for not caching (which uses only `misses`).
+ * The counts under one label: a compiler, or a reason for not caching or not verifying (which uses
+ * only `misses`).
  */
 typedef struct LabeledStats {
     char name[WORD_MAX + 1];
@@ -27,7 +28,7 @@ typedef struct Histogram {
 
 typedef struct Stats {
     uint64_t counters[COUNTER_COUNT];
-    LabeledStats *uncached, *compilers;
+    LabeledStats *uncached, *unverified, *compilers;
     Histogram histograms[HISTOGRAM_COUNT];
     uint8_t undumped[DIGEST_SIZE]; /* the costliest key that was a hit, and so wrote no dumps */
     uint64_t undumped_ns;          /* its compile time */
@@ -38,6 +39,7 @@ typedef struct Stats {
 void stats_reset(Stats *stats, uint64_t now_ms);
 
 void stats_record_uncached(Stats *stats, const char *reason, uint64_t count);
+void stats_record_unverified(Stats *stats, const char *reason, uint64_t count);
 void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns);
 
 /* The counts of the compiler that the key names. */

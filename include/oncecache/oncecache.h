@@ -48,14 +48,15 @@ typedef struct oncecache_fatbin oncecache_fatbin;   /* the device code in a prog
 
 typedef enum oncecache_status {
     ONCECACHE_OK = 0,
-    ONCECACHE_HIT = 1,      /* here is the entry */
-    ONCECACHE_MISS = 2,     /* no such entry or part */
-    ONCECACHE_LEASE = 3,    /* compile, dump and publish: others wait for you */
-    ONCECACHE_PASS = 4,     /* compile for yourself */
-    ONCECACHE_COMPILED = 5, /* the entry is what your callback made */
-    ONCECACHE_EXISTS = 6,   /* another publish came first, and stands */
-    ONCECACHE_SKIPPED = 7,  /* the call did not apply, so nothing was done */
-    ONCECACHE_PENDING = 8,  /* no answer yet */
+    ONCECACHE_HIT = 1,       /* here is the entry */
+    ONCECACHE_MISS = 2,      /* no such entry or part */
+    ONCECACHE_LEASE = 3,     /* compile, dump and publish: others wait for you */
+    ONCECACHE_PASS = 4,      /* compile for yourself */
+    ONCECACHE_COMPILED = 5,  /* the entry is what your callback made */
+    ONCECACHE_EXISTS = 6,    /* another publish came first, and stands */
+    ONCECACHE_SKIPPED = 7,   /* the call did not apply, so nothing was done */
+    ONCECACHE_PENDING = 8,   /* no answer yet */
+    ONCECACHE_DIFFERENT = 9, /* the hit is not what a fresh compile gives */
 
     ONCECACHE_E_INVALID = -1,     /* a bad argument or request */
     ONCECACHE_E_LIMIT = -2,       /* larger than a stated limit, or than the caller's buffer */
@@ -348,6 +349,31 @@ typedef bool oncecache_visit_fn(void *user, const char *name, const void *data, 
 ONCECACHE_API oncecache_status oncecache_visit_attachments(oncecache_client *client,
                                                            const oncecache_key *key,
                                                            oncecache_visit_fn *visit, void *user);
+
+/* ---- Verifying hits ------------------------------------------------------------------------- */
+
+/*
+ * Whether the job runs under `oncecache run --verify`, and this key is in its sample. If so, follow
+ * a hit with a compile that writes no dumps, call oncecache_compare(), and use the fresh result.
+ * All the workers of one `run` get the same answer for a key. The daemon is not asked.
+ */
+ONCECACHE_API bool oncecache_should_verify(const oncecache_client *client,
+                                           const oncecache_key *key);
+
+/*
+ * Compares the deterministic part of the hit with this id, and of a fresh compile, and counts the
+ * hit as verified. Returns OK if they are equal. Otherwise it rejects the entry, keeps both
+ * versions for `oncecache explain`, logs that, and returns DIFFERENT. Only a bad argument is an
+ * error.
+ */
+ONCECACHE_API oncecache_status oncecache_compare(oncecache_client *client, const oncecache_key *key,
+                                                 const uint8_t id[ONCECACHE_ID_SIZE],
+                                                 const void *cached, size_t cached_size,
+                                                 const void *fresh, size_t fresh_size);
+
+/* Counts a hit in the sample that cannot be compared, under a reason such as "jax.autotuned". */
+ONCECACHE_API oncecache_status oncecache_count_unverified(oncecache_client *client,
+                                                          const char *reason);
 
 /* ---- Entries -------------------------------------------------------------------------------- */
 

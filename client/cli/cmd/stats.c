@@ -38,9 +38,11 @@ static json_t *json_from_counters(const Pb__Counters *counters) {
                                       json_from_count(compiler->compile_ns)));
     }
     return json_merged(json_from_named(counters->counters, counters->n_counters),
-                       json_pack("{ss so so so}", "namespace", counters->space, "since_ms",
+                       json_pack("{ss so so so so}", "namespace", counters->space, "since_ms",
                                  json_from_count(counters->since_ms), "uncached",
                                  json_from_named(counters->uncached, counters->n_uncached),
+                                 "unverified",
+                                 json_from_named(counters->unverified, counters->n_unverified),
                                  "compilers", compilers));
 }
 
@@ -100,7 +102,7 @@ static void headline_print(const Pb__Counters *counters) {
     printf(LINE "bypassed the cache\n", "Not cached",
            count_readable(counters_uncached(counters)).text);
     printf(LINE "compiles took %s, and waits for them %s\n", "Time saved",
-           ns_readable(GET(SAVED_NS)).text, ns_readable(GET(COMPILE_NS)).text,
+           ns_readable(counters_saved_ns(counters)).text, ns_readable(GET(COMPILE_NS)).text,
            ns_readable(GET(WAITED_NS)).text);
     printf(LINE "%s stored", "Entries", count_readable(GET(ENTRIES)).text,
            size_readable(GET(STORED_BYTES)).text);
@@ -138,14 +140,13 @@ static int counter_compare(const void *left, const void *right) {
 }
 
 /* A reason starts with its compiler, so sorting groups them by that. */
-static void reasons_print(const Pb__Counters *counters) {
-    if (counters->n_uncached == 0)
+static void reasons_print(Pb__Counter **reasons, size_t count, const char *heading) {
+    if (count == 0)
         return;
-    qsort(counters->uncached, counters->n_uncached, sizeof(Pb__Counter *), counter_compare);
-    styled_print(STYLE_BOLD, "\n  %-30s %5s\n", "NOT CACHED, BY REASON", "COUNT");
-    for (size_t i = 0; i < counters->n_uncached; i++)
-        printf("  %-30s %5s\n", counters->uncached[i]->name,
-               count_readable(counters->uncached[i]->value).text);
+    qsort(reasons, count, sizeof(Pb__Counter *), counter_compare);
+    styled_print(STYLE_BOLD, "\n  %-30s %5s\n", heading, "COUNT");
+    for (size_t i = 0; i < count; i++)
+        printf("  %-30s %5s\n", reasons[i]->name, count_readable(reasons[i]->value).text);
 }
 
 /* Whether the headline shows it already, or every job causes it. */
@@ -180,16 +181,19 @@ static void spaces_print(const Pb__Statistics *statistics) {
         const Pb__Counters *counters = statistics->spaces[i];
         printf(SPACE_FORMAT, counters->space, count_readable(GET(HITS)).text,
                count_readable(GET(MISSES)).text, count_readable(counters_uncached(counters)).text,
-               ns_readable(GET(SAVED_NS)).text, size_readable(GET(STORED_BYTES)).text);
+               ns_readable(counters_saved_ns(counters)).text,
+               size_readable(GET(STORED_BYTES)).text);
     }
 }
 
 static void statistics_print(const Pb__Statistics *statistics, bool all) {
     for (size_t i = 0; i < (all ? statistics->n_spaces : 1); i++) {
-        headline_print(statistics->spaces[i]);
-        compilers_print(statistics->spaces[i]);
-        reasons_print(statistics->spaces[i]);
-        events_print(statistics->spaces[i]);
+        const Pb__Counters *counters = statistics->spaces[i];
+        headline_print(counters);
+        compilers_print(counters);
+        reasons_print(counters->uncached, counters->n_uncached, "NOT CACHED, BY REASON");
+        reasons_print(counters->unverified, counters->n_unverified, "NOT COMPARABLE, BY REASON");
+        events_print(counters);
         putchar('\n');
     }
     styled_print(STYLE_BOLD, "Daemon %s", statistics->version);

@@ -23,10 +23,12 @@ typedef struct Explanation {
     Cause cause;
     Differences differences;
     IrDiff ir;
+    IrDiff versions; /* of a hit that differed from a fresh compile */
 } Explanation;
 
 static void explanation_clear_cleanup(Explanation *explanation) {
     free(explanation->ir.text);
+    free(explanation->versions.text);
 }
 
 /* For free(). NULL if the texts show no change. */
@@ -56,7 +58,7 @@ static json_t *json_from_explanation(const Explanation *explanation) {
     for (size_t i = 0; i < explanation->differences.count; i++)
         json_array_append_new(differences, json_from_pair(&explanation->differences.items[i]));
     /* clang-format off */
-    return json_pack("{so ss so so so ss ss ss ss so so so so so ss?}",
+    return json_pack("{so ss so so so ss ss ss ss so so so so so ss? so}",
                      "key", json_from_digest(missed->key->digest),
                      "name", missed->key->name,
                      "at_ms", json_from_count(missed->at_ms),
@@ -73,7 +75,10 @@ static json_t *json_from_explanation(const Explanation *explanation) {
                                 ? json_from_digest(item->nearest->key->digest) : json_null(),
                      "differences", differences,
                      "ir", *ir->name ? json_pack("{ss ss?}", "name", ir->name, "diff", ir->text) : json_null(),
-                     "fleet", *missed->fleet ? missed->fleet : NULL);
+                     "fleet", *missed->fleet ? missed->fleet : NULL,
+                     "versions", explanation->versions.both_kept
+                                 ? json_pack("{so ss?}", "key", json_from_digest(missed->versions),
+                                             "diff", explanation->versions.text) : json_null());
     /* clang-format on */
 }
 
@@ -95,6 +100,7 @@ static void heading_print(const MissInfo *item) {
     printf("%s by pid %u",
            leased                                     ? "compiled"
            : strcmp(missed->outcome, "imported") == 0 ? "imported"
+           : miss_is_difference(missed)               ? "verified"
            : pass_explain(missed)                     ? "compiled without a lease"
                                                       : "looked up",
            missed->pid);
@@ -143,6 +149,13 @@ static void diff_line_print(const char *line, int length, bool full) {
     putchar('\n');
 }
 
+static void diff_print(const IrDiff *ir, bool full) {
+    for (const char *line = ir->text; line && *line; line += strcspn(line, "\n") + 1)
+        diff_line_print(line, (int)strcspn(line, "\n"), full);
+    if (ir->text && ir->lines_left_out > 0)
+        printf("    and %zu more lines, which --full shows\n", ir->lines_left_out);
+}
+
 static void ir_print(const IrDiff *ir, bool full) {
     if (!ir->both_kept)
         return;
@@ -152,10 +165,19 @@ static void ir_print(const IrDiff *ir, bool full) {
         printf("  %s differs; it is not text, or there is no diff(1) to show how.\n", ir->name);
     else
         printf("  %s differs:\n", ir->name);
-    for (const char *line = ir->text; line && *line; line += strcspn(line, "\n") + 1)
-        diff_line_print(line, (int)strcspn(line, "\n"), full);
-    if (ir->text && ir->lines_left_out > 0)
-        printf("    and %zu more lines, which --full shows\n", ir->lines_left_out);
+    diff_print(ir, full);
+}
+
+static void versions_print(const Pb__Missed *missed, const IrDiff *versions, bool full) {
+    if (!versions->both_kept) {
+        puts("  The two versions are not in the cache.");
+        return;
+    }
+    puts(versions->text ? "  From the cached version to the fresh one:"
+                        : "  The versions are not text, or there is no diff(1) to compare them.");
+    diff_print(versions, full);
+    printf("  `oncecache dump %s DIR` writes both versions.\n",
+           digest_readable(missed->versions).text);
 }
 
 static void explanation_print(const Explanation *explanation, bool full) {
@@ -165,6 +187,8 @@ static void explanation_print(const Explanation *explanation, bool full) {
     printf("  %s\n", explanation->cause.sentence);
     differences_print(&explanation->differences);
     ir_print(&explanation->ir, full);
+    if (miss_is_difference(explanation->item->missed))
+        versions_print(explanation->item->missed, &explanation->versions, full);
     if (fleet_explain(explanation->item->missed))
         printf("  %s\n", fleet_explain(explanation->item->missed));
     if (pass)
@@ -187,12 +211,16 @@ static Status miss_info_explain(const Invocation *invocation, const MissInfo *it
                                 bool *lacks_ir) {
     AUTO(explanation_clear) Explanation explanation = {.item = item, .cause = cause_of(item)};
     bool full = option_value(invocation, FULL) || list;
+    size_t lines_max = full ? SIZE_MAX : DIFF_LINES_SHOWN;
 
     if (explanation.cause.compares)
         explanation.differences = keys_compare(item->nearest->key, item->missed->key);
     if (explanation.cause.compares && item->current)
-        TRY(ir_diff_make(invocation->client, item->nearest, item->current,
-                         full ? SIZE_MAX : DIFF_LINES_SHOWN, &explanation.ir));
+        TRY(ir_diff_make(invocation->client, item->nearest, item->current, lines_max,
+                         &explanation.ir));
+    if (item->missed->versions.len == DIGEST_SIZE)
+        TRY(versions_diff_make(invocation->client, item->missed->versions, lines_max,
+                               &explanation.versions));
     *lacks_ir |= explanation_lacks_ir(&explanation);
     if (list)
         return json_array_append_new(list, json_from_explanation(&explanation)) < 0
@@ -237,7 +265,8 @@ const Command explain_command = {
     .summary = "Say why recent fetches missed",
     .details = "For each miss, the latest last: that it was first seen; when and why its entry\n"
                "went; or which fields differ from the nearest entry of its name. If both have\n"
-               "kept their IRs (`oncecache run --keep-ir`), it shows how those differ.",
+               "kept their IRs (`oncecache run --keep-ir`), it shows how those differ.\n"
+               "It also shows how each hit that `run --verify` rejected differs from its compile.",
     .example = "oncecache explain\noncecache explain jit_train_step --full\noncecache explain "
                "3f9a1c07b2e4 --json",
     .options =

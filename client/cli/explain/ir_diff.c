@@ -4,6 +4,7 @@
 
 #include "client/cli/query.h"
 #include "client/common/capture.h"
+#include "client/lib/verify.h"
 #include "proto/message.h"
 #include "proto/parts.h"
 
@@ -114,4 +115,21 @@ Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb_
     if (status == ONCECACHE_OK)
         status = side_read(client, after, diff->name, &after_fd);
     return status == ONCECACHE_OK ? sides_compare(before_fd, after_fd, lines_max, diff) : status;
+}
+
+Status versions_diff_make(oncecache_client *client, ProtobufCBinaryData digest, size_t lines_max,
+                          IrDiff *diff) {
+    AUTO(frame_clear) Frame page = {0};
+    AUTO(close) int cached_fd = -1;
+    AUTO(close) int fresh_fd = -1;
+    const Pb__Listed *listed;
+
+    *diff = (IrDiff){0};
+    Status status = query_listed(client, digest, &page, &listed);
+    if (status == ONCECACHE_OK)
+        status = side_read(client, listed->entry, VERSION_CACHED, &cached_fd);
+    if (status == ONCECACHE_OK)
+        status = side_read(client, listed->entry, VERSION_FRESH, &fresh_fd);
+    diff->both_kept = status == ONCECACHE_OK;
+    return diff->both_kept ? sides_compare(cached_fd, fresh_fd, lines_max, diff) : status;
 }

@@ -1,4 +1,4 @@
-/* Compares the IRs that two entries have kept, with diff(1). */
+/* Compares, with diff(1), the IRs that two entries have kept or the versions of a wrong hit. */
 #pragma once
 
 #include "client/lib/client.h"
@@ -12,3 +12,10 @@ typedef struct IrDiff {
 
 Status ir_diff_make(oncecache_client *client, const Pb__Entry *before, const Pb__Entry *after,
                     size_t lines_max, IrDiff *diff);
+
+/*
+ * Compares the cached and the fresh version that `run --verify` has kept in the entry with that
+ * key. It leaves the name empty, and `both_kept` false if the entry has lost them or has gone.
+ */
+Status versions_diff_make(oncecache_client *client, ProtobufCBinaryData digest, size_t lines_max,
+                          IrDiff *diff);

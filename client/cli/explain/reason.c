@@ -23,6 +23,8 @@ static const struct {
     CAUSE(HOLDER_DIED) = {"holder_died", "The worker that compiled it died", ""},
     CAUSE(HOLDER_GAVE_UP) = {"holder_gave_up", "The worker that compiled it gave up", ""},
     CAUSE(REVOKED) = {"revoked", "Its lease was revoked", ", by "},
+    CAUSE(DIFFERED) = {"differed", "Rejected",
+                       ", as `run --verify` found that it differed from a fresh compile"},
 #undef CAUSE
 };
 
@@ -46,10 +48,16 @@ static Cause cause_of_absence(const Pb__Missed *missed) {
     return cause;
 }
 
+bool miss_is_difference(const Pb__Missed *missed) {
+    return strcmp(missed->outcome, "differed") == 0;
+}
+
 Cause cause_of(const MissInfo *item) {
     const Pb__Missed *missed = item->missed;
     const Pb__Entry *nearest = item->nearest;
 
+    if (miss_is_difference(missed))
+        return (Cause){"differed", "It was a hit, but `run --verify` compiled something else."};
     if (missed->absence)
         return cause_of_absence(missed);
     if (strcmp(missed->outcome, "imported") == 0)

@@ -9,6 +9,9 @@ typedef struct Cause {
     bool compares; /* the differences from the nearest entry belong after it */
 } Cause;
 
+/* Whether the record is not of a miss, but of a hit that `run --verify` found to be wrong. */
+bool miss_is_difference(const Pb__Missed *missed);
+
 Cause cause_of(const MissInfo *item);
 
 /* NULL unless the fetch passed. */

@@ -83,26 +83,26 @@ Status job_prefetch(DaemonConn *conn, char **command) {
     return daemon_conn_call(conn, REQUEST(BEGIN, begin, &begin), NULL, &reply);
 }
 
-Status miss_marker_begin(MissMarker *file) {
-    const char *outer = getenv(MISS_FILE_VARIABLE), *folder = getenv("TMPDIR");
+Status marker_begin(Marker *file, const char *option, const char *variable) {
+    const char *outer = getenv(variable), *folder = getenv("TMPDIR");
 
     TRY(path_format(file->outer, "%s", outer ? outer : ""));
-    TRY(path_format(file->path, "%s/oncecache-misses-XXXXXX",
+    TRY(path_format(file->path, "%s/oncecache-marker-XXXXXX",
                     folder && folder[0] == '/' ? folder : "/tmp"));
     AUTO(close) int fd = mkstemp(file->path);
     if (fd < 0)
-        return error_from_errno("--require-hits: cannot make %s", file->path);
-    return variable_set(MISS_FILE_VARIABLE, file->path);
+        return error_from_errno("--%s: cannot make %s", option, file->path);
+    return variable_set(variable, file->path);
 }
 
-bool miss_marker_is_set(const MissMarker *file) {
+bool marker_is_set(const Marker *file) {
     struct stat found;
     return stat(file->path, &found) == 0 && found.st_size > 0;
 }
 
-void miss_marker_end_cleanup(MissMarker *file) {
-    if (miss_marker_is_set(file))
-        miss_file_mark(file->outer);
+void marker_end_cleanup(Marker *file) {
+    if (marker_is_set(file))
+        marker_file_mark(file->outer);
     if (*file->path)
         unlink(file->path);
     *file->path = 0;

@@ -14,14 +14,15 @@ Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn);
 Status job_prefetch(DaemonConn *conn, char **command);
 
 /*
- * For --require-hits: a file that the library marks whenever a worker has to compile. The daemon
- * cannot count a worker that did not reach it, or that chose another namespace.
+ * A file that the library marks: for --require-hits when a worker has to compile, and for --verify
+ * when it finds a difference. The daemon cannot count a worker that did not reach it, or that chose
+ * another namespace.
  */
-typedef struct MissMarker {
+typedef struct Marker {
     char path[PATH_MAX], outer[PATH_MAX]; /* each may be empty; the second is an enclosing run's */
-} MissMarker;
+} Marker;
 
-/* Names it in the environment. */
-Status miss_marker_begin(MissMarker *file);
-bool miss_marker_is_set(const MissMarker *file);
-void miss_marker_end_cleanup(MissMarker *file);
+/* Makes the file for that option, and names it in the environment variable. */
+Status marker_begin(Marker *file, const char *option, const char *variable);
+bool marker_is_set(const Marker *file);
+void marker_end_cleanup(Marker *file);

@@ -4,7 +4,7 @@
  * It checks its options, sets the job's environment, and connects to a daemon, starting the user's
  * own if need be. Then it runs the command, prints the job's counters, and writes any trace or
  * archive. Without a daemon the job still runs. The exit status is the command's, unless that
- * succeeded and --require-hits, --trace or --export failed.
+ * succeeded and --require-hits, --verify, --trace or --export failed.
  */
 #include <poll.h>
 #include <string.h>
@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/default_paths.h"
+#include "base/quantity.h"
 #include "base/text.h"
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
@@ -21,6 +22,8 @@
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 #include "client/common/command.h"
+#include "client/lib/lease.h"
+#include "client/lib/verify.h"
 
 enum {
     QUIET,
@@ -28,6 +31,7 @@ enum {
     RECOMPILE,
     SHARE_ACROSS_RANKS,
     REQUIRE_HITS,
+    VERIFY,
     TRACE,
     EXPORT
 };
@@ -55,6 +59,16 @@ static Status destination_check(const Invocation *invocation, size_t option) {
     return ONCECACHE_OK;
 }
 
+static Status verify_check(const Invocation *invocation) {
+    const char *share = option_value(invocation, VERIFY), *program = invocation->operands[0];
+
+    if (text_is_set(share) && fraction_parse(share, &(uint64_t){0}) < 0)
+        return error_set(ONCECACHE_E_INVALID, "--verify: %s", error_message());
+    if (share && !*share && fraction_parse(program, &(uint64_t){0}) >= 0)
+        return error_set(ONCECACHE_E_INVALID, "write --verify=%s, with the equals sign", program);
+    return ONCECACHE_OK;
+}
+
 static Status options_check(const Invocation *invocation) {
     const char *token = option_value(invocation, RECOMPILE);
 
@@ -63,14 +77,18 @@ static Status options_check(const Invocation *invocation) {
                          WORD_MAX);
     if (text_is_set(option_value(invocation, REQUIRE_HITS)))
         TRY(option_choice(invocation, REQUIRE_HITS, &(size_t){0}));
+    TRY(verify_check(invocation));
     TRY(destination_check(invocation, TRACE));
     return destination_check(invocation, EXPORT);
 }
 
 static Status environment_prepare(const Invocation *invocation) {
-    const char *token = option_value(invocation, RECOMPILE);
+    const char *token = option_value(invocation, RECOMPILE),
+               *share = option_value(invocation, VERIFY);
 
     TRY(job_begin(invocation->client));
+    if (share)
+        TRY(variable_set(VERIFY_VARIABLE, *share ? share : "1"));
     if (token)
         TRY(variable_set("ONCECACHE_RECOMPILE", *token ? token : invocation->client->endpoint.job));
     if (option_value(invocation, KEEP_IR))
@@ -82,12 +100,12 @@ static Status environment_prepare(const Invocation *invocation) {
     return ONCECACHE_OK;
 }
 
-/* False if the job does not meet --require-hits. */
-static bool job_report(const Invocation *invocation, const MissMarker *misses, bool had_daemon,
-                       bool same_daemon) {
+/* False if the job does not meet --require-hits or --verify. */
+static bool job_report(const Invocation *invocation, const Marker *misses,
+                       const Marker *differences, bool had_daemon, bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
     const char *required = option_value(invocation, REQUIRE_HITS);
-    bool quiet = option_value(invocation, QUIET);
+    bool quiet = option_value(invocation, QUIET), met = true;
     bool counted = query_counters(invocation->client, true, &reply) >= 0;
 
     if (counted)
@@ -96,13 +114,13 @@ static bool job_report(const Invocation *invocation, const MissMarker *misses, b
         summary_print(frame_reply(&reply)->counters, !same_daemon);
     else if (!quiet)
         say("%s: %s", had_daemon ? "no summary" : "ran without the cache", error_message());
-    if (!required)
-        return true;
-    if (counted && same_daemon)
-        return summary_has_only_hits(frame_reply(&reply)->counters, miss_marker_is_set(misses),
-                                     *required);
-    say("--require-hits: the daemon was not there throughout, so the job may have compiled");
-    return false;
+
+    const Pb__Counters *whole = counted && same_daemon ? frame_reply(&reply)->counters : NULL;
+    if (required)
+        met &= summary_has_only_hits(whole, marker_is_set(misses), *required);
+    if (option_value(invocation, VERIFY))
+        met &= summary_is_verified(whole, marker_is_set(differences));
+    return met;
 }
 
 /* `conn` is the connection that asked for the timeline, or NULL. */
@@ -146,12 +164,15 @@ static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(daemon_conn_close) DaemonConn *conn = NULL;
     bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
-    AUTO(miss_marker_end) MissMarker misses = {"", ""};
+    AUTO(marker_end) Marker misses = {"", ""};
+    AUTO(marker_end) Marker differences = {"", ""};
     ChildExit ending;
 
     TRY(options_check(invocation));
     if (option_value(invocation, REQUIRE_HITS))
-        TRY(miss_marker_begin(&misses));
+        TRY(marker_begin(&misses, "require-hits", MISS_FILE_VARIABLE));
+    if (option_value(invocation, VERIFY))
+        TRY(marker_begin(&differences, "verify", DIFFERENCE_FILE_VARIABLE));
     TRY(environment_prepare(invocation));
     if (daemon_connect_or_start(invocation->client, &conn) < 0 &&
         !*invocation->client->endpoint.socket)
@@ -165,7 +186,8 @@ static int run(Invocation *invocation) {
 
     TRY(child_run(invocation->operands, &ending));
     bool same_daemon = conn && !daemon_conn_is_lost(conn);
-    int result = job_report(invocation, &misses, conn != NULL, same_daemon) ? EXIT_DONE : EXIT_MISS;
+    bool met = job_report(invocation, &misses, &differences, conn != NULL, same_daemon);
+    int result = met ? EXIT_DONE : EXIT_MISS;
     if (files_write(invocation, watched && same_daemon ? conn : NULL,
                     ending.wait_status == 0 && !ending.interrupted) < 0) {
         say("%s", error_message());
@@ -175,7 +197,8 @@ static int run(Invocation *invocation) {
         strcmp(conn->path, SYSTEM_SOCKET) != 0)
         writes_await(invocation->client);
     /* Ending by a signal runs no cleanup. */
-    miss_marker_end_cleanup(&misses);
+    marker_end_cleanup(&misses);
+    marker_end_cleanup(&differences);
     return ending.wait_status == 0 ? result : child_exit_like(ending.wait_status);
 }
 
@@ -187,11 +210,15 @@ const Command run_command = {
     .details = "Programs that use JAX, Triton or torch.compile need no edit, and any other runs\n"
                "as usual. With no ONCECACHE_SOCKET and no system daemon, this starts a daemon of\n"
                "your own. It ends as the command does, unless that succeeded and --require-hits,\n"
-               "--trace or --export did not.",
+               "--verify, --trace or --export did not.\n\n"
+               "With --verify, hits are compiled as well and compared, and the job uses the fresh\n"
+               "result. FRACTION, such as 0.1 or 10%, is the share of programs to check. The\n"
+               "check fails if a hit differs, or if no hit was compared.",
     .example = "oncecache run -- python train.py\n"
                "oncecache run --trace start.json -- torchrun --nproc-per-node 8 train.py\n"
                "oncecache run --export warm.tar.zst -- python train.py --steps 1\n"
-               "oncecache run --require-hits -- python train.py --steps 1",
+               "oncecache run --require-hits -- python train.py --steps 1\n"
+               "oncecache run --verify=10% -- python train.py",
     .options =
         {
             [QUIET] = {"quiet", 'q', OPTION_FLAG, NULL, "leave out the summary line"},
@@ -202,6 +229,8 @@ const Command run_command = {
                                     "also cache GPU programs that span processes"},
             [REQUIRE_HITS] = {"require-hits", 0, OPTION_OPTIONAL, "cacheable",
                               "fail if it compiled anything (that is cacheable)"},
+            [VERIFY] = {"verify", 0, OPTION_OPTIONAL, "FRACTION",
+                        "compile hits as well, and fail if one differs (all)"},
             [TRACE] = {"trace", 0, OPTION_VALUE, "FILE",
                        "write a timeline of the workers, for Perfetto"},
             [EXPORT] = {"export", 0, OPTION_VALUE, "FILE",

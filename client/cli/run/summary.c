@@ -10,18 +10,42 @@
 
 #define REASONS_SHOWN 3
 
-static void uncached_describe(const Pb__Counters *counters, char *text, size_t capacity) {
-    char reasons[REASONS_SHOWN * (WORD_MAX + 2) + 1] = "";
-    uint64_t total = counters_uncached(counters);
+/* A part of the closing line, which starts with a comma unless it is empty. */
+typedef struct Clause {
+    char text[512];
+} Clause;
 
-    for (size_t i = 0; i < MIN(counters->n_uncached, REASONS_SHOWN); i++) {
-        size_t used = strlen(reasons);
-        snprintf(reasons + used, sizeof reasons - used, "%s%s", i > 0 ? ", " : "",
-                 counters->uncached[i]->name);
+static Clause reasons_describe(Pb__Counter *const *reasons, size_t count, const char *what) {
+    char names[REASONS_SHOWN * (WORD_MAX + 2) + 1] = "";
+    uint64_t total = reasons_total(reasons, count);
+    Clause clause = {""};
+
+    for (size_t i = 0; i < MIN(count, REASONS_SHOWN); i++) {
+        size_t used = strlen(names);
+        snprintf(names + used, sizeof names - used, "%s%s", i > 0 ? ", " : "", reasons[i]->name);
     }
     if (total > 0)
-        snprintf(text, capacity, ", %" PRIu64 " not cached (%s%s)", total, reasons,
-                 counters->n_uncached > REASONS_SHOWN ? ", ..." : "");
+        snprintf(clause.text, sizeof clause.text, ", %" PRIu64 " %s (%s%s)", total, what, names,
+                 count > REASONS_SHOWN ? ", ..." : "");
+    return clause;
+}
+
+static Clause uncached_describe(const Pb__Counters *counters) {
+    return reasons_describe(counters->uncached, counters->n_uncached, "not cached");
+}
+
+static Clause unverified_describe(const Pb__Counters *counters) {
+    return reasons_describe(counters->unverified, counters->n_unverified, "not comparable");
+}
+
+static Clause verified_describe(const Pb__Counters *counters) {
+    uint64_t verified = counters_get(counters, COUNTER_VERIFIED_HITS);
+    Clause clause = {""};
+
+    if (verified > 0)
+        snprintf(clause.text, sizeof clause.text, ", %" PRIu64 " verified, %" PRIu64 " differed",
+                 verified, counters_get(counters, COUNTER_DIFFERING_HITS));
+    return clause;
 }
 
 static uint64_t counters_compiled(const Pb__Counters *counters) {
@@ -50,12 +74,10 @@ static bool counters_show_use(const Pb__Counters *counters) {
 }
 
 void summary_print(const Pb__Counters *counters, bool restarted) {
-    char uncached[512] = "";
-
-    uncached_describe(counters, uncached, sizeof uncached);
-    say("%" PRIu64 " compiled, %" PRIu64 " loaded, %s of compile time saved%s%s",
+    say("%" PRIu64 " compiled, %" PRIu64 " loaded, %s of compile time saved%s%s%s%s",
         counters_compiled(counters), counters_loaded(counters),
-        ns_readable(counters_get(counters, COUNTER_SAVED_NS)).text, uncached,
+        ns_readable(counters_saved_ns(counters)).text, uncached_describe(counters).text,
+        verified_describe(counters).text, unverified_describe(counters).text,
         restarted                     ? " since the daemon started"
         : counters_show_use(counters) ? ""
                                       : "; if it did compile, see `oncecache doctor`");
@@ -69,20 +91,42 @@ void summary_point_to_dumps(const Pb__Counters *counters) {
 }
 
 bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow_uncached) {
-    char uncached[512] = "";
-
-    uncached_describe(counters, uncached, sizeof uncached);
-    if (counters_compiled(counters) > 0 || counters_get(counters, COUNTER_REJECTED_HITS) > 0)
+    if (!counters)
+        say("--require-hits: the daemon was not there throughout, so the job may have compiled");
+    else if (counters_compiled(counters) > 0 || counters_get(counters, COUNTER_REJECTED_HITS) > 0)
         say("--require-hits: the job had to compile; `oncecache explain` says why");
     else if (counters_show_guard_miss(counters))
         say("--require-hits: the job had to compile, as an entry was for other sizes");
     else if (marked)
         say("--require-hits: a worker had to compile, without this daemon or in another namespace");
-    else if (*uncached && !allow_uncached)
-        say("--require-hits: the job had%s; --require-hits=cacheable allows that", uncached + 1);
+    else if (counters_uncached(counters) > 0 && !allow_uncached)
+        say("--require-hits: the job had%s; --require-hits=cacheable allows that",
+            uncached_describe(counters).text + 1);
     else if (counters_loaded(counters) == 0)
         say("--require-hits: the job loaded nothing from the cache; see `oncecache doctor`");
     else
         return true;
+    return false;
+}
+
+bool summary_is_verified(const Pb__Counters *counters, bool marked) {
+    if (counters && counters_get(counters, COUNTER_DIFFERING_HITS) > 0)
+        say("--verify: the cache differs from a fresh compile; `oncecache explain` shows how");
+    else if (marked)
+        say("--verify: a worker found that the cache differs from a fresh compile; see its output");
+    else if (!counters)
+        say("--verify: the daemon was not there throughout, so it is not known what was verified");
+    else if (!counters_find(counters, COUNTER_VERIFIED_HITS))
+        say("--verify: the daemon is too old to count what was verified; restart or upgrade it");
+    else if (counters_get(counters, COUNTER_VERIFIED_HITS) > 0)
+        return true;
+    else if (counters_loaded(counters) == 0)
+        say("--verify: nothing was verified, as the job had no hit; run it again to check its "
+            "entries");
+    else
+        say("--verify: nothing was verified: %" PRIu64 " loaded%s", counters_loaded(counters),
+            counters->n_unverified > 0
+                ? unverified_describe(counters).text
+                : ", but not in the sample or by a client that cannot verify");
     return false;
 }

@@ -54,6 +54,7 @@ class Status(enum.IntEnum):
     EXISTS = 6
     SKIPPED = 7
     PENDING = 8
+    DIFFERENT = 9
 
 
 _ERRORS = {-1: InvalidError, -2: LimitError, -3: UnavailableError, -8: DeniedError}
@@ -102,6 +103,9 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "reject": (Status, [c_void_p, c_void_p, c_char_p, c_char_p]),
     "note_loaded": (Status, [c_void_p, c_void_p]),
     "read_attachment": (Status, [c_void_p, c_void_p, c_char_p, c_void_p]),
+    "should_verify": (c_bool, [c_void_p, c_void_p]),
+    "compare": (Status, [c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_void_p, c_size_t]),
+    "count_unverified": (Status, [c_void_p, c_char_p]),
     "entry_free": (None, [c_void_p]),
     "entry_part": (c_void_p, [c_void_p, c_char_p, c_void_p]),
     "entry_part_name": (c_char_p, [c_void_p, c_size_t]),

@@ -21,6 +21,7 @@ from ._library import (
     LogFunction,
     Status,
     checked_id,
+    data_and_size,
     decode,
     encode,
     encode_message,
@@ -189,6 +190,27 @@ class Client:
             self._handle, key._handle, checked_id(entry.id), encode_message(message)
         )
         return bool(status == Status.OK)
+
+    def should_verify(self, key: Key) -> bool:
+        """Under `oncecache run --verify`, whether a hit of this key is in the job's sample."""
+        return bool(library().oncecache_should_verify(self._handle, key._handle))
+
+    def compare(self, key: Key, entry: Entry, cached: Buffer, fresh: Buffer) -> bool:
+        """Counts a verified hit, and returns whether the two versions are equal.
+
+        If they differ, the entry is rejected and both are kept for `oncecache explain`.
+        """
+        if entry.id is None:
+            raise InvalidError("only a hit can be verified")
+        versions = *data_and_size(cached), *data_and_size(fresh)
+        status = library().oncecache_compare(
+            self._handle, key._handle, checked_id(entry.id), *versions
+        )
+        return bool(status == Status.OK)
+
+    def count_unverified(self, reason: str) -> None:
+        """Counts a hit in the sample that cannot be compared."""
+        library().oncecache_count_unverified(self._handle, encode(reason))
 
     def note_loaded(self, key: Key) -> None:
         """Ends the hit's span in `oncecache run --trace`. In any other job it does nothing."""

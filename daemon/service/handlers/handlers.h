@@ -15,7 +15,10 @@ Handler handle_fetch, handle_lookups, handle_resume, handle_release;
 LeaseVerdictHandler fetch_on_verdict;
 
 /* publish.c */
-Handler handle_attach, handle_publish, handle_reject;
+Handler handle_attach, handle_publish;
+
+/* reject.c */
+Handler handle_reject, handle_compared;
 
 /* read.c */
 Handler handle_read, handle_list, handle_survey;

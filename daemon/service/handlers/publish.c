@@ -1,5 +1,5 @@
 /*
- * Attach, Publish and Reject: the requests with which a worker changes an entry.
+ * Attach and Publish: the requests with which a worker adds an entry.
  *
  * An Attach stages attachments for the next Publish. A Publish has three steps:
  *
@@ -270,35 +270,5 @@ Status handle_publish(Session *session) {
     *state = (Publish){.session = session, .sync.done = on_synced};
     request_stats_start(session);
     hash_start(&state->task, session, publish_work, publish_done);
-    return ONCECACHE_OK;
-}
-
-/* ---- Reject ---- */
-
-/* A worker could not load its hit. The entry goes, unless it has been replaced already. */
-Status handle_reject(Session *session) {
-    AUTO(entry_unref) Entry *entry = NULL;
-    const Pb__Reject *reject = request_body(session)->reject;
-    Service *service = session->service;
-
-    TRY(request_set_address(session, reject->digest));
-    TRY(catalog_find(&service->catalog, &session->request->address, &entry));
-    bool stale = !entry || !bytes_equal(entry->info->id, reject->id);
-    session_count(session, COUNTER_REJECTED_HITS, 1);
-    if (!stale) {
-        log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
-                    REMARK_MAX, reject->message);
-        session_count(session, COUNTER_REJECTIONS, 1);
-        namespace_record_absence(session->space_state, &session->request->address,
-                                 PB__ABSENCE__CAUSE__REJECTED, reject->message);
-        catalog_remove(&service->catalog, &session->request->address);
-    }
-    /* This host may have lost its copy since the hit, while the fleet still has that entry. */
-    if (!stale || (!entry && service->replicator.fleet && reject->id.len == ONCECACHE_ID_SIZE)) {
-        rejections_record(&service->rejections, &session->request->address, reject->id.data,
-                          session_now(session));
-        replicator_tombstone(&service->replicator, &session->request->address, reject->id.data);
-    }
-    request_reply_done(session, stale);
     return ONCECACHE_OK;
 }

@@ -96,11 +96,23 @@ void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Address *
         job_record_undumped(session, address, info);
 }
 
+static Pb__Missed missed_begin(const Session *session, const char *outcome) {
+    Pb__Missed missed = PB__MISSED__INIT;
+
+    missed.at_ms = calendar_ms();
+    missed.count = 1;
+    missed.outcome = (char *)outcome;
+    missed.pid = (uint32_t)session->peer.pid;
+    if (session->job)
+        missed.job = session->job->name;
+    return missed;
+}
+
 static void miss_record(Session *session, FetchFacts facts, const char *outcome) {
     Pb__Key *key = facts.fetch->key, bare = PB__KEY__INIT;
     MissLog *miss_log = &session->space_state->miss_log;
     Pb__Absence ruled_out = PB__ABSENCE__INIT;
-    Pb__Missed missed = PB__MISSED__INIT;
+    Pb__Missed missed = missed_begin(session, outcome);
 
     /* Only a miss pays for checking the key's fields. If they are bad, log the key without them. */
     bool valid = key_validate(key) >= 0;
@@ -108,17 +120,11 @@ static void miss_record(Session *session, FetchFacts facts, const char *outcome)
     bare.name = key->name;
     ruled_out.cause = PB__ABSENCE__CAUSE__RECOMPILE;
     missed.key = valid ? key : &bare;
-    missed.at_ms = calendar_ms();
-    missed.count = 1;
-    missed.outcome = (char *)outcome;
     missed.absence = facts.ruled_out
                          ? &ruled_out
                          : (Pb__Absence *)miss_log_absence(miss_log, facts.address->digest);
-    missed.pid = (uint32_t)session->peer.pid;
     if (facts.fleet_answer)
         missed.fleet = (char *)facts.fleet_answer;
-    if (session->job)
-        missed.job = session->job->name;
     miss_log_record_miss(miss_log, &missed);
     stats_compiler(&session->space_state->stats, missed.key)->misses++;
     session_count(session, COUNTER_MISSES, 1);
@@ -127,6 +133,20 @@ static void miss_record(Session *session, FetchFacts facts, const char *outcome)
 void request_stats_lookup_missed(Session *session, FetchFacts facts) {
     if (fetch_is_counted(session, facts.fetch))
         miss_record(session, facts, "lookup");
+}
+
+/* It is no miss, but goes into the miss log because that is what `explain` reads. */
+void request_stats_difference(Session *session, const Pb__Compared *compared) {
+    Pb__Missed missed = missed_begin(session, "differed");
+    Pb__Absence differed = PB__ABSENCE__INIT;
+
+    differed.cause = PB__ABSENCE__CAUSE__DIFFERED;
+    missed.key = compared->key;
+    missed.absence = &differed;
+    if (compared->versions.len == DIGEST_SIZE)
+        missed.versions = compared->versions;
+    miss_log_record_miss(&session->space_state->miss_log, &missed);
+    session_count(session, COUNTER_DIFFERING_HITS, 1);
 }
 
 void request_stats_compile_began(Session *session, const Address *address, const char *name) {

@@ -31,6 +31,9 @@ void request_stats_lease(Session *session, FetchFacts facts);
 /* `reason` is one of the COUNTER_PASSES_ counters. */
 void request_stats_pass(Session *session, FetchFacts facts, Counter reason);
 
+/* A hit differed from a fresh compile. The comparison's key must have been validated. */
+void request_stats_difference(Session *session, const Pb__Compared *compared);
+
 void request_stats_wait_began(Session *session, FetchFacts facts);
 /* Does nothing unless a wait has begun. */
 void request_stats_wait_ended(Session *session);

@@ -305,7 +305,7 @@ def test_require_hits_knows_of_a_worker_that_the_daemon_never_saw(host, daemon, 
     job = under_run(host, "sh", "-c", f"{step}; {misdirection} {step}", flags=["--require-hits"])
     result = host.run(*job, status=1, env={"TMPDIR": host.folder})
     assert "a worker had to compile" in result.stderr
-    assert not list(host.folder.glob("oncecache-misses-*"))
+    assert not list(host.folder.glob("oncecache-marker-*"))
 
 
 def test_require_hits(host, daemon):

@@ -151,6 +151,29 @@ def reject(key: Key, entry: Entry, error: Exception) -> None:
         client().reject(key, entry, describe(error))
 
 
+def should_verify(key: Key) -> bool:
+    """Under `oncecache run --verify`, whether a hit of this key is in the job's sample.
+
+    The workers of one `run` agree on this, but ranks that were started by different ones do not.
+    """
+    with contextlib.suppress(Error):
+        return client().should_verify(key)
+    return False
+
+
+def compare(key: Key, entry: Entry, cached: bytes, fresh: bytes) -> bool:
+    """Counts a verified hit. If the versions differ, rejects the entry and keeps both."""
+    with contextlib.suppress(Error):
+        return client().compare(key, entry, cached, fresh)
+    return cached == fresh
+
+
+def count_unverified(reason: str) -> None:
+    """Counts a hit in the sample that cannot be compared."""
+    with contextlib.suppress(Error):
+        client().count_unverified(reason)
+
+
 def _point_to_dumps(key: Key) -> None:
     # `oncecache run` says this itself, once for the whole job.
     if key.dumps and not under_run():

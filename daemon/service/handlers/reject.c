@@ -1,0 +1,94 @@
+/*
+ * Reject and Compared: a worker's verdict on a hit. An entry that would not load, or that differs
+ * from a fresh compile, is removed here and from the fleet. A verdict names the entry by its id, so
+ * it never removes an entry that has replaced that one.
+ */
+#include "base/text.h"
+#include "daemon/service/handlers/handlers.h"
+#include "daemon/service/service_state.h"
+#include "daemon/service/telemetry/request_stats.h"
+#include "proto/message.h"
+
+static bool entry_has_id(const Entry *entry, ProtobufCBinaryData id) {
+    return entry && bytes_equal(entry->info->id, id);
+}
+
+/* Rejects the entry with that id. `entry` is the one that the request's key has now, or NULL. */
+static void id_reject(Session *session, const Entry *entry, ProtobufCBinaryData id,
+                      Pb__Absence__Cause cause, const char *message) {
+    const Address *address = &session->request->address;
+    Service *service = session->service;
+    bool current = entry_has_id(entry, id);
+
+    if (current) {
+        namespace_record_absence(session->space_state, address, cause, message);
+        catalog_remove(&service->catalog, address);
+    }
+    /* This host may have lost its copy since the hit, while the fleet still has that entry. */
+    if (current || (!entry && service->replicator.fleet && id.len == ONCECACHE_ID_SIZE)) {
+        rejections_record(&service->rejections, address, id.data, session_now(session));
+        replicator_tombstone(&service->replicator, address, id.data);
+    }
+    request_reply_done(session, !current);
+}
+
+Status handle_reject(Session *session) {
+    AUTO(entry_unref) Entry *entry = NULL;
+    const Pb__Reject *reject = request_body(session)->reject;
+
+    TRY(request_set_address(session, reject->digest));
+    TRY(catalog_find(&session->service->catalog, &session->request->address, &entry));
+    session_count(session, COUNTER_REJECTED_HITS, 1);
+    if (entry_has_id(entry, reject->id)) {
+        log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
+                    REMARK_MAX, reject->message);
+        session_count(session, COUNTER_REJECTIONS, 1);
+    }
+    id_reject(session, entry, reject->id, PB__ABSENCE__CAUSE__REJECTED, reject->message);
+    return ONCECACHE_OK;
+}
+
+static Status unverified_count(Session *session, const char *reason) {
+    if (!text_is_word(reason))
+        return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
+    stats_record_unverified(&session->space_state->stats, reason, 1);
+    session->space_state->changed = true;
+    for (Job *job = session->job; job; job = job->outer)
+        stats_record_unverified(&job->stats, reason, 1);
+    request_reply_done(session, false);
+    return ONCECACHE_OK;
+}
+
+/* A client that may only read can report a difference, but cannot remove other users' entries. */
+static Status difference_apply(Session *session, const Pb__Compared *compared, const Entry *entry) {
+    request_stats_difference(session, compared);
+    TRY(session_require(session, RIGHT_PUBLISH));
+    if (entry_has_id(entry, compared->id))
+        log_warning("pid %d found that %s, published by pid %u of uid %u%s%s, differs from a fresh "
+                    "compile",
+                    session->peer.pid, entry_label(entry).text, entry->info->pid, entry->info->uid,
+                    *entry->info->host ? " on " : "", entry->info->host);
+    id_reject(session, entry, compared->id, PB__ABSENCE__CAUSE__DIFFERED, NULL);
+    return ONCECACHE_OK;
+}
+
+Status handle_compared(Session *session) {
+    AUTO(entry_unref) Entry *entry = NULL;
+    const Pb__Compared *compared = request_body(session)->compared;
+    bool different = compared->outcome == PB__COMPARED__OUTCOME__DIFFERENT;
+
+    if (compared->outcome == PB__COMPARED__OUTCOME__NOT_COMPARABLE)
+        return unverified_count(session, compared->reason);
+    if (!compared->key || (!different && compared->outcome != PB__COMPARED__OUTCOME__EQUAL))
+        return error_set(ONCECACHE_E_INVALID, "the comparison has no key, or an unknown outcome");
+    TRY(key_validate(compared->key));
+    TRY(request_set_address(session, compared->key->digest));
+    TRY(catalog_find(&session->service->catalog, &session->request->address, &entry));
+    session_count(session, COUNTER_VERIFIED_HITS, 1);
+    if (entry)
+        session_count(session, COUNTER_VERIFIED_NS, entry->info->compile_ns);
+    if (different)
+        return difference_apply(session, compared, entry);
+    request_reply_done(session, false);
+    return ONCECACHE_OK;
+}
