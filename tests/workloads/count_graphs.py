@@ -9,12 +9,14 @@ import runpy
 import sys
 import time
 
-from torch._inductor import compile_fx
+from torch._dynamo.repro import after_aot
 
 
 def watch(during=lambda: None):
     """Returns a list that grows with each compile from now on. `during` is called inside each."""
-    compiles, original = [], compile_fx.fx_codegen_and_compile
+    # Each compile begins with a call of this. Replacing a function of Inductor's own would be
+    # foreign code in the compiler, and keep the graphs out of the cache.
+    compiles, original = [], after_aot.save_graph_repro
 
     def counted(*arguments, **keywords):
         compiles.append(None)
@@ -23,7 +25,7 @@ def watch(during=lambda: None):
         during()
         return original(*arguments, **keywords)
 
-    compile_fx.fx_codegen_and_compile = counted
+    after_aot.save_graph_repro = counted
     return compiles
 
 

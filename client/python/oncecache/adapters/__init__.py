@@ -18,11 +18,12 @@ _INSTALLED = "ONCECACHE_INSTALLED"
 # A framework's module, and the adapter's module whose attach() is given it.
 _ATTACHED_TO = {
     "triton.compiler.compiler": "triton",
-    "torch._inductor.compile_fx": "inductor.graphs",
+    "torch._inductor.utils": "fresh_cache",
+    "torch._inductor.compile_fx": "inductor.compiles",
     "torch._inductor.codecache": "inductor.graph_cache",
     "torch._inductor.triton_bundler": "inductor.bundles",
     "torch._inductor.cpp_builder": "inductor.cpp",
-    "torch._inductor.remote_cache": "inductor.autotuning",
+    "torch._inductor.runtime.autotune_cache": "inductor.autotuning",
     "torch._functorch._aot_autograd.autograd_cache": "inductor.autograd",
 }
 

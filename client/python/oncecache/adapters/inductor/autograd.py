@@ -5,20 +5,19 @@ backward pass, and until then the writer may need the other ranks in a collectiv
 wait for it.
 """
 
-import contextlib
+import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from .. import core, patches
-from . import collectives, graph_cache, keys, scope, settings
-
-# Lookups whose result is to be published if torch later writes it, by torch's key.
-_pending_lookups: dict[str, scope.Scope] = {}
+from . import folder, graph_cache, keys, ranks, scope, settings, tracing, verifying
+from .variants import Variants
 
 
 def attach(autograd_cache: ModuleType) -> None:
-    patches.wrap(autograd_cache.AOTAutogradCacheArtifact, populate_cache=_record_preloaded)
+    patches.wrap(autograd_cache.AOTAutogradCacheArtifact, populate_cache=scope.record_preloaded)
     patches.wrap(
         autograd_cache.AOTAutogradCache,
         try_load=_try_load,
@@ -27,47 +26,119 @@ def attach(autograd_cache: ModuleType) -> None:
     )
 
 
-def _try_load(original: Callable[..., Any], mod: Any, *more: Any, **keywords: Any) -> Any:
-    graphs = results = None
-    # Errors are ignored here: if a graph is compiled later, that logs and counts them.
-    with contextlib.suppress(Exception):
-        settings.check_cacheable()
-        if not collectives.run_while_partitioning():
-            graphs = scope.Scope()
-            # The key has a custom operator's name, but not its backward or its decomposition.
-            results = None if keys.custom_operator_lines(getattr(mod, "gm", mod)) else scope.Scope()
-    with scope.entered(scope.graph, graphs), scope.entered(scope.autograd, results):
-        returned = original(mod, *more, **keywords)
+def _try_load(
+    original: Callable[..., Any], mod: Any, args: Any, aot_config: Any, *more: Any, **keywords: Any
+) -> Any:
+    current = scope.autograd.get()
+    if current is None:
+        return original(mod, args, aot_config, *more, **keywords)
+    if not graph_cache.is_attached:
+        # Torch's graphs are safe only together with its own results, which imply donated buffers.
+        current.offered = None
+    callbacks, current.callbacks = current.callbacks, ()
+    # Torch looks up no result for some graphs, and then nothing need be described or counted.
+    current.look_up = functools.partial(
+        _look_up, current, getattr(mod, "gm", mod), args, aot_config.decompositions, callbacks
+    )
+    try:
+        with scope.entered(scope.graph, scope.Scope(compiles=False)):
+            returned = original(mod, args, aot_config, *more, **keywords)
+    finally:
+        current.look_up = None
     compiled = returned[0] if isinstance(returned, tuple) else returned
-    if results and compiled is not None:
-        # Nothing will be written after a hit, so this need not stay in memory.
-        results.offered = None
+    if compiled is None and current.own_key:
+        scope.await_result(current)
+        if current.key:
+            ranks.watch(current)
     return returned
 
 
 def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
-    earlier = _pending_lookups.pop(key, None)
-    current = None if key in scope.preloaded else scope.autograd.get()
-    if current:
-        with contextlib.suppress(Exception):
-            current.key = keys.for_autograd(key)
-            current.offered = graph_cache.look_up(current.key)
-    if current is None or current.offered is None:
+    current, graphs = scope.autograd.get(), scope.graph.get()
+    if current is None or current.look_up is None or graphs is None:
         return original(local, remote_cache, key)
-    if earlier and earlier.offered and earlier.key != current.key:
-        # Two of our keys share torch's key, so it is unknown which result torch will write.
-        current.key = None
-    _pending_lookups[key] = current
+    if current.offered is None or key in scope.preloaded:
+        current.offered = graphs.offered = None
+        return original(local, remote_cache, key)
+    current.own_key = key
+    with settings.counting_why_not("autograd"):
+        current.look_up(key)
     return current.candidates()
 
 
-def _record_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
-    _pending_lookups.pop(self.key, None)
-    return scope.record_preloaded(original, self)
+def _look_up(
+    current: scope.AutogradScope,
+    gm: Any,
+    inputs: Any,
+    decompositions: Any,
+    callbacks: tuple[Any, ...],
+    own_key: str,
+) -> None:
+    settings.check_safe()
+    ranks.check_no_collectives_in_partitioning()
+    tracing.check_only_torch_runs(gm, inputs)
+    key = keys.for_autograd(own_key, gm, inputs, decompositions, callbacks)
+    offered = Variants.look_up(key) or folder.variants(_cache(), own_key, key)
+    for result, _ in offered.loaded:
+        _allow_retain_graph(result)
+    current.key, current.offered = key, offered
+    verifying.choose(current, inputs, None)
+
+
+def _allow_retain_graph(result: Any) -> None:
+    """Makes a stored backward graph that overwrites its inputs work with retain_graph=True.
+
+    Torch compiles the backward graph at the first backward pass, and then knows whether the saved
+    tensors are needed again. A stored result was made for another job's answer, so torch would
+    raise an error. Giving the graph copies has the effect of compiling it without donated buffers.
+    """
+    torch, donated = sys.modules["torch"], result.runtime_metadata.bw_donated_idxs
+    if not donated or result.compiled_bw is None:
+        return
+    clone = sys.modules["torch._inductor.utils"].clone_preserve_strides
+    post_compile = result.compiled_bw.post_compile
+
+    def post_compile_with_copies(*arguments: Any, **keywords: Any) -> Any:
+        run = post_compile(*arguments, **keywords)
+
+        @functools.wraps(run)
+        def backward(inputs: list[Any]) -> Any:
+            if torch._C._autograd._get_current_graph_task_keep_graph():
+                for index in donated:
+                    inputs[index] = clone(inputs[index])
+            return run(inputs)
+
+        return torch._dynamo.disable(backward)
+
+    result.compiled_bw.post_compile = post_compile_with_copies
+    result.donated_before_loading = donated
+    result.runtime_metadata.bw_donated_idxs = []
 
 
 def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
-    lookup = _pending_lookups.pop(key, None)
-    if lookup and lookup.key and lookup.offered:
-        core.publish(lookup.key, lookup.offered.draft_with(content))
+    current = scope.awaiting_result()
+    if current and current.own_key == key:
+        _store(current, content)
     return original(key, content)
+
+
+def _store(current: scope.AutogradScope, content: bytes) -> None:
+    if current.check_collectives:
+        current.check_collectives()
+    if len({tuple(keys.settings_in(lines)) for lines in current.graphs}) > 1:
+        # The key says nothing of the settings at the time of the backward pass.
+        current.stop_caching(core.Uncacheable("autograd.settings_changed"))
+    key, offered = current.key, current.offered
+    current.key = current.offered = None
+    if key is None or offered is None:
+        return
+    if current.hit_to_verify is not None:
+        verifying.compare_result(key, offered, current.hit_to_verify, content)
+        return
+    folder.record(key, content)
+    if offered.is_shared:
+        core.publish(key, offered.draft_with(content))
+
+
+def _cache() -> Any:
+    return sys.modules["torch._functorch._aot_autograd.autograd_cache"].AOTAutogradCache

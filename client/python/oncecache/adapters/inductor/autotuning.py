@@ -7,6 +7,7 @@ lookup.
 import contextlib
 import json
 import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -14,16 +15,19 @@ from typing import Any
 from ..._library import Error
 from ...entry import Draft, Entry
 from ...key import Key
-from .. import core, patches
-from . import keys
+from .. import core, fresh_cache, patches
+from . import environment
 
 _SUFFIX = ".best_config"
 
 
-def attach(remote_cache: ModuleType) -> None:
+def attach(autotune_cache: ModuleType) -> None:
+    # Torch 2.11 has the first of these.
+    backend = getattr(autotune_cache, "_LocalAutotuneCacheBackend", None)
+    backend = backend or sys.modules["torch._inductor.remote_cache"].LocalCacheBackend
     # Torch pickles backends into graphs, which must load without this package. So its own backend
     # is patched, and none is added.
-    patches.wrap(remote_cache.LocalCacheBackend, _get=_get, _put=_put)
+    patches.wrap(backend, _get=_get, _put=_put)
 
 
 def _get(original: Callable[..., Any], self: Any, key: str) -> Any:
@@ -57,8 +61,9 @@ def _in_folder(original: Callable[..., Any], *arguments: Any) -> Any:
 def _key(path: str) -> Key | None:
     """The file's name is a digest of torch and of the kernel's source, which names the GPU."""
     name = os.path.basename(path)
-    if name.endswith(_SUFFIX):
-        fields = {"unit": name, "compiler": keys.describe_compiler(), "target": "as in the source"}
+    if name.endswith(_SUFFIX) and not fresh_cache.is_active():
+        compiler = environment.describe_compiler()
+        fields = {"unit": name, "compiler": compiler, "target": "as in the source"}
         with contextlib.suppress(Error):
             return Key(fields, name=f".autotune {name[:12]}")
     return None

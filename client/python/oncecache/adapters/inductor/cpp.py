@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ..._messages import describe, say_once
-from .. import patches, program
+from .. import fresh_cache, patches, program
 
 
 def attach(cpp_builder: ModuleType) -> None:
@@ -48,4 +48,4 @@ def _prefix_maps(words: list[str]) -> list[str]:
 
 
 def _caches_are_off() -> bool:
-    return bool(getattr(sys.modules["torch._inductor.config"], "force_disable_caches", False))
+    return sys.modules["torch._inductor.config"].force_disable_caches or fresh_cache.is_active()

@@ -3,34 +3,33 @@
 Torch still makes its own key, evaluates the guards and loads the graph. The patches work through
 the current Scope:
 
-1. load_with_key fetches the entry for our key, or takes the lease.
-2. iterate_over_candidates offers torch that entry's variants, and not its folder's files.
-3. If none fits, torch compiles, and _write_to_local_cache publishes the result.
+1. prepare_key adds our fields to torch's debug lines.
+2. load_with_key fetches the entry for our key, or takes the lease.
+3. iterate_over_candidates offers torch that entry's variants, and not its folder's files.
+4. If none fits, torch compiles, and _write_to_local_cache publishes the result.
 
-An entry that torch cannot load is rejected. If our key cannot be built, or the cache is
-unavailable, torch uses its folder as usual.
+An entry that torch cannot load is rejected. If our key cannot be built, torch is offered nothing.
 """
 
-import contextlib
 import dataclasses
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ..._library import Error
-from ..._messages import describe
 from ...key import Key
 from ...lease import Lease
 from .. import core, patches
-from . import collectives, keys, scope, settings
+from . import folder, keys, ranks, scope, settings, verifying
 from .variants import Variants
+
+is_attached = False
 
 
 def attach(codecache: ModuleType) -> None:
+    global is_attached
     patches.wrap(
         codecache.FxGraphCache,
         prepare_key=_prepare_key,
@@ -39,21 +38,24 @@ def attach(codecache: ModuleType) -> None:
         _write_to_local_cache=_write,
     )
     patches.wrap(codecache.InductorCacheArtifact, populate_cache=scope.record_preloaded)
+    is_attached = True
 
 
-def _prepare_key(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
-    prepared = original(gm, *more, **keywords)
+def _prepare_key(
+    original: Callable[..., Any], gm: Any, example_inputs: Any, *more: Any, **keywords: Any
+) -> Any:
+    prepared = original(gm, example_inputs, *more, **keywords)
     current = scope.graph.get()
     if current and current.compiles:
-        try:
+        with settings.counting_why_not("inductor"):
             if prepared[0] is None:
-                core.count_uncached(core.Uncacheable("inductor.bypassed"))
-            else:
-                # AOTAutograd stores these debug lines, and passes them when it loads the graph.
-                prepared[0][1].extend(keys.custom_operator_lines(gm))
-        except Exception as error:
-            core.count_uncached(settings.unrecognised(describe(error)))
-            scope.graph.set(None)
+                raise core.Uncacheable("inductor.bypassed")
+            own_key, lines = prepared[0]
+            if own_key in scope.preloaded:
+                current.offered = None
+                raise core.Uncacheable("inductor.preloaded")
+            settings.check_safe()
+            lines += keys.lines_for_graph(gm, example_inputs)
     return prepared
 
 
@@ -71,29 +73,50 @@ def _load_with_key(
     arguments = (key, debug_lines, example_inputs, local, remote_cache, is_backward, *more)
     load = functools.partial(original, *arguments, **keywords)
     current = scope.graph.get()
-    if current is None:
+    if current is None or current.offered is None:
         return load()
-    current.offered = current.key = None
-    try:
-        if key in scope.preloaded:
-            raise core.Uncacheable("inductor.preloaded")
-        our_key = keys.for_graph(key, debug_lines, example_inputs, is_backward)
-    except core.Uncacheable as uncacheable:
-        core.count_uncached(uncacheable)
-    except Exception as error:
-        core.count_uncached(settings.unrecognised(describe(error)))
-    else:
-        return _load_through_cache(current, our_key, key, load)
-    return load()
+    current.offered, current.key = Variants(), None
+    traced = scope.awaiting_result() if current.compiles else None
+    if traced:
+        traced.graphs.append(debug_lines)
+    with settings.counting_why_not("inductor"):
+        make_key = functools.partial(keys.for_graph, key, debug_lines, example_inputs, is_backward)
+        if our_key := make_key():
+            rank = ranks.describe_rank()
+            current.key_for_rank = functools.partial(make_key, rank) if rank else None
+            _find(current, our_key, key)
+            if current.compiles:
+                verifying.choose(current, example_inputs, traced)
+    if current.compiles and current.key:
+        ranks.watch(current)
+    return _load_offered(current, key, load)
 
 
-def _load_through_cache(current: scope.Scope, key: Key, own_key: str, load: Any) -> Any:
-    if current.compiles:
-        _fetch(current, key)
-    else:
-        current.offered = look_up(key)
-    offered = current.offered
-    if offered is None or offered.entry is None:
+def _find(current: scope.Scope, key: Key, own_key: str) -> None:
+    """Sets what is offered, and the key and the lease for a new result."""
+    found = _fetch(current, key) if current.compiles else Variants.look_up(key)
+    if found is None:
+        for_rank = current.key_for_rank and current.key_for_rank()
+        found = folder.variants(_cache(), own_key, key, for_rank)
+    if not found.depends_on_rank:
+        current.key, current.offered = key, found
+        return
+    key_for_rank, current.key_for_rank = current.key_for_rank, None
+    if key_for_rank and (narrower := key_for_rank()):
+        _find(current, narrower, own_key)
+
+
+def _fetch(current: scope.Scope, key: Key) -> Variants | None:
+    found = core.fetch_or_lease("inductor", key, Variants.load, wait=ranks.longest_wait())
+    if isinstance(found, Lease):
+        current.lease = current.cleanup.enter_context(found)
+        return Variants()
+    return found
+
+
+def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -> Any:
+    key, offered = current.key, current.offered
+    if not (key and offered and offered.entry) or current.hit_to_verify is not None:
         return load()
     try:
         graph, details = load()
@@ -104,46 +127,11 @@ def _load_through_cache(current: scope.Scope, key: Key, own_key: str, load: Any)
         return load()
     if graph is not None:
         current.key = None
-        _keep_in_folder(own_key, graph, offered)
+        content = next(content for loaded, content in offered.loaded if loaded is graph)
+        folder.keep(_cache(), own_key, key, content)
     elif current.compiles:
         core.count_uncached(core.Uncacheable("inductor.guard_miss"))
     return graph, details
-
-
-def _fetch(current: scope.Scope, key: Key) -> None:
-    found = core.fetch_or_lease("inductor", key, Variants.load, wait=collectives.longest_wait())
-    if found is None:
-        return
-    current.key = key
-    if isinstance(found, Lease):
-        current.lease, current.offered = current.cleanup.enter_context(found), Variants()
-    else:
-        current.offered = found
-    current.cleanup.enter_context(collectives.watching())
-
-
-def look_up(key: Key) -> Variants | None:
-    """The key's variants, of which there are none after a miss. None if the lookup fails."""
-    try:
-        entry = core.client().lookup(key)
-    except Error:
-        return None
-    try:
-        return Variants.load(entry) if entry else Variants()
-    except Exception as error:
-        assert entry
-        core.reject(key, entry, error)
-        return Variants(entry)
-
-
-def _keep_in_folder(own_key: str, graph: Any, offered: Variants) -> None:
-    """Writes a hit to torch's folder, for runs without the cache and programs that read it."""
-    codecache = sys.modules["torch._inductor.codecache"]
-    with contextlib.suppress(Exception):
-        content = next(content for loaded, content in offered.loaded if loaded is graph)
-        folder = codecache.FxGraphCache._get_tmp_dir_for_key(own_key)
-        if not os.path.exists(os.path.join(folder, codecache.sha256_hash(content))):
-            codecache.FxGraphCache._write_to_local_cache.__wrapped__(own_key, content)
 
 
 def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
@@ -154,13 +142,30 @@ def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, ke
 
 
 def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
-    current = scope.graph.get()
-    if current and current.key and current.offered:
-        draft = current.offered.draft_with(content)
-        if current.lease:
-            core.client().publish_or_log(current.lease, draft)
-        else:
-            compile_ns = time.monotonic_ns() - current.began_ns
-            core.publish(current.key, dataclasses.replace(draft, compile_ns=compile_ns))
-        current.key = None
+    if current := scope.graph.get():
+        with current.lock:
+            _store(current, content)
     return original(key, content)
+
+
+def _store(current: scope.Scope, content: bytes) -> None:
+    if current.check_collectives:
+        current.check_collectives()
+    key, offered = current.key, current.offered
+    current.key = None
+    if key is None or offered is None:
+        return
+    if current.hit_to_verify is not None:
+        verifying.compare_graph(key, offered, current.hit_to_verify, content)
+        return
+    folder.record(key, content)
+    draft = offered.draft_with(content)
+    if current.lease and not current.lease.ended:
+        core.client().publish_or_log(current.lease, draft)
+    elif offered.is_shared:
+        compile_ns = time.monotonic_ns() - current.began_ns
+        core.publish(key, dataclasses.replace(draft, compile_ns=compile_ns))
+
+
+def _cache() -> Any:
+    return sys.modules["torch._inductor.codecache"].FxGraphCache

@@ -7,41 +7,85 @@ its folder themselves keep working.
 import contextlib
 import contextvars
 import dataclasses
+import sys
+import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from ...key import Key
 from ...lease import Lease
+from .. import core
 from .variants import Variants
 
 
 @dataclasses.dataclass
 class Scope:
-    # True if Inductor compiles the graph on a miss. False if AOTAutograd is only looking it up.
-    compiles: bool = False
+    """One stage of one graph: AOTAutograd's result, or Inductor's."""
+
+    # False if torch is only looking the graph up, for a result of AOTAutograd's.
+    compiles: bool = True
     # What torch is offered in place of its folder's contents. With None, it reads the folder.
-    offered: Variants | None = None
-    # The key under which to publish the result, or None for no publish.
+    offered: Variants | None = dataclasses.field(default_factory=Variants)
+    # The key under which to store the result, or None if it must not be stored.
     key: Key | None = None
     lease: Lease | None = None
+    # The key that takes the place of `key` if the compile reads the rank.
+    key_for_rank: Callable[[], Key | None] | None = None
+    # While the compile is watched: stops caching if it has run a collective.
+    check_collectives: Callable[[], None] | None = None
+    # Under `run --verify`: the hit that the result is compared with.
+    hit_to_verify: Any = None
     # The enclosing compile, if this one is nested.
-    outer: "Scope | None" = dataclasses.field(default_factory=lambda: graph.get())
+    outer: "Scope | None" = dataclasses.field(default_factory=lambda: innermost.get())
     began_ns: int = dataclasses.field(default_factory=time.monotonic_ns)
     # Ends the lease, and all else that lasts as long as the compile.
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    # The thread that watches for collectives also ends the lease.
+    lock: threading.RLock = dataclasses.field(default_factory=threading.RLock)
 
     def candidates(self) -> Iterator[tuple[Any, bytes, bool]]:
         """Yields what GuardedCache.iterate_over_candidates does. False marks a hit as remote."""
-        for loaded, content in self.offered.loaded if self.offered else ():
-            yield loaded, content, False
+        if self.offered and self.hit_to_verify is None:
+            for loaded, content in self.offered.loaded:
+                yield loaded, content, not self.offered.is_shared
+
+    def stop_caching(self, uncacheable: core.Uncacheable) -> None:
+        with self.lock:
+            if self.key is None:
+                return
+            self.key = None
+            if self.lease and not self.lease.ended:
+                core.abandon(self.lease, uncacheable)
+            else:
+                core.count_uncached(uncacheable)
 
 
+@dataclasses.dataclass
+class AutogradScope(Scope):
+    # The functions that the caller of compile_fx has passed. They are dropped after the lookup.
+    callbacks: tuple[Any, ...] = ()
+    # During the lookup: finds what to offer for torch's key, which is then kept in `own_key`.
+    look_up: Callable[[str], None] | None = None
+    own_key: str | None = None
+    # The debug lines of the forward and the backward graph, as each is compiled or loaded.
+    graphs: list[list[str]] = dataclasses.field(default_factory=list)
+
+
+innermost: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("innermost", default=None)
 graph: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("graph", default=None)
-autograd: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("autograd", default=None)
+autograd: contextvars.ContextVar[AutogradScope | None]
+autograd = contextvars.ContextVar("autograd", default=None)
+
+# AOTAutograd writes its result after the first backward pass, perhaps in another thread. It then
+# restores the TracingContext, by which the scope is found again.
+_by_context: weakref.WeakKeyDictionary[Any, AutogradScope] = weakref.WeakKeyDictionary()
 
 # Torch's keys of the graphs and AOTAutograd results that the program itself put in the folder.
 preloaded: set[str] = set()
+
+AnyScope = TypeVar("AnyScope", bound=Scope)
 
 
 def record_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
@@ -50,11 +94,31 @@ def record_preloaded(original: Callable[[Any], Any], self: Any) -> Any:
     return original(self)
 
 
+def await_result(current: AutogradScope) -> None:
+    if context := _tracing_context():
+        if earlier := _by_context.get(context):
+            # One frame is compiled in pieces, and it is unknown which of them torch will write.
+            earlier.key = current.key = None
+        _by_context[context] = current
+
+
+def awaiting_result() -> AutogradScope | None:
+    context = _tracing_context()
+    return _by_context.get(context) if context else None
+
+
 @contextlib.contextmanager
-def entered(variable: contextvars.ContextVar[Scope | None], scope: Scope | None) -> Iterator[None]:
-    token = variable.set(scope)
+def entered(
+    variable: contextvars.ContextVar[AnyScope | None], scope: AnyScope | None
+) -> Iterator[None]:
+    token, innermost_token = variable.set(scope), innermost.set(scope or innermost.get())
     try:
         with scope.cleanup if scope else contextlib.nullcontext():
             yield
     finally:
+        innermost.reset(innermost_token)
         variable.reset(token)
+
+
+def _tracing_context() -> Any:
+    return sys.modules["torch._guards"].TracingContext.try_get()

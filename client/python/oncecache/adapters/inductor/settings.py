@@ -1,19 +1,26 @@
-"""The settings of torch that rule the cache out."""
+"""The settings of torch that rule the cache out. Each has the same result on all ranks of a job."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+from ..._messages import describe
+from .. import core, fresh_cache
 from ..core import Uncacheable
 from ..triton import settings as triton_settings
-from . import collectives
+from ..values import Undescribable
+from . import ranks
 
 
-def check_cacheable() -> None:
-    """Raises Uncacheable. Each check here has the same result on all ranks of a job."""
+def check_not_left_to_torch() -> None:
+    """Raises Uncacheable if the program has chosen how torch caches, which then stands."""
     config = sys.modules["torch._inductor.config"]
     autograd_config = sys.modules["torch._functorch.config"]
     if config.force_disable_caches or not config.fx_graph_cache:
         raise Uncacheable("inductor.cache_disabled")
+    if fresh_cache.is_active():
+        raise Uncacheable("inductor.fresh_cache")
     if _is_ahead_of_time(autograd_config):
         raise Uncacheable("inductor.ahead_of_time")
     if config.fx_graph_remote_cache or autograd_config.enable_remote_autograd_cache:
@@ -22,15 +29,37 @@ def check_cacheable() -> None:
         raise _uncacheable(
             "inductor.debug_dumps", "TORCH_COMPILE_DEBUG needs each worker to compile"
         )
-    collectives.check_none_configured()
+
+
+def check_safe() -> None:
+    """Raises Uncacheable if a stored graph could be wrong, even one from torch's folder."""
+    if sys.modules["torch._inductor.config"].unsafe_skip_cache_dynamic_shape_guards:
+        raise _uncacheable("inductor.unchecked_guards", "it is set not to check a graph's guards")
+    ranks.check_no_collectives_configured()
     if "triton.knobs" in sys.modules:
         _check_triton()
 
 
-def unrecognised(what: str) -> Uncacheable:
+@contextlib.contextmanager
+def counting_why_not(stage: str) -> Iterator[None]:
+    """Catches whatever stops the key of a stage from being built, and counts it."""
+    try:
+        yield
+    except Uncacheable as uncacheable:
+        # A reason that holds for both stages is counted with the graph.
+        if uncacheable.reason.startswith(stage):
+            core.count_uncached(uncacheable)
+    except Undescribable as cause:
+        what = "graphs are compiled" if stage == "inductor" else "graphs are traced"
+        core.count_uncached(Uncacheable(f"{stage}.foreign_code", f"{what} in every run: {cause}"))
+    except Exception as error:
+        core.count_uncached(unrecognised(describe(error), stage))
+
+
+def unrecognised(what: str, stage: str = "inductor") -> Uncacheable:
     version = sys.modules["torch"].__version__
     advice = f"torch {version} compiles without the cache, which does not recognise it: {what}"
-    return Uncacheable("inductor.unrecognised", advice)
+    return Uncacheable(f"{stage}.unrecognised", advice)
 
 
 def _is_ahead_of_time(autograd_config: Any) -> bool:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from .. import fresh_cache
 from ..core import Uncacheable
 
 # Every knob of these groups is hashed, including those that a later Triton adds.
@@ -36,6 +37,8 @@ def check_cacheable() -> None:
         raise _uncacheable("triton.own_manager", "TRITON_CACHE_MANAGER names another cache")
     if knobs().compilation.always_compile:
         raise _uncacheable("triton.always_compile", "TRITON_ALWAYS_COMPILE is on")
+    if fresh_cache.is_active():
+        raise Uncacheable("triton.fresh_cache")
     for name in filter(_is_on, _UNMOVABLE_DUMPS):
         raise _uncacheable(
             "triton.unmovable_dumps", f"{name} needs each worker to compile for itself"

@@ -9,7 +9,9 @@ import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .values import Values
+from ..core import Uncacheable
+from ..values import Undescribable
+from .values import KernelValues
 
 
 class _Specialization(NamedTuple):
@@ -40,7 +42,14 @@ class Function:
         return str(self._source.hash())
 
     def fields(self, debug: bool) -> dict[str, str]:
-        source, function, values = self._source, self._source.fn, Values()
+        try:
+            return self._fields(debug)
+        except Undescribable as cause:
+            advice = f"the kernel {self.name} is not cached: {cause}"
+            raise Uncacheable(f"triton.{cause.kind}", advice) from None
+
+    def _fields(self, debug: bool) -> dict[str, str]:
+        source, function, values = self._source, self._source.fn, KernelValues()
         constants = {
             ".".join([function.arg_names[path[0]], *map(str, path[1:])]): value
             for path, value in source.constants.items()

@@ -1,4 +1,4 @@
-"""Wraps Inductor's compile of one graph, so that its lease ends however the compile does."""
+"""Wraps the compile of each stage in a Scope, so that its lease ends however the compile does."""
 
 import sys
 from collections.abc import Callable
@@ -11,16 +11,35 @@ from . import scope, settings
 
 
 def attach(compile_fx: ModuleType) -> None:
-    patches.wrap(compile_fx, _compile_fx_inner=_compile)
+    patches.wrap(compile_fx, _compile_fx_main=_trace_and_compile, _compile_fx_inner=_compile)
+
+
+def _trace_and_compile(
+    original: Callable[..., Any],
+    model_: Any,
+    example_inputs_: Any,
+    inner_compile: Any,
+    *more: Any,
+    **keywords: Any,
+) -> Any:
+    current = None
+    try:
+        settings.check_not_left_to_torch()
+        current = scope.AutogradScope(callbacks=(inner_compile, *more, *keywords.values()))
+    except Exception:
+        # The compile of each graph finds the same, and counts it.
+        pass
+    with scope.entered(scope.autograd, current):
+        return original(model_, example_inputs_, inner_compile, *more, **keywords)
 
 
 def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
-    current = scope.Scope(compiles=True) if _is_for_cache(gm) else None
+    current = scope.Scope() if _is_for_cache(gm) else None
     with scope.entered(scope.graph, current):
         compiled = original(gm, *more, **keywords)
         if current and current.lease and not current.lease.ended:
             # Torch wrote nothing. If it could not pickle the graph, it has logged a warning.
-            core.abandon(current.lease, core.Uncacheable("inductor.cannot_serialize"))
+            current.stop_caching(core.Uncacheable("inductor.cannot_serialize"))
         return compiled
 
 
@@ -29,7 +48,7 @@ def _is_for_cache(gm: Any) -> bool:
         if sys.modules["torch._dynamo.utils"].count_calls(gm.graph) == 0:
             # Inductor compiles nothing for it.
             return False
-        settings.check_cacheable()
+        settings.check_not_left_to_torch()
     except core.Uncacheable as uncacheable:
         core.count_uncached(uncacheable)
     except Exception as error:

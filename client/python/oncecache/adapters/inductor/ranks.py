@@ -1,0 +1,220 @@
+"""Notices a compile that runs a collective or reads the rank, while it is running.
+
+If a rank waited for a compile that runs a collective, or loaded its result, the others would hang
+in the collective. The settings that are known to cause such compiles turn the cache off. Any other
+collective fails the lease, so that all waiters compile too, and the result is not stored. There
+are two ways to see one: ProcessGroup's methods are wrapped, and a thread polls each group's count
+of collectives, which also has those that C++ starts.
+
+A compile that reads the rank may write it into the code. Its result is stored under a narrower key,
+and the wider key gets an entry that tells the other ranks to use theirs.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ...entry import Draft
+from .. import core
+from ..values import is_within
+from . import scope
+from .variants import DEPENDS_ON_RANK, Variants
+
+_COLLECTIVE_SETTINGS = (
+    "reorder_for_compute_comm_overlap",
+    "distributed_max_autotune_gemm",
+    "aten_distributed_optimizations.enable_overlap_scheduling",
+)
+
+# Prefixes of the methods of ProcessGroup that all collectives of torch.distributed call.
+_COLLECTIVES = (
+    *("allreduce", "allgather", "alltoall", "all_gather", "all_to_all", "_allgather"),
+    *("barrier", "monitored_barrier", "broadcast", "gather", "scatter"),
+    *("reduce", "_reduce_scatter", "send", "recv"),
+)
+# These read the rank only to name it in a log.
+_LOGGERS = ("torch._logging", "torch._dynamo.repro", "torch._inductor.fx_passes.ddp_fusion")
+
+_POLL_INTERVAL = 0.1
+# A lease holder may be blocked by a waiter in a way that nothing here sees, as when it synchronizes
+# its GPU. So the wait must end well before NCCL's watchdog ends the job, at ten minutes.
+_WAIT_BETWEEN_RANKS = 300
+
+_lock = threading.Lock()
+_watchers = 0
+_original_methods: dict[str, Any] = {}
+# The compiles of graphs that are running, in any thread.
+_graphs = 0
+
+
+def check_no_collectives_configured() -> None:
+    if _has_other_ranks():
+        for name in filter(_is_on, _COLLECTIVE_SETTINGS):
+            raise _collective("inductor", f"{name} makes the ranks compile together")
+
+
+def check_no_collectives_in_partitioning() -> None:
+    config = sys.modules["torch._functorch.config"]
+    if _has_other_ranks() and getattr(config, "_sync_decision_cross_ranks", False):
+        raise core.Uncacheable("autograd.collective_compile")
+
+
+def describe_rank() -> str:
+    """This process's place in each group. Empty without torch.distributed."""
+    places = {(group.rank(), group.size()) for group in _groups()}
+    return ", ".join(f"{rank} of {size}" for rank, size in sorted(places))
+
+
+def longest_wait() -> float | None:
+    if _graphs:
+        # Another thread may hold a lease, and need one of torch's locks that this one holds.
+        return 0
+    return _WAIT_BETWEEN_RANKS if _has_other_ranks() else None
+
+
+def watch(current: scope.Scope) -> None:
+    """Watches until the compile ends, and no longer, so that training is not slowed."""
+    if not isinstance(current, scope.AutogradScope):
+        current.cleanup.enter_context(_counted())
+    if _groups():
+        current.cleanup.enter_context(_wrapped_methods())
+        current.cleanup.enter_context(_polling(current))
+
+
+@contextlib.contextmanager
+def _counted() -> Iterator[None]:
+    global _graphs
+    with _lock:
+        _graphs += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _graphs -= 1
+
+
+@contextlib.contextmanager
+def _wrapped_methods() -> Iterator[None]:
+    global _watchers
+    group = sys.modules["torch"].distributed.ProcessGroup
+    with _lock:
+        _watchers += 1
+        for name, method in vars(group).items() if _watchers == 1 else ():
+            if name == "rank" or name.startswith(_COLLECTIVES):
+                _original_methods[name] = method
+                notice = _notice_rank if name == "rank" else _notice_collective
+                setattr(group, name, _noticed(getattr(group, name), notice))
+    try:
+        yield
+    finally:
+        with _lock:
+            _watchers -= 1
+            while _original_methods and not _watchers:
+                setattr(group, *_original_methods.popitem())
+
+
+def _noticed(method: Callable[..., Any], notice: Callable[[scope.Scope], None]) -> Any:
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        if current := scope.innermost.get():
+            notice(current)
+        return method(*arguments, **keywords)
+
+    return wrapper
+
+
+@contextlib.contextmanager
+def _polling(current: scope.Scope) -> Iterator[None]:
+    before, ended = _count_collectives(), threading.Event()
+
+    def check() -> None:
+        if _count_collectives() != before:
+            _notice_collective(current)
+
+    def poll() -> None:
+        while not ended.wait(_POLL_INTERVAL):
+            check()
+
+    current.check_collectives = check
+    # Only a holder has waiters, which the compile's own thread cannot release while it is blocked.
+    poller = threading.Thread(target=poll, name="oncecache collectives", daemon=True)
+    if current.lease:
+        poller.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        if poller.is_alive():
+            poller.join()
+        check()
+        current.check_collectives = None
+
+
+def _count_collectives() -> list[int]:
+    counts = [sys.modules["torch.distributed.distributed_c10d"]._world.group_count]
+    for group in _groups():
+        for device in group._device_types:
+            # Some backends do not count.
+            with contextlib.suppress(RuntimeError):
+                counts.append(group._get_backend(device)._get_sequence_number_for_group())
+    return counts if _has_other_ranks() else []
+
+
+def _notice_collective(current: scope.Scope) -> None:
+    each: scope.Scope | None = current
+    while each and _has_other_ranks():
+        if key := each.key:
+            stage = "autograd" if isinstance(each, scope.AutogradScope) else "inductor"
+            each.stop_caching(_collective(stage, f"the compile of {key.name} runs a collective"))
+        each = each.outer
+
+
+def _notice_rank(current: scope.Scope) -> None:
+    if current.key is None or _is_read_for_a_log():
+        return
+    if isinstance(current, scope.AutogradScope):
+        current.stop_caching(core.Uncacheable("autograd.reads_rank"))
+    elif current.key_for_rank:
+        with current.lock:
+            key_for_rank, current.key_for_rank = current.key_for_rank, None
+            if current.lease and not current.lease.ended:
+                core.client().publish_or_log(current.lease, Draft(DEPENDS_ON_RANK))
+            elif current.offered and current.offered.is_shared:
+                replaced = current.offered.entry and current.offered.entry.id
+                core.publish(current.key, Draft(DEPENDS_ON_RANK, replaces=replaced or None))
+            if current.hit_to_verify is None:
+                is_shared = bool(current.offered and current.offered.is_shared)
+                current.key, current.offered = key_for_rank(), Variants(is_shared=is_shared)
+
+
+def _is_read_for_a_log() -> bool:
+    frame: Any = sys._getframe()
+    while frame.f_globals is globals():
+        frame = frame.f_back
+    while is_within(frame.f_globals.get("__name__", ""), ("torch.distributed",)):
+        frame = frame.f_back
+    return is_within(frame.f_globals.get("__name__", ""), (*_LOGGERS, "oncecache"))
+
+
+def _groups() -> list[Any]:
+    distributed = sys.modules["torch"].distributed
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return []
+    return list(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map)
+
+
+def _has_other_ranks() -> bool:
+    return bool(_groups()) and sys.modules["torch"].distributed.get_world_size() > 1
+
+
+def _is_on(setting: str) -> bool:
+    found: Any = sys.modules["torch._inductor.config"]
+    for name in setting.split("."):
+        found = getattr(found, name, None)
+    return bool(found)
+
+
+def _collective(stage: str, why: str) -> core.Uncacheable:
+    advice = f"Inductor goes without the cache: {why}" if stage == "inductor" else ""
+    return core.Uncacheable(f"{stage}.collective_compile", advice)

@@ -1,0 +1,165 @@
+"""Describes what a program has registered with torch's compiler: see adapters/values.py."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from ..triton.values import KernelValues
+from ..values import Undescribable, Values, is_within
+
+_OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
+_OWN_NAMESPACES |= {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
+
+# The packages that torch's compiler imports names from.
+_DEPENDENCIES = ("functorch", "torchgen", "sympy", "mpmath", "filelock", "jinja2", "networkx")
+_OPTIONAL_DEPENDENCIES = ("tqdm", "tabulate", "optree", "cutlass", "cutlass_library")
+
+# What lowerings, decompositions and passes are written with. These read only their arguments and
+# settings that are in the key.
+_PURE = (
+    *("torch._inductor", "torch._functorch", "torch._decomp", "torch._refs", "torch._prims"),
+    *("torch._prims_common", "torch._higher_order_ops", "torch._subclasses", "torch._guards"),
+    *("torch.fx", "torch._ops", "torch._tensor", "torch.functional", "torch.nn.functional"),
+    *("torch.nn.parameter", "torch.utils._pytree", "torch.utils._sympy", "torch._logging"),
+    *("torch.utils._ordered_set", "torch.utils._python_dispatch", "torch.utils._mode_utils"),
+    *("torch._dynamo.utils", "torch.autograd.grad_mode", "torch.memory_format", "torch.layout"),
+    *("torch.SymInt", "torch.SymFloat", "torch.SymBool", "torch.Tag", "torch._check", "sympy"),
+    *("torch.tensor", "torch.is_tensor", "torch.sym_max", "torch.sym_min", "torch._C.TensorBase"),
+)
+_HOMES_OF_OPERATORS = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special")
+
+# Questions that are answered in the key, by the name of the function that asks.
+_QUERIES = {
+    "torch.distributed.distributed_c10d": ("get_rank", "get_world_size", "is_initialized"),
+    "torch.distributed": ("is_available",),
+    "torch.cuda": ("is_available", "get_device_capability", "get_device_name"),
+}
+
+
+class CompilerValues(Values):
+    libraries = (*Values.libraries, *_DEPENDENCIES, *_OPTIONAL_DEPENDENCIES, "oncecache")
+
+    def describe_call(self, operator: Any, with_fake: bool) -> str:
+        """A custom operator, and what decides how Inductor calls it or what it puts in its place."""
+        lowering = sys.modules["torch._inductor.lowering"]
+        decompositions = sys.modules["torch._inductor.decomposition"].decompositions
+        registered = [decompositions.get(operator)]
+        # Inductor adds a fallback at the first call, with the constraint that the tags ask for.
+        if not is_fallback(lowering.lowerings.get(operator)):
+            registered.append(lowering.lowerings.get(operator))
+        tag = lowering.get_layout_constraint_tag(operator, with_default=True)
+        by_tag = lowering.tag_to_layout_constraint(tag)
+        registered.append(lowering._maybe_layout_constraints.get(operator, by_tag) or None)
+        # With any other constraint, the fake sees the strides that the graph has recorded.
+        if with_fake or registered[-1] is None:
+            registered.append(_fake_of(operator))
+        tags = " ".join(sorted(tag.name for tag in operator.tags))
+        functions = [each for each in registered if each is not None]
+        return f"{operator._schema} {tags} {self.describe_held_by_library(functions)}"
+
+    def _is_pure(self, name: str) -> bool:
+        home, _, member = name.rpartition(".")
+        if home in _HOMES_OF_OPERATORS and member != "from_file":
+            if hasattr(sys.modules["torch"].ops.aten, member):
+                return True
+        return is_within(name, _PURE) or super()._is_pure(name)
+
+    def _follows_attributes(self, value: Any) -> bool:
+        return type(value).__module__ != "torch._inductor.virtualized"
+
+    def _describe_new(self, value: Any) -> str:
+        torch, operators = sys.modules["torch"], sys.modules["torch._ops"]
+        if isinstance(value, operators.OpOverloadPacket):
+            if not is_custom_operator(value):
+                return str(value)
+            return self.describe([getattr(value, name) for name in value.overloads()])
+        if isinstance(value, operators.OperatorBase):
+            # A pass may add this operator to a graph, and then runs its fake.
+            return self.describe_call(value, True) if is_custom_operator(value) else str(value)
+        if isinstance(value, torch._library.custom_ops.CustomOpDef):
+            return self.describe(value._opoverload)
+        if isinstance(value, operators._OpNamespace) and value.name in _OWN_NAMESPACES:
+            return value.__name__
+        if isinstance(value, torch.Tensor) and not self._held_by_program:
+            return describe_tensor(value)
+        if is_triton_kernel(value):
+            return describe_triton_kernel(value)
+        if _is_state_of_the_compiler(value):
+            return type(value).__name__
+        if isinstance(value, sys.modules["sympy"].Basic):
+            return repr(value)
+        return _answer(value) or super()._describe_new(value)
+
+
+def is_custom_operator(target: Any) -> bool:
+    operators = sys.modules["torch._ops"]
+    if isinstance(target, operators.OpOverloadPacket):
+        return target._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES
+    return isinstance(target, operators.OpOverload) and target.namespace not in _OWN_NAMESPACES
+
+
+def is_fallback(lowering: Any) -> bool:
+    """Whether the lowering only calls the operator."""
+    return bool(getattr(lowering, "_is_fallback_handler", False))
+
+
+def describe_tensor(tensor: Any) -> str:
+    """All but its values, its offset and its device's index."""
+    is_strided = tensor.layout == sys.modules["torch"].strided and not tensor.is_nested
+    layout = tensor.stride() if is_strided else tensor.layout
+    return f"{tensor.dtype}{tuple(tensor.shape)} by {layout} on {tensor.device.type}"
+
+
+def is_triton_kernel(value: Any) -> bool:
+    jit = sys.modules.get("triton.runtime.jit")
+    return jit is not None and isinstance(value, jit.KernelInterface)
+
+
+def describe_triton_kernel(kernel: Any) -> str:
+    """A kernel of the program's. A graph's entry has its binary, so it needs the kernel's key."""
+    values, texts = KernelValues(), []
+    while not isinstance(kernel, sys.modules["triton.runtime.jit"].JITFunction):
+        configs = [config.all_kwargs() for config in getattr(kernel, "configs", ())]
+        rest = [getattr(kernel, name, None) for name in ("restore_value", "reset_to_zero", "values")]
+        texts.append(values.describe([configs, *rest]))
+        kernel = kernel.fn
+    texts.append(values.describe(kernel))
+    return " ".join([*texts, *values.globals, *values.builtins])
+
+
+def _fake_of(operator: Any) -> Any:
+    library = sys.modules["torch._library"]
+    if definition := library.custom_ops.OPDEFS.get(operator.name()):
+        return definition._abstract_fn
+    kernel = library.simple_registry.singleton.find(operator.name()).fake_impl.kernel
+    return kernel and kernel.func
+
+
+def _is_state_of_the_compiler(value: Any) -> bool:
+    """True for what changes from compile to compile, or is described in another field."""
+    if isinstance(value, ModuleType):
+        return isinstance(value, sys.modules["torch.utils._config_module"].ConfigModule)
+    patterns = sys.modules["torch._inductor.pattern_matcher"].PatternMatcherPass
+    return (
+        type(value).__module__ in ("torch._inductor.virtualized", "torch.utils._config_module")
+        or value is sys.modules["torch._dynamo.utils"].counters
+        or value is sys.modules["torch._inductor.lowering"].lowerings
+        or value is sys.modules["torch._inductor.decomposition"].decompositions
+        or (isinstance(value, patterns) and _is_torchs_pass(value))
+    )
+
+
+def _is_torchs_pass(patterns: Any) -> bool:
+    modules = (sys.modules.get(f"torch._inductor.fx_passes.{n}") for n in ("post_grad", "joint_graph"))
+    return any(patterns in getattr(module, "pass_patterns", ()) for module in modules)
+
+
+def _answer(function: Any) -> str | None:
+    for module, names in _QUERIES.items():
+        for name in names:
+            if function is getattr(sys.modules.get(module), name, None):
+                try:
+                    return f"{name}() = {function()}"
+                except Exception:
+                    raise Undescribable("reads_unknown", f"it calls {module}.{name}") from None
+    return None
