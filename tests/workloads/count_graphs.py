@@ -9,23 +9,22 @@ import runpy
 import sys
 import time
 
-from torch._dynamo.repro import after_aot
-
 
 def watch(during=lambda: None):
     """Returns a list that grows with each compile from now on. `during` is called inside each."""
-    # Each compile begins with a call of this. Replacing a function of Inductor's own would be
-    # foreign code in the compiler, and keep the graphs out of the cache.
-    compiles, original = [], after_aot.save_graph_repro
+    # Each compile begins by raising this limit. Wrapping a function of Inductor's instead would put
+    # foreign code into the compiler, and so keep the graphs out of the cache.
+    compiles, original = [], sys.setrecursionlimit
 
-    def counted(*arguments, **keywords):
-        compiles.append(None)
-        while os.path.exists(os.environ.get("HOLD", "")):
-            time.sleep(0.02)
-        during()
-        return original(*arguments, **keywords)
+    def counted(limit):
+        if sys._getframe(1).f_code.co_name == "codegen_and_compile":
+            compiles.append(None)
+            while os.path.exists(os.environ.get("HOLD", "")):
+                time.sleep(0.02)
+            during()
+        original(limit)
 
-    after_aot.save_graph_repro = counted
+    sys.setrecursionlimit = counted
     return compiles
 
 

@@ -6,6 +6,7 @@ import tempfile
 
 import count_graphs
 import torch
+import torch._inductor.compile_fx
 import torch.distributed as dist
 from torch._inductor.utils import clear_caches
 from torch._inductor.virtualized import V
