@@ -4,8 +4,11 @@
  * 1. Fetch the general key. If its entry is bound to another location (location.h), fetch the
  *    location-specific key instead.
  * 2. On a hit, write the output and the dependency file, and print the stored messages.
- * 3. Otherwise run the compiler, capture its messages, check that no input changed in the meantime,
- *    and publish.
+ * 3. Otherwise run the compiler, capture its messages, and copy its output into place. If no input
+ *    changed in the meantime, and the assembler read no file, publish.
+ *
+ * The compiler writes into a private folder, and what is published comes from there. Any number of
+ * processes, on any host, may write the caller's output path at the same time.
  *
  * A failed check only prevents the publish: the caller still gets what the compiler made. A failed
  * compile is reported to the daemon, so that the waiters compile for themselves.
@@ -17,6 +20,8 @@
 
 #include "base/clock.h"
 #include "base/files.h"
+#include "base/tree.h"
+#include "client/cc/deps/assembler_report.h"
 #include "client/cc/deps/depscan.h"
 #include "client/cc/location.h"
 #include "client/cc/output/capture.h"
@@ -26,13 +31,15 @@
 #include "client/common/child.h"
 #include "client/common/command.h"
 #include "client/common/output.h"
-#include "client/common/output_lock.h"
 
 /* An entry's parts other than the output file. Empty ones are omitted. */
 #define PART_OUT "stdout"
 #define PART_ERR "stderr"
 #define PART_PATHS "paths" /* the publisher's paths, as they appear in the messages */
 #define PART_BINDINGS "bindings"
+
+/* nvcc splits its flags at commas, and passes paths through a shell. */
+#define PLAIN_PATH_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/._-+@:"
 
 typedef struct Execution {
     CcContext *ctx;
@@ -42,15 +49,23 @@ typedef struct Execution {
     bool location_specific;
     oncecache_entry *entry;
     oncecache_lease *lease;
-    OutputLock output_lock;
 
-    const char *written; /* where the compiler puts the output */
+    const char *private_folder;
+    const char *written;     /* where the compiler puts the output */
+    const char *report_path; /* where the assembler reports, or NULL if none runs */
+    Bytes output;
+    bool output_raced; /* the compile may have read what another process put at the output path */
     CapturedOutput captured;
     uint64_t compile_ns;
 } Execution;
 
+static void private_folder_remove(Execution *execution) {
+    if (execution->private_folder)
+        tree_remove(take(execution->private_folder));
+}
+
 static void execution_clear_cleanup(Execution *execution) {
-    output_lock_release(&execution->output_lock);
+    private_folder_remove(execution);
     oncecache_lease_free(execution->lease);
     oncecache_entry_free(execution->entry);
     oncecache_key_free(execution->bindings_key);
@@ -116,6 +131,25 @@ static Status entry_replay(const Execution *execution) {
     return ONCECACHE_OK;
 }
 
+static Status private_folder_make(Execution *execution) {
+    const CcContext *ctx = execution->ctx;
+    const char *temporary = getenv("TMPDIR");
+    char folder[PATH_MAX];
+
+    if (!temporary || *temporary != '/' ||
+        (ctx->args.family == FAMILY_NVCC && temporary[strspn(temporary, PLAIN_PATH_LETTERS)]))
+        temporary = "/tmp";
+    TRY(path_format(folder, "%s/oncecache-out-XXXXXX", temporary));
+    if (!mkdtemp(folder))
+        return error_from_errno("cannot make %s", folder);
+    execution->private_folder = arena_format(ctx->arena, "%s", folder);
+    execution->written = arena_format(ctx->arena, "%s/%s", folder, path_name(ctx->args.output));
+    /* Named like the folder, so that it is never the output's name. */
+    if (ctx->deps.flags & DEP_RUNS_ASSEMBLER)
+        execution->report_path = arena_format(ctx->arena, "%s/%s", folder, path_name(folder));
+    return ONCECACHE_OK;
+}
+
 static void command_add_dump(Execution *execution, StrList *command, const char *folder) {
     Arena *arena = execution->ctx->arena;
     const CompilerArgs *args = &execution->ctx->args;
@@ -126,64 +160,76 @@ static void command_add_dump(Execution *execution, StrList *command, const char 
     }
     /* The only way to redirect these files in both gcc and clang is to move the output too. */
     execution->written = arena_format(arena, "%s/%s", folder, path_name(args->output));
-    strlist_add_all(arena, command, STRLIST("-save-temps=obj", "-o", execution->written));
+    strlist_add(arena, command, "-save-temps=obj");
+}
+
+/* The dependency file keeps the path and the target that the caller's output gives it. */
+static void command_add_output(const Execution *execution, StrList *command) {
+    Arena *arena = execution->ctx->arena;
+    const CompilerArgs *args = &execution->ctx->args;
+
+    strlist_add_all(arena, command, STRLIST("-o", execution->written));
     if (args->depfile_path && !(args->roles & ROLE_DEPFILE_PATH))
         strlist_add_all(arena, command, STRLIST("-MF", args->depfile_path));
     if (args->depfile_path && !(args->roles & ROLE_DEPFILE_TARGET))
-        strlist_add_all(arena, command, STRLIST("-MQ", args->output));
+        strlist_add_all(arena, command,
+                        STRLIST(args->family == FAMILY_NVCC ? "-MT" : "-MQ", args->depfile_target));
 }
 
 /*
- * The user's command line, with its dump flags adjusted: only a lease holder writes intermediate
- * files, into the lease's folder. Without a daemon the flags are left alone.
+ * The user's command line, with the private output. Only a lease holder writes intermediate files,
+ * into the lease's folder.
  */
 static char **command_make(Execution *execution) {
     CcContext *ctx = execution->ctx;
     const char *folder = oncecache_lease_dump_folder(execution->lease, DUMP_LABEL);
-    StrList given = {(const char **)ctx->command}, command = {0};
-
-    while (given.items[given.count])
-        given.count++;
-    bool moves_dumps =
-        (ctx->args.roles & ROLE_DUMP) && !oncecache_lease_cache_unavailable(execution->lease);
-    if (moves_dumps)
-        given = args_to_command(ctx->arena, &ctx->args,
-                                ROLES_DUMP |
-                                    (folder && ctx->args.family == FAMILY_GCC ? ROLE_OUTPUT : 0));
+    StrList given = args_to_command(ctx->arena, &ctx->args, ROLES_DUMP | ROLE_OUTPUT);
+    StrList command = {0};
 
     strlist_add(ctx->arena, &command, given.items[0]);
     /* The compiler sees our pipe, not the terminal. A user's later flag overrides this. */
     if (execution->location.on_terminal)
         strlist_add(ctx->arena, &command, "-fdiagnostics-color=always");
     strlist_add_all(ctx->arena, &command, (StrList){given.items + 1, given.count - 1});
-    execution->written = ctx->args.output;
-    if (moves_dumps && folder)
+    if (folder)
         command_add_dump(execution, &command, folder);
+    command_add_output(execution, &command);
+    if (execution->report_path)
+        assembler_report_request(ctx->arena, ctx->args.family, execution->report_path, &command);
     return (char **)command.items;
 }
 
 static Status compiler_run(Execution *execution, ChildExit *ending) {
     AUTO(output_capture_close) OutputCapture capture;
+    const CompilerArgs *args = &execution->ctx->args;
     uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
 
-    TRY(output_capture_open(&capture));
+    TRY(output_capture_open(&capture, execution->report_path));
+    /* gcc would load the old precompiled header if the source includes the header itself. */
+    if (args->mode == MODE_HEADER)
+        unlink(args->output);
     TRY(child_run_into(command_make(execution), capture.out.write_fd, capture.err.write_fd,
                        ending));
+    execution->output_raced = args->mode == MODE_HEADER && access(args->output, F_OK) == 0;
     execution->compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
     execution->captured = output_capture_finish(&capture, execution->ctx->arena);
-    messages_print(execution->captured);
     return ONCECACHE_OK;
 }
 
-static Status output_move_from_dumps(const Execution *execution) {
-    const CcContext *ctx = execution->ctx;
-    Bytes output;
+/* Such a message is about our changes to the command line, or would give the wrong path. */
+static Status messages_check(const Execution *execution) {
+    if (bytes_contain(execution->captured.out, execution->private_folder) ||
+        bytes_contain(execution->captured.err, execution->private_folder))
+        return error_set(ONCECACHE_E_SYSTEM, "the compiler's messages name %s",
+                         execution->private_folder);
+    return ONCECACHE_OK;
+}
 
-    if (execution->written == ctx->args.output)
-        return ONCECACHE_OK;
-    TRY(arena_read_path(ctx->arena, execution->written, &output));
-    unlink(execution->written);
-    return output_replace(ctx->args.output, output.data, output.size,
+static Status output_deliver(Execution *execution) {
+    const CcContext *ctx = execution->ctx;
+
+    TRY(arena_read_path(ctx->arena, execution->written, &execution->output));
+    return output_replace(ctx->args.output, execution->output.data, execution->output.size,
                           ctx->args.mode == MODE_SHARED);
 }
 
@@ -237,17 +283,18 @@ static Bytes messages_join(Arena *arena, CapturedOutput captured) {
 static Status draft_fill(Execution *execution, oncecache_draft *draft, Bytes *bindings) {
     CcContext *ctx = execution->ctx;
     Bytes messages = messages_join(ctx->arena, execution->captured);
-    Bytes output;
 
-    TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, ctx->args.output));
-    TRY(arena_read_path(ctx->arena, ctx->args.output, &output));
-    if (output_lock_check(&execution->output_lock) < 0)
-        return error_uncacheable(UNCACHEABLE_OUTPUT_SHARED, "%s", error_message());
+    TRY(oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, execution->written));
+    if (execution->output_raced)
+        return error_uncacheable(UNCACHEABLE_OUTPUT_SHARED,
+                                 "another process wrote %s during the compile", ctx->args.output);
     TRY(captured_require_complete(execution->captured, ctx->args.compiler));
+    if (execution->report_path)
+        TRY(assembler_report_check(&ctx->args, execution->captured.report));
     TRY(depfile_check(ctx));
     TRY(dependencies_recheck(ctx));
 
-    TRY(location_bindings_make(ctx, &execution->location, output, messages, bindings));
+    TRY(location_bindings_make(ctx, &execution->location, execution->output, messages, bindings));
     TRY(part_add(draft, PART_BINDINGS, *bindings));
     TRY(part_add(draft, PART_OUT, execution->captured.out));
     TRY(part_add(draft, PART_ERR, execution->captured.err));
@@ -262,7 +309,7 @@ static void result_publish(Execution *execution) {
     Bytes bindings;
 
     bool ready = oncecache_draft_new(&draft) >= 0 && draft_fill(execution, draft, &bindings) >= 0;
-    output_lock_release(&execution->output_lock);
+    unlink(execution->written); /* it may be among the dumps, which are published too */
     if (!ready) {
         const char *message = arena_format(execution->ctx->arena, "%s", error_message());
         uncacheable_count(execution->ctx->client);
@@ -277,31 +324,41 @@ static int compile(Execution *execution) {
     const CcContext *ctx = execution->ctx;
     ChildExit ending;
 
+    TRY(private_folder_make(execution));
     TRY(compiler_run(execution, &ending));
+    bool stopped = WIFSIGNALED(ending.wait_status) || ending.interrupted;
+    if (!stopped)
+        TRY(messages_check(execution));
+    /* After a failure, an older output must not pass for this compile's. */
+    if (ending.wait_status != 0)
+        unlink(ctx->args.output);
+    else if (output_deliver(execution) < 0 && !stopped)
+        return ONCECACHE_E_SYSTEM;
+    messages_print(execution->captured);
     /* An interrupted compiler may exit with status 0 and leave a partial file. */
-    if (ending.wait_status == 0 && !ending.interrupted) {
-        TRY(output_move_from_dumps(execution));
+    if (ending.wait_status == 0 && !stopped) {
         result_publish(execution);
         return EXIT_DONE;
     }
-    output_lock_release(&execution->output_lock);
+    private_folder_remove(execution);
     /* If the compiler was killed, we die by the same signal, and the next waiter gets the lease. */
     int exit_status = child_exit_like(ending.wait_status);
-    if (!WIFSIGNALED(ending.wait_status) && !ending.interrupted)
+    if (!stopped)
         oncecache_lease_fail(execution->lease, arena_format(ctx->arena, "%s exited with status %d",
                                                             ctx->args.compiler, exit_status));
     return exit_status;
 }
 
 int result_get(CcContext *ctx) {
-    AUTO(execution_clear) Execution execution = {ctx, location_collect(ctx), .output_lock.fd = -1};
+    AUTO(execution_clear) Execution execution = {ctx, location_collect(ctx)};
 
     if ((ctx->args.roles & ROLE_DUMP) && (ctx->deps.flags & DEP_EMBEDS_TEMPS_FOLDER))
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG,
                                  "with -save-temps, the output would name a dump folder");
     TRY(entry_fetch(&execution));
     assert(!execution.entry != !execution.lease);
-    output_lock_acquire(&execution.output_lock, ctx->args.output, execution.lease != NULL);
+    if (execution.lease && oncecache_lease_cache_unavailable(execution.lease))
+        return error_set(ONCECACHE_E_SYSTEM, "the daemon no longer answers");
     if (execution.lease)
         return compile(&execution);
     TRY(entry_replay(&execution));

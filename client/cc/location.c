@@ -11,7 +11,7 @@
 #include "proto/digest.h"
 
 /* Increase this whenever the meaning of a key or the contents of an entry change. */
-#define ENTRY_FORMAT "oncecache cc 3"
+#define ENTRY_FORMAT "oncecache cc 4"
 
 /* Indexes into `Location.facts`. Bindings store these numbers. */
 enum {
@@ -178,7 +178,19 @@ static void dump_add(const CcContext *ctx, oncecache_key *key) {
     oncecache_key_add_dump(key, DUMP_LABEL, "intermediate files", folder);
 }
 
-Status result_key_make(const CcContext *ctx, const Location *location, bool location_specific,
+/* The one file that the assembler can read without reporting it: see assembler_report.h. */
+static Status same_name_add(CcContext *ctx, oncecache_key *key) {
+    const char *name = path_name(ctx->args.source), *contents, *source;
+
+    TRY(snapshot_query(&ctx->named_files, QUERY_CONTENTS, name, &contents));
+    TRY(snapshot_query(&ctx->named_files, QUERY_CONTENTS, ctx->args.source, &source));
+    if (!str_equal(contents, RESULT_ABSENT))
+        oncecache_key_add_text(key, "same_name",
+                               str_equal(contents, source) ? "the source" : contents);
+    return ONCECACHE_OK;
+}
+
+Status result_key_make(CcContext *ctx, const Location *location, bool location_specific,
                        oncecache_key **out) {
     AUTO(oncecache_key_free) oncecache_key *key = NULL;
     const Dependencies *deps = &ctx->deps;
@@ -194,6 +206,8 @@ Status result_key_make(const CcContext *ctx, const Location *location, bool loca
     if (environment.count > 0)
         field_add(key, "environment", strlist_pack(ctx->arena, environment),
                   strlist_join(ctx->arena, environment, " "));
+    if (ctx->args.family == FAMILY_GCC && (deps->flags & DEP_RUNS_ASSEMBLER))
+        TRY(same_name_add(ctx, key));
     bool uses_builtin_file = deps->flags & DEP_USES_BUILTIN_FILE;
     if (location_specific || (deps->flags & DEP_EMBEDS_PATHS) ||
         (uses_builtin_file && args_has(&ctx->args, "-fdebug-prefix-map=*")))

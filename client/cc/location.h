@@ -30,7 +30,7 @@ bool location_matches(Arena *arena, const Location *location, Bytes bindings);
  * With `location_specific`, makes the key for a caller that does not match the general entry's
  * bindings.
  */
-Status result_key_make(const CcContext *ctx, const Location *location, bool location_specific,
+Status result_key_make(CcContext *ctx, const Location *location, bool location_specific,
                        oncecache_key **key);
 
 /* The label of the dump that holds the files of --keep and -save-temps. */

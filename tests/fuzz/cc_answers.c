@@ -1,5 +1,7 @@
 /* What probes meet: plans, preprocessed text, lists of files, and scripts in a compiler's place. */
+#include "client/cc/deps/assembler_report.h"
 #include "client/cc/deps/driver_plan.h"
+#include "client/cc/deps/inline_asm.h"
 #include "client/cc/deps/preprocessed.h"
 #include "client/cc/deps/scanner.h"
 #include "tests/fuzz/fuzz.h"
@@ -21,9 +23,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     plan_try(&arena, FAMILY_GCC, text);
     plan_try(&arena, FAMILY_NVCC, text);
     linker_depfile_parse(&arena, text);
+    (void)assembler_report_check(&(CompilerArgs){.source = "k.c"}, text);
+    bool may_read = inline_asm_may_read_files(text);
+    assert(may_read || !bytes_start_with(text, "asm(\".incbin "));
     const char *target = script_forwards_to(&arena, text);
     assert(!target || (*target == '/' && bytes_contain(text, target) && !strchr(target, '$')));
     if (preprocessed_read(&arena, text, &preprocessed) >= 0)
-        assert(preprocessed.files.count > 0 && !bytes_contain(text, ".incbin"));
+        assert(preprocessed.files.count > 0);
     return 0;
 }

@@ -277,6 +277,9 @@ static Status depfile_complete(Arena *arena, CompilerArgs *args) {
     if (!(args->roles & ROLE_DEPFILE) ||
         (!(args->roles & ROLE_OUTPUT) && args->mode != MODE_COMPILE))
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG, "the dependency flags lack -MD or -o");
+    args->depfile_target = args->roles & ROLE_OUTPUT
+                               ? args->output
+                               : path_with_suffix(arena, path_name(args->source), ".o");
     args->depfile_path = args_last_value(args, ROLE_DEPFILE_PATH);
     if (!args->depfile_path)
         args->depfile_path = path_with_suffix(arena, args->output, ".d");

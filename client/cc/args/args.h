@@ -32,7 +32,8 @@ typedef struct CompilerArgs {
 
     CompileMode mode;
     const char *source, *output;
-    const char *depfile_path; /* the dependency file, or NULL */
+    const char *depfile_path;   /* the dependency file, or NULL */
+    const char *depfile_target; /* its target, if no -MT or -MQ gives one */
 } CompilerArgs;
 
 /* Reads a response file. */

@@ -3,6 +3,9 @@
  * outlives the compiler, and a key made from truncated output could match other sources. So the
  * capture uses pipes, where end of file proves that every writer is done. A thread drains them
  * while the main thread waits for the compiler.
+ *
+ * The assembler's report comes through a named pipe. nvcc may run the assembler several times, and
+ * in a file each report would replace the one before.
  */
 #pragma once
 
@@ -14,6 +17,7 @@
 typedef struct CapturedOutput {
     Bytes out, err; /* each followed by a NUL */
     bool complete;  /* false if a leftover process could still print, or a read failed */
+    Bytes report;
 } CapturedOutput;
 
 typedef struct PipeBuffer {
@@ -25,14 +29,14 @@ typedef struct PipeBuffer {
 } PipeBuffer;
 
 typedef struct OutputCapture {
-    PipeBuffer out, err;
+    PipeBuffer out, err, report;
     int exit_event; /* an eventfd that tells the thread that the compiler has exited */
     pthread_t thread;
     bool running, complete;
 } OutputCapture;
 
-/* Needs AUTO(output_capture_close) even if it fails. */
-Status output_capture_open(OutputCapture *capture);
+/* Needs AUTO(output_capture_close) even if it fails. Creates `report_path`, unless it is NULL. */
+Status output_capture_open(OutputCapture *capture, const char *report_path);
 void output_capture_close_cleanup(OutputCapture *capture);
 
 /* Call after the compiler has exited. Waits at most a second for its leftover processes. */

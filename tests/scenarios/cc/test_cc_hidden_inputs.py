@@ -209,6 +209,91 @@ def test_a_probe_does_not_drain_a_pipe(daemon, rest):
     assert tally(daemon) == {"cc.hidden_input": 1}
 
 
+# Each makes the assembler read the file `data`.
+READS = {
+    "capitals": r'asm(".INCBIN \"data\"");',
+    "pieces": 'asm(".inc"\n#line 90\n"bin \\"data\\"");',
+    "include": r'asm(".inc" "lude \"data\"");',
+    "hex escape": r'asm("\x2eincbin \"data\"");',
+    "octal escape": r'asm(".\151ncbin \"data\"");',
+    "raw strings": r"""int n = 1'0, q = '"'; auto s = R"(")"; asm(R"x(.inc)x" R"(bin "data")");""",
+    "macro": r'asm(".macro m a\n.inc\\a \"data\"\n.endm\nm bin");',
+    "loop": r'asm(".irp a,bin\n.inc\\a \"data\"\n.endr");',
+    "dialect": r'void f() { asm volatile(".inc{bin|} \"data\"" ::); }',
+    "operand": r'extern "C" void bin(); void f() { asm(".inc%c0 \"data\"" :: "i"(bin)); }',
+    "symbol": r'void g() asm(".incb"); void f() { asm("%c0in \"data\"" :: "i"(g)); }',
+}
+
+
+def check_not_stale(project, command, name="data", outcome="cc.hidden_input"):
+    results = []
+    for value in (1, 2):
+        project.write({name: f".byte {value}\n"})
+        results.append(project.check(command, outcome))
+    assert results[0] != results[1]
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("how", READS)
+def test_an_assembler_that_reads_a_file_is_not_cached(daemon, compiler, how):
+    if how in ("dialect", "operand", "symbol") and os.uname().machine != "x86_64":
+        pytest.skip("this assembly is for x86-64")
+    project = Project(daemon, "a", {"k.cc": f"{READS[how]}\n"})
+    check_not_stale(project, f"{compiler} -fno-pie -c k.cc")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gcc -pipe -c k.c",
+        "gcc -g -shared k.c -o k.so",
+        "gcc -c section.c",
+        "gcc -include k.h -c empty.c",
+        pytest.param("clang -S k.c", marks=needs("clang")),
+        pytest.param("clang -include-pch k.pch -c empty.c", marks=needs("clang")),
+        pytest.param("bin/clang -c k.c", marks=needs("clang")),
+    ],
+)
+def test_a_read_is_caught_however_the_assembler_is_reached(daemon, command):
+    code = f"{READS['loop']}\n"
+    section = r'__attribute__((section(".data\n\056incbin \"data\"\n#"))) int k = 1;'
+    files = {"k.c": code, "k.h": code, "empty.c": "", "section.c": f"{section}\n"}
+    project = Project(daemon, "a", files)
+    project.write_script("bin/clang", '#!/bin/sh\nexec clang -fno-integrated-as "$@"\n')
+    if "k.h" in command:
+        project.plain("gcc k.h")
+    if "k.pch" in command:
+        project.plain("clang k.h -o k.pch")
+    check_not_stale(project, command)
+
+
+def test_a_read_of_a_file_with_the_sources_name_is_in_the_key(daemon):
+    """The assembler's report has that name in any case."""
+    project = Project(daemon, "a", {"src/k.c": r'asm("\x2eincbin \"k.c\"");' "\n"})
+    check_not_stale(project, "gcc -c src/k.c", "k.c", MISS)
+
+
+def test_an_assembler_that_does_not_report_is_not_cached(daemon):
+    project = Project(daemon, "a", {"k.c": "int k;\n"})
+    drop = 'for word; do shift; case "$word" in --MD=*) ;; *) set -- "$@" "$word";; esac; done'
+    project.write_script("bin/as", f'#!/bin/sh\n{drop}\nexec as "$@"\n')
+    project.check("gcc -Bbin -c k.c", "cc.hidden_input")
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_assembly_that_reads_no_file_is_cached(daemon, compiler):
+    source = r"""#include <cstdio>
+#include <thread>
+#define UNUSED asm(".incbin \"data\"")
+const char *text = "asm(\".incbin\")";
+void f() { asm volatile("nop\n\t.p2align 4\n.L%=:" ::: "memory"); }
+"""
+    if compiler == "gcc":
+        source += r'asm(".macro twice a\n\\a\n\\a\n.endm\ntwice nop");' "\n"
+    project = Project(daemon, "a", {"my $k.cc": source})
+    project.check(f"{compiler} -c 'my $k.cc'", MISS, HIT)
+
+
 def test_a_warning_quotes_the_file_that_a_line_directive_names(daemon):
     project = Project(daemon, "a", {"k.c": '#line 1 "k.y"\nvoid f(void) { int unused; }\n'})
     project.check("gcc -Wall -c k.c", MISS)

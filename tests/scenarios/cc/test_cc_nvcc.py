@@ -62,6 +62,16 @@ def test_a_shared_library_depends_on_what_is_linked(project):
         assert project.collect(lambda: project.cached(command, HIT)) == made
 
 
+@pytest.mark.parametrize("mode", ["-c", "-shared -Xcompiler -fPIC"])
+def test_a_file_that_the_hosts_assembler_reads_is_not_missed(project, mode):
+    code = r'void f() { asm(".irp a,bin\n.inc\\a \"data\"\n.endr"); }'
+    project.write({"k.cu": f"{FILES['k.cu']}{code}\n"})
+    for text in ("the first data", "the second data"):
+        project.write({"data": text})
+        project.cached(f"nvcc {SEARCH} {mode} k.cu -o out", "cc.hidden_input")
+        assert text.encode() in (project.folder / "out").read_bytes()
+
+
 def test_headers_of_one_architecture_and_new_shadows_miss(project):
     command = f"nvcc {SEARCH} {TWO_ARCHITECTURES} --threads 2 -fatbin k.cu"
     results = [project.check(command, MISS)]

@@ -13,6 +13,7 @@ import pytest
 
 import wire
 from cc_projects import HIT, MISS, Project, tally
+from containers import needs_containers, spawn_in_container
 from harness import ROOT, wait_until
 from tools import needs
 
@@ -188,15 +189,64 @@ def test_racers_for_one_output_wait_for_the_compile(project):
     assert tally(project.daemon) == {MISS: 1, HIT: 3}
 
 
-def test_an_output_that_another_compile_also_wrote_is_not_published(project):
+@pytest.mark.parametrize("rival", ["plain", "miss", "hit"])
+def test_what_is_published_is_not_what_another_wrote_to_the_output(project, rival):
     gate = Gate(project)
-    project.wrap("gcc", after_compile=gate.hold)
+    project.wrap("gcc", after_compile=f"if mkdir first 2>/dev/null; then {gate.hold}; fi")
+    if rival == "hit":
+        project.cached("gcc -O2 -c k.c", MISS)
     first = project.spawn("bin/gcc -c k.c")
     gate.wait_for_arrival()
-    project.cached("gcc -O2 -c k.c", "cc.output_shared")
+    if rival == "plain":
+        project.plain("gcc -O2 -c k.c")
+    else:
+        project.cached("gcc -O2 -c k.c", rival)
     gate.open()
     first.finish()
-    assert tally(project.daemon) == {"cc.output_shared": 2}
+    project.check("bin/gcc -c k.c", HIT)
+
+
+@needs_containers
+@pytest.mark.parametrize("uid", [0, 4321])
+def test_two_containers_with_one_output_do_not_publish_each_others(host, uid):
+    project = Project(host.start_daemon(), "a", FILES)
+    project.folder.chmod(0o777)
+    gate = Gate(project)
+    hold = f"read line < /mnt/host/{gate.path.name}"
+    project.wrap("gcc", after_compile=hold)
+
+    def start(uid, command):
+        return spawn_in_container(project.daemon, project.folder, uid, "cc", *command.split())
+
+    first = start(0, "bin/gcc -c k.c")
+    gate.wait_for_arrival()
+    start(uid, "gcc -O2 -c k.c").finish()
+    gate.open()
+    first.finish()
+    wanted = project.collect(lambda: project.plain("gcc -c k.c"))
+    assert project.collect(lambda: project.cached("bin/gcc -c k.c", HIT)) == wanted
+
+
+def test_a_precompiled_header_that_may_have_loaded_anothers_is_not_published(project):
+    project.write({"all.h": "int all;\n"})
+    project.wrap("gcc", before_compile="gcc all.h")
+    project.cached("bin/gcc all.h", "cc.output_shared")
+
+
+@pytest.mark.parametrize(("code", "status"), [("int k;", 0), ("error", 1)])
+def test_a_compile_leaves_no_private_folder_and_no_older_output(project, code, status):
+    project.write({"k.c": f"{code}\n", "k.o": "older"})
+    temporary = project.host.folder / "a, b"
+    temporary.mkdir()
+    project.cached("gcc -c k.c", None if status else MISS, status, env={"TMPDIR": temporary})
+    assert not os.listdir(temporary)
+    assert (project.folder / "k.o").exists() == (status == 0)
+
+
+def test_messages_about_the_output_name_the_callers(project):
+    project.wrap("gcc", before_compile='echo "$*" >&2')
+    project.check("bin/gcc -c k.c -o k.o", "cc.system_error")
+    project.check("gcc -c k.c -o missing/k.o", "cc.system_error", status=1)
 
 
 @pytest.mark.parametrize(
