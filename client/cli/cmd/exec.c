@@ -2,9 +2,10 @@
  * oncecache exec: makes any command that writes one file compile once.
  *
  * On a hit, it writes the file and does not run the command. With a lease, it runs the command, and
- * publishes the file only if the command succeeded, wrote the file, and was the only one to write
- * it. Otherwise the lease fails, and the waiters run the command themselves. If the command is
- * killed, this process dies by the same signal, and the next waiter gets the lease.
+ * publishes the file only if the command succeeded, wrote the file, and is known to be the only one
+ * that wrote it (output_lock.h). Otherwise the lease fails, and the waiters run the command
+ * themselves. If the command is killed, this process dies by the same signal, and the next waiter
+ * gets the lease.
  */
 #include <poll.h>
 #include <stdio.h>
@@ -13,17 +14,18 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "client/cli/exec/output_lock.h"
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 #include "client/common/command.h"
 #include "client/common/output.h"
-#include "client/common/output_lock.h"
 #include "client/lib/lease.h"
 
 enum {
     KEY,
     OUTPUT,
-    NAME
+    NAME,
+    SOLE_WRITER
 };
 
 /* Longer than a tick of the clock that stamps files. */
@@ -56,13 +58,13 @@ static bool output_was_written(const char *path, const Before *before) {
            timespec_ns(after.st_mtim) != timespec_ns(before->file.st_mtim);
 }
 
-static void output_publish(oncecache_lease *lease, const char *path, OutputLock *output_lock) {
+static void output_publish(oncecache_lease *lease, OutputLock *output_lock, bool sole_writer) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     uint64_t compile_ns = clock_ns(CLOCK_MONOTONIC) - lease->began_ns;
 
     bool ours = oncecache_draft_new(&draft) >= 0 &&
-                oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, path) >= 0 &&
-                output_lock_check(output_lock) >= 0;
+                oncecache_draft_add_file(draft, ONCECACHE_EXECUTABLE, output_lock->output) >= 0 &&
+                output_lock_check(output_lock, sole_writer) >= 0;
     output_lock_release(output_lock);
     if (!ours) {
         say("not publishing: %s", error_message());
@@ -73,9 +75,11 @@ static void output_publish(oncecache_lease *lease, const char *path, OutputLock 
     (void)oncecache_lease_publish(lease, draft); /* it logs its own errors */
 }
 
-/* `lease` is NULL where the output could not be written from a hit. */
-static int command_run(char **command, const char *output, oncecache_lease *lease,
+/* `lease` is NULL if there is no daemon, or the output could not be written from a hit. */
+static int command_run(const Invocation *invocation, oncecache_lease *lease,
                        OutputLock *output_lock) {
+    const char *output = output_lock->output;
+    char **command = invocation->operands;
     char message[REMARK_MAX];
     ChildExit ending;
 
@@ -87,13 +91,15 @@ static int command_run(char **command, const char *output, oncecache_lease *leas
     /* A command that was told to stop may exit with 0 and leave half a file. */
     bool succeeded = ending.wait_status == 0 && !ending.interrupted;
     if (lease && succeeded && output_was_written(output, &before)) {
-        output_publish(lease, output, output_lock);
+        output_publish(lease, output_lock, option_value(invocation, SOLE_WRITER) != NULL);
         return EXIT_DONE;
     }
-    output_lock_release(output_lock);
+    bool stopped = WIFSIGNALED(ending.wait_status) || ending.interrupted;
+    if (!stopped)
+        output_lock_release(output_lock);
     /* If the command was killed, we die here holding the lease, so the next waiter gets it. */
     int exit_status = child_exit_like(ending.wait_status);
-    if (!lease || WIFSIGNALED(ending.wait_status) || ending.interrupted)
+    if (!lease || stopped)
         return exit_status;
     if (exit_status == 0) {
         snprintf(message, sizeof message, "%s did not write %s", command[0], output);
@@ -118,7 +124,9 @@ static int exec(Invocation *invocation) {
                                &key));
     daemon_restart_if_idle(invocation->client);
     TRY(oncecache_fetch(invocation->client, key, ONCECACHE_WAIT_DEFAULT, &entry, &lease));
-    AUTO(output_lock_release) OutputLock output_lock;
+    if (oncecache_lease_cache_unavailable(lease))
+        oncecache_lease_free(take(lease));
+    AUTO(output_lock_close) OutputLock output_lock;
     output_lock_acquire(&output_lock, output, lease != NULL);
     if (entry) {
         if (output_write_part(output, entry, ONCECACHE_EXECUTABLE) >= 0)
@@ -126,7 +134,7 @@ static int exec(Invocation *invocation) {
         /* The command may still succeed: for example, it may make the output's folder first. */
         say("running the command after all: %s", error_message());
     }
-    return command_run(invocation->operands, output, lease, &output_lock);
+    return command_run(invocation, lease, &output_lock);
 }
 
 const Command exec_command = {
@@ -142,6 +150,8 @@ const Command exec_command = {
             [KEY] = {"key", 'k', OPTION_REQUIRED, "KEY", "64 hex digits, as from `oncecache key`"},
             [OUTPUT] = {"output", 'o', OPTION_REQUIRED, "FILE", "the file that COMMAND writes"},
             [NAME] = {"name", 0, OPTION_VALUE, "TEXT", "what `oncecache ls` calls the entry"},
+            [SOLE_WRITER] = {"sole-writer", 0, OPTION_FLAG, NULL,
+                             "promise that only COMMAND writes FILE"},
         },
     .run = exec,
 };
