@@ -22,6 +22,8 @@ TRITON = Framework(
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         # Few graphs here need C++, so Inductor need not probe the compiler's vector instructions.
         "TORCHINDUCTOR_VEC_ISA_OK": "0",
+        # A precompiled header takes longer to build than the few kernels of a scenario.
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
         "GLOO_SOCKET_IFNAME": "lo",
         # No scenario needs a GPU, and CUDA would not survive a fork.
         "CUDA_VISIBLE_DEVICES": "",

@@ -186,19 +186,19 @@ def test_on_a_gpu_tritons_tools_and_knobs_are_in_the_key(host, daemon, jobs):
         import triton
         from torch._inductor.runtime import compile_tasks
 
-        from oncecache.adapters.inductor import keys
+        from oncecache.adapters.inductor import environment
 
         target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
         triton.runtime.driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))
         compile_tasks.__file__ = os.path.abspath("wheel/_inductor/runtime/compile_tasks.py")
         with mock.patch.object(torch.cuda, "is_initialized", lambda: True):
-            before = keys.for_autograd("same")
+            before = environment.fields()
             # As at Inductor's first compile.
             compile_tasks._set_triton_ptxas_path()
             assert "wheel" in triton.knobs.nvidia.ptxas.path
-            assert keys.for_autograd("same") == before
+            assert environment.fields() == before
             triton.knobs.nvidia.disable_ptxas_opt = True
-            assert keys.for_autograd("same") != before
+            assert environment.fields() != before
 
     # Versions of torch look in different places.
     for folder in ("wheel/bin", "wheel/_inductor/bin"):

@@ -1,6 +1,7 @@
 """The ranks of a torch.distributed job share their compiles, and never hang each other."""
 
 import sys
+import tempfile
 
 import pytest
 
@@ -25,7 +26,8 @@ def start_rank(jobs, rank, ranks, job, env=None, **options):
     temporary.mkdir()
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-z", "-s99", "-eexecve", f"-o{name}.trace"]
     command = [*tracing, *RANK, rank, ranks, jobs.host.folder / job]
-    env = {"TMPDIR": temporary, "TORCHINDUCTOR_VEC_ISA_OK": None} | (env or {})
+    defaults = {"TORCHINDUCTOR_VEC_ISA_OK": None, "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": None}
+    env = {"TMPDIR": temporary} | defaults | (env or {})
     return jobs.spawn(*command, env=env, **options)
 
 
@@ -123,3 +125,137 @@ def test_ranks_may_compile_in_different_orders(host, daemon, jobs):
     daemon.wait_for(compiling=2)
     hold.unlink()
     assert [rank.finish().stdout.split()[-1] for rank in ranks] == ["1", "1"]
+
+
+def run_ranks(jobs, function, *arguments, **options):
+    """A job of two ranks, each with a folder of its own. Returns the last line of each."""
+    rendezvous = tempfile.mktemp(dir=jobs.host.folder)
+    ranks = [jobs.spawn(function, number, rendezvous, *arguments, **options) for number in range(2)]
+    return [rank.finish().stdout.splitlines()[-1] for rank in ranks]
+
+
+def test_a_dtensor_gets_its_own_ranks_rows(daemon, jobs):
+    def rank(number, rendezvous):
+        import torch
+        import torch_cases
+        from torch.distributed.tensor import DTensor, Replicate, Shard, init_device_mesh
+
+        torch_cases.join(number, 2, rendezvous)
+        mesh = init_device_mesh("cpu", (2,))
+        sharded = DTensor.from_local(torch.zeros(2), mesh, [Shard(0)])
+        whole = DTensor.from_local(torch.arange(4.0), mesh, [Replicate()])
+        rows = torch.compile(lambda a, b: a + b)(sharded, whole).to_local().tolist()
+        print(rows, len(torch_cases.compiles))
+
+    assert run_ranks(jobs, rank) == ["[0.0, 1.0] 1", "[2.0, 3.0] 1"]
+    assert run_ranks(jobs, rank) == ["[0.0, 1.0] 0", "[2.0, 3.0] 0"]
+    assert uncached(daemon) == {"autograd.tensor_subclass": 4}
+
+
+def test_a_pass_of_torchs_that_writes_the_rank_into_the_code(daemon, jobs):
+    def rank(number, rendezvous):
+        import re
+
+        import torch
+        import torch_cases
+        from torch._inductor.utils import run_and_get_code
+
+        torch_cases.join(number, 2, rendezvous)
+        collectives, group = torch.ops._c10d_functional, torch.distributed.group.WORLD.group_name
+
+        def gather(a, b):
+            a, b = (collectives.all_gather_into_tensor(each, 2, group) for each in (a, b))
+            return collectives.wait_tensor(a) + collectives.wait_tensor(b)
+
+        torch._inductor.config.bucket_all_gathers_fx = "all"
+        _, [code] = run_and_get_code(torch.compile(gather), torch.ones(2), torch.ones(2))
+        # An in-place all-gather must send from the rank's own part of the buffer.
+        offsets = re.findall(r"tensor_out.default\(reinterpret_tensor\(.*?, (\d+)\)", code)
+        print(int(offsets[0]) > 0 if offsets else False, len(torch_cases.compiles))
+
+    assert run_ranks(jobs, rank) == ["False 1", "True 1"]
+    assert run_ranks(jobs, rank) == ["False 0", "True 0"]
+    assert run_ranks(jobs, rank, flags=["--verify"]) == ["False 1", "True 1"]
+
+
+def test_a_pass_of_the_programs_that_reads_the_rank(daemon, jobs):
+    def rank(number, rendezvous):
+        import torch
+        import torch_cases
+        from torch._inductor.custom_graph_pass import CustomGraphPass
+
+        class AddRank(CustomGraphPass):
+            def __call__(self, graph):
+                [node] = graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor)
+                node.args = (node.args[0], 10 + torch.distributed.get_rank())
+
+            def uuid(self):
+                return "1"
+
+        torch_cases.join(number, 2, rendezvous)
+        torch._inductor.config.joint_custom_post_pass = AddRank()
+        print(torch.compile(lambda x: x + 5)(torch.zeros(1)).item(), len(torch_cases.compiles))
+
+    assert run_ranks(jobs, rank) == ["10.0 1", "11.0 1"]
+    assert run_ranks(jobs, rank) == ["10.0 0", "11.0 0"]
+
+
+@pytest.mark.parametrize(
+    ("route", "reason"),
+    [("functional", "foreign_code"), ("store", "foreign_code"), ("operator", "collective_compile")],
+)
+def test_ranks_that_agree_on_something_in_a_pass_do_not_wait_for_each_other(
+    daemon, jobs, route, reason
+):
+    def rank(number, rendezvous, route):
+        import torch
+        import torch.distributed._functional_collectives as functional
+        import torch_cases
+        from torch._inductor.custom_graph_pass import CustomGraphPass
+        from torch.utils._python_dispatch import _disable_current_modes
+
+        torch_cases.join(number, 2, rendezvous)
+        store = torch.distributed.distributed_c10d._get_default_store()
+        native, group = torch.ops._c10d_functional, torch.distributed.group.WORLD.group_name
+        agree = {
+            "functional": lambda: functional.all_reduce(torch.ones(1), "sum", group).tolist(),
+            "store": lambda: (store.set(str(number), "here"), store.wait(["0", "1"])),
+            # This one goes from the operator to the backend without any Python.
+            "operator": lambda: native.wait_tensor(native.all_reduce(torch.ones(1), "sum", group)),
+        }[route]
+
+        class Agree(CustomGraphPass):
+            def __call__(self, graph):
+                with _disable_current_modes():
+                    agree()
+
+            def uuid(self):
+                return "1"
+
+        torch._inductor.config.post_grad_custom_post_pass = Agree()
+        print(torch_cases.count())
+
+    for _ in range(2):
+        assert run_ranks(jobs, rank, route) == ["1", "1"]
+    assert uncached(daemon)[f"inductor.{reason}"] == 4
+    daemon.expect(entries=0)
+
+
+@pytest.mark.parametrize("model", ["ddp", "fsdp", "tensor_parallel", "custom_operator"])
+def test_a_second_container_compiles_nothing(host, daemon, jobs, model):
+    def run(container):
+        (host.folder / container).mkdir()
+        command = [sys.executable, WORKLOADS / "torch_parallel.py", model]
+        env = {"TMPDIR": host.folder / container}
+        rendezvous = host.folder / f"{container}.rendezvous"
+        ranks = [jobs.spawn(*command, number, rendezvous, env=env) for number in range(2)]
+        printed = [rank.finish().stdout.splitlines()[-2:] for rank in ranks]
+        return [losses for losses, _ in printed], sum(int(graphs) for _, graphs in printed)
+
+    losses, graphs = run("first")
+    # The ranks have the same code, and so share each compile.
+    assert graphs == 2
+    compiles = daemon.stats()["leases"]
+    assert run("second") == (losses, 0)
+    daemon.expect(leases=compiles, passes=0)
+    assert all(reason.startswith("autograd.") for reason in uncached(daemon))

@@ -51,11 +51,9 @@ def _prepare_key(
             if prepared[0] is None:
                 raise core.Uncacheable("inductor.bypassed")
             own_key, lines = prepared[0]
-            if own_key in scope.preloaded:
-                current.offered = None
-                raise core.Uncacheable("inductor.preloaded")
-            settings.check_safe()
-            lines += keys.lines_for_graph(gm, example_inputs)
+            if own_key not in scope.preloaded:
+                settings.check_safe()
+                lines += keys.lines_for_graph(gm, example_inputs)
     return prepared
 
 
@@ -73,6 +71,9 @@ def _load_with_key(
     arguments = (key, debug_lines, example_inputs, local, remote_cache, is_backward, *more)
     load = functools.partial(original, *arguments, **keywords)
     current = scope.graph.get()
+    if current and key in scope.preloaded:
+        core.count_uncached(core.Uncacheable("inductor.preloaded"))
+        current.offered = None
     if current is None or current.offered is None:
         return load()
     current.offered, current.key = Variants(), None

@@ -1,0 +1,78 @@
+"""A program is edited in a way that torch's key does not see, and must get its own result.
+
+The second run also inherits the first one's folder, which must not serve what the cache would not.
+"""
+
+import sys
+
+import pytest
+
+from harness import WORKLOADS
+from torch_children import needing, uncached
+
+pytestmark = needing("torch")
+
+THREES = "[3.0, 3.0]"
+
+# The result after the edit, and the stages that are not shared.
+CASES = {
+    "subclass": (THREES, "autograd.tensor_subclass"),
+    "callable_in_checkpoint": (THREES, "autograd.callable"),
+    "callable_in_cond": (THREES, "autograd.callable"),
+    "callable_in_backward": (THREES, "autograd.callable"),
+    "callable_marked_cacheable": (THREES, "autograd.callable"),
+    "custom_backward": (THREES, "autograd.custom_operator"),
+    "composite_operator": (THREES, "autograd.custom_operator"),
+    "replaced_autograd_kernel": (THREES, "autograd.foreign_code"),
+    "python_kernel": (THREES,),
+    "replaced_function": (THREES,),
+    "registered_decomposition": (THREES,),
+    "passed_decomposition": (THREES,),
+    "passed_compiler": (THREES,),
+    "lowering_of_own_operator": (THREES, "autograd.custom_operator"),
+    "lowering_that_is_added": (THREES,),
+    "lowering_of_torchs_that_is_moved": (THREES,),
+    "pattern": (THREES,),
+    "replacement": (THREES,),
+    "custom_pass": (THREES,),
+    "joint_pass": (THREES,),
+    "replaced_method": (THREES,),
+    "pass_that_reads_the_environment": (THREES, "autograd.foreign_code", "inductor.foreign_code"),
+    "lowering_that_reads_a_file": (THREES, "autograd.foreign_code", "inductor.foreign_code"),
+    "retain_graph": ("4.322",),
+    "retain_graph_when_only_graphs_are_shared": ("4.322", "autograd.custom_operator"),
+    "overlapping_inputs": ("[-1.5, -2.5, 4.5, 5.5]",),
+    "inputs_that_come_to_alias": (THREES,),
+    "offset_of_an_input": ("[5.5, 6.5]",),
+    "range_of_a_size": ("(16.0, 80.0)",),
+}
+SMOKE = ("lowering_that_is_added",)
+
+
+def run(jobs, case, version, **options):
+    """The result, and the number of graphs that were compiled."""
+    done = jobs.run(sys.executable, WORKLOADS / "torch_edits.py", case, version, **options)
+    result, graphs = done.stdout.splitlines()
+    return result, int(graphs)
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.smoke] * (case in SMOKE)) for case in CASES]
+)
+def test_an_edit_takes_effect_and_is_then_cached(daemon, torch_jobs, case):
+    right, *reasons = CASES[case]
+    assert run(torch_jobs, case, "before", folder="kept")[0] != right or "offset" in case
+    assert run(torch_jobs, case, "after", folder="kept")[0] == right
+    graphs = 1 if "inductor.foreign_code" in reasons else 0
+    assert run(torch_jobs, case, "after") == (right, graphs)
+    assert sorted(uncached(daemon)) == reasons
+
+
+@pytest.mark.parametrize(
+    "case", ["custom_backward", "lowering_that_is_added", "retain_graph_when_only_graphs_are_shared"]
+)
+def test_without_a_daemon_the_folder_serves_only_what_is_right(daemon, torch_jobs, case):
+    daemon.stop()
+    run(torch_jobs, case, "before", folder="kept")
+    assert run(torch_jobs, case, "after", folder="kept") == (CASES[case][0], 1)
+    assert run(torch_jobs, case, "after", folder="kept") == (CASES[case][0], 0)

@@ -1,0 +1,323 @@
+"""Programs that are edited between two runs, in a way that torch's own key does not see.
+
+Usage: torch_edits.py CASE before|after    prints the result, and how many graphs it compiled
+"""
+
+import functools
+import os
+import sys
+
+import count_graphs
+import torch
+from torch._inductor import config, decomposition, lowering, pattern_matcher
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.fx_passes import post_grad
+from torch.utils import checkpoint
+from torch.utils._pytree import tree_map_only
+
+aten = torch.ops.aten
+AFTER = sys.argv[2] == "after"
+FACTOR = 3 if AFTER else 2
+
+
+def ones(**options):
+    return torch.ones(2, **options)
+
+
+def gradient(function):
+    x = ones(requires_grad=True)
+    torch.compile(function)(x).sum().backward()
+    return x.grad.tolist()
+
+
+def operator(function=torch.clone):
+    @torch.library.custom_op("edits::operator", mutates_args=())
+    def defined(x: torch.Tensor) -> torch.Tensor:
+        return function(x)
+
+    defined.register_fake(torch.empty_like)
+    defined.register_autograd(lambda context, incoming: incoming)
+    return defined
+
+
+def sine_of_zeros():
+    return torch.compile(lambda x: x.sin() + 1)(ones() * 0).tolist()
+
+
+def scale_sums(graph, factor):
+    for node in graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        node.args = (node.args[0], factor)
+
+
+# ---- Python that tracing runs ----
+
+
+class Packed(torch.Tensor):
+    """A quantized weight."""
+
+    def __new__(cls, codes):
+        return torch.Tensor._make_wrapper_subclass(cls, codes.shape, dtype=torch.float32)
+
+    def __init__(self, codes):
+        self.codes = codes
+
+    def __repr__(self):
+        return "Packed"
+
+    def __tensor_flatten__(self):
+        return ["codes"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner, metadata, size, stride):
+        return Packed(inner["codes"])
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args, kwargs=None):
+        if function is aten.detach.default:
+            return Packed(args[0].codes)
+        unpacked = tree_map_only(Packed, lambda packed: packed.codes.float() * FACTOR, args)
+        return function(*unpacked, **(kwargs or {}))
+
+
+def subclass():
+    return torch.compile(torch.mul)(ones(), Packed(ones(dtype=torch.uint8))).tolist()
+
+
+@torch.compiler.allow_in_graph
+def opaque(x):
+    return x * FACTOR
+
+
+def callable_in_checkpoint():
+    return gradient(lambda x: checkpoint.checkpoint(lambda y: opaque(y), x, use_reentrant=False))
+
+
+def callable_in_cond():
+    return torch.compile(lambda x: torch.cond(x.sum() > 0, opaque, torch.neg, [x]))(ones()).tolist()
+
+
+def callable_in_backward():
+    class Through(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x + 1
+
+        @staticmethod
+        def backward(context, incoming):
+            return opaque(incoming)
+
+    with torch._functorch.config.patch(autograd_cache_allow_custom_autograd_functions=True):
+        return gradient(lambda x: Through.apply(x))
+
+
+def callable_marked_cacheable():
+    config.unsafe_marked_cacheable_functions = {"__main__.opaque": "1"}
+    return torch.compile(lambda x: opaque(x))(ones()).tolist()
+
+
+def custom_backward():
+    through = operator()
+    through.register_autograd(lambda context, incoming: incoming * FACTOR)
+    return gradient(lambda x: through(x))
+
+
+def composite_operator():
+    torch.library.define("edits::composite", "(Tensor x) -> Tensor")
+    torch.library.impl("edits::composite", "CompositeImplicitAutograd", lambda x: x * FACTOR)
+    return torch.compile(lambda x: torch.ops.edits.composite(x))(ones()).tolist()
+
+
+def replaced_autograd_kernel():
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("sin", lambda x: x + (FACTOR - 1), "AutogradCPU")
+    return sine_of_zeros()
+
+
+def python_kernel():
+    aten.sin.default.py_impl(torch._C.DispatchKey.Autograd)(lambda x: x + (FACTOR - 1))
+    return sine_of_zeros()
+
+
+def replaced_function():
+    """Dynamo keeps functional.relu as one node, and tracing that calls torch.relu."""
+    torch.compile(lambda x: x + 1, backend="eager")(ones())
+    torch.relu = lambda x: x * FACTOR
+    return torch.compile(lambda x: torch.nn.functional.relu(x))(ones()).tolist()
+
+
+def registered_decomposition():
+    decomposition.decompositions[aten.sin.default] = lambda x: x + (FACTOR - 1)
+    decomposition.fast_random_decomps.cache_clear()
+    return sine_of_zeros()
+
+
+def passed_decomposition():
+    from torch._inductor.compile_fx import compile_fx
+
+    table = {aten.sin.default: lambda x: x + FACTOR}
+    backend = functools.partial(compile_fx, decompositions=table)
+    return torch.compile(lambda x: x.sin(), backend=backend)(ones() * 0).tolist()
+
+
+def passed_compiler():
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+
+    def inner(gm, *more, **keywords):
+        scale_sums(gm.graph, FACTOR)
+        gm.recompile()
+        return compile_fx_inner(gm, *more, **keywords)
+
+    backend = functools.partial(compile_fx, inner_compile=inner)
+    return torch.compile(lambda x: x + 1, backend=backend)(ones() * 0).tolist()
+
+
+# ---- Python that Inductor runs ----
+
+
+def lowering_of_own_operator():
+    stretch = operator()
+    lowering.register_lowering(stretch._opoverload)(lambda x: lowering.mul(x, FACTOR))
+    return torch.compile(lambda x: stretch(x))(ones()).tolist()
+
+
+def lowering_that_is_added():
+    """The first run is plain torch."""
+    if not AFTER:
+        return [value + 1 for value in sine_of_zeros()]
+    lowering.lowerings[aten.sin.default] = lambda x: lowering.add(x, 2)
+    return sine_of_zeros()
+
+
+def lowering_of_torchs_that_is_moved():
+    if AFTER:
+        lowering.lowerings[aten.sin.default] = lowering.lowerings[aten.cos.default]
+    return [value + 1 for value in sine_of_zeros()]
+
+
+def pattern():
+    """Only the pattern is edited, and not the handler."""
+    found = pattern_matcher.CallFunction(aten.add.Tensor, pattern_matcher.Arg(), FACTOR - 1)
+
+    @pattern_matcher.register_graph_pattern(found, pass_dict=post_grad.pass_patterns[0])
+    def handler(match, x):
+        scale_sums(match.graph, 3)
+
+    return torch.compile(lambda x: x + 2)(ones() * 0).tolist()
+
+
+def replacement():
+    pattern_matcher.register_replacement(
+        lambda x: x.sin(),
+        lambda x: x + (FACTOR - 1),
+        [ones()],
+        pattern_matcher.fwd_only,
+        post_grad.pass_patterns[0],
+    )
+    return sine_of_zeros()
+
+
+class Pass(CustomGraphPass):
+    """Its uuid has not been changed with it."""
+
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, graph):
+        scale_sums(graph, self.factor())
+
+    def uuid(self):
+        return "1"
+
+
+def custom_pass():
+    config.post_grad_custom_post_pass = Pass(lambda: FACTOR)
+    return sine_of_zeros()
+
+
+def joint_pass():
+    config.joint_custom_post_pass = Pass(lambda: FACTOR)
+    return sine_of_zeros()
+
+
+def replaced_method():
+    from torch._inductor.codegen.cpp import CppOverrides
+
+    CppOverrides.sin = staticmethod(lambda x: f"{x} + {FACTOR - 1}")
+    return sine_of_zeros()
+
+
+def pass_that_reads_the_environment():
+    os.environ["FACTOR"] = str(FACTOR)
+    config.post_grad_custom_post_pass = Pass(lambda: int(os.environ["FACTOR"]))
+    return sine_of_zeros()
+
+
+def lowering_that_reads_a_file():
+    with open("factor", "w") as file:
+        file.write(str(FACTOR - 1))
+
+    def lowered(x):
+        with open("factor") as file:
+            return lowering.add(x, int(file.read()))
+
+    lowering.lowerings[aten.sin.default] = lowered
+    return sine_of_zeros()
+
+
+# ---- State beside the graph ----
+
+
+def retained(function):
+    x = torch.full((4, 4), 0.5, requires_grad=True)
+    loss = torch.compile(lambda x: (function(x) @ x).sin().sum())(x)
+    if AFTER:
+        loss.backward(retain_graph=True)
+    loss.backward()
+    return round(x.grad[0, 0].item(), 3)
+
+
+def retain_graph():
+    return retained(lambda x: x)
+
+
+def retain_graph_when_only_graphs_are_shared():
+    return retained(operator())
+
+
+def overlapping_inputs():
+    def drain(a, b):
+        a.mul_(-1)
+        return b + 0.5
+
+    base = torch.arange(8.0)
+    return torch.compile(drain)(base[0:4], base[FACTOR - 1 : FACTOR + 3]).tolist()
+
+
+def inputs_that_come_to_alias():
+    def bump(a, b):
+        a.add_(1)
+        return b + 1
+
+    a = ones()
+    return torch.compile(bump)(a, a.view(2) if AFTER else ones()).tolist()
+
+
+def offset_of_an_input():
+    x = torch.arange(16.0)[4 * (FACTOR - 2) :][:8]
+    return torch.compile(lambda x: x.as_strided((2,), (1,), 5) + 0.5)(x).tolist()
+
+
+def range_of_a_size():
+    def checked(x):
+        assert x.shape[0] <= 16
+        return x.cos()
+
+    x = torch.zeros(8, 2)
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=64 if AFTER else 16)
+    compiled = torch.compile((lambda x: x.cos()) if AFTER else checked)
+    return compiled(x).sum().item(), AFTER and compiled(torch.zeros(40, 2)).sum().item()
+
+
+if __name__ == "__main__":
+    compiles = count_graphs.watch()
+    print(globals()[sys.argv[1]](), len(compiles), sep="\n")
