@@ -19,7 +19,7 @@ _GENERATED_BY_INDUCTOR = "torch._inductor."
 _PURE = (
     *("triton.language", "triton.experimental.gluon", "triton.tools.mxfp", "triton.runtime.jit"),
     *("triton.backends.compiler.GPUTarget", "triton._utils", "triton.cdiv"),
-    "triton.next_power_of_2",
+    *("triton.next_power_of_2", "triton._C.libtriton.ir", "triton._C.libtriton.gluon_ir"),
 )
 _ASKS_THE_DEVICE = "triton.language.target_info"
 
