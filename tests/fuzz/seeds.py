@@ -42,6 +42,9 @@ def requests():
         yield hello + frame({kind: {}})
     yield hello + publish + frame({wire.LOOKUPS: {1: [{1: KEY}, {1: bytes(32)}], 2: "token"}})
     yield hello + frame({wire.BEGIN: {1: "train"}}) + publish + frame({wire.FORESEE: {1: 0}})
+    for outcome in (1, 2, 3):
+        compared = {1: outcome, 2: {1: KEY}, 3: bytes(16), 4: KEY, 5: "reason"}
+        yield hello + publish + frame({wire.COMPARED: compared}) + frame({wire.MISSES: {}})
     yield hello + frame({wire.PULL: {1: "abcdef"}})
     for kind in (wire.REPORT, wire.LEASES, wire.MISSES, wire.WATCH, wire.COLLECT):
         yield hello + frame({wire.WATCH: {}}) + fetch + frame({kind: {1: 1}}) + publish + fetch

@@ -42,5 +42,21 @@ def compile_once(daemon, name, content=b"code", compile_ms=0, irs=None, namespac
     return key[1].hex()
 
 
+def plant(daemon, source, target):
+    """Replaces the entry of the key `target` with a copy of `source`'s parts. Both are in hex."""
+    name = daemon.json("show", target)["name"]
+    with Wire(daemon.socket, namespace=daemon.host.env.get("ONCECACHE_NAMESPACE", "")) as client:
+        replaced = client.call(wire.lookup(bytes.fromhex(target)))[1][1]
+        assert client.call(wire.lookup(bytes.fromhex(source)))[0] == wire.HIT
+        parts = wire.decode_repeated(client.body, 2)
+        publish = {1: {1: bytes.fromhex(target), 2: name}, 2: parts, 5: replaced}
+        assert 1 in client.call({wire.PUBLISH: publish}, client.payload)[1]
+
+
+def differences(daemon):
+    """What `explain` says of each hit that `run --verify` found to differ."""
+    return [miss for miss in daemon.json("explain") if miss["outcome"] == "differed"]
+
+
 def names(daemon, *arguments):
     return [entry["name"] for entry in daemon.json("ls", *arguments)]

@@ -15,6 +15,7 @@ ERROR, WELCOME, HEARTBEAT, HIT, MISS, LEASE, PASS, PUBLISHED, DONE = range(1, 10
 REMOVE, PIN, VERIFY, AUDIT, COMPACT, SURVEY = range(16, 22)
 REPORT, LEASES, REVOKE, MISSES, WATCH, COLLECT, PULL, LOOKUPS, BEGIN, FORESEE = range(22, 32)
 UNCACHED, LOADED = range(12, 14)
+COMPARED = 32
 ATTACHMENTS, LISTING, COUNTERS, REMOVED, VERIFIED, COMPACTED, OVERVIEW, STATISTICS = range(10, 18)
 FINDINGS, FORESEEN = range(22, 24)
 # From <linux/fcntl.h>. Pythons that were built on an old system do not have these.
@@ -176,13 +177,14 @@ class Wire:
         return self.payload if kind == HIT else None
 
     def stats(self):
-        """This namespace's counters, `uncached` and `fleet`, named as in `stats --json`."""
+        """This namespace's counters, reasons and `fleet`, named as in `stats --json`."""
         reply = self.call({REPORT: {}})
         assert reply[0] == STATISTICS, reply
         counters, fleet = reply[1][1], reply[1].get(13)
         return {
             **decode_counters(counters),
             "uncached": decode_counters(counters, 2),
+            "unverified": decode_counters(counters, 10),
             "fleet": fleet and decode_fleet_state(fleet),
         }
 

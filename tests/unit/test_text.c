@@ -1,4 +1,4 @@
-/* Text, names, sizes and durations. */
+/* Text, names, sizes, durations and fractions. */
 #include "base/quantity.h"
 #include "base/text.h"
 #include "client/cli/explain/key_diff.h"
@@ -31,6 +31,12 @@ static const Quantity durations[] = {
 };
 static const char *const bad_durations[] = {"", "soon", "-5s", "1h30", "5 parsecs", "1:30"};
 
+static const Quantity fractions[] = {
+    {"1", FRACTION_WHOLE},        {"100%", FRACTION_WHOLE},     {"0.1", FRACTION_WHOLE / 10},
+    {"10%", FRACTION_WHOLE / 10}, {".5 %", FRACTION_WHOLE / 200},
+};
+static const char *const bad_fractions[] = {"", "0", "0%", "10", "101%", "-0.1", "0,1", "1/10", "%", "all"};
+
 START_TEST(size_is_read_as_typed) {
     uint64_t value;
     assert_ok(size_parse(sizes[_i].text, &value));
@@ -50,6 +56,16 @@ START_TEST(duration_is_read_as_typed) {
 START_TEST(bad_duration_is_refused) {
     assert_fails(duration_parse(bad_durations[_i], &(uint64_t){0}), ONCECACHE_E_INVALID,
                  "is not a duration");
+}
+
+START_TEST(fraction_is_read_as_typed) {
+    uint64_t value;
+    assert_ok(fraction_parse(fractions[_i].text, &value));
+    ck_assert_uint_eq(value, fractions[_i].value);
+}
+
+START_TEST(bad_fraction_is_refused) {
+    assert_fails(fraction_parse(bad_fractions[_i], &(uint64_t){0}), ONCECACHE_E_INVALID, "is not a fraction");
 }
 
 START_TEST(quantities_are_written_for_people) {
@@ -149,6 +165,8 @@ void text_tests(TCase *tests) {
     tcase_add_loop_test(tests, bad_size_is_refused, 0, COUNT_OF(bad_sizes));
     tcase_add_loop_test(tests, duration_is_read_as_typed, 0, COUNT_OF(durations));
     tcase_add_loop_test(tests, bad_duration_is_refused, 0, COUNT_OF(bad_durations));
+    tcase_add_loop_test(tests, fraction_is_read_as_typed, 0, COUNT_OF(fractions));
+    tcase_add_loop_test(tests, bad_fraction_is_refused, 0, COUNT_OF(bad_fractions));
     tcase_add_test(tests, quantities_are_written_for_people);
     tcase_add_loop_test(tests, unclean_text_is_found_and_mended, 0, COUNT_OF(unclean));
     tcase_add_test(tests, text_is_cut_between_characters);

@@ -129,6 +129,7 @@ static void graph_draw(View *view) {
 static void totals_draw(View *view) {
     const Pb__Statistics *statistics = frame_reply(&view->statistics)->statistics;
     uint64_t fetches = view->total.hits + view->total.misses;
+    uint64_t saved_ns = view_sum(view, COUNTER_SAVED_NS);
     char spaces[64];
 
     if (statistics->n_spaces == 1)
@@ -141,7 +142,7 @@ static void totals_draw(View *view) {
     line_draw(view, A_NORMAL, "%-7s %s of %s (%s), which saved %s of compile time", "Hits",
               count_readable(view->total.hits).text, count_readable(fetches).text,
               percent_readable(view->total.hits, fetches).text,
-              ns_readable(view_sum(view, COUNTER_SAVED_NS)).text);
+              ns_readable(saved_ns - MIN(saved_ns, view_sum(view, COUNTER_VERIFIED_NS))).text);
     line_draw(view, A_NORMAL, "%-7s %s compiling, %s waiting, %s", "Now",
               count_readable(view_sum(view, COUNTER_COMPILING)).text,
               count_readable(view_sum(view, COUNTER_WAITING)).text,

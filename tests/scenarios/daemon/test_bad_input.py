@@ -157,6 +157,7 @@ def test_mangled_requests_do_not_stop_the_daemon(daemon):
         {wire.ATTACH: {1: [part("a", 4)]}},
         {wire.PUBLISH: {1: {1: KEY, 3: FIELDS}, 2: part("other", 4)}},
         {wire.REJECT: {1: KEY, 2: bytes(16), 3: "why"}},
+        {wire.COMPARED: {1: 2, 2: {1: KEY, 2: "name"}, 3: bytes(16), 4: KEY, 5: "why"}},
         {wire.READ: {1: KEY, 3: "name", 4: 7}},
         {wire.LIST: {1: KEY, 2: 5}},
     ]

@@ -2,7 +2,7 @@
 
 An adapter describes one compile as a Compilation, and calls serve(). That fetches the key and loads
 a hit; liboncecache rejects and retries one that will not load. With a lease or a pass, it compiles,
-serializes and publishes.
+serializes and publishes. Under `oncecache run --verify`, a hit in the sample is also compiled.
 
 Only the framework's own compile errors reach the caller. If the cache is unavailable, or no hit
 will load, the framework compiles as it would without the cache. If the result cannot be serialized,
@@ -13,8 +13,8 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar, runtime_checkable
 
 from .._library import Error
 from .._messages import describe, say_once
@@ -60,6 +60,17 @@ class Compilation(Protocol[Executable]):
         """Does what the framework does without the cache."""
 
 
+@runtime_checkable
+class Verifiable(Protocol[Executable]):
+    """A Compilation that supports `oncecache run --verify`."""
+
+    def verify(self, entry: Entry, loaded: Executable) -> Executable:
+        """Compiles without dumps, calls compare(), and returns the fresh executable.
+
+        If the hit cannot be compared, it calls count_unverified() instead, and may return `loaded`.
+        """
+
+
 @functools.cache
 def client() -> Client:
     return Client()
@@ -74,11 +85,13 @@ def count_uncached(uncacheable: Uncacheable) -> None:
 
 
 def serve(compilation: Compilation[Executable]) -> Executable:
-    found = fetch_or_lease(compilation.framework, compilation.key, compilation.load)
+    found = fetch_or_lease(
+        compilation.framework, compilation.key, lambda entry: (entry, compilation.load(entry))
+    )
     if found is None:
         return compilation.bypass()
     if not isinstance(found, Lease):
-        return found
+        return _verify_if_sampled(compilation, *found)
     with found:
         return _compile_and_publish(compilation, found)
 
@@ -172,6 +185,32 @@ def count_unverified(reason: str) -> None:
     """Counts a hit in the sample that cannot be compared."""
     with contextlib.suppress(Error):
         client().count_unverified(reason)
+
+
+@contextlib.contextmanager
+def failure_as_difference(key: Key, entry: Entry, cached: bytes) -> Iterator[None]:
+    """Wraps a verifying compile. A program that does not compile should have had no hit.
+
+    The error still reaches the caller, as it would without the cache.
+    """
+    try:
+        yield
+    except Exception as error:
+        failure = f"The compile failed: {type(error).__name__}: {error}\n"
+        compare(key, entry, cached, failure.encode(errors="replace"))
+        raise
+
+
+def _verify_if_sampled(
+    compilation: Compilation[Executable], entry: Entry, loaded: Executable
+) -> Executable:
+    if not should_verify(compilation.key):
+        return loaded
+    if isinstance(compilation, Verifiable):
+        fresh: Executable = compilation.verify(entry, loaded)
+        return fresh
+    count_unverified(f"{compilation.framework}.unsupported")
+    return loaded
 
 
 def _point_to_dumps(key: Key) -> None:

@@ -8,7 +8,7 @@ from ...entry import Draft, Entry
 from ...key import Field, Key
 from ...lease import Lease
 from .. import core
-from . import builds, flags, lockstep, preload, serializing, target, transforms
+from . import builds, flags, lockstep, preload, serializing, target, transforms, verifying
 from .descriptions import describe_fields
 from .dumps import XLA, Dumps
 from .internals import mlir
@@ -50,6 +50,10 @@ class JaxCompilation:
     def compile(self, lease: Lease) -> Any:
         self._dumps.write_jax_ir(lease)
         return self._program.compile(self._dumps.options_for(lease))
+
+    def verify(self, entry: Entry, loaded: Any) -> Any:
+        options = self._dumps.silent_options()
+        return verifying.verify(self._program, options, self.key, entry, loaded)
 
     def draft(self, executable: Any) -> Draft:
         blob = self._blob = self._program.backend.serialize_executable(executable)

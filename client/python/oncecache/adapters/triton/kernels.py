@@ -18,6 +18,7 @@ from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
 from .. import core, patches
+from . import verifying
 from .folders import DumpFolder, KernelFolder, NoOverrides, kernel_from_files
 from .request import DUMP_LABEL, Request
 
@@ -67,6 +68,14 @@ class KernelCompilation:
         self.files = {}
         self.dump_folder = lease.dump_folder(DUMP_LABEL)
         return self._run()
+
+    def verify(self, entry: Entry, loaded: Any) -> Any:
+        cached, binary = self.files, self._request.binary_extension
+        self.files = {}
+        with core.failure_as_difference(self.key, entry, verifying.summary(cached, binary)):
+            fresh = self._run()
+        verifying.compare(self.key, entry, cached, self.files, binary)
+        return fresh
 
     def draft(self, executable: Any) -> Draft:
         self._request.check_unchanged(executable)
