@@ -36,7 +36,7 @@ def plant_second(daemon, jobs, right, wrong):
 @pytest.mark.parametrize(
     ("backend", "case", "shown"),
     [
-        ("cuda", {"factor": 4}, "-    %cst_0 = arith.constant dense<4.0"),
+        ("cuda", {"factor": 4}, "arith.constant dense<4.0"),
         ("hip", {"factor": 4}, "+hsaco .text: sha256"),
         # Only the binary tells these apart, up to the option in the metadata.
         ("cuda", {"options": {"ptx_options": "-O0"}}, "+cubin .text.scale: sha256"),

@@ -19,10 +19,14 @@ from .. import core
 # A kernel's files by extension.
 Files = dict[str, bytes]
 
-_UNCOMPARED_SECTION = re.compile(rb"(\.nv\.merc)?((\.rela?)?\.(nv_)?debug_.*|\.symtab|\.(sh)?strtab)")
+# Debug info, symbols, and the note with ptxas's command line, which can name temporary files.
+_UNCOMPARED_SECTION = re.compile(
+    rb"(\.nv\.merc)?((\.rela?)?\.(nv_)?debug_.*|\.symtab|\.(sh)?strtab)|\.note\.nv\.tkinfo"
+)
 # Triton's own key, and paths of which our key has the contents.
 _UNCOMPARED_METADATA = ("hash", "extern_libs")
 _LOCATION = re.compile(rb'^#loc.*\n| loc\((#loc\d*|unknown|".*?"\(#loc\d*\)|".*?":\d+:\d+)\)', re.M)
+_MODULE_IN_SYMBOL = re.compile(rb"(?<=@)[\w.]+\.")
 _SOURCE_PATH = re.compile(rb'loc\("([^"]*)":\d')
 
 _SHT_NOBITS = 8
@@ -68,7 +72,8 @@ def _sections(elf: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def _ir(files: Files) -> bytes:
     # With TRITON_STORE_BINARY_ONLY, the first stage is the only one that is kept.
-    return _LOCATION.sub(b"", files.get("ttgir") or files.get("source", b""))
+    text = files.get("ttgir") or files.get("source", b"")
+    return _MODULE_IN_SYMBOL.sub(b"", _LOCATION.sub(b"", text))
 
 
 def _asserts_with_other_paths(cached: Files, fresh: Files) -> bool:
