@@ -22,11 +22,12 @@ def programs(variant, autotuning=False, fail=False):
 
     from oncecache.adapters.jax import verifying
 
-    table = np.arange(500, dtype="float32")
-    table[250] = variant
+    # Long enough for XLA to abbreviate it by default, and too small for JAX to make it an argument.
+    table = np.arange(24, dtype="int8")
+    table[12] = variant
 
     def in_constant(x):
-        return (x[0] + table)[250::100] * x[:3]
+        return x[0] + table
 
     def in_loop(x):
         return lax.while_loop(lambda y: y[0] < 50, lambda y: y * (2 + variant), x)
