@@ -266,7 +266,7 @@ const Command explain_command = {
     .details = "For each miss, the latest last: that it was first seen; when and why its entry\n"
                "went; or which fields differ from the nearest entry of its name. If both have\n"
                "kept their IRs (`oncecache run --keep-ir`), it shows how those differ.\n"
-               "It also shows how each hit that `run --verify` rejected differs from its compile.",
+               "For a hit that `run --verify` rejected, it shows the difference that was found.",
     .example = "oncecache explain\noncecache explain jit_train_step --full\noncecache explain "
                "3f9a1c07b2e4 --json",
     .options =

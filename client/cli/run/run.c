@@ -211,9 +211,9 @@ const Command run_command = {
                "as usual. With no ONCECACHE_SOCKET and no system daemon, this starts a daemon of\n"
                "your own. It ends as the command does, unless that succeeded and --require-hits,\n"
                "--verify, --trace or --export did not.\n\n"
-               "With --verify, hits are compiled as well and compared, and the job uses the fresh\n"
-               "result. FRACTION, such as 0.1 or 10%, is the share of programs to check. The\n"
-               "check fails if a hit differs, or if no hit was compared.",
+               "With --verify, hits are compiled as well and compared, and the job uses the\n"
+               "fresh result. FRACTION, such as 0.1 or 10%, is the share of programs to check.\n"
+               "The check fails if a hit differs, or if no hit was compared.",
     .example = "oncecache run -- python train.py\n"
                "oncecache run --trace start.json -- torchrun --nproc-per-node 8 train.py\n"
                "oncecache run --export warm.tar.zst -- python train.py --steps 1\n"
@@ -230,7 +230,7 @@ const Command run_command = {
             [REQUIRE_HITS] = {"require-hits", 0, OPTION_OPTIONAL, "cacheable",
                               "fail if it compiled anything (that is cacheable)"},
             [VERIFY] = {"verify", 0, OPTION_OPTIONAL, "FRACTION",
-                        "compile hits as well, and fail if one differs (all)"},
+                        "compile hits as well, and fail if one differs"},
             [TRACE] = {"trace", 0, OPTION_VALUE, "FILE",
                        "write a timeline of the workers, for Perfetto"},
             [EXPORT] = {"export", 0, OPTION_VALUE, "FILE",
