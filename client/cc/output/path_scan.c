@@ -121,13 +121,16 @@ static bool buffer_has_random_module_id(Bytes buffer, const char *suffix) {
     return false;
 }
 
-bool path_scanner_has_random_module_id(const PathScanner *scanner, const char *source) {
+bool path_scanner_has_process_id(const PathScanner *scanner, const char *source) {
     const char *suffix = name_mangle(arena_format(scanner->arena, "%s_", path_suffix(source)));
 
-    if (!path_scanner_has(scanner, "__fatbinwrap_") && !path_scanner_has(scanner, "__nv_static_"))
-        return false;
     for (size_t i = 0; i < scanner->count; i++)
         if (buffer_has_random_module_id(scanner->buffers[i], suffix))
             return true;
     return false;
+}
+
+bool path_scanner_has_random_module_id(const PathScanner *scanner, const char *source) {
+    return (path_scanner_has(scanner, "__fatbinwrap_") || path_scanner_has(scanner, "__nv_static_")) &&
+           path_scanner_has_process_id(scanner, source);
 }

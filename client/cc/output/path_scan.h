@@ -24,5 +24,8 @@ bool path_scanner_has_path(PathScanner *scanner, const char *path);
 /* Whether nvcc has put a hash of the source's path into symbol names. */
 bool path_scanner_has_module_id(const PathScanner *scanner, const char *source);
 
+/* Whether nvcc has put its process id into symbol names. */
+bool path_scanner_has_process_id(const PathScanner *scanner, const char *source);
+
 /* Whether the output is relocatable device code with nvcc's process id in its symbol names. */
 bool path_scanner_has_random_module_id(const PathScanner *scanner, const char *source);

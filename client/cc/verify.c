@@ -1,0 +1,96 @@
+#include "client/cc/verify.h"
+
+#include <string.h>
+
+#include "client/cc/output/path_scan.h"
+#include "client/cc/util/aux_entries.h"
+#include "client/cc/util/uncacheable.h"
+
+/* As in tmpxft_00003761_00000000-6_k.cudafe1.cpp, where the first number is nvcc's process id. */
+#define TEMPORARY_PREFIX "tmpxft_"
+#define PROCESS_ID_DIGITS 8
+
+/* The end of a build id note's header. Some linkers hash the symbol table into the id. */
+#define BUILD_ID_PREFIX "\3\0\0\0GNU"
+/* The note starts with the sizes of its name and of the id. This is from the latter to the prefix. */
+#define BUILD_ID_SIZE_OFFSET 4
+
+bool hit_should_verify(const CcContext *ctx, const oncecache_key *key) {
+    if (!oncecache_should_verify(ctx->client, key))
+        return false;
+    if (ctx->args.mode != MODE_HEADER)
+        return true;
+    /* A fresh copy would also cost every compile that uses the header its hit. */
+    (void)oncecache_count_unverified(ctx->client, "cc.precompiled_header");
+    return false;
+}
+
+static void process_ids_mask(char *at, const char *end) {
+    while ((at = memmem(at, (size_t)(end - at), TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)))) {
+        at += strlen(TEMPORARY_PREFIX);
+        memset(at, '0', MIN((size_t)(end - at), PROCESS_ID_DIGITS));
+    }
+}
+
+static void build_id_mask(char *start, const char *end) {
+    char *at = memmem(start, (size_t)(end - start), BUILD_ID_PREFIX, sizeof BUILD_ID_PREFIX);
+
+    if (!at || at - start < BUILD_ID_SIZE_OFFSET)
+        return;
+    char *id = at + sizeof BUILD_ID_PREFIX;
+    memset(id, 0, MIN((size_t)(end - id), (uint8_t)at[-BUILD_ID_SIZE_OFFSET]));
+}
+
+static Bytes output_mask(const CcContext *ctx, Bytes output) {
+    if (ctx->args.family != FAMILY_NVCC)
+        return output;
+
+    char *copy = arena_copy(ctx->arena, output.data, output.size);
+    process_ids_mask(copy, copy + output.size);
+    if (ctx->args.mode == MODE_SHARED)
+        build_id_mask(copy, copy + output.size);
+    return (Bytes){copy, output.size};
+}
+
+/* Why two correct compiles may give different outputs even after masking, or NULL. */
+static const char *variation_reason(const CcContext *ctx, Bytes fresh) {
+    if (ctx->args.roles & ROLE_DUMP)
+        return "cc.intermediate_files";
+    if (ctx->args.family != FAMILY_NVCC)
+        return NULL;
+
+    PathScanner scanner = path_scanner_make(ctx->arena, fresh);
+    if (path_scanner_has(&scanner, ".debug_info") && path_scanner_has(&scanner, TEMPORARY_PREFIX))
+        return "cc.debug_info";
+    return path_scanner_has_process_id(&scanner, ctx->args.source) ? UNCACHEABLE_RANDOM_NAMES : NULL;
+}
+
+static void versions_compare(const CcContext *ctx, const oncecache_key *key,
+                             const oncecache_entry *entry, Bytes cached, Bytes fresh) {
+    (void)oncecache_compare(ctx->client, key, oncecache_entry_id(entry), cached.data, cached.size,
+                            fresh.data, fresh.size);
+}
+
+void hit_verify_output(const CcContext *ctx, const oncecache_key *key, const oncecache_entry *entry,
+                       Bytes fresh) {
+    Bytes cached = entry_bytes(entry, ONCECACHE_EXECUTABLE);
+    Bytes before = output_mask(ctx, cached), after = output_mask(ctx, fresh);
+
+    if (before.size == after.size && memcmp(before.data, after.data, after.size) == 0) {
+        versions_compare(ctx, key, entry, before, after);
+        return;
+    }
+    const char *reason = variation_reason(ctx, fresh);
+    if (reason)
+        (void)oncecache_count_unverified(ctx->client, reason);
+    else /* The real files are kept, so that the user can disassemble them. */
+        versions_compare(ctx, key, entry, cached, fresh);
+}
+
+void hit_verify_failure(const CcContext *ctx, const oncecache_key *key,
+                        const oncecache_entry *entry, Bytes messages) {
+    const char *failure = arena_format(ctx->arena, "The compile failed: %s", messages.data);
+
+    versions_compare(ctx, key, entry, entry_bytes(entry, ONCECACHE_EXECUTABLE),
+                     (Bytes){failure, strlen(failure)});
+}
