@@ -3,7 +3,8 @@
  *
  * 1. Fetch the general key. If its entry is bound to another location (location.h), fetch the
  *    location-specific key instead.
- * 2. On a hit, write the output and the dependency file, and print the stored messages.
+ * 2. On a hit, write the output and the dependency file, and print the stored messages. Under
+ *    `run --verify`, run the compiler instead, and compare its output with the hit (verify.h).
  * 3. Otherwise run the compiler, capture its messages, and copy its output into place. If no input
  *    changed in the meantime, and the assembler read no file, publish.
  *
@@ -28,6 +29,7 @@
 #include "client/cc/output/diagnostics.h"
 #include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"
+#include "client/cc/verify.h"
 #include "client/common/child.h"
 #include "client/common/command.h"
 #include "client/common/output.h"
@@ -182,7 +184,8 @@ static void command_add_output(const Execution *execution, StrList *command) {
  */
 static char **command_make(Execution *execution) {
     CcContext *ctx = execution->ctx;
-    const char *folder = oncecache_lease_dump_folder(execution->lease, DUMP_LABEL);
+    const char *folder =
+        execution->lease ? oncecache_lease_dump_folder(execution->lease, DUMP_LABEL) : NULL;
     StrList given = args_to_command(ctx->arena, &ctx->args, ROLES_DUMP | ROLE_OUTPUT);
     StrList command = {0};
 
@@ -320,6 +323,19 @@ static void result_publish(Execution *execution) {
     }
 }
 
+static void result_verify(Execution *execution, bool compiled) {
+    CcContext *ctx = execution->ctx;
+
+    if (dependencies_recheck(ctx) < 0)
+        (void)oncecache_count_unverified(ctx->client, UNCACHEABLE_INPUT_CHANGED);
+    else if (compiled)
+        hit_verify_output(ctx, execution->key, execution->entry, execution->output);
+    else
+        hit_verify_failure(ctx, execution->key, execution->entry,
+                           messages_join(ctx->arena, execution->captured));
+}
+
+/* With a lease it publishes the result, and with a hit it verifies that hit. */
 static int compile(Execution *execution) {
     const CcContext *ctx = execution->ctx;
     ChildExit ending;
@@ -336,7 +352,9 @@ static int compile(Execution *execution) {
         return ONCECACHE_E_SYSTEM;
     messages_print(execution->captured);
     /* An interrupted compiler may exit with status 0 and leave a partial file. */
-    if (ending.wait_status == 0 && !stopped) {
+    if (execution->entry && !stopped) {
+        result_verify(execution, ending.wait_status == 0);
+    } else if (ending.wait_status == 0 && !stopped) {
         result_publish(execution);
         return EXIT_DONE;
     }
@@ -359,7 +377,7 @@ int result_get(CcContext *ctx) {
     assert(!execution.entry != !execution.lease);
     if (execution.lease && oncecache_lease_cache_unavailable(execution.lease))
         return error_set(ONCECACHE_E_SYSTEM, "the daemon no longer answers");
-    if (execution.lease)
+    if (execution.lease || hit_should_verify(ctx, execution.key))
         return compile(&execution);
     TRY(entry_replay(&execution));
     return EXIT_DONE;

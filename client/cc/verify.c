@@ -10,11 +10,6 @@
 #define TEMPORARY_PREFIX "tmpxft_"
 #define PROCESS_ID_DIGITS 8
 
-/* The end of a build id note's header. Some linkers hash the symbol table into the id. */
-#define BUILD_ID_PREFIX "\3\0\0\0GNU"
-/* The note starts with the sizes of its name and of the id. This is from the latter to the prefix. */
-#define BUILD_ID_SIZE_OFFSET 4
-
 bool hit_should_verify(const CcContext *ctx, const oncecache_key *key) {
     if (!oncecache_should_verify(ctx->client, key))
         return false;
@@ -25,44 +20,44 @@ bool hit_should_verify(const CcContext *ctx, const oncecache_key *key) {
     return false;
 }
 
-static void process_ids_mask(char *at, const char *end) {
-    while ((at = memmem(at, (size_t)(end - at), TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)))) {
-        at += strlen(TEMPORARY_PREFIX);
-        memset(at, '0', MIN((size_t)(end - at), PROCESS_ID_DIGITS));
-    }
-}
-
-static void build_id_mask(char *start, const char *end) {
-    char *at = memmem(start, (size_t)(end - start), BUILD_ID_PREFIX, sizeof BUILD_ID_PREFIX);
-
-    if (!at || at - start < BUILD_ID_SIZE_OFFSET)
-        return;
-    char *id = at + sizeof BUILD_ID_PREFIX;
-    memset(id, 0, MIN((size_t)(end - id), (uint8_t)at[-BUILD_ID_SIZE_OFFSET]));
-}
-
 static Bytes output_mask(const CcContext *ctx, Bytes output) {
     if (ctx->args.family != FAMILY_NVCC)
         return output;
 
-    char *copy = arena_copy(ctx->arena, output.data, output.size);
-    process_ids_mask(copy, copy + output.size);
-    if (ctx->args.mode == MODE_SHARED)
-        build_id_mask(copy, copy + output.size);
+    char *copy = arena_copy(ctx->arena, output.data, output.size), *end = copy + output.size;
+    for (char *at = copy;
+         (at = memmem(at, (size_t)(end - at), TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)));) {
+        at += strlen(TEMPORARY_PREFIX);
+        memset(at, '0', MIN((size_t)(end - at), PROCESS_ID_DIGITS));
+    }
     return (Bytes){copy, output.size};
+}
+
+/*
+ * With gold, the names of temporary files change the library. lld and mold hash the symbol table
+ * into the build id, which matters for nvcc, whose objects name such a file. Each linker signs its
+ * output.
+ */
+static bool link_varies(const CcContext *ctx, Bytes library) {
+    return bytes_contain(library, ".note.gnu.gold-version") ||
+           (ctx->args.family == FAMILY_NVCC &&
+            (bytes_contain(library, "LLD ") || bytes_contain(library, "compatible with GNU ld")));
 }
 
 /* Why two correct compiles may give different outputs even after masking, or NULL. */
 static const char *variation_reason(const CcContext *ctx, Bytes fresh) {
     if (ctx->args.roles & ROLE_DUMP)
         return "cc.intermediate_files";
+    if (ctx->args.mode == MODE_SHARED && link_varies(ctx, fresh))
+        return "cc.linker";
     if (ctx->args.family != FAMILY_NVCC)
         return NULL;
 
     PathScanner scanner = path_scanner_make(ctx->arena, fresh);
     if (path_scanner_has(&scanner, ".debug_info") && path_scanner_has(&scanner, TEMPORARY_PREFIX))
         return "cc.debug_info";
-    return path_scanner_has_process_id(&scanner, ctx->args.source) ? UNCACHEABLE_RANDOM_NAMES : NULL;
+    return path_scanner_has_process_id(&scanner, ctx->args.source) ? UNCACHEABLE_RANDOM_NAMES
+                                                                   : NULL;
 }
 
 static void versions_compare(const CcContext *ctx, const oncecache_key *key,

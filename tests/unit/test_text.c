@@ -32,10 +32,11 @@ static const Quantity durations[] = {
 static const char *const bad_durations[] = {"", "soon", "-5s", "1h30", "5 parsecs", "1:30"};
 
 static const Quantity fractions[] = {
-    {"1", FRACTION_WHOLE},        {"100%", FRACTION_WHOLE},     {"0.1", FRACTION_WHOLE / 10},
+    {"1", FRACTION_WHOLE},        {"100%", FRACTION_WHOLE},       {"0.1", FRACTION_WHOLE / 10},
     {"10%", FRACTION_WHOLE / 10}, {".5 %", FRACTION_WHOLE / 200},
 };
-static const char *const bad_fractions[] = {"", "0", "0%", "10", "101%", "-0.1", "0,1", "1/10", "%", "all"};
+static const char *const bad_fractions[] = {"",     "0",   "0%",   "10", "101%",
+                                            "-0.1", "0,1", "1/10", "%",  "all"};
 
 START_TEST(size_is_read_as_typed) {
     uint64_t value;
@@ -65,7 +66,8 @@ START_TEST(fraction_is_read_as_typed) {
 }
 
 START_TEST(bad_fraction_is_refused) {
-    assert_fails(fraction_parse(bad_fractions[_i], &(uint64_t){0}), ONCECACHE_E_INVALID, "is not a fraction");
+    assert_fails(fraction_parse(bad_fractions[_i], &(uint64_t){0}), ONCECACHE_E_INVALID,
+                 "is not a fraction");
 }
 
 START_TEST(quantities_are_written_for_people) {

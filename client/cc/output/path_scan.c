@@ -131,6 +131,7 @@ bool path_scanner_has_process_id(const PathScanner *scanner, const char *source)
 }
 
 bool path_scanner_has_random_module_id(const PathScanner *scanner, const char *source) {
-    return (path_scanner_has(scanner, "__fatbinwrap_") || path_scanner_has(scanner, "__nv_static_")) &&
+    return (path_scanner_has(scanner, "__fatbinwrap_") ||
+            path_scanner_has(scanner, "__nv_static_")) &&
            path_scanner_has_process_id(scanner, source);
 }

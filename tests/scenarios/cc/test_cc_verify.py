@@ -13,12 +13,12 @@ FILES = {
     "k.c": "int scale(int x) { return x * FACTOR; }\n",
     "k.h": "int scale(int x);\n",
     "k.cu": "__global__ void k(int *x) { *x *= FACTOR; }\nvoid run(int *x) { k<<<1, 1>>>(x); }\n",
-    "private.cu": "namespace { __global__ void k(int *x) { *x = 1; } }\nstatic auto *p = (k<<<1, 1>>>(0), \"\");\n",
+    "private.cu": 'namespace { __global__ void k(int *x) { *x = 1; } }\nstatic auto *p = (k<<<1, 1>>>(0), "");\n',
 }
 
 
-def nvcc(*values):
-    return pytest.param(*values, marks=[pytest.mark.cuda, needs("nvcc")])
+def nvcc(*values, tools=()):
+    return pytest.param(*values, marks=[pytest.mark.cuda, needs("nvcc", *tools)])
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def compile_new(project, command):
         pytest.param("clang -shared -fPIC k.c", marks=needs("clang")),
         nvcc("nvcc -c k.cu"),
         nvcc("nvcc -cubin -lineinfo k.cu"),
-        nvcc("nvcc -shared -Xcompiler -fPIC k.cu"),
+        nvcc("nvcc -shared -Xcompiler -fPIC -Xlinker --build-id k.cu"),
     ],
 )
 def test_a_right_entry_passes_and_a_planted_one_is_found(host, project, command):
@@ -94,9 +94,19 @@ def test_a_verifying_compile_writes_no_intermediate_files(project):
     ("command", "reason"),
     [
         ("gcc -x c-header k.h -o k.h.gch", "cc.precompiled_header"),
+        pytest.param(
+            "clang -shared -fuse-ld=gold -Wl,--build-id k.c",
+            "cc.linker",
+            marks=needs("clang", "ld.gold"),
+        ),
         nvcc("nvcc -G -c k.cu", "cc.debug_info"),
         nvcc("nvcc -g -c k.cu", "cc.debug_info"),
         nvcc("nvcc --keep -c k.cu", "cc.intermediate_files"),
+        nvcc(
+            "nvcc -shared -Xcompiler -fPIC,-fuse-ld=lld -Xlinker --build-id k.cu",
+            "cc.linker",
+            tools=["ld.lld"],
+        ),
         nvcc("nvcc -c private.cu", "cc.random_names"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 import wire
 from engines import Redis
-from entries import compile_once, differences
+from entries import compile_once, differences, plant
 from fleets import Fleet, entry_id, settle
 from harness import as_user
 from python_children import Binding, calling, our_lines, under_run
@@ -141,10 +141,47 @@ def test_a_difference_that_this_daemon_never_saw_fails_each_enclosing_run(host, 
     compile_once(daemon, "a", b"right")
     compile_once(other, "a", b"wrong")
     inner = f"{host.build.cli} run --verify -- env ONCECACHE_SOCKET={other.socket}"
-    job = start(host, {"a": b"right"}, shell=f'"$@"; {inner} "$@"; true', env={"TMPDIR": host.folder})
+    job = start(
+        host, {"a": b"right"}, shell=f'"$@"; {inner} "$@"; true', env={"TMPDIR": host.folder}
+    )
     assert job.finish(1).stderr.count("--verify: a worker found") == 2
     daemon.expect(verified_hits=1, differing_hits=0)
     assert not list(host.folder.glob("oncecache-marker-*"))
+
+
+def test_exec_verifies_only_a_command_that_is_said_to_be_deterministic(host, daemon):
+    right, wrong, output = "a" * 64, "b" * 64, host.folder / "out"
+
+    def build(key, script, *flags, status):
+        command = [
+            host.build.cli,
+            "exec",
+            "-k",
+            key,
+            "-o",
+            output,
+            *flags,
+            "--",
+            "sh",
+            "-c",
+            script,
+        ]
+        host.run(*under_run(host, *command, flags=["--verify"]), status=status)
+        return output.read_text()
+
+    build(right, "printf right > out", status=1)
+    build(wrong, "printf wrong > out", status=1)
+    assert build(right, "printf right > out", "--deterministic", status=0) == "right"
+    plant(daemon, wrong, right)
+    assert build(right, "printf right > out", status=1) == "wrong"
+    build(right, "true", "--deterministic", status=1)
+    unverified = {"exec.not_deterministic": 1, "exec.output_unknown": 1}
+    daemon.expect(verified_hits=1, differing_hits=0, unverified=unverified)
+
+    assert build(right, "printf right > out", "--deterministic", status=1) == "right"
+    build(wrong, "exit 5", "--deterministic", status=5)
+    planted, failed = (miss["versions"]["diff"] for miss in differences(daemon))
+    assert ("+right" in planted, "+The command failed" in failed) == (True, True)
 
 
 def test_a_difference_removes_the_entry_from_the_fleet(host):

@@ -19,7 +19,9 @@ def jobs(triton_jobs):
 def build(backend, case):
     import triton_cases
 
-    target = triton_cases.GPUTarget(*{"cuda": ("cuda", 90, 32), "hip": ("hip", "gfx942", 64)}[backend])
+    target = triton_cases.GPUTarget(
+        *{"cuda": ("cuda", 90, 32), "hip": ("hip", "gfx942", 64)}[backend]
+    )
     print(triton_cases.digest(triton_cases.build(target, **case)))
 
 
@@ -42,7 +44,9 @@ def plant_second(daemon, jobs, right, wrong):
         ("cuda", {"options": {"ptx_options": "-O0"}}, "+cubin .text.scale: sha256"),
     ],
 )
-def test_a_planted_kernel_is_found_and_the_job_gets_the_right_one(daemon, jobs, backend, case, shown):
+def test_a_planted_kernel_is_found_and_the_job_gets_the_right_one(
+    daemon, jobs, backend, case, shown
+):
     plain = (build, backend, {})
     right, wrong = plant_second(daemon, jobs, plain, (build, backend, case))
     assert jobs.run(*plain).stdout == wrong != right
@@ -81,7 +85,13 @@ def test_other_paths_raise_no_alarm_and_nothing_is_dumped(host, daemon, jobs):
 
     cold, checked = run("here"), run("somewhere_else", flags=[*VERIFY, "--require-hits"])
     # The binaries do differ, except for the one without line info.
-    assert [a == b for a, b in zip(cold, checked, strict=True)] == [False, False, True, False, False]
+    assert [a == b for a, b in zip(cold, checked, strict=True)] == [
+        False,
+        False,
+        True,
+        False,
+        False,
+    ]
     daemon.expect(verified_hits=5, unverified={})
     assert list(host.folder.glob("here/dumps/*/*/*.ttgir"))
     assert not list(host.folder.glob("somewhere_else/dumps/**/*.*"))
@@ -101,7 +111,8 @@ def generated(name, factor, asserts):
         "import triton\nimport triton.language as tl\n"
         f"@triton.jit(noinline=True)\ndef helper(x):\n    tl.store(x, tl.load(x) * {factor})\n"
         "@triton.jit\ndef kernel(x):\n    helper(x)\n"
-        + "    tl.device_assert(tl.load(x) < 9, 'out of bounds')\n" * asserts
+        + "    tl.device_assert(tl.load(x) < 9, 'out of bounds')\n"
+        * asserts
     )
     spec = importlib.util.spec_from_file_location(f"torch._inductor.tasks.{name}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

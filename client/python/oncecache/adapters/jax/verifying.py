@@ -42,7 +42,9 @@ def verify(program: Program, options: Any, key: Key, entry: Entry, loaded: Any) 
 def _comparable_hlo(executable: Any) -> bytes:
     options = getattr(xla_client, "hlo", lib._jax).HloPrintOptions.canonical()
     options.print_large_constants = options.print_backend_config = True
-    return "".join(_entry_only(module.to_string(options)) for module in executable.hlo_modules()).encode()
+    return "".join(
+        _entry_only(module.to_string(options)) for module in executable.hlo_modules()
+    ).encode()
 
 
 def _entry_only(text: str) -> str:
