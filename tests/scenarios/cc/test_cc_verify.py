@@ -13,7 +13,8 @@ FILES = {
     "k.c": "int scale(int x) { return x * FACTOR; }\n",
     "k.h": "int scale(int x);\n",
     "k.cu": "__global__ void k(int *x) { *x *= FACTOR; }\nvoid run(int *x) { k<<<1, 1>>>(x); }\n",
-    "private.cu": 'namespace { __global__ void k(int *x) { *x = 1; } }\nstatic auto *p = (k<<<1, 1>>>(0), "");\n',
+    "private.cu": "namespace { __global__ void k(int *x) { *x = 1; } }\n"
+    'static auto *p = (k<<<1, 1>>>(0), "");\n',
 }
 
 

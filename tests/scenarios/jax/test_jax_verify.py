@@ -50,7 +50,7 @@ def programs(variant, autotuning=False, fail=False):
 
 
 def plant_all(daemon, jobs, env=None):
-    """Gives each program of variant 0 the entry of variant 1. Returns the right and wrong output."""
+    """Gives each program of variant 0 the entry of variant 1. Returns the output of both."""
     right = jobs.run(programs, 0, env=env).stdout
     targets = {entry["name"]: entry["key"] for entry in daemon.json("ls")}
     wrong = jobs.run(programs, 1, env=env).stdout
@@ -111,6 +111,7 @@ def test_other_names_lines_and_dump_folders_raise_no_alarm(host, daemon, jobs):
     assert not list(host.folder.glob("second-*/*"))
 
 
+@pytest.mark.slow
 def test_other_devices_meshes_and_custom_calls_raise_no_alarm(daemon, jobs):
     cases, env = [sys.executable, WORKLOADS / "jax_cases.py"], {"JAX_NUM_CPU_DEVICES": 4}
     # Each device but the first hits what was compiled for the first.
