@@ -92,8 +92,14 @@ def callable_in_checkpoint():
     return gradient(lambda x: checkpoint.checkpoint(lambda y: opaque(y), x, use_reentrant=False))
 
 
-def callable_in_cond():
-    return torch.compile(lambda x: torch.cond(x.sum() > 0, opaque, torch.neg, [x]))(ones()).tolist()
+def callable_in_region():
+    region = torch.compiler.nested_compile_region(lambda x: opaque(x))
+    return torch.compile(lambda x: region(x))(ones()).tolist()
+
+
+def constant_tensor():
+    constant = torch.compiler.assume_constant_result(lambda: ones() * FACTOR)
+    return torch.compile(lambda x: x * constant())(ones()).tolist()
 
 
 def callable_in_backward():
@@ -305,6 +311,12 @@ def inputs_that_come_to_alias():
 def offset_of_an_input():
     x = torch.arange(16.0)[4 * (FACTOR - 2) :][:8]
     return torch.compile(lambda x: x.as_strided((2,), (1,), 5) + 0.5)(x).tolist()
+
+
+def float_that_tracing_fixes():
+    """From the second call on, Dynamo passes the float as an input."""
+    compiled = torch.compile(lambda x, top: torch.nn.functional.hardtanh(x, 0.0, top) * 1.0)
+    return [compiled(ones() * 9, top).tolist() for top in (1.0, 2.0, float(FACTOR))][-1]
 
 
 def range_of_a_size():

@@ -62,6 +62,14 @@ static bool counters_show_guard_miss(const Pb__Counters *counters) {
     return false;
 }
 
+/* Without a result of AOTAutograd's, torch traces again, but may still load all its graphs. */
+static bool counters_show_uncached_compile(const Pb__Counters *counters) {
+    for (size_t i = 0; i < counters->n_uncached; i++)
+        if (strncmp(counters->uncached[i]->name, "autograd.", strlen("autograd.")) != 0)
+            return true;
+    return false;
+}
+
 static uint64_t counters_loaded(const Pb__Counters *counters) {
     uint64_t hits = counters_get(counters, COUNTER_HITS);
     return hits - MIN(hits, counters_get(counters, COUNTER_REJECTED_HITS));
@@ -99,7 +107,7 @@ bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow
         say("--require-hits: the job had to compile, as an entry was for other sizes");
     else if (marked)
         say("--require-hits: a worker had to compile, without this daemon or in another namespace");
-    else if (counters_uncached(counters) > 0 && !allow_uncached)
+    else if (counters_show_uncached_compile(counters) && !allow_uncached)
         say("--require-hits: the job had%s; --require-hits=cacheable allows that",
             uncached_describe(counters).text + 1);
     else if (counters_loaded(counters) == 0)

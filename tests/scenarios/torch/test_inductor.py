@@ -485,3 +485,76 @@ def test_explain_says_what_changed_in_a_graph(daemon, jobs):
     lines = [line.strip() for line in daemon.cli("explain").stdout.splitlines()]
     for field, text in [("inputs", "[5,8]"), ("config", "size_asserts=False"), ("graph", "addmm")]:
         assert any(line.startswith(field) and text in line for line in lines), lines
+
+
+def test_fresh_cache_gets_real_compiles(daemon, jobs):
+    def inside_and_outside():
+        import subprocess
+        import sys
+
+        import torch
+        import torch_cases
+        from torch._inductor.utils import fresh_cache
+
+        def count():
+            return torch_cases.count(lambda x, w: torch.sin(x @ w), new_folder=False)
+
+        counts = [count()]
+        with fresh_cache():
+            counts.append(count())
+            # As in one of Inductor's compile workers.
+            subprocess.run([sys.executable, "-c", "import triton_cases as t; t.build()"], check=True)
+        print(*counts, count())
+
+    assert jobs.run(inside_and_outside).stdout == "1 1 0\n"
+    assert uncached(daemon) == {"inductor.fresh_cache": 1, "triton.fresh_cache": 1}
+    # The graph and its C++ kernel, and then the graph again. The folder has the kernel.
+    daemon.expect(leases=2, hits=1)
+
+
+def test_a_job_that_must_hit_may_trace_again(daemon, jobs):
+    def with_operator():
+        import torch
+        import torch_cases
+
+        @torch.library.custom_op("mine::copy", mutates_args=())
+        def copy(x: torch.Tensor) -> torch.Tensor:
+            return x.clone()
+
+        copy.register_fake(torch.empty_like)
+        torch_cases.count(lambda x, w: x @ copy(w))
+
+    jobs.run(with_operator)
+    said = jobs.run(with_operator, flags=["--require-hits"]).stderr
+    assert "graphs with mine.copy.default are traced in every run" in said
+    assert "0 compiled, 1 loaded" in said
+
+
+def test_ranks_with_dynamic_sizes_share_the_backward_graph(daemon, jobs):
+    def train():
+        import torch
+        import torch_cases
+
+        # So that a job that loads the forward graph has to find the backward one by its own key.
+        torch._functorch.config.enable_autograd_cache = False
+        torch_cases.during_compile.append(torch_cases.guard_on_rows)
+        print(torch_cases.count(backward=True, dynamic=True, rows=5))
+
+    assert [jobs.run(train).stdout for _ in range(2)] == ["2\n", "0\n"]
+
+
+def test_what_is_registered_for_another_operator_changes_no_key(daemon, jobs):
+    def with_and_without():
+        import os
+
+        import torch
+        import torch_cases
+        from torch._inductor.lowering import register_lowering
+
+        torch_cases.count()
+        torch.library.define("mine::unused", "(Tensor x) -> Tensor")
+        register_lowering(torch.ops.mine.unused.default)(lambda x: os.environ["UNKNOWN"])
+        print(torch_cases.count())
+
+    assert jobs.run(with_and_without).stdout == "0\n"
+    assert uncached(daemon) == {}

@@ -18,7 +18,8 @@ THREES = "[3.0, 3.0]"
 CASES = {
     "subclass": (THREES, "autograd.tensor_subclass"),
     "callable_in_checkpoint": (THREES, "autograd.callable"),
-    "callable_in_cond": (THREES, "autograd.callable"),
+    "callable_in_region": (THREES, "autograd.callable"),
+    "constant_tensor": (THREES, "autograd.constant"),
     "callable_in_backward": (THREES, "autograd.callable"),
     "callable_marked_cacheable": (THREES, "autograd.callable"),
     "custom_backward": (THREES, "autograd.custom_operator"),
@@ -27,7 +28,6 @@ CASES = {
     "python_kernel": (THREES,),
     "replaced_function": (THREES,),
     "registered_decomposition": (THREES,),
-    "passed_decomposition": (THREES,),
     "passed_compiler": (THREES,),
     "lowering_of_own_operator": (THREES, "autograd.custom_operator"),
     "lowering_that_is_added": (THREES,),
@@ -44,6 +44,7 @@ CASES = {
     "overlapping_inputs": ("[-1.5, -2.5, 4.5, 5.5]",),
     "inputs_that_come_to_alias": (THREES,),
     "offset_of_an_input": ("[5.5, 6.5]",),
+    "float_that_tracing_fixes": (THREES,),
     "range_of_a_size": ("(16.0, 80.0)",),
 }
 SMOKE = ("lowering_that_is_added",)
@@ -66,6 +67,12 @@ def test_an_edit_takes_effect_and_is_then_cached(daemon, torch_jobs, case):
     graphs = 1 if "inductor.foreign_code" in reasons else 0
     assert run(torch_jobs, case, "after") == (right, graphs)
     assert sorted(uncached(daemon)) == reasons
+
+
+def test_decompositions_that_are_passed_to_compile_fx(daemon, torch_jobs):
+    # Newer versions of torch cache no such graph, and older ones leave them out of the key.
+    run(torch_jobs, "passed_decomposition", "before", folder="kept")
+    assert run(torch_jobs, "passed_decomposition", "after", folder="kept")[0] == THREES
 
 
 @pytest.mark.parametrize(

@@ -503,3 +503,50 @@ def test_the_callers_mistake_is_tritons_error_alone(daemon, jobs):
     assert failed.stderr.endswith("num_warps must be a power of 2\n")
     assert "During handling" not in failed.stderr
     assert our_lines(failed.stderr) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("import tuning; return tuning.TILE", "reads_unknown"),
+        ("from tuning import TILE; return TILE", "reads_unknown"),
+        ("return importlib.import_module('tuning').TILE", "reads_unknown"),
+        ("return __import__('tuning').TILE", "reads_unknown"),
+        ("return int(open('tile').read())", "reads_unknown"),
+        ("return int(PATH.read_text())", "reads_unknown"),
+        ("return int(numpy.loadtxt('tile'))", "reads_unknown"),
+        ("return remembered()", "reads_unknown"),
+        ("import os; return int(os.getenv('TILE'))", "reads_unknown"),
+        ("import math; return math.floor(tuning.TILE + numpy.sqrt(0))", None),
+    ],
+)
+def test_a_constexpr_function_is_keyed_by_what_it_reads_or_not_cached(
+    host, daemon, jobs, body, reason
+):
+    script = host.write(
+        "reads.py",
+        f"""
+import functools, importlib, pathlib, numpy, triton, triton.language as tl, triton_cases, tuning
+
+PATH = pathlib.Path("tile")
+remembered = functools.cache(lambda: int(PATH.read_text()))
+
+@triton.constexpr_function
+def tile():
+    {body}
+
+@triton.jit
+def fill(x):
+    tl.store(x, tile())
+
+source = triton.compiler.ASTSource(fill, {{"x": "*i32"}})
+print(triton.compile(source, target=triton_cases.HOPPER).asm["ttir"])
+""",
+    )
+    # The texts differ in length, so that Python does not take the module for unchanged.
+    for tile in ("1001", "10002", "10002"):
+        host.write("tile", tile)
+        host.write("tuning.py", f"TILE = {tile}")
+        assert f"constant {tile} " in jobs.run(sys.executable, script, env={"TILE": tile}).stdout
+    assert uncached(daemon) == ({f"triton.{reason}": 3} if reason else {})
+    daemon.expect(hits=0 if reason else 1)

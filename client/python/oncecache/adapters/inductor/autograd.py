@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import core, patches
-from . import folder, graph_cache, keys, ranks, scope, settings, tracing, verifying
+from . import folder, graph_cache, graph_state, keys, ranks, scope, settings, tracing, verifying
 from .variants import Variants
 
 
@@ -82,7 +82,8 @@ def _look_up(
     for result, _ in offered.loaded:
         _allow_retain_graph(result)
     current.key, current.offered = key, offered
-    verifying.choose(current, inputs, None)
+    current.guards_on_floats = graph_state.guards_on_floats()
+    verifying.choose(current, inputs)
 
 
 def _allow_retain_graph(result: Any) -> None:
@@ -128,6 +129,8 @@ def _store(current: scope.AutogradScope, content: bytes) -> None:
     if len({tuple(keys.settings_in(lines)) for lines in current.graphs}) > 1:
         # The key says nothing of the settings at the time of the backward pass.
         current.stop_caching(core.Uncacheable("autograd.settings_changed"))
+    if graph_state.guards_on_floats() - current.guards_on_floats:
+        current.stop_caching(core.Uncacheable("autograd.float_guard"))
     key, offered = current.key, current.offered
     current.key = current.offered = None
     if key is None or offered is None:

@@ -87,7 +87,7 @@ def _load_with_key(
             current.key_for_rank = functools.partial(make_key, rank) if rank else None
             _find(current, our_key, key)
             if current.compiles:
-                verifying.choose(current, example_inputs, traced)
+                verifying.choose_graph(current, example_inputs, traced)
     if current.compiles and current.key:
         ranks.watch(current)
     return _load_offered(current, key, load)

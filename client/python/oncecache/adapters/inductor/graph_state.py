@@ -7,9 +7,10 @@ metadata, nor which inputs share memory, nor what is known of the symbolic sizes
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
-from ..values import PLAIN, digest
+from ..values import PLAIN, digest, module_of
 from .values import CompilerValues, describe_tensor, is_custom_operator
 
 # Metadata that says where a node came from. All other metadata is hashed.
@@ -41,18 +42,23 @@ def describe_metadata(gm: Any) -> str:
     return digest(" ".join([*texts, *values.globals]))
 
 
-def describe_custom_operators(gm: Any) -> str:
+def custom_operators(gm: Any) -> list[Any]:
+    # An operator that mutates or has effects appears as an argument of a wrapper operator.
+    named = (each for node in nodes_of(gm) for each in (node.target, *node.args))
+    return list(dict.fromkeys(filter(is_custom_operator, named)))
+
+
+def describe_custom_code(gm: Any) -> str:
     """Torch hashes only an operator's name, and a kernel's source. Raises Undescribable."""
-    values, texts = CompilerValues(), {}
+    values = CompilerValues()
+    texts = [values.describe_call(operator, with_fake=False) for operator in custom_operators(gm)]
     for node in nodes_of(gm):
-        # An operator that mutates or has effects appears as an argument of a wrapper operator.
-        for operator in filter(is_custom_operator, (node.target, *node.args)):
-            texts[operator] = texts.get(operator) or values.describe_call(operator, with_fake=False)
+        if isinstance(node.target, FunctionType) and not values.is_library(module_of(node.target)):
+            texts.append(values.describe(node.target))
         if "kernel_idx" in node.kwargs:
             table = sys.modules["torch._higher_order_ops.triton_kernel_wrap"].kernel_side_table
-            kernel = table.get_kernel(node.kwargs["kernel_idx"])
-            texts[kernel] = values.describe(kernel)
-    return " ".join([*texts.values(), *values.globals]) or "none"
+            texts.append(values.describe(table.get_kernel(node.kwargs["kernel_idx"])))
+    return " ".join([*texts, *values.globals]) or "none"
 
 
 def describe_donated_buffers() -> str:
@@ -100,6 +106,13 @@ def describe_sizes() -> str:
     facts |= {str(guard.expr) for guard in shapes.guards}
     facts |= {str(each.expr) for some in shapes.deferred_runtime_asserts.values() for each in some}
     return ", ".join(sorted(facts))
+
+
+def guards_on_floats() -> set[str]:
+    """Torch stores the guards on sizes with a result, but not these."""
+    shapes = sys.modules["torch._inductor.codecache"].FxGraphCache._get_shape_env()
+    guards = (guard.expr for guard in (shapes.guards if shapes else ()))
+    return {str(each) for each in guards if not all(s.is_integer for s in each.free_symbols)}
 
 
 def describe_examples(inputs: Sequence[Any]) -> str:

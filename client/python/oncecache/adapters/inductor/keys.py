@@ -13,7 +13,7 @@ from typing import Any
 
 from ...key import Key
 from ..values import digest
-from . import environment, graph_state, registrations
+from . import environment, graph_state, ranks, registrations
 
 _LINE = re.compile(r"\[(?P<digest>\w*)\] (?P<item>\w+)(?:\[(?P<part>.*?)\])?: (?P<text>.*)", re.S)
 _OPERATOR = re.compile(r"torch\.ops\.\w+\.(\w+)")
@@ -31,17 +31,10 @@ _SETTINGS = ("inductor_config", "deterministic_algorithms_settings", "cuda_matmu
 
 def lines_for_graph(gm: Any, inputs: Sequence[Any]) -> list[str]:
     """Raises Undescribable."""
-    lowerings = sys.modules["torch._inductor.lowering"].lowerings
     fields = {
-        "registrations": registrations.describe_for_graph(),
-        "lowerings": registrations.describe_operator_table(lowerings),
-        "custom_operators": graph_state.describe_custom_operators(gm),
-        "metadata": graph_state.describe_metadata(gm),
+        **_fields_of_both_stages(gm),
         "donated_buffers": graph_state.describe_donated_buffers(),
         "aliasing": graph_state.describe_aliasing(inputs, graph_state.reads_offsets(gm)),
-        "sizes": graph_state.describe_sizes(),
-        "backends": environment.describe_backends(),
-        "settings": digest(environment.describe_settings()),
     }
     lines = [f"[{digest(v)}] {_OURS}[{name}]: {v[:_DESCRIPTION_MAX]}" for name, v in fields.items()]
     return [*lines, f"[{graph_state.describe_examples(inputs)}] {_EXAMPLES}: "]
@@ -72,23 +65,16 @@ def for_graph(
 def for_autograd(
     own_key: str, gm: Any, inputs: Sequence[Any], decompositions: Any, callbacks: Iterable[Any]
 ) -> Key:
-    """Raises Undescribable. The result names its graphs, so this has their fields too."""
-    lowerings = sys.modules["torch._inductor.lowering"].lowerings
-    traced = registrations.describe_for_tracing([decompositions, *callbacks])
+    """Raises Undescribable."""
     fields = {
         "unit": own_key,
-        "registrations": f"{registrations.describe_for_graph()}, {traced}",
-        "lowerings": registrations.describe_operator_table(lowerings),
+        **_fields_of_both_stages(gm),
+        **environment.fields(),
+        "traced_code": registrations.describe_for_tracing([decompositions, *callbacks]),
         "decompositions": registrations.describe_operator_table(decompositions),
-        "custom_operators": graph_state.describe_custom_operators(gm),
-        "metadata": graph_state.describe_metadata(gm),
         "aliasing": graph_state.describe_aliasing(inputs, with_offsets=True),
         "views": graph_state.describe_views(inputs),
-        "sizes": graph_state.describe_sizes(),
-        "backends": environment.describe_backends(),
         "modes": environment.describe_modes(),
-        "settings": digest(environment.describe_settings()),
-        **environment.fields(),
     }
     return Key(fields, name=f".autograd {_function_name()}")
 
@@ -112,6 +98,21 @@ def code_in(lines: list[str]) -> str:
 def fields_in(lines: list[str]) -> list[str]:
     """Our fields of a graph, as text that can be compared."""
     return [line[0] for line in _lines_of(lines, _OURS)]
+
+
+def _fields_of_both_stages(gm: Any) -> dict[str, str]:
+    """A result of AOTAutograd's names its graphs, so its key must have what theirs have."""
+    lowerings = sys.modules["torch._inductor.lowering"].lowerings
+    return {
+        "registrations": registrations.describe_for_graph(graph_state.custom_operators(gm)),
+        "lowerings": registrations.describe_operator_table(lowerings),
+        "custom_operators": graph_state.describe_custom_code(gm),
+        "metadata": graph_state.describe_metadata(gm),
+        "sizes": graph_state.describe_sizes(),
+        "groups": ranks.describe_groups(graph_state.nodes_of(gm)) or "none",
+        "backends": environment.describe_backends(),
+        "settings": digest(environment.describe_settings()),
+    }
 
 
 def _lines_of(lines: list[str], item: str) -> list[re.Match[str]]:

@@ -13,7 +13,7 @@ and the wider key gets an entry that tells the other ranks to use theirs.
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ...entry import Draft
@@ -63,8 +63,18 @@ def check_no_collectives_in_partitioning() -> None:
 
 def describe_rank() -> str:
     """This process's place in each group. Empty without torch.distributed."""
-    places = {(group.rank(), group.size()) for group in _groups()}
-    return ", ".join(f"{rank} of {size}" for rank, size in sorted(places))
+    return ", ".join(f"{group.rank()} of {group.size()}" for group in _groups())
+
+
+def describe_groups(nodes: Iterable[Any]) -> str:
+    """The groups of a graph's collectives. The graph has only their names, which each job reuses."""
+    groups = {group.group_name: group for group in _groups()}
+    named = {each for node in nodes for each in node.args if isinstance(each, str)} if groups else ()
+    return ", ".join(
+        f"{name}: {group.size()} on {sys.modules['torch'].distributed.get_backend(group)}"
+        for name, group in sorted(groups.items())
+        if name in named
+    )
 
 
 def longest_wait() -> float | None:

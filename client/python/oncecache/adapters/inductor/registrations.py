@@ -42,9 +42,9 @@ _leaf_types: set[type] = set(PLAIN)
 Found = tuple[str, Any]
 
 
-def describe_for_graph() -> str:
-    """Raises Undescribable."""
-    search = _Search()
+def describe_for_graph(custom_operators: Iterable[Any]) -> str:
+    """Leaves out what is registered for other custom operators. Raises Undescribable."""
+    search = _Search(custom_operators)
     found = [each for module in _modules() for each in search.in_module(module)]
     return _describe(found)
 
@@ -129,7 +129,8 @@ class _Search:
     what stands beside the code matters too, such as the pattern that a handler is for.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, custom_operators: Iterable[Any] = ()) -> None:
+        self._custom_operators = set(custom_operators)
         self._visited: dict[int, object] = {}
         self._imported: set[tuple[str, int]] = set()
 
@@ -150,11 +151,14 @@ class _Search:
         for key, value in list(table.items()):
             if id(value) in _own or type(value) in _leaf_types:
                 continue
-            # What is registered for a custom operator is described where that operator is used.
+            if is_custom_operator(key):
+                # The program has put it there, unless it is a fallback or a layout constraint.
+                is_torchs = isinstance(value, FunctionType) and not _holds_foreign_code(value)
+                if key in self._custom_operators and not is_torchs:
+                    yield f"{place}[{key}]", value
             # A subclass or a mode can be met only in tracing, which is then not shared.
-            if is_custom_operator(key) or (isinstance(key, type) and _is_foreign_type(key)):
-                continue
-            yield from self.in_value(f"{place}[{_name_of(key)}]", value)
+            elif not (isinstance(key, type) and _is_foreign_type(key)):
+                yield from self.in_value(f"{place}[{_name_of(key)}]", value)
 
     def in_value(self, place: str, value: Any) -> Iterator[Found]:
         if id(value) in _own or type(value) in _leaf_types:

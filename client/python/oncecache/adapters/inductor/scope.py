@@ -69,6 +69,8 @@ class AutogradScope(Scope):
     # During the lookup: finds what to offer for torch's key, which is then kept in `own_key`.
     look_up: Callable[[str], None] | None = None
     own_key: str | None = None
+    # Those that there were before the tracing.
+    guards_on_floats: set[str] = dataclasses.field(default_factory=set)
     # The debug lines of the forward and the backward graph, as each is compiled or loaded.
     graphs: list[list[str]] = dataclasses.field(default_factory=list)
 

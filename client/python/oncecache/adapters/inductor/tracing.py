@@ -5,6 +5,7 @@ the names of those things, and not their code or what it reads, which for a DTen
 the result is shared only if each of them is on a list of what is known to be safe.
 """
 
+import operator
 import sys
 from collections.abc import Sequence
 from types import BuiltinFunctionType, FunctionType
@@ -50,7 +51,16 @@ def check_only_torch_runs(gm: Any, inputs: Sequence[Any]) -> None:
     for node in graph_state.nodes_of(gm):
         if node.op == "call_function":
             _check_callable(node.target)
+        elif node.op == "get_attr":
+            _check_attribute(node.graph.owning_module, node.target)
         _check_values([node.meta.get("example_value"), node.args, node.kwargs])
+
+
+def _check_attribute(gm: Any, name: str) -> None:
+    """Parameters and buffers become inputs. Tracing writes any other value into the graph."""
+    is_input = name in dict(gm.named_parameters()) or name in dict(gm.named_buffers())
+    if not is_input and not isinstance(operator.attrgetter(name)(gm), sys.modules["torch"].nn.Module):
+        raise _uncacheable("constant", "a tensor as a constant")
 
 
 def _check_callable(target: Any) -> None:

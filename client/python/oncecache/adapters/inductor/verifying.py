@@ -31,11 +31,20 @@ _AUTOTUNING = (
 )
 
 
-def choose(current: scope.Scope, inputs: Sequence[Any], traced: scope.Scope | None) -> None:
+def choose(current: scope.Scope, inputs: Sequence[Any], is_forced: bool = False) -> None:
     """If the hit is in the job's sample, makes `current` compile and compare."""
-    if current.key and current.offered and current.offered.entry:
-        if (traced and traced.hit_to_verify is not None) or core.should_verify(current.key):
-            current.hit_to_verify = current.offered.fitting(inputs)
+    key, offered = current.key, current.offered
+    if key and offered and offered.entry and (is_forced or core.should_verify(key)):
+        current.hit_to_verify = offered.fitting(inputs)
+
+
+def choose_graph(current: scope.Scope, inputs: Sequence[Any], traced: scope.Scope | None) -> None:
+    choose(current, inputs, is_forced=bool(traced and traced.hit_to_verify is not None))
+    if current.hit_to_verify is not None:
+        assert current.key and current.offered and current.offered.entry
+        code = _code_of(current.hit_to_verify).encode()
+        failure = core.failure_as_difference(current.key, current.offered.entry, code)
+        current.cleanup.enter_context(failure)
 
 
 def compare_graph(key: Key, offered: Variants, cached: Any, content: bytes) -> None:
