@@ -309,7 +309,7 @@ def inputs_that_come_to_alias():
 
 
 def offset_of_an_input():
-    x = torch.arange(16.0)[4 * (FACTOR - 2) :][:8]
+    x = (torch.arange(16.0) + FACTOR - 3)[4 * (FACTOR - 2) :][:8]
     return torch.compile(lambda x: x.as_strided((2,), (1,), 5) + 0.5)(x).tolist()
 
 

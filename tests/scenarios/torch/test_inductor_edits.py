@@ -18,8 +18,7 @@ THREES = "[3.0, 3.0]"
 CASES = {
     "subclass": (THREES, "autograd.tensor_subclass"),
     "callable_in_checkpoint": (THREES, "autograd.callable"),
-    "callable_in_region": (THREES, "autograd.callable"),
-    "constant_tensor": (THREES, "autograd.constant"),
+    "constant_tensor": (THREES,),
     "callable_in_backward": (THREES, "autograd.callable"),
     "callable_marked_cacheable": (THREES, "autograd.callable"),
     "custom_backward": (THREES, "autograd.custom_operator"),
@@ -62,17 +61,17 @@ def run(jobs, case, version, **options):
 )
 def test_an_edit_takes_effect_and_is_then_cached(daemon, torch_jobs, case):
     right, *reasons = CASES[case]
-    assert run(torch_jobs, case, "before", folder="kept")[0] != right or "offset" in case
+    assert run(torch_jobs, case, "before", folder="kept")[0] != right
     assert run(torch_jobs, case, "after", folder="kept")[0] == right
     graphs = 1 if "inductor.foreign_code" in reasons else 0
     assert run(torch_jobs, case, "after") == (right, graphs)
     assert sorted(uncached(daemon)) == reasons
 
 
-def test_decompositions_that_are_passed_to_compile_fx(daemon, torch_jobs):
-    # Newer versions of torch cache no such graph, and older ones leave them out of the key.
-    run(torch_jobs, "passed_decomposition", "before", folder="kept")
-    assert run(torch_jobs, "passed_decomposition", "after", folder="kept")[0] == THREES
+@pytest.mark.parametrize("case", ["passed_decomposition", "callable_in_region"])
+def test_an_edit_that_only_some_versions_of_torch_would_cache(daemon, torch_jobs, case):
+    run(torch_jobs, case, "before", folder="kept")
+    assert run(torch_jobs, case, "after", folder="kept")[0] == THREES
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_collective_inside_a_compile_lets_the_waiters_go(host, daemon, jobs):
         assert done.stdout.endswith("1 1\n")
         assert "runs a collective" in our_lines(done.stderr)[-1]
     assert entries_named(daemon, "product") == []
-    assert uncached(daemon) == {"inductor.collective_compile": 4}
+    assert uncached(daemon) == {"inductor.collective_compile": 4, "autograd.collective_compile": 4}
 
 
 def test_settings_that_make_ranks_compile_together(daemon, jobs):
@@ -105,7 +105,7 @@ def test_settings_that_make_ranks_compile_together(daemon, jobs):
 
     ranks = [jobs.spawn(rank, number) for number in range(2)]
     assert sum(int(rank.finish().stdout.split()[-1]) for rank in ranks) == 2
-    assert uncached(daemon) == {"inductor.collective_compile": 6}
+    assert uncached(daemon) == {"inductor.collective_compile": 6, "autograd.collective_compile": 2}
     assert entries_named(daemon, ".autograd") == []
     daemon.expect(leases=2)
 

@@ -531,9 +531,14 @@ import functools, importlib, pathlib, numpy, triton, triton.language as tl, trit
 PATH = pathlib.Path("tile")
 remembered = functools.cache(lambda: int(PATH.read_text()))
 
+# Triton refuses a function that names other functions, but lets it use a class.
+class Settings:
+    def tile(self):
+        {body}
+
 @triton.constexpr_function
 def tile():
-    {body}
+    {body if "import " in body and "numpy" not in body else "return Settings().tile()"}
 
 @triton.jit
 def fill(x):

@@ -22,7 +22,7 @@ from typing import Any
 from ...key import Key
 from ...lease import Lease
 from .. import core, patches
-from . import folder, keys, ranks, scope, settings, verifying
+from . import folder, graph_state, keys, ranks, scope, settings, verifying
 from .variants import Variants
 
 is_attached = False
@@ -53,7 +53,11 @@ def _prepare_key(
             own_key, lines = prepared[0]
             if own_key not in scope.preloaded:
                 settings.check_safe()
-                lines += keys.lines_for_graph(gm, example_inputs)
+                ours = keys.lines_for_graph(gm, example_inputs)
+                if hashed := graph_state.without_unread_objects(gm, example_inputs):
+                    unit, lines[:] = original(gm, hashed, *more, **keywords)[0]
+                    ours.append(keys.line_for("unit", unit))
+                lines += ours
     return prepared
 
 

@@ -4,6 +4,7 @@ Torch hashes a graph's code, and the shape of each input by itself. It hashes ne
 metadata, nor which inputs share memory, nor what is known of the symbolic sizes.
 """
 
+import operator
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,23 @@ def nodes_of(gm: Any) -> Iterator[Any]:
             yield from module.graph.nodes
 
 
+def without_unread_objects(gm: Any, inputs: Sequence[Any]) -> list[Any] | None:
+    """The inputs with only the type of each object that the graph merely passes on, if it has any.
+
+    A DTensor's mesh is such an input. Torch hashes all of it, with the rank's place in it, and so
+    ranks whose code is the same would not share it.
+    """
+    opaque = sys.modules["torch._library.fake_class_registry"].FakeScriptObject
+    hashed = [
+        value.script_class_name
+        if isinstance(value, opaque) and all(user.op == "output" for user in node.users)
+        else value
+        for value, node in zip(inputs, gm.graph.find_nodes(op="placeholder"), strict=False)
+    ]
+    is_changed = len(hashed) == len(inputs) and not all(map(operator.is_, hashed, inputs))
+    return hashed if is_changed else None
+
+
 def describe_metadata(gm: Any) -> str:
     """Has the layout of each result, and annotations. Raises Undescribable."""
     values = CompilerValues()
@@ -51,7 +69,7 @@ def custom_operators(gm: Any) -> list[Any]:
 def describe_custom_code(gm: Any) -> str:
     """Torch hashes only an operator's name, and a kernel's source. Raises Undescribable."""
     values = CompilerValues()
-    texts = [values.describe_call(operator, with_fake=False) for operator in custom_operators(gm)]
+    texts = [values.describe_call(each, with_fake=False) for each in custom_operators(gm)]
     for node in nodes_of(gm):
         if isinstance(node.target, FunctionType) and not values.is_library(module_of(node.target)):
             texts.append(values.describe(node.target))

@@ -36,8 +36,12 @@ def lines_for_graph(gm: Any, inputs: Sequence[Any]) -> list[str]:
         "donated_buffers": graph_state.describe_donated_buffers(),
         "aliasing": graph_state.describe_aliasing(inputs, graph_state.reads_offsets(gm)),
     }
-    lines = [f"[{digest(v)}] {_OURS}[{name}]: {v[:_DESCRIPTION_MAX]}" for name, v in fields.items()]
+    lines = [line_for(name, text) for name, text in fields.items()]
     return [*lines, f"[{graph_state.describe_examples(inputs)}] {_EXAMPLES}: "]
+
+
+def line_for(field: str, text: str) -> str:
+    return f"[{digest(text)}] {_OURS}[{field}]: {text[:_DESCRIPTION_MAX]}"
 
 
 def for_graph(

@@ -3,8 +3,8 @@
 If a rank waited for a compile that runs a collective, or loaded its result, the others would hang
 in the collective. The settings that are known to cause such compiles turn the cache off. Any other
 collective fails the lease, so that all waiters compile too, and the result is not stored. There
-are two ways to see one: ProcessGroup's methods are wrapped, and a thread polls each group's count
-of collectives, which also has those that C++ starts.
+are two ways to see one: the Python methods that start one are wrapped, and a thread polls each
+group's count of collectives, which also has those that C++ starts.
 
 A compile that reads the rank may write it into the code. Its result is stored under a narrower key,
 and the wider key gets an entry that tells the other ranks to use theirs.
@@ -44,7 +44,7 @@ _WAIT_BETWEEN_RANKS = 300
 
 _lock = threading.Lock()
 _watchers = 0
-_original_methods: dict[str, Any] = {}
+_original_methods: list[tuple[type, str, Any]] = []
 # The compiles of graphs that are running, in any thread.
 _graphs = 0
 
@@ -108,30 +108,34 @@ def _counted() -> Iterator[None]:
 @contextlib.contextmanager
 def _wrapped_methods() -> Iterator[None]:
     global _watchers
-    group = sys.modules["torch"].distributed.ProcessGroup
+    torch = sys.modules["torch"]
+    group = torch.distributed.ProcessGroup
     with _lock:
         _watchers += 1
-        for name, method in vars(group).items() if _watchers == 1 else ():
-            if name == "rank" or name.startswith(_COLLECTIVES):
-                _original_methods[name] = method
-                notice = _notice_rank if name == "rank" else _notice_collective
-                setattr(group, name, _noticed(getattr(group, name), notice))
+        if _watchers == 1:
+            for name in [name for name in vars(group) if name.startswith(_COLLECTIVES)]:
+                _wrap(group, name, lambda current, _: _notice_collective(current))
+            _wrap(group, "rank", lambda current, _: _notice_rank(current))
+            _wrap(torch._ops.OpOverload, "redispatch", _notice_operator)
     try:
         yield
     finally:
         with _lock:
             _watchers -= 1
             while _original_methods and not _watchers:
-                setattr(group, *_original_methods.popitem())
+                setattr(*_original_methods.pop())
 
 
-def _noticed(method: Callable[..., Any], notice: Callable[[scope.Scope], None]) -> Any:
+def _wrap(owner: type, name: str, notice: Callable[[scope.Scope, Any], None]) -> None:
+    method = getattr(owner, name)
+
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         if current := scope.innermost.get():
-            notice(current)
+            notice(current, arguments)
         return method(*arguments, **keywords)
 
-    return wrapper
+    _original_methods.append((owner, name, vars(owner)[name]))
+    setattr(owner, name, wrapper)
 
 
 @contextlib.contextmanager
@@ -178,6 +182,15 @@ def _notice_collective(current: scope.Scope) -> None:
             stage = "autograd" if isinstance(each, scope.AutogradScope) else "inductor"
             each.stop_caching(_collective(stage, f"the compile of {key.name} runs a collective"))
         each = each.outer
+
+
+def _notice_operator(current: scope.Scope, arguments: tuple[Any, ...]) -> None:
+    """A functional collective that gets here keeps the GIL while it waits, which stops the poller."""
+    torch = sys.modules["torch"]
+    if "c10d" in arguments[0].namespace:
+        tensors = (each for each in torch.utils._pytree.tree_leaves(arguments) if torch.is_tensor(each))
+        if any(type(each) is torch.Tensor and not each.is_meta for each in tensors):
+            _notice_collective(current)
 
 
 def _notice_rank(current: scope.Scope) -> None:
