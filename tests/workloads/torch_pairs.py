@@ -30,7 +30,8 @@ UNDEFINED = ("empty", "resize", "unpool", "as_strided", "index_put", "put", "sca
 OPERATORS = {
     operator.full_name: operator
     for operator in op_db
-    if torch.float32 in operator.dtypes and not any(word in operator.full_name for word in UNDEFINED)
+    if torch.float32 in operator.dtypes
+    and not any(word in operator.full_name for word in UNDEFINED)
 }
 
 

@@ -503,7 +503,9 @@ def test_fresh_cache_gets_real_compiles(daemon, jobs):
         with fresh_cache():
             counts.append(count())
             # As in one of Inductor's compile workers.
-            subprocess.run([sys.executable, "-c", "import triton_cases as t; t.build()"], check=True)
+            subprocess.run(
+                [sys.executable, "-c", "import triton_cases as t; t.build()"], check=True
+            )
         print(*counts, count())
 
     assert jobs.run(inside_and_outside).stdout == "1 1 0\n"

@@ -75,7 +75,8 @@ def test_an_edit_that_only_some_versions_of_torch_would_cache(daemon, torch_jobs
 
 
 @pytest.mark.parametrize(
-    "case", ["custom_backward", "lowering_that_is_added", "retain_graph_when_only_graphs_are_shared"]
+    "case",
+    ["custom_backward", "lowering_that_is_added", "retain_graph_when_only_graphs_are_shared"],
 )
 def test_without_a_daemon_the_folder_serves_only_what_is_right(daemon, torch_jobs, case):
     daemon.stop()

@@ -26,7 +26,10 @@ def start_rank(jobs, rank, ranks, job, env=None, **options):
     temporary.mkdir()
     tracing = ["strace", "-f", "--seccomp-bpf", "-qq", "-z", "-s99", "-eexecve", f"-o{name}.trace"]
     command = [*tracing, *RANK, rank, ranks, jobs.host.folder / job]
-    defaults = {"TORCHINDUCTOR_VEC_ISA_OK": None, "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": None}
+    defaults = {
+        "TORCHINDUCTOR_VEC_ISA_OK": None,
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": None,
+    }
     env = {"TMPDIR": temporary} | defaults | (env or {})
     return jobs.spawn(*command, env=env, **options)
 

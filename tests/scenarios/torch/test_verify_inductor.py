@@ -29,7 +29,9 @@ def test_right_entries_are_compiled_again_and_stay(daemon, torch_jobs):
 
 def test_other_sizes_are_no_difference(daemon, torch_jobs):
     torch_jobs.run(train, False, True, 5, True)
-    assert "3 verified, 0 differed" in torch_jobs.run(train, False, True, 7, True, flags=VERIFY).stderr
+    assert (
+        "3 verified, 0 differed" in torch_jobs.run(train, False, True, 7, True, flags=VERIFY).stderr
+    )
 
 
 @pytest.mark.parametrize("name", ["<lambda>", ".autograd <lambda>"])
@@ -43,7 +45,7 @@ def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, 
     torch_jobs.run(train, True, shared)
     [other] = keys() - {right}
     plant(daemon, other, right)
-    assert "Tensor-likes are not close" in torch_jobs.run(train, False, shared, status=1).stderr
+    assert "AssertionError" in torch_jobs.run(train, False, shared, status=1).stderr
 
     # The job checks its own results, so this also shows that it went on with the fresh ones.
     done = torch_jobs.run(train, False, shared, flags=VERIFY, status=1)

@@ -85,7 +85,9 @@ def describe_donated_buffers() -> str:
 
 
 def reads_offsets(gm: Any) -> bool:
-    return any(n.op == "call_function" and _READS_OFFSETS.search(str(n.target)) for n in nodes_of(gm))
+    return any(
+        n.op == "call_function" and _READS_OFFSETS.search(str(n.target)) for n in nodes_of(gm)
+    )
 
 
 def describe_aliasing(inputs: Sequence[Any], with_offsets: bool) -> str:
@@ -167,7 +169,9 @@ def _describe(value: Any, values: CompilerValues) -> str:
         return _describe(list(value.items()), values)
     if isinstance(value, torch.fx.Node):
         return str(value.name)
-    if isinstance(value, torch.fx.GraphModule | torch._library.fake_class_registry.FakeScriptObject):
+    if isinstance(
+        value, torch.fx.GraphModule | torch._library.fake_class_registry.FakeScriptObject
+    ):
         # Torch's key has these.
         return type(value).__name__
     return values.describe_held_by_library(value)

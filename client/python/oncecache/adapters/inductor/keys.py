@@ -85,7 +85,9 @@ def for_autograd(
 
 def settings_in(lines: list[str]) -> list[str]:
     """Equal for two graphs if the program changed no setting between their compiles."""
-    ours = [n["digest"] for n in _lines_of(lines, _OURS) if n["part"] in ("registrations", "backends")]
+    ours = [
+        n["digest"] for n in _lines_of(lines, _OURS) if n["part"] in ("registrations", "backends")
+    ]
     return [*ours, *(_digests(lines, item) for item in _SETTINGS)]
 
 

@@ -67,9 +67,11 @@ def describe_rank() -> str:
 
 
 def describe_groups(nodes: Iterable[Any]) -> str:
-    """The groups of a graph's collectives. The graph has only their names, which each job reuses."""
+    """The groups of a graph's collectives. The graph has only their names, which jobs reuse."""
     groups = {group.group_name: group for group in _groups()}
-    named = {each for node in nodes for each in node.args if isinstance(each, str)} if groups else ()
+    named = (
+        {each for node in nodes for each in node.args if isinstance(each, str)} if groups else ()
+    )
     return ", ".join(
         f"{name}: {group.size()} on {sys.modules['torch'].distributed.get_backend(group)}"
         for name, group in sorted(groups.items())
@@ -185,10 +187,12 @@ def _notice_collective(current: scope.Scope) -> None:
 
 
 def _notice_operator(current: scope.Scope, arguments: tuple[Any, ...]) -> None:
-    """A functional collective that gets here keeps the GIL while it waits, which stops the poller."""
+    """A functional collective that gets here waits with the GIL held, which stops the poller."""
     torch = sys.modules["torch"]
     if "c10d" in arguments[0].namespace:
-        tensors = (each for each in torch.utils._pytree.tree_leaves(arguments) if torch.is_tensor(each))
+        tensors = (
+            each for each in torch.utils._pytree.tree_leaves(arguments) if torch.is_tensor(each)
+        )
         if any(type(each) is torch.Tensor and not each.is_meta for each in tensors):
             _notice_collective(current)
 

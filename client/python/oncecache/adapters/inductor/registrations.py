@@ -1,57 +1,30 @@
-"""Finds the program's own code inside torch's compiler, and describes it for the key.
+"""Describes what the program has added to torch's compiler, or changed in it, for the key.
 
-A list of torch's registries would be wrong for the next torch. So this looks at all that the
-compiler's modules hold: their globals, their classes, and the tables and objects in those. Whatever
-is not a library's code was put there by the program, be it a lowering, a pattern, a backend or a
-replaced method. A job that has it then shares entries only with jobs that have the same.
+A job then shares entries only with jobs that have made the same changes.
 """
 
-import enum
 import functools
 import sys
-import threading
-from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
-from ..values import PLAIN, Undescribable, closure_of, digest, function_behind, is_within, module_of
-from .values import CompilerValues, is_custom_operator, is_fallback
-
-_COMPILER = (
-    *("torch._inductor", "torch._functorch", "torch._decomp", "torch._refs", "torch._prims"),
-    *("torch._prims_common", "torch._meta_registrations", "torch._higher_order_ops", "torch.fx"),
-    *("torch._subclasses", "torch._ops", "torch.utils._sympy", "torch.utils.flop_counter"),
-)
-# These keep the compiled programs, or the program's objects, and decide nothing with them.
-_NOT_COMPILER = (
-    *("torch._inductor.runtime.compile_tasks", "torch._inductor.cudagraph_trees"),
-    *("torch._inductor.compile_worker", "torch._inductor.metrics", "torch.fx._symbolic_trace"),
-)
-# Objects of one compile. They refer to the whole program.
-_STATE = {"Graph", "GraphModule", "GraphLowering", "Node", "Tensor", "FakeTensorMode", "ShapeEnv"}
-_STATE |= {"Module", "TracingContext", "CompileContext", "OperatorBase", "OpOverloadPacket"}
+from ..values import PLAIN, Undescribable, closure_of, digest
+from .foreign_code import Found, Search
+from .values import CompilerValues, is_fallback
 
 # What tracing calls besides the compiler. Only the functions in these count.
 _TRACED_API = ("torch", "torch.functional", "torch.nn.functional", "torch.utils.checkpoint")
 
-# Torch's own functions and classes that hold nothing else, by id. Most of a search is saved here.
-_own: dict[int, object] = {}
-# The types whose objects are not looked into.
-_leaf_types: set[type] = set(PLAIN)
-
-Found = tuple[str, Any]
-
 
 def describe_for_graph(custom_operators: Iterable[Any]) -> str:
     """Leaves out what is registered for other custom operators. Raises Undescribable."""
-    search = _Search(custom_operators)
-    found = [each for module in _modules() for each in search.in_module(module)]
-    return _describe(found)
+    return _describe(list(Search(custom_operators).in_compiler()))
 
 
 def describe_for_tracing(arguments: Iterable[Any]) -> str:
     """What only AOTAutograd runs. `arguments` are compile_fx's callbacks. Raises Undescribable."""
-    torch, search = sys.modules["torch"], _Search()
+    torch, search = sys.modules["torch"], Search()
     found = [each for argument in arguments for each in search.in_value("compile_fx", argument)]
     for owner in (*filter(None, map(sys.modules.get, _TRACED_API)), torch.Tensor):
         functions = {n: f for n, f in vars(owner).items() if isinstance(f, FunctionType)}
@@ -76,14 +49,14 @@ def describe_operator_table(table: dict[Any, Any]) -> str:
 
 
 @functools.cache
-def _describe_entry(function: Any) -> str:
-    """Its name, and the texts and functions that it closes over, such as the "sin" of a lowering."""
-    if not isinstance(function, FunctionType):
+def _describe_entry(function: Any, depth: int = 4) -> str:
+    """Its name, and the texts and functions in its closure, such as the "sin" of a lowering."""
+    if not isinstance(function, FunctionType) or not depth:
         return type(function).__name__
     cells = [
-        _describe_entry(cell) if isinstance(cell, FunctionType) else str(cell)
-        for name, cell in closure_of(function).items()
-        if type(cell) in PLAIN or (isinstance(cell, FunctionType) and name.endswith(("fn", "f")))
+        _describe_entry(cell, depth - 1) if isinstance(cell, FunctionType) else str(cell)
+        for cell in closure_of(function).values()
+        if isinstance(cell, (*PLAIN, FunctionType))
     ]
     return f"{function.__qualname__}:{function.__code__.co_firstlineno}({', '.join(cells)})"
 
@@ -94,19 +67,10 @@ def _describe(found: list[Found]) -> str:
         try:
             texts.append(f"{place}={values.describe_held_by_library(entry)}")
         except Undescribable as cause:
-            raise Undescribable(cause.kind, f"the program has changed {place}, and {cause}") from None
+            raise Undescribable(
+                cause.kind, f"the program has changed {place}, and {cause}"
+            ) from None
     return " ".join([*texts, *values.globals]) or "none"
-
-
-def _modules() -> list[ModuleType]:
-    # sys.modules has a module before those that import from it. So a table is found under the name
-    # that it was defined with, whatever else has been imported.
-    return [module for name, module in list(sys.modules.items()) if _is_compiler(name)]
-
-
-@functools.cache
-def _is_compiler(module: str) -> bool:
-    return is_within(module, _COMPILER) and not is_within(module, _NOT_COMPILER)
 
 
 def _check_no_kernel_is_replaced() -> None:
@@ -120,160 +84,3 @@ def _check_no_kernel_is_replaced() -> None:
                 is_torchs = path.startswith(f"{torch.__path__[0]}/_")
                 if ":: (none)" in line and not path.endswith((".cpp", ".h")) and not is_torchs:
                     raise Undescribable("reads_unknown", f"the program has replaced aten.{name}")
-
-
-class _Search:
-    """Yields each entry that holds foreign code, with the name of its place.
-
-    An entry is a global, a class's member, or an item of a table. It is described whole, because
-    what stands beside the code matters too, such as the pattern that a handler is for.
-    """
-
-    def __init__(self, custom_operators: Iterable[Any] = ()) -> None:
-        self._custom_operators = set(custom_operators)
-        self._visited: dict[int, object] = {}
-        self._imported: set[tuple[str, int]] = set()
-
-    def in_module(self, module: ModuleType) -> Iterator[Found]:
-        if isinstance(module, sys.modules["torch.utils._config_module"].ConfigModule):
-            yield from self._in_config(module)
-            return
-        for name, value in list(vars(module).items()):
-            if id(value) in _own or type(value) in _leaf_types or name[:2] == "__":
-                continue
-            if isinstance(value, type) and not _is_foreign_type(value):
-                yield from self._in_class(value) if value.__module__ == module.__name__ else ()
-            elif (name, id(value)) not in self._imported:
-                self._imported.add((name, id(value)))
-                yield from self._in_member(name, name, value)
-
-    def in_table(self, place: str, table: dict[Any, Any]) -> Iterator[Found]:
-        for key, value in list(table.items()):
-            if id(value) in _own or type(value) in _leaf_types:
-                continue
-            if is_custom_operator(key):
-                # The program has put it there, unless it is a fallback or a layout constraint.
-                is_torchs = isinstance(value, FunctionType) and not _holds_foreign_code(value)
-                if key in self._custom_operators and not is_torchs:
-                    yield f"{place}[{key}]", value
-            # A subclass or a mode can be met only in tracing, which is then not shared.
-            elif not (isinstance(key, type) and _is_foreign_type(key)):
-                yield from self.in_value(f"{place}[{_name_of(key)}]", value)
-
-    def in_value(self, place: str, value: Any) -> Iterator[Found]:
-        if id(value) in _own or type(value) in _leaf_types:
-            return
-        if _holds_foreign_code(value):
-            yield place, value
-        elif id(value) not in self._visited:
-            self._visited[id(value)] = value
-            yield from self._inside(place, value)
-
-    def _inside(self, place: str, value: Any) -> Iterator[Found]:
-        if isinstance(value, dict):
-            yield from self.in_table(place, value)
-        elif isinstance(value, list | tuple):
-            for index, item in enumerate(list(value)):
-                # Torch adds to its lists of entries as it goes, but not to its lists of tables.
-                is_entry = _holds_foreign_code(item)
-                yield from self.in_value(place if is_entry else f"{place}[{index}]", item)
-        elif isinstance(value, functools.partial):
-            yield from self._inside(place, [*value.args, *value.keywords.values()])
-        elif _is_searched_type(type(value)):
-            for name, member in list(getattr(value, "__dict__", {}).items()):
-                yield from self._in_member(f"{place}.{name}", name, member)
-
-    def _in_member(self, place: str, name: str, value: Any) -> Iterator[Found]:
-        if not (isinstance(value, dict | list) and _is_record_of_compiles(name)):
-            yield from self.in_value(place, value)
-
-    def _in_class(self, kind: type) -> Iterator[Found]:
-        for name, member in list(vars(kind).items()):
-            if id(member) in _own or (name[:2] == "__" and not callable(member)):
-                continue
-            function = function_behind(member)
-            # Torch writes some methods with exec(), and those belong to no module.
-            if isinstance(function, FunctionType) and "__name__" not in function.__globals__:
-                _own[id(function)] = function
-            yield from self._in_member(f"{kind.__name__}.{name}", name, function)
-            if id(function) in _own:
-                _own[id(member)] = member
-
-    def _in_config(self, config: Any) -> Iterator[Found]:
-        for name, entry in config._config.items():
-            if not entry.alias and not config._is_default(name):
-                yield from self.in_value(name, getattr(config, name))
-
-
-def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
-    """Looks through wrappers and into an object's fields, but into no table."""
-    if id(value) in _own or type(value) in _leaf_types or not depth:
-        return False
-    if isinstance(value, FunctionType):
-        if not _is_library(module_of(value)):
-            return True
-        parts = [*closure_of(value).values(), *(value.__defaults__ or ())]
-        if any(_holds_foreign_code(part, depth - 1) for part in parts):
-            return True
-        # Not the closures that one compile makes, which would keep its graph alive.
-        if "<locals>" not in value.__qualname__ or all(map(_is_lasting, parts)):
-            _own[id(value)] = value
-        return False
-    if isinstance(value, type):
-        return _is_foreign_type(value)
-    if _is_foreign_type(type(value)):
-        return not isinstance(value, ModuleType) and not _is_state(type(value))
-    if isinstance(value, MethodType):
-        parts = [value.__func__, value.__self__]
-    elif isinstance(value, functools.partial):
-        parts = [value.func, *value.args, *value.keywords.values()]
-    elif isinstance(value, tuple):
-        parts = list(value)
-    elif isinstance(value, functools._lru_cache_wrapper):
-        parts = [value.__wrapped__]
-    elif _is_searched_type(type(value)) and not isinstance(value, threading.local):
-        parts = [part for part in getattr(value, "__dict__", {}).values() if callable(part)]
-    else:
-        if not isinstance(value, dict | list | threading.local):
-            _leaf_types.add(type(value))
-        return False
-    return any(_holds_foreign_code(part, depth - 1) for part in parts)
-
-
-def _is_lasting(value: Any) -> bool:
-    is_operator = isinstance(value, sys.modules["torch._ops"].OperatorBase)
-    return id(value) in _own or isinstance(value, (*PLAIN, type, enum.Enum)) or is_operator
-
-
-def _name_of(key: Any) -> str:
-    if isinstance(key, tuple):
-        return ", ".join(map(_name_of, key))
-    return str(key) if " at 0x" not in repr(key) or hasattr(key, "namespace") else type(key).__name__
-
-
-@functools.cache
-def _is_record_of_compiles(name: str) -> bool:
-    return "cache" in name.lower() or name.endswith("globals") or name in ("id_to_kernel", "constant_args")
-
-
-_is_library = functools.cache(CompilerValues().is_library)
-
-
-def _is_foreign_type(kind: type) -> bool:
-    return not _is_library(kind.__module__)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_state(kind: type) -> bool:
-    return any(base.__name__ in _STATE and _is_torchs(base) for base in kind.__mro__)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_searched_type(kind: type) -> bool:
-    if issubclass(kind, ModuleType | type) or _is_state(kind):
-        return False
-    return _is_torchs(kind) or issubclass(kind, threading.local)
-
-
-def _is_torchs(kind: type) -> bool:
-    return is_within(kind.__module__, ("torch",))

@@ -20,7 +20,10 @@ _SAFE_MODULES = ("torch", "operator", "_operator", "math", "builtins")
 # These read the rank, or call a function of the program's that the graph does not show.
 _UNSAFE_MODULES = (
     *("torch.distributed", "torch._higher_order_ops.flat_apply", "torch._dynamo.external_utils"),
-    *("torch._higher_order_ops.invoke_leaf_function", "torch._dynamo._trace_wrapped_higher_order_op"),
+    *(
+        "torch._higher_order_ops.invoke_leaf_function",
+        "torch._dynamo._trace_wrapped_higher_order_op",
+    ),
     *("torch._dynamo.graph_bytecode_inputs", "torch._higher_order_ops.torchbind"),
     *("torch._dynamo.create_parameter_op", "torch._higher_order_ops.local_map"),
 )
@@ -59,7 +62,9 @@ def check_only_torch_runs(gm: Any, inputs: Sequence[Any]) -> None:
 def _check_attribute(gm: Any, name: str) -> None:
     """Parameters and buffers become inputs. Tracing writes any other value into the graph."""
     is_input = name in dict(gm.named_parameters()) or name in dict(gm.named_buffers())
-    if not is_input and not isinstance(operator.attrgetter(name)(gm), sys.modules["torch"].nn.Module):
+    if not is_input and not isinstance(
+        operator.attrgetter(name)(gm), sys.modules["torch"].nn.Module
+    ):
         raise _uncacheable("constant", "a tensor as a constant")
 
 
@@ -95,7 +100,7 @@ def _check_values(value: Any) -> None:
     elif type(value) not in PLAIN:
         is_opaque = type(value).__name__ in ("FakeScriptObject", "ScriptObject")
         if is_opaque or not _is_safe(type(value).__module__):
-            raise _uncacheable("object", type(value).__name__)
+            raise _uncacheable("object", getattr(value, "script_class_name", type(value).__name__))
 
 
 def _is_safe(module: str | None) -> bool:

@@ -40,7 +40,7 @@ class CompilerValues(Values):
     libraries = (*Values.libraries, *_DEPENDENCIES, *_OPTIONAL_DEPENDENCIES, "oncecache")
 
     def describe_call(self, operator: Any, with_fake: bool) -> str:
-        """A custom operator, and what decides how Inductor calls it or what it puts in its place."""
+        """A custom operator, and what decides how Inductor calls it or replaces it."""
         lowering = sys.modules["torch._inductor.lowering"]
         decompositions = sys.modules["torch._inductor.decomposition"].decompositions
         registered = [decompositions.get(operator)]
@@ -59,9 +59,9 @@ class CompilerValues(Values):
 
     def _is_pure(self, name: str) -> bool:
         home, _, member = name.rpartition(".")
-        if home in _HOMES_OF_OPERATORS and member != "from_file":
-            if hasattr(sys.modules["torch"].ops.aten, member):
-                return True
+        aten = sys.modules["torch"].ops.aten
+        if home in _HOMES_OF_OPERATORS and member != "from_file" and hasattr(aten, member):
+            return True
         return is_within(name, _PURE) or super()._is_pure(name)
 
     def _follows_attributes(self, value: Any) -> bool:
@@ -79,7 +79,7 @@ class CompilerValues(Values):
         if isinstance(value, torch._library.custom_ops.CustomOpDef):
             return self.describe(value._opoverload)
         if isinstance(value, operators._OpNamespace) and value.name in _OWN_NAMESPACES:
-            return value.__name__
+            return str(value.__name__)
         if isinstance(value, torch.Tensor) and not self._held_by_program:
             return describe_tensor(value)
         if is_triton_kernel(value):
@@ -120,7 +120,9 @@ def describe_triton_kernel(kernel: Any) -> str:
     values, texts = KernelValues(), []
     while not isinstance(kernel, sys.modules["triton.runtime.jit"].JITFunction):
         configs = [config.all_kwargs() for config in getattr(kernel, "configs", ())]
-        rest = [getattr(kernel, name, None) for name in ("restore_value", "reset_to_zero", "values")]
+        rest = [
+            getattr(kernel, name, None) for name in ("restore_value", "reset_to_zero", "values")
+        ]
         texts.append(values.describe([configs, *rest]))
         kernel = kernel.fn
     texts.append(values.describe(kernel))
@@ -150,14 +152,16 @@ def _is_state_of_the_compiler(value: Any) -> bool:
 
 
 def _is_torchs_pass(patterns: Any) -> bool:
-    modules = (sys.modules.get(f"torch._inductor.fx_passes.{n}") for n in ("post_grad", "joint_graph"))
+    modules = (
+        sys.modules.get(f"torch._inductor.fx_passes.{n}") for n in ("post_grad", "joint_graph")
+    )
     return any(patterns in getattr(module, "pass_patterns", ()) for module in modules)
 
 
 def _answer(function: Any) -> str | None:
     for module, names in _QUERIES.items():
         for name in names:
-            if function is getattr(sys.modules.get(module), name, None):
+            if function is not None and function is getattr(sys.modules.get(module), name, None):
                 try:
                     return f"{name}() = {function()}"
                 except Exception:

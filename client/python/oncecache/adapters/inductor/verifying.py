@@ -58,11 +58,11 @@ def compare_result(key: Key, offered: Variants, cached: Any, content: bytes) -> 
     # The backward graph differs if only one of the jobs has retained the graph.
     donated = getattr(cached, "donated_before_loading", None) or []
     with_backward = donated == (fresh.runtime_metadata.bw_donated_idxs or [])
-    texts = [_summary_of(each, with_backward) for each in (cached, fresh)]
+    before, now = (_summary_of(each, with_backward) for each in (cached, fresh))
     excuse = _excuse(*(each.compiled_fw.fx_graph_cache_info[1] for each in (cached, fresh)))
     if _pads_by_timing():
         excuse = excuse or "inductor.autotuned"
-    _compare(key, offered, *texts, excuse)
+    _compare(key, offered, before, now, excuse)
 
 
 def _compare(key: Key, offered: Variants, cached: str, fresh: str, excuse: str | None) -> None:
@@ -100,7 +100,7 @@ def _summary_of(result: Any, with_backward: bool) -> str:
     lines = [f"wrapper {type(wrapper).__name__}" for wrapper in result.dispatch_wrappers]
     lines += [f"input {each}" for each in metadata.input_info]
     lines += [f"output {each.output_type.name} of {each.base_idx}" for each in metadata.output_info]
-    for graph in filter(None, [result.compiled_fw, with_backward and result.compiled_bw]):
+    for graph in filter(None, [result.compiled_fw, result.compiled_bw if with_backward else None]):
         own_key, debug_lines = graph.fx_graph_cache_info
         lines += [f"graph {own_key}", *keys.fields_in(debug_lines), keys.code_in(debug_lines)]
     return "\n".join(lines) + "\n"
