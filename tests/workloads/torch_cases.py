@@ -20,6 +20,15 @@ def product(x, w):
     return x @ w
 
 
+def product_with(operator):
+    """Another function of the same name. Torch 2.11 renames those that are defined in a test."""
+
+    def product(x, w):
+        return operator(x, w)
+
+    return product
+
+
 def guard_on_rows():
     """For during_compile: as Inductor does when it chooses 32-bit indices."""
     shapes = V.fake_mode.shape_env

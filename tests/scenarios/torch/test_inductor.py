@@ -472,14 +472,11 @@ def test_explain_says_what_changed_in_a_graph(daemon, jobs):
         import torch_cases
         from torch._inductor import config
 
-        def product(x, w):
-            return torch.addmm(x, x, w)
-
         torch_cases.count()
         torch_cases.count(rows=5)
         with config.patch(size_asserts=False):
             torch_cases.count(rows=5)
-        torch_cases.count(product)
+        torch_cases.count(torch_cases.product_with(lambda x, w: torch.addmm(x, x, w)))
 
     jobs.run(four_graphs)
     lines = [line.strip() for line in daemon.cli("explain").stdout.splitlines()]
@@ -499,19 +496,25 @@ def test_fresh_cache_gets_real_compiles(daemon, jobs):
         def count():
             return torch_cases.count(lambda x, w: torch.sin(x @ w), new_folder=False)
 
-        counts = [count()]
+        print(count())
+        input()
         with fresh_cache():
-            counts.append(count())
+            print(count())
             # As in one of Inductor's compile workers.
             subprocess.run(
                 [sys.executable, "-c", "import triton_cases as t; t.build()"], check=True
             )
-        print(*counts, count())
+        input()
+        print(count())
 
-    assert jobs.run(inside_and_outside).stdout == "1 1 0\n"
+    job = jobs.spawn(inside_and_outside)
+    assert job.read_line() == "1"
+    leases = daemon.stats()["leases"]
+    assert job.ask("inside") == "1"
+    # Not even the C++ kernel was loaded.
+    daemon.expect(hits=0, leases=leases)
+    assert job.ask("outside") == "0"
     assert uncached(daemon) == {"inductor.fresh_cache": 1, "triton.fresh_cache": 1}
-    # The graph and its C++ kernel, and then the graph again. The folder has the kernel.
-    daemon.expect(leases=2, hits=1)
 
 
 def test_a_job_that_must_hit_may_trace_again(daemon, jobs):

@@ -94,12 +94,15 @@ def test_settings_that_make_ranks_compile_together(daemon, jobs):
         from torch._inductor import config
 
         torch_cases.join(number, 2, "rendezvous")
+        # Torch 2.11 lacks this setting, which adds a collective.
+        check = {"aten_distributed_optimizations.spmd_check": True}
+        check = check if check.keys() <= config._config.keys() else {}
         for setting in (
             "reorder_for_compute_comm_overlap",
             "distributed_max_autotune_gemm",
             "aten_distributed_optimizations.enable_overlap_scheduling",
         ):
-            with config.patch({setting: True, "aten_distributed_optimizations.spmd_check": True}):
+            with config.patch({setting: True} | check):
                 assert torch_cases.count() == 1
 
         # With this the ranks synchronize before Inductor starts, so graphs are still shared.

@@ -15,7 +15,7 @@ def train(swapped, shared=True, rows=8, dynamic=False):
     import torch_cases
 
     torch._functorch.config.enable_autograd_cache = shared
-    product = (lambda x, w: w @ x) if swapped else (lambda x, w: x @ w)
+    product = torch_cases.product_with((lambda x, w: w @ x) if swapped else torch.mm)
     print(torch_cases.count(product, rows=rows, backward=True, dynamic=dynamic))
 
 
@@ -34,7 +34,7 @@ def test_other_sizes_are_no_difference(daemon, torch_jobs):
     )
 
 
-@pytest.mark.parametrize("name", ["<lambda>", ".autograd <lambda>"])
+@pytest.mark.parametrize("name", ["product", ".autograd product"])
 def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, name):
     def keys():
         return {entry["key"] for entry in daemon.json("ls") if entry["name"] == name}

@@ -93,6 +93,7 @@ class Search:
             yield from self._inside(place, value)
 
     def _inside(self, place: str, value: Any) -> Iterator[Found]:
+        kind: Any = type(value)
         if isinstance(value, dict):
             yield from self.in_table(place, value)
         elif isinstance(value, list | tuple):
@@ -102,7 +103,7 @@ class Search:
                 yield from self.in_value(place if is_entry else f"{place}[{index}]", item)
         elif isinstance(value, functools.partial):
             yield from self._inside(place, [*value.args, *value.keywords.values()])
-        elif _is_searched_type(type(value)):
+        elif _is_searched_type(kind):
             for name, member in list(getattr(value, "__dict__", {}).items()):
                 yield from self._in_member(f"{place}.{name}", name, member)
 
@@ -144,8 +145,9 @@ def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
         return False
     if isinstance(value, type):
         return _is_foreign_type(value)
-    if _is_foreign_type(type(value)):
-        return not isinstance(value, ModuleType) and not _is_state(type(value))
+    kind: Any = type(value)
+    if _is_foreign_type(kind):
+        return not isinstance(value, ModuleType) and not _is_state(kind)
     if isinstance(value, MethodType):
         parts = [value.__func__, value.__self__]
     elif isinstance(value, functools.partial):
@@ -154,11 +156,11 @@ def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
         parts = list(value)
     elif isinstance(value, functools._lru_cache_wrapper):
         parts = [value.__wrapped__]
-    elif _is_searched_type(type(value)) and not isinstance(value, threading.local):
+    elif _is_searched_type(kind) and not isinstance(value, threading.local):
         parts = [part for part in getattr(value, "__dict__", {}).values() if callable(part)]
     else:
         if not isinstance(value, dict | list | threading.local):
-            _leaf_types.add(type(value))
+            _leaf_types.add(kind)
         return False
     return any(_holds_foreign_code(part, depth - 1) for part in parts)
 

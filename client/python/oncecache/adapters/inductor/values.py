@@ -161,9 +161,10 @@ def _is_torchs_pass(patterns: Any) -> bool:
 def _answer(function: Any) -> str | None:
     for module, names in _QUERIES.items():
         for name in names:
-            if function is not None and function is getattr(sys.modules.get(module), name, None):
+            query: Any = getattr(sys.modules.get(module), name, None)
+            if query and query is function:
                 try:
-                    return f"{name}() = {function()}"
+                    return f"{name}() = {query()}"
                 except Exception:
                     raise Undescribable("reads_unknown", f"it calls {module}.{name}") from None
     return None
