@@ -3,9 +3,12 @@
 Usage: torch_edits.py CASE before|after    prints the result, and how many graphs it compiled
 """
 
+import collections
 import functools
 import os
+import pathlib
 import sys
+from unittest import mock
 
 import count_graphs
 import torch
@@ -133,6 +136,13 @@ def composite_operator():
     return torch.compile(lambda x: torch.ops.edits.composite(x))(ones()).tolist()
 
 
+def operator_in_torchs_namespace():
+    library = torch.library.Library("prims", "FRAGMENT")
+    library.define("mine(Tensor x) -> Tensor")
+    library.impl("mine", lambda x: x * FACTOR, "CompositeImplicitAutograd")
+    return torch.compile(lambda x: torch.ops.prims.mine(x))(ones()).tolist()
+
+
 def replaced_autograd_kernel():
     library = torch.library.Library("aten", "IMPL")
     library.impl("sin", lambda x: x + (FACTOR - 1), "AutogradCPU")
@@ -250,6 +260,54 @@ def replaced_method():
 
     CppOverrides.sin = staticmethod(lambda x: f"{x} + {FACTOR - 1}")
     return sine_of_zeros()
+
+
+def lowered_sine(function):
+    lowering.lowerings[aten.sin.default] = function
+    return sine_of_zeros()
+
+
+def default_of_a_table():
+    table = collections.defaultdict(lambda: FACTOR - 1)
+    return lowered_sine(lambda x: lowering.add(x, table["sin"]))
+
+
+def attribute_of_a_function():
+    rules = [lambda: None]
+    rules[0].amount = FACTOR - 1
+    return lowered_sine(lambda x: lowering.add(x, rules[0].amount))
+
+
+def tensor_in_a_partial():
+    amount = torch.tensor([FACTOR - 1])
+    return lowered_sine(functools.partial(lambda x, by: lowering.add(x, by.tolist()[0]), by=amount))
+
+
+def path_in_a_partial():
+    path = pathlib.Path("amount")
+    path.write_text(str(FACTOR - 1))
+    return lowered_sine(functools.partial(lambda x, p: lowering.add(x, int(p.read_text())), p=path))
+
+
+def partial_of_torchs():
+    decomposition.decompositions[aten.sin.default] = functools.partial(torch.add, other=FACTOR - 1)
+    decomposition.fast_random_decomps.cache_clear()
+    return sine_of_zeros()
+
+
+def module_as_decomposition():
+    class Shift(torch.nn.Module):
+        def forward(self, x):
+            return x + (FACTOR - 1)
+
+    decomposition.decompositions[aten.sin.default] = Shift()
+    decomposition.fast_random_decomps.cache_clear()
+    return sine_of_zeros()
+
+
+def mocked_method():
+    with mock.patch("torch._inductor.codegen.cpp.CppOverrides.sin", return_value=f"{FACTOR - 1}.f"):
+        return sine_of_zeros()
 
 
 def pass_that_reads_the_environment():

@@ -563,3 +563,72 @@ def test_what_is_registered_for_another_operator_changes_no_key(daemon, jobs):
 
     assert jobs.run(with_and_without).stdout == "0\n"
     assert uncached(daemon) == {}
+
+
+def test_plain_torch_has_no_foreign_code_before_or_after_a_compile(daemon, jobs):
+    def describe_twice():
+        import torch
+        import torch._inductor.compile_fx
+
+        from oncecache.adapters.inductor import registrations
+
+        for _ in range(2):
+            print(registrations.describe_for_graph([]), registrations.describe_for_tracing([]))
+            torch.compile(lambda x: x.sin())(torch.ones(2))
+
+    assert jobs.run(describe_twice, fork=False).stdout == "none none\n" * 2
+
+
+def test_a_pass_with_patterns_of_its_own_hits_in_the_second_run(daemon, jobs):
+    def three_graphs():
+        import torch
+        import torch_cases
+        from torch._inductor import config, pattern_matcher
+        from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+
+        class Own(CustomGraphPass):
+            def __init__(self):
+                self.patterns = pattern_matcher.PatternMatcherPass()
+                pattern_matcher.register_replacement(
+                    lambda a, b: a @ b,
+                    lambda a, b: (b.t() @ a.t()).t(),
+                    [torch.empty(4, 8), torch.empty(8, 8)],
+                    pattern_matcher.fwd_only,
+                    self.patterns,
+                )
+
+            def __call__(self, graph):
+                # There is no process group, so this does not ask for the rank.
+                if not torch.distributed.is_initialized() or torch.distributed.get_rank() >= 0:
+                    self.patterns.apply(graph)
+
+            def uuid(self):
+                import inspect
+
+                return get_hash_for_files((inspect.getfile(torch_cases),))
+
+        config.post_grad_custom_post_pass = Own()
+        print([torch_cases.count(rows=rows) for rows in (4, 5, 6)])
+
+    assert [jobs.run(three_graphs).stdout for _ in range(2)] == ["[1, 1, 1]\n", "[0, 0, 0]\n"]
+
+
+def test_a_pass_may_keep_the_fake_tensors_that_it_has_seen(daemon, jobs):
+    def train():
+        import torch_cases
+        from torch._inductor import config
+        from torch._inductor.custom_graph_pass import CustomGraphPass
+
+        seen = []
+
+        class Keep(CustomGraphPass):
+            def __call__(self, graph):
+                seen.extend(node.meta.get("val") for node in graph.nodes)
+
+            def uuid(self):
+                return "1"
+
+        config.post_grad_custom_post_pass = Keep()
+        print(torch_cases.count(backward=True, fullgraph=True))
+
+    assert jobs.run(train).stdout == "2\n"

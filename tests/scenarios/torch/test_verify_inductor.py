@@ -56,3 +56,22 @@ def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, 
     assert "mm" in daemon.cli("explain", right).stdout
     assert right not in entries_named(daemon)
     torch_jobs.run(train, False, shared)
+
+
+def test_a_constant_is_compared_by_its_values(daemon, torch_jobs):
+    def multiply(value):
+        import torch
+
+        torch._functorch.config.enable_autograd_cache = False
+        torch.compile(lambda x: x @ torch.tensor([[value, 2.0], [3.0, 4.0]]))(torch.ones(2, 2))
+
+    def graphs():
+        return {entry["key"] for entry in daemon.json("ls") if "inductor" in entry["compiler"]}
+
+    torch_jobs.run(multiply, 1.0)
+    [right] = graphs()
+    assert "verified, 0 differed" in torch_jobs.run(multiply, 1.0, flags=VERIFY).stderr
+    torch_jobs.run(multiply, 5.0)
+    [other] = graphs() - {right}
+    plant(daemon, other, right)
+    assert "1 differed" in torch_jobs.run(multiply, 1.0, flags=VERIFY, status=1).stderr

@@ -18,6 +18,7 @@ import functools
 import hashlib
 import inspect
 import logging
+import math
 import os
 import re
 import sys
@@ -47,7 +48,7 @@ _PURE_MODULES = (
     *("contextlib", "copy", "dataclasses", "decimal", "enum", "fractions", "functools"),
     *("_functools", "heapq", "_heapq", "itertools", "logging", "math", "numbers", "operator"),
     *("_operator", "re", "string", "struct", "_struct", "textwrap", "types", "typing", "warnings"),
-    *("_warnings", "argparse.Namespace", "sys.version_info", "typing_extensions"),
+    *("_warnings", "argparse.Namespace", "sys.version_info", "typing_extensions", "_hashlib"),
     *("torch.dtype", "torch.device", "torch.Size", "torch.Tensor", "torch.finfo", "torch.iinfo"),
 )
 _IMPURE_BUILTINS = {"__import__", "compile", "eval", "exec", "globals", "input", "open"}
@@ -112,6 +113,9 @@ class Values:
     def _record(self, text: str, value: Any) -> None:
         self.globals.append(text)
 
+    def _is_hashed_member(self, kind: type, name: str) -> bool:
+        return name != "_abc_impl"
+
     def _follows_attributes(self, value: Any) -> bool:
         return True
 
@@ -119,6 +123,8 @@ class Values:
         if value is os.environ or value is os.getenv:
             # The environment differs for each job, and may hold secrets that a key would show.
             raise Undescribable("reads_environment", "it reads the environment")
+        if is_mock(value):
+            raise Undescribable("reads_unknown", "it is a mock")
         if isinstance(value, ModuleType):
             return self._describe_module(value)
         if isinstance(value, type):
@@ -130,7 +136,7 @@ class Values:
         if isinstance(value, BuiltinMethodType):
             return self._describe_native_function(value)
         if isinstance(value, functools.partial):
-            return self.describe((value.func, value.args, value.keywords))
+            return self._describe_partial(value)
         kind = self.describe(type(value))
         if self.is_library(type(value).__module__):
             return self._describe_library_object(kind, value)
@@ -139,6 +145,14 @@ class Values:
             return f"{contents} of {kind} {self.describe(_state(value))}"
 
     # ---- Each kind of value ----
+
+    def _describe_partial(self, partial: "functools.partial[Any]") -> str:
+        function = partial.func
+        home = (
+            module_of(function) if isinstance(function, FunctionType) else type(function).__module__
+        )
+        with self._holder(is_program=self._held_by_program or not self.is_library(home)):
+            return self.describe((function, partial.args, partial.keywords))
 
     def _describe_library_object(self, kind: str, value: Any) -> str:
         if isinstance(value, logging.Logger):
@@ -157,6 +171,8 @@ class Values:
         return kind
 
     def _describe_contents(self, value: Any) -> str | None:
+        if isinstance(value, collections.defaultdict):
+            return self.describe([value.default_factory, *value.items()])
         if isinstance(value, Mapping):
             return self.describe(list(value.items()))
         if isinstance(value, set | frozenset):
@@ -164,10 +180,7 @@ class Values:
         if isinstance(value, tuple | list | collections.deque):
             return f"({', '.join(map(self.describe, value))})"
         if hasattr(type(value), "tolist"):
-            if functools.reduce(int.__mul__, getattr(value, "shape", ()), 1) > _ELEMENTS_MAX:
-                raise Undescribable("reads_unknown", "it reads a large array")
-            # An array prints only its ends, and only some digits.
-            return f"{getattr(value, 'dtype', '')} {value.tolist()!r}"
+            return describe_array(value)
         return None
 
     def _describe_module(self, module: ModuleType) -> str:
@@ -189,14 +202,15 @@ class Values:
             name: function_behind(member)
             for name, member in vars(kind).items()
             if (name[:2] != "__" or callable(member) or name == "__aggregate_defaults__")
-            and name != "_abc_impl"
+            and self._is_hashed_member(kind, name)
         }
         for member in members.values():
             is_native = isinstance(member, MethodDescriptorType | WrapperDescriptorType)
             if is_native and member.__objclass__ is kind:
                 raise Undescribable("reads_unknown", f"{kind.__qualname__} is not Python")
         with self._holder(is_program=True):
-            return f"{kind.__qualname__} {digest(self.describe((kind.__bases__, members)))}"
+            text = self.describe((type(kind), kind.__bases__, members))
+        return f"{kind.__qualname__} {digest(text)}"
 
     def _describe_native_function(self, function: BuiltinMethodType) -> str:
         if function.__module__ is None:
@@ -218,7 +232,10 @@ class Values:
             reads = sorted({names for code in codes for names in bytecode.reads(code)})
             self._record_globals(reads, function.__globals__ | closure_of(function))
             constants = [[c for c in code.co_consts if c not in codes] for code in codes]
-            parts = [constants, *((c.co_code, c.co_names, c.co_varnames) for c in codes)]
+            parts: list[Any] = [constants, *((c.co_code, c.co_names, c.co_varnames) for c in codes)]
+            parts.append(
+                {name: value for name, value in vars(function).items() if name[:2] != "__"}
+            )
             text = f"{digest(self.describe(parts))}{self._describe_defaults(function)}"
         return f"{function.__qualname__} {text}"
 
@@ -280,6 +297,27 @@ class Values:
             yield
         finally:
             self._held_by_program = before
+
+
+def describe_array(array: Any) -> str:
+    """By its values, of which repr() gives only the first and the last, and only some digits."""
+    # Reading a subclass of a tensor runs its code, and reading a fake one changes the compile.
+    is_plain = type(array).__module__ in (
+        "numpy",
+        "array",
+        "builtins",
+        "torch",
+        "torch.nn.parameter",
+    )
+    if not is_plain or math.prod(getattr(array, "shape", ())) > _ELEMENTS_MAX:
+        raise Undescribable("reads_unknown", f"it reads a large or unusual {type(array).__name__}")
+    return f"{getattr(array, 'dtype', '')} {array.tolist()!r}"
+
+
+def is_mock(value: Any) -> bool:
+    """A mock is of a library's class, but does whatever the program has told it to."""
+    mock = sys.modules.get("unittest.mock")
+    return mock is not None and issubclass(type(value), mock.NonCallableMock)
 
 
 def is_within(name: str, prefixes: tuple[str, ...]) -> bool:

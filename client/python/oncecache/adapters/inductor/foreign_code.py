@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..values import PLAIN, closure_of, function_behind, is_within, module_of
+from ..values import PLAIN, closure_of, function_behind, is_mock, is_within, module_of
 from .values import CompilerValues, is_custom_operator
 
 _COMPILER = (
@@ -25,6 +25,8 @@ _COMPILER = (
 _NOT_COMPILER = (
     *("torch._inductor.runtime.compile_tasks", "torch._inductor.cudagraph_trees"),
     *("torch._inductor.compile_worker", "torch._inductor.metrics", "torch.fx._symbolic_trace"),
+    # Its passes come before the graph's key is made, and torch stores no result of AOTAutograd's.
+    "torch._inductor.fx_passes.freezing_patterns",
 )
 # Objects of one compile. They refer to the whole program.
 _STATE = {"Graph", "GraphModule", "GraphLowering", "Node", "Tensor", "FakeTensorMode", "ShapeEnv"}
@@ -116,8 +118,7 @@ class Search:
             if id(member) in _own or (name[:2] == "__" and not callable(member)):
                 continue
             function = function_behind(member)
-            # Torch writes some methods with exec(), and those belong to no module.
-            if isinstance(function, FunctionType) and "__name__" not in function.__globals__:
+            if _is_generated_by_torch(function):
                 _own[id(function)] = function
             yield from self._in_member(f"{kind.__name__}.{name}", name, function)
             if id(function) in _own:
@@ -146,8 +147,8 @@ def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
     if isinstance(value, type):
         return _is_foreign_type(value)
     kind: Any = type(value)
-    if _is_foreign_type(kind):
-        return not isinstance(value, ModuleType) and not _is_state(kind)
+    if _is_foreign_type(kind) or is_mock(value):
+        return not isinstance(value, ModuleType | sys.modules["torch"].Tensor)
     if isinstance(value, MethodType):
         parts = [value.__func__, value.__self__]
     elif isinstance(value, functools.partial):
@@ -163,6 +164,13 @@ def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
             _leaf_types.add(kind)
         return False
     return any(_holds_foreign_code(part, depth - 1) for part in parts)
+
+
+def _is_generated_by_torch(method: Any) -> bool:
+    """Torch writes some methods with exec(), and those belong to no module. So does mock."""
+    if not isinstance(method, FunctionType) or "__name__" in method.__globals__:
+        return False
+    return not any(map(is_mock, method.__globals__.values()))
 
 
 def _is_lasting(value: Any) -> bool:

@@ -11,10 +11,13 @@ from typing import Any
 
 from ..values import PLAIN, Undescribable, closure_of, digest
 from .foreign_code import Found, Search
-from .values import CompilerValues, is_fallback
+from .values import CompilerValues, is_fallback, python_registrations_by_program
 
 # What tracing calls besides the compiler. Only the functions in these count.
-_TRACED_API = ("torch", "torch.functional", "torch.nn.functional", "torch.utils.checkpoint")
+_TRACED_API = (
+    *("torch", "torch.functional", "torch.nn.functional", "torch.utils.checkpoint", "torch.linalg"),
+    *("torch.special", "torch.fft", "torch._VF", "torch._C._nn", "torch._C._linalg"),
+)
 
 
 def describe_for_graph(custom_operators: Iterable[Any]) -> str:
@@ -27,8 +30,11 @@ def describe_for_tracing(arguments: Iterable[Any]) -> str:
     torch, search = sys.modules["torch"], Search()
     found = [each for argument in arguments for each in search.in_value("compile_fx", argument)]
     for owner in (*filter(None, map(sys.modules.get, _TRACED_API)), torch.Tensor):
-        functions = {n: f for n, f in vars(owner).items() if isinstance(f, FunctionType)}
+        functions = {
+            n: f for n, f in vars(owner).items() if callable(f) and not isinstance(f, type)
+        }
         found += search.in_table(owner.__name__, functions)
+        found += [(n, f) for n, f in functions.items() if isinstance(f, functools.partial)]
     for packet in list(vars(torch.ops.aten).values()):
         for operator in list(getattr(packet, "__dict__", {}).values()):
             if isinstance(operator, torch._ops.OpOverload) and operator.py_kernels:
@@ -48,15 +54,20 @@ def describe_operator_table(table: dict[Any, Any]) -> str:
     return digest("\n".join(sorted(lines)))
 
 
+def _describe_entry(entry: Any) -> str:
+    if isinstance(entry, FunctionType):
+        return _describe_function(entry)
+    return CompilerValues().describe_held_by_library(entry)
+
+
 @functools.cache
-def _describe_entry(function: Any, depth: int = 4) -> str:
+def _describe_function(function: FunctionType, depth: int = 4) -> str:
     """Its name, and the texts and functions in its closure, such as the "sin" of a lowering."""
-    if not isinstance(function, FunctionType) or not depth:
-        return type(function).__name__
+    kinds = (*PLAIN, FunctionType, sys.modules["torch._ops"].OperatorBase)
     cells = [
-        _describe_entry(cell, depth - 1) if isinstance(cell, FunctionType) else str(cell)
+        _describe_function(cell, depth - 1) if isinstance(cell, FunctionType) else str(cell)
         for cell in closure_of(function).values()
-        if isinstance(cell, (*PLAIN, FunctionType))
+        if depth and isinstance(cell, kinds)
     ]
     return f"{function.__qualname__}:{function.__code__.co_firstlineno}({', '.join(cells)})"
 
@@ -74,13 +85,8 @@ def _describe(found: list[Found]) -> str:
 
 
 def _check_no_kernel_is_replaced() -> None:
-    """A kernel of torch.library is held in C++, so only the place of its registration is known."""
-    torch = sys.modules["torch"]
-    for registration in list(torch.library._impls):
+    for registration in list(sys.modules["torch"].library._impls):
         if registration.startswith("aten/") and not registration.endswith("/Meta"):
             name = registration.split("/")[1]
-            for line in torch._C._dispatch_dump(f"aten::{name}").splitlines():
-                path = line.partition("registered at ")[2].partition(":")[0]
-                is_torchs = path.startswith(f"{torch.__path__[0]}/_")
-                if ":: (none)" in line and not path.endswith((".cpp", ".h")) and not is_torchs:
-                    raise Undescribable("reads_unknown", f"the program has replaced aten.{name}")
+            if python_registrations_by_program(f"aten::{name}"):
+                raise Undescribable("reads_unknown", f"the program has replaced aten.{name}")

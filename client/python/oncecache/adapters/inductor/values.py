@@ -1,11 +1,13 @@
 """Describes what a program has registered with torch's compiler: see adapters/values.py."""
 
+import functools
+import re
 import sys
 from types import ModuleType
 from typing import Any
 
 from ..triton.values import KernelValues
-from ..values import Undescribable, Values, is_within
+from ..values import Values, describe_array, is_within
 
 _OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
 _OWN_NAMESPACES |= {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
@@ -64,6 +66,13 @@ class CompilerValues(Values):
             return True
         return is_within(name, _PURE) or super()._is_pure(name)
 
+    def _is_hashed_member(self, kind: type, name: str) -> bool:
+        # A pass's uuid() often reads its source file, and what it returns is in torch's key.
+        is_uuid = name == "uuid" and any(
+            base.__module__ == "torch._inductor.custom_graph_pass" for base in kind.__mro__
+        )
+        return not is_uuid and super()._is_hashed_member(kind, name)
+
     def _follows_attributes(self, value: Any) -> bool:
         return type(value).__module__ != "torch._inductor.virtualized"
 
@@ -80,8 +89,14 @@ class CompilerValues(Values):
             return self.describe(value._opoverload)
         if isinstance(value, operators._OpNamespace) and value.name in _OWN_NAMESPACES:
             return str(value.__name__)
-        if isinstance(value, torch.Tensor) and not self._held_by_program:
-            return describe_tensor(value)
+        if isinstance(value, torch.Tensor):
+            has_values = not (value.is_meta or isinstance(value, torch._subclasses.FakeTensor))
+            return f"{describe_tensor(value)} {describe_array(value) if has_values else ''}"
+        if isinstance(value, torch.fx.GraphModule):
+            constants = {n: v for n, v in vars(value).items() if isinstance(v, torch.Tensor)}
+            return self.describe([value.code, constants, value.state_dict(), [*value.children()]])
+        if isinstance(value, torch.fx.Graph | torch.fx.Node | torch.SymInt):
+            return str(value)
         if is_triton_kernel(value):
             return describe_triton_kernel(value)
         if _is_state_of_the_compiler(value):
@@ -94,8 +109,30 @@ class CompilerValues(Values):
 def is_custom_operator(target: Any) -> bool:
     operators = sys.modules["torch._ops"]
     if isinstance(target, operators.OpOverloadPacket):
-        return target._qualified_op_name.partition("::")[0] not in _OWN_NAMESPACES
-    return isinstance(target, operators.OpOverload) and target.namespace not in _OWN_NAMESPACES
+        return _is_custom(target._qualified_op_name)
+    return isinstance(target, operators.OpOverload) and _is_custom(target.name())
+
+
+def python_registrations_by_program(operator: str) -> list[str]:
+    """A kernel of torch.library is held in C++, so only the place of its registration is known."""
+    torch = sys.modules["torch"]
+    places = re.findall(r"registered at (\S[^:]*):\d", torch._C._dispatch_dump(operator))
+    # torch/library.py registers on behalf of the program, and torch's own modules are private.
+    own = f"{torch.__path__[0]}/_"
+    return [
+        each for each in places if not each.endswith((".cpp", ".h")) and not each.startswith(own)
+    ]
+
+
+@functools.cache
+def _is_custom(name: str) -> bool:
+    torch = sys.modules["torch"]
+    if name.partition("::")[0] not in _OWN_NAMESPACES:
+        return True
+    # A program can define an operator in a namespace of torch's.
+    if definition := torch._library.custom_ops.OPDEFS.get(name):
+        return not is_within(definition._init_fn.__module__, ("torch",))
+    return name in torch.library._defs and bool(python_registrations_by_program(name))
 
 
 def is_fallback(lowering: Any) -> bool:
@@ -144,6 +181,7 @@ def _is_state_of_the_compiler(value: Any) -> bool:
     patterns = sys.modules["torch._inductor.pattern_matcher"].PatternMatcherPass
     return (
         type(value).__module__ in ("torch._inductor.virtualized", "torch.utils._config_module")
+        or type(value).__qualname__ in ("_SpecificPatternCache", "ShapeEnv", "FakeTensorMode")
         or value is sys.modules["torch._dynamo.utils"].counters
         or value is sys.modules["torch._inductor.lowering"].lowerings
         or value is sys.modules["torch._inductor.decomposition"].decompositions
@@ -166,5 +204,6 @@ def _answer(function: Any) -> str | None:
                 try:
                     return f"{name}() = {query()}"
                 except Exception:
-                    raise Undescribable("reads_unknown", f"it calls {module}.{name}") from None
+                    # There is no group or no device, so the program cannot ask either.
+                    return f"{name}() fails"
     return None

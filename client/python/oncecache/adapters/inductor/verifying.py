@@ -15,12 +15,15 @@ from typing import Any
 
 from ...key import Key
 from .. import core
+from ..values import digest
 from . import keys, scope
 from .variants import Variants
 
 # Comments have paths and source lines, and the end of the file has a benchmark with example sizes.
 _COMMENT = re.compile(r"^\s*(#(?!\w)|//).*\n", re.M)
 _BENCHMARK = re.compile(r"^def (get_args|benchmark_compiled_module)\(.*", re.M | re.S)
+# The comment on a constant has its address.
+_CONSTANT = re.compile(r"^(\w+ = None) +#.*", re.M)
 # A kernel is named after the operators that the graph was traced from.
 _KERNEL_NAME = re.compile(r"_fused\w*_(\d+)\b")
 
@@ -92,7 +95,10 @@ def _pads_by_timing() -> bool:
 
 def _code_of(graph: Any) -> str:
     code = _COMMENT.sub("", _BENCHMARK.sub("", graph.source_code))
-    return _KERNEL_NAME.sub(r"_\1", code)
+    code = _KERNEL_NAME.sub(r"_\1", _CONSTANT.sub(r"\1", code))
+    with sys.modules["torch.utils._python_dispatch"]._disable_current_modes():
+        values = {name: tensor.tolist() for name, tensor in (graph.constants or {}).items()}
+    return code + "".join(f"{name} holds {digest(str(each))}\n" for name, each in values.items())
 
 
 def _summary_of(result: Any, with_backward: bool) -> str:

@@ -108,6 +108,10 @@ def _compile(
     **keywords: Any,
 ) -> Any:
     compile = functools.partial(original, src, target, options, *more, **keywords)
+    if not isinstance(src, str):
+        # If Triton refuses the source, it must do so here. A second try would pass, under a hash
+        # that the first has left unfinished.
+        src.hash()
     try:
         compilation = KernelCompilation(Request(src, target, options, *more, **keywords), compile)
     except core.Uncacheable as uncacheable:

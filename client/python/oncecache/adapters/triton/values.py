@@ -54,6 +54,9 @@ class KernelValues(Values):
         return super()._describe_new(value)
 
     def _describe_jit_function(self, function: Any) -> str:
+        is_python = isinstance(function, sys.modules["triton.runtime.jit"].ConstexprFunction)
+        if is_python and not function.__module__.startswith("triton."):
+            return self.describe(function.fn)
         text = f"{function.__name__} {function.cache_key[:32]}"
         if function.__module__ == _ASKS_THE_DEVICE:
             # The current device need not be the one that is compiled for.
@@ -62,8 +65,6 @@ class KernelValues(Values):
             return text
         if not function.__module__.startswith(_GENERATED_BY_INDUCTOR):
             self.files[function.fn.__code__.co_filename] = None
-        if isinstance(function, sys.modules["triton.runtime.jit"].ConstexprFunction):
-            return f"{text} {self.describe(function.fn)}"
         local_names = function.fn.__code__.co_varnames
         reads = [names for names in _dotted_names(function.src) if names[0] not in local_names]
         self._record_globals(reads, function.get_capture_scope())
