@@ -124,15 +124,12 @@ def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
 
 
 def _store(current: scope.AutogradScope, content: bytes) -> None:
-    if current.check_collectives:
-        current.check_collectives()
     if len({tuple(keys.settings_in(lines)) for lines in current.graphs}) > 1:
         # The key says nothing of the settings at the time of the backward pass.
         current.stop_caching(core.Uncacheable("autograd.settings_changed"))
     if graph_state.guards_on_floats() - current.guards_on_floats:
         current.stop_caching(core.Uncacheable("autograd.float_guard"))
-    key, offered = current.key, current.offered
-    current.key = current.offered = None
+    key, offered, current.offered = current.take_key(), current.offered, None
     if key is None or offered is None:
         return
     if current.hit_to_verify is not None:

@@ -154,10 +154,7 @@ def _write(original: Callable[..., Any], key: str, content: bytes) -> Any:
 
 
 def _store(current: scope.Scope, content: bytes) -> None:
-    if current.check_collectives:
-        current.check_collectives()
-    key, offered = current.key, current.offered
-    current.key = None
+    key, offered = current.take_key(), current.offered
     if key is None or offered is None:
         return
     if current.hit_to_verify is not None:

@@ -51,6 +51,13 @@ class Scope:
             for loaded, content in self.offered.loaded:
                 yield loaded, content, not self.offered.is_shared
 
+    def take_key(self) -> Key | None:
+        """The key for the finished result, if it may be stored. A second call returns None."""
+        if self.check_collectives:
+            self.check_collectives()
+        key, self.key = self.key, None
+        return key
+
     def stop_caching(self, uncacheable: core.Uncacheable) -> None:
         with self.lock:
             if self.key is None:
