@@ -294,11 +294,12 @@ def test_hits_that_will_not_load_are_replaced(daemon, jobs):
         from unittest import mock
 
         import torch_cases
-        from torch._inductor.output_code import CompiledFxGraph
+        from torch._inductor.metrics import CachedMetricsHelper
 
         while (request := input()) != "fail to run":
             print(torch_cases.count(rows=int(request)))
-        with mock.patch.object(CompiledFxGraph, "after_deserialization", side_effect=ImportError):
+        # Only loading calls this, and it is outside the compiler, so the key stays the same.
+        with mock.patch.object(CachedMetricsHelper, "apply_deltas", side_effect=ImportError):
             print(torch_cases.count(rows=6))
         print(torch_cases.count(rows=6))
 

@@ -45,7 +45,8 @@ def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, 
     torch_jobs.run(train, True, shared)
     [other] = keys() - {right}
     plant(daemon, other, right)
-    assert "AssertionError" in torch_jobs.run(train, False, shared, status=1).stderr
+    # The job now gets the other program's gradients, and its own check fails.
+    assert "torch_cases.py" in torch_jobs.run(train, False, shared, status=1).stderr
 
     # The job checks its own results, so this also shows that it went on with the fresh ones.
     done = torch_jobs.run(train, False, shared, flags=VERIFY, status=1)
