@@ -20,6 +20,8 @@ def test_the_second_program_of_a_pair_gets_its_own_result(daemon, torch_jobs):
     def run(which, env=None, **options):
         # All share a folder, so that each C++ kernel is built once.
         env = {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": None} | (env or {})
+        # OpInfo takes some arguments from a set, whose order must be the same in each run.
+        env["PYTHONHASHSEED"] = 0
         command = (sys.executable, WORKLOADS / "torch_pairs.py", which, FIRST_SEED, COUNT)
         job = torch_jobs.spawn(*command, env=env, folder="kernels", **options)
         pairs = [json.loads(job.read_line()) for _ in range(COUNT)]
