@@ -65,6 +65,9 @@ def enter_hooks():
     """What torch and Triton do through our entry points while they are imported."""
     if "ONCECACHE_JOB" in os.environ:
         importlib.import_module("oncecache_hooks").enter()
+    # A real job has the adapter before it imports Inductor, and this server has changed nothing.
+    if builtin_data := sys.modules.get("oncecache.adapters.inductor.builtin_data"):
+        builtin_data._imported_earlier.clear()
 
 
 def kill(pid):

@@ -105,6 +105,26 @@ def constant_tensor():
     return torch.compile(lambda x: x * constant())(ones()).tolist()
 
 
+def function_that_is_traced_later():
+    scaled = torch._dynamo.nonstrict_trace(lambda x: x * FACTOR)
+    return torch.compile(lambda x: scaled(x))(ones()).tolist()
+
+
+def function_mode():
+    from torch._inductor.compile_fx import compile_fx
+
+    class Scale(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            return result + FACTOR if function is torch.Tensor.sin else result
+
+    def backend(gm, inputs):
+        with Scale():
+            return compile_fx(gm, inputs)
+
+    return torch.compile(lambda x: x.sin(), backend=backend)(ones() * 0).tolist()
+
+
 def callable_in_backward():
     class Through(torch.autograd.Function):
         @staticmethod
@@ -159,6 +179,13 @@ def replaced_function():
     torch.compile(lambda x: x + 1, backend="eager")(ones())
     torch.relu = lambda x: x * FACTOR
     return torch.compile(lambda x: torch.nn.functional.relu(x))(ones()).tolist()
+
+
+def replaced_function_of_linalg():
+    """Dynamo keeps torch.norm as one node, and tracing that calls torch.linalg.vector_norm."""
+    torch.compile(lambda x: x + 1, backend="eager")(ones())
+    torch.linalg.vector_norm = lambda x, *more, **keywords: x * FACTOR
+    return torch.compile(lambda x: torch.norm(x, p=2))(ones()).tolist()
 
 
 def registered_decomposition():
@@ -328,6 +355,40 @@ def lowering_that_reads_a_file():
     return sine_of_zeros()
 
 
+# ---- Inductor's own data ----
+
+
+def constant_that_is_changed():
+    """The first run computes doubles as floats, in which the small term is lost."""
+    from torch._inductor.codegen import cpp_utils
+
+    if not AFTER:
+        cpp_utils.DTYPE_TO_CPP[torch.float64] = "float"
+    small = 2.0**-30
+    return torch.compile(lambda x: ((x.double() + small - x) / small).float() + 2)(ones()).tolist()
+
+
+def fuses_sum_into_product():
+    compiled, x = torch.compile(lambda x, y: x @ x + y), torch.ones(2, 2)
+    compiled(x, x + 1)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        compiled(x, x + 1)
+    return any(event.name == "aten::addmm" for event in profile.events())
+
+
+def pattern_that_is_removed():
+    if AFTER:
+        post_grad.pass_patterns[2]["call_function", aten.add.Tensor].clear()
+    return fuses_sum_into_product()
+
+
+def pass_that_is_replaced():
+    post_grad.lazy_init()
+    if AFTER:
+        post_grad.pass_patterns[2] = pattern_matcher.PatternMatcherPass()
+    return fuses_sum_into_product()
+
+
 # ---- State beside the graph ----
 
 
@@ -346,6 +407,15 @@ def retain_graph():
 
 def retain_graph_when_only_graphs_are_shared():
     return retained(operator())
+
+
+def setting_that_changes_before_the_backward_pass():
+    """Only the backward graph has a cosine."""
+    x = ones(requires_grad=True)
+    result = torch.compile(lambda x: x.sin())(x)
+    lowering.lowerings[aten.cos.default] = lambda x: lowering.mul(x, FACTOR)
+    result.sum().backward()
+    return x.grad.tolist()
 
 
 def overlapping_inputs():
@@ -375,6 +445,13 @@ def float_that_tracing_fixes():
     """From the second call on, Dynamo passes the float as an input."""
     compiled = torch.compile(lambda x, top: torch.nn.functional.hardtanh(x, 0.0, top) * 1.0)
     return [compiled(ones() * 9, top).tolist() for top in (1.0, 2.0, float(FACTOR))][-1]
+
+
+def float_that_tracing_compares():
+    """Only the input differs between the runs."""
+    decomposition.decompositions[aten.mul.Tensor] = lambda x, by: x + by if by > 2.5 else x - by
+    decomposition.fast_random_decomps.cache_clear()
+    return torch.compile(lambda x, by: x * by, dynamic=True)(ones() * 0, float(FACTOR)).tolist()
 
 
 def range_of_a_size():

@@ -204,6 +204,7 @@ def test_a_pass_of_the_programs_that_reads_the_rank(daemon, jobs):
 
     assert run_ranks(jobs, rank) == ["10.0 1", "11.0 1"]
     assert run_ranks(jobs, rank) == ["10.0 0", "11.0 0"]
+    assert list(uncached(daemon)) == ["autograd.reads_rank"]
 
 
 @pytest.mark.parametrize(

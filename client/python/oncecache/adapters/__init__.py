@@ -40,6 +40,9 @@ def install() -> None:
 def watch_imports() -> None:
     for module, adapter in _ATTACHED_TO.items():
         imports.when_imported(module, functools.partial(engage, adapter, "attach"))
+    record = functools.partial(engage, "inductor.builtin_data", "record")
+    for imported in imports.watch_package("torch._inductor", record):
+        engage("inductor.builtin_data", "record_late", imported)
 
 
 def under_run() -> bool:

@@ -14,7 +14,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..values import PLAIN, closure_of, function_behind, is_mock, is_within, module_of
-from .values import CompilerValues, is_custom_operator
+from .values import CompilerValues, is_custom_operator, is_torchs_class
 
 _COMPILER = (
     *("torch._inductor", "torch._functorch", "torch._decomp", "torch._refs", "torch._prims"),
@@ -204,18 +204,14 @@ def _is_foreign_type(kind: type) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_state(kind: Any) -> bool:
-    return any(base.__name__ in _STATE and _is_torchs(base) for base in kind.__mro__)
+    return any(base.__name__ in _STATE and is_torchs_class(base) for base in kind.__mro__)
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_searched_type(kind: Any) -> bool:
     if issubclass(kind, ModuleType | type) or _is_state(kind):
         return False
-    return _is_torchs(kind) or issubclass(kind, threading.local)
-
-
-def _is_torchs(kind: type) -> bool:
-    return is_within(kind.__module__, ("torch",))
+    return is_torchs_class(kind) or issubclass(kind, threading.local)
 
 
 @functools.cache

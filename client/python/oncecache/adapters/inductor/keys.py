@@ -13,7 +13,7 @@ from typing import Any
 
 from ...key import Key
 from ..values import digest
-from . import environment, graph_state, ranks, registrations
+from . import builtin_data, environment, graph_state, ranks, registrations
 
 _LINE = re.compile(r"\[(?P<digest>\w*)\] (?P<item>\w+)(?:\[(?P<part>.*?)\])?: (?P<text>.*)", re.S)
 _OPERATOR = re.compile(r"torch\.ops\.\w+\.(\w+)")
@@ -27,6 +27,7 @@ _DESCRIPTION_MAX = 1000
 
 # What a program can change between the compile of a forward graph and that of its backward graph.
 _SETTINGS = ("inductor_config", "deterministic_algorithms_settings", "cuda_matmul_settings")
+_OUR_SETTINGS = ("registrations", "builtin_data", "backends")
 
 
 def lines_for_graph(gm: Any, inputs: Sequence[Any]) -> list[str]:
@@ -85,9 +86,7 @@ def for_autograd(
 
 def settings_in(lines: list[str]) -> list[str]:
     """Equal for two graphs if the program changed no setting between their compiles."""
-    ours = [
-        n["digest"] for n in _lines_of(lines, _OURS) if n["part"] in ("registrations", "backends")
-    ]
+    ours = [line["digest"] for line in _lines_of(lines, _OURS) if line["part"] in _OUR_SETTINGS]
     return [*ours, *(_digests(lines, item) for item in _SETTINGS)]
 
 
@@ -111,6 +110,7 @@ def _fields_of_both_stages(gm: Any) -> dict[str, str]:
     lowerings = sys.modules["torch._inductor.lowering"].lowerings
     return {
         "registrations": registrations.describe_for_graph(graph_state.custom_operators(gm)),
+        "builtin_data": builtin_data.describe_changes(),
         "lowerings": registrations.describe_operator_table(lowerings),
         "custom_operators": graph_state.describe_custom_code(gm),
         "metadata": graph_state.describe_metadata(gm),

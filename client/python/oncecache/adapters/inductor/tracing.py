@@ -14,7 +14,7 @@ from typing import Any
 from ..core import Uncacheable
 from ..values import PLAIN, is_within, module_of
 from . import graph_state
-from .values import is_custom_operator
+from .values import is_custom_operator, is_torchs_class
 
 _SAFE_MODULES = ("torch", "operator", "_operator", "math", "builtins")
 # These read the rank, or call a function of the program's that the graph does not show.
@@ -43,7 +43,7 @@ def check_only_torch_runs(gm: Any, inputs: Sequence[Any]) -> None:
     modes = torch.overrides._get_current_function_mode_stack()
     modes += torch.utils._python_dispatch._get_current_dispatch_mode_stack()
     for mode in modes:
-        if not (_is_torchs(type(mode)) and type(mode).__name__ in _SAFE_MODES):
+        if not (is_torchs_class(type(mode)) and type(mode).__name__ in _SAFE_MODES):
             raise _uncacheable("mode", type(mode).__name__)
     for module in gm.modules():
         if not isinstance(module, torch.fx.GraphModule):
@@ -60,12 +60,11 @@ def check_only_torch_runs(gm: Any, inputs: Sequence[Any]) -> None:
 
 
 def _check_attribute(gm: Any, name: str) -> None:
-    """Parameters and buffers become inputs. Tracing writes any other value into the graph."""
+    """Parameters and buffers become inputs. Tracing reads any other value, which no key has."""
+    value = operator.attrgetter(name)(gm)
     is_input = name in dict(gm.named_parameters()) or name in dict(gm.named_buffers())
-    if not is_input and not isinstance(
-        operator.attrgetter(name)(gm), sys.modules["torch"].nn.Module
-    ):
-        raise _uncacheable("constant", "a tensor as a constant")
+    if not (is_input or isinstance(value, sys.modules["torch"].nn.Module)):
+        raise _uncacheable("object", f"a constant {type(value).__name__}")
 
 
 def _check_callable(target: Any) -> None:
@@ -75,7 +74,7 @@ def _check_callable(target: Any) -> None:
     if isinstance(target, operators.OpOverload | operators.OpOverloadPacket):
         return
     if isinstance(target, operators.HigherOrderOperator):
-        is_safe = _is_torchs(type(target)) and target.name() in _SAFE_HIGHER_ORDER
+        is_safe = is_torchs_class(type(target)) and target.name() in _SAFE_HIGHER_ORDER
     elif isinstance(target, FunctionType):
         is_safe = _is_safe(module_of(target)) and _is_safe(target.__module__)
     elif isinstance(target, BuiltinFunctionType | type):
@@ -106,10 +105,6 @@ def _check_values(value: Any) -> None:
 def _is_safe(module: str | None) -> bool:
     name = module or "unknown"
     return is_within(name, _SAFE_MODULES) and not is_within(name, _UNSAFE_MODULES)
-
-
-def _is_torchs(kind: type) -> bool:
-    return is_within(kind.__module__, ("torch",))
 
 
 def _uncacheable(kind: str, culprit: str) -> Uncacheable:

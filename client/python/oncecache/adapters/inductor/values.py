@@ -106,6 +106,10 @@ class CompilerValues(Values):
         return _answer(value) or super()._describe_new(value)
 
 
+def is_torchs_class(kind: type) -> bool:
+    return is_within(kind.__module__, ("torch",))
+
+
 def is_custom_operator(target: Any) -> bool:
     operators = sys.modules["torch._ops"]
     if isinstance(target, operators.OpOverloadPacket):
