@@ -217,6 +217,9 @@ READS = {
     "hex escape": r'asm("\x2eincbin \"data\"");',
     "octal escape": r'asm(".\151ncbin \"data\"");',
     "raw strings": r"""int n = 1'0, q = '"'; auto s = R"(")"; asm(R"x(.inc)x" R"(bin "data")");""",
+    "after a number": "double d = 1.e1'0;\n" r'asm(".incbin \"data\"");',
+    "after a raw string": 'auto s = R"x(\n# 1 )x"; ' r'asm(".incbin \"data\"");',
+    "around a definition": 'asm("nop\\n"\n#define X\n' r'".incbin \"data\"");',
     "macro": r'asm(".macro m a\n.inc\\a \"data\"\n.endm\nm bin");',
     "loop": r'asm(".irp a,bin\n.inc\\a \"data\"\n.endr");',
     "dialect": r'void f() { asm volatile(".inc{bin|} \"data\"" ::); }',
@@ -240,6 +243,22 @@ def test_an_assembler_that_reads_a_file_is_not_cached(daemon, compiler, how):
         pytest.skip("this assembly is for x86-64")
     project = Project(daemon, "a", {"k.cc": f"{READS[how]}\n"})
     check_not_stale(project, f"{compiler} -fno-pie -c k.cc")
+
+
+@needs("clang")
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ("", '#define USAGE R"(\nusage: tool FILE\n)"\n' r'asm(".incbin \"data\"");'),
+        ("-fms-extensions", 'void f() { __asm { .incbin "data" } }'),
+    ],
+    ids=["definition of several lines", "block"],
+)
+def test_a_read_that_only_clang_accepts_is_not_cached(daemon, flags, code):
+    if flags and os.uname().machine != "x86_64":
+        pytest.skip("these blocks are for x86-64")
+    project = Project(daemon, "a", {"k.cc": f"{code}\n", "data": ".byte 1\n"})
+    project.check(f"clang {flags} -c k.cc", "cc.hidden_input")
 
 
 @pytest.mark.parametrize(
@@ -285,7 +304,9 @@ def test_assembly_that_reads_no_file_is_cached(daemon, compiler):
     source = r"""#include <cstdio>
 #include <thread>
 #define UNUSED asm(".incbin \"data\"")
-const char *text = "asm(\".incbin\")";
+const char *text = "asm(\".incbin\")", *message = "asm is not supported";
+void alias(const char *);
+void describe() { alias("The short name."); }
 void f() { asm volatile("nop\n\t.p2align 4\n.L%=:" ::: "memory"); }
 """
     if compiler == "gcc":

@@ -64,7 +64,8 @@ class _Loader:
         self._spec, self._loader = spec, spec.loader
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
+        # A copy that is still being made has no `_loader`, and asking for that would recurse.
+        return getattr(vars(self).get("_loader"), name)
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader

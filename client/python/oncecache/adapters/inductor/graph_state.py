@@ -81,7 +81,8 @@ def describe_custom_code(gm: Any) -> str:
 
 def describe_donated_buffers() -> str:
     """The inputs of a backward graph that it may overwrite. retain_graph=True leaves none."""
-    return str(sys.modules["torch._inductor.utils"].get_donated_idxs() or [])
+    donated = sys.modules["torch._inductor.utils"].get_donated_idxs() or []
+    return ", ".join(map(str, donated)) or "none"
 
 
 def reads_offsets(gm: Any) -> bool:
@@ -125,7 +126,8 @@ def describe_sizes() -> str:
     facts |= {f"{symbol} = {value}" for symbol, value in shapes.replacements.items()}
     facts |= {str(guard.expr) for guard in shapes.guards}
     facts |= {str(each.expr) for some in shapes.deferred_runtime_asserts.values() for each in some}
-    return ", ".join(sorted(facts))
+    # `oncecache explain` splits the text at each comma that a space follows.
+    return ", ".join(sorted(fact.replace(", ", ",") for fact in facts))
 
 
 def guards_on_floats() -> set[str]:
