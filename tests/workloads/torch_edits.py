@@ -368,6 +368,21 @@ def constant_that_is_changed():
     return torch.compile(lambda x: ((x.double() + small - x) / small).float() + 2)(ones()).tolist()
 
 
+def table_of_functions_that_is_changed():
+    from torch._inductor import ir
+
+    if AFTER:
+        ir.REDUCTION_COMBINE_FN["max"] = ir.REDUCTION_COMBINE_FN["min"]
+    return torch.compile(lambda x: x.amax(1))(torch.tensor([[3.0, 4.0]] * 2)).tolist()
+
+
+def entry_that_is_added_to_a_table():
+    """The second run drops each sine, as torch drops a needless copy."""
+    if AFTER:
+        post_grad.noop_registry[aten.sin.default] = post_grad.noop_registry[aten.clone.default]
+    return torch.compile(lambda x: (x + 1).sin() + 1)(ones()).tolist()
+
+
 def fuses_sum_into_product():
     compiled, x = torch.compile(lambda x, y: x @ x + y), torch.ones(2, 2)
     compiled(x, x + 1)

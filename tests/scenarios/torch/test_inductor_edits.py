@@ -51,6 +51,8 @@ CASES = {
     "mocked_method": (THREES, "autograd.foreign_code", "inductor.foreign_code"),
     "operator_in_torchs_namespace": (THREES, "autograd.custom_operator"),
     "constant_that_is_changed": (THREES,),
+    "table_of_functions_that_is_changed": (THREES,),
+    "entry_that_is_added_to_a_table": (THREES,),
     "pattern_that_is_removed": ("False",),
     "pass_that_is_replaced": ("False",),
     "setting_that_changes_before_the_backward_pass": (THREES, "autograd.settings_changed"),

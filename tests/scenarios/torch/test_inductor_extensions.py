@@ -164,7 +164,7 @@ def test_a_pass_may_keep_the_fake_tensors_that_it_has_seen(daemon, jobs):
 def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, jobs):
     def describe_thrice():
         import torch
-        from torch._inductor.fx_passes import joint_graph
+        from torch._inductor.fx_passes import joint_graph, reinplace
         from torch._inductor.runtime import hints
 
         from oncecache.adapters.inductor import builtin_data
@@ -173,6 +173,7 @@ def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, j
         torch.compile(lambda x: x @ x)(torch.ones(2, 2))
         print(builtin_data.describe_changes())
         hints.TRITON_MAX_BLOCK["X"] = 123456
+        del reinplace.inplaceable_ops[torch.ops.aten.index_put.default]
         # The compile has registered this one.
         for entries in joint_graph.patterns.patterns.values():
             entries[:] = [e for e in entries if "sfdp" not in str(getattr(e, "pattern_name", ""))]
@@ -180,7 +181,8 @@ def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, j
 
     before, after, changed = jobs.run(describe_thrice, fork=False).stdout.splitlines()
     assert before == after == "none"
-    assert "hints.TRITON_MAX_BLOCK=(('X', 123456)" in changed
+    assert "hints.TRITON_MAX_BLOCK=(('X' 123456)" in changed
+    assert "inplaceable_ops without aten.index_put.default" in changed
     assert "without _sfdp_pattern_1_" in changed
 
 

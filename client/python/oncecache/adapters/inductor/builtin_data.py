@@ -1,76 +1,181 @@
-"""Finds the changes that a program makes to Inductor's own data: its constants and its patterns.
+"""Finds the changes that a program makes to Inductor's own data: constants, tables and patterns.
 
 A job may raise a limit, or remove a pattern that computes something wrongly. That adds no code, so
 foreign_code.py cannot see it. Instead each module's data is recorded when the module is imported,
 and compared before each lookup. The key has only the differences, because which modules a process
 has imported depends on what it has had to compile.
 
+- A constant has an upper-case name, and is compared whole.
+- Any other table is compared entry by entry, without those that torch adds as it runs.
+- Torch registers some patterns at the first compile, so those are recorded as they come.
+
 A module that was imported before the adapter may have been changed already. All its data is in the
-key.
+key. A table that starts empty is not recorded, as torch fills it in.
 """
 
+import collections
+import dataclasses
 import enum
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import patches
 from ..values import PLAIN, digest
-from .values import CompilerValues
+from .values import describe_torchs_function, is_custom_operator, is_fallback
 
-# The text of each constant, by module and name.
-_constants: dict[ModuleType, dict[str, str]] = {}
+# A module, and the name of one of its globals.
+Place = tuple[ModuleType, str]
+
+_DEPTH_MAX = 6
+
+_constants: dict[Place, str] = {}
+_tables: dict[Place, dict[Any, Any]] = {}
+# The tables so far, by id. A module that imports one would record it with what torch has added.
+_known_tables: dict[int, object] = {}
 # The passes that each global held at first.
-_holders: dict[tuple[ModuleType, str], list[Any]] = {}
-# Each pattern that was ever in one of those passes, and its name. Torch adds some only when needed.
+_holders: dict[Place, list[Any]] = {}
+# Each pattern that was ever in one of those passes, and its name.
 _patterns: weakref.WeakKeyDictionary[Any, list[tuple[Any, str]]] = weakref.WeakKeyDictionary()
 _imported_earlier: set[str] = set()
 # The modules for which record() has failed.
 _unrecorded: set[ModuleType] = set()
 
 
-def record(module: ModuleType) -> None:
+def record(module: ModuleType) -> list[Place]:
+    """Returns what it has recorded."""
     _unrecorded.add(module)
     if module.__name__ == "torch._inductor.pattern_matcher":
         patches.wrap(module.PatternEntry, register=_register)
-    constants = _constants[module] = {}
-    for name, value in list(vars(module).items()):
-        if name.isupper() and _is_constant(value) and (text := _text_of(value)):
-            constants[name] = text
-        elif passes := _passes_in(value):
-            _holders[module, name] = passes
-            for each in passes:
-                _patterns.setdefault(each, list(_patterns_in(each)))
+    members = list(vars(module).items())
+    recorded = [(module, name) for name, value in members if _record((module, name), value)]
     _unrecorded.remove(module)
+    return recorded
 
 
 def record_late(module: ModuleType) -> None:
     """For a module that was imported before the adapter."""
-    record(module)
-    home = module.__name__
-    _imported_earlier.update(f"{home}.{name}={text}" for name, text in _constants[module].items())
-    for name, value in list(vars(module).items()):
-        for each in _passes_in(value):
-            _imported_earlier.update(f"{home}.{name} has {text}" for _, text in _patterns[each])
+    for place in record(module):
+        patterns = [text for each in _holders.get(place, ()) for _, text in _patterns[each]]
+        _imported_earlier.add(f"{_name_of(place)}={patterns or _text_of(_value_at(place))}")
 
 
 def describe_changes() -> str:
-    """Raises Undescribable."""
     if _unrecorded:
         raise LookupError(f"the data of {next(iter(_unrecorded)).__name__}")
-    values = CompilerValues()
-    changes = [
-        f"{module.__name__}.{name}={values.describe_held_by_library(vars(module).get(name))}"
-        for module, constants in list(_constants.items())
-        for name, text in constants.items()
-        if _text_of(vars(module).get(name)) != text
-    ]
-    changes += {f"without {name}" for name in _removed_patterns()}
+    changes = {*_changed_constants(), *_changed_entries(), *_removed_patterns()}
     if _imported_earlier:
-        changes.append(f"imported earlier: {digest(str(sorted(_imported_earlier)))}")
-    return " ".join([*sorted(changes), *values.globals]) or "none"
+        changes.add(f"imported earlier: {digest(str(sorted(_imported_earlier)))}")
+    return ", ".join(sorted(changes)) or "none"
+
+
+def _record(place: Place, value: Any) -> bool:
+    name = place[1]
+    if name.startswith("__") or callable(value) or isinstance(value, ModuleType):
+        return False
+    if passes := _passes_in(value):
+        _holders[place] = passes
+        for each in passes:
+            _patterns.setdefault(each, list(_patterns_in(each)))
+        return True
+    entries = _entries_of(value)
+    if entries is not None:
+        is_known, _known_tables[id(value)] = id(value) in _known_tables, value
+        if is_known or not entries or _is_changed_by_torch(name, value):
+            return False
+    if name.isupper() and value is not None and not _is_path(value):
+        _constants[place] = _text_of(value)
+    elif entries:
+        _tables[place] = entries
+    return place in _constants or place in _tables
+
+
+# ---- Constants and tables ----
+
+
+def _changed_constants() -> Iterator[str]:
+    for place, before in list(_constants.items()):
+        if (now := _text_of(_value_at(place))) != before:
+            yield f"{_name_of(place)}={now}"
+
+
+def _changed_entries() -> Iterator[str]:
+    for place, before in list(_tables.items()):
+        now = _entries_of(_value_at(place)) or {}
+        for key, value in before.items():
+            if key not in now:
+                yield f"{_name_of(place)} without {_text_of(key)}"
+            elif now[key] is not value and (text := _text_of(now[key])) != _text_of(value):
+                yield f"{_name_of(place)}[{_text_of(key)}]={text}"
+        for key in now.keys() - before.keys():
+            # Torch lists there each operator that it has called without generating code.
+            if place[1] != "fallbacks" and not _is_registered_late(key):
+                yield f"{_name_of(place)}[{_text_of(key)}]={_text_of(now[key])}"
+
+
+def _is_registered_late(key: Any) -> bool:
+    """True for a custom operator, and for one that torch has registered on first meeting it."""
+    lowering = sys.modules["torch._inductor.lowering"]
+    is_new = key not in _tables.get((lowering, "fallbacks"), ())
+    return is_custom_operator(key) or (is_new and is_fallback(lowering.lowerings.get(key)))
+
+
+def _entries_of(value: Any) -> dict[Any, Any] | None:
+    """A copy of a table, or None for any other value."""
+    if isinstance(value, dict):
+        return dict(value)
+    if _is_set(value):
+        return dict.fromkeys(value)
+    return dict.fromkeys(map(_text_of, value)) if isinstance(value, list) else None
+
+
+def _text_of(value: Any, depth: int = _DEPTH_MAX) -> str:
+    """Foreign code is only named, as foreign_code.py finds it."""
+    torch = sys.modules["torch"]
+    if isinstance(value, (*PLAIN, enum.Enum, torch.dtype, type)):
+        return repr(value)
+    if isinstance(value, torch._ops.OperatorBase | torch._ops.OpOverloadPacket):
+        return str(value)
+    if isinstance(value, FunctionType):
+        return describe_torchs_function(value)
+    if isinstance(value, dict):
+        parts: Any = value.items()
+    elif dataclasses.is_dataclass(value):
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif _is_set(value) or isinstance(value, list | tuple):
+        parts = value
+    else:
+        return str(getattr(value, "__qualname__", "") if callable(value) else type(value).__name__)
+    texts = [_text_of(part, depth - 1) for part in parts] if depth else []
+    return f"({' '.join(sorted(texts) if _is_set(value) else texts)})"
+
+
+def _is_set(value: Any) -> bool:
+    return isinstance(value, set | frozenset) or type(value).__name__ == "OrderedSet"
+
+
+def _is_changed_by_torch(name: str, table: Any) -> bool:
+    """Caches and counters, and the table of lowerings, which has a field of its own."""
+    is_counter = isinstance(table, collections.defaultdict | collections.Counter)
+    return is_counter or "cache" in name.lower() or name == "lowerings"
+
+
+def _is_path(value: Any) -> bool:
+    """Such a constant is made from the job's temporary folder, or from where torch is installed."""
+    return isinstance(value, str) and value.startswith("/") and "\n" not in value
+
+
+def _value_at(place: Place) -> Any:
+    return vars(place[0]).get(place[1])
+
+
+def _name_of(place: Place) -> str:
+    return f"{place[0].__name__.removeprefix('torch._inductor.')}.{place[1]}"
+
+
+# ---- Patterns ----
 
 
 def _register(
@@ -84,27 +189,28 @@ def _register(
     original(self, pass_dicts, target, *more, **keywords)
     # Torch calls this again for each pass of a list, and for each target of a pattern.
     if target is not None and _is_pass(pass_dicts) and pass_dicts in _patterns:
-        place = len(pass_dicts[self.pattern.op, target]) - 1
-        _patterns[pass_dicts].append((self, _name_of(self, target, place)))
+        index = len(pass_dicts[self.pattern.op, target]) - 1
+        _patterns[pass_dicts].append((self, _describe_pattern(self, target, index)))
 
 
 def _removed_patterns() -> Iterator[str]:
-    for (module, name), passes in list(_holders.items()):
-        now = _passes_in(vars(module).get(name))
+    for place, passes in list(_holders.items()):
+        now = _passes_in(_value_at(place))
         present = {id(entry) for each in now for some in each.patterns.values() for entry in some}
-        for each in passes:
-            yield from (text for entry, text in _patterns[each] if id(entry) not in present)
+        for entry, text in (pattern for each in passes for pattern in _patterns[each]):
+            if id(entry) not in present:
+                yield f"without {text}"
 
 
 def _patterns_in(patterns: Any) -> Iterator[tuple[Any, str]]:
     for (_, target), entries in patterns.patterns.items():
-        yield from ((entry, _name_of(entry, target, n)) for n, entry in enumerate(entries))
+        yield from ((entry, _describe_pattern(entry, target, n)) for n, entry in enumerate(entries))
 
 
-def _name_of(entry: Any, target: Any, place: int) -> str:
+def _describe_pattern(entry: Any, target: Any, index: int) -> str:
     handler = getattr(getattr(entry, "handler", None), "__name__", None)
     name = handler or getattr(entry, "pattern_name", None) or "replacement"
-    return f"{name} for {getattr(target, '__name__', target)} #{place}"
+    return f"{name} for {getattr(target, '__name__', target)} #{index}"
 
 
 def _passes_in(value: Any) -> list[Any]:
@@ -115,31 +221,3 @@ def _passes_in(value: Any) -> list[Any]:
 
 def _is_pass(value: Any) -> bool:
     return type(value).__name__ == "PatternMatcherPass"
-
-
-def _is_set(value: Any) -> bool:
-    return isinstance(value, set | frozenset) or type(value).__name__ == "OrderedSet"
-
-
-def _is_constant(value: Any) -> bool:
-    """False for None and empty tables, which torch fills in later, and for the job's paths."""
-    if _is_set(value) or isinstance(value, list | dict):
-        return bool(value)
-    is_path = isinstance(value, str) and value.startswith("/") and "\n" not in value
-    return value is not None and not is_path
-
-
-def _text_of(value: Any) -> str | None:
-    """None if the value is not mere data."""
-    torch = sys.modules["torch"]
-    if isinstance(value, (*PLAIN, enum.Enum, torch.dtype)):
-        return repr(value)
-    if isinstance(value, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(value)
-    if not (_is_set(value) or isinstance(value, list | tuple | dict)):
-        return None
-    items = [_text_of(each) for each in (value.items() if isinstance(value, dict) else value)]
-    texts = list(filter(None, items))
-    if texts != items:
-        return None
-    return f"({', '.join(sorted(texts) if _is_set(value) else texts)})"

@@ -9,9 +9,14 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
-from ..values import PLAIN, Undescribable, closure_of, digest
+from ..values import Undescribable, digest
 from .foreign_code import Found, Search
-from .values import CompilerValues, is_fallback, python_registrations_by_program
+from .values import (
+    CompilerValues,
+    describe_torchs_function,
+    is_fallback,
+    python_registrations_by_program,
+)
 
 # What tracing calls besides the compiler. Only the functions in these count.
 _TRACED_API = (
@@ -56,20 +61,8 @@ def describe_operator_table(table: dict[Any, Any]) -> str:
 
 def _describe_entry(entry: Any) -> str:
     if isinstance(entry, FunctionType):
-        return _describe_function(entry)
+        return describe_torchs_function(entry)
     return CompilerValues().describe_held_by_library(entry)
-
-
-@functools.cache
-def _describe_function(function: FunctionType, depth: int = 4) -> str:
-    """Its name, and the texts and functions in its closure, such as the "sin" of a lowering."""
-    kinds = (*PLAIN, FunctionType, sys.modules["torch._ops"].OperatorBase)
-    cells = [
-        _describe_function(cell, depth - 1) if isinstance(cell, FunctionType) else str(cell)
-        for cell in closure_of(function).values()
-        if depth and isinstance(cell, kinds)
-    ]
-    return f"{function.__qualname__}:{function.__code__.co_firstlineno}({', '.join(cells)})"
 
 
 def _describe(found: list[Found]) -> str:

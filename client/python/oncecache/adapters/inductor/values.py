@@ -3,11 +3,11 @@
 import functools
 import re
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..triton.values import KernelValues
-from ..values import Values, describe_array, is_within
+from ..values import PLAIN, Values, closure_of, describe_array, is_within
 
 _OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
 _OWN_NAMESPACES |= {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
@@ -142,6 +142,18 @@ def _is_custom(name: str) -> bool:
 def is_fallback(lowering: Any) -> bool:
     """Whether the lowering only calls the operator."""
     return bool(getattr(lowering, "_is_fallback_handler", False))
+
+
+@functools.cache
+def describe_torchs_function(function: FunctionType, depth: int = 4) -> str:
+    """Its name, and the texts and functions in its closure, such as the "sin" of a lowering."""
+    kinds = (*PLAIN, FunctionType, sys.modules["torch._ops"].OperatorBase)
+    cells = [
+        describe_torchs_function(cell, depth - 1) if isinstance(cell, FunctionType) else str(cell)
+        for cell in closure_of(function).values()
+        if depth and isinstance(cell, kinds)
+    ]
+    return f"{function.__qualname__}:{function.__code__.co_firstlineno}({', '.join(cells)})"
 
 
 def describe_tensor(tensor: Any) -> str:
