@@ -181,7 +181,8 @@ def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, j
 
     before, after, changed = jobs.run(describe_thrice, fork=False).stdout.splitlines()
     assert before == after == "none"
-    assert "hints.TRITON_MAX_BLOCK=(('X' 123456)" in changed
+    assert "hints.TRITON_MAX_BLOCK=(" in changed
+    assert "('X' 123456)" in changed
     assert "inplaceable_ops without aten.index_put.default" in changed
     assert "without _sfdp_pattern_1_" in changed
 

@@ -149,7 +149,9 @@ def _text_of(value: Any, depth: int = _DEPTH_MAX) -> str:
     else:
         return str(getattr(value, "__qualname__", "") if callable(value) else type(value).__name__)
     texts = [_text_of(part, depth - 1) for part in parts] if depth else []
-    return f"({' '.join(sorted(texts) if _is_set(value) else texts)})"
+    # Torch fills some dictionaries from sets, so their order differs from process to process.
+    is_unordered = _is_set(value) or isinstance(value, dict)
+    return f"({' '.join(sorted(texts) if is_unordered else texts)})"
 
 
 def _is_set(value: Any) -> bool:
