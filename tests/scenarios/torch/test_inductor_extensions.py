@@ -3,6 +3,8 @@
 That an edit to an extension takes effect is tested case by case in test_inductor_edits.py.
 """
 
+import re
+
 import pytest
 
 from torch_children import entries_named, needing, uncached
@@ -174,9 +176,8 @@ def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, j
         print(builtin_data.describe_changes())
         hints.TRITON_MAX_BLOCK["X"] = 123456
         del reinplace.inplaceable_ops[torch.ops.aten.index_put.default]
-        # The compile has registered this one.
-        for entries in joint_graph.patterns.patterns.values():
-            entries[:] = [e for e in entries if "sfdp" not in str(getattr(e, "pattern_name", ""))]
+        # The compile has registered it, as one of the patterns for attention.
+        joint_graph.patterns["call_function", torch.ops.aten.view.default].pop()
         print(builtin_data.describe_changes())
 
     before, after, changed = jobs.run(describe_thrice, fork=False).stdout.splitlines()
@@ -184,7 +185,7 @@ def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, j
     assert "hints.TRITON_MAX_BLOCK=(" in changed
     assert "('X' 123456)" in changed
     assert "inplaceable_ops without aten.index_put.default" in changed
-    assert "without _sfdp_pattern_1_" in changed
+    assert re.search(r"joint_graph.patterns\[0\] without pattern #\d+ for view.default", changed)
 
 
 def test_a_change_that_comes_before_install_is_in_the_key(host, daemon, jobs):

@@ -17,7 +17,6 @@ import collections
 import dataclasses
 import enum
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -31,14 +30,28 @@ Place = tuple[ModuleType, str]
 
 _DEPTH_MAX = 6
 
+
+@dataclasses.dataclass
+class RecordedPass:
+    name: str
+    # Each pattern that was ever in the pass: its key there, its entry, and a text that names it.
+    patterns: list[tuple[Any, Any, str]] = dataclasses.field(default_factory=list)
+    _counts: collections.Counter[Any] = dataclasses.field(default_factory=collections.Counter)
+
+    def add(self, key: tuple[str, Any], entry: Any) -> None:
+        self._counts[key] += 1
+        handler = getattr(getattr(entry, "handler", None), "__name__", "pattern")
+        target = getattr(key[1], "__name__", key[1])
+        self.patterns.append((key, entry, f"{handler} #{self._counts[key]} for {target}"))
+
+
 _constants: dict[Place, str] = {}
 _tables: dict[Place, dict[Any, Any]] = {}
 # The tables so far, by id. A module that imports one would record it with what torch has added.
 _known_tables: dict[int, object] = {}
 # The passes that each global held at first.
 _holders: dict[Place, list[Any]] = {}
-# Each pattern that was ever in one of those passes, and its name.
-_patterns: weakref.WeakKeyDictionary[Any, list[tuple[Any, str]]] = weakref.WeakKeyDictionary()
+_passes: dict[Any, RecordedPass] = {}
 _imported_earlier: set[str] = set()
 # The modules for which record() has failed.
 _unrecorded: set[ModuleType] = set()
@@ -58,7 +71,8 @@ def record(module: ModuleType) -> list[Place]:
 def record_late(module: ModuleType) -> None:
     """For a module that was imported before the adapter."""
     for place in record(module):
-        patterns = [text for each in _holders.get(place, ()) for _, text in _patterns[each]]
+        passes = [_passes[each] for each in _holders.get(place, ())]
+        patterns = [sorted(text for _, _, text in each.patterns) for each in passes]
         _imported_earlier.add(f"{_name_of(place)}={patterns or _text_of(_value_at(place))}")
 
 
@@ -76,9 +90,7 @@ def _record(place: Place, value: Any) -> bool:
     if name.startswith("__") or callable(value) or isinstance(value, ModuleType):
         return False
     if passes := _passes_in(value):
-        _holders[place] = passes
-        for each in passes:
-            _patterns.setdefault(each, list(_patterns_in(each)))
+        _record_passes(place, passes)
         return True
     entries = _entries_of(value)
     if entries is not None:
@@ -180,6 +192,16 @@ def _name_of(place: Place) -> str:
 # ---- Patterns ----
 
 
+def _record_passes(place: Place, passes: list[Any]) -> None:
+    _holders[place] = passes
+    for index, each in enumerate(passes):
+        if each not in _passes:
+            _passes[each] = RecordedPass(f"{_name_of(place)}[{index}]")
+            for key, entries in each.patterns.items():
+                for entry in entries:
+                    _passes[each].add(key, entry)
+
+
 def _register(
     original: Callable[..., Any],
     self: Any,
@@ -190,29 +212,18 @@ def _register(
 ) -> None:
     original(self, pass_dicts, target, *more, **keywords)
     # Torch calls this again for each pass of a list, and for each target of a pattern.
-    if target is not None and _is_pass(pass_dicts) and pass_dicts in _patterns:
-        index = len(pass_dicts[self.pattern.op, target]) - 1
-        _patterns[pass_dicts].append((self, _describe_pattern(self, target, index)))
+    if target is not None and _is_pass(pass_dicts) and pass_dicts in _passes:
+        _passes[pass_dicts].add((self.pattern.op, target), self)
 
 
 def _removed_patterns() -> Iterator[str]:
     for place, passes in list(_holders.items()):
         now = _passes_in(_value_at(place))
-        present = {id(entry) for each in now for some in each.patterns.values() for entry in some}
-        for entry, text in (pattern for each in passes for pattern in _patterns[each]):
-            if id(entry) not in present:
-                yield f"without {text}"
-
-
-def _patterns_in(patterns: Any) -> Iterator[tuple[Any, str]]:
-    for (_, target), entries in patterns.patterns.items():
-        yield from ((entry, _describe_pattern(entry, target, n)) for n, entry in enumerate(entries))
-
-
-def _describe_pattern(entry: Any, target: Any, index: int) -> str:
-    handler = getattr(getattr(entry, "handler", None), "__name__", None)
-    name = handler or getattr(entry, "pattern_name", None) or "replacement"
-    return f"{name} for {getattr(target, '__name__', target)} #{index}"
+        for index, each in enumerate(passes):
+            table = now[index].patterns if index < len(now) else {}
+            for key, entry, text in _passes[each].patterns:
+                if id(entry) not in map(id, table.get(key, ())):
+                    yield f"{_passes[each].name} without {text}"
 
 
 def _passes_in(value: Any) -> list[Any]:
