@@ -25,6 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     linker_depfile_parse(&arena, text);
     (void)assembler_report_check(&(CompilerArgs){.source = "k.c"}, text);
     bool may_read = inline_asm_may_read_files(text, false);
+    assert(may_read || !bytes_start_with(text, "asm(\".incbin "));
     assert(may_read || !bytes_contain(text, "\nasm(\".incbin "));
     const char *target = script_forwards_to(&arena, text);
     assert(!target || (*target == '/' && bytes_contain(text, target) && !strchr(target, '$')));
