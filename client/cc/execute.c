@@ -23,6 +23,7 @@
 #include "base/files.h"
 #include "base/tree.h"
 #include "client/cc/deps/assembler_report.h"
+#include "client/cc/deps/assembler_trace.h"
 #include "client/cc/deps/depscan.h"
 #include "client/cc/location.h"
 #include "client/cc/output/capture.h"
@@ -51,6 +52,7 @@ typedef struct Execution {
     bool location_specific;
     oncecache_entry *entry;
     oncecache_lease *lease;
+    AssemblerTrace assembler_trace;
 
     const char *private_folder;
     const char *written;     /* where the compiler puts the output */
@@ -67,6 +69,7 @@ static void private_folder_remove(Execution *execution) {
 }
 
 static void execution_clear_cleanup(Execution *execution) {
+    assembler_trace_close(&execution->assembler_trace);
     private_folder_remove(execution);
     oncecache_lease_free(execution->lease);
     oncecache_entry_free(execution->entry);
@@ -178,14 +181,9 @@ static void command_add_output(const Execution *execution, StrList *command) {
                         STRLIST(args->family == FAMILY_NVCC ? "-MT" : "-MQ", args->depfile_target));
 }
 
-/*
- * The user's command line, with the private output. Only a lease holder writes intermediate files,
- * into the lease's folder.
- */
-static char **command_make(Execution *execution) {
+/* The user's command line, with the private output, and any intermediate files in `folder`. */
+static char **command_make(Execution *execution, const char *folder) {
     CcContext *ctx = execution->ctx;
-    const char *folder =
-        execution->lease ? oncecache_lease_dump_folder(execution->lease, DUMP_LABEL) : NULL;
     StrList given = args_to_command(ctx->arena, &ctx->args, ROLES_DUMP | ROLE_OUTPUT);
     StrList command = {0};
 
@@ -206,16 +204,22 @@ static Status compiler_run(Execution *execution, ChildExit *ending) {
     AUTO(output_capture_close) OutputCapture capture;
     const CompilerArgs *args = &execution->ctx->args;
     uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+    /* Only a lease holder writes intermediate files. */
+    const char *dumps =
+        execution->lease ? oncecache_lease_dump_folder(execution->lease, DUMP_LABEL) : NULL;
 
     TRY(output_capture_open(&capture, execution->report_path));
+    ChildSetup setup = {capture.out.write_fd, capture.err.write_fd};
+    if (execution->lease)
+        assembler_trace_start(&execution->assembler_trace, execution->ctx, dumps, &setup);
     /* gcc would load the old precompiled header if the source includes the header itself. */
     if (args->mode == MODE_HEADER)
         unlink(args->output);
-    TRY(child_run_into(command_make(execution), capture.out.write_fd, capture.err.write_fd,
-                       ending));
+    TRY(child_run_with(command_make(execution, dumps), &setup, ending));
     execution->output_raced = args->mode == MODE_HEADER && access(args->output, F_OK) == 0;
     execution->compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
     execution->captured = output_capture_finish(&capture, execution->ctx->arena);
+    assembler_trace_stop(&execution->assembler_trace);
     return ONCECACHE_OK;
 }
 
@@ -294,6 +298,7 @@ static Status draft_fill(Execution *execution, oncecache_draft *draft, Bytes *bi
     TRY(captured_require_complete(execution->captured, ctx->args.compiler));
     if (execution->report_path)
         TRY(assembler_report_check(&ctx->args, execution->captured.report));
+    TRY(assembler_trace_check(&execution->assembler_trace));
     TRY(depfile_check(ctx));
     TRY(dependencies_recheck(ctx));
 
@@ -368,7 +373,8 @@ static int compile(Execution *execution) {
 }
 
 int result_get(CcContext *ctx) {
-    AUTO(execution_clear) Execution execution = {ctx, location_collect(ctx)};
+    AUTO(execution_clear)
+    Execution execution = {ctx, location_collect(ctx), .assembler_trace = ASSEMBLER_TRACE_INIT};
 
     if ((ctx->args.roles & ROLE_DUMP) && (ctx->deps.flags & DEP_EMBEDS_TEMPS_FOLDER))
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG,

@@ -166,10 +166,10 @@ Status variable_set(const char *name, const char *value) {
 }
 
 Status child_run(char **command, ChildExit *ending) {
-    return child_run_into(command, -1, -1, ending);
+    return child_run_with(command, &(ChildSetup){-1, -1}, ending);
 }
 
-Status child_run_into(char **command, int out, int err, ChildExit *ending) {
+Status child_run_with(char **command, const ChildSetup *setup, ChildExit *ending) {
     const CallerSignals *caller = caller_signals();
     sigset_t awaited = signals_to_pass_on();
     pid_t parent = getpid();
@@ -185,9 +185,11 @@ Status child_run_into(char **command, int out, int err, ChildExit *ending) {
     if (child < 0)
         return error_from_errno("cannot start %s", command[0]);
     if (child == 0) {
-        if ((out >= 0 && dup2(out, STDOUT_FILENO) < 0) ||
-            (err >= 0 && dup2(err, STDERR_FILENO) < 0))
+        if ((setup->out >= 0 && dup2(setup->out, STDOUT_FILENO) < 0) ||
+            (setup->err >= 0 && dup2(setup->err, STDERR_FILENO) < 0))
             _exit(EXIT_CANNOT_RUN);
+        if (setup->before_exec)
+            setup->before_exec(setup->context);
         child_main(command, parent, caller);
     }
 

@@ -28,8 +28,13 @@ const CallerSignals *caller_signals(void);
 /* Signals stay blocked afterwards, so that a late one does not change how we end. */
 Status child_run(char **command, ChildExit *ending);
 
-/* The same, with its standard output and error in these files. -1 leaves it ours. */
-Status child_run_into(char **command, int out, int err, ChildExit *ending);
+typedef struct ChildSetup {
+    int out, err;                       /* its standard output and error; -1 leaves it ours */
+    void (*before_exec)(void *context); /* runs in the child, unless it is NULL */
+    void *context;
+} ChildSetup;
+
+Status child_run_with(char **command, const ChildSetup *setup, ChildExit *ending);
 
 /* Gives the child's exit status, or ends this process with the child's signal. */
 int child_exit_like(int wait_status);
