@@ -223,8 +223,10 @@ static Status compiler_run(Execution *execution, ChildExit *ending) {
     return ONCECACHE_OK;
 }
 
-/* Such a message is about our changes to the command line, or would give the wrong path. */
-static Status messages_check(const Execution *execution) {
+/* Fails if our changes to the call have changed its result. The caller then runs it unchanged. */
+static Status run_check(const Execution *execution) {
+    if (execution->assembler_trace.failed)
+        return error_set(ONCECACHE_E_SYSTEM, "cannot trace the compiler");
     if (bytes_contain(execution->captured.out, execution->private_folder) ||
         bytes_contain(execution->captured.err, execution->private_folder))
         return error_set(ONCECACHE_E_SYSTEM, "the compiler's messages name %s",
@@ -236,6 +238,9 @@ static Status output_deliver(Execution *execution) {
     const CcContext *ctx = execution->ctx;
 
     TRY(arena_read_path(ctx->arena, execution->written, &execution->output));
+    /* gold names a library's base version after the output, unless it has a soname. */
+    if (bytes_contain(execution->output, execution->private_folder))
+        return error_set(ONCECACHE_E_SYSTEM, "the output names %s", execution->private_folder);
     return output_replace(ctx->args.output, execution->output.data, execution->output.size,
                           ctx->args.mode == MODE_SHARED);
 }
@@ -349,7 +354,7 @@ static int compile(Execution *execution) {
     TRY(compiler_run(execution, &ending));
     bool stopped = WIFSIGNALED(ending.wait_status) || ending.interrupted;
     if (!stopped)
-        TRY(messages_check(execution));
+        TRY(run_check(execution));
     /* After a failure, an older output must not pass for this compile's. */
     if (ending.wait_status != 0)
         unlink(ctx->args.output);

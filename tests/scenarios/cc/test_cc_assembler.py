@@ -166,3 +166,31 @@ def test_without_seccomp_clang_is_judged_by_the_text(daemon, first):
     assert counted("plain.c") == [MISS]
     project.cached("clang -c macro.c", MISS)
     assert counted("macro.c") == [HIT]
+
+
+@needs("clang")
+@pytest.mark.parametrize("compiler", ["clang", "bin/clang"])
+def test_a_read_that_only_the_precompiled_header_has_is_caught(daemon, compiler):
+    header = f"#ifdef EMBED\n{READS['capitals']}\n#endif\n"
+    project = Project(daemon, "a", {"k.h": header, "k.c": "int k;\n"})
+    project.write_script("bin/clang", '#!/bin/sh\nclang "$@"\n')
+    project.plain("clang -DEMBED k.h -o k.pch")
+    check_not_stale(project, f"{compiler} -include-pch k.pch -c k.c")
+
+
+@needs("clang")
+@needs_tracer
+def test_a_precompiled_header_that_reads_no_file_is_cached(daemon):
+    project = Project(daemon, "a", {"k.h": f"#include <stdio.h>\n{MACRO}", "k.c": "int k;\n"})
+    project.plain("clang k.h -o k.h.pch")
+    project.check("clang -include k.h -c k.c", MISS, HIT)
+
+
+@needs("clang")
+def test_a_compile_succeeds_with_any_number_of_free_descriptors(daemon):
+    """With one of these limits, the wrapper has no room for the trace's listener."""
+    project = Project(daemon, "a", {"k.c": "int k = V;\n"})
+    for limit in range(10, 20):
+        command = f"prlimit --nofile={limit} {daemon.host.build.cli} cc clang -DV={limit} -c k.c"
+        wanted = project.collect(lambda limit=limit: project.plain(f"clang -DV={limit} -c k.c"))
+        assert project.collect(lambda command=command: project.plain(command)) == wanted

@@ -253,3 +253,11 @@ def test_a_fat_binary_that_cannot_be_decompressed_may_hold_any_path(daemon):
         for project, expected in (first, MISS), (second, outcome):
             project.write(source)
             project.cached("gcc -c {}/k.c", expected)
+
+
+@needs("ld.gold")
+def test_the_output_never_names_the_private_folder(daemon):
+    project = Project(daemon, "a", {"k.c": '#include <stdio.h>\nvoid f(void) { puts("f"); }\n'})
+    command = "gcc -shared -fPIC -fuse-ld=gold k.c -o k.so"
+    project.check(command, "cc.system_error")
+    project.check(f"{command} -Wl,-soname,k.so", MISS, HIT)

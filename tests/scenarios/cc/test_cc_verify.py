@@ -96,7 +96,7 @@ def test_a_verifying_compile_writes_no_intermediate_files(project):
     [
         ("gcc -x c-header k.h -o k.h.gch", "cc.precompiled_header"),
         pytest.param(
-            "clang -shared -fuse-ld=gold -Wl,--build-id k.c",
+            "clang -shared -fuse-ld=gold -Wl,--build-id,-soname,k.so k.c",
             "cc.linker",
             marks=needs("clang", "ld.gold"),
         ),
