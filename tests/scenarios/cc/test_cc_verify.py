@@ -95,10 +95,10 @@ def test_a_verifying_compile_writes_no_intermediate_files(project):
     ("command", "reason"),
     [
         ("gcc -x c-header k.h -o k.h.gch", "cc.precompiled_header"),
-        pytest.param(
-            "clang -shared -fuse-ld=gold -Wl,--build-id,-soname,k.so k.c",
+        nvcc(
+            "nvcc -shared -Xcompiler -fPIC,-fuse-ld=gold -Xlinker --build-id,-soname,k.so k.cu",
             "cc.linker",
-            marks=needs("clang", "ld.gold"),
+            tools=["ld.gold"],
         ),
         nvcc("nvcc -G -c k.cu", "cc.debug_info"),
         nvcc("nvcc -g -c k.cu", "cc.debug_info"),
