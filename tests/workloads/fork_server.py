@@ -63,11 +63,13 @@ def prepare_torch():
 
 def enter_hooks():
     """What torch and Triton do through our entry points while they are imported."""
-    if "ONCECACHE_JOB" in os.environ:
-        importlib.import_module("oncecache_hooks").enter()
-    # A real job has the adapter before it imports Inductor, and this server has changed nothing.
-    if builtin_data := sys.modules.get("oncecache.adapters.inductor.builtin_data"):
-        builtin_data._imported_earlier.clear()
+    if "ONCECACHE_JOB" not in os.environ:
+        return
+    # The adapter trusts the data of a torch that is still being imported.
+    spec = getattr(sys.modules.get("torch"), "__spec__", types.SimpleNamespace())
+    spec._initializing = True
+    importlib.import_module("oncecache_hooks").enter()
+    spec._initializing = False
 
 
 def kill(pid):

@@ -383,6 +383,77 @@ def entry_that_is_added_to_a_table():
     return torch.compile(lambda x: (x + 1).sin() + 1)(ones()).tolist()
 
 
+def function_of_torchs_in_place_of_another():
+    from torch._inductor.codegen.cpp import CppOverrides
+
+    if AFTER:
+        CppOverrides.sin = staticmethod(CppOverrides.cos)
+    return [value + 1 for value in sine_of_zeros()]
+
+
+def function_of_the_api_in_place_of_another():
+    """Dynamo keeps functional.relu as one node, and tracing that calls torch.relu."""
+    torch.compile(lambda x: x + 1, backend="eager")(ones())
+    if AFTER:
+        torch.relu = torch.neg
+    return torch.compile(lambda x: torch.nn.functional.relu(x))(ones() * -3).tolist()
+
+
+def attribute_of_a_class():
+    """It ends each statement of a kernel."""
+    from torch._inductor.codegen.cpp import CppKernel
+
+    CppKernel.suffix = f" * {FACTOR};"
+    with config.patch({"cpp.simdlen": 1}):
+        return torch.compile(lambda x: x.clone())(ones()).tolist()
+
+
+def table_outside_inductor():
+    """The first run decomposes an operator on doubles into some on floats, which lose the term."""
+    if not AFTER:
+        torch._prims_common._computation_dtype_map[torch.float64] = torch.float32
+    small, softplus = 2.0**-30, torch.nn.functional.softplus
+    compiled = torch.compile(lambda x: (softplus(x.double() + 30 + small) - 31) / small + 2)
+    return compiled(ones()).tolist()
+
+
+def default_of_a_function():
+    torch.compile(lambda x: x + 1, backend="eager")(ones())
+    torch.nn.functional.leaky_relu.__defaults__ = (float(FACTOR), False)
+    return torch.compile(lambda x: -torch.nn.functional.leaky_relu(x))(-ones()).tolist()
+
+
+def variable_of_a_closure():
+    function = lowering.lowerings[aten.sin.default].__wrapped__
+    if AFTER:
+        for cell, other in zip(
+            function.__closure__,
+            lowering.lowerings[aten.cos.default].__wrapped__.__closure__,
+            strict=True,
+        ):
+            cell.cell_contents = other.cell_contents
+    return [value + 1 for value in sine_of_zeros()]
+
+
+def field_of_an_object():
+    if AFTER:
+        for entry in post_grad.pass_patterns[2]["call_function", aten.add.Tensor]:
+            entry.extra_check = torch.is_tensor
+    return fuses_sum_into_product()
+
+
+def table_that_tracing_changes():
+    """The subclass is traced in every run, and so is its change."""
+
+    def dispatch(cls, *arguments, original=Packed.__torch_dispatch__, **keywords):
+        if AFTER:
+            post_grad.noop_registry[aten.sin.default] = post_grad.noop_registry[aten.clone.default]
+        return original(*arguments, **keywords)
+
+    Packed.__torch_dispatch__ = classmethod(dispatch)
+    return torch.compile(lambda x: (x * 0 + 2).sin() + 1)(Packed(ones())).tolist()
+
+
 def fuses_sum_into_product():
     compiled, x = torch.compile(lambda x, y: x @ x + y), torch.ones(2, 2)
     compiled(x, x + 1)

@@ -3,8 +3,6 @@
 That an edit to an extension takes effect is tested case by case in test_inductor_edits.py.
 """
 
-import re
-
 import pytest
 
 from torch_children import entries_named, needing, uncached
@@ -161,44 +159,3 @@ def test_a_pass_may_keep_the_fake_tensors_that_it_has_seen(daemon, jobs):
         print(torch_cases.count(backward=True, fullgraph=True))
 
     assert jobs.run(train).stdout == "2\n"
-
-
-def test_only_what_the_program_changes_in_inductors_data_is_in_the_key(daemon, jobs):
-    def describe_thrice():
-        import torch
-        from torch._inductor.fx_passes import joint_graph, reinplace
-        from torch._inductor.runtime import hints
-
-        from oncecache.adapters.inductor import builtin_data
-
-        print(builtin_data.describe_changes())
-        torch.compile(lambda x: x @ x)(torch.ones(2, 2))
-        print(builtin_data.describe_changes())
-        hints.TRITON_MAX_BLOCK["X"] = 123456
-        del reinplace.inplaceable_ops[torch.ops.aten.index_put.default]
-        # The compile has registered it, as one of the patterns for attention.
-        joint_graph.patterns["call_function", torch.ops.aten.view.default].pop()
-        print(builtin_data.describe_changes())
-
-    before, after, changed = jobs.run(describe_thrice, fork=False).stdout.splitlines()
-    assert before == after == "none"
-    assert "hints.TRITON_MAX_BLOCK=(" in changed
-    assert "('X' 123456)" in changed
-    assert "inplaceable_ops without aten.index_put.default" in changed
-    assert re.search(r"joint_graph.patterns\[0\] without pattern #\d+ for view.default", changed)
-
-
-def test_a_change_that_comes_before_install_is_in_the_key(host, daemon, jobs):
-    def install_late(limit):
-        import torch_cases
-        from torch._inductor.runtime import hints
-
-        import oncecache
-
-        hints.TRITON_MAX_BLOCK["X"] = limit
-        oncecache.install()
-        print(torch_cases.count())
-
-    path = {"PYTHONPATH": f"{host.env['PYTHONPATH']}:{host.build.python_path}"}
-    runs = [jobs.run(install_late, n, env=path, cached=False, fork=False) for n in (64, 128, 64)]
-    assert [run.stdout for run in runs] == ["1\n", "1\n", "0\n"]

@@ -8,6 +8,8 @@ import functools
 import importlib
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from .._messages import describe, say_once
 from . import imports
@@ -21,6 +23,9 @@ _ATTACHED_TO = {
     "torch._inductor.utils": "fresh_cache",
     "torch._inductor.compile_fx": "inductor.compiles",
     "torch._inductor.codecache": "inductor.graph_cache",
+    "torch._inductor.fx_passes.pre_grad": "inductor.builtin_data",
+    "torch._inductor.fx_passes.joint_graph": "inductor.builtin_data",
+    "torch._inductor.fx_passes.post_grad": "inductor.builtin_data",
     "torch._inductor.triton_bundler": "inductor.bundles",
     "torch._inductor.cpp_builder": "inductor.cpp",
     "torch._inductor.runtime.autotune_cache": "inductor.autotuning",
@@ -40,23 +45,28 @@ def install() -> None:
 def watch_imports() -> None:
     for module, adapter in _ATTACHED_TO.items():
         imports.when_imported(module, functools.partial(engage, adapter, "attach"))
-    record = functools.partial(engage, "inductor.builtin_data", "record")
-    for imported in imports.watch_package("torch._inductor", record):
-        engage("inductor.builtin_data", "record_late", imported)
+    imports.around_package("torch", _importing_torch)
+    if "torch" in sys.modules:
+        engage("inductor.builtin_data", "start", sys.modules["torch"])
+
+
+def _importing_torch() -> AbstractContextManager[None]:
+    return engage("inductor.builtin_data", "added_by_torch") or nullcontext()
 
 
 def under_run() -> bool:
     return bool(os.environ.get("ONCECACHE_JOB"))
 
 
-def engage(adapter: str, step: str, *arguments: object) -> None:
+def engage(adapter: str, step: str, *arguments: object) -> Any:
     """Calls one function of an adapter, if the cache is turned on. Never raises."""
     if not (os.environ.get(_INSTALLED) or under_run()):
-        return
+        return None
     try:
-        getattr(importlib.import_module(f"{__name__}.{adapter}"), step)(*arguments)
+        return getattr(importlib.import_module(f"{__name__}.{adapter}"), step)(*arguments)
     except Exception as error:
         framework = adapter.partition(".")[0]
         say_once(
             f"{framework}.unrecognised", f"{framework} runs without the cache: {describe(error)}"
         )
+        return None

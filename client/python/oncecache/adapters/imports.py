@@ -1,16 +1,24 @@
 """Calls a function right after a module is executed, before its importer can use the module."""
 
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 Callback = Callable[[ModuleType], None]
+Context = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class _Thread(threading.local):
+    is_importing = False
+
 
 _callbacks: dict[str, Callback] = {}
-# By the package's name and a dot.
-_package_callbacks: dict[str, Callback] = {}
+_contexts: dict[str, Context] = {}
+_thread = _Thread()
 
 
 def when_imported(name: str, callback: Callback) -> None:
@@ -21,11 +29,10 @@ def when_imported(name: str, callback: Callback) -> None:
     _install_finder()
 
 
-def watch_package(name: str, callback: Callback) -> list[ModuleType]:
-    """Calls back for each module of the package from now on. Returns those imported already."""
-    _package_callbacks[f"{name}."] = callback
+def around_package(name: str, context: Context) -> None:
+    """From now on, executes each module of the package in a context, unless another imports it."""
+    _contexts[name] = context
     _install_finder()
-    return [module for each, module in list(sys.modules.items()) if each.startswith(f"{name}.")]
 
 
 def _install_finder() -> None:
@@ -33,8 +40,21 @@ def _install_finder() -> None:
         sys.meta_path.insert(0, _Finder)
 
 
-def _callbacks_of_packages(name: str) -> list[Callback]:
-    return [callback for prefix, callback in _package_callbacks.items() if name.startswith(prefix)]
+def _context_for(name: str) -> Context | None:
+    return None if _thread.is_importing else _contexts.get(name.partition(".")[0])
+
+
+@contextlib.contextmanager
+def _importing(name: str) -> Iterator[None]:
+    if not (context := _context_for(name)):
+        yield
+        return
+    _thread.is_importing = True
+    try:
+        with context():
+            yield
+    finally:
+        _thread.is_importing = False
 
 
 class _Finder:
@@ -47,7 +67,7 @@ class _Finder:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _callbacks and not _callbacks_of_packages(name):
+        if name not in _callbacks and not _context_for(name):
             return None
         finders: list[Any] = sys.meta_path
         # Only the later finders. An earlier one may delegate in the same way, and so recurse.
@@ -69,8 +89,7 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        for each in _callbacks_of_packages(self._spec.name):
-            each(module)
-        if callback := _callbacks.pop(self._spec.name, None):
-            callback(module)
+        with _importing(self._spec.name):
+            self._loader.exec_module(module)
+            if callback := _callbacks.pop(self._spec.name, None):
+                callback(module)

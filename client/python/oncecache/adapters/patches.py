@@ -38,4 +38,7 @@ def _around(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callab
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
         return wrapper(original, *arguments, **keywords)
 
+    # A program may reset a function that torch has memoized.
+    if clear := getattr(original, "cache_clear", None):
+        vars(wrapped)["cache_clear"] = clear
     return wrapped

@@ -5,6 +5,7 @@ backward pass, and until then the writer may need the other ranks in a collectiv
 wait for it.
 """
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -12,7 +13,18 @@ from types import ModuleType
 from typing import Any
 
 from .. import core, patches
-from . import folder, graph_cache, graph_state, keys, ranks, scope, settings, tracing, verifying
+from . import (
+    builtin_data,
+    folder,
+    graph_cache,
+    graph_state,
+    keys,
+    ranks,
+    scope,
+    settings,
+    tracing,
+    verifying,
+)
 from .variants import Variants
 
 
@@ -77,7 +89,10 @@ def _look_up(
     settings.check_safe()
     ranks.check_no_collectives_in_partitioning()
     tracing.check_only_torch_runs(gm, inputs)
-    key = keys.for_autograd(own_key, gm, inputs, decompositions, callbacks)
+    with contextlib.ExitStack() as if_keyed:
+        if_keyed.enter_context(builtin_data.changed_by_torch())
+        key = keys.for_autograd(own_key, gm, inputs, decompositions, callbacks)
+        current.cleanup.push(if_keyed.pop_all())
     offered = Variants.look_up(key) or folder.variants(_cache(), own_key, key)
     for result, _ in offered.loaded:
         _allow_retain_graph(result)

@@ -7,11 +7,16 @@ from typing import Any
 
 from ..._messages import describe
 from .. import core, patches
-from . import scope, settings
+from . import builtin_data, scope, settings
 
 
 def attach(compile_fx: ModuleType) -> None:
-    patches.wrap(compile_fx, _compile_fx_main=_trace_and_compile, _compile_fx_inner=_compile)
+    patches.wrap(
+        compile_fx,
+        _compile_fx_main=_trace_and_compile,
+        _compile_fx_inner=_compile,
+        init_backend_registration=builtin_data.run_adding,
+    )
 
 
 def _trace_and_compile(
@@ -35,7 +40,7 @@ def _trace_and_compile(
 
 def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
     current = scope.Scope() if _is_for_cache(gm) else None
-    with scope.entered(scope.graph, current):
+    with builtin_data.changed_by_torch(), scope.entered(scope.graph, current):
         compiled = original(gm, *more, **keywords)
         if current and current.lease and not current.lease.ended:
             # Torch wrote nothing. If it could not pickle the graph, it has logged a warning.

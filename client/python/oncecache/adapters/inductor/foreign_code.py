@@ -13,24 +13,9 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..values import PLAIN, closure_of, function_behind, is_mock, is_within, module_of
-from .values import CompilerValues, is_custom_operator, is_torchs_class
-
-_COMPILER = (
-    *("torch._inductor", "torch._functorch", "torch._decomp", "torch._refs", "torch._prims"),
-    *("torch._prims_common", "torch._meta_registrations", "torch._higher_order_ops", "torch.fx"),
-    *("torch._subclasses", "torch._ops", "torch.utils._sympy", "torch.utils.flop_counter"),
-)
-# These keep the compiled programs, or the program's objects, and decide nothing with them.
-_NOT_COMPILER = (
-    *("torch._inductor.runtime.compile_tasks", "torch._inductor.cudagraph_trees"),
-    *("torch._inductor.compile_worker", "torch._inductor.metrics", "torch.fx._symbolic_trace"),
-    # Its passes come before the graph's key is made, and torch stores no result of AOTAutograd's.
-    "torch._inductor.fx_passes.freezing_patterns",
-)
-# Objects of one compile. They refer to the whole program.
-_STATE = {"Graph", "GraphModule", "GraphLowering", "Node", "Tensor", "FakeTensorMode", "ShapeEnv"}
-_STATE |= {"Module", "TracingContext", "CompileContext", "OperatorBase", "OpOverloadPacket"}
+from ..values import PLAIN, closure_of, function_behind, is_mock, module_of
+from .modules import is_compiler, is_lasting_class, is_record_of_compiles
+from .values import is_custom_operator, is_foreign_type, is_library
 
 # Torch's own functions and classes that hold nothing else, by id. Most of a search is saved here.
 _own: dict[int, object] = {}
@@ -56,7 +41,7 @@ class Search:
         # sys.modules has a module before those that import from it. So a table is found under the
         # name that it was defined with, whatever else has been imported.
         for name, module in list(sys.modules.items()):
-            if _is_compiler(name):
+            if is_compiler(name):
                 yield from self._in_module(module)
 
     def _in_module(self, module: ModuleType) -> Iterator[Found]:
@@ -66,7 +51,7 @@ class Search:
         for name, value in list(vars(module).items()):
             if id(value) in _own or type(value) in _leaf_types or name[:2] == "__":
                 continue
-            if isinstance(value, type) and not _is_foreign_type(value):
+            if isinstance(value, type) and not is_foreign_type(value):
                 yield from self._in_class(value) if value.__module__ == module.__name__ else ()
             elif (name, id(value)) not in self._imported:
                 self._imported.add((name, id(value)))
@@ -82,7 +67,7 @@ class Search:
                 if key in self._custom_operators and not is_torchs:
                     yield f"{place}[{key}]", value
             # A subclass or a mode can be met only in tracing, which is then not shared.
-            elif not (isinstance(key, type) and _is_foreign_type(key)):
+            elif not (isinstance(key, type) and is_foreign_type(key)):
                 yield from self.in_value(f"{place}[{_name_of(key)}]", value)
 
     def in_value(self, place: str, value: Any) -> Iterator[Found]:
@@ -110,7 +95,7 @@ class Search:
                 yield from self._in_member(f"{place}.{name}", name, member)
 
     def _in_member(self, place: str, name: str, value: Any) -> Iterator[Found]:
-        if not (isinstance(value, dict | list) and _is_record_of_compiles(name)):
+        if not (isinstance(value, dict | list) and is_record_of_compiles(name)):
             yield from self.in_value(place, value)
 
     def _in_class(self, kind: type) -> Iterator[Found]:
@@ -135,7 +120,7 @@ def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
     if id(value) in _own or type(value) in _leaf_types or not depth:
         return False
     if isinstance(value, FunctionType):
-        if not _is_library(module_of(value)):
+        if not is_library(module_of(value)):
             return True
         parts = [*closure_of(value).values(), *(value.__defaults__ or ())]
         if any(_holds_foreign_code(part, depth - 1) for part in parts):
@@ -145,9 +130,9 @@ def _holds_foreign_code(value: Any, depth: int = 8) -> bool:
             _own[id(value)] = value
         return False
     if isinstance(value, type):
-        return _is_foreign_type(value)
+        return is_foreign_type(value)
     kind: Any = type(value)
-    if _is_foreign_type(kind) or is_mock(value):
+    if is_foreign_type(kind) or is_mock(value):
         return not isinstance(value, ModuleType | sys.modules["torch"].Tensor)
     if isinstance(value, MethodType):
         parts = [value.__func__, value.__self__]
@@ -186,34 +171,5 @@ def _name_of(key: Any) -> str:
     )
 
 
-@functools.cache
-def _is_record_of_compiles(name: str) -> bool:
-    return (
-        "cache" in name.lower()
-        or name.endswith("globals")
-        or name in ("id_to_kernel", "constant_args")
-    )
-
-
-_is_library = functools.cache(CompilerValues().is_library)
-
-
-def _is_foreign_type(kind: type) -> bool:
-    return not _is_library(kind.__module__)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_state(kind: Any) -> bool:
-    return any(base.__name__ in _STATE and is_torchs_class(base) for base in kind.__mro__)
-
-
-@functools.lru_cache(maxsize=4096)
 def _is_searched_type(kind: Any) -> bool:
-    if issubclass(kind, ModuleType | type) or _is_state(kind):
-        return False
-    return is_torchs_class(kind) or issubclass(kind, threading.local)
-
-
-@functools.cache
-def _is_compiler(module: str) -> bool:
-    return is_within(module, _COMPILER) and not is_within(module, _NOT_COMPILER)
+    return is_lasting_class(kind) or issubclass(kind, threading.local)

@@ -108,9 +108,10 @@ def fields_in(lines: list[str]) -> list[str]:
 def _fields_of_both_stages(gm: Any) -> dict[str, str]:
     """A result of AOTAutograd's names its graphs, so its key must have what theirs have."""
     lowerings = sys.modules["torch._inductor.lowering"].lowerings
+    custom_operators = graph_state.custom_operators(gm)
     return {
-        "registrations": registrations.describe_for_graph(graph_state.custom_operators(gm)),
-        "builtin_data": builtin_data.describe_changes(),
+        "registrations": registrations.describe_for_graph(custom_operators),
+        "builtin_data": builtin_data.describe_changes(custom_operators),
         "lowerings": registrations.describe_operator_table(lowerings),
         "custom_operators": graph_state.describe_custom_code(gm),
         "metadata": graph_state.describe_metadata(gm),

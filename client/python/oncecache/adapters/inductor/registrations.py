@@ -11,17 +11,12 @@ from typing import Any
 
 from ..values import Undescribable, digest
 from .foreign_code import Found, Search
+from .modules import TRACED_API
 from .values import (
     CompilerValues,
     describe_torchs_function,
     is_fallback,
     python_registrations_by_program,
-)
-
-# What tracing calls besides the compiler. Only the functions in these count.
-_TRACED_API = (
-    *("torch", "torch.functional", "torch.nn.functional", "torch.utils.checkpoint", "torch.linalg"),
-    *("torch.special", "torch.fft", "torch._VF", "torch._C._nn", "torch._C._linalg"),
 )
 
 
@@ -34,7 +29,7 @@ def describe_for_tracing(arguments: Iterable[Any]) -> str:
     """What only AOTAutograd runs. `arguments` are compile_fx's callbacks. Raises Undescribable."""
     torch, search = sys.modules["torch"], Search()
     found = [each for argument in arguments for each in search.in_value("compile_fx", argument)]
-    for owner in (*filter(None, map(sys.modules.get, _TRACED_API)), torch.Tensor):
+    for owner in (*filter(None, map(sys.modules.get, TRACED_API)), torch.Tensor):
         functions = {
             n: f for n, f in vars(owner).items() if callable(f) and not isinstance(f, type)
         }

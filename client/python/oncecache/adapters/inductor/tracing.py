@@ -14,7 +14,8 @@ from typing import Any
 from ..core import Uncacheable
 from ..values import PLAIN, is_within, module_of
 from . import graph_state
-from .values import is_custom_operator, is_torchs_class
+from .modules import is_torchs_class
+from .values import is_custom_operator
 
 _SAFE_MODULES = ("torch", "operator", "_operator", "math", "builtins")
 # These read the rank, or call a function of the program's that the graph does not show.

@@ -106,8 +106,11 @@ class CompilerValues(Values):
         return _answer(value) or super()._describe_new(value)
 
 
-def is_torchs_class(kind: type) -> bool:
-    return is_within(kind.__module__, ("torch",))
+is_library = functools.cache(CompilerValues().is_library)
+
+
+def is_foreign_type(kind: type) -> bool:
+    return not is_library(kind.__module__)
 
 
 def is_custom_operator(target: Any) -> bool:

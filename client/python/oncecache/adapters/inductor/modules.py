@@ -1,0 +1,113 @@
+"""Which of torch's modules are its compiler, and which of their data is only bookkeeping."""
+
+import functools
+import re
+import threading
+from types import ModuleType
+from typing import Any
+
+from ..values import is_within
+
+_COMPILER = (
+    *("torch._inductor", "torch._functorch", "torch._decomp", "torch._refs", "torch._prims"),
+    *("torch._prims_common", "torch._meta_registrations", "torch._higher_order_ops", "torch.fx"),
+    *("torch._subclasses", "torch._ops", "torch.utils._sympy", "torch.utils.flop_counter"),
+)
+# These keep the compiled programs, or the program's objects, and decide nothing with them.
+_NOT_COMPILER = (
+    *("torch._inductor.runtime.compile_tasks", "torch._inductor.cudagraph_trees"),
+    *("torch._inductor.compile_worker", "torch._inductor.metrics", "torch.fx._symbolic_trace"),
+    # Its passes come before the graph's key is made, and torch stores no result of AOTAutograd's.
+    "torch._inductor.fx_passes.freezing_patterns",
+)
+# These run the compiler's tools, time kernels, or keep results and logs. Their data is bookkeeping.
+_WITHOUT_SETTINGS = (
+    *("torch._inductor.async_compile", "torch._inductor.autotune_process", "torch._inductor.debug"),
+    *(
+        "torch._inductor.codecache",
+        "torch._inductor.remote_cache",
+        "torch._inductor.triton_bundler",
+    ),
+    *("torch._inductor.graph_tree_backend", "torch._inductor.runtime.autotune_cache"),
+    *("torch._inductor.runtime.benchmarking", "torch._inductor.runtime.caching"),
+    *(
+        "torch._inductor.runtime.triton_lazy_compile",
+        "torch._functorch._aot_autograd.logging_utils",
+    ),
+    *("torch._inductor.compile_fx_async", "torch._functorch._activation_offloading.offload_ops"),
+)
+# What tracing calls besides the compiler.
+TRACED_API = (
+    *("torch", "torch.functional", "torch.nn.functional", "torch.utils.checkpoint", "torch.linalg"),
+    *("torch.special", "torch.fft", "torch._VF", "torch._C._nn", "torch._C._linalg"),
+)
+# Objects of one compile. They refer to the whole program.
+_STATE = {"Graph", "GraphModule", "GraphLowering", "Node", "Tensor", "FakeTensorMode", "ShapeEnv"}
+_STATE |= {"Module", "TracingContext", "CompileContext", "OperatorBase", "OpOverloadPacket"}
+
+# What torch changes as it traces or runs a program: counters, names for logs, and its place in the
+# present compile.
+_RECORDS = re.compile(
+    r"counters|next_id|DESCRIBER_NEXT_ID|prior_version|prev_(hits|misses)|_makefx_next_index"
+    r"|current_meta|(running|[fb]wd)_state|\w+_side_table|\w+_MAP_FOR_EXPORT|_forward_from_src"
+    r"|_use_lazy_graph_module_flag|FAST_OP_IMPLEMENTATIONS|\w*DECOMPOSITIONS_L\w+"
+    r"|manual_seed|_leaf_function_module_retriever|_compile_stats"
+    r"|collected_calls|_makefx_module_storage|_host_fn_infos|_non_builtin_bypass_reasons"
+    r"|_FX_METADATA_REGISTRY|\w+__pass_count"
+)
+_PARTS_OF_FUNCTIONS = ("__code__", "__defaults__", "__kwdefaults__")
+
+
+@functools.cache
+def is_compiler(module: str) -> bool:
+    return is_within(module, _COMPILER) and not is_within(module, _NOT_COMPILER)
+
+
+@functools.cache
+def has_settings(module: str) -> bool:
+    is_api = module in TRACED_API or module == "torch._tensor"
+    return is_api or (is_compiler(module) and not is_within(module, _WITHOUT_SETTINGS))
+
+
+def is_torchs_class(kind: type) -> bool:
+    return is_within(kind.__module__, ("torch",))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_lasting_class(kind: Any) -> bool:
+    """True for a class of torch's whose objects may hold its settings."""
+    is_state = any(base.__name__ in _STATE and is_torchs_class(base) for base in kind.__mro__)
+    return is_torchs_class(kind) and not is_state and not issubclass(kind, ModuleType | type)
+
+
+@functools.cache
+def is_record_of_compiles(name: str) -> bool:
+    """Whether a table of this name keeps what was compiled."""
+    return (
+        "cache" in name.lower()
+        or name.endswith("globals")
+        or name in ("id_to_kernel", "constant_args")
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def holds_settings(kind: Any) -> bool:
+    """Whether the objects of a class are data of the compiler's that a program may change."""
+    # SymPy's objects never change, but for the hash that they remember.
+    if issubclass(kind, threading.local) or any(base.__name__ == "Basic" for base in kind.__mro__):
+        return False
+    is_compilers = is_compiler(kind.__module__) and has_settings(kind.__module__)
+    return is_lasting_class(kind) and (is_compilers or kind.__name__ == "OrderedSet")
+
+
+def is_record(name: str, value: Any) -> bool:
+    """Whether a global or an attribute only keeps track of what has happened."""
+    return _is_record(name, callable(value))
+
+
+@functools.cache
+def _is_record(name: str, is_code: bool) -> bool:
+    is_pythons = name.startswith("__") and name.endswith("__") and name not in _PARTS_OF_FUNCTIONS
+    return bool(_RECORDS.fullmatch(name)) or (
+        not is_code and (is_pythons or is_record_of_compiles(name))
+    )
