@@ -3,6 +3,7 @@
 One process often goes through several cases: torch_cases.count() gives each a new folder.
 """
 
+import re
 import shutil
 
 import pytest
@@ -441,6 +442,20 @@ def test_explain_says_what_changed_in_a_graph(daemon, jobs):
     lines = [line.strip() for line in daemon.cli("explain").stdout.splitlines()]
     for field, text in [("inputs", "[5,8]"), ("config", "size_asserts=False"), ("graph", "addmm")]:
         assert any(line.startswith(field) and text in line for line in lines), lines
+
+
+def test_explain_gives_a_guard_whole(daemon, jobs):
+    def two_guards():
+        import torch
+
+        for divisor in (2, 4):
+            torch._dynamo.reset()
+            x = torch.zeros(8)
+            torch._dynamo.mark_dynamic(x, 0)
+            torch.compile(lambda x, by=divisor: x if len(x) % by else x.cos())(x)
+
+    jobs.run(two_guards)
+    assert re.search(r"sizes: .*with Eq\(Mod\(s\d+,4\),0\)", daemon.cli("explain").stdout)
 
 
 def test_fresh_cache_gets_real_compiles(daemon, jobs):

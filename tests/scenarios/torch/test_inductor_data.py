@@ -46,8 +46,8 @@ def test_only_what_the_program_changes_is_in_the_key(daemon, torch_jobs):
         r"needs_realized_inputs._dict\[aten.sin.default\]",
         r"_dont_constant_fold with #0 aten.cos.default",
         r"checkpoint._enable_checkpoint_early_stop='never'",
-        r"pass_patterns=\(\S*pass_patterns\[\d\], ",
-        r"patterns\[\('call_function', aten.view.default\)\] without #\d+",
+        r"pass_patterns=\(\S*pass_patterns\[\d\],",
+        r"patterns\[\('call_function',aten.view.default\)\] without #\d+",
     ]:
         assert re.search(change, changed)
 
@@ -81,6 +81,17 @@ def test_a_program_that_installs_first_shares_with_one_under_run(host, daemon, t
     path = {"PYTHONPATH": f"{host.env['PYTHONPATH']}:{host.build.python_path}"}
     assert torch_jobs.run(count, fork=False).stdout == "1\n"
     assert torch_jobs.run(count, env=path, cached=False, fork=False).stdout == "0\n"
+
+
+def test_the_spec_of_a_watched_module_can_be_copied(daemon, torch_jobs):
+    def copy_loader():
+        import copy
+        import importlib.util
+
+        spec = importlib.util.find_spec("torch.fx.passes.net_min_base")
+        print(copy.copy(spec.loader).get_filename() == spec.origin)
+
+    assert torch_jobs.run(copy_loader, fork=False).stdout == "True\n"
 
 
 def test_the_copy_of_the_data_keeps_no_weights_alive(daemon, torch_jobs):

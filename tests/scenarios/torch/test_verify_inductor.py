@@ -46,7 +46,7 @@ def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, 
     [other] = keys() - {right}
     plant(daemon, other, right)
     # The job now gets the other program's gradients, and its own check fails.
-    assert "torch_cases.py" in torch_jobs.run(train, False, shared, status=1).stderr
+    assert "AssertionError" in torch_jobs.run(train, False, shared, status=1).stderr
 
     # The job checks its own results, so this also shows that it went on with the fresh ones.
     done = torch_jobs.run(train, False, shared, flags=VERIFY, status=1)

@@ -23,6 +23,7 @@ _ATTACHED_TO = {
     "torch._inductor.utils": "fresh_cache",
     "torch._inductor.compile_fx": "inductor.compiles",
     "torch._inductor.codecache": "inductor.graph_cache",
+    "torch._inductor.codegen.common": "inductor.builtin_data",
     "torch._inductor.fx_passes.pre_grad": "inductor.builtin_data",
     "torch._inductor.fx_passes.joint_graph": "inductor.builtin_data",
     "torch._inductor.fx_passes.post_grad": "inductor.builtin_data",

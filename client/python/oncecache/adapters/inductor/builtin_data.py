@@ -15,6 +15,7 @@ by then is in the key.
 
 import collections
 import contextlib
+import dataclasses
 import os
 import sys
 import threading
@@ -23,7 +24,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .. import patches
-from ..values import module_of
+from ..values import digest, module_of
 from . import data_text, modules
 from .snapshot import ABSENT, ORDER, Place, Snapshot, Table, entries_of
 from .values import is_custom_operator, is_foreign_type
@@ -44,21 +45,23 @@ def _is_copied(parent: Table, key: Any, value: Any) -> bool:
     return modules.holds_settings(kind)
 
 
+@dataclasses.dataclass
 class _Process:
-    snapshot = Snapshot(_is_copied)
-    lock = threading.RLock()
-    digest_at_start = ""
+    snapshot: Snapshot
+    lock: threading.RLock
+    digest_at_start: str = ""
     # Where each item that the program has added to a list stood when it was first seen.
-    positions: dict[Place, int] = {}  # noqa: RUF012
+    positions: dict[Place, int] = dataclasses.field(default_factory=dict)
     failure: Exception | None = None
 
 
 class _Thread(threading.local):
+    is_adding = False
     # Inside changed_by_torch(): the program's changes, as they were at its start.
     changes: Changes | None = None
 
 
-_process, _thread = _Process(), _Thread()
+_process, _thread = _Process(Snapshot(_is_copied), threading.RLock()), _Thread()
 # Another thread may hold the lock while Inductor forks a worker.
 os.register_at_fork(after_in_child=lambda: setattr(_process, "lock", threading.RLock()))
 
@@ -71,9 +74,10 @@ def start(torch: ModuleType) -> None:
             _process.digest_at_start = data_text.Contents(_process.snapshot).digest_of_all()
 
 
-def attach(passes: ModuleType) -> None:
-    """For a module whose patterns torch registers at the first compile."""
-    patches.wrap(passes, lazy_init=run_adding)
+def attach(module: ModuleType) -> None:
+    """For a module that registers its patterns or its backends at the first compile."""
+    names = vars(module).keys() & {"lazy_init", "init_backend_registration"}
+    patches.wrap(module, **dict.fromkeys(names, _run_adding))
 
 
 @contextlib.contextmanager
@@ -82,15 +86,18 @@ def added_by_torch() -> Iterator[None]:
 
     This is frequent, so it looks only at the tables whose size has changed.
     """
-    # changed_by_torch() will take the new entries in any case.
-    is_outermost, before = _thread.changes is None, {}
-    with _guarded():
-        before = _programs_changes(only_resized=True) if is_outermost else {}
+    # An enclosing call of either function will take the new entries.
+    is_outermost, before = not _thread.is_adding and _thread.changes is None, {}
+    if is_outermost:
+        _thread.is_adding = True
+        with _guarded():
+            before = _programs_changes(only_resized=True)
     try:
         yield
     finally:
         with _guarded():
             if is_outermost:
+                _thread.is_adding = False
                 _accept_new_entries(before)
             _add_new_modules()
 
@@ -104,8 +111,7 @@ def _accept_new_entries(before: Changes) -> None:
             _process.snapshot.accept((table, key), value)
 
 
-def run_adding(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """A wrapper for patches.wrap()."""
+def _run_adding(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     with added_by_torch():
         return original(*arguments, **keywords)
 
@@ -151,9 +157,15 @@ def describe_changes(custom_operators: Iterable[Any] = ()) -> str:
             for place, value in changes.items()
             if _is_of_concern(place[1], used)
         ]
+        _process.snapshot.finish_adding()
     if _process.digest_at_start:
         texts.append(f"imported earlier: {_process.digest_at_start}")
-    return ", ".join(sorted(filter(None, texts))) or "none"
+    return ", ".join(sorted(map(_as_one_item, filter(None, texts)))) or "none"
+
+
+def _as_one_item(text: str) -> str:
+    """`oncecache explain` splits a field at each comma that a space follows."""
+    return f"{text.replace(', ', ',')} {digest(text)}" if ", " in text else text
 
 
 def _is_of_concern(key: Any, custom_operators: list[Any]) -> bool:
@@ -166,11 +178,18 @@ def _is_of_concern(key: Any, custom_operators: list[Any]) -> bool:
 @contextlib.contextmanager
 def _guarded() -> Iterator[None]:
     """An error must not fail the program's import or compile. It stops all sharing instead."""
+    # An import may happen in a compiled function, where Dynamo would trace our frames too.
+    frames = sys.modules.get("torch._C._dynamo.eval_frame")
+    callback = frames and frames.set_eval_frame(None)
     try:
         with _process.lock:
             yield
+            _process.snapshot.finish_adding()
     except Exception as error:
         _process.failure = error
+    finally:
+        if frames:
+            frames.set_eval_frame(callback)
 
 
 def _add_new_modules() -> None:

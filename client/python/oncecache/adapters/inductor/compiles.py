@@ -11,12 +11,7 @@ from . import builtin_data, scope, settings
 
 
 def attach(compile_fx: ModuleType) -> None:
-    patches.wrap(
-        compile_fx,
-        _compile_fx_main=_trace_and_compile,
-        _compile_fx_inner=_compile,
-        init_backend_registration=builtin_data.run_adding,
-    )
+    patches.wrap(compile_fx, _compile_fx_main=_trace_and_compile, _compile_fx_inner=_compile)
 
 
 def _trace_and_compile(

@@ -21,20 +21,11 @@ _NOT_COMPILER = (
     "torch._inductor.fx_passes.freezing_patterns",
 )
 # These run the compiler's tools, time kernels, or keep results and logs. Their data is bookkeeping.
-_WITHOUT_SETTINGS = (
-    *("torch._inductor.async_compile", "torch._inductor.autotune_process", "torch._inductor.debug"),
-    *(
-        "torch._inductor.codecache",
-        "torch._inductor.remote_cache",
-        "torch._inductor.triton_bundler",
-    ),
-    *("torch._inductor.graph_tree_backend", "torch._inductor.runtime.autotune_cache"),
-    *("torch._inductor.runtime.benchmarking", "torch._inductor.runtime.caching"),
-    *(
-        "torch._inductor.runtime.triton_lazy_compile",
-        "torch._functorch._aot_autograd.logging_utils",
-    ),
-    *("torch._inductor.compile_fx_async", "torch._functorch._activation_offloading.offload_ops"),
+_WITHOUT_SETTINGS = re.compile(
+    r"torch\._inductor\.(async_compile|autotune_process|codecache|compile_fx_async|debug"
+    r"|graph_tree_backend|remote_cache|triton_bundler"
+    r"|runtime\.(autotune_cache|benchmarking|caching.*|triton_lazy_compile))"
+    r"|torch\._functorch\.(_aot_autograd\.logging_utils|_activation_offloading\.offload_ops)"
 )
 # What tracing calls besides the compiler.
 TRACED_API = (
@@ -45,15 +36,18 @@ TRACED_API = (
 _STATE = {"Graph", "GraphModule", "GraphLowering", "Node", "Tensor", "FakeTensorMode", "ShapeEnv"}
 _STATE |= {"Module", "TracingContext", "CompileContext", "OperatorBase", "OpOverloadPacket"}
 
-# What torch changes as it traces or runs a program: counters, names for logs, and its place in the
-# present compile.
+# The names of what torch itself changes between compiles.
 _RECORDS = re.compile(
+    # Counters and logs.
     r"counters|next_id|DESCRIBER_NEXT_ID|prior_version|prev_(hits|misses)|_makefx_next_index"
-    r"|current_meta|(running|[fb]wd)_state|\w+_side_table|\w+_MAP_FOR_EXPORT|_forward_from_src"
-    r"|_use_lazy_graph_module_flag|FAST_OP_IMPLEMENTATIONS|\w*DECOMPOSITIONS_L\w+"
-    r"|manual_seed|_leaf_function_module_retriever|_compile_stats"
-    r"|collected_calls|_makefx_module_storage|_host_fn_infos|_non_builtin_bypass_reasons"
-    r"|_FX_METADATA_REGISTRY|\w+__pass_count"
+    r"|_compile_stats|collected_calls|\w+__pass_count|_non_builtin_bypass_reasons"
+    # The state of the present trace, and objects that a graph names by number.
+    r"|current_meta|(running|[fb]wd)_state|_forward_from_src|_use_lazy_graph_module_flag"
+    r"|\w+_side_table|\w+_MAP_FOR_EXPORT|_makefx_module_storage|_host_fn_infos"
+    r"|_FX_METADATA_REGISTRY"
+    # Set when it is first needed, or when Dynamo is imported.
+    r"|FAST_OP_IMPLEMENTATIONS|\w*DECOMPOSITIONS_L\w+|manual_seed|_leaf_function_module_retriever"
+    r"|_default_device_type"
 )
 _PARTS_OF_FUNCTIONS = ("__code__", "__defaults__", "__kwdefaults__")
 
@@ -66,7 +60,7 @@ def is_compiler(module: str) -> bool:
 @functools.cache
 def has_settings(module: str) -> bool:
     is_api = module in TRACED_API or module == "torch._tensor"
-    return is_api or (is_compiler(module) and not is_within(module, _WITHOUT_SETTINGS))
+    return is_api or (is_compiler(module) and not _WITHOUT_SETTINGS.fullmatch(module))
 
 
 def is_torchs_class(kind: type) -> bool:
@@ -108,6 +102,5 @@ def is_record(name: str, value: Any) -> bool:
 @functools.cache
 def _is_record(name: str, is_code: bool) -> bool:
     is_pythons = name.startswith("__") and name.endswith("__") and name not in _PARTS_OF_FUNCTIONS
-    return bool(_RECORDS.fullmatch(name)) or (
-        not is_code and (is_pythons or is_record_of_compiles(name))
-    )
+    is_table_of_results = not is_code and (is_pythons or is_record_of_compiles(name))
+    return is_table_of_results or bool(_RECORDS.fullmatch(name))

@@ -10,7 +10,7 @@ import functools
 import gc
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -48,9 +48,9 @@ Place = tuple[Table, Any]
 class _Batch:
     """Tables that are checked together, since one call to the garbage collector does that fast."""
 
-    def __init__(self, tables: list[Table]) -> None:
+    def __init__(self, tables: list[Table], is_unchanged: bool = True) -> None:
         self.tables = tables
-        self.note_state(is_unchanged=True)
+        self.note_state(is_unchanged)
 
     def note_state(self, is_unchanged: bool) -> None:
         self._is_unchanged = is_unchanged
@@ -86,15 +86,15 @@ class Snapshot:
 
     def add_module(self, module: ModuleType) -> None:
         if id(module) not in self.tables:
-            self._add(module, None, module.__name__)
-            self._make_batches()
+            table = self._add_table(module, None, module.__name__)
+            self._add(table, table.entries.items())
 
     def changes(self, only_resized: bool = False) -> dict[Place, Any]:
         """The present value at each place that has changed.
 
         `only_resized` is much faster, but may leave out a table that has the size that it had.
         """
-        self._make_batches()
+        self.finish_adding()
         found: dict[Place, Any] = {}
         for batch in self._batches:
             if batch.may_have_changed(only_resized):
@@ -114,32 +114,34 @@ class Snapshot:
         if table.is_list:
             order = [each for each in entries_of(table.live) if each in table.entries]
             table.entries = dict.fromkeys(order) | table.entries
-        self._add_all(table, key, value)
+        self._add(table, [(key, value)])
 
     def accept_as_empty(self, place: Place, value: Any) -> None:
         """For a new collection. Its items are changes from now on."""
         place[0].entries[place[1]] = value
         self.tables[id(value)] = table = Table(value, {}, *place)
-        self._batches.append(_Batch([table]))
-        self._batches[-1].note_state(is_unchanged=False)
+        self._batches.append(_Batch([table], is_unchanged=False))
 
-    def _add(self, live: Any, parent: Table | None, key: Any) -> None:
+    def _add(self, parent: Table, entries: Iterable[tuple[Any, Any]]) -> None:
+        # Breadth first, so that each table gets its shortest name. A pattern can be very deep.
+        pending = collections.deque((parent, key, value) for key, value in entries)
+        while pending:
+            parent, key, value = pending.popleft()
+            if type(value) in PLAIN or id(value) in self.tables:
+                continue
+            if (parts := parts_of_immutable(value)) is not None:
+                pending.extend((parent, key, part) for part in parts)
+            elif self._is_copied(parent, key, value):
+                table = self._add_table(value, parent, key)
+                pending.extend((table, name, item) for name, item in table.entries.items())
+
+    def _add_table(self, live: Any, parent: Table | None, key: Any) -> Table:
         self.tables[id(live)] = table = Table(live, entries_of(live), parent, key)
         self._unbatched.append(table)
-        for name, value in table.entries.items():
-            if type(value) not in PLAIN and id(value) not in self.tables:
-                self._add_all(table, name, value)
+        return table
 
-    def _add_all(self, parent: Table, key: Any, value: Any) -> None:
-        if type(value) in PLAIN or id(value) in self.tables:
-            return
-        if (parts := parts_of_immutable(value)) is not None:
-            for part in parts:
-                self._add_all(parent, key, part)
-        elif self._is_copied(parent, key, value):
-            self._add(value, parent, key)
-
-    def _make_batches(self) -> None:
+    def finish_adding(self) -> None:
+        """Call after add_module() and accept(), before anything can change again."""
         tables, self._unbatched = self._unbatched, []
         for start in range(0, len(tables), _BATCH_SIZE):
             self._batches.append(_Batch(tables[start : start + _BATCH_SIZE]))
