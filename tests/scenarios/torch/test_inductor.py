@@ -455,7 +455,7 @@ def test_explain_gives_a_guard_whole(daemon, jobs):
             torch.compile(lambda x, by=divisor: x if len(x) % by else x.cos())(x)
 
     jobs.run(two_guards)
-    assert re.search(r"sizes: .*with Eq\(Mod\(s\d+,4\),0\)", daemon.cli("explain").stdout)
+    assert re.search(r"sizes: \S+ → Eq\(Mod\(s\d+,4\),0\)", daemon.cli("explain").stdout)
 
 
 def test_fresh_cache_gets_real_compiles(daemon, jobs):
