@@ -454,6 +454,29 @@ def table_that_tracing_changes():
     return torch.compile(lambda x: (x * 0 + 2).sin() + 1)(Packed(ones())).tolist()
 
 
+def python_kernel_of_another_operator():
+    if AFTER:
+        nearest, exact = aten.upsample_nearest1d.vec, aten._upsample_nearest_exact1d.vec
+        nearest.py_kernels.update(exact.py_kernels)
+        nearest._dispatch_cache.clear()
+    x = torch.tensor([[[1.0, 2.0, 3.0]]])
+    return torch.compile(lambda x: torch.nn.functional.interpolate(x, size=5)[0, 0, 3:])(x).tolist()
+
+
+def pass_of_an_earlier_graph():
+    """The pass is gone when the second graph is compiled, and its change is not."""
+    from torch._inductor.codegen.cpp import CppKernel
+
+    class Changing(Pass):
+        def __call__(self, graph):
+            CppKernel.suffix = f" * {self.factor};"
+
+    with config.patch({"cpp.simdlen": 1}):
+        with config.patch(post_grad_custom_post_pass=Changing(FACTOR)):
+            torch.compile(lambda x: x + 1)(ones())
+        return torch.compile(lambda x: x.clone())(ones()).tolist()
+
+
 def fuses_sum_into_product():
     compiled, x = torch.compile(lambda x, y: x @ x + y), torch.ones(2, 2)
     compiled(x, x + 1)

@@ -21,6 +21,8 @@ def test_only_what_the_program_changes_is_in_the_key(daemon, torch_jobs):
         x = torch.ones(4, 4, requires_grad=True)
         torch.compile(lambda x: torch.vmap(torch.sin)(x @ x), dynamic=True)(x).sum().backward()
         torch.compile(lambda x: torch.linalg.eigh(x.detach() + 1))(x)
+        # Dynamo compiles a function of torch's here, and adds to its globals.
+        torch.compile(torch.vmap(torch.cos))(x.detach())
         torch._dynamo.reset()
         print(builtin_data.describe_changes())
 
@@ -81,6 +83,26 @@ def test_a_program_that_installs_first_shares_with_one_under_run(host, daemon, t
     path = {"PYTHONPATH": f"{host.env['PYTHONPATH']}:{host.build.python_path}"}
     assert torch_jobs.run(count, fork=False).stdout == "1\n"
     assert torch_jobs.run(count, env=path, cached=False, fork=False).stdout == "0\n"
+
+
+def test_a_change_by_a_backends_plugin_is_in_the_key(host, daemon, torch_jobs):
+    def slope():
+        import oncecache
+
+        oncecache.install()
+        import torch
+
+        print(torch.compile(lambda x: torch.nn.functional.leaky_relu(x))(-torch.ones(())).item())
+
+    site = host.folder / "site"
+    (site / "plugin-1.dist-info").mkdir(parents=True)
+    (site / "plugin-1.dist-info/METADATA").write_text("Name: plugin\nVersion: 1\n")
+    (site / "plugin-1.dist-info/entry_points.txt").write_text("[torch.backends]\np = plugin:load\n")
+    source = "import torch\ndef load(): torch.nn.functional.leaky_relu.__defaults__ = ({}, False)\n"
+    env = {"PYTHONPATH": f"{site}:{host.build.python_path}"}
+    for value in (0.5, 0.25):
+        (site / "plugin.py").write_text(source.format(value))
+        assert torch_jobs.run(slope, env=env, cached=False, fork=False).stdout == f"{-value}\n"
 
 
 def test_the_spec_of_a_watched_module_can_be_copied(daemon, torch_jobs):

@@ -61,6 +61,8 @@ CASES = {
     "variable_of_a_closure": (THREES,),
     "field_of_an_object": ("False",),
     "table_that_tracing_changes": (THREES, "autograd.tensor_subclass"),
+    "python_kernel_of_another_operator": (THREES,),
+    "pass_of_an_earlier_graph": (THREES,),
     "pattern_that_is_removed": ("False",),
     "pass_that_is_replaced": ("False",),
     "setting_that_changes_before_the_backward_pass": (THREES, "autograd.settings_changed"),

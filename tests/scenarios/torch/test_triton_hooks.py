@@ -39,7 +39,7 @@ def test_python_loads_nothing_before_a_framework_needs_it(daemon, jobs):
         import torch
 
         assert torch and "oncecache.adapters" in sys.modules
-        print([name for name in sys.modules if name.endswith((".compile_fx", ".inductor"))])
+        print([name for name in sys.modules if name.endswith((".compile_fx", ".graph_cache"))])
 
     assert jobs.run(modules).stdout == "[]\n[]\n"
 

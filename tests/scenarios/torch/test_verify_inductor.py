@@ -45,8 +45,9 @@ def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, 
     torch_jobs.run(train, True, shared)
     [other] = keys() - {right}
     plant(daemon, other, right)
-    # The job now gets the other program's gradients, and its own check fails.
-    assert "AssertionError" in torch_jobs.run(train, False, shared, status=1).stderr
+    # The job now gets wrong values, or the gradient of its other input.
+    failure = torch_jobs.run(train, False, shared, status=1).stderr
+    assert "AssertionError" in failure or (shared and "not have been used in the graph" in failure)
 
     # The job checks its own results, so this also shows that it went on with the fresh ones.
     done = torch_jobs.run(train, False, shared, flags=VERIFY, status=1)

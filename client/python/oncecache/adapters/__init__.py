@@ -47,8 +47,7 @@ def watch_imports() -> None:
     for module, adapter in _ATTACHED_TO.items():
         imports.when_imported(module, functools.partial(engage, adapter, "attach"))
     imports.around_package("torch", _importing_torch)
-    if "torch" in sys.modules:
-        engage("inductor.builtin_data", "start", sys.modules["torch"])
+    imports.when_imported("torch", functools.partial(engage, "inductor.builtin_data", "start"))
 
 
 def _importing_torch() -> AbstractContextManager[None]:

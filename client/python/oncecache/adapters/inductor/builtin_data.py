@@ -6,16 +6,17 @@ imported (snapshot.py), and compared before each lookup.
 
 Torch changes that data too, and how much depends on what the process has had to compile, so the key
 must not have those changes. They are told apart by when they happen: see added_by_torch() and
-changed_by_torch(). Every other change is in the key. So if a new torch makes one at another time,
-that costs only a miss.
+changed_by_torch(). A change that a new torch makes at another time costs only a miss.
 
-If torch was imported before the adapter, it may have been changed already. All the data that it has
-by then is in the key.
+If torch was imported before the adapter, or has loaded a backend's plugin, it may have been changed
+already. All the data that it has by then is in the key.
 """
 
+import builtins
 import collections
 import contextlib
 import dataclasses
+import importlib.metadata
 import os
 import sys
 import threading
@@ -36,7 +37,7 @@ def _is_copied(parent: Table, key: Any, value: Any) -> bool:
     if parent.has_attributes and modules.is_record(key, value):
         return False
     if isinstance(value, dict | set | list | collections.deque):
-        return True
+        return value is not vars(builtins)
     if isinstance(value, FunctionType):
         return modules.has_settings(module_of(value) or "")
     if isinstance(value, type):
@@ -52,6 +53,8 @@ class _Process:
     digest_at_start: str = ""
     # Where each item that the program has added to a list stood when it was first seen.
     positions: dict[Place, int] = dataclasses.field(default_factory=dict)
+    # The changes that any key has had so far.
+    seen: set[str] = dataclasses.field(default_factory=set)
     failure: Exception | None = None
 
 
@@ -70,7 +73,9 @@ def start(torch: ModuleType) -> None:
     """For a torch that is imported already, or that is loading our entry point."""
     with _guarded():
         _add_new_modules()
-        if not getattr(torch.__spec__, "_initializing", False):
+        _add_new_operators(is_by_torch=True)
+        plugins = importlib.metadata.entry_points(group="torch.backends").names - {"oncecache"}
+        if plugins or not getattr(torch.__spec__, "_initializing", False):
             _process.digest_at_start = data_text.Contents(_process.snapshot).digest_of_all()
 
 
@@ -100,6 +105,8 @@ def added_by_torch() -> Iterator[None]:
                 _thread.is_adding = False
                 _accept_new_entries(before)
             _add_new_modules()
+            if is_outermost:
+                _add_new_operators(is_by_torch=True)
 
 
 def _accept_new_entries(before: Changes) -> None:
@@ -120,8 +127,8 @@ def _run_adding(original: Callable[..., Any], *arguments: Any, **keywords: Any) 
 def changed_by_torch() -> Iterator[None]:
     """Around a stage that runs only torch's code, and code that is in the key.
 
-    New entries are torch's own, and so are new values of variables. A changed constant or entry and
-    a removal are not: a pass of the program's may have made them, and they outlast the pass.
+    New entries count as torch's own, and so do new values of variables. Should a pass of the
+    program's have made them, later keys still have that pass (registrations.py).
     """
     if _thread.changes is not None:
         yield
@@ -135,12 +142,15 @@ def changed_by_torch() -> Iterator[None]:
     finally:
         _thread.changes = None
         with _guarded():
+            _add_new_operators(is_by_torch=True)
             for place, value in _changes().items():
-                table, key = place
-                if place in before or key is ORDER or value is ABSENT:
-                    continue
-                if table.entries.get(key) is None or (table.has_attributes and not key.isupper()):
+                if place not in before and value is not ABSENT and _may_be_torchs(*place):
                     _process.snapshot.accept(place, value)
+
+
+def _may_be_torchs(table: Table, key: Any) -> bool:
+    is_unset = table.entries.get(key) is None
+    return key is not ORDER and (is_unset or (table.has_attributes and not key.isupper()))
 
 
 def describe_changes(custom_operators: Iterable[Any] = ()) -> str:
@@ -152,14 +162,18 @@ def describe_changes(custom_operators: Iterable[Any] = ()) -> str:
     with _process.lock:
         changes = _programs_changes() if _thread.changes is None else _thread.changes
         text = data_text.Changes(_process.snapshot)
-        texts = [
-            text.describe_change(place, value, _process.positions.get(place))
-            for place, value in changes.items()
-            if _is_of_concern(place[1], used)
-        ]
+        texts = set()
+        for place, value in changes.items():
+            key = place[1]
+            if _is_of_concern(key, used):
+                texts.add(item := text.describe_change(place, value, _process.positions.get(place)))
+                if item and not is_custom_operator(key):
+                    _process.seen.add(item)
         _process.snapshot.finish_adding()
+        # What torch has computed once, such as its patterns, may outlast a change that is undone.
+        texts |= {f"earlier {item}" for item in _process.seen - texts}
     if _process.digest_at_start:
-        texts.append(f"imported earlier: {_process.digest_at_start}")
+        texts.add(f"imported earlier: {_process.digest_at_start}")
     return ", ".join(sorted(map(_as_one_item, filter(None, texts)))) or "none"
 
 
@@ -198,10 +212,23 @@ def _add_new_modules() -> None:
     for name, module in list(sys.modules.items()):
         is_module = modules.has_settings(name) and isinstance(module, ModuleType)
         if is_module and not isinstance(module, settings):
-            _process.snapshot.add_module(module)
+            _process.snapshot.add_root(name, module)
+
+
+def _add_new_operators(is_by_torch: bool) -> None:
+    snapshot = _process.snapshot
+    # There is no `torch.ops` at the start of torch's own import.
+    for operator in modules.operators_with_python_kernels() if snapshot.tables else ():
+        if id(operator.py_kernels) in snapshot.tables:
+            continue
+        if is_by_torch:
+            snapshot.add_root(f"{operator}.py_kernels", operator.py_kernels)
+        else:
+            snapshot.add_as_empty(operator.py_kernels, None, f"{operator}.py_kernels")
 
 
 def _programs_changes(only_resized: bool = False) -> Changes:
+    _add_new_operators(is_by_torch=False)
     changes = _changes(only_resized)
     for place in changes.keys() - _process.positions.keys():
         table, key = place
@@ -223,7 +250,7 @@ def _changes(only_resized: bool = False) -> Changes:
             snapshot.accept(place, value)
         elif is_new and _is_made_by_default(table, value) and id(value) not in snapshot.tables:
             # Torch may add entries of its own to it, beside the program's.
-            snapshot.accept_as_empty(place, value)
+            snapshot.add_as_empty(value, table, key)
             has_new_tables = True
         else:
             changes[place] = value

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._messages import describe
 from .. import core, patches
-from . import builtin_data, scope, settings
+from . import builtin_data, registrations, scope, settings
 
 
 def attach(compile_fx: ModuleType) -> None:
@@ -37,6 +37,8 @@ def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any)
     current = scope.Scope() if _is_for_cache(gm) else None
     with builtin_data.changed_by_torch(), scope.entered(scope.graph, current):
         compiled = original(gm, *more, **keywords)
+        if not (current and current.is_described):
+            registrations.note_unkeyed_compile()
         if current and current.lease and not current.lease.ended:
             # Torch wrote nothing. If it could not pickle the graph, it has logged a warning.
             current.stop_caching(core.Uncacheable("inductor.cannot_serialize"))

@@ -34,6 +34,8 @@ class Search:
 
     def __init__(self, custom_operators: Iterable[Any] = ()) -> None:
         self._custom_operators = set(custom_operators)
+        # Kept apart from what is yielded, as it concerns only some graphs.
+        self.for_custom_operators: list[Found] = []
         self._visited: dict[int, object] = {}
         self._imported: set[tuple[str, int]] = set()
 
@@ -65,7 +67,7 @@ class Search:
                 # The program has put it there, unless it is a fallback or a layout constraint.
                 is_torchs = isinstance(value, FunctionType) and not _holds_foreign_code(value)
                 if key in self._custom_operators and not is_torchs:
-                    yield f"{place}[{key}]", value
+                    self.for_custom_operators.append((f"{place}[{key}]", value))
             # A subclass or a mode can be met only in tracing, which is then not shared.
             elif not (isinstance(key, type) and is_foreign_type(key)):
                 yield from self.in_value(f"{place}[{_name_of(key)}]", value)

@@ -54,6 +54,7 @@ def _prepare_key(
             if own_key not in scope.preloaded:
                 settings.check_safe()
                 ours = keys.lines_for_graph(gm, example_inputs)
+                current.is_described = True
                 if hashed := graph_state.without_unread_objects(gm, example_inputs):
                     unit, lines[:] = original(gm, hashed, *more, **keywords)[0]
                     ours.append(keys.line_for("unit", unit))

@@ -2,7 +2,9 @@
 
 import functools
 import re
+import sys
 import threading
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -39,7 +41,7 @@ _STATE |= {"Module", "TracingContext", "CompileContext", "OperatorBase", "OpOver
 # The names of what torch itself changes between compiles.
 _RECORDS = re.compile(
     # Counters and logs.
-    r"counters|next_id|DESCRIBER_NEXT_ID|prior_version|prev_(hits|misses)|_makefx_next_index"
+    r"counters|next_id|DESCRIBER_NEXT_ID|prior_\w*version|prev_(hits|misses)|_makefx_next_index"
     r"|_compile_stats|collected_calls|\w+__pass_count|_non_builtin_bypass_reasons"
     # The state of the present trace, and objects that a graph names by number.
     r"|current_meta|(running|[fb]wd)_state|_forward_from_src|_use_lazy_graph_module_flag"
@@ -47,7 +49,9 @@ _RECORDS = re.compile(
     r"|_FX_METADATA_REGISTRY"
     # Set when it is first needed, or when Dynamo is imported.
     r"|FAST_OP_IMPLEMENTATIONS|\w*DECOMPOSITIONS_L\w+|manual_seed|_leaf_function_module_retriever"
-    r"|_default_device_type"
+    r"|_default_device_type|_torchscript_modifier"
+    # What Dynamo puts into the globals of a function of torch's that it compiles.
+    r"|__\w*[^_]|\w+_\d+_c\d+"
 )
 _PARTS_OF_FUNCTIONS = ("__code__", "__defaults__", "__kwdefaults__")
 
@@ -61,6 +65,15 @@ def is_compiler(module: str) -> bool:
 def has_settings(module: str) -> bool:
     is_api = module in TRACED_API or module == "torch._tensor"
     return is_api or (is_compiler(module) and not _WITHOUT_SETTINGS.fullmatch(module))
+
+
+def operators_with_python_kernels() -> Iterator[Any]:
+    """Those of ATen. Torch makes an operator's object when it is first named."""
+    torch = sys.modules["torch"]
+    for packet in list(vars(torch.ops.aten).values()):
+        for operator in list(getattr(packet, "__dict__", {}).values()):
+            if isinstance(operator, torch._ops.OpOverload) and operator.py_kernels:
+                yield operator
 
 
 def is_torchs_class(kind: type) -> bool:

@@ -3,6 +3,8 @@
 A job then shares entries only with jobs that have made the same changes.
 """
 
+import contextlib
+import dataclasses
 import functools
 import sys
 from collections.abc import Iterable
@@ -11,7 +13,7 @@ from typing import Any
 
 from ..values import Undescribable, digest
 from .foreign_code import Found, Search
-from .modules import TRACED_API
+from .modules import TRACED_API, operators_with_python_kernels
 from .values import (
     CompilerValues,
     describe_torchs_function,
@@ -20,9 +22,37 @@ from .values import (
 )
 
 
+@dataclasses.dataclass
+class _History:
+    """The program's code that earlier compiles have run. What it did to torch may outlast it."""
+
+    digests: set[str] = dataclasses.field(default_factory=set)
+    undescribable: Undescribable | None = None
+
+
+_history = _History()
+
+
 def describe_for_graph(custom_operators: Iterable[Any]) -> str:
     """Leaves out what is registered for other custom operators. Raises Undescribable."""
-    return _describe(list(Search(custom_operators).in_compiler()))
+    search = Search(custom_operators)
+    try:
+        text = _describe(list(search.in_compiler()))
+    except Undescribable as cause:
+        _history.undescribable = Undescribable(cause.kind, f"for an earlier graph, {cause}")
+        raise
+    if earlier := _history.undescribable:
+        raise Undescribable(earlier.kind, str(earlier))
+    if text:
+        _history.digests.add(digest(text))
+    gone = [f"earlier={each}" for each in sorted(_history.digests - {digest(text)})]
+    return " ".join(filter(None, [text, _describe(search.for_custom_operators), *gone])) or "none"
+
+
+def note_unkeyed_compile() -> None:
+    """A compile that gets no key must enter the history all the same."""
+    with contextlib.suppress(Exception):
+        describe_for_graph(())
 
 
 def describe_for_tracing(arguments: Iterable[Any]) -> str:
@@ -35,12 +65,10 @@ def describe_for_tracing(arguments: Iterable[Any]) -> str:
         }
         found += search.in_table(owner.__name__, functions)
         found += [(n, f) for n, f in functions.items() if isinstance(f, functools.partial)]
-    for packet in list(vars(torch.ops.aten).values()):
-        for operator in list(getattr(packet, "__dict__", {}).values()):
-            if isinstance(operator, torch._ops.OpOverload) and operator.py_kernels:
-                found += search.in_table(str(operator), operator.py_kernels)
+    for operator in operators_with_python_kernels():
+        found += search.in_table(str(operator), operator.py_kernels)
     _check_no_kernel_is_replaced()
-    return _describe(found)
+    return _describe(found) or "none"
 
 
 def describe_operator_table(table: dict[Any, Any]) -> str:
@@ -69,7 +97,7 @@ def _describe(found: list[Found]) -> str:
             raise Undescribable(
                 cause.kind, f"the program has changed {place}, and {cause}"
             ) from None
-    return " ".join([*texts, *values.globals]) or "none"
+    return " ".join([*texts, *values.globals])
 
 
 def _check_no_kernel_is_replaced() -> None:

@@ -28,6 +28,8 @@ class Scope:
     compiles: bool = True
     # What torch is offered in place of its folder's contents. With None, it reads the folder.
     offered: Variants | None = dataclasses.field(default_factory=Variants)
+    # Whether our fields of the graph have been computed.
+    is_described: bool = False
     # The key under which to store the result, or None if it must not be stored.
     key: Key | None = None
     lease: Lease | None = None

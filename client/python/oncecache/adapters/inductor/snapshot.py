@@ -11,7 +11,7 @@ import gc
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from ..values import PLAIN, closure_of
@@ -29,7 +29,7 @@ _COLLECTIONS = (dict, set, list, collections.deque)
 class Table:
     live: Any
     entries: dict[Any, Any]
-    # Where it was found first. A module has no parent.
+    # Where it was found first. A root, such as a module, has only a name.
     parent: "Table | None"
     key: Any
 
@@ -84,10 +84,17 @@ class Snapshot:
         self._unbatched: list[Table] = []
         self.tables: dict[int, Table] = {}
 
-    def add_module(self, module: ModuleType) -> None:
-        if id(module) not in self.tables:
-            table = self._add_table(module, None, module.__name__)
+    def add_root(self, name: str, live: Any) -> None:
+        if id(live) not in self.tables:
+            table = self._add_table(live, None, name)
             self._add(table, table.entries.items())
+
+    def add_as_empty(self, live: Any, parent: Table | None, key: Any) -> None:
+        """For a new collection, whose items are then changes."""
+        if parent:
+            parent.entries[key] = live
+        self.tables[id(live)] = table = Table(live, {}, parent, key)
+        self._batches.append(_Batch([table], is_unchanged=False))
 
     def changes(self, only_resized: bool = False) -> dict[Place, Any]:
         """The present value at each place that has changed.
@@ -116,12 +123,6 @@ class Snapshot:
             table.entries = dict.fromkeys(order) | table.entries
         self._add(table, [(key, value)])
 
-    def accept_as_empty(self, place: Place, value: Any) -> None:
-        """For a new collection. Its items are changes from now on."""
-        place[0].entries[place[1]] = value
-        self.tables[id(value)] = table = Table(value, {}, *place)
-        self._batches.append(_Batch([table], is_unchanged=False))
-
     def _add(self, parent: Table, entries: Iterable[tuple[Any, Any]]) -> None:
         # Breadth first, so that each table gets its shortest name. A pattern can be very deep.
         pending = collections.deque((parent, key, value) for key, value in entries)
@@ -141,7 +142,7 @@ class Snapshot:
         return table
 
     def finish_adding(self) -> None:
-        """Call after add_module() and accept(), before anything can change again."""
+        """Call after add_root() and accept(), before anything can change again."""
         tables, self._unbatched = self._unbatched, []
         for start in range(0, len(tables), _BATCH_SIZE):
             self._batches.append(_Batch(tables[start : start + _BATCH_SIZE]))
