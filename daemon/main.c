@@ -183,6 +183,7 @@ static Status daemon_serve(Daemon *daemon) {
     crash_guard_install(daemon->argv);
     TRY(systemd_take_sockets(settings->socket, settings->admin_socket, &activation));
     TRY(paths_complete(settings));
+    TRY(folder_check_file_system(settings));
     TRY(service_open(&daemon->service, loop, settings));
     if (failure_keep(&result, server_open(&daemon->server, &daemon->service, activation)) >= 0)
         daemon_run_until_stopped(daemon, loop);

@@ -19,6 +19,7 @@
 
 #include "base/clock.h"
 #include "base/default_paths.h"
+#include "base/descriptors.h"
 #include "base/exit.h"
 
 #define CONFIG_NAME "oncecache/oncecached.conf"
@@ -90,7 +91,7 @@ static _Noreturn void daemon_main(const UserDaemon *daemon, int log, int alive) 
     if (dup2(null, 0) < 0 || dup2(null, 1) < 0 || dup2(log, 2) < 0 || dup2(alive, 3) < 0 ||
         chdir("/") < 0)
         _exit(EXIT_OTHER);
-    closefrom(4);
+    descriptors_close_from(4);
     limits_lift();
     execl(daemon->program, daemon->program, "--config-if-exists", daemon->config, "--socket",
           daemon->socket, "--store", daemon->store, "--set", IDLE_EXIT, (char *)NULL);

@@ -33,21 +33,23 @@ static Status format_check(const char *path) {
     return ONCECACHE_OK;
 }
 
-static Status network_check(const char *path) {
+Status folder_check_file_system(const Settings *settings) {
+    const char *path = settings->store_path;
     char existing[PATH_MAX];
 
     TRY(path_format(existing, "%s", path));
     while (access(existing, F_OK) < 0 && strcmp(existing, "/") != 0 && strcmp(existing, ".") != 0)
         path_parent(existing, existing);
     if (folder_is_on_network(existing))
-        return error_set(ONCECACHE_E_STORE, "it is on a network file system, where LMDB is unsafe");
+        return error_set(ONCECACHE_E_STORE,
+                         "the store %s: it is on a network file system, where LMDB is unsafe",
+                         path);
     return ONCECACHE_OK;
 }
 
 Status folder_open(Folder *folder, const char *path) {
     folder->fd = -1;
     TRY(path_format(folder->path, "%s", path));
-    TRY(network_check(path));
     TRY(folder_make(path, 0700));
     folder->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder->fd < 0)

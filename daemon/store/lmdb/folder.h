@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/files.h"
+#include "daemon/config/settings.h"
 
 #define STORE_FORMAT 1
 
@@ -33,3 +34,6 @@ typedef struct DiskUse {
 } DiskUse;
 
 Status folder_measure(const Folder *folder, DiskUse *use);
+
+/* Refuses a store that another host could open too. */
+Status folder_check_file_system(const Settings *settings);
