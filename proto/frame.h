@@ -38,7 +38,7 @@ typedef struct FrameReader {
     uint64_t message_size_max;
     uint64_t payload_size_max;
     uint64_t unpack_margin; /* what unpacking may allocate beyond the message's size */
-    /* If set, it can refuse a frame from its header alone. */
+    /* If set, it can refuse a frame from `header` alone, which has been read by then. */
     Status (*admit)(struct FrameReader *reader, uint64_t size);
     bool heap_only; /* for payloads that come as bytes and will not be sent on */
 

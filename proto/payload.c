@@ -111,6 +111,7 @@ Status payload_adopt(int fd, uint64_t size, Payload **out) {
     TRY(payload_new(&payload));
     payload->fd = take_fd(&owned);
     payload->size = size;
+    payload->adopted = true;
     TRY(payload_map(payload));
     *out = take(payload);
     return ONCECACHE_OK;
