@@ -21,9 +21,11 @@ typedef enum CounterUnit {
     X(PASSES_HOLDERS_DIED, "passes_holders_died", UNIT_COUNT, "... after two holders had died")    \
     X(PASSES_REJECTED, "passes_rejected", UNIT_COUNT, "... as the key's entries would not load")   \
     X(PASSES_READ_ONLY, "passes_read_only", UNIT_COUNT, "... as they may not publish here")        \
+    X(FALLBACKS, "fallbacks", UNIT_COUNT, "compiles that went ahead without the daemon")           \
     X(WAITS, "waits", UNIT_COUNT, "fetches that waited for a compile")                             \
     X(PUBLISHES, "publishes", UNIT_COUNT, "publishes that won")                                    \
     X(PUBLISHES_LOST, "publishes_lost", UNIT_COUNT, "publishes that came second")                  \
+    X(PUBLISHES_FAILED, "publishes_failed", UNIT_COUNT, "publishes that ended in an error")        \
     X(IMPORTS, "imports", UNIT_COUNT, "entries that came from an archive")                         \
     X(REPLACEMENTS, "replacements", UNIT_COUNT, "publishes that replaced an entry")                \
     X(REJECTED_HITS, "rejected_hits", UNIT_COUNT, "hits that would not load")                      \

@@ -196,6 +196,12 @@ static void daemon_print(const Pb__Statistics *statistics, FILE *out) {
     family = family_begin(out, &(CounterInfo){"start_time", UNIT_NS, "when the daemon started"},
                           "gauge");
     family_add(&family, (Labels){0}, statistics->started_ms * 1000000);
+    family = family_begin(
+        out, &(CounterInfo){"stalls", UNIT_COUNT, "times that the daemon stalled"}, "counter");
+    family_add(&family, (Labels){0}, statistics->stalls);
+    family = family_begin(
+        out, &(CounterInfo){"stalled", UNIT_NS, "the time that those stalls took"}, "counter");
+    family_add(&family, (Labels){0}, statistics->stalled_ms * 1000000);
     for (const Member *member = members;
          member < members + (statistics->whole ? COUNT_OF(members) : LIMIT_COUNT); member++) {
         family =

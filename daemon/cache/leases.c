@@ -99,7 +99,7 @@ void leases_request(LeaseTable *table, Claim *claim, const Address *address, uin
         lease = lease_new(table, address);
         lease->expires = now + LEASE_HOLD_BACK_MS;
     }
-    *claim = (Claim){.state = CLAIM_WAITING, .lease = lease, .deadline = deadline};
+    *claim = (Claim){.state = CLAIM_WAITING, .lease = lease, .since = now, .deadline = deadline};
     DL_APPEND(lease->waiters, claim);
 }
 
@@ -181,7 +181,10 @@ void leases_pass_all(LeaseTable *table, const Address *address, const char *fail
 static void lease_tick(LeaseTable *table, Lease *lease, uint64_t now) {
     Claim *holder = lease->holder, *waiter, *next;
 
+    lease->expires = time_after(lease->expires, table->stalled);
     DL_FOREACH_SAFE (lease->waiters, waiter, next) {
+        /* A waiter that came after the stall has lost no time. */
+        waiter->deadline = time_after(waiter->deadline, MIN(table->stalled, now - waiter->since));
         if (waiter->deadline <= now) {
             claim_detach(waiter);
             table->on_verdict(waiter, VERDICT_DEADLINE, NULL);
@@ -202,11 +205,11 @@ void leases_tick(LeaseTable *table, uint64_t now) {
 
     HASH_ITER (hh, table->leases, lease, next)
         lease_tick(table, lease, now);
+    table->stalled = 0;
 }
 
 void leases_extend(LeaseTable *table, uint64_t interval) {
-    for (Lease *lease = table->leases; lease; lease = lease->hh.next)
-        lease->expires = time_after(lease->expires, interval);
+    table->stalled += interval;
 }
 
 const Claim *claim_awaited(const Claim *claim) {

@@ -39,7 +39,7 @@ typedef enum ClaimState {
 typedef struct Claim {
     ClaimState state;
     Lease *lease;
-    uint64_t since;    /* when it began to hold */
+    uint64_t since;    /* when it began to hold, or to wait */
     uint64_t ttl;      /* as the holder was told; a reload does not change it */
     uint64_t deadline; /* when it stops waiting */
     struct Claim *prev, *next;
@@ -69,6 +69,7 @@ typedef void LeaseEndHandler(LeaseTable *table, const Address *address, unsigned
 struct LeaseTable {
     Lease *leases;
     uint64_t ttl;
+    uint64_t stalled; /* what leases_extend() was told since the last tick */
     LeaseVerdictHandler *on_verdict;
     LeaseEndHandler *on_end; /* or NULL */
 };
@@ -104,7 +105,10 @@ void leases_pass_all(LeaseTable *table, const Address *address, const char *fail
 /* Applies deadlines and expiries. */
 void leases_tick(LeaseTable *table, uint64_t now);
 
-/* Extends every lease by a time in which the daemon could not read renewals. */
+/*
+ * Says that the daemon could not read renewals or publishes for that long, up to the next tick.
+ * That time counts neither against a holder nor against a waiter's deadline.
+ */
 void leases_extend(LeaseTable *table, uint64_t interval);
 
 /* The holder that a waiting claim waits for; NULL while the key is held back or blocked. */

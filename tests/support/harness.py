@@ -271,6 +271,10 @@ class Daemon:
         stats = self.stats()
         assert {name: stats[name] for name in counters} == counters, stats
 
+    def wait_for_log(self, text):
+        """A barrier on the log, which a thread of the daemon writes a moment after the event."""
+        wait_until(lambda: text in self.log.read_text(), f"the log says {text!r}")
+
     def wait_for(self, **counters):
         """A barrier on the daemon's counters, such as wait_for(waiting=7)."""
         wait_until(lambda: counters.items() <= self.stats().items(), f"stats show {counters}")

@@ -90,6 +90,21 @@ START_TEST(time_that_the_daemon_lost_is_not_held_against_a_holder) {
     assert_verdicts(NONE, NONE, NONE, NONE);
 }
 
+START_TEST(time_that_the_daemon_lost_is_not_held_against_a_waiter) {
+    leases_drop(&table, &claims[2], 0);
+    leases_drop(&table, &claims[3], 0);
+    leases_request(&table, &claims[2], &address, 0, 10, false);
+    /* This one asks once the stall is over, but before the tick. */
+    leases_request(&table, &claims[3], &address, 5 * TTL, 5 * TTL + 5, false);
+    leases_extend(&table, 5 * TTL);
+    leases_tick(&table, 5 * TTL);
+    assert_verdicts(NONE, NONE, NONE, NONE);
+    leases_tick(&table, 5 * TTL + 5);
+    assert_verdicts(NONE, NONE, NONE, VERDICT_DEADLINE);
+    leases_tick(&table, 5 * TTL + 10);
+    assert_verdicts(NONE, NONE, VERDICT_DEADLINE, NONE);
+}
+
 START_TEST(waiter_passes_at_its_deadline_or_at_once) {
     leases_drop(&table, &claims[3], 0);
     leases_request(&table, &claims[3], &address, 5, 5, false);
@@ -147,6 +162,7 @@ void lease_tests(TCase *tests) {
     tcase_add_test(tests, failure_passes_all_with_its_message);
     tcase_add_test(tests, renewals_keep_a_lease_for_an_hour_and_silence_ends_it);
     tcase_add_test(tests, time_that_the_daemon_lost_is_not_held_against_a_holder);
+    tcase_add_test(tests, time_that_the_daemon_lost_is_not_held_against_a_waiter);
     tcase_add_test(tests, waiter_passes_at_its_deadline_or_at_once);
     tcase_add_loop_test(tests, former_waiters_hold_back_for_the_holder, 0, 2);
     tcase_add_test(tests, namespaces_do_not_share_a_lease);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/quantity.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
 #include "client/cli/query.h"
@@ -60,9 +61,11 @@ static json_t *json_from_fleet(const Pb__FleetState *fleet, bool whole) {
 static json_t *json_from_statistics(const Pb__Statistics *statistics, bool all) {
     bool whole = statistics->whole;
     /* clang-format off */
-    json_t *rest = json_pack("{s{ss so so so so so so so}}", "daemon",
+    json_t *rest = json_pack("{s{ss so so so so so so so so so}}", "daemon",
                              "version", statistics->version,
                              "started_ms", json_from_count(statistics->started_ms),
+                             "stalls", json_from_count(statistics->stalls),
+                             "stalled_ms", json_from_count(statistics->stalled_ms),
                              "store_max_size", json_from_count(statistics->store_max_size),
                              "store_file_bytes", whole ? json_from_count(statistics->store_file_bytes) : json_null(),
                              "store_used_bytes", whole ? json_from_count(statistics->store_used_bytes) : json_null(),
@@ -206,6 +209,10 @@ static void statistics_print(const Pb__Statistics *statistics, bool all) {
         puts(", not counting what other users keep");
     printf(LINE "of %s\n", "Memory", size_readable(statistics->memory_used_bytes).text,
            size_readable(statistics->memory_max_size).text);
+    if (statistics->stalls > 0)
+        printf(LINE "%s in all; its log says when\n", "Stalls",
+               count_readable(statistics->stalls).text,
+               duration_readable(statistics->stalled_ms).text);
     if (statistics->fleet)
         printf("  %-11s %s, %s\n", "Fleet", statistics->fleet->url,
                fleet_state_line(statistics->fleet).text);

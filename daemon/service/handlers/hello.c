@@ -1,7 +1,7 @@
 /*
  * The first request of each connection. It agrees on a protocol version, checks that the client may
- * read the namespace, joins the job, and replies with a Welcome. A bad version, job name or
- * namespace closes the connection.
+ * read the namespace, joins the job, counts what the client did without a daemon, and replies with
+ * a Welcome. A bad version, job name or namespace closes the connection.
  *
  * The Welcome carries a scope: a text that is equal for clients that share entries and leases. In a
  * fleet the scope depends on the user's name. Looking that up can block, so it runs on the thread
@@ -135,6 +135,10 @@ Status handle_hello(Session *session) {
     TRY(namespace_enter(session, hello->space));
     session->job = job_enter(session->space_state, hello->job);
     text_copy_clean(session->label, sizeof session->label, hello->label);
+    if (hello->fallbacks > 0 || hello->publishes_failed > 0) {
+        session_count(session, COUNTER_FALLBACKS, hello->fallbacks);
+        session_count(session, COUNTER_PUBLISHES_FAILED, hello->publishes_failed);
+    }
     session->request->on_tick = send_welcome;
     send_welcome(session);
     return ONCECACHE_OK;
