@@ -7,32 +7,81 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/file_system.h"
 
-static bool folder_is_usable(const char *folder) {
-    char existing[PATH_MAX];
+/* Notes why `choice->folder` is passed over, and returns false. */
+static bool candidate_refuse(FolderChoice *choice, const char *cause, const char *file_system) {
+    size_t used = strlen(choice->passed_over);
+
+    snprintf(choice->passed_over + used, sizeof choice->passed_over - used, "%s%.200s %s%s",
+             used > 0 ? "; " : "", choice->folder, cause, file_system);
+    return false;
+}
+
+static bool candidate_is_local(FolderChoice *choice) {
+    FileSystem system = file_system_of(choice->folder);
+    char store[PATH_MAX];
+
+    if (system.locality == LOCALITY_LOCAL)
+        return true;
+    if (system.locality == LOCALITY_NETWORK)
+        return candidate_refuse(choice, "is on a network file system, ", system.name);
+    if (!*choice->left_behind && path_format(store, "%s/" USER_STORE_NAME, choice->folder) >= 0 &&
+        access(store, F_OK) == 0)
+        memcpy(choice->left_behind, store, PATH_MAX);
+    return candidate_refuse(choice, "is not known to be local, as it is on ", system.name);
+}
+
+static bool candidate_is_own(FolderChoice *choice) {
     struct stat found;
 
-    snprintf(existing, sizeof existing, "%s", folder);
-    while (stat(existing, &found) < 0 && strcmp(existing, "/") != 0)
-        path_parent(existing, existing);
+    return stat(choice->folder, &found) < 0 || found.st_uid == geteuid() ||
+           candidate_refuse(choice, "belongs to another user", "");
+}
+
+static bool candidate_is_writable(FolderChoice *choice) {
+    char existing[PATH_MAX];
+
+    path_existing(existing, choice->folder);
+    return faccessat(AT_FDCWD, existing, W_OK | X_OK, AT_EACCESS) == 0 ||
+           candidate_refuse(choice, "is not writable", "");
+}
+
+Status user_folder_choose(FolderChoice *choice) {
+    const char *cache = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+
+    *choice->folder = *choice->passed_over = *choice->left_behind = '\0';
+    /* The XDG specification says to ignore a relative path. */
+    if (cache && cache[0] == '/')
+        TRY(path_format(choice->folder, "%s/oncecache", cache));
+    else if (home && home[0] == '/')
+        TRY(path_format(choice->folder, "%s/.cache/oncecache", home));
     /* Under sudo, HOME can still name another user's folder. */
-    bool foreign = strcmp(existing, folder) == 0 && found.st_uid != geteuid();
-    return !foreign && !folder_is_on_network(existing) &&
-           faccessat(AT_FDCWD, existing, W_OK | X_OK, AT_EACCESS) == 0;
+    if (*choice->folder && candidate_is_own(choice) && candidate_is_local(choice) &&
+        candidate_is_writable(choice))
+        return ONCECACHE_OK;
+
+    TRY(path_format(choice->folder, "/var/tmp/oncecache-%u", geteuid()));
+    if (candidate_is_local(choice))
+        return ONCECACHE_OK;
+
+    /* /tmp is often a tmpfs, where the store would count against the memory limit of a job. */
+    TRY(path_format(choice->folder, "/tmp/oncecache-%u", geteuid()));
+    if (file_system_of(choice->folder).in_memory)
+        candidate_refuse(choice, "is in memory", "");
+    else if (candidate_is_local(choice))
+        return ONCECACHE_OK;
+    return error_set(ONCECACHE_E_UNAVAILABLE,
+                     "there is no local folder for a daemon of your own, so set XDG_CACHE_HOME to "
+                     "one (%s)",
+                     choice->passed_over);
 }
 
 Status user_folder_find(char folder[PATH_MAX]) {
-    const char *cache = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+    FolderChoice choice;
 
-    folder[0] = '\0';
-    /* The XDG specification says to ignore a relative path. */
-    if (cache && cache[0] == '/')
-        TRY(path_format(folder, "%s/oncecache", cache));
-    else if (home && home[0] == '/')
-        TRY(path_format(folder, "%s/.cache/oncecache", home));
-    if (folder[0] && folder_is_usable(folder))
-        return ONCECACHE_OK;
-    return path_format(folder, "/var/tmp/oncecache-%u", geteuid());
+    TRY(user_folder_choose(&choice));
+    return path_format(folder, "%s", choice.folder);
 }
 
 Status user_folder_make(const char *folder) {

@@ -1,13 +1,11 @@
 #include "base/files.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "base/cleanup.h"
 #include "base/random.h"
@@ -44,6 +42,14 @@ void path_parent(char out[PATH_MAX], const char *path) {
     out[length] = '\0';
 }
 
+void path_existing(char out[PATH_MAX], const char *path) {
+    struct stat found;
+
+    snprintf(out, PATH_MAX, "%s", path);
+    while (stat(out, &found) < 0 && strcmp(out, "/") != 0 && strcmp(out, ".") != 0)
+        path_parent(out, out);
+}
+
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
@@ -66,30 +72,6 @@ Status folder_make(const char *path, mode_t mode) {
         return ONCECACHE_OK;
     Status status = error_from_errno("cannot make the folder %s", path);
     return stat(partial, &found) == 0 && S_ISDIR(found.st_mode) ? ONCECACHE_OK : status;
-}
-
-bool folder_is_on_network(const char *path) {
-    static const uint32_t types[] = {
-        NFS_SUPER_MAGIC,
-        SMB_SUPER_MAGIC,
-        AFS_SUPER_MAGIC,
-        AFS_FS_MAGIC,
-        V9FS_MAGIC,
-        0xff534d42 /* CIFS */,
-        0xfe534d42 /* SMB2 */,
-        0x00c36400 /* Ceph */,
-        0x0bd00bd0 /* Lustre */,
-        0x47504653 /* GPFS */,
-        0x19830326 /* BeeGFS */,
-    };
-    struct statfs system;
-
-    if (statfs(path, &system) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if ((uint32_t)system.f_type == types[i])
-            return true;
-    return false;
 }
 
 bool boot_id_read(char id[BOOT_ID_SIZE]) {

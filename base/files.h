@@ -17,10 +17,11 @@ Status path_absolute(char out[PATH_MAX], const char *path);
 void path_parent(char out[PATH_MAX], const char *path);
 const char *path_name(const char *path);
 
+/* The path if it exists, or else its nearest parent that does. */
+void path_existing(char out[PATH_MAX], const char *path);
+
 /* Like `mkdir -p -m MODE`. */
 Status folder_make(const char *path, mode_t mode);
-
-bool folder_is_on_network(const char *path);
 
 #define BOOT_ID_SIZE sizeof "01234567-89ab-cdef-0123-456789abcdef"
 

@@ -68,6 +68,8 @@ static const Setting table[] = {
      "who may use it, besides root and the daemon's user; " ADMIN_GROUP " if it exists"},
     {"store.path", TYPE_PATH, AT(store_path), NULL, 0,
      "the store's folder; for root " SYSTEM_STORE},
+    {"store.assume_local", TYPE_SWITCH, AT(store_assume_local), "no", 0,
+     "promise that no other host uses that folder, whatever its file system"},
     {"store.max_size", TYPE_SIZE, AT(store_max_size), "20 GiB", MIB,
      "the most disk that the store takes"},
     {"store.max_size_per_user", TYPE_SIZE, AT(store_max_size_per_user), "0", 0,
@@ -359,6 +361,7 @@ Status settings_set(Settings *settings, const char *typed, const char *value, co
         return name_refuse(typed, name.setting);
     if (is_about_shared(setting))
         TRY(shared_declare(settings, name.shared, &owner));
+    settings->store_path_is_given |= strcmp(setting->name, "store.path") == 0;
 
     Status status = setting_parse(setting, value, folder, (char *)owner + setting->offset);
     return status < 0 ? error_set(ONCECACHE_E_INVALID, "%s: %s", typed, error_message()) : status;

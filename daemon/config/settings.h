@@ -26,6 +26,7 @@ typedef struct Settings {
     char admin_socket[PATH_MAX];
     Principals admin_group;
     char store_path[PATH_MAX];
+    bool store_path_is_given, store_assume_local;
     uint64_t store_max_size, store_max_size_per_user, store_min_free, store_max_age_ms;
     uint64_t memory_max_size, memory_prefetch;
     uint64_t lease_ttl_ms;

@@ -9,7 +9,9 @@
 #include <sys/statvfs.h>
 
 #include "base/cleanup.h"
+#include "base/file_system.h"
 #include "daemon/runtime/log.h"
+#include "daemon/store/lmdb/owner.h"
 
 /* The format is a file's name: it can be read without LMDB, and no flipped byte changes it. */
 #define FORMAT_PREFIX "format-"
@@ -35,20 +37,29 @@ static Status format_check(const char *path) {
 
 Status folder_check_file_system(const Settings *settings) {
     const char *path = settings->store_path;
-    char existing[PATH_MAX];
+    FileSystem system = file_system_of(path);
 
-    TRY(path_format(existing, "%s", path));
-    while (access(existing, F_OK) < 0 && strcmp(existing, "/") != 0 && strcmp(existing, ".") != 0)
-        path_parent(existing, existing);
-    if (folder_is_on_network(existing))
-        return error_set(ONCECACHE_E_STORE,
-                         "the store %s: it is on a network file system, where LMDB is unsafe",
-                         path);
-    return ONCECACHE_OK;
+    if (system.locality == LOCALITY_LOCAL)
+        return ONCECACHE_OK;
+    if (settings->store_assume_local)
+        return owner_forget(path);
+    if (system.locality == LOCALITY_UNKNOWN && settings->store_path_is_given) {
+        log_warning("the store %s is on %s, which is not known to be local; if it is, set "
+                    "store.assume_local",
+                    path, system.name);
+        return ONCECACHE_OK;
+    }
+    return error_set(ONCECACHE_E_STORE,
+                     "the store %s: it is on %s, %s; set store.path to a local folder, or set "
+                     "store.assume_local if no other host can open this one",
+                     path, system.name,
+                     system.locality == LOCALITY_NETWORK
+                         ? "a network file system, where LMDB is unsafe"
+                         : "which is not known to be local");
 }
 
 Status folder_open(Folder *folder, const char *path) {
-    folder->fd = -1;
+    *folder = (Folder){.fd = -1};
     TRY(path_format(folder->path, "%s", path));
     TRY(folder_make(path, 0700));
     folder->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -58,12 +69,16 @@ Status folder_open(Folder *folder, const char *path) {
         return errno == EWOULDBLOCK ? error_set(ONCECACHE_E_STORE, "another oncecached is using it")
                                     : error_from_errno("cannot lock its folder");
     TRY(format_check(path));
+    if (file_system_of(path).locality != LOCALITY_LOCAL)
+        TRY(owner_claim(folder->fd, &folder->claimed));
     /* Left over from a compaction that was interrupted. */
     (void)unlinkat(folder->fd, COMPACT_FILE, 0);
     return ONCECACHE_OK;
 }
 
 void folder_close(Folder *folder) {
+    if (folder->claimed)
+        owner_release(folder->fd);
     close_cleanup(&folder->fd);
 }
 

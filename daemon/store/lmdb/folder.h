@@ -12,13 +12,17 @@
 
 typedef struct Folder {
     char path[PATH_MAX];
-    int fd; /* locked for as long as it is open */
+    int fd;       /* locked for as long as it is open */
+    bool claimed; /* its owner file names this host (owner.h) */
 } Folder;
 
 /*
- * Creates and locks the folder. Refuses one that is in use, on a network file system or of a newer
- * format, and leaves it unchanged.
+ * Refuses a network file system and, for the default path, any that is not known to be local.
+ * store.assume_local overrides both. Call this before folder_open().
  */
+Status folder_check_file_system(const Settings *settings);
+
+/* Creates and locks the folder. Refuses one that is in use or of a newer format, unchanged. */
 Status folder_open(Folder *folder, const char *path);
 void folder_close(Folder *folder);
 
@@ -34,6 +38,3 @@ typedef struct DiskUse {
 } DiskUse;
 
 Status folder_measure(const Folder *folder, DiskUse *use);
-
-/* Refuses a store that another host could open too. */
-Status folder_check_file_system(const Settings *settings);
