@@ -5,8 +5,10 @@
 #include "client/cli/archive/reader.h"
 #include "tests/fuzz/fuzz.h"
 
-static Status on_entry(void *context, const oncecache_key *key, oncecache_draft *draft,
+static Status on_entry(void *context, const oncecache_key *key, oncecache_draft **handed,
                        uint64_t position) {
+    const oncecache_draft *draft = *handed;
+
     (void)context, (void)position;
     assert(key->finished && draft->sealed);
     assert(parts_check_required(draft->required.parts, draft->required.payload->size) ==

@@ -136,7 +136,7 @@ static Status folder_end(Reader *reader) {
     if (folder_check(folder, &key) < 0)
         visitor->on_damage(visitor->context, folder->hex, key ? key->name : "", error_message());
     else
-        status = visitor->on_entry(visitor->context, key, folder->draft,
+        status = visitor->on_entry(visitor->context, key, &folder->draft,
                                    (uint64_t)archive_filter_bytes(reader->tar, -1));
     folder_clear(folder);
     return status;

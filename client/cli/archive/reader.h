@@ -8,8 +8,11 @@
 #include "client/lib/key.h"
 
 typedef struct ArchiveVisitor {
-    /* `position` is how much of the input has been read. An error ends the reading. */
-    Status (*on_entry)(void *context, const oncecache_key *key, oncecache_draft *draft,
+    /*
+     * May take `*draft`. `position` is how much of the input has been read. An error ends the
+     * reading.
+     */
+    Status (*on_entry)(void *context, const oncecache_key *key, oncecache_draft **draft,
                        uint64_t position);
     /* `key` is in hex, or NULL if the damage is not in one entry. `name` may be empty. */
     void (*on_damage)(void *context, const char *key, const char *name, const char *cause);

@@ -1,7 +1,9 @@
 """export, import, and checking that an imported cache is warm."""
 
+import errno
 import io
 import json
+import os
 import random
 import re
 import sys
@@ -10,13 +12,13 @@ import tarfile
 import pytest
 
 import wire
-from disks import KIB, MIB
+from disks import KIB, MIB, Faults
 from entries import compile_once, names
-from harness import ROOT, WORKLOADS
+from harness import ROOT, WORKLOADS, wait_until
 from python_children import under_run
 from terminals import AtTerminal
 from tools import needs
-from wire import Wire, content_of
+from wire import Wire, content_of, key_of
 
 LONG_NAME = "dümp/" + "x" * 200 + " y.txt"
 ARCHIVES = sorted(ROOT.glob("tests/fixtures/format-*/archive.tar.zst"))
@@ -263,6 +265,89 @@ def test_store_that_is_too_small_is_pointed_out(host, daemon):
     )
     assert "p0: " in result.stderr
     assert "raise store.max_size" in result.stderr
+
+
+def fill(daemon, count, size=200):
+    with Wire(daemon.socket) as client:
+        for number in range(count):
+            client.put(key_of(number), content_of(number, size), durable=False)
+    daemon.wait_for(writing=0)
+
+
+def commits(daemon):
+    """Each is a sync of the disk. LMDB counts them in the two header pages of its file."""
+    with (daemon.store / "data.mdb").open("rb") as file:
+        page_size = int.from_bytes(os.pread(file.fileno(), 4, 40), "little")
+        counts = (os.pread(file.fileno(), 8, page + 144) for page in (0, page_size))
+        return max(int.from_bytes(count, "little") for count in counts)
+
+
+@pytest.fixture
+def faulty(host, daemon, plain_build):
+    """An archive of 1,500 entries, which is more than a batch; and faults for another daemon."""
+    fill(daemon, 1500)
+    host.cli("export", "a.tar.zst")
+    return Faults(host, plain_build)
+
+
+def test_import_shares_its_syncs_and_ends_with_all_on_disk(host, faulty):
+    other = host.start_daemon(name="other", env=faulty.env)
+    before = commits(other)
+    faulty.order("hang")
+    importer = host.spawn(host.build.cli, "import", "a.tar.zst", env=other.env)
+    other.wait_for(writing=1024)
+    faulty.clear()
+    assert "imported 1500 entries" in importer.finish().stdout
+    other.kill()
+    # Only the entries that came after the disk was back can have had a commit of their own.
+    assert 0 < commits(other) - before < 1500 - 1024 + 20
+    other.start()
+    other.expect(entries=1500)
+
+
+@pytest.mark.parametrize("memory", ["4G", "0"])
+def test_import_reports_a_failed_write_and_outlasts_a_passing_one(host, daemon, faulty, memory):
+    """Without memory, an entry whose write has failed is gone at once."""
+    host.cli("export", "few.tar.zst", *(key_of(number).hex() for number in range(5)))
+    other = host.start_daemon(f"memory.max_size={memory}", name="other", env=faulty.env)
+    faulty.order(f"from 1 {errno.EIO}")
+    result = other.cli("import", "few.tar.zst", status=4)
+    assert re.search("cannot import .*Input/output error", result.stderr)
+
+    importer = host.spawn(host.build.cli, "import", "-", env=other.env, text=False)
+    failed = other.stats()["unwritten"]
+    # More than the reader's buffer, and less than a batch.
+    host.run("zstd", "-qd", "a.tar.zst")
+    whole = (host.folder / "a.tar").read_bytes()
+    importer.stdin.write(whole[:MIB])
+    wait_until(lambda: other.stats()["unwritten"] > failed + 100, "many writes have failed")
+    faulty.clear()
+    importer.stdin.write(whole[MIB:])
+    importer.finish()
+    other.kill()
+    other.start()
+    other.expect(entries=1500)
+
+
+def test_import_that_a_crash_interrupts_still_replaces_every_entry(host, daemon, faulty):
+    other = host.start_daemon(name="other", env=faulty.env)
+    other.cli("import", "a.tar.zst")
+    old = {entry["id"] for entry in other.json("ls")}
+    host.run("zstd", "-qd", "a.tar.zst")
+    whole = (host.folder / "a.tar").read_bytes()
+    faulty.order("hang")
+    importer = host.spawn(host.build.cli, "import", "--replace", "-", env=other.env, text=False)
+    # An entry is handed on when the next one begins.
+    cut = whole.index(sorted(key_of(n).hex() for n in range(1500))[10].encode()) + 1024
+    importer.stdin.write(whole[:cut])
+    importer.stdin.flush()
+    other.wait_for(writing=10)
+    other.kill()
+    faulty.clear()
+    other.start()
+    importer.stdin.write(whole[cut:])
+    importer.finish()
+    assert not old & {entry["id"] for entry in other.json("ls")}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.parent.name)

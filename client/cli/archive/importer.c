@@ -1,0 +1,155 @@
+/*
+ * A durable publish costs a sync of the disk, which is too slow to do for each entry. So entries go
+ * in batches:
+ *
+ * 1. Publish each without waiting for the disk. The daemon commits those that queue up together.
+ * 2. Ask the daemon, for each, whether it is on disk.
+ * 3. Publish each that is not once more, durably. That waits for its write, or tries a failed write
+ *    again and says why it fails. The entries behind it share that commit, so this step is rare.
+ *
+ * So no entry counts as imported on the strength of step 1, even if the daemon restarts meanwhile.
+ */
+#include "client/cli/archive/importer.h"
+
+#include "client/cli/format/format.h"
+#include "client/cli/query.h"
+#include "proto/message.h"
+
+/* A batch is kept in memory for step 3, and a payload of 64 KiB or more holds a descriptor. */
+#define BATCH_ENTRIES_MAX 1024
+#define BATCH_SIZE_MAX (8 * MIB)
+
+typedef struct Pending {
+    oncecache_key *key;
+    oncecache_draft *draft;
+    bool won;
+} Pending;
+
+static void batch_empty(Importer *importer) {
+    for (Pending *batch = importer->batch.items; importer->batch.count > 0;) {
+        oncecache_key_free(batch[--importer->batch.count].key);
+        oncecache_draft_free(batch[importer->batch.count].draft);
+    }
+    importer->batch_bytes = 0;
+}
+
+void importer_clear_cleanup(Importer *importer) {
+    batch_empty(importer);
+    free(importer->batch.items);
+    free(importer->digests.items);
+}
+
+/* OK, or MISS after reporting an entry that is too large for the store. */
+static Status pending_publish(const Importer *importer, Pending *pending, bool durable) {
+    const oncecache_key *key = pending->key;
+
+    oncecache_draft_set_durable(pending->draft, durable);
+    Status status = oncecache_publish(importer->client, key, pending->draft);
+    if (status == ONCECACHE_E_LIMIT) {
+        importer->on_refusal(importer->context, key->hex, key->name, error_message());
+        return ONCECACHE_MISS;
+    }
+    if (status < 0)
+        return error_set(status, "cannot import %s: %s", key_label(key), error_message());
+    pending->won |= status == ONCECACHE_OK;
+    return ONCECACHE_OK;
+}
+
+/* Gives whether, since the last call, the daemon has evicted entries and failed no write. */
+static Status counters_refresh(Importer *importer, bool *only_evicted) {
+    AUTO(frame_clear) Frame reply = {0};
+
+    TRY(query_counters(importer->client, false, &reply));
+    uint64_t evictions = counters_get(frame_reply(&reply)->counters, COUNTER_EVICTIONS),
+             unwritten = counters_get(frame_reply(&reply)->counters, COUNTER_UNWRITTEN);
+    *only_evicted = evictions > importer->evictions && unwritten == importer->unwritten;
+    importer->saw_evictions |= evictions != importer->evictions;
+    importer->evictions = evictions;
+    importer->unwritten = unwritten;
+    return ONCECACHE_OK;
+}
+
+/* Steps 2 and 3. If the store is evicting, to publish a missing entry would only evict another. */
+static Status pending_confirm(Importer *importer, Pending *pending, bool evicting) {
+    AUTO(frame_clear) Frame page = {0};
+    const Pb__Listed *listed;
+
+    TRY(query_listed(importer->client, pending->key->message.digest, &page, &listed));
+    /* After a crash, the entry on disk may be the one that ours was to replace. */
+    bool on_disk =
+        listed && listed->on_disk &&
+        (!pending->won || bytes_equal(listed->entry->id,
+                                      bytes_view(pending->draft->published_id, ONCECACHE_ID_SIZE)));
+    if (!on_disk && (listed || !evicting)) {
+        Status status = pending_publish(importer, pending, true);
+        if (status != ONCECACHE_OK)
+            return status;
+    }
+    importer->present += !pending->won;
+    importer->imported += pending->won;
+    importer->bytes += pending->won ? draft_size(pending->draft) : 0;
+    return vector_append(&importer->digests, pending->key->digest, DIGEST_SIZE);
+}
+
+static Status batch_confirm(Importer *importer) {
+    Pending *batch = importer->batch.items;
+    bool evicting;
+
+    TRY(counters_refresh(importer, &evicting));
+    for (size_t i = 0; i < importer->batch.count; i++)
+        TRY(pending_confirm(importer, &batch[i], evicting));
+    batch_empty(importer);
+    return ONCECACHE_OK;
+}
+
+Status importer_begin(Importer *importer) {
+    TRY(counters_refresh(importer, &(bool){0}));
+    importer->saw_evictions = false;
+    return ONCECACHE_OK;
+}
+
+Status importer_add(Importer *importer, const oncecache_key *key, oncecache_draft *draft) {
+    AUTO(oncecache_draft_free) oncecache_draft *owned = draft;
+    AUTO(oncecache_key_free) oncecache_key *kept = key_ref(key);
+    Pending pending = {kept, draft};
+    /* The last of a batch is durable at once, which spares a large entry from being sent twice. */
+    bool last = importer->batch.count + 1 == BATCH_ENTRIES_MAX ||
+                importer->batch_bytes + draft_size(draft) >= BATCH_SIZE_MAX;
+
+    if (importer->replace)
+        TRY(draft_replace_current(draft, importer->client, key));
+    Status status = pending_publish(importer, &pending, last);
+    if (status != ONCECACHE_OK)
+        return MIN(status, ONCECACHE_OK);
+    TRY(vector_append(&importer->batch, &pending, sizeof pending));
+    importer->batch_bytes += draft_size(take(owned));
+    kept = NULL;
+    return last ? batch_confirm(importer) : ONCECACHE_OK;
+}
+
+static Status losses_report(Importer *importer) {
+    const uint8_t(*digests)[DIGEST_SIZE] = importer->digests.items;
+    char cause[128];
+    uint64_t lost = 0;
+
+    for (size_t i = 0; i < importer->digests.count; i++) {
+        AUTO(frame_clear) Frame page = {0};
+        const Pb__Listed *listed;
+        Status status =
+            query_listed(importer->client, bytes_view(digests[i], DIGEST_SIZE), &page, &listed);
+        TRY(status);
+        lost += status == ONCECACHE_MISS;
+    }
+    snprintf(cause, sizeof cause, "there was no room to keep %s; raise store.max_size or the quota",
+             entries_readable(lost).text);
+    if (lost > 0)
+        importer->on_refusal(importer->context, NULL, "", cause);
+    importer->imported -= MIN(importer->imported, lost);
+    return ONCECACHE_OK;
+}
+
+Status importer_finish(Importer *importer) {
+    TRY(batch_confirm(importer));
+    TRY(counters_refresh(importer, &(bool){0}));
+    return importer->saw_evictions ? losses_report(importer) : ONCECACHE_OK;
+}
