@@ -2,7 +2,8 @@
  * Reading a frame takes three stages: the header, the message, then the payload. Each can stop
  * where the socket would block, and continues at the next call. A bad header or message is an
  * error of the whole stream, since nobody can tell where the next frame starts. A bad descriptor
- * spoils only its own frame, and shows in `payload_status`.
+ * spoils only its own frame, and shows in `payload_status`. That is DESCRIPTOR_LOST wherever the
+ * cause may lie with the receiver, so that the frame is sent again with bytes.
  *
  * Writing sends the header, the message and any descriptor in one call, and then the payload's
  * bytes. If the kernel refuses the descriptor, the payload goes as bytes.
@@ -138,19 +139,24 @@ static Status payload_read(FrameReader *reader, int socket) {
 static Status payload_from_descriptor(FrameReader *reader, Payload **payload) {
     RecvBuffer *recv_buffer = &reader->recv_buffer;
 
-    if (recv_buffer->fd_foreign)
-        return error_set(ONCECACHE_E_INVALID, "the descriptor is not a sealed memfd");
-    if (reader->payload && recv_buffer->fd >= 0)
+    if (reader->payload && (recv_buffer->fd >= 0 || recv_buffer->fd_foreign))
         return error_set(ONCECACHE_E_INVALID, "a descriptor came that the frame does not state");
     if (reader->payload) {
         *payload = take(reader->payload);
         return ONCECACHE_OK;
     }
-    if (recv_buffer->fd >= 0)
-        return payload_adopt(take_fd(&recv_buffer->fd), reader->header.payload_size, payload);
-    if (recv_buffer->fd_lost)
-        return error_set(STATUS_DESCRIPTOR_LOST, "out of descriptors");
-    return error_set(ONCECACHE_E_INVALID, "the frame states a descriptor, but none came");
+    if (recv_buffer->fd < 0 && !recv_buffer->fd_foreign)
+        return recv_buffer->fd_lost
+                   ? error_set(STATUS_DESCRIPTOR_LOST, "out of descriptors")
+                   : error_set(ONCECACHE_E_INVALID, "the frame states a descriptor, but none came");
+
+    /* Inside gVisor, a memfd from outside is a plain file, with no seals to check. */
+    Status status =
+        recv_buffer->fd_foreign
+            ? error_set(STATUS_DESCRIPTOR_LOST, "the descriptor is not a sealed memfd")
+            : payload_adopt(take_fd(&recv_buffer->fd), reader->header.payload_size, payload);
+    reader->cannot_use_descriptors |= status == STATUS_DESCRIPTOR_LOST;
+    return status;
 }
 
 static Status payload_collect(FrameReader *reader, Payload **payload) {
@@ -255,8 +261,12 @@ static ssize_t send_rest(const FrameWriter *writer, int socket) {
 Status frame_write(FrameWriter *writer, int socket) {
     ssize_t count = send_rest(writer, socket);
 
-    /* Descriptors that any peer leaves unread count against our limit, on every socket. */
-    if (count < 0 && errno == ETOOMANYREFS) {
+    /*
+     * Linux refuses a descriptor while peers leave too many of ours unread (ETOOMANYREFS), and
+     * gVisor lets none out of its sandbox (EINVAL). Any other error will come again.
+     */
+    if (count < 0 && errno != EAGAIN && errno != EINTR && writer->as_descriptor &&
+        writer->sent == 0) {
         writer->as_descriptor = false;
         header_put(writer);
         count = send_rest(writer, socket);

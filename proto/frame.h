@@ -41,6 +41,8 @@ typedef struct FrameReader {
     /* If set, it can refuse a frame from `header` alone, which has been read by then. */
     Status (*admit)(struct FrameReader *reader, uint64_t size);
     bool heap_only; /* for payloads that come as bytes and will not be sent on */
+    /* Set once a descriptor has arrived and was of no use. The next one would fare no better. */
+    bool cannot_use_descriptors;
 
     enum {
         READING_HEADER,

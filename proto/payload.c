@@ -1,7 +1,8 @@
 /*
  * A payload starts on the heap, and moves to a memfd when it reaches PAYLOAD_SHARED_MIN. If the
  * kernel gives no memfd, it stays on the heap for good. Writes to a memfd use pwrite(), with huge
- * pages added just ahead of them. Sealing forbids all further change, and then maps the memfd.
+ * pages added just ahead of them. Sealing forbids all further change, and then maps the memfd. If
+ * the kernel refuses either, the bytes move back to the heap.
  * A memfd from another process is mapped only after its seals and size have been checked.
  */
 #include "proto/payload.h"
@@ -75,14 +76,10 @@ void payload_close_fd(Payload *payload) {
     close_and_forget(&payload->fd);
 }
 
-static Status payload_map(Payload *payload) {
-    void *data = huge_pages_map(payload->fd, 0, payload->size);
-
-    if (!data)
-        return error_from_errno("cannot map %zu bytes", payload->size);
-    payload->data = data;
-    payload->mapped = true;
-    return ONCECACHE_OK;
+static bool payload_map(Payload *payload) {
+    payload->data = huge_pages_map(payload->fd, 0, payload->size);
+    payload->mapped = payload->data != NULL;
+    return payload->mapped;
 }
 
 static Status descriptor_check(int fd, uint64_t size) {
@@ -92,7 +89,7 @@ static Status descriptor_check(int fd, uint64_t size) {
 
     /* A file of hugetlbfs can be sealed too, but reading it can end in SIGBUS. */
     if (seals < 0 || fstatfs(fd, &system) < 0 || system.f_type != TMPFS_MAGIC)
-        return error_set(ONCECACHE_E_INVALID, "the descriptor is not a sealed memfd");
+        return error_set(STATUS_DESCRIPTOR_LOST, "the descriptor is not a sealed memfd");
     if ((seals & SEALS) != SEALS)
         return error_set(ONCECACHE_E_INVALID,
                          "the memfd is not sealed with WRITE, SHRINK, GROW and SEAL");
@@ -112,7 +109,12 @@ Status payload_adopt(int fd, uint64_t size, Payload **out) {
     payload->fd = take_fd(&owned);
     payload->size = size;
     payload->adopted = true;
-    TRY(payload_map(payload));
+    if (!payload_map(payload)) {
+        /* Without room for a mapping, there is none for the bytes either. */
+        bool no_room = errno == ENOMEM;
+        Status status = error_from_errno("cannot map %zu bytes", payload->size);
+        return no_room ? status : STATUS_DESCRIPTOR_LOST;
+    }
     *out = take(payload);
     return ONCECACHE_OK;
 }
@@ -220,6 +222,24 @@ void payload_truncate(Payload *payload, size_t size) {
     payload->size = size;
 }
 
+static Status payload_move_to_heap(Payload *payload) {
+    AUTO(free) uint8_t *data = aligned_alloc(PART_ALIGNMENT, part_aligned(payload->size));
+
+    if (!data)
+        return error_no_memory();
+    for (size_t done = 0; done < payload->size;) {
+        ssize_t count = pread(payload->fd, data + done, payload->size - done, (off_t)done);
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return error_from_errno("cannot read shared memory");
+        done += (size_t)MAX(count, 0);
+    }
+    payload_close_fd(payload);
+    payload->data = take(data);
+    payload->capacity = part_aligned(payload->size);
+    payload->heap_only = true;
+    return ONCECACHE_OK;
+}
+
 Status payload_seal(Payload *payload) {
     if (payload->mapped)
         return ONCECACHE_OK;
@@ -228,7 +248,7 @@ Status payload_seal(Payload *payload) {
     if (payload->fd < 0)
         return payload->data ? ONCECACHE_OK : payload_grow_heap(payload, 0);
     if (ftruncate(payload->fd, (off_t)payload->size) < 0 ||
-        fcntl(payload->fd, F_ADD_SEALS, SEALS) < 0)
-        return error_from_errno("cannot seal shared memory");
-    return payload_map(payload);
+        fcntl(payload->fd, F_ADD_SEALS, SEALS) < 0 || !payload_map(payload))
+        return payload_move_to_heap(payload);
+    return ONCECACHE_OK;
 }

@@ -2,8 +2,8 @@
  * The bytes of some parts, back to back: appended to, sealed, and then shared read-only.
  *
  * A small payload is on the heap. A large one is a sealed memfd, so that any number of processes
- * map one copy, and none can change it under the others. Where no memfd can be had it stays on
- * the heap, and travels as bytes.
+ * map one copy, and none can change it under the others. Where no memfd can be had, sealed
+ * and mapped, it is on the heap, and travels as bytes.
  */
 #pragma once
 
@@ -30,7 +30,10 @@ typedef struct Payload {
 
 Status payload_new(Payload **payload);
 
-/* Maps a descriptor from another process, after checking that it cannot change. Takes `fd`. */
+/*
+ * Maps a descriptor from another process, after checking that it cannot change. Takes `fd`.
+ * DESCRIPTOR_LOST if this process sees no memfd in it, or may not map it.
+ */
 Status payload_adopt(int fd, uint64_t size, Payload **payload);
 
 Payload *payload_ref(Payload *payload);

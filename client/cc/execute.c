@@ -325,7 +325,7 @@ static void result_publish(Execution *execution) {
     unlink(execution->written); /* it may be among the dumps, which are published too */
     if (!ready) {
         const char *message = arena_format(execution->ctx->arena, "%s", error_message());
-        uncacheable_count(execution->ctx->client);
+        uncacheable_count_result(execution->ctx->client, execution->ctx->args.output);
         oncecache_lease_fail(execution->lease, message);
     } else if (oncecache_lease_publish(execution->lease, draft) == ONCECACHE_OK &&
                bindings.size > 0 && !execution->location_specific) {

@@ -11,11 +11,23 @@ void uncacheable_set_reason(const char *reason) {
     latest = reason;
 }
 
+static bool is_verbose(void) {
+    const char *verbose = getenv("ONCECACHE_CC_VERBOSE");
+
+    return text_is_set(verbose) && strcmp(verbose, "0") != 0;
+}
+
 void uncacheable_count(oncecache_client *client) {
-    const char *reason = latest, *verbose = getenv("ONCECACHE_CC_VERBOSE");
+    const char *reason = latest;
 
     latest = UNCACHEABLE_SYSTEM_ERROR;
-    if (text_is_set(verbose) && strcmp(verbose, "0") != 0)
+    if (is_verbose())
         say("not cached (%s): %s", reason, error_message());
     (void)oncecache_count_uncached(client, reason);
+}
+
+void uncacheable_count_result(oncecache_client *client, const char *output) {
+    if (!is_verbose() && strcmp(latest, UNCACHEABLE_SYSTEM_ERROR) == 0)
+        say("could not publish %s: %s", output, error_message());
+    uncacheable_count(client);
 }

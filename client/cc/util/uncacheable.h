@@ -29,3 +29,6 @@ void uncacheable_set_reason(const char *reason);
 
 /* Counts the latest error under its reason, and resets the reason. */
 void uncacheable_count(oncecache_client *client);
+
+/* The same, for a finished compile. A system error is printed too, as the user can mend it. */
+void uncacheable_count_result(oncecache_client *client, const char *output);

@@ -2,37 +2,19 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "base/cleanup.h"
+#include "base/file_system.h"
 #include "base/random.h"
 #include "proto/digest.h"
 
 #define CHECKS_MAX 10
 #define CHECK_PAUSE_MS 10
-
-/* Lists what is known to be local, as FUSE and vendors' drivers may be shared with other hosts. */
-static bool folder_is_local(int fd) {
-    static const uint32_t types[] = {
-        EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,      BTRFS_SUPER_MAGIC,
-        F2FS_SUPER_MAGIC, TMPFS_MAGIC,          OVERLAYFS_SUPER_MAGIC,
-        RAMFS_MAGIC,      0x2fc12fc1 /* ZFS */, 0xca451a4e /* bcachefs */,
-    };
-    struct statfs system;
-
-    if (fstatfs(fd, &system) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if ((uint32_t)system.f_type == types[i])
-            return true;
-    return false;
-}
 
 static Status slot_find(OutputLock *output_lock) {
     const char *name = path_name(output_lock->output);
@@ -100,7 +82,7 @@ static Status slot_claim(OutputLock *output_lock, bool may_publish) {
     if ((!may_publish || output_lock->saw_earlier) &&
         byte_is_locked(output_lock->fd, output_lock->slot + 1))
         TRY(marker_post(output_lock));
-    if (!folder_is_local(output_lock->fd))
+    if (file_system_of(output_lock->folder).locality != LOCALITY_LOCAL)
         return error_set(ONCECACHE_E_SYSTEM, "%s is not on a local file system",
                          output_lock->output);
     return failure_raise(&watching);

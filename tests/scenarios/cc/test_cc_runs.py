@@ -249,6 +249,13 @@ def test_messages_about_the_output_name_the_callers(project):
     project.check("gcc -c k.c -o missing/k.o", "cc.system_error", status=1)
 
 
+def test_a_result_that_cannot_be_published_is_reported(project):
+    project.wrap("gcc", after_compile="rm k.d")
+    said = project.cached("bin/gcc -MD -c k.c -o k.o", "cc.system_error").stderr
+    assert re.search(r"could not publish k.o: .*k.d: No such file", said)
+    assert (project.folder / "k.o").exists()
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [
