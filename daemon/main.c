@@ -1,7 +1,7 @@
 /*
  * oncecached's main(). It parses the settings, opens the service (the store and the fleet) and the
- * sockets, and runs the loop until SIGTERM or SIGINT. It then closes the connections, and waits
- * until every entry is on disk. Bad settings, or a failure to open anything, end it at once with an
+ * sockets, and runs the loop until SIGTERM or SIGINT. It then goes on serving until every entry is
+ * on disk, and closes the connections. Bad settings, or a failure to open anything, end it at once with an
  * error.
  */
 #include <fcntl.h>
@@ -72,7 +72,7 @@ static void reload_done(Task *task, Status status) {
     Daemon *daemon = CONTAINER_OF(task, Daemon, reload);
 
     daemon->reloading = false;
-    if (daemon->service.stopping)
+    if (daemon->service.draining)
         return;
     if (status < 0)
         log_error("keeping the old settings: %s", error_message());
@@ -165,12 +165,13 @@ static void daemon_run_until_stopped(Daemon *daemon, uv_loop_t *loop) {
 
     log_info("stopping");
     systemd_notify("STOPPING=1");
-    uv_close((uv_handle_t *)&daemon->watchdog, NULL);
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
         uv_close((uv_handle_t *)&daemon->signals[i], NULL);
         /* Supervisors often signal twice, and that must not cut the drain short. */
         signal(handled_signals[i], SIG_IGN);
     }
+    service_drain(&daemon->service);
+    uv_close((uv_handle_t *)&daemon->watchdog, NULL);
 }
 
 static Status daemon_serve(Daemon *daemon) {
@@ -180,6 +181,7 @@ static Status daemon_serve(Daemon *daemon) {
     Failure result;
 
     process_prepare();
+    log_start();
     crash_guard_install(daemon->argv);
     TRY(systemd_take_sockets(settings->socket, settings->admin_socket, &activation));
     TRY(paths_complete(settings));
@@ -198,6 +200,7 @@ static Status daemon_serve(Daemon *daemon) {
 
 int main(int argc, char **argv) {
     static Daemon daemon;
+    int result = EXIT_DONE;
     Action action;
 
     if (arguments_parse(argc, argv, true, &daemon.settings, &action) < 0 ||
@@ -221,8 +224,9 @@ int main(int argc, char **argv) {
         daemon.argv = argv;
         if (daemon_serve(&daemon) < 0) {
             log_error("%s", error_message());
-            return EXIT_OTHER;
+            result = EXIT_OTHER;
         }
+        log_flush();
     }
-    return EXIT_DONE;
+    return result;
 }

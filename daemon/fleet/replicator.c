@@ -141,15 +141,23 @@ size_t replicator_pending_count(const Replicator *replicator) {
     return replicator->fleet->settings.read_only ? 0 : replicator->env->outbox_keys;
 }
 
-void replicator_close(Replicator *replicator) {
+void replicator_drain(Replicator *replicator) {
     if (!replicator->fleet)
         return;
 
     uv_loop_t *loop = replicator->env->loop;
-    for (uint64_t until = uv_now(loop) + DRAIN_MS;
-         replicator_pending_count(replicator) + replicator->routines > 0 &&
-         fleet_is_up(replicator->fleet) && uv_now(loop) < until;)
+    uint64_t began = uv_now(loop);
+    while (replicator_pending_count(replicator) + replicator->routines > 0 &&
+           fleet_is_up(replicator->fleet) &&
+           replicator->drained_ms + uv_now(loop) - began < DRAIN_MS)
         uv_run(loop, UV_RUN_ONCE);
+    replicator->drained_ms += uv_now(loop) - began;
+}
+
+void replicator_close(Replicator *replicator) {
+    if (!replicator->fleet)
+        return;
+    replicator_drain(replicator);
     if (replicator_pending_count(replicator) > 0)
         log_warning("the fleet has not got %zu entries or tombstones of this host's",
                     replicator->env->outbox_keys);

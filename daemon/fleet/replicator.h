@@ -20,14 +20,17 @@ typedef struct Replicator {
     struct KeySyncEnv *env;
     struct KeySync *table;
     size_t routines; /* routine uploads in flight, which shutdown waits for */
+    uint64_t drained_ms; /* time spent in replicator_drain() */
     uv_timer_t tick;
 } Replicator;
 
 Status replicator_open(Replicator *replicator, uv_loop_t *loop, const Settings *settings,
                        Catalog *catalog, LeaseTable *leases, FleetHooks hooks);
+/* Runs the loop until pending uploads and tombstones are sent, for up to 10 s over all calls. */
+void replicator_drain(Replicator *replicator);
 /* The daemon is shutting down: no more lookups start, and leases are left for its next run. */
 void replicator_stop(Replicator *replicator);
-/* Runs the loop for up to 10 s to send pending uploads and tombstones, then drops the rest. */
+/* Drains once more, and then drops what is still to be sent. */
 void replicator_close(Replicator *replicator);
 
 /* How many keys have an upload or a tombstone still to send. Needs a fleet. */

@@ -1,9 +1,10 @@
 /*
- * Allocation of the daemon's own small objects. If that fails the daemon exits, which clients
+ * Allocation of the daemon's own small objects. If that fails the daemon dies, which clients
  * survive. Never use this for a size that a client chooses.
  */
 #pragma once
 
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -15,7 +16,13 @@ static inline void *allocate(size_t count, size_t size) {
 
     if (!memory) {
         log_error("out of memory");
-        _exit(EXIT_OTHER);
+        log_flush();
+        /*
+         * systemd restarts the daemon after a signal, and not after an exit status. SIGABRT could
+         * pass for damage to the store.
+         */
+        raise(SIGKILL);
+        _exit(EXIT_OTHER); /* process 1 of a container ignores its own SIGKILL */
     }
     return memory;
 }

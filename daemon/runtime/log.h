@@ -1,4 +1,9 @@
-/* The one logger: a line of clean text on stderr, from any thread. */
+/*
+ * The one logger: a line of clean text on stderr, from any thread.
+ *
+ * stderr may be a full pipe or a file on a slow disk. So once log_start() has been called, lines go
+ * into a buffer, which a thread writes out. Lines that do not fit there are dropped, and counted.
+ */
 #pragma once
 
 #include "base/macros.h"
@@ -12,6 +17,11 @@ typedef enum LogLevel {
 } LogLevel;
 
 extern const char *const log_level_names[LEVEL_COUNT];
+
+/* Until this is called, or if it cannot start its thread, each caller writes its own lines. */
+void log_start(void);
+/* Waits up to a second for the lines so far to be written. Call it before the process ends. */
+void log_flush(void);
 
 void log_set_level(LogLevel level);
 void log_line(LogLevel level, const char *format, ...) PRINTF_LIKE(2);

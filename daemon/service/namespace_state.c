@@ -13,10 +13,16 @@
  */
 #define JOBS_KEPT 256
 
-NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space) {
+NamespaceState *namespaces_find(NamespaceState *namespaces, const Namespace *space) {
     NamespaceState *state;
 
-    HASH_FIND(hh, *namespaces, space, sizeof *space, state);
+    HASH_FIND(hh, namespaces, space, sizeof *space, state);
+    return state;
+}
+
+NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space) {
+    NamespaceState *state = namespaces_find(*namespaces, space);
+
     if (!state) {
         state = NEW(NamespaceState);
         state->space = *space;

@@ -40,6 +40,8 @@ typedef struct NamespaceState {
     UT_hash_handle hh;
 } NamespaceState;
 
+/* NULL if the namespace has no entries and no history, and no client has entered it. */
+NamespaceState *namespaces_find(NamespaceState *namespaces, const Namespace *space);
 /* Finds the state, or makes it. */
 NamespaceState *namespaces_get(NamespaceState **namespaces, const Namespace *space);
 /* Adds a session to the job and to those around it, making them if need be. NULL for no name. */

@@ -262,6 +262,7 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     stats_file_open(&service->stats_file, loop, settings, &service->namespaces);
     metrics_file_open(&service->metrics, loop, settings, metrics_collect);
     uv_timer_init(loop, &service->tick);
+    stall_monitor_start(&service->stalls, loop);
     return replicator_open(&service->replicator, loop, settings, &service->catalog,
                            &service->leases, (FleetHooks){on_fleet_count, claim_pid, service});
 }
@@ -274,10 +275,31 @@ void service_configure(Service *service, const HmacKeys *secrets) {
     metrics_file_configure(&service->metrics);
 }
 
+static void loop_run_until_written(Service *service) {
+    bool written = false;
+
+    hit_buffer_flush(&service->catalog.hits, service->catalog.writer);
+    writer_barrier(service->catalog.writer, &written);
+    while (!written)
+        uv_run(service->loop, UV_RUN_ONCE);
+}
+
+void service_drain(Service *service) {
+    /*
+     * Clients may keep the queue from ever emptying. But each publish now waits for the disk, so
+     * the second round is short, and leaves at most one entry for each client.
+     */
+    service->draining = true;
+    loop_run_until_written(service);
+    replicator_drain(&service->replicator);
+    loop_run_until_written(service);
+}
+
 void service_stop(Service *service) {
     service->stopping = true;
     replicator_stop(&service->replicator);
     uv_close((uv_handle_t *)&service->tick, NULL);
+    stall_monitor_stop(&service->stalls);
     stats_file_stop(&service->stats_file);
     metrics_file_stop(&service->metrics);
 }

@@ -13,6 +13,12 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
 /* Call it after the settings have changed. */
 void service_configure(Service *service, const HmacKeys *secrets);
 
+/*
+ * Runs the loop, and so serves clients, until the disk and the fleet have what was queued for them.
+ * The next daemon cannot open the store before that, and clients would have nobody to answer them.
+ */
+void service_drain(Service *service);
+
 /* From here on nothing is sent. Call it before closing the connections. */
 void service_stop(Service *service);
 

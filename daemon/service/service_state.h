@@ -10,6 +10,7 @@
 #include "daemon/cache/quotas.h"
 #include "daemon/cache/rejections.h"
 #include "daemon/fleet/replicator.h"
+#include "daemon/runtime/stall_monitor.h"
 #include "daemon/service/telemetry/metrics_file.h"
 #include "daemon/service/telemetry/stats_file.h"
 #include "daemon/store/catalog.h"
@@ -31,5 +32,7 @@ typedef struct Service {
     uint8_t instance[ONCECACHE_ID_SIZE]; /* random for each start of the daemon */
     uv_timer_t tick;
     uint64_t last_tick;
-    bool stopping;
+    StallMonitor stalls;
+    bool draining; /* the daemon has been told to stop, and serves until its writes are done */
+    bool stopping; /* it serves no more */
 } Service;

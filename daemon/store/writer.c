@@ -29,6 +29,11 @@ typedef struct ConfigureJob {
     Settings settings;
 } ConfigureJob;
 
+typedef struct BarrierJob {
+    WriteJob job;
+    bool *passed;
+} BarrierJob;
+
 static WriteJob *job_of(const Task *task) {
     return CONTAINER_OF(task, WriteJob, task);
 }
@@ -224,6 +229,24 @@ void writer_sweep(Writer *writer) {
 
     *job = (WriteJob){.write = sweep_write, .done = job_free, .outside_batch = true};
     writer_submit(writer, job);
+}
+
+static Status barrier_write(WriteJob *job, Batch *batch) {
+    (void)job, (void)batch;
+    return ONCECACHE_OK;
+}
+
+static void barrier_done(WriteJob *job, Status status) {
+    *CONTAINER_OF(job, BarrierJob, job)->passed = true;
+    job_free(job, status);
+}
+
+void writer_barrier(Writer *writer, bool *passed) {
+    BarrierJob *barrier = NEW(BarrierJob);
+
+    barrier->job = (WriteJob){.write = barrier_write, .done = barrier_done, .outside_batch = true};
+    barrier->passed = passed;
+    writer_submit(writer, &barrier->job);
 }
 
 bool writer_cancel(Writer *writer, WriteJob *job) {

@@ -63,6 +63,9 @@ void writer_configure(Writer *writer, const Settings *settings);
 /* Starts a search for entries past store.max_age, and retries a compaction that failed. */
 void writer_sweep(Writer *writer);
 
+/* Sets `*passed` once the jobs that are queued now are done. */
+void writer_barrier(Writer *writer, bool *passed);
+
 /* Keeps the loop alive until the job is done. */
 void writer_submit(Writer *writer, WriteJob *job);
 

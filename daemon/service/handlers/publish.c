@@ -235,7 +235,7 @@ static Status publish_decide(Publish *state) {
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
     replicator_published(&service->replicator, entry, old, publish->replaces);
     leases_published(&service->leases, &entry->address);
-    publish_answer(state, entry, backlogged);
+    publish_answer(state, entry, backlogged || service->draining);
     return ONCECACHE_OK;
 }
 

@@ -95,6 +95,7 @@ void crash_guard_leave(void) {
 
 _Noreturn void crash_on_damage(const char *cause) {
     log_error("the store is beyond repair: %s", cause);
+    log_flush();
     crash_guard_enter();
     abort();
 }
