@@ -319,16 +319,11 @@ static bool download_is_acceptable(const KeySync *key_sync, const SlotTxn *txn,
            (entry->attached && local->info->fleet_attachments > 0);
 }
 
-static void apply_found(KeySync *key_sync, const SlotTxn *txn) {
-    AUTO(entry_unref) Entry *local = NULL;
+static void apply_found(KeySync *key_sync, const SlotTxn *txn, const Entry *local) {
     const KeySyncEnv *env = key_sync->env;
     bool backlogged = memory_lru_is_backlogged(&env->catalog->memory);
-
-    if (catalog_find(env->catalog, &key_sync->address, &local) < 0) {
-        key_sync_fall_back(key_sync, "absent");
-        return;
-    }
     bool accepted = download_is_acceptable(key_sync, txn, local);
+
     if (accepted) {
         txn->entry->hides_record = local != NULL;
         catalog_insert(env->catalog, txn->entry);
@@ -378,12 +373,12 @@ static void apply_busy(KeySync *key_sync, SlotTxn *txn) {
     waiters_answer(key_sync, txn, "compiling");
 }
 
-static void apply_outcome(KeySync *key_sync, SlotTxn *txn) {
+static void apply_outcome(KeySync *key_sync, SlotTxn *txn, const Entry *local) {
     const char *answer = txn->refused ? "refused" : txn->incomplete ? "incomplete" : "absent";
     bool waiters_pass = txn->outcome == OUTCOME_FAILED || txn->outcome == OUTCOME_DIED;
 
     if (txn->outcome == OUTCOME_FOUND) {
-        apply_found(key_sync, txn);
+        apply_found(key_sync, txn, local);
     } else if (txn->outcome == OUTCOME_BUSY) {
         apply_busy(key_sync, txn);
     } else if (txn->request.wants_entry) {
@@ -398,18 +393,8 @@ static void apply_outcome(KeySync *key_sync, SlotTxn *txn) {
     }
 }
 
-/* The entry that this host tried to upload has been replaced or rejected elsewhere. */
-static void remove_tombstoned_upload(const KeySync *key_sync, const SlotTxn *txn) {
-    AUTO(entry_unref) Entry *local = NULL;
-    const KeySyncEnv *env = key_sync->env;
-
-    if (catalog_find(env->catalog, &key_sync->address, &local) == ONCECACHE_OK &&
-        memcmp(local->info->id.data, txn->upload_id.bytes, ONCECACHE_ID_SIZE) == 0)
-        catalog_remove(env->catalog, &key_sync->address);
-}
-
 /* Clears what `txn` has sent from the outbox. What was queued while it ran stays. */
-static void outbox_acknowledge(KeySync *key_sync, const SlotTxn *txn) {
+static void outbox_acknowledge(KeySync *key_sync, const SlotTxn *txn, const Entry *local) {
     PendingTombstones left = {.count = 0};
 
     for (size_t i = 0; i < key_sync->tombstones.count; i++)
@@ -430,8 +415,10 @@ static void outbox_acknowledge(KeySync *key_sync, const SlotTxn *txn) {
                        : txn->upload_gone             ? COUNTER_FLEET_UPLOADS_DROPPED
                                                       : COUNTER_FLEET_UPLOADS_LOST,
                        1);
-    if (txn->outcome == OUTCOME_TOMBSTONED)
-        remove_tombstoned_upload(key_sync, txn);
+    /* The entry that this host tried to upload has been replaced or rejected elsewhere. */
+    if (txn->outcome == OUTCOME_TOMBSTONED && local &&
+        memcmp(local->info->id.data, txn->upload_id.bytes, ONCECACHE_ID_SIZE) == 0)
+        catalog_remove(key_sync->env->catalog, &key_sync->address);
     key_sync_update_pending(key_sync);
     if (!key_sync_has_tombstones(key_sync))
         removal_waiters_answer(key_sync, NULL);
@@ -458,7 +445,16 @@ static void update_lease_state(KeySync *key_sync, const SlotTxn *txn, bool reach
         (void)random_fill(&key_sync->lease_token, sizeof key_sync->lease_token);
 }
 
-void key_sync_finish(KeySync *key_sync, Status status) {
+/*
+ * Waiters look the key up again when they are answered. That must not wait for the disk: a lease
+ * from the fleet is released if no worker has taken it by the end of key_sync_finish().
+ */
+bool key_sync_needs_local(const KeySync *key_sync) {
+    return key_sync->waiters || key_sync->txn->outcome == OUTCOME_FOUND ||
+           key_sync->txn->outcome == OUTCOME_TOMBSTONED;
+}
+
+void key_sync_finish(KeySync *key_sync, Status status, const Entry *local) {
     AUTO(slot_txn_free) SlotTxn *txn = key_sync->txn;
 
     assert(txn && key_sync->env->uploading >= txn->is_upload);
@@ -469,7 +465,7 @@ void key_sync_finish(KeySync *key_sync, Status status) {
     key_sync_count(key_sync, COUNTER_FLEET_BYTES_OUT, txn->bytes_out);
     update_lease_state(key_sync, txn, status >= 0);
     if (status >= 0)
-        outbox_acknowledge(key_sync, txn);
+        outbox_acknowledge(key_sync, txn, local);
     else if (txn->bytes_out > 0 && ++key_sync->upload_failures == UPLOAD_FAILURES_MAX)
         key_sync_drop_upload(key_sync);
 
@@ -478,7 +474,7 @@ void key_sync_finish(KeySync *key_sync, Status status) {
     else if (!*txn->space.name)
         key_sync_fall_back(key_sync, "unshared");
     else
-        apply_outcome(key_sync, txn);
+        apply_outcome(key_sync, txn, local);
     /* Cleared last, so that a waiter that asks again cannot start a transaction above. */
     key_sync->txn = NULL;
     key_sync_advance(key_sync);

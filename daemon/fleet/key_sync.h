@@ -18,6 +18,7 @@ typedef struct KeySyncEnv {
     void (*on_txn_done)(IoJob *io_job, Status status);
     bool stopping;
     size_t outbox_keys; /* keys with an upload or a tombstone to deliver */
+    size_t finding;     /* finished transactions that wait for the catalog */
     size_t uploading;   /* uploads in flight */
 } KeySyncEnv;
 
@@ -25,6 +26,7 @@ typedef struct KeySync {
     Address address;
     KeySyncEnv *env;
     SlotTxn *txn;             /* the transaction in flight, or NULL */
+    Waiter find;              /* for this host's own entry, once `txn` has succeeded */
     uint64_t due_at;          /* time of the next poll or renewal */
     bool dirty;               /* the slot has changed since the last transaction began */
     FleetWaiter *waiters;     /* lookups that have no answer yet, oldest first */
@@ -64,8 +66,14 @@ typedef struct KeySync {
  */
 void key_sync_advance(KeySync *key_sync);
 
-/* Applies the result of the transaction in flight, frees it, and starts the next. */
-void key_sync_finish(KeySync *key_sync, Status status);
+/* Whether applying the transaction in flight, which has succeeded, depends on this host's entry. */
+bool key_sync_needs_local(const KeySync *key_sync);
+
+/*
+ * Applies the result of the transaction in flight, frees it, and starts the next. `local` is this
+ * host's entry, or NULL if there is none or it is not needed.
+ */
+void key_sync_finish(KeySync *key_sync, Status status, const Entry *local);
 
 /* Lets every request that waits for the fleet go on without it. */
 void key_sync_fall_back(KeySync *key_sync, const char *answer);

@@ -79,16 +79,37 @@ static void start_next_upload(Replicator *replicator) {
             key_sync_advance(key_sync);
 }
 
-static void on_txn_done(IoJob *io_job, Status status) {
-    const SlotTxn *txn = CONTAINER_OF(io_job, SlotTxn, io_job);
-    Replicator *replicator = txn->fleet->observer.context;
-    KeySync *key_sync = key_sync_find(replicator, &txn->address);
-    bool was_upload = txn->is_upload;
+static void txn_finish(KeySync *key_sync, Status status, const Entry *local) {
+    Replicator *replicator = key_sync->txn->fleet->observer.context;
+    bool was_upload = key_sync->txn->is_upload;
 
-    assert(key_sync && key_sync->txn == txn);
-    key_sync_finish(key_sync, status);
+    key_sync_finish(key_sync, status, local);
     if (was_upload)
         start_next_upload(replicator);
+}
+
+static void on_local_found(Waiter *waiter, Entry *local, Status status) {
+    KeySync *key_sync = CONTAINER_OF(waiter, KeySync, find);
+
+    key_sync->env->finding--;
+    txn_finish(key_sync, MIN(status, ONCECACHE_OK), local);
+}
+
+static void on_txn_done(IoJob *io_job, Status status) {
+    const SlotTxn *txn = CONTAINER_OF(io_job, SlotTxn, io_job);
+    KeySync *key_sync = key_sync_find(txn->fleet->observer.context, &txn->address);
+
+    assert(key_sync && key_sync->txn == txn);
+    if (status < 0 || !key_sync_needs_local(key_sync)) {
+        txn_finish(key_sync, status, NULL);
+    } else if (txn->fleet->engine.stopping) {
+        /* The fleet would be closed before the catalog answers. */
+        txn_finish(key_sync, STATUS_LOCAL_FAULT, NULL);
+    } else {
+        key_sync->env->finding++;
+        key_sync->find.done = on_local_found;
+        catalog_find(key_sync->env->catalog, &key_sync->address, &key_sync->find);
+    }
 }
 
 /* The fleet has gone down or come back. Either way, every poll and renewal is due now. */
@@ -163,6 +184,8 @@ void replicator_close(Replicator *replicator) {
                     replicator->env->outbox_keys);
     replicator->fleet->engine.stopping = true;
     on_breaker(replicator);
+    while (replicator->env->finding > 0)
+        uv_run(replicator->env->loop, UV_RUN_ONCE);
     uv_close((uv_handle_t *)&replicator->tick, NULL);
     fleet_close(replicator->fleet);
     replicator->fleet = NULL;

@@ -4,7 +4,7 @@
 
 #include "daemon/runtime/allocate.h"
 
-static bool load_item_try(LoadItem *item);
+static void load_item_try(LoadItem *item);
 
 static void load_item_end(LoadItem *item, Entry *entry) {
     BatchLoader *loader = item->loader;
@@ -13,33 +13,24 @@ static void load_item_end(LoadItem *item, Entry *entry) {
     loader->ops->loaded(loader, item, entry);
     free(item);
     loader->running--;
-}
-
-static void load_item_resume(LoadItem *item) {
-    BatchLoader *loader = item->loader;
-
-    if (!load_item_try(item))
-        batch_loader_advance(loader);
+    batch_loader_advance(loader);
 }
 
 static void on_loaded(Waiter *waiter, Entry *entry, Status status) {
     LoadItem *item = CONTAINER_OF(waiter, LoadItem, waiter);
-    BatchLoader *loader = item->loader;
 
     item->declined = status < 0;
-    if (status == ONCECACHE_MISS) {
-        load_item_resume(item);
-        return;
-    }
-    load_item_end(item, status == ONCECACHE_OK ? entry : NULL);
-    batch_loader_advance(loader);
+    if (status == ONCECACHE_MISS)
+        load_item_try(item);
+    else
+        load_item_end(item, status == ONCECACHE_OK ? entry : NULL);
 }
 
 static void on_answer(FleetWaiter *fleet_waiter, const char *answer) {
     LoadItem *item = CONTAINER_OF(fleet_waiter, LoadItem, fleet_waiter);
 
     item->fleet_answer = answer;
-    load_item_resume(item);
+    load_item_try(item);
 }
 
 /* Returns true if on_answer() will be called. */
@@ -52,26 +43,26 @@ static bool load_item_ask_fleet(LoadItem *item) {
     return !item->fleet_answer;
 }
 
-/* Returns true if a callback has taken the item over. Otherwise the item has been freed. */
-static bool load_item_try(LoadItem *item) {
-    AUTO(entry_unref) Entry *entry = NULL;
+static void on_found(Waiter *waiter, Entry *entry, Status status) {
+    LoadItem *item = CONTAINER_OF(waiter, LoadItem, waiter);
     BatchLoader *loader = item->loader;
-    Catalog *catalog = &loader->service->catalog;
 
-    item->declined = loader->service->stopping || catalog_find(catalog, &item->address, &entry) < 0;
+    item->declined = loader->service->stopping || status < 0;
     item->ruled_out = entry && !entry_suits_token(entry, loader->token);
     bool is_here = entry && !item->ruled_out;
-    if (is_here && loader->ops->wants)
+    if (is_here && !item->declined && loader->ops->wants)
         item->declined = !loader->ops->wants(loader, entry);
 
-    if (is_here && !item->declined) {
-        catalog_load(catalog, entry, &loader->space_state->lane, &item->waiter);
-        return true;
-    }
-    if (!item->declined && load_item_ask_fleet(item))
-        return true;
-    load_item_end(item, NULL);
-    return false;
+    item->waiter.done = on_loaded;
+    if (is_here && !item->declined)
+        catalog_load(&loader->service->catalog, entry, &loader->space_state->lane, &item->waiter);
+    else if (item->declined || !load_item_ask_fleet(item))
+        load_item_end(item, NULL);
+}
+
+static void load_item_try(LoadItem *item) {
+    item->waiter.done = on_found;
+    catalog_find(&item->loader->service->catalog, &item->address, &item->waiter);
 }
 
 void batch_loader_advance(BatchLoader *loader) {
@@ -83,7 +74,6 @@ void batch_loader_advance(BatchLoader *loader) {
         AUTO(free) LoadItem *item = NEW(LoadItem);
         item->loader = loader;
         item->address.space = loader->space_state->space;
-        item->waiter.done = on_loaded;
         if (!loader->ops->next(loader, item))
             break;
         loader->running++;

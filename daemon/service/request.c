@@ -10,7 +10,8 @@ void request_open(Session *session, Frame *frame) {
 
     assert(!session->request && frame->message);
     session->request = NEW(Request);
-    *session->request = (Request){.frame = *frame, .opened_at = now, .last_heartbeat = now};
+    *session->request =
+        (Request){.frame = *frame, .opened_at = now, .last_heartbeat = now, .session = session};
     *frame = (Frame){0};
 }
 
@@ -42,6 +43,24 @@ Status request_set_address(Session *session, ProtobufCBinaryData digest) {
 Status request_set_page_start(Session *session, ProtobufCBinaryData first) {
     session->request->address = (Address){.space = session->space_state->space};
     return first.len > 0 ? request_set_address(session, first) : ONCECACHE_OK;
+}
+
+static void on_found(Waiter *waiter, Entry *entry, Status status) {
+    const Request *request = CONTAINER_OF(waiter, Request, find);
+    AUTO(session_unref) Session *session = request->session;
+
+    if (status >= 0)
+        status = request->step(session, entry);
+    if (status < 0)
+        request_reply_error(session, status);
+}
+
+void request_find(Session *session, EntryStep *step) {
+    Request *request = session_ref(session)->request;
+
+    request->find.done = on_found;
+    request->step = step;
+    catalog_find(&session->service->catalog, &request->address, &request->find);
 }
 
 void request_reply(Session *session, const Pb__Reply *reply, Payload *payload) {

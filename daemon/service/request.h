@@ -10,7 +10,11 @@
 
 #include "daemon/fleet/fleet.h"
 #include "daemon/service/session.h"
+#include "daemon/store/entry.h"
 #include "proto/frame.h"
+
+/* A handler's next step. `entry` is borrowed, and NULL if there is none. Returns as a Handler. */
+typedef Status EntryStep(Session *session, Entry *entry);
 
 typedef struct Request {
     Frame frame;
@@ -18,6 +22,11 @@ typedef struct Request {
     uint64_t opened_at, last_heartbeat;
     void *state;                       /* the handler's own; see request_state_new() */
     void (*on_tick)(Session *session); /* for a handler that waits with a timeout; or NULL */
+
+    /* For request_find(). */
+    Session *session;
+    Waiter find;
+    EntryStep *step;
 } Request;
 
 /* A handler that returns an error has not replied. Any other has replied, or will. */
@@ -39,6 +48,12 @@ void *request_state_new(Session *session, size_t size);
 Status request_set_address(Session *session, ProtobufCBinaryData digest);
 /* The same for the first key of a page, where an empty one means the lowest. */
 Status request_set_page_start(Session *session, ProtobufCBinaryData first);
+
+/*
+ * Calls `step`, now or later, with the entry at the request's address, even if the client has gone
+ * by then. An error, the store's or the step's, is the reply.
+ */
+void request_find(Session *session, EntryStep *step);
 
 void request_reply(Session *session, const Pb__Reply *reply, Payload *payload);
 void request_reply_done(Session *session, bool skipped);

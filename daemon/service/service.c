@@ -242,8 +242,20 @@ static uint32_t claim_pid(const Claim *claim) {
     return (uint32_t)claim_session(claim)->peer.pid;
 }
 
-static Status metrics_collect(MetricsFile *metrics, Arena *arena, Pb__Statistics **statistics) {
-    return statistics_collect(CONTAINER_OF(metrics, Service, metrics), arena, statistics);
+static Pb__Statistics *metrics_collect(MetricsFile *metrics, const StoreSummary *summary,
+                                       Arena *arena) {
+    return statistics_collect(CONTAINER_OF(metrics, Service, metrics), summary, arena);
+}
+
+/* The start ends here. A namespace can have entries on disk, and no history file. */
+static void on_first_summary(void *context, Status status, const StoreSummary *summary) {
+    Service *service = context;
+    const SpaceSummary *spaces = summary->spaces.items;
+
+    (void)status;
+    for (size_t i = 0; i < summary->spaces.count; i++)
+        namespaces_get(&service->namespaces, &spaces[i].space);
+    service->started_ms = calendar_ms();
 }
 
 Status service_open(Service *service, uv_loop_t *loop, const Settings *settings) {
@@ -251,7 +263,6 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
         .loop = loop,
         .settings = settings,
         .own_uid = geteuid(),
-        .started_ms = calendar_ms(),
         .leases = {.ttl = settings->lease_ttl_ms,
                    .on_verdict = fetch_on_verdict,
                    .on_end = on_lease_end},
@@ -259,8 +270,11 @@ Status service_open(Service *service, uv_loop_t *loop, const Settings *settings)
     TRY(random_fill(service->instance, sizeof service->instance));
     TRY(catalog_open(&service->catalog, loop, settings, on_catalog_event, service));
     service->catalog.on_saved = on_saved;
+    summary_start(&service->catalog, on_first_summary, service);
+    while (!service->started_ms)
+        uv_run(loop, UV_RUN_ONCE);
     stats_file_open(&service->stats_file, loop, settings, &service->namespaces);
-    metrics_file_open(&service->metrics, loop, settings, metrics_collect);
+    metrics_file_open(&service->metrics, &service->catalog, settings, metrics_collect);
     uv_timer_init(loop, &service->tick);
     stall_monitor_start(&service->stalls, loop);
     return replicator_open(&service->replicator, loop, settings, &service->catalog,

@@ -24,6 +24,25 @@ typedef struct SaveJob {
     bool is_retry;
 } SaveJob;
 
+/* One read of a record, which all who ask for it meanwhile share. */
+typedef struct RecordRead {
+    Task task;
+    Catalog *catalog;
+    Address address;
+    Waiter *waiters;
+    Entry *entry;
+    bool answered; /* `entry` and the task's result are set */
+    bool outdated; /* the entry has changed since, and this is no longer in the catalog's table */
+    UT_hash_handle hh;
+} RecordRead;
+
+typedef struct DamageReport {
+    Waiter find, *waiter;
+    Catalog *catalog;
+    uint8_t id[ONCECACHE_ID_SIZE];
+    Failure cause;
+} DamageReport;
+
 typedef struct LoadTask {
     Task task;
     Catalog *catalog;
@@ -35,6 +54,20 @@ Entry *catalog_overlay(const Catalog *catalog, const Address *address) {
     Entry *entry;
     HASH_FIND(hh, catalog->entries, address, sizeof *address, entry);
     return entry;
+}
+
+static RecordRead *record_read_find(const Catalog *catalog, const Address *address) {
+    RecordRead *read;
+    HASH_FIND(hh, catalog->reads, address, sizeof *address, read);
+    return read;
+}
+
+/* Accepts NULL. */
+static void record_read_outdate(RecordRead *read) {
+    if (!read || read->outdated)
+        return;
+    HASH_DELETE(hh, read->catalog->reads, read);
+    read->outdated = true;
 }
 
 static void entry_set_retry(Catalog *catalog, Entry *entry, bool retry) {
@@ -173,6 +206,7 @@ static void catalog_put(Catalog *catalog, Entry *entry) {
         entry->hides_record = true;
         entry_unlist(catalog, old);
     }
+    record_read_outdate(record_read_find(catalog, &entry->address));
     hit_buffer_forget(&catalog->hits, &entry->address);
     entry_list(catalog, entry);
     save_start(catalog, entry);
@@ -203,9 +237,8 @@ void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
     DL_APPEND(entry->syncers, waiter);
 }
 
-void catalog_cancel_sync(Catalog *catalog, Entry *entry, Waiter *waiter) {
+void catalog_cancel_sync(Entry *entry, Waiter *waiter) {
     DL_DELETE(entry->syncers, waiter);
-    catalog_cancel_write(catalog, entry);
 }
 
 void catalog_cancel_write(Catalog *catalog, Entry *entry) {
@@ -222,30 +255,70 @@ static void catalog_drop_damaged(Catalog *catalog, const Address *address) {
     catalog->observe(catalog->observer, address, COUNTER_DAMAGED);
 }
 
-Status catalog_find(Catalog *catalog, const Address *address, Entry **out) {
+static Status record_read_work(Task *task) {
+    RecordRead *read = CONTAINER_OF(task, RecordRead, task);
     AUTO(message_free) Pb__Record *record = NULL;
-    Entry *known = catalog_overlay(catalog, address);
+    Status status = record_read(read->catalog->database, &read->address, &record);
 
-    if (known) {
-        *out = known->info ? entry_ref(known) : NULL;
-        return known->info ? ONCECACHE_OK : ONCECACHE_MISS;
-    }
-    Status status = record_read(catalog->database, address, &record);
-    if (status == STATUS_DAMAGED) {
-        catalog_drop_damaged(catalog, address);
-        return ONCECACHE_MISS;
-    }
     if (status == ONCECACHE_OK)
-        *out = entry_new(address, take(record->entry));
+        read->entry = entry_new(&read->address, take(record->entry));
     return status;
 }
 
-void catalog_note_damage(Catalog *catalog, const Address *address, ProtobufCBinaryData id) {
-    AUTO(entry_unref) Entry *current = NULL;
+static void record_read_done(Task *task, Status status) {
+    AUTO(free) RecordRead *read = CONTAINER_OF(task, RecordRead, task);
+    Waiter *waiter, *following;
 
-    if (catalog_find(catalog, address, &current) == ONCECACHE_OK &&
-        bytes_equal(current->info->id, id))
-        catalog_drop_damaged(catalog, address);
+    read->answered = true;
+    if (status == STATUS_DAMAGED && !read->outdated)
+        catalog_drop_damaged(read->catalog, &read->address);
+    /* Each asks again, as the entry may have changed during the read, or through another waiter. */
+    DL_FOREACH_SAFE (read->waiters, waiter, following)
+        catalog_find(read->catalog, &read->address, waiter);
+    record_read_outdate(read);
+    entry_unref(read->entry);
+}
+
+void catalog_find(Catalog *catalog, const Address *address, Waiter *waiter) {
+    Entry *known = catalog_overlay(catalog, address);
+
+    if (known) {
+        AUTO(entry_unref) Entry *entry = known->info ? entry_ref(known) : NULL;
+        waiter->done(waiter, entry, entry ? ONCECACHE_OK : ONCECACHE_MISS);
+        return;
+    }
+    RecordRead *read = record_read_find(catalog, address);
+    if (read && read->answered) {
+        waiter->done(waiter, read->entry, failure_raise(&read->task.result));
+        return;
+    }
+    if (!read) {
+        read = NEW(RecordRead);
+        *read = (RecordRead){.catalog = catalog, .address = *address};
+        HASH_ADD(hh, catalog->reads, address, sizeof *address, read);
+        task_start(&read->task, catalog->loop, NULL, 0, record_read_work, record_read_done);
+    }
+    DL_APPEND(read->waiters, waiter);
+}
+
+static void on_damaged_found(Waiter *waiter, Entry *entry, Status status) {
+    AUTO(free) DamageReport *report = CONTAINER_OF(waiter, DamageReport, find);
+
+    (void)status;
+    failure_raise(&report->cause);
+    if (entry && bytes_equal(entry->info->id, bytes_view(report->id, sizeof report->id)))
+        catalog_drop_damaged(report->catalog, &entry->address);
+    report->waiter->done(report->waiter, NULL, ONCECACHE_MISS);
+}
+
+void catalog_note_damage(Catalog *catalog, const Address *address,
+                         const uint8_t id[ONCECACHE_ID_SIZE], Waiter *waiter) {
+    DamageReport *report = NEW(DamageReport);
+
+    *report = (DamageReport){.find.done = on_damaged_found, .waiter = waiter, .catalog = catalog};
+    memcpy(report->id, id, sizeof report->id);
+    failure_keep(&report->cause, STATUS_DAMAGED);
+    catalog_find(catalog, address, &report->find);
 }
 
 static Status load_work(Task *task) {
@@ -259,8 +332,8 @@ static void load_done(Task *task, Status status) {
     Catalog *catalog = load->catalog;
 
     entry->required = load->payload;
-    if (status == STATUS_DAMAGED)
-        catalog_note_damage(catalog, &entry->address, entry->info->id);
+    if (status == STATUS_DAMAGED && entry->listed)
+        catalog_drop_damaged(catalog, &entry->address);
     if (!entry->listed) {
         status = ONCECACHE_MISS;
     } else if (status != ONCECACHE_OK) {
@@ -298,6 +371,7 @@ static void on_eviction(void *context, const Eviction *eviction) {
     Entry *entry = catalog_overlay(catalog, &eviction->address);
 
     catalog->observe(catalog->observer, &eviction->address, eviction->event);
+    record_read_outdate(record_read_find(catalog, &eviction->address));
     if (entry && entry->durability == ON_DISK && eviction->event != COUNTER_ATTACHMENT_EVICTIONS)
         entry_unlist(catalog, entry);
 }

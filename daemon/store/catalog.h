@@ -5,6 +5,9 @@
  * act with nothing changing in between. The writer then applies the changes to the disk in the same
  * order. A removal is a tombstone, which hides the record until the writer has deleted it.
  *
+ * The loop never reads LMDB, since any page of its map may have to come from a slow disk. A thread
+ * reads the record, and the read is repeated if the entry has changed meanwhile.
+ *
  * If a write fails, the entry stays in memory only, and is retried once the disk works again. If
  * memory pressure drops such an entry, the older record that it replaced is deleted, so that it
  * cannot be served again. A record or part that fails its digest is removed, and reads as a miss.
@@ -25,6 +28,7 @@ typedef struct Catalog {
     Writer *writer;
     Entry *entries; /* the overlay, as a hash table by address */
     Entry *unsaved; /* the overlay's entries that are not ON_DISK */
+    struct RecordRead *reads; /* of records that the overlay lacks, by address */
     MemoryLru memory;
     HitBuffer hits;
     size_t retries; /* unsaved entries whose write is to be tried again */
@@ -45,20 +49,26 @@ void catalog_drain(Catalog *catalog);
 /* Call this after catalog_drain(). */
 void catalog_close(Catalog *catalog);
 
-/* OK with a new reference to the entry, or MISS. Reads at most one small record. */
-Status catalog_find(Catalog *catalog, const Address *address, Entry **entry);
+/*
+ * Calls `waiter`, perhaps before returning, with OK and the entry, with MISS, or with an error. The
+ * answer is current during that call, and a catalog_find() of the same address within it is
+ * answered at once.
+ */
+void catalog_find(Catalog *catalog, const Address *address, Waiter *waiter);
 
 /*
- * Loads the required parts of an entry that catalog_find() just returned. Concurrent callers share
+ * Loads the required parts of an entry that catalog_find() has just given. Concurrent callers share
  * one read. `waiter` is called, perhaps before this returns, with OK, with MISS if the entry has
  * gone or was damaged, or with an error.
  */
 void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter);
 
 /*
- * Call this when reading the entry with this id gave DAMAGED. Removes it, unless it was replaced.
+ * Call this when reading the entry with this id gave DAMAGED. Removes it, unless it was replaced,
+ * and then calls `waiter` with MISS.
  */
-void catalog_note_damage(Catalog *catalog, const Address *address, ProtobufCBinaryData id);
+void catalog_note_damage(Catalog *catalog, const Address *address,
+                         const uint8_t id[ONCECACHE_ID_SIZE], Waiter *waiter);
 
 /* Each replaces whatever is at the address. The tombstone is borrowed, for catalog_sync(). */
 void catalog_insert(Catalog *catalog, Entry *entry);
@@ -70,8 +80,8 @@ Entry *catalog_remove(Catalog *catalog, const Address *address);
  */
 void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 
-/* Removes `waiter`, and then does catalog_cancel_write(). */
-void catalog_cancel_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
+/* Removes `waiter`, which is then not called. The write goes on. */
+void catalog_cancel_sync(Entry *entry, Waiter *waiter);
 
 /* Cancels the entry's write, unless that has started or has a waiter. The entry stays in memory. */
 void catalog_cancel_write(Catalog *catalog, Entry *entry);

@@ -81,6 +81,13 @@ typedef struct EntryLabel {
 
 EntryLabel entry_label(const Entry *entry);
 
+/* Until it is compressed, an entry that is queued for the disk counts with its full size. */
+static inline uint64_t entry_unsaved_bytes(const Entry *entry) {
+    return entry->durability == QUEUED && entry->info
+               ? entry->required->size + entry->info->attachment_bytes
+               : 0;
+}
+
 /* Under `run --recompile`, only what was published with the same token counts as an entry. */
 static inline bool entry_suits_token(const Entry *entry, const char *token) {
     return !*token || strcmp(entry->info->token, token) == 0;

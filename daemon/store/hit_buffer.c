@@ -1,6 +1,7 @@
 #include "daemon/store/hit_buffer.h"
 
 #include <uthash.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 #include "daemon/runtime/allocate.h"
@@ -11,7 +12,7 @@ struct HitCount {
     Address address;
     uint64_t hits, last_ms;
     UT_hash_handle hh;
-    HitCount *next; /* in its job */
+    HitCount *next; /* in its job, or in `flushed` */
     bool listed;    /* it is in the `flushing` table */
 };
 
@@ -70,6 +71,22 @@ void hit_buffer_apply(const HitBuffer *buffer, const Address *address, UsageRow 
         row_add_hits(row, count);
 }
 
+static void flushed_free(HitBuffer *buffer) {
+    for (HitCount *count; buffer->holds == 0 && (count = buffer->flushed); free(count)) {
+        buffer->flushed = count->next;
+        flushing_forget(buffer, count);
+    }
+}
+
+void hit_buffer_hold(HitBuffer *buffer) {
+    buffer->holds++;
+}
+
+void hit_buffer_release(HitBuffer *buffer) {
+    buffer->holds--;
+    flushed_free(buffer);
+}
+
 static Status flush_write(WriteJob *job, Batch *batch) {
     for (HitCount *count = CONTAINER_OF(job, FlushJob, job)->counts; count; count = count->next) {
         TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
@@ -83,10 +100,9 @@ static void flush_done(WriteJob *job, Status status) {
 
     if (status < 0)
         log_debug("use counts are lost: %s", error_message());
-    for (HitCount *count; (count = flush->counts); free(count)) {
-        flush->counts = count->next;
-        flushing_forget(flush->buffer, count);
-    }
+    LL_CONCAT(flush->counts, flush->buffer->flushed);
+    flush->buffer->flushed = flush->counts;
+    flushed_free(flush->buffer);
     free(flush);
 }
 

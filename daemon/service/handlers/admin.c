@@ -1,7 +1,7 @@
 /*
  * What an operator does to the store: rm, pin, audit, compact and gc.
  *
- * A Remove takes effect in the catalog at once. Its reply waits until each removal is on disk and,
+ * A Remove takes effect in the catalog first. Its reply waits until each removal is on disk and,
  * if that was asked for, in the fleet; it is an error if any of those fails. Each other request is
  * one job on the writer thread, followed by one reply.
  */
@@ -21,12 +21,13 @@ typedef struct RemovalWaiter {
     Waiter waiter;
     FleetWaiter fleet_waiter;
     Removal *removal;
+    Address address;
 } RemovalWaiter;
 
 struct Removal {
     Session *session;
     uint32_t count;
-    size_t references; /* one for each awaited write or fleet answer, and one for the handler */
+    size_t references; /* one for each awaited answer, and one for the handler */
     Failure failure;
     RemovalWaiter waiters[];
 };
@@ -84,29 +85,40 @@ static void removal_tell_fleet(RemovalWaiter *waiter, const Entry *entry) {
         removal_fail_fleet(removal);
 }
 
-static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBinaryData digest) {
-    AUTO(entry_unref) Entry *entry = NULL;
-    Session *session = removal->session;
+static void on_found(Waiter *found, Entry *entry, Status status) {
+    RemovalWaiter *waiter = CONTAINER_OF(found, RemovalWaiter, waiter);
+    Session *session = waiter->removal->session;
     Catalog *catalog = &session->service->catalog;
 
-    TRY(request_set_address(session, digest));
-    TRY(catalog_find(catalog, &session->request->address, &entry));
-    removal->count += entry != NULL;
-    session_count(session, COUNTER_REMOVALS, entry != NULL);
-    *waiter = (RemovalWaiter){.waiter.done = on_removed, .removal = removal};
-    if (entry && request_body(session)->remove->from_fleet)
-        removal_tell_fleet(waiter, entry);
-    if (entry)
-        namespace_record_user_action(session->space_state, &session->request->address,
-                                     PB__ABSENCE__CAUSE__REMOVED, session->peer.uid);
-
-    /* An earlier removal may not have reached the disk yet. */
-    Entry *tombstone = entry ? catalog_remove(catalog, &session->request->address)
-                             : catalog_overlay(catalog, &session->request->address);
-    if (tombstone) {
-        removal->references++;
-        catalog_sync(catalog, tombstone, &waiter->waiter);
+    if (entry) {
+        waiter->removal->count++;
+        if (request_body(session)->remove->from_fleet)
+            removal_tell_fleet(waiter, entry);
     }
+    /* `doctor` removes its own entries, which is nothing that a user did. */
+    if (entry && !name_is_local(entry->info->key->name)) {
+        session_count(session, COUNTER_REMOVALS, 1);
+        namespace_record_user_action(session->space_state, &waiter->address,
+                                     PB__ABSENCE__CAUSE__REMOVED, session->peer.uid);
+    }
+    /* An earlier removal may not have reached the disk yet. */
+    Entry *tombstone = entry ? catalog_remove(catalog, &waiter->address)
+                             : catalog_overlay(catalog, &waiter->address);
+    found->done = on_removed;
+    if (tombstone)
+        catalog_sync(catalog, tombstone, found);
+    else
+        on_removed(found, NULL, status);
+}
+
+static Status removal_add(Removal *removal, RemovalWaiter *waiter, ProtobufCBinaryData digest) {
+    Session *session = removal->session;
+
+    TRY(request_set_address(session, digest));
+    *waiter = (RemovalWaiter){
+        .waiter.done = on_found, .removal = removal, .address = session->request->address};
+    removal->references++;
+    catalog_find(&session->service->catalog, &waiter->address, &waiter->waiter);
     return ONCECACHE_OK;
 }
 

@@ -11,8 +11,8 @@
  *    has published, start again.
  *
  * An entry that turns out to be gone or damaged also starts the fetch again. Any other error in
- * reading goes to the client. The loop thread runs steps 1, 2 and 4 in one go, so no publish can
- * come between finding a miss and asking for its lease.
+ * reading goes to the client. Once the catalog has answered, the loop runs steps 1, 2 and 4 in one
+ * go, so no publish can come between finding a miss and asking for its lease.
  */
 #include <assert.h>
 
@@ -45,16 +45,16 @@ static FetchFacts fetch_facts(const Session *session) {
                         state->fleet.answer};
 }
 
-static Status fetch_try(Session *session);
+static EntryStep fetch_try;
 
 static void fetch_retry(Session *session) {
     /* A reload may have taken the client's rights away while it waited. */
     Status status = session_require(session, RIGHT_READ);
 
-    if (status >= 0)
-        status = fetch_try(session);
     if (status < 0)
         request_reply_error(session, status);
+    else
+        request_find(session, fetch_try);
 }
 
 static void reply_lease(Session *session) {
@@ -139,12 +139,13 @@ static void fetch_miss(Session *session, const Pb__Fetch *fetch) {
         request_stats_wait_began(session, fetch_facts(session));
 }
 
-static Status fetch_try(Session *session) {
-    AUTO(entry_unref) Entry *entry = NULL;
+static Status fetch_try(Session *session, Entry *entry) {
     const Pb__Fetch *fetch = request_body(session)->fetch;
     Fetch *state = fetch_state(session);
     Service *service = session->service;
 
+    if (!session->transport)
+        return ONCECACHE_OK;
     if (!fetch->lookup &&
         rejections_block(&service->rejections, &session->request->address, session_now(session))) {
         if (fetch->brief)
@@ -153,7 +154,6 @@ static Status fetch_try(Session *session) {
             fetch_pass(session, PB__PASS__REASON__REJECTED, COUNTER_PASSES_REJECTED, NULL);
         return ONCECACHE_OK;
     }
-    TRY(catalog_find(&service->catalog, &session->request->address, &entry));
     state->ruled_out = entry && !entry_suits_token(entry, fetch->token);
     if (entry && !state->ruled_out) {
         session_ref(session);
@@ -189,7 +189,8 @@ Status handle_fetch(Session *session) {
     Fetch *state = request_state_new(session, sizeof *state);
     *state = (Fetch){.session = session, .load.done = on_loaded};
     request_stats_start(session);
-    return fetch_try(session);
+    request_find(session, fetch_try);
+    return ONCECACHE_OK;
 }
 
 void fetch_on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {

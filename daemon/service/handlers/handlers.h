@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "daemon/service/request.h"
+#include "daemon/store/summary.h"
 
 /* How often a client hears from the daemon while its request is open. */
 #define HEARTBEAT_MS 250
@@ -21,12 +22,13 @@ Handler handle_attach, handle_publish;
 Handler handle_reject, handle_compared;
 
 /* read.c */
-Handler handle_read, handle_list, handle_survey;
+Handler handle_read, handle_list;
 
 /* stats.c */
-Handler handle_stats, handle_report, handle_uncached;
+Handler handle_stats, handle_report, handle_survey, handle_uncached;
 /* The daemon's state and the counters of every namespace. The result borrows from the service. */
-Status statistics_collect(Service *service, Arena *arena, Pb__Statistics **statistics);
+Pb__Statistics *statistics_collect(const Service *service, const StoreSummary *summary,
+                                   Arena *arena);
 
 /* leases.c */
 Handler handle_leases, handle_revoke, handle_misses;

@@ -38,7 +38,7 @@ typedef struct Publish {
     Task task;
     Session *session;
     bool won;
-    Waiter sync;
+    Waiter find, sync;
     Entry *throttled; /* borrowed while `sync` waits for it, in a publish that is not durable */
     uint64_t throttled_at;
 } Publish;
@@ -180,7 +180,8 @@ static void throttle_tick(Session *session) {
         return;
 
     AUTO(entry_unref) Entry *entry = entry_ref(state->throttled);
-    catalog_cancel_sync(&session->service->catalog, entry, &state->sync);
+    catalog_cancel_sync(entry, &state->sync);
+    catalog_cancel_write(&session->service->catalog, entry);
     on_synced(&state->sync, entry, ONCECACHE_OK);
 }
 
@@ -210,14 +211,12 @@ static void publish_record(Session *session, PublishOutcome outcome) {
         prefetch_record(session, &session->request->address, publish->key->name, PARTS_OF(publish));
 }
 
-static Status publish_decide(Publish *state) {
+static Status publish_decide(Publish *state, Entry *old) {
     Session *session = state->session;
-    AUTO(entry_unref) Entry *old = NULL;
     AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Publish *publish = request_body(session)->publish;
     Service *service = session->service;
 
-    TRY(catalog_find(&service->catalog, &session->request->address, &old));
     state->won = !old || bytes_equal(old->info->id, publish->replaces) ||
                  !entry_suits_token(old, publish->token);
     if (!state->won) {
@@ -239,13 +238,13 @@ static Status publish_decide(Publish *state) {
     return ONCECACHE_OK;
 }
 
-static void publish_done(Task *task, Status status) {
-    Publish *state = CONTAINER_OF(task, Publish, task);
+static void publish_end(Waiter *waiter, Entry *old, Status status) {
+    Publish *state = CONTAINER_OF(waiter, Publish, find);
     AUTO(session_unref) Session *session = state->session;
     LeaseTable *leases = &session->service->leases;
 
     if (status >= 0)
-        status = publish_decide(state);
+        status = publish_decide(state, old);
     attached_unref(take(session->staged));
     if (status < 0) {
         request_stats_compile_abandoned(session, PB__ABSENCE__CAUSE__COMPILE_FAILED,
@@ -259,6 +258,16 @@ static void publish_done(Task *task, Status status) {
     }
 }
 
+static void publish_done(Task *task, Status status) {
+    Publish *state = CONTAINER_OF(task, Publish, task);
+    Session *session = state->session;
+
+    if (status < 0)
+        publish_end(&state->find, NULL, status);
+    else
+        catalog_find(&session->service->catalog, &session->request->address, &state->find);
+}
+
 Status handle_publish(Session *session) {
     const Pb__Publish *publish = request_body(session)->publish;
 
@@ -267,7 +276,7 @@ Status handle_publish(Session *session) {
     TRY(request_set_address(session, publish->key->digest));
 
     Publish *state = request_state_new(session, sizeof *state);
-    *state = (Publish){.session = session, .sync.done = on_synced};
+    *state = (Publish){.session = session, .find.done = publish_end, .sync.done = on_synced};
     request_stats_start(session);
     hash_start(&state->task, session, publish_work, publish_done);
     return ONCECACHE_OK;

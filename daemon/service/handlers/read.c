@@ -1,5 +1,5 @@
 /*
- * The requests that only look at the store: Read, List and Survey.
+ * The requests that only look at the store: Read and List.
  *
  * A Read gets an entry's attachments. If the entry or its attachments are not on this host, the
  * fleet is asked once. The bytes are charged to the client's quota, and then read on the thread
@@ -23,6 +23,7 @@ typedef struct ReadTask {
     Attached *attached;
     Pb__Attachments *reply;
     Payload *payload;
+    Waiter dropped;
 } ReadTask;
 
 static Status read_work(Task *task) {
@@ -33,16 +34,12 @@ static Status read_work(Task *task) {
                                   &read->payload);
 }
 
-static void read_done(Task *task, Status status) {
-    ReadTask *read = CONTAINER_OF(task, ReadTask, task);
+static void read_end(ReadTask *read, Status status) {
     Session *session = read->session;
 
-    if (status == STATUS_DAMAGED)
-        catalog_note_damage(&session->service->catalog, &read->entry->address,
-                            read->entry->info->id);
     if (status == ONCECACHE_OK)
         request_reply(session, REPLY(ATTACHMENTS, attachments, read->reply), read->payload);
-    else if (status == ONCECACHE_MISS || status == STATUS_DAMAGED)
+    else if (status == ONCECACHE_MISS)
         request_reply_miss(session);
     else
         request_reply_error(session, status);
@@ -55,13 +52,26 @@ static void read_done(Task *task, Status status) {
     free(read);
 }
 
-static Status read_start(Session *session, bool may_ask_fleet);
+static void on_dropped(Waiter *waiter, Entry *entry, Status status) {
+    (void)entry;
+    read_end(CONTAINER_OF(waiter, ReadTask, dropped), status);
+}
+
+static void read_done(Task *task, Status status) {
+    ReadTask *read = CONTAINER_OF(task, ReadTask, task);
+
+    read->dropped.done = on_dropped;
+    if (status == STATUS_DAMAGED)
+        catalog_note_damage(&read->session->service->catalog, &read->entry->address,
+                            read->entry->info->id.data, &read->dropped);
+    else
+        read_end(read, status);
+}
+
+static EntryStep read_start;
 
 static void read_after_fleet(Session *session) {
-    Status status = read_start(session, false);
-
-    if (status < 0)
-        request_reply_error(session, status);
+    request_find(session, read_start);
 }
 
 /* A hit from the fleet downloads only the required parts, so attachments may still be there. */
@@ -72,12 +82,13 @@ static bool read_needs_fleet(const Pb__Read *request, const Entry *entry) {
            !parts_find(PARTS_OF(entry->info), request->name);
 }
 
-static Status read_start(Session *session, bool may_ask_fleet) {
-    AUTO(entry_unref) Entry *entry = NULL;
+static Status read_start(Session *session, Entry *entry) {
     const Pb__Read *request = request_body(session)->read;
+    bool fleet_asked = session->request->state != NULL;
 
-    TRY(catalog_find(&session->service->catalog, &session->request->address, &entry));
-    if (may_ask_fleet && read_needs_fleet(request, entry) &&
+    if (!session->transport)
+        return ONCECACHE_OK;
+    if (!fleet_asked && read_needs_fleet(request, entry) &&
         fleet_wait_start(request_state_new(session, sizeof(FleetWait)), session,
                          (FleetWaiter){.token = "", .wants_attachments = true}, read_after_fleet))
         return ONCECACHE_OK;
@@ -96,7 +107,7 @@ static Status read_start(Session *session, bool may_ask_fleet) {
     ReadTask *read = NEW(ReadTask);
     read->session = session_ref(session);
     read->attached = attached_ref(entry->attached);
-    read->entry = take(entry);
+    read->entry = entry_ref(entry);
     task_start(&read->task, session->service->loop, &session->space_state->lane, size, read_work,
                read_done);
     return ONCECACHE_OK;
@@ -108,24 +119,24 @@ Status handle_read(Session *session) {
     TRY(request_set_address(session, request->digest));
     if (*request->name)
         TRY(part_name_check(request->name));
-    return read_start(session, true);
-}
-
-Status handle_list(Session *session) {
-    AUTO(message_free) Pb__Listing *listing = NULL;
-    const Pb__List *list = request_body(session)->list;
-
-    TRY(request_set_page_start(session, list->first));
-    TRY(listing_page(&session->service->catalog, &session->request->address, list->limit,
-                     &listing));
-    request_reply(session, REPLY(LISTING, listing, listing), NULL);
+    request_find(session, read_start);
     return ONCECACHE_OK;
 }
 
-Status handle_survey(Session *session) {
-    AUTO(message_free) Pb__Overview *overview = NULL;
+static void on_listed(void *context, Status status, Pb__Listing *listing) {
+    AUTO(session_unref) Session *session = context;
 
-    TRY(listing_namespaces(&session->service->catalog, session->service->settings, &overview));
-    request_reply(session, REPLY(OVERVIEW, overview, overview), NULL);
+    if (status < 0)
+        request_reply_error(session, status);
+    else
+        request_reply(session, REPLY(LISTING, listing, listing), NULL);
+}
+
+Status handle_list(Session *session) {
+    const Pb__List *list = request_body(session)->list;
+
+    TRY(request_set_page_start(session, list->first));
+    listing_start(&session->service->catalog, &session->request->address, list->limit, on_listed,
+                  session_ref(session));
     return ONCECACHE_OK;
 }

@@ -2,12 +2,65 @@
  * Reject and Compared: a worker's verdict on a hit. An entry that would not load, or that differs
  * from a fresh compile, is removed here and from the fleet. A verdict names the entry by its id, so
  * it never removes an entry that has replaced that one.
+ *
+ * The entry is no longer served from that moment. The reply waits until the disk has the removal,
+ * so that a crash cannot bring the entry back. If that fails or takes too long, it is an error.
  */
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/request_stats.h"
 #include "proto/message.h"
+
+/* The worker has yet to compile the program, and must not wait long for the disk as well. */
+#define SYNC_WAIT_MS 5000
+
+/* The state of a request that waits for the disk. */
+typedef struct Rejection {
+    Session *session;
+    bool skipped;
+    Waiter sync;
+    Entry *unsaved; /* borrowed while `sync` waits for it */
+    uint64_t since;
+} Rejection;
+
+static void on_synced(Waiter *waiter, Entry *entry, Status status) {
+    const Rejection *state = CONTAINER_OF(waiter, Rejection, sync);
+    AUTO(session_unref) Session *session = state->session;
+
+    (void)entry;
+    if (status < 0)
+        request_reply_error(session, error_set(ONCECACHE_E_STORE,
+                                               "the entry is no longer served, but could come "
+                                               "back if the daemon restarts: %s",
+                                               error_message()));
+    else
+        request_reply_done(session, state->skipped);
+}
+
+static void sync_tick(Session *session) {
+    Rejection *state = session->request->state;
+
+    if (session_now(session) < state->since + SYNC_WAIT_MS)
+        return;
+    catalog_cancel_sync(state->unsaved, &state->sync);
+    on_synced(&state->sync, NULL, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
+}
+
+/* Another worker may have removed or replaced the entry, and that need not be on disk yet either. */
+static void reply_once_on_disk(Session *session, bool skipped) {
+    Catalog *catalog = &session->service->catalog;
+    Entry *unsaved = catalog_overlay(catalog, &session->request->address);
+
+    if (!unsaved || (unsaved->info && !unsaved->hides_record)) {
+        request_reply_done(session, skipped);
+        return;
+    }
+    Rejection *state = request_state_new(session, sizeof *state);
+    *state = (Rejection){session_ref(session), skipped, {on_synced}, unsaved, session_now(session)};
+    session->request->on_tick = sync_tick;
+    catalog_sync(catalog, unsaved, &state->sync);
+}
 
 static bool entry_has_id(const Entry *entry, ProtobufCBinaryData id) {
     return entry && bytes_equal(entry->info->id, id);
@@ -29,15 +82,12 @@ static void id_reject(Session *session, const Entry *entry, ProtobufCBinaryData 
         rejections_record(&service->rejections, address, id.data, session_now(session));
         replicator_tombstone(&service->replicator, address, id.data);
     }
-    request_reply_done(session, !current);
+    reply_once_on_disk(session, !current);
 }
 
-Status handle_reject(Session *session) {
-    AUTO(entry_unref) Entry *entry = NULL;
+static Status reject_apply(Session *session, Entry *entry) {
     const Pb__Reject *reject = request_body(session)->reject;
 
-    TRY(request_set_address(session, reject->digest));
-    TRY(catalog_find(&session->service->catalog, &session->request->address, &entry));
     session_count(session, COUNTER_REJECTED_HITS, 1);
     if (entry_has_id(entry, reject->id)) {
         log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
@@ -45,6 +95,12 @@ Status handle_reject(Session *session) {
         session_count(session, COUNTER_REJECTIONS, 1);
     }
     id_reject(session, entry, reject->id, PB__ABSENCE__CAUSE__REJECTED, reject->message);
+    return ONCECACHE_OK;
+}
+
+Status handle_reject(Session *session) {
+    TRY(request_set_address(session, request_body(session)->reject->digest));
+    request_find(session, reject_apply);
     return ONCECACHE_OK;
 }
 
@@ -72,8 +128,19 @@ static Status difference_apply(Session *session, const Pb__Compared *compared, c
     return ONCECACHE_OK;
 }
 
+static Status compared_apply(Session *session, Entry *entry) {
+    const Pb__Compared *compared = request_body(session)->compared;
+
+    session_count(session, COUNTER_VERIFIED_HITS, 1);
+    if (entry)
+        session_count(session, COUNTER_VERIFIED_NS, entry->info->compile_ns);
+    if (compared->outcome == PB__COMPARED__OUTCOME__DIFFERENT)
+        return difference_apply(session, compared, entry);
+    request_reply_done(session, false);
+    return ONCECACHE_OK;
+}
+
 Status handle_compared(Session *session) {
-    AUTO(entry_unref) Entry *entry = NULL;
     const Pb__Compared *compared = request_body(session)->compared;
     bool different = compared->outcome == PB__COMPARED__OUTCOME__DIFFERENT;
 
@@ -83,12 +150,6 @@ Status handle_compared(Session *session) {
         return error_set(ONCECACHE_E_INVALID, "the comparison has no key, or an unknown outcome");
     TRY(key_validate(compared->key));
     TRY(request_set_address(session, compared->key->digest));
-    TRY(catalog_find(&session->service->catalog, &session->request->address, &entry));
-    session_count(session, COUNTER_VERIFIED_HITS, 1);
-    if (entry)
-        session_count(session, COUNTER_VERIFIED_NS, entry->info->compile_ns);
-    if (different)
-        return difference_apply(session, compared, entry);
-    request_reply_done(session, false);
+    request_find(session, compared_apply);
     return ONCECACHE_OK;
 }

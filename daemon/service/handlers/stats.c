@@ -1,16 +1,15 @@
 /*
- * The requests that read and add to counters: Stats, Report and Uncached. A client sees only the
- * namespaces that it may read, and only one that may maintain the store sees the daemon's totals.
+ * The requests that read and add to counters: Stats, Report, Survey and Uncached. A client sees
+ * only the namespaces that it may read, and only one that may maintain the store sees the daemon's totals.
  */
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
-#include "daemon/store/listing.h"
 #include "proto/message.h"
 
-static Status namespace_state_describe(const Service *service, NamespaceState *state, Arena *arena,
-                                       Pb__Counters **counters) {
+static Pb__Counters *namespace_state_describe(const Service *service, const StoreSummary *summary,
+                                              NamespaceState *state, Arena *arena) {
     uint64_t gauges[COUNTER_COUNT] = {0};
 
     for (const Session *session = service->sessions; session; session = session->next) {
@@ -19,40 +18,31 @@ static Status namespace_state_describe(const Service *service, NamespaceState *s
         gauges[COUNTER_COMPILING] += session->claim.state == CLAIM_HOLDING;
         gauges[COUNTER_WAITING] += session->claim.state == CLAIM_WAITING;
     }
-    TRY(listing_count(&service->catalog, &state->space, gauges));
-    *counters = stats_describe(&state->stats, gauges, arena);
-    (*counters)->space = state->space.name;
-    (*counters)->unshared = state->resolved_at > 0 && !*state->fleet_space.name;
-    (*counters)->max_size = settings_quota(service->settings, state->space.name);
-    return ONCECACHE_OK;
-}
+    summary_gauges(summary, &service->catalog, &state->space, gauges);
 
-/* A namespace can have entries on disk, and no state in memory because it has no stats file. */
-static Status namespaces_add_stored(Service *service) {
-    AUTO(message_free) Pb__Overview *overview = NULL;
-
-    TRY(listing_namespaces(&service->catalog, service->settings, &overview));
-    for (size_t i = 0; i < overview->n_namespaces; i++) {
-        Namespace space = {{0}};
-        snprintf(space.name, sizeof space.name, "%s", overview->namespaces[i]->name);
-        namespaces_get(&service->namespaces, &space);
-    }
-    return ONCECACHE_OK;
+    Pb__Counters *counters = stats_describe(&state->stats, gauges, arena);
+    counters->space = state->space.name;
+    counters->unshared = state->resolved_at > 0 && !*state->fleet_space.name;
+    counters->max_size = settings_quota(service->settings, state->space.name);
+    return counters;
 }
 
 /* The daemon's own figures, and an empty list that has room for every namespace. */
-static Status statistics_begin(const Service *service, Arena *arena, Pb__Statistics **out) {
-    Pb__Statistics *statistics = *out = arena_message(arena, &pb__statistics__descriptor);
-    DiskUse disk;
+static Pb__Statistics *statistics_begin(const Service *service, const StoreSummary *summary,
+                                        Arena *arena) {
+    Pb__Statistics *statistics = arena_message(arena, &pb__statistics__descriptor);
+    const DiskUse *disk = &summary->disk;
 
-    TRY(database_measure(service->catalog.database, &disk, &statistics->store_used_bytes));
+    statistics->store_used_bytes = summary->used_bytes;
     statistics->spaces = ARENA_LIST(arena, HASH_COUNT(service->namespaces));
     statistics->version = ONCECACHE_VERSION;
     statistics->started_ms = service->started_ms;
     statistics->store_max_size = service->settings->store_max_size;
-    statistics->store_file_bytes = disk.file;
-    statistics->disk_free_bytes = disk.free;
-    statistics->disk_is_full = disk.free <= eviction_min_free(service->settings, &disk);
+    statistics->store_file_bytes = disk->file;
+    statistics->disk_free_bytes = disk->free;
+    statistics->disk_is_full = disk->free <= eviction_min_free(service->settings, disk);
+    statistics->stalls = service->stalls.count;
+    statistics->stalled_ms = service->stalls.total_ms;
     statistics->whole = true;
     if (service->replicator.fleet) {
         statistics->fleet = fleet_describe(service->replicator.fleet, arena);
@@ -60,21 +50,22 @@ static Status statistics_begin(const Service *service, Arena *arena, Pb__Statist
     }
     statistics->memory_max_size = service->settings->memory_max_size;
     statistics->memory_used_bytes = service->catalog.memory.used.bytes;
-    return ONCECACHE_OK;
+    return statistics;
 }
 
-static Status statistics_add(const Service *service, NamespaceState *state, Arena *arena,
-                             Pb__Statistics *statistics) {
-    return namespace_state_describe(service, state, arena,
-                                    &statistics->spaces[statistics->n_spaces++]);
+static void statistics_add(const Service *service, const StoreSummary *summary,
+                           NamespaceState *state, Arena *arena, Pb__Statistics *statistics) {
+    statistics->spaces[statistics->n_spaces++] =
+        namespace_state_describe(service, summary, state, arena);
 }
 
-Status statistics_collect(Service *service, Arena *arena, Pb__Statistics **statistics) {
-    TRY(namespaces_add_stored(service));
-    TRY(statistics_begin(service, arena, statistics));
+Pb__Statistics *statistics_collect(const Service *service, const StoreSummary *summary,
+                                   Arena *arena) {
+    Pb__Statistics *statistics = statistics_begin(service, summary, arena);
+
     for (NamespaceState *state = service->namespaces; state; state = state->hh.next)
-        TRY(statistics_add(service, state, arena, *statistics));
-    return ONCECACHE_OK;
+        statistics_add(service, summary, state, arena, statistics);
+    return statistics;
 }
 
 /* Hides the daemon's totals, which would show what other users are doing. */
@@ -102,40 +93,85 @@ static void namespaces_zero_stats(const Session *session, bool all) {
     }
 }
 
-Status handle_report(Session *session) {
-    AUTO(arena_clear) Arena arena = {0};
+static void reply_statistics(Session *session, const StoreSummary *summary, Arena *arena) {
     bool all = request_body(session)->report->all, zero = request_body(session)->report->zero;
-    Service *service = session->service;
-    Pb__Statistics *statistics;
+    const Service *service = session->service;
+    Pb__Statistics *statistics = statistics_begin(service, summary, arena);
 
-    if (zero)
-        TRY(session_require(session, RIGHT_PUBLISH));
-    if (all)
-        TRY(namespaces_add_stored(service));
-    TRY(statistics_begin(service, &arena, &statistics));
     statistics->may_publish = session_may(session, RIGHT_PUBLISH);
-    TRY(statistics_add(service, session->space_state, &arena, statistics));
+    statistics_add(service, summary, session->space_state, arena, statistics);
     for (NamespaceState *state = service->namespaces; state; state = state->hh.next)
         if (state != session->space_state && session_sees(session, state, all))
-            TRY(statistics_add(service, state, &arena, statistics));
+            statistics_add(service, summary, state, arena, statistics);
     if (!session_may(session, RIGHT_MAINTAIN))
         statistics_redact(statistics);
     request_reply(session, REPLY(STATISTICS, statistics, statistics), NULL);
     if (zero)
         namespaces_zero_stats(session, all);
+}
+
+static void reply_overview(Session *session, const StoreSummary *summary, Arena *arena) {
+    const Settings *settings = session->service->settings;
+    const SpaceSummary *spaces = summary->spaces.items;
+    Pb__Overview overview = PB__OVERVIEW__INIT;
+
+    overview.file_bytes = summary->disk.file;
+    overview.used_bytes = summary->used_bytes;
+    overview.max_size = settings->store_max_size;
+    overview.namespaces = ARENA_LIST(arena, summary->spaces.count);
+    for (size_t i = 0; i < summary->spaces.count; i++) {
+        Pb__Namespace *item = arena_message(arena, &pb__namespace__descriptor);
+        item->name = (char *)spaces[i].space.name;
+        item->entries = spaces[i].totals.entries;
+        item->stored_bytes = spaces[i].totals.stored_bytes;
+        item->pinned_bytes = spaces[i].totals.pinned_bytes;
+        item->max_size = settings_quota(settings, item->name);
+        overview.namespaces[overview.n_namespaces++] = item;
+    }
+    request_reply(session, REPLY(OVERVIEW, overview, &overview), NULL);
+}
+
+static void on_summary(void *context, Status status, const StoreSummary *summary) {
+    AUTO(session_unref) Session *session = context;
+    AUTO(arena_clear) Arena arena = {0};
+    Pb__Request__BodyCase kind = request_body(session)->body_case;
+
+    if (status < 0) {
+        request_reply_error(session, status);
+    } else if (kind == PB__REQUEST__BODY_REPORT) {
+        reply_statistics(session, summary, &arena);
+    } else if (kind == PB__REQUEST__BODY_SURVEY) {
+        reply_overview(session, summary, &arena);
+    } else {
+        Pb__Counters *counters =
+            namespace_state_describe(session->service, summary, session->space_state, &arena);
+        request_reply(session, REPLY(COUNTERS, counters, counters), NULL);
+    }
+}
+
+static Status reply_with_summary(Session *session) {
+    summary_start(&session->service->catalog, on_summary, session_ref(session));
     return ONCECACHE_OK;
+}
+
+Status handle_report(Session *session) {
+    if (request_body(session)->report->zero)
+        TRY(session_require(session, RIGHT_PUBLISH));
+    return reply_with_summary(session);
+}
+
+Status handle_survey(Session *session) {
+    return reply_with_summary(session);
 }
 
 Status handle_stats(Session *session) {
     AUTO(arena_clear) Arena arena = {0};
-    Pb__Counters *counters;
 
-    if (request_body(session)->stats->job_only) {
-        TRY(session_require_job(session));
-        counters = stats_describe(&session->job->stats, NULL, &arena);
-    } else {
-        TRY(namespace_state_describe(session->service, session->space_state, &arena, &counters));
-    }
+    if (!request_body(session)->stats->job_only)
+        return reply_with_summary(session);
+    TRY(session_require_job(session));
+
+    Pb__Counters *counters = stats_describe(&session->job->stats, NULL, &arena);
     request_reply(session, REPLY(COUNTERS, counters, counters), NULL);
     return ONCECACHE_OK;
 }

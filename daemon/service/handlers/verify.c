@@ -13,11 +13,19 @@
 #define PAGE_ENTRIES 1024
 #define PAGE_BYTES (64 * MIB)
 
+/* The removal of one damaged entry. */
+typedef struct Drop {
+    Waiter waiter;
+    struct VerifyTask *verify;
+    uint8_t id[ONCECACHE_ID_SIZE];
+} Drop;
+
 typedef struct VerifyTask {
     Task task;
     Session *session;
     Pb__Verified *reply;
-    uint8_t damaged_ids[PAGE_ENTRIES][ONCECACHE_ID_SIZE];
+    size_t references; /* one for each entry that is being dropped, and one for the task */
+    Drop drops[PAGE_ENTRIES];
 } VerifyTask;
 
 static Status address_seek(Database *database, Address *address) {
@@ -40,7 +48,7 @@ static Status address_verify(VerifyTask *verify, Database *database, const Addre
     if (status != STATUS_DAMAGED)
         return status;
     if (record)
-        memcpy(verify->damaged_ids[reply->n_damaged], record->entry->id.data, ONCECACHE_ID_SIZE);
+        memcpy(verify->drops[reply->n_damaged].id, record->entry->id.data, ONCECACHE_ID_SIZE);
 
     Pb__Damage *damage = reply->damaged[reply->n_damaged++] = NEW(Pb__Damage);
     pb__damage__init(damage);
@@ -66,23 +74,44 @@ static Status verify_work(Task *task) {
     return status;
 }
 
+/* Replies when the last reference goes. */
+static void verify_unref(VerifyTask *verify) {
+    Session *session = verify->session;
+
+    if (--verify->references > 0)
+        return;
+    Status status = failure_raise(&verify->task.result);
+    if (status < 0)
+        request_reply_error(session, status);
+    else
+        request_reply(session, REPLY(VERIFIED, verified, verify->reply), NULL);
+    message_free(verify->reply);
+    session_unref(session);
+    free(verify);
+}
+
+static void on_dropped(Waiter *waiter, Entry *entry, Status status) {
+    (void)entry, (void)status;
+    verify_unref(CONTAINER_OF(waiter, Drop, waiter)->verify);
+}
+
 static void verify_done(Task *task, Status status) {
-    AUTO(free) VerifyTask *verify = CONTAINER_OF(task, VerifyTask, task);
-    AUTO(message_free) Pb__Verified *reply = verify->reply;
-    AUTO(session_unref) Session *session = verify->session;
+    VerifyTask *verify = CONTAINER_OF(task, VerifyTask, task);
+    const Session *session = verify->session;
+    size_t count =
+        status >= 0 && request_body(session)->verify->repair ? verify->reply->n_damaged : 0;
     Address address = session->request->address;
 
-    if (status < 0) {
-        request_reply_error(session, status);
-        return;
+    verify->references = count + 1;
+    for (size_t i = 0; i < count; i++) {
+        Drop *drop = &verify->drops[i];
+        drop->waiter.done = on_dropped;
+        drop->verify = verify;
+        memcpy(address.digest, verify->reply->damaged[i]->digest.data, DIGEST_SIZE);
+        error_format(0, "%s", verify->reply->damaged[i]->cause);
+        catalog_note_damage(&session->service->catalog, &address, drop->id, &drop->waiter);
     }
-    for (size_t i = 0; request_body(session)->verify->repair && i < reply->n_damaged; i++) {
-        memcpy(address.digest, reply->damaged[i]->digest.data, DIGEST_SIZE);
-        error_format(0, "%s", reply->damaged[i]->cause);
-        catalog_note_damage(&session->service->catalog, &address,
-                            bytes_view(verify->damaged_ids[i], ONCECACHE_ID_SIZE));
-    }
-    request_reply(session, REPLY(VERIFIED, verified, reply), NULL);
+    verify_unref(verify);
 }
 
 Status handle_verify(Session *session) {

@@ -28,16 +28,25 @@ static void write_done(Task *task, Status status) {
     free(take(metrics->text));
 }
 
-static Status metrics_render(MetricsFile *metrics) {
+static Status metrics_render(MetricsFile *metrics, const StoreSummary *summary) {
     AUTO(arena_clear) Arena arena = {0};
-    Pb__Statistics *statistics;
-
-    TRY(metrics->collect(metrics, &arena, &statistics));
     FILE *out = open_memstream(&metrics->text, &metrics->size);
+
     if (!out)
         return error_no_memory();
-    metrics_print(statistics, out);
+    metrics_print(metrics->collect(metrics, summary, &arena), out);
     return fclose(out) == 0 ? ONCECACHE_OK : error_no_memory();
+}
+
+static void on_summary(void *context, Status status, const StoreSummary *summary) {
+    MetricsFile *metrics = context;
+
+    if (status >= 0)
+        status = metrics_render(metrics, summary);
+    if (status < 0)
+        write_done(&metrics->task, status);
+    else
+        task_start(&metrics->task, metrics->catalog->loop, NULL, 0, write_work, write_done);
 }
 
 static void on_timer(uv_timer_t *timer) {
@@ -47,12 +56,7 @@ static void on_timer(uv_timer_t *timer) {
         return;
     memcpy(metrics->path, metrics->settings->metrics_file, PATH_MAX);
     metrics->writing = true;
-
-    Status status = metrics_render(metrics);
-    if (status < 0)
-        write_done(&metrics->task, status);
-    else
-        task_start(&metrics->task, timer->loop, NULL, 0, write_work, write_done);
+    summary_start(metrics->catalog, on_summary, metrics);
 }
 
 void metrics_file_configure(MetricsFile *metrics) {
@@ -64,10 +68,10 @@ void metrics_file_configure(MetricsFile *metrics) {
         uv_timer_start(&metrics->timer, on_timer, 0, settings->metrics_interval_ms);
 }
 
-void metrics_file_open(MetricsFile *metrics, uv_loop_t *loop, const Settings *settings,
+void metrics_file_open(MetricsFile *metrics, Catalog *catalog, const Settings *settings,
                        MetricsCollector *collect) {
-    *metrics = (MetricsFile){.settings = settings, .collect = collect};
-    uv_timer_init(loop, &metrics->timer);
+    *metrics = (MetricsFile){.settings = settings, .catalog = catalog, .collect = collect};
+    uv_timer_init(catalog->loop, &metrics->timer);
     metrics_file_configure(metrics);
 }
 

@@ -6,16 +6,18 @@
 
 #include "base/arena.h"
 #include "daemon/config/settings.h"
-#include "daemon/runtime/task.h"
+#include "daemon/store/summary.h"
 #include "wire.pb-c.h"
 
 typedef struct MetricsFile MetricsFile;
 
 /* Gives the figures to write. */
-typedef Status MetricsCollector(MetricsFile *metrics, Arena *arena, Pb__Statistics **statistics);
+typedef Pb__Statistics *MetricsCollector(MetricsFile *metrics, const StoreSummary *summary,
+                                         Arena *arena);
 
 struct MetricsFile {
     const Settings *settings;
+    Catalog *catalog;
     MetricsCollector *collect;
     uv_timer_t timer;
     bool failing; /* so that a run of failures is logged once */
@@ -28,7 +30,7 @@ struct MetricsFile {
     size_t size;
 };
 
-void metrics_file_open(MetricsFile *metrics, uv_loop_t *loop, const Settings *settings,
+void metrics_file_open(MetricsFile *metrics, Catalog *catalog, const Settings *settings,
                        MetricsCollector *collect);
 /* Call it after the settings have changed. */
 void metrics_file_configure(MetricsFile *metrics);
