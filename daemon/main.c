@@ -1,8 +1,8 @@
 /*
  * oncecached's main(). It parses the settings, opens the service (the store and the fleet) and the
  * sockets, and runs the loop until SIGTERM or SIGINT. It then goes on serving until every entry is
- * on disk, and closes the connections. Bad settings, or a failure to open anything, end it at once with an
- * error.
+ * on disk, and closes the connections. Bad settings, or a failure to open anything, end it at once
+ * with an error.
  */
 #include <fcntl.h>
 #include <malloc.h>

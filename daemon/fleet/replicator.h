@@ -19,7 +19,7 @@ typedef struct Replicator {
     Fleet *fleet; /* NULL without a fleet.url; the functions below then do nothing */
     struct KeySyncEnv *env;
     struct KeySync *table;
-    size_t routines; /* routine uploads in flight, which shutdown waits for */
+    size_t routines;     /* routine uploads in flight, which shutdown waits for */
     uint64_t drained_ms; /* time spent in replicator_drain() */
     uv_timer_t tick;
 } Replicator;

@@ -26,8 +26,8 @@ typedef struct Catalog {
     uv_loop_t *loop;
     Database *database;
     Writer *writer;
-    Entry *entries; /* the overlay, as a hash table by address */
-    Entry *unsaved; /* the overlay's entries that are not ON_DISK */
+    Entry *entries;           /* the overlay, as a hash table by address */
+    Entry *unsaved;           /* the overlay's entries that are not ON_DISK */
     struct RecordRead *reads; /* of records that the overlay lacks, by address */
     MemoryLru memory;
     HitBuffer hits;

@@ -35,7 +35,7 @@ static SpaceSummary *space_find(const StoreSummary *summary, const Namespace *sp
 }
 
 static Status summary_add_unsaved(Transaction *transaction, const Unsaved *unsaved,
-                            StoreSummary *summary) {
+                                  StoreSummary *summary) {
     const Namespace *space = &unsaved->address.space;
     UsageRow hidden;
 

@@ -13,7 +13,6 @@
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
-#include "daemon/store/listing.h"
 
 /* How long a resolved user name is used before it is looked up again. */
 #define RESOLVED_TTL_MS 60000
@@ -72,7 +71,7 @@ static Status namespace_enter(Session *session, const char *name) {
     }
     /* An administrator may enter any namespace, so refuse a name that is probably mistyped. */
     if (strncmp(space.name, "uid:", 4) != 0 && !settings_shared(service->settings, space.name) &&
-        !listing_has_entries(&service->catalog, &space))
+        !namespaces_find(service->namespaces, &space))
         return error_set(ONCECACHE_E_DENIED, "there is no namespace '%s'; a user's is uid:NUMBER",
                          name);
     session->space_state = namespaces_get(&service->namespaces, &space);
