@@ -1,12 +1,22 @@
 """Each thing that `doctor` checks, broken for real."""
 
+import errno
 import json
+import os
+import re
+import signal
+import socket
 import sys
 
 import pytest
 
-from disks import MIB, fill_up, small_disk
+from disks import KIB, MIB, Faults, fill_up, small_disk
+from entries import compile_once
 from tools import root_only
+from wire import PATIENCE, content_of
+
+IMPATIENT = {"ONCECACHE_TIMEOUT": "0.5"}
+OWN_DAEMON = {"ONCECACHE_SOCKET": None}
 
 
 def doctor(host, *arguments, status, **options):
@@ -17,16 +27,103 @@ def doctor(host, *arguments, status, **options):
     return {item["check"]: item for item in found}
 
 
-def test_all_is_well(host, daemon):
+def test_all_is_well_and_stays_as_it_was(host, daemon):
+    compile_once(daemon, "step")
+    before = daemon.stats(), daemon.json("ls"), daemon.json("explain")
     states = {check: item["state"] for check, item in doctor(host, status=0).items()}
-    assert states == dict.fromkeys(["socket", "versions", "rights", "space"], "ok") | {
+    assert states == dict.fromkeys(["socket", "versions", "rights", "space", "roundtrip"], "ok") | {
         "python": "skipped"
     }
+    assert (daemon.stats(), daemon.json("ls"), daemon.json("explain")) == before
+
+
+def test_round_trip_evicts_nothing(host):
+    daemon = host.start_daemon("store.max_size_per_user=1M")
+    compile_once(daemon, "large", content_of(0, 980 * KIB))
+    assert doctor(host, status=0)["roundtrip"]["state"] == "ok"
+    for number in range(1000):
+        if daemon.stats()["stored_bytes"] > MIB - KIB:
+            break
+        compile_once(daemon, f"p{number}")
+    assert "at its quota" in doctor(host, status=0)["roundtrip"]["text"]
+    daemon.expect(evictions=0)
+
+
+def test_store_that_takes_no_writes(host, plain_build):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon(env=faults.env)
+    faults.order(f"from 1 {errno.EROFS}")
+    found = doctor(host, status=1)["roundtrip"]
+    assert found["state"] == "problem"
+    assert re.search("could not be stored: .*Read-only file system", found["text"])
+    faults.clear()
+    daemon.restart()
+    daemon.expect(entries=0)
+
+
+def test_disk_that_hangs(host, plain_build):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon(env=faults.env)
+    faults.order("hang")
+    found = doctor(host, status=1, env=IMPATIENT)["roundtrip"]
+    assert "disk has not finished in 5.0 s" in found["text"]
+    faults.clear()
+    daemon.wait_for(writing=0)
+    daemon.expect(entries=0)
+
+
+def test_interrupt_leaves_no_entry(host, plain_build):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon(env=faults.env)
+    faults.order("hang")
+    running = host.spawn(host.build.cli, "doctor")
+    daemon.wait_for(writing=1)
+    os.killpg(running.pid, signal.SIGINT)
+    running.wait()
+    faults.clear()
+    # This waits for the last process that has its output open.
+    running.finish(-signal.SIGINT)
+    daemon.expect(entries=0)
+
+
+def test_slow_daemon_is_told_from_a_frozen_one(host, daemon):
+    path = host.folder / "silent"
+    env = IMPATIENT | {"ONCECACHE_SOCKET": path, "PATH": "/nowhere"}
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(path))
+        silent.listen()
+        silent.settimeout(PATIENCE)
+        # Only the first greeting goes unanswered.
+        running = host.spawn(host.build.cli, "doctor", env=env)
+        with silent.accept()[0]:
+            path.rename(host.folder / "still-silent")
+            path.symlink_to(daemon.socket)
+            report = running.finish(None).stdout
+        assert re.search(r"socket +the daemon (was|is) slow", report)
+        assert "went to the disk and back" in report
+
+        env["ONCECACHE_SOCKET"] = host.folder / "still-silent"
+        found = doctor(host, status=1, env=env)["socket"]
+        assert ("for 5.0 s" in found["text"], "frozen" in found["advice"]) == (True, True)
+
+
+def test_own_daemon_that_cannot_start_is_told_from_one_that_is_slow_to(host):
+    settings = host.folder / "config" / "oncecache" / "oncecached.conf"
+    settings.parent.mkdir(parents=True)
+    settings.write_text("lease.tll = 1s\n")
+    text = doctor(host, status=1, env=OWN_DAEMON)["socket"]["text"]
+    assert re.search("cannot start: .*conf:1: there is no setting 'lease.tll'", text)
+
+    settings.unlink()
+    host.start_daemon(store=host.folder / "cache" / "oncecache" / "store")
+    assert "slow to start or to stop" in doctor(host, status=1, env=OWN_DAEMON)["socket"]["text"]
 
 
 def test_socket_is_missing_stale_or_frozen(host, daemon):
     daemon.process.freeze()
-    assert "frozen" in doctor(host, status=1, env={"ONCECACHE_TIMEOUT": "0.5"})["socket"]["advice"]
+    found = doctor(host, status=1, env=IMPATIENT)["socket"]
+    assert "frozen" in found["advice"]
+    assert f"process {daemon.process.pid} is stopped" in found["text"]
     daemon.kill()
     assert "a restart replaces" in doctor(host, status=1)["socket"]["advice"]
     daemon.socket.unlink()
@@ -39,8 +136,10 @@ def test_socket_is_missing_stale_or_frozen(host, daemon):
 def test_rights(host):
     daemon = host.start_daemon("namespace.team.read=*")
     user = {"user": 12001, "group": 12001}
-    found = doctor(host, status=0, env={"ONCECACHE_NAMESPACE": "team"}, **user)["rights"]
-    assert (found["state"], "may only read team" in found["text"]) == ("warning", True)
+    found = doctor(host, status=0, env={"ONCECACHE_NAMESPACE": "team"}, **user)
+    assert found["rights"]["state"] == "warning"
+    assert "may only read team" in found["rights"]["text"]
+    assert "and back in your private namespace" in found["roundtrip"]["text"]
     found = doctor(host, status=1, env={"ONCECACHE_NAMESPACE": "taem"}, **user)["rights"]
     assert "no namespace 'taem'" in found["text"]
     daemon.socket.chmod(0o600)

@@ -49,6 +49,14 @@ def test_two_mounts_of_one_home_get_one_daemon_on_a_local_disk(host, machine):
     assert not list((host.folder / "home").iterdir())
 
 
+def test_user_whose_folder_has_moved_is_told(host, machine):
+    left = host.folder / "a" / ".cache" / "oncecache" / "store"
+    machine.run("mkdir", "-p", left)
+    report = machine.cli("doctor", "--python=/bin/false", status=1).stdout
+    assert f"/var/tmp/oncecache-0, on overlayfs, because {left.parent} is not known to" in report
+    assert f"the store {left} is no longer used" in report
+
+
 def test_tmp_is_the_last_resort_unless_it_is_in_memory(host, machine):
     machine.shell("mkdir /shared; bindfs /shared /var/tmp")
     machine.cli("run", "--", "true")

@@ -1,0 +1,78 @@
+/* oncecache doctor: checks all that stands between a job and its hits, and says how to fix it. */
+#include "client/cli/doctor/checks.h"
+#include "client/cli/query.h"
+#include "client/cli/run/job_environment.h"
+#include "client/common/command.h"
+
+/* How many times longer than a job `doctor` waits, to tell a slow daemon from a frozen one. */
+#define PATIENCE 10
+
+DEFINE_CLEANUP(oncecache_client *, oncecache_client_free)
+
+enum {
+    PYTHON
+};
+
+static void environment_check(Report *report, oncecache_client *client) {
+    if (client->environment.status < 0)
+        report_add(report,
+                   (Finding){"settings", HEALTH_WARNING, "Correct the variable, or unset it."},
+                   "%s", client->environment.message);
+    client->environment.status = ONCECACHE_OK;
+    if (client->wait_ms == 0)
+        report_add(report, (Finding){"settings", HEALTH_WARNING, "Unset ONCECACHE_WAIT."},
+                   "ONCECACHE_WAIT is 0, so workers compile side by side instead of waiting");
+    if (*client->token)
+        report_add(report, (Finding){"settings", HEALTH_WARNING, "Unset ONCECACHE_RECOMPILE."},
+                   "ONCECACHE_RECOMPILE is set, so entries from other runs are compiled again");
+}
+
+static Status daemon_check(Report *report, oncecache_client *client) {
+    AUTO(oncecache_client_free) oncecache_client *patient = NULL;
+    AUTO(frame_clear) Frame reply = {0};
+
+    TRY(oncecache_client_new(&patient));
+    patient->endpoint.timeout_ms = MIN(client->endpoint.timeout_ms, INT_MAX) * PATIENCE;
+
+    AUTO(daemon_conn_close) DaemonConn *conn = socket_check(report, client, patient);
+    if (!conn)
+        return ONCECACHE_OK;
+    TRY(job_pin_daemon(client, conn));
+    if (query_statistics(patient, false, false, &reply) < 0) {
+        report_add(report,
+                   (Finding){"versions", HEALTH_PROBLEM, "Restart the daemon, and read its log."},
+                   "the daemon gives no report: %s", error_message());
+        return ONCECACHE_OK;
+    }
+    statistics_check(report, frame_reply(&reply)->statistics);
+    return round_trip_check(report, patient, client->endpoint.timeout_ms);
+}
+
+static int doctor(Invocation *invocation) {
+    AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
+    Report report = {.list = list};
+    oncecache_client *client = invocation->client;
+
+    environment_check(&report, client);
+    TRY(daemon_check(&report, client));
+    TRY(job_begin(client));
+    TRY(python_check(&report, option_value(invocation, PYTHON)));
+    if (list)
+        TRY(json_print_whole(take(list)));
+    return report.problems > 0 ? EXIT_MISS : EXIT_DONE;
+}
+
+const Command doctor_command = {
+    .name = "doctor",
+    .operands = "",
+    .summary = "Check that jobs can use the cache, and say how to fix it",
+    .details = "It checks the socket, your rights, versions and space. It sends a small and a\n"
+               "large entry to the disk and back, and removes them. It then asks Python whether\n"
+               "the adapters really engage. Run it where the job runs: same user, container and\n"
+               "environment. Like `run`, it starts a daemon of your own if there is none. The\n"
+               "exit status is 1 if it found a problem.",
+    .example = "oncecache doctor\noncecache doctor --python .venv/bin/python",
+    .options = {[PYTHON] = {"python", 0, OPTION_VALUE, "FILE", "the Python to check (python3)"}},
+    .prints_data = true,
+    .run = doctor,
+};
