@@ -25,6 +25,7 @@ enum {
     STATUS_MAP_FULL = -103,        /* LMDB found no run of free pages */
     STATUS_NO_ROOM = -104,         /* store.max_size or store.min_free leaves no space */
     STATUS_LOCAL_FAULT = -105,     /* a transfer failed on this host, and not in the engine */
+    STATUS_STUCK = -106, /* the daemon sends heartbeats, but does not finish the request */
 };
 
 /* The public status that stands for an internal error. Any other is returned as it is. */
@@ -33,6 +34,7 @@ static inline oncecache_status status_public(Status status) {
     case STATUS_DESCRIPTOR_LOST:
         return ONCECACHE_E_PROTOCOL;
     case STATUS_SILENT:
+    case STATUS_STUCK:
         return ONCECACHE_E_UNAVAILABLE;
     case STATUS_DAMAGED:
     case STATUS_MAP_FULL:

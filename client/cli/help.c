@@ -80,7 +80,8 @@ static const Described variables[] = {
      "The daemon's socket. Without it, the system's daemon is tried, and then the user's own."},
     {"ONCECACHE_NAMESPACE", "A shared namespace, in place of the user's private one."},
     {"ONCECACHE_WAIT", "How long to wait for another worker's compile (30min)."},
-    {"ONCECACHE_TIMEOUT", "How long the daemon may be silent, or away for a restart (2s)."},
+    {"ONCECACHE_TIMEOUT", "How long the daemon may be silent, or away for a restart (2s; 70s for a "
+                          "silent one that has answered before)."},
     {"NO_COLOR", "If it is set and not empty, nothing is coloured."},
 };
 

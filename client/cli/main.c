@@ -1,16 +1,30 @@
 /* oncecache: finds the command, runs it, and turns what comes of it into an exit status. */
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 
+#include "base/descriptors.h"
 #include "client/cli/commands.h"
 #include "client/cli/help.h"
 #include "client/cli/query.h"
 #include "client/common/autostart.h"
+#include "client/common/child.h"
+#include "client/common/stop_signals.h"
 #include "client/common/terminal.h"
 
 static void on_log(void *user, oncecache_log_level level, const char *message) {
     (void)user, (void)level;
     say("%s", message);
+}
+
+/* Signals stay blocked after a child has run, and Ctrl-C must still end a wait for the daemon. */
+static bool end_if_told_to_stop(void *unused) {
+    int number = stop_signal_pending();
+
+    (void)unused;
+    if (number != 0)
+        exit(child_exit_like(W_EXITCODE(0, number)));
+    return false;
 }
 
 static int error_report(Status status) {
@@ -37,6 +51,10 @@ static int invocation_run(Invocation *invocation, int argc, char **argv) {
         return error_set(status, "%s; see `oncecache %s --help`", error_message(), argv[0]);
     TRY(oncecache_client_new(&invocation->client));
     oncecache_client_set_log(invocation->client, on_log, NULL);
+    oncecache_set_interrupt(end_if_told_to_stop, NULL);
+    /* These two are there to show that the daemon does not answer. */
+    invocation->client->endpoint.impatient =
+        strcmp(command->name, "doctor") == 0 || strcmp(command->name, "top") == 0;
     if (command->administers) {
         daemon_restart_if_idle(invocation->client);
         if (invocation->space)
@@ -60,6 +78,18 @@ static int help(const char *topic) {
     return EXIT_DONE;
 }
 
+/* What a worker's library runs when the user's own daemon has gone (client/lib/starter.h). */
+static int daemon_start_for_worker(void) {
+    AUTO(oncecache_client_free) oncecache_client *client = NULL;
+
+    descriptors_close_from(STDERR_FILENO + 1);
+    /* The waiting, and the reporting of the job's counts, are left to the worker. */
+    unsetenv(JOB_STATE_VARIABLE);
+    TRY(oncecache_client_new(&client));
+    daemon_restart_if_idle(client);
+    return EXIT_DONE;
+}
+
 static int program_run(int argc, char **argv) {
     Invocation invocation = {0};
 
@@ -75,6 +105,8 @@ static int program_run(int argc, char **argv) {
         printf("oncecache %s\n", oncecache_version());
         return EXIT_DONE;
     }
+    if (strcmp(argv[1], STARTER_OPTION) == 0)
+        return daemon_start_for_worker();
     TRY(command_find(argv[1], &invocation.command));
     int result = invocation_run(&invocation, argc - 1, argv + 1);
     progress_erase();

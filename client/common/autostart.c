@@ -1,19 +1,20 @@
 /*
  * Starts the user's own daemon when no other answers. Many workers may try at once, so each takes a
  * lock on the daemon's folder and tries to connect again before it starts one. The daemon is
- * detached from the job: a new session, no inherited descriptors, and no inherited limits. It may
- * exit at once because its predecessor still holds the store, so the start is repeated for up to
- * ten seconds.
+ * detached from the job: a new session, no inherited descriptors, and none of the job's limits that
+ * it may lift (inherited_limits.c). It may exit at once because its predecessor still holds the
+ * store, so the start is repeated for up to ten seconds.
+ *
+ * A job can have thousands of processes that would each start it again. So the file `restarts`
+ * counts those starts, and allows only a few in a minute, and none for a minute after a failure.
  */
 #include "client/common/autostart.h"
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -21,19 +22,20 @@
 #include "base/default_paths.h"
 #include "base/descriptors.h"
 #include "base/exit.h"
+#include "client/common/inherited_limits.h"
 
 #define CONFIG_NAME "oncecache/oncecached.conf"
 #define IDLE_EXIT "server.idle_exit=10min"
-#define START_TIMEOUT_MS 10000
 #define START_POLL_MS 5
 /* A daemon that is stopping holds the store until its writes are done. */
 #define START_RETRY_MS 250
 #define START_ATTEMPTS 8
+#define RESTARTS_MAX 5
 #define LOG_SIZE_MAX MIB
 
 typedef struct UserDaemon {
     char folder[PATH_MAX], socket[PATH_MAX], store[PATH_MAX], log[PATH_MAX], program[PATH_MAX],
-        config[PATH_MAX];
+        config[PATH_MAX], restarts[PATH_MAX];
 } UserDaemon;
 
 Status installed_path(char path[PATH_MAX], const char *relative) {
@@ -61,21 +63,8 @@ static Status user_daemon_find(UserDaemon *daemon) {
     TRY(path_format(daemon->socket, "%s/" USER_SOCKET_NAME, daemon->folder));
     TRY(path_format(daemon->store, "%s/" USER_STORE_NAME, daemon->folder));
     TRY(path_format(daemon->log, "%s/log", daemon->folder));
+    TRY(path_format(daemon->restarts, "%s/restarts", daemon->folder));
     return installed_path(daemon->program, "oncecached");
-}
-
-/* The daemon will serve later jobs too, so lift this job's limits as far as is allowed. */
-static void limits_lift(void) {
-    static const int resources[] = {RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_DATA, RLIMIT_AS};
-    struct rlimit limit;
-    cpu_set_t all;
-
-    for (size_t i = 0; i < COUNT_OF(resources); i++)
-        if (setrlimit(resources[i], &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0 &&
-            getrlimit(resources[i], &limit) == 0)
-            (void)setrlimit(resources[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
-    (void)sched_setaffinity(0, sizeof all, memset(&all, 0xff, sizeof all));
-    (void)setpriority(PRIO_PROCESS, 0, 0);
 }
 
 /* It must not hold the job's terminal, pipes or folder, nor share the job's signals. */
@@ -92,7 +81,7 @@ static _Noreturn void daemon_main(const UserDaemon *daemon, int log, int alive) 
         chdir("/") < 0)
         _exit(EXIT_OTHER);
     descriptors_close_from(4);
-    limits_lift();
+    inherited_limits_lift();
     execl(daemon->program, daemon->program, "--config-if-exists", daemon->config, "--socket",
           daemon->socket, "--store", daemon->store, "--set", IDLE_EXIT, (char *)NULL);
     _exit(EXIT_OTHER);
@@ -142,9 +131,45 @@ static Status daemon_start_once(oncecache_client *client, const UserDaemon *daem
     return ONCECACHE_PENDING;
 }
 
-static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, DaemonConn **conn) {
-    uint64_t deadline = steady_ms() + START_TIMEOUT_MS;
+static Status daemon_start_repeatedly(oncecache_client *client, const UserDaemon *daemon,
+                                      uint64_t deadline, DaemonConn **conn) {
+    for (int attempt = 0; attempt < START_ATTEMPTS && steady_ms() < deadline; attempt++) {
+        Status status = daemon_start_once(client, daemon, deadline, conn);
+        if (status != ONCECACHE_PENDING)
+            return status;
+        poll(NULL, 0, START_RETRY_MS);
+    }
+    return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon would not start; %s says why",
+                     daemon->log);
+}
 
+/* The count is the file's size, which takes no space on a full disk, and lapses after a pause. */
+static off_t restarts_read(const UserDaemon *daemon) {
+    struct stat file;
+
+    if (stat(daemon->restarts, &file) < 0)
+        return 0;
+    uint64_t at = timespec_ns(file.st_mtim) / NS_PER_MS, now = calendar_ms();
+    return MAX(at, now) - MIN(at, now) < START_PAUSE_MS ? file.st_size : 0;
+}
+
+static void restarts_write(const UserDaemon *daemon, off_t count) {
+    AUTO(close) int fd = open(daemon->restarts, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+    if (fd >= 0 && ftruncate(fd, count) == 0)
+        (void)futimens(fd, NULL);
+}
+
+static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, bool limited,
+                           DaemonConn **conn) {
+    uint64_t deadline = steady_ms() + START_TIMEOUT_MS;
+    FolderChoice choice;
+
+    if (access(daemon->store, F_OK) < 0 && user_folder_choose(&choice) >= 0 && *choice.left_behind)
+        client_log_once(client, NOTICE_ALWAYS, ONCECACHE_LOG_WARNING,
+                        "your cache starts empty in %s, because %s; `oncecache doctor` says how to "
+                        "keep its entries",
+                        choice.folder, choice.passed_over);
     TRY(user_folder_make(daemon->folder));
     /* The store's own lock already allows only one daemon; this one avoids needless starts. */
     AUTO(close) int turn = open(daemon->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -152,16 +177,12 @@ static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, D
         poll(NULL, 0, START_POLL_MS);
 
     Status status = client_acquire(client, conn);
-    if (status != ONCECACHE_E_UNAVAILABLE)
+    off_t restarts = limited ? restarts_read(daemon) : 0;
+    if (status != ONCECACHE_E_UNAVAILABLE || restarts >= RESTARTS_MAX)
         return status;
-    for (int attempt = 0; attempt < START_ATTEMPTS && steady_ms() < deadline; attempt++) {
-        status = daemon_start_once(client, daemon, deadline, conn);
-        if (status != ONCECACHE_PENDING)
-            return status;
-        poll(NULL, 0, START_RETRY_MS);
-    }
-    return error_set(ONCECACHE_E_UNAVAILABLE, "the daemon would not start; %s says why",
-                     daemon->log);
+    status = daemon_start_repeatedly(client, daemon, deadline, conn);
+    restarts_write(daemon, status == ONCECACHE_E_UNAVAILABLE ? RESTARTS_MAX : restarts + limited);
+    return status;
 }
 
 /* Whether the client would use the user's own daemon, and not by the user's explicit choice. */
@@ -173,13 +194,21 @@ static bool daemon_may_start(const oncecache_client *client, UserDaemon *daemon)
     return user_daemon_find(daemon) >= 0 && (!*socket || strcmp(socket, daemon->socket) == 0);
 }
 
-Status daemon_connect_or_start(oncecache_client *client, DaemonConn **conn) {
-    UserDaemon daemon;
+static Status daemon_reach(oncecache_client *client, bool limited, DaemonConn **conn) {
+    /* The library's way to start it is to run this very code. */
+    char *starter = take(client->endpoint.starter);
     Status status = client_acquire(client, conn);
+    UserDaemon daemon;
 
-    if (status == ONCECACHE_E_UNAVAILABLE && daemon_may_start(client, &daemon))
-        status = daemon_start(client, &daemon, conn);
+    if (status == ONCECACHE_E_UNAVAILABLE && !client->backoff_until &&
+        daemon_may_start(client, &daemon))
+        status = daemon_start(client, &daemon, limited, conn);
+    client->endpoint.starter = starter;
     return client_map_error(client, status);
+}
+
+Status daemon_connect_or_start(oncecache_client *client, DaemonConn **conn) {
+    return daemon_reach(client, false, conn);
 }
 
 void daemon_restart_if_idle(oncecache_client *client) {
@@ -187,6 +216,6 @@ void daemon_restart_if_idle(oncecache_client *client) {
     DaemonConn *conn;
 
     if (daemon_may_start(client, &daemon) && access(daemon.store, F_OK) == 0 &&
-        daemon_connect_or_start(client, &conn) >= 0)
+        daemon_reach(client, *client->endpoint.job != 0, &conn) >= 0)
         daemon_conn_close(conn);
 }

@@ -11,6 +11,7 @@
 typedef enum Notice {
     NOTICE_ALWAYS,
     NOTICE_ENVIRONMENT,
+    NOTICE_STALL,
     NOTICE_UNAVAILABLE,
     NOTICE_FETCH_FAILED,
     NOTICE_PUBLISH_FAILED,
@@ -37,8 +38,9 @@ struct oncecache_client {
     Failure environment; /* a bad variable, logged on first use, when the log is set */
 
     atomic_uint logged;
-    _Atomic uint64_t backoff_until; /* no requests before this time, after a timeout */
-    DaemonConn *idle;               /* under library_lock() */
+    /* After a timeout, no request is made until `probe` is answered, or else before this time. */
+    _Atomic uint64_t backoff_until;
+    DaemonConn *probe, *idle; /* under library_lock() */
     unsigned idle_count;
 };
 
@@ -51,17 +53,25 @@ void client_log_once(oncecache_client *client, Notice notice, oncecache_log_leve
 /* Turns an internal status into a public one. After a timeout, it also starts the backoff. */
 Status client_map_error(oncecache_client *client, Status status);
 
+/* Counts an event that the daemon did not see, for the job and for the next Hello. */
+void client_count(oncecache_client *client, ClientCounter counter);
+/* Sends the daemon any counts that it has not had yet. Waits for a moment at most. */
+void client_report(oncecache_client *client);
+
 /* Gives an idle connection that is still open, or else a new one. */
 Status client_acquire(oncecache_client *client, DaemonConn **conn);
 /*
- * Acquires a connection and sends `request` on it. A closed idle connection shows as a failed send,
- * which saves the poll() of client_acquire(). The caller releases `*conn`, even after an error.
+ * Sends `request` on `*conn`, which it acquires if that is NULL. A closed idle connection shows as
+ * a failed send, which saves the poll() of client_acquire(). PENDING means that the handshake was
+ * not done at `until`, and the call must be repeated. The caller releases `*conn`, even after an
+ * error.
  */
-Status client_send(oncecache_client *client, const Pb__Request *request, DaemonConn **conn);
+Status client_send(oncecache_client *client, const Pb__Request *request, uint64_t until,
+                   DaemonConn **conn);
 /* Returns the connection to the pool, or closes it if it is in mid-request. Accepts NULL. */
 void client_release(oncecache_client *client, DaemonConn *conn);
 
-/* Closes the idle connections. No other thread may be using the client. */
+/* Closes the idle connections. */
 void client_disconnect(oncecache_client *client);
 
 /* Sends one request on a pooled connection, and waits for the reply. Returns a public status. */

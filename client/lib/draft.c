@@ -377,6 +377,21 @@ Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_
     return client_map_error(client, status);
 }
 
+Status publish_count(oncecache_client *client, const oncecache_key *key, Status result) {
+    /* Neither a namespace that may only be read nor Ctrl-C is a fault of the cache. */
+    if (result < 0 && result != ONCECACHE_E_DENIED && result != ONCECACHE_E_INTERRUPTED &&
+        !name_is_bookkeeping(key->name))
+        client_count(client, CLIENT_PUBLISHES_FAILED);
+    return result;
+}
+
+Status publish_log(oncecache_client *client, const oncecache_key *key, Status result) {
+    if (result < 0 && result != ONCECACHE_E_INTERRUPTED)
+        client_log_once(client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
+                        "could not publish %s: %s", key_label(key), error_message());
+    return result;
+}
+
 oncecache_status oncecache_publish(oncecache_client *client, const oncecache_key *key,
                                    oncecache_draft *draft) {
     REQUIRE(client);
@@ -384,6 +399,7 @@ oncecache_status oncecache_publish(oncecache_client *client, const oncecache_key
     /* Only a lease holder dumps, and a hit of this key promises that its dumps are attached. */
     if (key->dump_count > 0)
         return ONCECACHE_SKIPPED;
-    TRY(publish_prepare(key, draft));
-    return publish_send(client, NULL, key, draft);
+
+    Status status = publish_prepare(key, draft);
+    return publish_count(client, key, status < 0 ? status : publish_send(client, NULL, key, draft));
 }

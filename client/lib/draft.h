@@ -45,6 +45,10 @@ Status draft_to_entry(oncecache_draft *draft, oncecache_entry **entry);
 /* Runs the key's IR callback if its IRs are kept, and seals the draft. */
 Status publish_prepare(const oncecache_key *key, oncecache_draft *draft);
 
+/* Each takes the result of a publish, and returns it. If it is an error, they count or log it. */
+Status publish_count(oncecache_client *client, const oncecache_key *key, Status result);
+Status publish_log(oncecache_client *client, const oncecache_key *key, Status result);
+
 /*
  * Returns OK, EXISTS or an error. Takes `conn`, the lease's connection. If that is NULL or closed,
  * one from the pool is used.

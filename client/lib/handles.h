@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 
+DEFINE_CLEANUP(oncecache_client *, oncecache_client_free)
 DEFINE_CLEANUP(oncecache_key *, oncecache_key_free)
 DEFINE_CLEANUP(oncecache_entry *, oncecache_entry_free)
 DEFINE_CLEANUP(oncecache_draft *, oncecache_draft_free)

@@ -120,7 +120,7 @@ static Status digest_publish(oncecache_client *client, const oncecache_key *key,
     if (lease)
         return oncecache_lease_publish(lease, draft);
     oncecache_draft_set_replaces(draft, oncecache_entry_id(malformed));
-    return oncecache_publish(client, key, draft);
+    return publish_log(client, key, oncecache_publish(client, key, draft));
 }
 
 oncecache_status oncecache_file_digest(oncecache_client *client, int fd, const char *name,

@@ -94,9 +94,12 @@ static void lease_release(oncecache_lease *lease, const char *failure) {
     release.message = message;
 
     DaemonConn *conn = lease_stop_renewing(lease);
-    if (conn)
-        client_map_error(lease->client,
-                         daemon_conn_call(conn, REQUEST(RELEASE, release, &release), NULL, &reply));
+    if (conn) {
+        /* A stalled daemon finds the request, or the closed socket, when it wakes. */
+        conn->impatient = true;
+        (void)daemon_conn_call(conn, REQUEST(RELEASE, release, &release), NULL, &reply);
+        conn->impatient = false;
+    }
     client_release(lease->client, conn);
     lease_finish_dumps(lease, failure ? DUMPS_KEEP_AS_FAILED : DUMPS_DISCARD);
     failure_raise(&earlier);
@@ -216,15 +219,12 @@ oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft
     Status status = lease_prepare(lease, draft);
     if (status < 0) {
         lease_release(lease, error_message());
-        return status;
+    } else {
+        status = publish_send(lease->client, lease_stop_renewing(lease), lease->key, draft);
+        /* The dumps stay after an error too, as the cache then has no copy of them. */
+        lease_finish_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
     }
-    status = publish_send(lease->client, lease_stop_renewing(lease), lease->key, draft);
-    /* The dumps stay after an error too, as the cache then has no copy of them. */
-    lease_finish_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
-    if (status < 0)
-        client_log_once(lease->client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
-                        "could not publish %s: %s", key_label(lease->key), error_message());
-    return status;
+    return publish_log(lease->client, lease->key, publish_count(lease->client, lease->key, status));
 }
 
 void oncecache_lease_fail(oncecache_lease *lease, const char *message) {

@@ -1,5 +1,7 @@
 #include "client/lib/lease_renewer.h"
 
+#include <poll.h>
+
 #include "base/clock.h"
 #include "base/threads.h"
 
@@ -14,20 +16,31 @@ static void renewer_resume(LeaseRenewer *renewer) {
 
     resume.digest = renewer->key->message.digest;
     resume.name = renewer->key->message.name;
-    if (daemon_conn_open(renewer->endpoint, &conn) < 0 ||
+    if (daemon_conn_new(renewer->endpoint, &conn) < 0)
+        return;
+    /* This wait holds nobody up, so it outlasts any stall, and ends with the compile. */
+    conn->cancelled = &renewer->stopping;
+    if (daemon_conn_handshake(conn) < 0 ||
         daemon_conn_call(conn, REQUEST(RESUME, resume, &resume), NULL, &reply) < 0)
         return;
     /* If another worker has the lease by now, both compile and the first publish wins. */
     if (frame_reply(&reply)->body_case == PB__REPLY__BODY_LEASE)
         renewer->ttl_ms = frame_reply(&reply)->lease->ttl_ms;
+    conn->cancelled = NULL;
     renewer->conn = take(conn);
+}
+
+/* False if a stalled daemon has many renewals unread. One more could block this thread. */
+static bool renewer_can_send(const LeaseRenewer *renewer) {
+    return poll(&(struct pollfd){.fd = renewer->conn->socket.fd, .events = POLLOUT}, 1, 0) > 0;
 }
 
 static void renewer_tick(LeaseRenewer *renewer, uint64_t *renewed_at) {
     Pb__Renew renew = PB__RENEW__INIT;
     uint64_t now = steady_ms();
 
-    if (renewer->conn && now >= *renewed_at + renewer->ttl_ms / RENEWALS_PER_TTL) {
+    if (renewer->conn && now >= *renewed_at + renewer->ttl_ms / RENEWALS_PER_TTL &&
+        renewer_can_send(renewer)) {
         *renewed_at = now;
         (void)daemon_conn_send(renewer->conn, REQUEST(RENEW, renew, &renew), NULL);
     }

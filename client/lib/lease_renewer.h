@@ -13,7 +13,8 @@ typedef struct LeaseRenewer {
     DaemonConn *conn; /* owned by the thread while it runs; NULL while disconnected */
     uint64_t ttl_ms;
 
-    bool running, stopping;
+    bool running;
+    atomic_bool stopping;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t wake;

@@ -11,7 +11,7 @@
  * If a memfd is lost for lack of descriptors, the request is repeated for a payload in bytes. If
  * the daemon closes the connection, the request reconnects for up to the client's timeout. Any
  * other error ends a lookup with that error, and a fetch with an "unavailable" pass, because
- * trouble with the cache must not fail a job.
+ * trouble with the cache must not fail a job. Such a pass is counted as a fallback.
  *
  * The blocking calls at the end of the file are built from these steps.
  */
@@ -23,6 +23,7 @@
 #include "base/clock.h"
 #include "base/quantity.h"
 #include "base/text.h"
+#include "client/lib/interrupt.h"
 #include "client/lib/lease.h"
 #include "proto/message.h"
 
@@ -44,9 +45,11 @@ struct oncecache_request {
     unsigned failed_loads;
 
     /* The rest belongs to one attempt. oncecache_request_reject() starts another. */
-    uint64_t began, deadline;
-    DaemonConn *conn; /* NULL until it is sent, and while it reconnects */
-    bool brief;       /* send the key without its fields, which only a miss needs */
+    uint64_t began;
+    uint64_t wait_left_ms; /* runs only while the daemon has the full request */
+    DaemonConn *conn;      /* NULL at first, and while it reconnects */
+    uint64_t sent_at;      /* 0 until the request is sent in its present form */
+    bool brief;            /* send the key without its fields, which only a miss needs */
     bool no_descriptor;
     unsigned reconnects;
     uint64_t reconnect_until;
@@ -58,19 +61,18 @@ struct oncecache_request {
 DEFINE_CLEANUP(oncecache_request *, oncecache_request_free)
 
 static void request_begin_attempt(oncecache_request *request) {
-    uint64_t now = steady_ms();
-    uint64_t wait_ms = thread_may_wait() ? MIN(request->wait_ms, request->client->wait_ms) : 0;
-
     assert(!request->conn);
-    request->began = now;
-    request->deadline = time_after(now, wait_ms);
+    request->began = steady_ms();
+    request->wait_left_ms = thread_may_wait() ? MIN(request->wait_ms, request->client->wait_ms) : 0;
+    request->sent_at = 0;
     request->brief = request->key->message.n_fields > 0;
     request->reconnects = 0;
     request->reconnect_until = 0;
     request->no_descriptor = request->wait_logged = request->answered = request->hit = false;
 }
 
-static Status request_send(oncecache_request *request) {
+/* OK, PENDING while the connection is not ready, or an error. */
+static Status request_send(oncecache_request *request, uint64_t until) {
     Pb__Fetch fetch = PB__FETCH__INIT;
     Pb__Key key = request->key->message;
     Pb__Request *message = REQUEST(FETCH, fetch, &fetch);
@@ -79,13 +81,16 @@ static Status request_send(oncecache_request *request) {
     fetch.key = &key;
     fetch.brief = request->brief;
     fetch.lookup = request->lookup;
-    fetch.wait_ms = request->deadline - MIN(request->deadline, steady_ms());
+    fetch.wait_ms = request->wait_left_ms;
     fetch.token = request->client->token;
     fetch.hold_back = request->reconnects > 0;
     fetch.dumps = request->key->dump_count > 0;
     message->no_descriptor = request->no_descriptor;
-    return request->conn ? daemon_conn_send(request->conn, message, NULL)
-                         : client_send(request->client, message, &request->conn);
+
+    Status status = client_send(request->client, message, until, &request->conn);
+    if (status == ONCECACHE_OK)
+        request->sent_at = request->conn->last_activity_at;
+    return status;
 }
 
 static void request_log_wait(oncecache_request *request, const Pb__Heartbeat *heartbeat) {
@@ -106,8 +111,11 @@ static bool request_should_reconnect(oncecache_request *request) {
 
     if (request->conn) {
         daemon_conn_close(take(request->conn));
+        if (request->sent_at && !request->brief)
+            request->wait_left_ms -= MIN(request->wait_left_ms, now - request->sent_at);
+        request->sent_at = 0;
         request->reconnect_until =
-            MIN(now + request->client->endpoint.timeout_ms, request->deadline);
+            now + MIN(request->client->endpoint.timeout_ms, request->wait_left_ms);
         return ++request->reconnects <= RECONNECTS_MAX;
     }
     if (now >= request->reconnect_until)
@@ -134,14 +142,15 @@ static bool request_adjust_for_retry(oncecache_request *request, Status status,
 /* Sends the request if need be, and reads one frame. OK with the answer, PENDING, or an error. */
 static Status request_step(oncecache_request *request, uint64_t until, Frame *frame,
                            bool *interrupted) {
-    Status status = request->conn ? ONCECACHE_OK : request_send(request);
+    Status status = request->sent_at ? ONCECACHE_OK : request_send(request, until);
 
-    if (status >= 0)
+    if (status == ONCECACHE_OK)
         status = daemon_conn_receive(request->conn, until, frame);
     *interrupted = status == ONCECACHE_PENDING;
     if (request_adjust_for_retry(request, status, frame)) {
         frame_clear(frame);
-        status = request_send(request);
+        request->sent_at = 0;
+        status = request_send(request, until);
         if (status >= 0)
             return ONCECACHE_PENDING;
     }
@@ -223,15 +232,20 @@ oncecache_status oncecache_request_wait(oncecache_request *request, uint64_t sli
         return status;
 
     request->answered = true;
+    if (status == ONCECACHE_E_INTERRUPTED)
+        return status;
     request->hit = status == ONCECACHE_HIT;
     assert(*entry || !request->hit);
     if (request->hit)
         memcpy(request->hit_id, (*entry)->id, ONCECACHE_ID_SIZE);
-    else if (!request->lookup && !name_is_bookkeeping(request->key->name))
+    if (request->hit || request->lookup)
+        return status;
+    if (!name_is_bookkeeping(request->key->name)) {
         marker_file_mark(secure_getenv(MISS_FILE_VARIABLE));
-    if (status < 0 && !request->lookup)
-        return lease_from_error(request->client, request->key, status, lease);
-    return status;
+        if (status < 0)
+            client_count(request->client, CLIENT_FALLBACKS);
+    }
+    return status < 0 ? lease_from_error(request->client, request->key, status, lease) : status;
 }
 
 static Status front_end_check(const char *front_end) {
@@ -252,7 +266,9 @@ oncecache_status oncecache_request_reject(oncecache_request *request, const char
         return error_set(ONCECACHE_E_INVALID, "the request has no hit, or is the parent process's");
 
     /* If the daemon cannot be reached, the next attempt finds that out and passes. */
-    (void)oncecache_reject(request->client, request->key, request->hit_id, message);
+    if (oncecache_reject(request->client, request->key, request->hit_id, message) ==
+        ONCECACHE_E_INTERRUPTED)
+        return ONCECACHE_E_INTERRUPTED;
     if (++request->failed_loads == FAILED_LOADS_MAX && front_end_check(front_end) >= 0) {
         snprintf(reason, sizeof reason, "%s" WILL_NOT_LOAD_SUFFIX, front_end);
         (void)oncecache_count_uncached(request->client, reason);
@@ -274,9 +290,9 @@ static Status request_finish(oncecache_request *request, oncecache_entry **entry
                              oncecache_lease **lease) {
     Status status;
 
-    do
-        status = oncecache_request_wait(request, UINT64_MAX, entry, lease);
-    while (status == ONCECACHE_PENDING);
+    while ((status = oncecache_request_wait(request, INTERRUPT_INTERVAL_MS, entry, lease)) ==
+           ONCECACHE_PENDING)
+        TRY(interrupt_check());
     return status;
 }
 

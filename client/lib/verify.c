@@ -85,9 +85,8 @@ static Status difference_report(oncecache_client *client, const oncecache_key *k
     if (status == ONCECACHE_E_PROTOCOL)
         status =
             oncecache_reject(client, key, compared->id.data, "it differs from a fresh compile");
-    /* Without the versions, `explain` says that they are gone. */
     if (status >= 0)
-        (void)versions_publish(client, key, versions, cached, fresh);
+        (void)publish_log(client, versions, versions_publish(client, key, versions, cached, fresh));
     return status;
 }
 

@@ -12,8 +12,9 @@
  *           other object is used by one thread at a time.
  * Fork.     Clients, keys and entries keep working in the child. Requests, leases and drafts belong
  *           to the parent: the child can only free its copies, which does not affect the parent.
- * Process.  The library never prints, exits, raises SIGPIPE or installs a signal handler. It has
- *           assertions on its own state, which no reply or failed system call can trigger.
+ * Process.  The library never prints, exits, forks, raises SIGPIPE or SIGCHLD, or installs a signal
+ *           handler. It has assertions on its own state, which no reply or failed system call can
+ *           trigger.
  */
 #ifndef ONCECACHE_ONCECACHE_H
 #define ONCECACHE_ONCECACHE_H
@@ -58,15 +59,16 @@ typedef enum oncecache_status {
     ONCECACHE_PENDING = 8,   /* no answer yet */
     ONCECACHE_DIFFERENT = 9, /* the hit is not what a fresh compile gives */
 
-    ONCECACHE_E_INVALID = -1,     /* a bad argument or request */
-    ONCECACHE_E_LIMIT = -2,       /* larger than a stated limit, or than the caller's buffer */
-    ONCECACHE_E_UNAVAILABLE = -3, /* the daemon is absent, or does not answer */
-    ONCECACHE_E_PROTOCOL = -4,    /* a malformed or unexpected message */
-    ONCECACHE_E_SYSTEM = -5,      /* a file, memory or another resource failed */
-    ONCECACHE_E_STORE = -6,       /* the daemon could not read or write its store */
-    ONCECACHE_E_COMPILE = -7,     /* the compile callback failed */
-    ONCECACHE_E_DENIED = -8,      /* the caller may not do that in this namespace */
-    ONCECACHE_E_LOAD = -9,        /* the load callback gave up, and did not blame the entry */
+    ONCECACHE_E_INVALID = -1,      /* a bad argument or request */
+    ONCECACHE_E_LIMIT = -2,        /* larger than a stated limit, or than the caller's buffer */
+    ONCECACHE_E_UNAVAILABLE = -3,  /* the daemon is absent, or does not answer */
+    ONCECACHE_E_PROTOCOL = -4,     /* a malformed or unexpected message */
+    ONCECACHE_E_SYSTEM = -5,       /* a file, memory or another resource failed */
+    ONCECACHE_E_STORE = -6,        /* the daemon could not read or write its store */
+    ONCECACHE_E_COMPILE = -7,      /* the compile callback failed */
+    ONCECACHE_E_DENIED = -8,       /* the caller may not do that in this namespace */
+    ONCECACHE_E_LOAD = -9,         /* the load callback gave up, and did not blame the entry */
+    ONCECACHE_E_INTERRUPTED = -10, /* the interrupt callback ended a wait */
 } oncecache_status;
 
 /* The library's version, such as "0.1.0". */
@@ -75,11 +77,21 @@ ONCECACHE_API const char *oncecache_version(void);
 /* The cause of this thread's latest error, valid until its next call to the library. */
 ONCECACHE_API const char *oncecache_last_error(void);
 
+/* Returns true to end the wait. It runs with no lock held, and may use the library. */
+typedef bool oncecache_interrupt_fn(void *user);
+
+/*
+ * For a program that handles signals itself, such as an interpreter. While a call on the process's
+ * main thread waits for the daemon, `interrupted` runs about every 100 ms, and can make that call
+ * fail with E_INTERRUPTED. NULL turns that off. oncecache_request_wait() returns PENDING instead.
+ */
+ONCECACHE_API void oncecache_set_interrupt(oncecache_interrupt_fn *interrupted, void *user);
+
 /* ---- Clients -------------------------------------------------------------------------------- */
 
 typedef enum oncecache_log_level {
     ONCECACHE_LOG_WARNING = 1, /* the cache could not help; each cause is logged once */
-    ONCECACHE_LOG_INFO = 2,    /* which worker a long wait is for */
+    ONCECACHE_LOG_INFO = 2,    /* what a long wait is for */
 } oncecache_log_level;
 
 /* Gets one line of text. Runs on the thread that called the library, with no lock held. */
@@ -317,8 +329,8 @@ ONCECACHE_API void oncecache_request_free(oncecache_request *request);
 /*
  * The retry step of oncecache_fetch_and_load(), for a caller that cannot use a callback. After
  * oncecache_request_wait() has given a HIT that would not load, call this and then wait again. It
- * fails only for a NULL argument, or if the request's last answer was not a hit. If `front_end` is
- * not one word, the hit is still rejected, but a final pass is not counted.
+ * fails only for a NULL argument, an interrupt, or if the request's last answer was not a hit. If
+ * `front_end` is not one word, the hit is still rejected, but a final pass is not counted.
  */
 ONCECACHE_API oncecache_status oncecache_request_reject(oncecache_request *request,
                                                         const char *front_end, const char *message);
@@ -420,7 +432,7 @@ ONCECACHE_API void oncecache_draft_set_durable(oncecache_draft *draft, bool dura
 ONCECACHE_API void oncecache_draft_set_replaces(oncecache_draft *draft,
                                                 const uint8_t id[ONCECACHE_ID_SIZE]);
 
-/* Publishes without a lease: OK, EXISTS, or SKIPPED if the key asks for dumps. */
+/* Publishes without a lease: OK, EXISTS, or SKIPPED if the key asks for dumps. Logs no error. */
 ONCECACHE_API oncecache_status oncecache_publish(oncecache_client *client, const oncecache_key *key,
                                                  oncecache_draft *draft);
 
@@ -445,7 +457,7 @@ ONCECACHE_API bool oncecache_lease_cache_unavailable(const oncecache_lease *leas
 ONCECACHE_API const char *oncecache_lease_dump_folder(const oncecache_lease *lease,
                                                       const char *label);
 
-/* Each ends the lease, or the pass. Publishing gives OK, EXISTS, SKIPPED or an error. */
+/* Each ends the lease, or the pass. Publishing gives OK, EXISTS, SKIPPED or a logged error. */
 ONCECACHE_API oncecache_status oncecache_lease_publish(oncecache_lease *lease,
                                                        oncecache_draft *draft);
 /* All waiters get a pass, with `message`. The dumps are kept, in a folder marked as failed. */

@@ -27,6 +27,18 @@ def wait_until(condition, what):
     return result
 
 
+def wait_until_polling(pid):
+    """A barrier: the main thread is in poll(), where the library waits for a slow daemon."""
+    wait_until(lambda: "poll" in Path(f"/proc/{pid}/wchan").read_text(), f"pid {pid} polls")
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def let_time_pass(seconds):
     """For a test of ages or delays, which a longer sleep cannot fail. Never use it as a barrier."""
     time.sleep(seconds)

@@ -237,6 +237,12 @@ static void do_replace(void) {
     do_put();
 }
 
+/* publish_nothing: a draft without an executable */
+static void do_publish_nothing(void) {
+    draft_end(oncecache_lease_publish(lease(), draft_current()));
+    lease_end();
+}
+
 /* part NAME TEXT: for the next publish */
 static void do_part(void) {
     const char *name = word(), *text = word();
@@ -359,12 +365,17 @@ static void command_run(const char *name) {
         const char *name;
         void (*run)(void);
     } commands[] = {
-        COMMAND(key),     COMMAND(fetch),      COMMAND(fetch_into),  COMMAND(lookup),
-        COMMAND(reread),  COMMAND(publish),    COMMAND(put),         COMMAND(replace),
-        COMMAND(part),    COMMAND(attachment), COMMAND(reject),      COMMAND(fail),
-        COMMAND(give_up), COMMAND(message),    COMMAND(dump_folder), COMMAND(compile),
-        COMMAND(threads), COMMAND(fork),       COMMAND(exit),        COMMAND(use_up_descriptors),
-        COMMAND(load),
+        COMMAND(key),         COMMAND(fetch),
+        COMMAND(fetch_into),  COMMAND(lookup),
+        COMMAND(reread),      COMMAND(publish),
+        COMMAND(put),         COMMAND(replace),
+        COMMAND(part),        COMMAND(attachment),
+        COMMAND(reject),      COMMAND(fail),
+        COMMAND(give_up),     COMMAND(message),
+        COMMAND(dump_folder), COMMAND(compile),
+        COMMAND(threads),     COMMAND(fork),
+        COMMAND(exit),        COMMAND(use_up_descriptors),
+        COMMAND(load),        COMMAND(publish_nothing),
     };
 
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {

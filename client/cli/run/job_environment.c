@@ -34,7 +34,7 @@ static Status adapters_export(void) {
     TRY(python_path_extend());
     /* Inductor's C++ builds go through `oncecache cc`. */
     TRY(installed_path(program, "oncecache"));
-    return variable_set("ONCECACHE_PROGRAM", program);
+    return variable_set(PROGRAM_VARIABLE, program);
 }
 
 Status job_begin(oncecache_client *client) {
@@ -57,6 +57,36 @@ Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn) {
     if (!*client->endpoint.socket)
         TRY(variable_set(FOUND_SOCKET_VARIABLE, conn->path));
     return variable_set("ONCECACHE_SOCKET", conn->path);
+}
+
+void job_state_begin(oncecache_client *client, JobState **outer) {
+    Endpoint *endpoint = &client->endpoint;
+    DaemonState *known = endpoint_daemon(endpoint);
+    const char *pinned = getenv("ONCECACHE_SOCKET");
+    JobState *state;
+
+    *outer = NULL;
+    /* Without it, each worker finds out for itself, and the job still runs. */
+    if (job_state_create(&state) < 0) {
+        unsetenv(JOB_STATE_VARIABLE);
+        state = job_state_new_private();
+    }
+    if (!state)
+        return;
+    state->daemon.liveness = known->liveness;
+    state->socket_is_default = !*endpoint->socket;
+    snprintf(state->socket, sizeof state->socket, "%s",
+             *endpoint->socket || !pinned ? endpoint->socket : pinned);
+    *outer = endpoint->job_state;
+    endpoint->job_state = state;
+}
+
+void job_state_end(oncecache_client *client, JobState *outer) {
+    JobState *state = client->endpoint.job_state;
+
+    client_report(client);
+    for (ClientCounter counter = 0; outer && counter < CLIENT_COUNTER_COUNT; counter++)
+        outer->totals[counter] += state->totals[counter];
 }
 
 /*

@@ -10,6 +10,15 @@ Status job_begin(oncecache_client *client);
  * HOME. */
 Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn);
 
+/*
+ * Gives the client and the workers a new JobState, which starts with what the client knows of the
+ * daemon. `*outer` is the enclosing job's, or NULL; it stays mapped, as open connections point into
+ * it.
+ */
+void job_state_begin(oncecache_client *client, JobState **outer);
+/* Reports what the workers have not, and adds the job's counts to those of the enclosing job. */
+void job_state_end(oncecache_client *client, JobState *outer);
+
 /* Has the daemon prefetch the keys that the command used last time, and record this run's. */
 Status job_prefetch(DaemonConn *conn, char **command);
 

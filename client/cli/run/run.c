@@ -22,6 +22,7 @@
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 #include "client/common/command.h"
+#include "client/common/stop_signals.h"
 #include "client/lib/lease.h"
 #include "client/lib/verify.h"
 
@@ -108,16 +109,18 @@ static bool job_report(const Invocation *invocation, const Marker *misses,
     bool quiet = option_value(invocation, QUIET), met = true;
     bool counted = query_counters(invocation->client, true, &reply) >= 0;
 
+    Fallbacks fallbacks = summary_fallbacks(invocation->client->endpoint.job_state,
+                                            counted ? frame_reply(&reply)->counters : NULL);
     if (counted)
         summary_point_to_dumps(frame_reply(&reply)->counters);
     if (counted && !quiet)
-        summary_print(frame_reply(&reply)->counters, !same_daemon);
+        summary_print(frame_reply(&reply)->counters, fallbacks, !same_daemon);
     else if (!quiet)
-        say("%s: %s", had_daemon ? "no summary" : "ran without the cache", error_message());
+        summary_print_uncounted(fallbacks, had_daemon, error_message());
 
     const Pb__Counters *whole = counted && same_daemon ? frame_reply(&reply)->counters : NULL;
     if (required)
-        met &= summary_has_only_hits(whole, marker_is_set(misses), *required);
+        met &= summary_has_only_hits(whole, fallbacks, marker_is_set(misses), *required);
     if (option_value(invocation, VERIFY))
         met &= summary_is_verified(whole, marker_is_set(differences));
     return met;
@@ -160,12 +163,25 @@ static void writes_await(oncecache_client *client) {
     }
 }
 
+static bool is_told_to_stop(void *unused) {
+    (void)unused;
+    return stop_signal_pending() != 0;
+}
+
+/* A stall is worth outlasting for the sake of a check or a file, but not for the closing line. */
+static bool report_is_needed(const Invocation *invocation, const ChildExit *ending) {
+    return !ending->interrupted &&
+           (option_value(invocation, REQUIRE_HITS) || option_value(invocation, VERIFY) ||
+            option_value(invocation, TRACE) || option_value(invocation, EXPORT));
+}
+
 static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(daemon_conn_close) DaemonConn *conn = NULL;
     bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
     AUTO(marker_end) Marker misses = {"", ""};
     AUTO(marker_end) Marker differences = {"", ""};
+    JobState *outer;
     ChildExit ending;
 
     TRY(options_check(invocation));
@@ -183,8 +199,14 @@ static int run(Invocation *invocation) {
     if (conn)
         (void)job_prefetch(conn, invocation->operands);
     watched = watched && conn && timeline_begin(conn) >= 0;
+    job_state_begin(invocation->client, &outer);
 
     TRY(child_run(invocation->operands, &ending));
+    oncecache_set_interrupt(is_told_to_stop, NULL);
+    invocation->client->endpoint.impatient = !report_is_needed(invocation, &ending);
+    /* A daemon that is started now would have nothing to say about the job. */
+    free(take(invocation->client->endpoint.starter));
+    job_state_end(invocation->client, outer);
     bool same_daemon = conn && !daemon_conn_is_lost(conn);
     bool met = job_report(invocation, &misses, &differences, conn != NULL, same_daemon);
     int result = met ? EXIT_DONE : EXIT_MISS;

@@ -81,14 +81,51 @@ static bool counters_show_use(const Pb__Counters *counters) {
            0;
 }
 
-void summary_print(const Pb__Counters *counters, bool restarted) {
-    say("%" PRIu64 " compiled, %" PRIu64 " loaded, %s of compile time saved%s%s%s%s",
-        counters_compiled(counters), counters_loaded(counters),
-        ns_readable(counters_saved_ns(counters)).text, uncached_describe(counters).text,
-        verified_describe(counters).text, unverified_describe(counters).text,
-        restarted                     ? " since the daemon started"
-        : counters_show_use(counters) ? ""
-                                      : "; if it did compile, see `oncecache doctor`");
+/*
+ * The daemon lacks what has not been reported yet, and the job's state lacks the workers that
+ * cannot reach it, such as those in a container.
+ */
+static uint64_t count_merge(const JobState *state, ClientCounter own, const Pb__Counters *counters,
+                            Counter reported) {
+    uint64_t by_workers = state ? state->totals[own] : 0;
+    uint64_t by_daemon = counters ? counters_get(counters, reported) : 0;
+
+    return MAX(by_workers, by_daemon);
+}
+
+Fallbacks summary_fallbacks(const JobState *state, const Pb__Counters *counters) {
+    return (Fallbacks){
+        count_merge(state, CLIENT_FALLBACKS, counters, COUNTER_FALLBACKS),
+        count_merge(state, CLIENT_PUBLISHES_FAILED, counters, COUNTER_PUBLISHES_FAILED),
+    };
+}
+
+static Clause count_describe(const char *before, uint64_t count, const char *after) {
+    Clause clause = {""};
+
+    if (count > 0)
+        snprintf(clause.text, sizeof clause.text, "%s%" PRIu64 "%s", before, count, after);
+    return clause;
+}
+
+void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, bool restarted) {
+    say("%" PRIu64 " compiled%s, %" PRIu64 " loaded, %s of compile time saved%s%s%s%s%s",
+        counters_compiled(counters) + fallbacks.compiles,
+        count_describe(" (", fallbacks.compiles, " without the daemon)").text,
+        counters_loaded(counters), ns_readable(counters_saved_ns(counters)).text,
+        count_describe(", ", fallbacks.failed_publishes, " could not be published").text,
+        uncached_describe(counters).text, verified_describe(counters).text,
+        unverified_describe(counters).text,
+        restarted ? " since the daemon started"
+        : counters_show_use(counters) || fallbacks.compiles > 0
+            ? ""
+            : "; if it did compile, see `oncecache doctor`");
+}
+
+void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *cause) {
+    say("%s: %s%s%s", had_daemon ? "no summary" : "ran without the cache", cause,
+        count_describe("; ", fallbacks.compiles, " compiled without the daemon").text,
+        count_describe("; ", fallbacks.failed_publishes, " could not be published").text);
 }
 
 void summary_point_to_dumps(const Pb__Counters *counters) {
@@ -98,11 +135,14 @@ void summary_point_to_dumps(const Pb__Counters *counters) {
             digest_readable(counters->undumped).text);
 }
 
-bool summary_has_only_hits(const Pb__Counters *counters, bool marked, bool allow_uncached) {
+bool summary_has_only_hits(const Pb__Counters *counters, Fallbacks fallbacks, bool marked,
+                           bool allow_uncached) {
     if (!counters)
         say("--require-hits: the daemon was not there throughout, so the job may have compiled");
     else if (counters_compiled(counters) > 0 || counters_get(counters, COUNTER_REJECTED_HITS) > 0)
         say("--require-hits: the job had to compile; `oncecache explain` says why");
+    else if (fallbacks.compiles > 0)
+        say("--require-hits: a worker had to compile, without the daemon");
     else if (counters_show_guard_miss(counters))
         say("--require-hits: the job had to compile, as an entry was for other sizes");
     else if (marked)

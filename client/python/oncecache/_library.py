@@ -12,6 +12,8 @@ from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NoReturn
 
+from ._signals import raise_if_interrupted, relay_signals
+
 SONAME = "liboncecache.so.0"
 # Relative to this file. In a wheel the install prefix is inside the package, and otherwise the
 # package is inside the prefix.
@@ -63,6 +65,7 @@ _ERRORS = {-1: InvalidError, -2: LimitError, -3: UnavailableError, -8: DeniedErr
 _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "version": (c_char_p, []),
     "last_error": (c_char_p, []),
+    "set_interrupt": (None, [c_void_p, c_void_p]),
     "client_new": (Status, [c_void_p]),
     "client_free": (None, [c_void_p]),
     "client_set_socket": (Status, [c_void_p, c_char_p]),
@@ -136,8 +139,9 @@ def _locate() -> str:
     return next(filter(os.path.exists, places), SONAME)
 
 
-def _raise_on_error(status: int, *_call: object) -> int:
-    if status < 0:
+def _raise_on_error(status: int | None, *_call: object) -> int | None:
+    raise_if_interrupted(library())
+    if status is not None and status < 0:
         raise _ERRORS.get(status, Error)(decode(library().oncecache_last_error()))
     return status
 
@@ -150,8 +154,10 @@ def library() -> ctypes.CDLL:
             function = getattr(loaded, f"oncecache_{name}")
             function.argtypes = arguments
             function.restype = c_int if result is Status else result
-            if result is Status:
+            # The two that end a lease can wait for the daemon too.
+            if result is Status or name in ("lease_fail", "lease_free"):
                 function.errcheck = _raise_on_error
+        relay_signals(loaded)
     except OSError as error:
         raise Error(f"cannot load liboncecache: {error}") from error
     except AttributeError as error:

@@ -29,7 +29,7 @@ from ._library import (
     milliseconds,
 )
 from ._messages import describe, is_first_time, say
-from .entry import Draft, Entry, as_draft, draft_to_c, entry_from_c, entry_from_draft
+from .entry import Draft, Entry, as_draft, draft_in_c, entry_from_c, entry_from_draft
 from .key import Key
 from .lease import Lease, Published
 
@@ -168,8 +168,8 @@ class Client:
 
     def publish(self, key: Key, made: Draft | Buffer) -> Published:
         """Publishes without a lease."""
-        draft = draft_to_c(as_draft(made))
-        return Published(library().oncecache_publish(self._handle, key._handle, draft))
+        with draft_in_c(as_draft(made)) as draft:
+            return Published(library().oncecache_publish(self._handle, key._handle, draft))
 
     def publish_or_log(self, lease: Lease, made: Draft | Buffer) -> None:
         """Like Lease.publish(), but logs an error instead of raising it."""

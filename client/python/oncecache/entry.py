@@ -1,5 +1,6 @@
 """An Entry, which is read from the cache, and a Draft, which is to be published."""
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -87,10 +88,17 @@ def _view(handle: Handle, name: bytes) -> memoryview:
     return memoryview(memory).cast("B").toreadonly()
 
 
-def draft_to_c(draft: Draft) -> Handle:
+@contextlib.contextmanager
+def draft_in_c(draft: Draft) -> Iterator[Handle]:
+    """The library's copy of the draft. It is freed after the block, even if a traceback is kept."""
+    with contextlib.closing(Handle(library().oncecache_draft_free)) as handle:
+        library().oncecache_draft_new(handle.out)
+        _fill(handle, draft)
+        yield handle
+
+
+def _fill(handle: Handle, draft: Draft) -> None:
     c = library()
-    handle = Handle(c.oncecache_draft_free)
-    c.oncecache_draft_new(handle.out)
     for name, data in [(EXECUTABLE, draft.executable), *draft.parts.items()]:
         c.oncecache_draft_add(handle, encode(name), *data_and_size(data))
     for name, data in draft.attachments.items():
@@ -103,4 +111,3 @@ def draft_to_c(draft: Draft) -> Handle:
     if draft.replaces is not None:
         c.oncecache_draft_set_replaces(handle, checked_id(draft.replaces))
     c.oncecache_draft_set_durable(handle, draft.durable)
-    return handle

@@ -1,12 +1,13 @@
 """The result of a fetch that did not hit: a lease, which others wait for, or a pass."""
 
+import contextlib
 import enum
 import os
 from types import TracebackType
 
 from ._library import Buffer, Handle, InvalidError, Status, decode, encode, encode_message, library
 from ._messages import describe
-from .entry import Draft, as_draft, draft_to_c
+from .entry import Draft, as_draft, draft_in_c
 
 
 class Published(enum.Enum):
@@ -46,12 +47,8 @@ class Lease:
 
     def publish(self, made: Draft | Buffer) -> Published:
         handle = self._open_handle()
-        draft = draft_to_c(as_draft(made))
-        try:
+        with draft_in_c(as_draft(made)) as draft, contextlib.closing(handle):
             return Published(library().oncecache_lease_publish(handle, draft))
-        finally:
-            draft.close()
-            handle.close()
 
     def fail(self, message: str) -> None:
         """All waiters get a pass, with `message`. The dumps stay, in a folder marked as failed."""

@@ -1,18 +1,15 @@
-"""`oncecache run` around any command, and the daemon that it starts for a user."""
+"""`oncecache run` around any command."""
 
 import os
 import pty
 import re
-import resource
 import signal
-import socket
-import struct
 import sys
 from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import is_running, wait_until
 
 # Answers each line with the signals that it got since the last one.
 SIGNAL_REPORTER = """
@@ -23,13 +20,6 @@ print("ready", flush=True)
 while True:
     print(signal.sigwaitinfo(watched).si_signo, flush=True)
 """
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def start(host, *command, **options):
@@ -166,78 +156,3 @@ def test_explicit_socket_never_starts_a_daemon(host):
     assert result.stdout == "ran\n"
     assert result.stderr.startswith("oncecache: ran without the cache: cannot reach a daemon at")
     assert not (host.folder / "cache").exists()
-
-
-class OwnDaemon:
-    """The daemon that `run` starts in a test's own XDG_CACHE_HOME."""
-
-    def __init__(self, host):
-        self.folder = host.folder / "cache" / "oncecache"
-
-    def pid(self):
-        with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(self.folder / "socket")) != 0:
-                return None
-            return struct.unpack(
-                "iII", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            )[0]
-
-    def stop(self):
-        if pid := self.pid():
-            os.kill(pid, signal.SIGTERM)
-            wait_until(lambda: not is_running(pid), "the daemon has stopped")
-
-
-@pytest.fixture
-def own_daemon(host):
-    if os.path.exists("/run/oncecache/socket"):
-        pytest.skip("this machine has a system daemon, which `run` would use")
-    del host.env["ONCECACHE_SOCKET"]
-    daemon = OwnDaemon(host)
-    yield daemon
-    daemon.stop()
-
-
-def test_racing_runs_start_one_daemon(host, own_daemon):
-    racers = [start(host, "sh", "-c", "echo $ONCECACHE_SOCKET") for _ in range(8)]
-    # finish() also shows that the daemon does not keep the job's pipes open.
-    assert {racer.finish().stdout for racer in racers} == {f"{own_daemon.folder}/socket\n"}
-    assert len((own_daemon.folder / "log").read_text().splitlines()) == 1
-    assert own_daemon.folder.stat().st_mode & 0o777 == 0o700
-    assert os.getsid(own_daemon.pid()) not in {racer.pid for racer in racers}
-
-
-def test_other_commands_start_it_only_once_it_has_a_store(host, own_daemon):
-    host.cli("ls", status=3)
-    host.cli("run", "--", host.build.cli, "put", "ab" * 32, host.write("in", "kept"))
-    own_daemon.stop()
-    assert host.cli("get", "ab" * 32, "-o-").stdout == "kept"
-
-
-def test_commands_within_a_run_start_its_daemon_again(host, own_daemon):
-    child = start(host, "sh", "-c", f"echo ready; read go; {host.build.cli} ls --json")
-    child.read_line()
-    own_daemon.stop()
-    child.send("go")
-    assert child.finish().stdout == "[]\n"
-
-
-def test_own_daemon_does_not_keep_the_first_jobs_limits(host, own_daemon, plain_build):
-    def limit():
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        resource.setrlimit(resource.RLIMIT_CPU, (50, resource.RLIM_INFINITY))
-        resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
-
-    # Sanitizers need far more address space.
-    assert "0 compiled" in host.run(plain_build.cli, "run", "true", preexec_fn=limit).stderr
-    assert os.sched_getaffinity(own_daemon.pid()) >= os.sched_getaffinity(0)
-    assert resource.prlimit(own_daemon.pid(), resource.RLIMIT_CPU)[0] == resource.RLIM_INFINITY
-
-
-def test_daemon_that_cannot_start_fails_no_job(host, own_daemon):
-    own_daemon.folder.mkdir(parents=True)
-    (own_daemon.folder / "store").write_text("in the way")
-    result = start(host, "echo", "ran").finish()
-    assert result.stdout == "ran\n"
-    assert f"the daemon would not start; {own_daemon.folder}/log says why" in result.stderr
-    assert "cannot make the folder" in (own_daemon.folder / "log").read_text()

@@ -226,17 +226,6 @@ def test_all_finish_when_the_daemon_stays_away(daemon):
     assert holder.ask("publish lost").startswith("error cannot reach a daemon")
 
 
-def test_waiter_gives_up_on_a_frozen_daemon_and_remembers(daemon):
-    daemon.holder()
-    [waiter] = daemon.queue(1, env={"ONCECACHE_TIMEOUT": None})
-    daemon.process.freeze()
-    assert waiter.read_line() == "pass unavailable"
-    assert "has not answered for 2.0 s" in waiter.ask("message")
-    assert waiter.ask("fetch") == "pass unavailable"
-    assert waiter.ask("message") == "the daemon did not answer a moment ago"
-    assert len(waiter.finish().stderr.splitlines()) == 1
-
-
 def test_mistyped_wait_is_reported_and_ignored(host, daemon):
     worker = host.worker(env={"ONCECACHE_WAIT": "soon"})
     assert worker.ask("fetch") == "lease"

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from harness import wait_until_polling
 from python_children import Binding
 
 
@@ -186,3 +187,74 @@ def test_frequent_signals_do_not_hide_that_the_daemon_is_frozen(daemon, python):
     assert child.read_line() == "None"
     daemon.process.freeze()
     assert child.ask("go") == "unavailable"
+
+
+@pytest.mark.parametrize("call", ["fetch", "lookup", "publish", "scope"])
+def test_ctrl_c_ends_a_wait_for_a_stalled_daemon(daemon, python, call):
+    def worker(call):
+        import signal
+
+        from oncecache import Client, Key
+
+        client, key = Client(), Key({"unit": "u", "compiler": "c", "target": "t"})
+        lease = client.fetch(key)
+        signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+        calls = {
+            "fetch": lambda: client.fetch(key),
+            "lookup": lambda: client.lookup(key),
+            "publish": lambda: client.publish_or_log(lease, b"code"),
+            "scope": client.scope,
+        }
+        for attempt in calls[call], client.scope:
+            input("ready\n")
+            try:
+                attempt()
+            except KeyboardInterrupt:
+                print("interrupted")
+        input("ready\n")
+        print(bool(client.scope()))
+
+    child = python.spawn(worker, call, env={"ONCECACHE_TIMEOUT": None})
+    for attempt in range(2):
+        assert child.read_line() == "ready"
+        if attempt == 0:
+            daemon.process.freeze()
+        child.send("go")
+        wait_until_polling(child.pid)
+        # A handler that raises nothing runs, and the wait goes on.
+        child.send_signal(signal.SIGUSR1)
+        assert child.read_line() == "handled"
+        wait_until_polling(child.pid)
+        child.send_signal(signal.SIGINT)
+        assert child.read_line() == "interrupted"
+    assert child.read_line() == "ready"
+    daemon.process.thaw()
+    assert child.ask("go") == "True"
+    assert child.finish().stderr == ""
+
+
+def test_draft_is_let_go_as_its_publish_ends_however_that_is(daemon, python):
+    def worker():
+        from pathlib import Path
+
+        from oncecache import Client, Draft, Error, Key
+        from oncecache.adapters import core
+
+        def held():
+            files = [str(fd.readlink()) for fd in Path("/proc/self/fd").iterdir() if fd.exists()]
+            return "memfd:" in Path("/proc/self/maps").read_text() + "".join(files)
+
+        key, large = Key({"unit": "u", "compiler": "c", "target": "t"}, name="k"), bytes(1 << 20)
+        client, kept = Client(), []
+        client.get_or_compile(key, lambda _lease: large)
+        assert not held()
+        refused = Draft(large, parts={"..": b""})
+        for publisher, made in (client, refused), (Client(socket="none"), large):
+            try:
+                publisher.publish(key, made)
+            except Error as error:
+                kept.append(error)
+        assert (len(kept), held()) == (2, False)
+        core.publish(key, refused)
+
+    assert python.run(worker).stderr.startswith("oncecache: could not publish k: ")

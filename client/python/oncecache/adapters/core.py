@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar, runtime_checkable
 
-from .._library import Error
+from .._library import DeniedError, Error
 from .._messages import describe, say_once
 from ..client import Client
 from ..entry import Draft, Entry
@@ -138,9 +138,13 @@ def lookup(key: Key) -> Entry | None:
 
 
 def publish(key: Key, draft: Draft) -> None:
-    """Publishes without a lease. Errors are ignored, as the fetches have logged their cause."""
-    with contextlib.suppress(Error):
+    """Publishes without a lease. An error is printed the first time, and is not raised."""
+    try:
         client().publish(key, draft)
+    except DeniedError:
+        pass  # The namespace is one that this user may only read.
+    except Error as error:
+        say_once("publish", f"could not publish {key.name}: {error}")
 
 
 def _compile_and_publish(compilation: Compilation[Executable], lease: Lease) -> Executable:

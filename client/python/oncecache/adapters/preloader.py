@@ -90,8 +90,7 @@ class Preloader:
             del self._preloaded[oldest]
 
     def _run(self, load: Load) -> None:
-        # A separate client, so that an error here is not logged, and a timeout here does not make
-        # the job's client back off.
+        # A separate client, so that an error here is not logged.
         with contextlib.suppress(Exception):
             for key, entry in Client(log=lambda _message: None).foresee():
                 if entry.executable.nbytes <= _BYTES_MAX:

@@ -1,0 +1,80 @@
+/*
+ * The state is a memfd of `run`, which workers open as /proc/PID/fd/N. An inherited descriptor
+ * would not survive the launchers that close them all. A file would need a writable folder, could
+ * lie on a disk that hangs, and would stay behind if `run` were killed.
+ *
+ * The variable holds that path and the memfd's random name. On another host or in another pid
+ * namespace the path can lead to any file, so it is opened only if its link shows that name.
+ */
+#include "client/lib/job_state.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/random.h"
+
+/* Increase the number with any change to JobState, as a job can mix versions of the library. */
+#define NAME_PREFIX "oncecache-job-1-"
+#define TEXT_SIZE 128
+
+static JobState *state_map(int fd) {
+    void *state = mmap(NULL, sizeof(JobState), PROT_READ | PROT_WRITE,
+                       MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
+
+    return state == MAP_FAILED ? NULL : state;
+}
+
+Status job_state_create(JobState **state) {
+    char pid[16] = "", name[TEXT_SIZE / 2], value[TEXT_SIZE];
+    struct rlimit file_size;
+    uint64_t random;
+
+    TRY(random_fill(&random, sizeof random));
+    snprintf(name, sizeof name, NAME_PREFIX "%016" PRIx64, random);
+    /* Beyond this limit, ftruncate() would raise SIGXFSZ. */
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < sizeof **state)
+        return error_set(ONCECACHE_E_LIMIT, "the limit on file sizes is too low");
+
+    AUTO(close) int fd = descriptor_past_stdio(memfd_create(name, MFD_CLOEXEC));
+    /* Not getpid(), as /proc may belong to an outer pid namespace. */
+    if (fd < 0 || ftruncate(fd, sizeof **state) < 0 ||
+        readlink("/proc/self", pid, sizeof pid - 1) < 0)
+        return error_from_errno("cannot make the job's shared memory");
+    snprintf(value, sizeof value, "/proc/%s/fd/%d:%s", pid, fd, name);
+    if (setenv(JOB_STATE_VARIABLE, value, 1) < 0 || !(*state = state_map(fd)))
+        return error_no_memory();
+    take_fd(&fd);
+    return ONCECACHE_OK;
+}
+
+JobState *job_state_open(void) {
+    const char *value = secure_getenv(JOB_STATE_VARIABLE);
+    const char *name = value ? strstr(value, ":" NAME_PREFIX) : NULL;
+    char path[TEXT_SIZE], target[TEXT_SIZE] = "";
+    struct stat file;
+
+    if (!name)
+        return NULL;
+    snprintf(path, sizeof path, "%.*s", (int)(name - value), value);
+    if (readlink(path, target, sizeof target - 1) < 0 || !strstr(target, name))
+        return NULL;
+
+    AUTO(close) int fd = open(path, O_RDWR | O_CLOEXEC);
+    return fd >= 0 && fstat(fd, &file) == 0 && file.st_size == sizeof(JobState) ? state_map(fd)
+                                                                                : NULL;
+}
+
+JobState *job_state_new_private(void) {
+    return state_map(-1);
+}
+
+void job_state_close(JobState *state) {
+    if (state)
+        munmap(state, sizeof *state);
+}

@@ -1,0 +1,22 @@
+/*
+ * Brings the user's own daemon back from inside a worker, by running `oncecache --start-daemon`
+ * (client/common/autostart.c). The worker notices nothing: it is not forked, gets no SIGCHLD, and
+ * has no child to wait for.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Set by `run` beside ONCECACHE_SOCKET, if it found that socket itself. */
+#define FOUND_SOCKET_VARIABLE "ONCECACHE_FOUND_SOCKET"
+/* Set by `run` to its own path. */
+#define PROGRAM_VARIABLE "ONCECACHE_PROGRAM"
+#define STARTER_OPTION "--start-daemon"
+
+/* How long the starter tries. */
+#define START_TIMEOUT_MS 10000
+/* How long workers leave a daemon alone that would not start. */
+#define START_PAUSE_MS 60000
+
+/* `*running` is a descriptor that reads as closed once the starter has ended. */
+Status starter_spawn(const char *program, int *running);
