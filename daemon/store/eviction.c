@@ -13,6 +13,7 @@
 #define BATCH_SIZE_MAX (16 * MIB)
 /* LMDB lists the pages that a transaction frees in one value, which should fit in one page. */
 #define CHUNKS_PER_STEP 400
+#define PAGES_PER_CHANGE 8
 #define VICTIMS_PER_STEP 64
 #define ROWS_PER_SWEEP_STEP 4096
 #define AUTO_MIN_FREE_MAX (2 * GIB)
@@ -25,13 +26,22 @@ typedef struct Occupancy {
     bool disk_crowded; /* other files have filled the disk, and evicting would not help */
 } Occupancy;
 
-static uint64_t batch_size_for(uint64_t capacity) {
-    return MIN(MAX(capacity / 64, ENTRY_WRITE_SIZE), BATCH_SIZE_MAX);
+static size_t page_size(const Evictor *evictor) {
+    return database_page_size(evictor->database);
+}
+
+uint64_t eviction_change_size(const Evictor *evictor) {
+    return PAGES_PER_CHANGE * page_size(evictor);
+}
+
+static uint64_t batch_size_for(const Evictor *evictor, uint64_t capacity) {
+    return MIN(MAX(capacity / 64, eviction_change_size(evictor)), BATCH_SIZE_MAX);
 }
 
 /* LMDB never overwrites, so a file also holds the last few transactions' old pages. */
-static uint64_t limit_for(uint64_t capacity) {
-    uint64_t reserve = MAX(capacity / 8, 4 * batch_size_for(capacity) + 16 * ENTRY_WRITE_SIZE);
+static uint64_t limit_for(const Evictor *evictor, uint64_t capacity) {
+    uint64_t reserve = MAX(capacity / 8, 4 * batch_size_for(evictor, capacity) +
+                                             16 * eviction_change_size(evictor));
     return capacity - MIN(capacity, reserve);
 }
 
@@ -47,9 +57,9 @@ static Status occupancy_read(const Evictor *evictor, Occupancy *occupancy) {
     TRY(database_measure(evictor->database, &occupancy->disk, &occupancy->live));
     occupancy->min_free = eviction_min_free(settings, disk);
     uint64_t reach = disk->file + disk->free - MIN(disk->free, occupancy->min_free);
-    occupancy->limit = limit_for(MIN(settings->store_max_size, reach));
-    occupancy->disk_crowded =
-        reach < settings->store_max_size && disk->free < occupancy->min_free / 2 + MIB / 2;
+    occupancy->limit = limit_for(evictor, MIN(settings->store_max_size, reach));
+    occupancy->disk_crowded = reach < settings->store_max_size &&
+                              disk->free < occupancy->min_free / 2 + 128 * page_size(evictor);
     return ONCECACHE_OK;
 }
 
@@ -60,11 +70,11 @@ void eviction_configure(Evictor *evictor, const Settings *settings) {
 }
 
 uint64_t eviction_batch_size(const Evictor *evictor) {
-    return batch_size_for(evictor->settings.store_max_size);
+    return batch_size_for(evictor, evictor->settings.store_max_size);
 }
 
 static bool occupancy_is_disk_bound(const Evictor *evictor, const Occupancy *occupancy) {
-    return occupancy->limit < limit_for(evictor->settings.store_max_size);
+    return occupancy->limit < limit_for(evictor, evictor->settings.store_max_size);
 }
 
 static Status error_no_space(const Evictor *evictor, const Occupancy *occupancy) {
@@ -82,10 +92,11 @@ static Status error_no_space(const Evictor *evictor, const Occupancy *occupancy)
 
 Status eviction_check_entry(const Evictor *evictor, Transaction *transaction,
                             const Namespace *space, uint64_t required, uint64_t attached) {
-    uint64_t size = ENTRY_FOOTPRINT + stream_footprint(required) + stream_footprint(attached);
+    uint64_t size = ENTRY_FOOTPRINT + stream_footprint(required, page_size(evictor)) +
+                    stream_footprint(attached, page_size(evictor));
     uint64_t quota = settings_quota(&evictor->settings, space->name);
     /* Pinned entries may take the other quarter. */
-    uint64_t most = limit_for(evictor->settings.store_max_size) / 4 * 3;
+    uint64_t most = limit_for(evictor, evictor->settings.store_max_size) / 4 * 3;
     Totals all;
     Occupancy occupancy;
 
@@ -97,15 +108,16 @@ Status eviction_check_entry(const Evictor *evictor, Transaction *transaction,
                          "%s is more than one entry may take, which is %s as store.max_size is %s",
                          size_readable(size).text, size_readable(most).text,
                          size_readable(evictor->settings.store_max_size).text);
-    if (size <= ENTRY_WRITE_SIZE)
+    if (size <= eviction_change_size(evictor))
         return ONCECACHE_OK;
     TRY(occupancy_read(evictor, &occupancy));
     TRY(totals_sum(transaction, &all));
 
     uint64_t staying =
         attached > 0 ? all.stored_bytes - all.unpinned_attached_bytes : all.pinned_bytes;
-    return staying + size + ENTRY_WRITE_SIZE > occupancy.limit ? error_no_space(evictor, &occupancy)
-                                                               : ONCECACHE_OK;
+    return staying + size + eviction_change_size(evictor) > occupancy.limit
+               ? error_no_space(evictor, &occupancy)
+               : ONCECACHE_OK;
 }
 
 /* ---- Steps ---- */
@@ -162,12 +174,14 @@ static void step_record_eviction(EvictionStep *step, const Address *address, Cou
 }
 
 static size_t victims_per_step(const Evictor *evictor) {
-    return MIN(eviction_batch_size(evictor) / ENTRY_WRITE_SIZE, VICTIMS_PER_STEP);
+    return MIN(eviction_batch_size(evictor) / eviction_change_size(evictor), VICTIMS_PER_STEP);
 }
 
 static Status collect_work(EvictionStep *step) {
+    size_t batch_pages = eviction_batch_size(step->evictor) / page_size(step->evictor);
+
     return streams_collect(&step->transaction, step->evictor->busy_serial,
-                           MIN(eviction_batch_size(step->evictor) / KIB, CHUNKS_PER_STEP));
+                           MIN(4 * batch_pages, CHUNKS_PER_STEP));
 }
 
 static Status collect_step(Evictor *evictor) {
@@ -340,7 +354,8 @@ Status eviction_compact(Evictor *evictor) {
     TRY(eviction_collect(evictor));
     TRY(occupancy_read(evictor, &occupancy));
     /* store.min_free must not prevent a small copy, since compacting is what frees disk space. */
-    uint64_t needed = occupancy.live + MIN(occupancy.min_free, occupancy.live) + MIB / 4;
+    uint64_t needed =
+        occupancy.live + MIN(occupancy.min_free, occupancy.live) + 64 * page_size(evictor);
     if (occupancy.disk.free < needed)
         return error_set(
             ONCECACHE_E_STORE,

@@ -20,9 +20,6 @@
 #include "daemon/store/format/usage.h"
 #include "proto/counters.h"
 
-/* The pages that a change to one entry dirties, beyond its data: a few in each table. */
-#define ENTRY_WRITE_SIZE (32 * KIB)
-
 /* Tells the loop of an eviction, so that it can count it and drop its copy in memory. */
 typedef struct Eviction {
     Address address;
@@ -47,6 +44,9 @@ void eviction_configure(Evictor *evictor, const Settings *settings);
 
 /* store.min_free in bytes, with `auto` resolved for this disk. */
 uint64_t eviction_min_free(const Settings *settings, const DiskUse *disk);
+
+/* The bytes that a change to one entry dirties, beyond its data: a few pages in each table. */
+uint64_t eviction_change_size(const Evictor *evictor);
 
 /* The most that one transaction should write. */
 uint64_t eviction_batch_size(const Evictor *evictor);

@@ -15,7 +15,7 @@ typedef struct Fsck {
 /* OK if the fault is to be repaired now, else MISS. */
 static Status fault_count(Fsck *fsck) {
     fsck->faults++;
-    return fsck->repair ? batch_spend(fsck->batch, ENTRY_WRITE_SIZE) : ONCECACHE_MISS;
+    return fsck->repair ? batch_spend(fsck->batch) : ONCECACHE_MISS;
 }
 
 /* Counts a fault, and runs `step` if a repair was asked for. */
@@ -26,14 +26,15 @@ static Status fault_count(Fsck *fsck) {
     } while (0)
 
 static Status usage_check(Fsck *fsck, const Address *address, const Pb__Record *record) {
-    UsageRow expected = record_usage(record), row;
+    size_t page_size = transaction_page_size(fsck->transaction);
+    UsageRow expected = record_usage(record, page_size), row;
 
     Status found = usage_get(fsck->transaction, address, &row);
     TRY(found);
     Status indexed = eviction_index_check(fsck->transaction, address, &row);
     TRY(indexed);
-    if (found == ONCECACHE_OK && indexed == ONCECACHE_OK && row.serial == expected.serial &&
-        row.base_bytes == expected.base_bytes && row.attached_bytes == expected.attached_bytes)
+    if (found == ONCECACHE_OK && indexed == ONCECACHE_OK &&
+        record_matches_usage(record, &row, page_size))
         return ONCECACHE_OK;
     expected.pinned = row.pinned == 1;
     TRY(usage_update_priority(fsck->transaction, &address->space, &expected));

@@ -89,7 +89,7 @@ void hit_buffer_release(HitBuffer *buffer) {
 
 static Status flush_write(WriteJob *job, Batch *batch) {
     for (HitCount *count = CONTAINER_OF(job, FlushJob, job)->counts; count; count = count->next) {
-        TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
+        TRY(batch_spend(batch));
         TRY(usage_add_hits(&batch->transaction, &count->address, count->hits, count->last_ms));
     }
     return ONCECACHE_OK;
@@ -120,7 +120,7 @@ void hit_buffer_flush(HitBuffer *buffer, Writer *writer) {
             count->listed = true;
             count->next = flush->counts;
             flush->counts = count;
-            flush->job.size += ENTRY_WRITE_SIZE;
+            flush->job.changes++;
         }
         writer_submit(writer, &flush->job);
     }

@@ -123,7 +123,7 @@ static Status entry_write(Batch *batch, const Entry *entry) {
     size_t info_size = pb__entry__get_packed_size(entry->info);
 
     TRY(parts_check_fit(batch, entry, STREAM_REQUIRED, info_size));
-    TRY(batch_grow(batch, VICTIM_ENTRY, ENTRY_WRITE_SIZE + info_size));
+    TRY(batch_grow(batch, VICTIM_ENTRY, eviction_change_size(&batch->evictor) + info_size));
     TRY(streams_begin(&batch->transaction, &record.serial));
     batch->evictor.busy_serial = batch->newest_serial = record.serial;
     batch->evictor.protected_from = MIN(batch->evictor.protected_from, record.serial);
@@ -143,7 +143,7 @@ static Status entry_write(Batch *batch, const Entry *entry) {
 
 Status entry_save(Batch *batch, const Entry *entry) {
     if (!entry->info) {
-        TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
+        TRY(batch_spend(batch));
         return record_delete(&batch->transaction, &entry->address);
     }
     Status status = entry_write(batch, entry);

@@ -50,7 +50,9 @@ Status batch_commit(Batch *batch) {
     return transaction_commit(&batch->transaction);
 }
 
-Status batch_spend(Batch *batch, uint64_t size) {
+Status batch_spend(Batch *batch) {
+    uint64_t size = eviction_change_size(&batch->evictor);
+
     if (batch->spent > 0 && batch->spent + size > eviction_batch_size(&batch->evictor)) {
         TRY(batch_commit(batch));
         TRY(batch_begin(batch));
@@ -91,8 +93,9 @@ StreamWriter batch_stream(Batch *batch, StreamId id) {
 
 static bool job_joins(void *context, const Task *group, const Task *task) {
     Writer *writer = context;
+    uint64_t changed = MAX(job_of(task)->changes, 1) * eviction_change_size(&writer->batch.evictor);
 
-    writer->group_size = (group ? writer->group_size : 0) + job_of(task)->size + ENTRY_WRITE_SIZE;
+    writer->group_size = (group ? writer->group_size : 0) + job_of(task)->size + changed;
     return !group || (writer->group_size <= eviction_batch_size(&writer->batch.evictor) &&
                       !job_of(task)->outside_batch && !job_of(group)->outside_batch);
 }

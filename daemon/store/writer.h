@@ -30,8 +30,8 @@ typedef struct Batch {
 Status batch_begin(Batch *batch);
 Status batch_commit(Batch *batch);
 
-/* Call this before a change that does not make the store larger. It may commit. */
-Status batch_spend(Batch *batch, uint64_t size);
+/* Call this before a change to one entry that does not make the store larger. It may commit. */
+Status batch_spend(Batch *batch);
 
 /* Call this before adding to the store. It may commit, and evict up to the kind `victims`. */
 Status batch_grow(Batch *batch, VictimKind victims, uint64_t size);
@@ -48,6 +48,7 @@ struct WriteJob {
     /* Runs on the loop after the commit, or with error_message() set. May free the job. */
     void (*done)(WriteJob *job, Status status);
     uint64_t size;      /* roughly how many bytes it will write */
+    size_t changes;     /* how many entries it will change, if that is more than one */
     bool outside_batch; /* it runs alone, with no transaction open */
     Task task;
 };

@@ -153,7 +153,8 @@ START_TEST(long_record_is_stored_compressed_and_charged_as_such) {
     assert_ok(record_get(&transaction, &entry->address, &record));
     ck_assert_str_eq(record->entry->key->name, entry->info->key->name);
     assert_ok(usage_get(&transaction, &entry->address, &row));
-    ck_assert_uint_eq(row.base_bytes, record_usage(record).base_bytes);
+    ck_assert_uint_eq(row.base_bytes,
+                      record_usage(record, database_page_size(database)).base_bytes);
     ck_assert_uint_lt(row.base_bytes, 2000);
 }
 

@@ -179,7 +179,7 @@ static Status admin_job_start(Session *session, WriteJob job, void (*reply)(Admi
 static Status pin_write(WriteJob *job, Batch *batch) {
     AdminJob *admin_job = admin_job_of(job);
 
-    TRY(batch_spend(batch, ENTRY_WRITE_SIZE));
+    TRY(batch_spend(batch));
     Status status =
         eviction_pin(&batch->evictor, &batch->transaction, &admin_job->session->request->address,
                      request_body(admin_job->session)->pin->pinned);

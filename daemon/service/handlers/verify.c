@@ -42,7 +42,7 @@ static Status address_verify(VerifyTask *verify, Database *database, const Addre
 
     reply->entries += status != ONCECACHE_MISS;
     if (record) {
-        UsageRow row = record_usage(record);
+        UsageRow row = record_usage(record, database_page_size(database));
         reply->stored_bytes += usage_bytes(&row);
     }
     if (status != STATUS_DAMAGED)

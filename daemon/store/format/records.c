@@ -106,25 +106,38 @@ Status record_seek(Transaction *transaction, Address *address) {
 /*
  * A value of over half a page takes a whole page. Smaller ones share pages that are about 2/3 full.
  */
-uint64_t stream_footprint(uint64_t size) {
-    const uint64_t page = 4096, chunk = page - 16, row = 32;
-    uint64_t rest = size % chunk;
+uint64_t stream_footprint(uint64_t size, size_t page_size) {
+    const uint64_t chunk = page_size - PAGE_HEADER_SIZE, row = 32;
+    uint64_t rest = size % chunk, whole_pages = size / chunk;
 
-    return size / chunk * (page + row) + (rest == 0     ? 0
-                                          : rest > 2000 ? page + row
-                                                        : (rest + row) * 3 / 2);
+    if (rest + row + PAGE_HEADER_SIZE > page_size / 2)
+        return (whole_pages + 1) * (page_size + row);
+    return whole_pages * (page_size + row) + (rest == 0 ? 0 : (rest + row) * 3 / 2);
 }
 
-UsageRow record_usage(const Pb__Record *record) {
+UsageRow record_usage(const Pb__Record *record, size_t page_size) {
     return (UsageRow){
         .serial = record->serial,
         .used_ms = entry_here_ms(record->entry),
         .compile_ns = record->entry->compile_ns,
-        .base_bytes = ENTRY_FOOTPRINT + stream_footprint(record->stored_size) +
-                      stream_footprint(record->required_bytes) +
-                      stream_footprint(record->index_bytes),
-        .attached_bytes = stream_footprint(record->attached_bytes),
+        .base_bytes = ENTRY_FOOTPRINT + stream_footprint(record->stored_size, page_size) +
+                      stream_footprint(record->required_bytes, page_size) +
+                      stream_footprint(record->index_bytes, page_size),
+        .attached_bytes = stream_footprint(record->attached_bytes, page_size),
     };
+}
+
+static bool usage_counts_in_pages_of(const UsageRow *row, const Pb__Record *record, size_t size) {
+    UsageRow expected = record_usage(record, size);
+
+    return row->serial == expected.serial && row->base_bytes == expected.base_bytes &&
+           row->attached_bytes == expected.attached_bytes;
+}
+
+/* Format 1 also admits a row that counts pages of 4 KiB in a store whose pages are larger. */
+bool record_matches_usage(const Pb__Record *record, const UsageRow *row, size_t page_size) {
+    return usage_counts_in_pages_of(row, record, page_size) ||
+           usage_counts_in_pages_of(row, record, STORE_PAGE_SIZE_MIN);
 }
 
 Status record_delete(Transaction *transaction, const Address *address) {
@@ -171,7 +184,7 @@ Status record_put(Transaction *transaction, const Address *address, Pb__Record *
     TRY(record_write(transaction, address, record));
     TRY(streams_keep(transaction, record->serial));
 
-    UsageRow row = record_usage(record);
+    UsageRow row = record_usage(record, transaction_page_size(transaction));
     TRY(usage_update_priority(transaction, &address->space, &row));
     return usage_change(transaction, address, NULL, &row);
 }
@@ -193,7 +206,7 @@ Status record_drop_attachments(Transaction *transaction, const Address *address)
     record->attachments_evicted = true;
     record->attached_bytes = row.attached_bytes = 0;
     TRY(record_write(transaction, address, record));
-    row.base_bytes = record_usage(record).base_bytes;
+    row.base_bytes = record_usage(record, transaction_page_size(transaction)).base_bytes;
     TRY(stream_abandon(transaction, (StreamId){record->serial, STREAM_ATTACHED}));
     return usage_change(transaction, address, &old, &row);
 }

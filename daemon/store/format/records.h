@@ -27,7 +27,9 @@ Status record_drop_attachments(Transaction *transaction, const Address *address)
 
 /* Estimates of the disk space for an entry's rows, and for a stream of `size` bytes. */
 #define ENTRY_FOOTPRINT 448
-uint64_t stream_footprint(uint64_t size);
+uint64_t stream_footprint(uint64_t size, size_t page_size);
 
 /* The usage row for a record that has just been written. */
-UsageRow record_usage(const Pb__Record *record);
+UsageRow record_usage(const Pb__Record *record, size_t page_size);
+/* Whether the row has the record's serial and sizes. */
+bool record_matches_usage(const Pb__Record *record, const UsageRow *row, size_t page_size);

@@ -5,16 +5,20 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/store/lmdb/crash.h"
 #include "daemon/store/lmdb/environment.h"
 
 /* The map starts one step below store.max_size, so that it can grow after MAP_FULL. */
 #define GROWTH_STEPS 32
-#define GROWTH_MIN (128 * KIB)
+#define GROWTH_PAGES_MIN 32
+/* Eviction keeps 160 pages spare, so a smaller store would hold next to nothing. */
+#define STORE_PAGES_MIN 256
 
 struct Database {
     Folder folder;
+    _Atomic size_t page_size; /* of the last environment that opened */
 
     /* Only the writer thread uses these. */
     uint64_t max_size, map_size;
@@ -43,6 +47,8 @@ static void environment_replace(Database *database, Environment *environment) {
     pthread_mutex_lock(&database->lock);
     Environment *old = database->environment;
     database->environment = environment;
+    if (environment)
+        database->page_size = environment->page_size;
     pthread_mutex_unlock(&database->lock);
 
     readers_await(database);
@@ -96,12 +102,19 @@ Status database_open(const char *folder, uint64_t max_size, Database **out) {
     AUTO(database_close) Database *database = NEW(Database);
 
     *database = (Database){
+        .page_size = STORE_PAGE_SIZE_MIN,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .readers_gone = PTHREAD_COND_INITIALIZER,
     };
     database_set_max_size(database, max_size);
     if (database_start(database, folder) < 0)
         return error_set(ONCECACHE_E_STORE, "the store %s: %s", folder, error_message());
+    size_t page_size = database->page_size;
+    if (max_size < STORE_PAGES_MIN * page_size)
+        return error_set(ONCECACHE_E_INVALID,
+                         "the store %s has pages of %s, so store.max_size must be at least %s",
+                         folder, size_readable(page_size).text,
+                         size_readable(STORE_PAGES_MIN * page_size).text);
     *out = take(database);
     return ONCECACHE_OK;
 }
@@ -116,8 +129,12 @@ void database_close(Database *database) {
     free(database);
 }
 
+size_t database_page_size(const Database *database) {
+    return database->page_size;
+}
+
 static uint64_t growth_step(const Database *database) {
-    return MAX(database->max_size / GROWTH_STEPS, GROWTH_MIN);
+    return MAX(database->max_size / GROWTH_STEPS, GROWTH_PAGES_MIN * database->page_size);
 }
 
 void database_set_max_size(Database *database, uint64_t max_size) {
@@ -231,7 +248,8 @@ Status transaction_commit(Transaction *transaction) {
 
     transaction_end(transaction);
     /* LMDB reports a short write as EIO. */
-    if (result == EIO && folder_measure(&database->folder, &disk) >= 0 && disk.free < 64 * KIB)
+    if (result == EIO && folder_measure(&database->folder, &disk) >= 0 &&
+        disk.free < 16 * database->page_size)
         result = ENOSPC;
     if (result > 0)
         database_recover(database);

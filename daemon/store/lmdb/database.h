@@ -42,6 +42,14 @@ Status database_open(const char *folder, uint64_t max_size, Database **database)
 void database_close(Database *database);
 DEFINE_CLEANUP(Database *, database_close)
 
+#define STORE_PAGE_SIZE_MIN (4 * KIB)
+
+/*
+ * LMDB gives a new store the kernel's page size, up to 32 KiB, and the store keeps that size on any
+ * host. Any thread may ask.
+ */
+size_t database_page_size(const Database *database);
+
 Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes);
 
 /* These three are for the writer thread, between transactions. */
@@ -74,6 +82,8 @@ static inline void transaction_end_cleanup(Transaction *transaction) {
     transaction_end(transaction);
 }
 
+size_t transaction_page_size(const Transaction *transaction);
+#define PAGE_HEADER_SIZE 16
 /* The size of a value that fills exactly one page. */
 size_t transaction_chunk_size(const Transaction *transaction);
 

@@ -6,7 +6,6 @@
 #include "daemon/store/lmdb/crash.h"
 #include "daemon/store/lmdb/environment.h"
 
-#define PAGE_HEADER_SIZE 16
 #define NUMBERS_MAX 8
 /* Larger than any record. A damaged length would otherwise send a reader through the whole map. */
 #define VALUE_SIZE_MAX (4 * MIB)
@@ -42,9 +41,12 @@ static int slice_compare(Slice left, Slice right) {
     return order ? order : (left.size > right.size) - (left.size < right.size);
 }
 
+size_t transaction_page_size(const Transaction *transaction) {
+    return transaction->environment ? transaction->environment->page_size : STORE_PAGE_SIZE_MIN;
+}
+
 size_t transaction_chunk_size(const Transaction *transaction) {
-    return (transaction->environment ? transaction->environment->page_size : 4 * KIB) -
-           PAGE_HEADER_SIZE;
+    return transaction_page_size(transaction) - PAGE_HEADER_SIZE;
 }
 
 Status table_get(Transaction *transaction, Table table, Slice key, Slice *value) {
