@@ -7,8 +7,6 @@
 /* How many times longer than a job `doctor` waits, to tell a slow daemon from a frozen one. */
 #define PATIENCE 10
 
-DEFINE_CLEANUP(oncecache_client *, oncecache_client_free)
-
 enum {
     PYTHON
 };
@@ -33,6 +31,7 @@ static Status daemon_check(Report *report, oncecache_client *client) {
 
     TRY(oncecache_client_new(&patient));
     patient->endpoint.timeout_ms = MIN(client->endpoint.timeout_ms, INT_MAX) * PATIENCE;
+    patient->endpoint.timeout_is_set = true;
 
     AUTO(daemon_conn_close) DaemonConn *conn = socket_check(report, client, patient);
     if (!conn)
