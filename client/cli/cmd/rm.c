@@ -210,33 +210,83 @@ const Command clear_command = {
 
 /* ---- pin and unpin ---- */
 
+/*
+ * A Pin is durable, and a connection carries one request at a time. With several connections, the
+ * daemon commits many of them with one sync of the disk.
+ */
+#define PINS_AT_ONCE 32
+
+typedef struct OpenPin {
+    DaemonConn *conn; /* NULL if the slot is free */
+    uint8_t digest[DIGEST_SIZE];
+} OpenPin;
+
 typedef struct Pinning {
     oncecache_client *client;
-    bool pinned;
+    bool pinned, missed;
     uint64_t count;
+    OpenPin open[PINS_AT_ONCE];
+    size_t next; /* the slot of the oldest */
 } Pinning;
 
-static Status entry_set_pinned(void *context, const Pb__Listed *listed) {
+static void pinning_clear_cleanup(Pinning *pinning) {
+    for (size_t i = 0; i < PINS_AT_ONCE; i++)
+        daemon_conn_close(pinning->open[i].conn);
+}
+
+static Status pin_await(Pinning *pinning, OpenPin *pin) {
     AUTO(frame_clear) Frame reply = {0};
+
+    if (!pin->conn)
+        return ONCECACHE_OK;
+    while (pin->conn->broken) {
+        frame_clear(&reply);
+        TRY(client_map_error(pinning->client, daemon_conn_receive(pin->conn, UINT64_MAX, &reply)));
+    }
+    client_release(pinning->client, take(pin->conn));
+    if (frame_reply(&reply)->body_case == PB__REPLY__BODY_MISS) {
+        say("%s has just gone", digest_readable(bytes_view(pin->digest, DIGEST_SIZE)).text);
+        pinning->missed = true;
+        return ONCECACHE_OK;
+    }
+    pinning->count++;
+    return reply_expect(&reply, PB__REPLY__BODY_DONE);
+}
+
+static Status pins_await(Pinning *pinning) {
+    for (size_t i = 0; i < PINS_AT_ONCE; i++)
+        TRY(pin_await(pinning, &pinning->open[(pinning->next + i) % PINS_AT_ONCE]));
+    return ONCECACHE_OK;
+}
+
+static Status entry_set_pinned(void *context, const Pb__Listed *listed) {
     Pinning *pinning = context;
+    OpenPin *slot = &pinning->open[pinning->next];
     Pb__Pin pin = PB__PIN__INIT;
 
-    pin.digest = listed->entry->key->digest;
+    TRY(pin_await(pinning, slot));
+    /* The daemon may allow fewer connections. */
+    if (client_acquire(pinning->client, &slot->conn) < 0) {
+        TRY(pins_await(pinning));
+        TRY(client_map_error(pinning->client, client_acquire(pinning->client, &slot->conn)));
+    }
+    pinning->next = (pinning->next + 1) % PINS_AT_ONCE;
+    pin.digest =
+        bytes_view(memcpy(slot->digest, listed->entry->key->digest.data, DIGEST_SIZE), DIGEST_SIZE);
     pin.pinned = pinning->pinned;
-    Status status = query(pinning->client, REQUEST(PIN, pin, &pin), PB__REPLY__BODY_DONE, &reply);
-    if (status == ONCECACHE_MISS)
-        say("%s has just gone", digest_readable(pin.digest).text);
-    pinning->count += status == ONCECACHE_OK;
-    return status;
+    return client_map_error(pinning->client,
+                            daemon_conn_send(slot->conn, REQUEST(PIN, pin, &pin), NULL));
 }
 
 static int pinning_run(Invocation *invocation, bool pinned) {
-    Pinning pinning = {.client = invocation->client, .pinned = pinned};
+    AUTO(pinning_clear) Pinning pinning = {.client = invocation->client, .pinned = pinned};
     Selection selection;
 
     TRY(selection_parse_some(invocation, &selection));
     selection.doing = pinned ? "pinning" : "unpinning";
     TRY(selection_visit(&selection, entry_set_pinned, &pinning));
+    TRY(pins_await(&pinning));
+    selection.missed |= selection.keys && pinning.missed;
     if (invocation->json)
         TRY(json_print_whole(json_pack("{so}", "entries", json_from_count(pinning.count))));
     else

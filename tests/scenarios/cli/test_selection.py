@@ -1,6 +1,7 @@
 """Choosing entries for ls, rm, pin and gc, and the question before removing them."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from disks import KIB, MIB, Faults
 from entries import compile_once, names
 from harness import let_time_pass, wait_until
 from terminals import AtTerminal
-from wire import content_of
+from wire import Wire, content_of, key_of
 
 
 @pytest.fixture
@@ -142,3 +143,21 @@ def test_entry_looks_used_while_its_hits_are_being_written(host, plain_build):
     faults.clear()
     daemon.wait_for(writing=0)
     assert daemon.json("show", key)["hits"] == 1
+
+
+@pytest.mark.parametrize(("connections", "at_once"), [(100, 32), (3, 1)])
+def test_pins_share_their_syncs(host, plain_build, connections, at_once):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon(f"limits.connections={connections}", env=faults.env)
+    with Wire(daemon.socket) as client:
+        for number in range(100):
+            client.put(key_of(number), b"code", durable=number == 99)
+    faults.order("hang")
+    pinner = host.spawn(host.build.cli, "pin", "--name=*")
+    descriptors = Path(f"/proc/{pinner.pid}/fd")
+    wait_until(lambda: len(list(descriptors.iterdir())) >= 3 + at_once, "the pins wait together")
+    faults.clear()
+    assert pinner.finish().stdout == "pinned 100 entries\n"
+    daemon.kill()
+    daemon.start()
+    assert len(names(daemon, "--pinned")) == 100
