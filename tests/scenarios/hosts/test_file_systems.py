@@ -52,6 +52,8 @@ def test_two_mounts_of_one_home_get_one_daemon_on_a_local_disk(host, machine):
 def test_user_whose_folder_has_moved_is_told(host, machine):
     left = host.folder / "a" / ".cache" / "oncecache" / "store"
     machine.run("mkdir", "-p", left)
+    assert "cache starts empty in /var/tmp/oncecache-0" in machine.cli("run", "--", "true").stderr
+    assert "starts empty" not in machine.cli("run", "--", "true").stderr
     report = machine.cli("doctor", "--python=/bin/false", status=1).stdout
     assert f"/var/tmp/oncecache-0, on overlayfs, because {left.parent} is not known to" in report
     assert f"the store {left} is no longer used" in report
