@@ -1,5 +1,6 @@
 #include "client/cli/query.h"
 
+#include <assert.h>
 #include <strings.h>
 
 #include "base/random.h"
@@ -119,6 +120,31 @@ Status query_peek(oncecache_client *client, const Pb__Entry *entry, Frame *reply
     return status == ONCECACHE_OK && !bytes_equal(frame_reply(reply)->hit->id, entry->id)
                ? ONCECACHE_MISS
                : status;
+}
+
+Status query_peeks(oncecache_client *client, Pb__Entry *const *entries, size_t count,
+                   Frame *reply) {
+    ProtobufCBinaryData digests[LOOKUPS_MAX];
+    Pb__Peeks peeks = PB__PEEKS__INIT;
+
+    assert(count <= LOOKUPS_MAX);
+    for (peeks.digests = digests; peeks.n_digests < count; peeks.n_digests++)
+        digests[peeks.n_digests] = entries[peeks.n_digests]->key->digest;
+    Status status =
+        query_always(client, REQUEST(PEEKS, peeks, &peeks), PB__REPLY__BODY_FINDINGS, reply);
+    if (status < 0)
+        return status == ONCECACHE_E_PROTOCOL ? ONCECACHE_MISS : status;
+    if (frame_reply(reply)->findings->n_findings != count)
+        return error_set(ONCECACHE_E_PROTOCOL, "the daemon did not answer for each key");
+    for (size_t i = 0; i < count; i++) {
+        Pb__Finding *finding = frame_reply(reply)->findings->findings[i];
+        size_t size = reply->payload->size;
+        if (finding->offset > size || finding->size > size - finding->offset)
+            return error_set(ONCECACHE_E_PROTOCOL, "the daemon sent a hit outside its payload");
+        if (finding->hit && !bytes_equal(finding->hit->id, entries[i]->id))
+            message_free(take(finding->hit));
+    }
+    return ONCECACHE_OK;
 }
 
 Status query_counters(oncecache_client *client, bool job_only, Frame *reply) {

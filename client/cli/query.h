@@ -36,6 +36,12 @@ Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame
 /* Fills `reply` with the Hit of the entry with that id, without counting a hit. OK or MISS. */
 Status query_peek(oncecache_client *client, const Pb__Entry *entry, Frame *reply);
 
+/*
+ * Fills `reply` with Findings, one for each of up to LOOKUPS_MAX entries. Each `hit` that is left
+ * has the entry's id, and lies within the payload. MISS if the daemon is too old for this request.
+ */
+Status query_peeks(oncecache_client *client, Pb__Entry *const *entries, size_t count, Frame *reply);
+
 /* Fills `reply` with Counters. */
 Status query_counters(oncecache_client *client, bool job_only, Frame *reply);
 /* Fills `reply` with Statistics, which have at least one namespace. */

@@ -105,6 +105,7 @@ static const struct {
     [PB__REQUEST__BODY_RELEASE] = {handle_release, RIGHT_NONE},
     [PB__REQUEST__BODY_FETCH] = {handle_fetch, RIGHT_READ},
     [PB__REQUEST__BODY_LOOKUPS] = {handle_lookups, RIGHT_READ},
+    [PB__REQUEST__BODY_PEEKS] = {handle_peeks, RIGHT_READ},
     [PB__REQUEST__BODY_BEGIN] = {handle_begin, RIGHT_READ},
     [PB__REQUEST__BODY_FORESEE] = {handle_foresee, RIGHT_READ},
     [PB__REQUEST__BODY_READ] = {handle_read, RIGHT_READ},

@@ -1,6 +1,7 @@
 """The store at full size. Usage: store.py --build FOLDER [CASE]...
 
-docs/performance.md holds the figures. The scenarios check the same things at sizes that fit CI.
+docs/performance.md and docs/archives.md hold the figures. The scenarios check the same things at
+sizes that fit CI.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import os
 import random
 import re
 import statistics
+import subprocess
 import tempfile
 import threading
 import time
@@ -138,13 +140,48 @@ def million(host):
         print(f"{' '.join(arguments)}: {rows} rows in {time.perf_counter() - began:.1f} s{heap}")
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def timed(daemon, *arguments):
+    """Runs a command, and describes its wall time and the CPU time of both processes."""
+    before, daemon_before = os.times(), cpu_seconds(daemon.process.pid)
+    daemon.cli(*arguments, stdout=subprocess.DEVNULL)
+    after, daemon_cpu = os.times(), cpu_seconds(daemon.process.pid) - daemon_before
+    client_cpu = sum(after[2:4]) - sum(before[2:4])
+    return (
+        f"{arguments[0]:6} {after.elapsed - before.elapsed:6.2f} s;"
+        f" CPU {client_cpu:5.2f} s in the command, {daemon_cpu:5.2f} s in the daemon"
+    )
+
+
+def archives(host):
+    for count in (10_000, 100_000):
+        source = host.start_daemon(name=f"source-{count}")
+        with Wire(source.socket) as client:
+            for first in range(0, count, 200):
+                put_small(client, range(first, first + 200))
+        print(f"{count:7} entries: {timed(source, 'export', 'a.tar.zst')}", flush=True)
+        source.stop()
+        target = host.start_daemon(name=f"target-{count}")
+        print(f"{count:7} entries: {timed(target, 'import', 'a.tar.zst')}", flush=True)
+        target.kill()
+        target.start()
+        assert target.stats()["entries"] == count
+        for arguments in (["ls"], ["verify"], ["pin", "--name=*"], ["clear", "--yes"]):
+            print(f"{count:7} entries: {timed(target, *arguments)}", flush=True)
+        target.stop()
+
+
 def kills(host):
     confirmed = kill_under_load(host.start_daemon("store.max_size=128M"), rounds=500)
     print(f"500 kills, {confirmed} durable publishes: none lost, none partial")
 
 
 def main():
-    cases = {case.__name__: case for case in (eviction, churn, large, million, kills)}
+    cases = {case.__name__: case for case in (eviction, churn, large, million, archives, kills)}
     parser = argparse.ArgumentParser()
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("cases", nargs="*", help=", ".join(cases))

@@ -41,6 +41,7 @@ def requests():
     for kind in (wire.STATS, wire.AUDIT, wire.COMPACT, wire.SURVEY, wire.RENEW):
         yield hello + frame({kind: {}})
     yield hello + publish + frame({wire.LOOKUPS: {1: [{1: KEY}, {1: bytes(32)}], 2: "token"}})
+    yield hello + publish + frame({wire.PEEKS: {1: [KEY, bytes(32)]}})
     yield hello + frame({wire.BEGIN: {1: "train"}}) + publish + frame({wire.FORESEE: {1: 0}})
     for outcome in (1, 2, 3):
         compared = {1: outcome, 2: {1: KEY}, 3: bytes(16), 4: KEY, 5: "reason"}

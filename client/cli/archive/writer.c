@@ -63,13 +63,13 @@ static Status folder_write(const Folder *folder, const char *kind, const char *n
 }
 
 static Status parts_write(const Folder *folder, const char *kind, Parts parts,
-                          const Payload *payload) {
-    TRY(parts_check_layout(parts, payload->size));
+                          ProtobufCBinaryData payload) {
+    TRY(parts_check_layout(parts, payload.len));
     for (size_t i = 0; i < parts.count; i++) {
         const Pb__Part *part = parts.items[i];
         if (part_is_present(part))
             TRY(folder_write(folder, kind, part->name,
-                             bytes_view(payload->data + part->offset, part->size),
+                             bytes_view(payload.data + part->offset, part->size),
                              part->executable ? 0755 : 0644));
     }
     folder->writer->bytes += parts_size(parts);
@@ -93,7 +93,8 @@ static Status attachments_write(const Folder *folder, json_t *described) {
         Parts batch = PARTS_OF(frame_reply(&reply)->attachments);
         for (size_t i = 0; read.names_only && i < batch.count; i++)
             batch.items[i]->presence = PB__PART__PRESENCE__LEFT_OUT;
-        TRY(parts_write(folder, ARCHIVE_ATTACHMENTS, batch, reply.payload));
+        TRY(parts_write(folder, ARCHIVE_ATTACHMENTS, batch,
+                        bytes_view(reply.payload->data, reply.payload->size)));
         AUTO(json_decref) json_t *list = json_from_parts(batch);
         if (json_array_extend(described, list) < 0)
             return error_no_memory();
@@ -137,16 +138,13 @@ static Status manifest_add(const ArchiveWriter *writer, json_t *line) {
     return ONCECACHE_OK;
 }
 
-Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry) {
-    AUTO(frame_clear) Frame reply = {0};
+Status archive_writer_put(ArchiveWriter *writer, const Pb__Entry *entry,
+                          ProtobufCBinaryData required) {
     AUTO(json_decref) json_t *attachments = json_array();
     Folder folder = {.writer = writer, .entry = entry};
 
-    Status status = query_peek(writer->client, entry, &reply);
-    if (status != ONCECACHE_OK)
-        return status;
     hex_encode(folder.hex, entry->key->digest.data, DIGEST_SIZE);
-    TRY(parts_write(&folder, ARCHIVE_PARTS, PARTS_OF(entry), reply.payload));
+    TRY(parts_write(&folder, ARCHIVE_PARTS, PARTS_OF(entry), required));
     TRY(attachments_write(&folder, attachments));
     TRY(description_write(&folder, attachments));
     writer->entries++;
@@ -156,6 +154,15 @@ Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry) {
                                   "compiler", key_field_text(entry->key, "compiler"), "size",
                                   json_from_count(parts_size(PARTS_OF(entry))), "compile_ns",
                                   json_from_count(entry->compile_ns)));
+}
+
+Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry) {
+    AUTO(frame_clear) Frame reply = {0};
+
+    Status status = query_peek(writer->client, entry, &reply);
+    if (status != ONCECACHE_OK)
+        return status;
+    return archive_writer_put(writer, entry, bytes_view(reply.payload->data, reply.payload->size));
 }
 
 static bool path_is_stream(const char *path) {

@@ -24,6 +24,10 @@ Status archive_writer_open(ArchiveWriter *writer);
 /* OK, or MISS if the entry has gone or been replaced since it was listed. */
 Status archive_writer_add(ArchiveWriter *writer, const Pb__Entry *entry);
 
+/* The same, for a caller that has fetched the payload of the required parts. */
+Status archive_writer_put(ArchiveWriter *writer, const Pb__Entry *entry,
+                          ProtobufCBinaryData required);
+
 /* Writes the manifest, and gives the file its name. */
 Status archive_writer_finish(ArchiveWriter *writer);
 void archive_writer_clear_cleanup(ArchiveWriter *writer);

@@ -15,6 +15,9 @@ Handler handle_hello;
 Handler handle_fetch, handle_lookups, handle_resume, handle_release;
 LeaseVerdictHandler fetch_on_verdict;
 
+/* peeks.c */
+Handler handle_peeks;
+
 /* publish.c */
 Handler handle_attach, handle_publish;
 

@@ -1,13 +1,16 @@
 """export, import, and checking that an imported cache is warm."""
 
+import collections
 import errno
 import io
 import json
 import os
 import random
 import re
+import socketserver
 import sys
 import tarfile
+import threading
 
 import pytest
 
@@ -303,6 +306,72 @@ def test_import_shares_its_syncs_and_ends_with_all_on_disk(host, faulty):
     assert 0 < commits(other) - before < 1500 - 1024 + 20
     other.start()
     other.expect(entries=1500)
+
+
+class CountingProxy(socketserver.ThreadingUnixStreamServer):
+    """Counts a daemon's requests by kind. It refuses the `unknown` kind, as an old daemon does."""
+
+    daemon_threads = True
+
+    def __init__(self, daemon, unknown):
+        super().__init__(f"{daemon.socket}.proxy-{unknown}", None)
+        self.daemon, self.unknown, self.counts = daemon, unknown, collections.Counter()
+        self.env = {"ONCECACHE_SOCKET": self.server_address}
+
+    def finish_request(self, client, _):
+        with Wire(self.daemon.socket, greet=False) as daemon, client.makefile("rb") as requests:
+            while header := requests.read(wire.HEADER.size):
+                request = wire.decode(requests.read(wire.HEADER.unpack(header)[0]))
+                self.counts.update(request.keys())
+                if self.unknown in request:
+                    client.sendall(wire.frame({wire.ERROR: {1: 4, 2: "unknown request"}}))
+                else:
+                    kind, _ = daemon.call(request)
+                    client.sendall(wire.frame({kind: daemon.body}, daemon.payload))
+
+
+def requests_of_export(host, daemon, archive, unknown=None):
+    with CountingProxy(daemon, unknown) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01]).start()
+        try:
+            host.cli("export", archive, env=proxy.env)
+        finally:
+            proxy.shutdown()
+    return proxy.counts
+
+
+def test_export_reads_small_entries_in_batches_and_past_the_memory(host, daemon, other, keys):
+    fill(daemon, 637, 2000)
+    daemon.restart()
+    counts = requests_of_export(host, daemon, "a.tar.zst")
+    # Only the large entry is fetched by itself.
+    assert (counts[wire.LIST], counts[wire.PEEKS], counts[wire.FETCH]) == (3, 10, 1)
+    daemon.expect(disk_reads=1, hits=0)
+    other.cli("import", "a.tar.zst")
+    assert contents(other) == contents(daemon)
+
+    counts = requests_of_export(host, daemon, "b.tar.zst", unknown=wire.PEEKS)
+    assert (counts[wire.PEEKS], counts[wire.FETCH]) == (1, 640)
+    batched, single = members(host), members(host, "b.tar.zst")
+    assert batched | {"manifest.jsonl": b""} == single | {"manifest.jsonl": b""}
+
+
+def test_export_takes_an_entry_that_is_not_yet_on_disk(host, plain_build):
+    faults = Faults(host, plain_build)
+    daemon = host.start_daemon(env=faults.env)
+    with Wire(daemon.socket) as client:
+        client.put(key_of(0), b"old")
+        old = client.call(wire.lookup(key_of(0)))[1][1]
+        faults.order("hang")
+        client.put(key_of(0), b"new", durable=False, replaces=old)
+        assert client.call({wire.PEEKS: {1: key_of(0)}}) == (
+            wire.FINDINGS,
+            {1: wire.encode({4: 1})},
+        )
+        assert "limit of 64" in wire.error_text(client.call({wire.PEEKS: {1: [key_of(0)] * 65}}))
+    host.cli("export", "a.tar.zst")
+    faults.clear()
+    assert members(host)[f"{key_of(0).hex()}/parts/executable"] == b"new"
 
 
 @pytest.mark.parametrize("memory", ["4G", "0"])
