@@ -174,7 +174,13 @@ Status stream_decoder_begin(StreamDecoder *decoder, Parts parts) {
     if (!decoder->decompressor)
         return error_no_memory();
     ZSTD_DCtx_setParameter(decoder->decompressor, ZSTD_d_windowLogMax, WINDOW_LOG_MAX);
+    /* Without waiting, since a request that makes no progress counts as the engine's outage. */
+    if (memory_claim_for_hit(&decoder->claim, parts_size(parts), 0) < 0) {
+        log_warning("not downloading an entry of the fleet: %s", error_message());
+        return ONCECACHE_E_LIMIT;
+    }
     TRY(payload_new(&decoder->payload));
+    decoder->payload->heap_only = decoder->claim.tight;
     TRY(payload_plan(decoder->payload, parts_size(parts)));
     TRY(decoder_advance(decoder));
     return pipeline_new(parts_size(parts) >= THREADED_SIZE_MIN, decoder_consume, decoder,
@@ -210,6 +216,7 @@ Status stream_decoder_finish(StreamDecoder *decoder, Payload **payload) {
 void stream_decoder_clear_cleanup(StreamDecoder *decoder) {
     pipeline_free(decoder->pipeline);
     payload_unref(decoder->payload);
+    memory_claim_end(&decoder->claim);
     hasher_free(decoder->hasher);
     ZSTD_freeDCtx(decoder->decompressor);
 }

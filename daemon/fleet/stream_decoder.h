@@ -7,6 +7,7 @@
 
 #include <zstd.h>
 
+#include "daemon/runtime/memory_claim.h"
 #include "daemon/store/lmdb/database.h"
 #include "proto/digest.h"
 #include "proto/parts.h"
@@ -21,6 +22,7 @@ typedef struct StreamDecoder {
     /* Its thread owns the fields above until it has finished. */
     struct Pipeline *pipeline;
     ZSTD_DCtx *decompressor;
+    MemoryClaim claim;
 } StreamDecoder;
 
 Status stream_decoder_begin(StreamDecoder *decoder, Parts parts);

@@ -21,6 +21,7 @@
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
+#include "daemon/runtime/memory_claim.h"
 #include "daemon/server/safe_close.h"
 #include "daemon/service/service.h"
 
@@ -43,6 +44,7 @@ struct Connection {
     Transport transport;
     Session *session;
     FrameReader reader;
+    MemoryClaim claim;     /* for a payload that is arriving as bytes */
     SocketFds *socket_fds; /* NULL unless the client may have unread descriptors */
     Outgoing *outgoing;    /* at most a heartbeat and a reply */
     bool ending;           /* close once `outgoing` is empty */
@@ -67,6 +69,7 @@ static void on_closed(uv_handle_t *handle) {
     while (connection->outgoing)
         outgoing_pop(connection);
     frame_reader_clear(&connection->reader);
+    memory_claim_end(&connection->claim);
     if (connection->fd >= 0)
         safe_close(connection->fd);
     free(connection);
@@ -184,6 +187,7 @@ static void connection_read(Connection *connection) {
 
     Status status = frame_read(&connection->reader, connection->fd, &frame);
     if (status == ONCECACHE_OK) {
+        memory_claim_end(&connection->claim);
         connection->ending |= !service_handle(session, &frame);
         connection->reader.message_size_max = MESSAGE_SIZE_MAX;
         connection->reader.payload_size_max = PAYLOAD_SIZE_MAX;
@@ -307,7 +311,10 @@ static Status client_admit(Service *service, int fd, bool is_admin_socket, Peer 
 }
 
 static Status frame_admit(FrameReader *reader, uint64_t size) {
-    return session_charge(CONTAINER_OF(reader, Connection, reader)->session, size);
+    Connection *connection = CONTAINER_OF(reader, Connection, reader);
+
+    TRY(session_charge(connection->session, size));
+    return memory_claim(&connection->claim, reader->header.flags & FRAME_HAS_DESCRIPTOR ? 0 : size);
 }
 
 Status connections_add(Connections *connections, int fd, bool is_admin_socket) {

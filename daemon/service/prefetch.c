@@ -176,8 +176,10 @@ static void prefetch_loaded(BatchLoader *loader, const LoadItem *item, Entry *en
     loader->space_state->stats.counters[COUNTER_PREFETCHES] += entry != NULL;
 }
 
-static uint64_t prefetch_budget(const Settings *settings) {
-    uint64_t limit = MIN(settings->memory_max_size / 2, settings->store_max_size / STORE_FRACTION);
+static uint64_t prefetch_budget(const Service *service) {
+    const Settings *settings = service->settings;
+    uint64_t limit =
+        MIN(service->catalog.budget.max_size / 2, settings->store_max_size / STORE_FRACTION);
     return MIN(settings->memory_prefetch, limit);
 }
 
@@ -186,7 +188,7 @@ Status handle_begin(Session *session) {
                                        prefetch_on_idle};
     const Pb__Begin *begin = request_body(session)->begin;
     Service *service = session->service;
-    uint64_t budget = prefetch_budget(service->settings);
+    uint64_t budget = prefetch_budget(service);
     uint8_t name[DIGEST_SIZE];
 
     TRY(session_require_job(session));

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "daemon/runtime/allocate.h"
+#include "daemon/runtime/memory_claim.h"
 #include "daemon/store/format/records.h"
 #include "daemon/store/load.h"
 #include "daemon/store/save.h"
@@ -16,6 +17,8 @@
 #define SWEEP_MS_MIN 250
 #define SWEEP_MS_MAX 3600000
 #define SWEEPS_PER_MAX_AGE 4
+/* The workers of a job ask for an entry within about this time of each other. */
+#define IDLE_MS 2000
 
 typedef struct SaveJob {
     WriteJob job;
@@ -48,6 +51,7 @@ typedef struct LoadTask {
     Catalog *catalog;
     Entry *entry;
     Payload *payload;
+    bool transient;
 } LoadTask;
 
 Entry *catalog_overlay(const Catalog *catalog, const Address *address) {
@@ -214,6 +218,7 @@ static void catalog_put(Catalog *catalog, Entry *entry) {
 
 void catalog_insert(Catalog *catalog, Entry *entry) {
     assert(entry->info && entry->required);
+    catalog->used_at = uv_now(catalog->loop);
     /* This write may evict, and eviction needs the latest hit counts. */
     hit_buffer_flush(&catalog->hits, catalog->writer);
     catalog_put(catalog, entry);
@@ -323,7 +328,12 @@ void catalog_note_damage(Catalog *catalog, const Address *address,
 
 static Status load_work(Task *task) {
     LoadTask *load = CONTAINER_OF(task, LoadTask, task);
-    return entry_load_required(load->catalog->database, load->entry, &load->payload);
+    AUTO(memory_claim_end) MemoryClaim claim = {0};
+
+    TRY(memory_claim_for_hit(&claim, parts_size(PARTS_OF(load->entry->info)), LOAD_WAIT_MS));
+    load->transient = claim.tight;
+    return (claim.tight ? entry_load_required_on_heap : entry_load_required)(
+        load->catalog->database, load->entry, &load->payload);
 }
 
 static void load_done(Task *task, Status status) {
@@ -332,6 +342,8 @@ static void load_done(Task *task, Status status) {
     Catalog *catalog = load->catalog;
 
     entry->required = load->payload;
+    entry->transient = load->transient;
+    catalog->used_at = uv_now(catalog->loop);
     if (status == STATUS_DAMAGED && entry->listed)
         catalog_drop_damaged(catalog, &entry->address);
     if (!entry->listed) {
@@ -348,6 +360,7 @@ static void load_done(Task *task, Status status) {
 
 void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
     assert(entry->info);
+    catalog->used_at = uv_now(catalog->loop);
     if (entry->required) {
         memory_lru_charge(&catalog->memory, entry);
         waiter->done(waiter, entry, ONCECACHE_OK);
@@ -390,14 +403,33 @@ static void on_sweep_timer(uv_timer_t *timer) {
     writer_sweep(catalog->writer);
 }
 
+static void on_budget_timer(uv_timer_t *timer);
+
+static void catalog_fit_memory(Catalog *catalog, uint64_t setting) {
+    MemoryBudget *budget = &catalog->budget;
+
+    memory_budget_update(budget, setting, catalog->memory.used.bytes);
+    if (uv_now(catalog->loop) > catalog->used_at + IDLE_MS) {
+        memory_lru_set_limit(&catalog->memory, budget->max_size, budget->room);
+        catalog_trim(catalog);
+    }
+    memory_lru_set_limit(&catalog->memory, setting, budget->room);
+    catalog_trim(catalog);
+    uv_timer_start(&catalog->budget_timer, on_budget_timer, budget->check_ms, 0);
+}
+
+static void on_budget_timer(uv_timer_t *timer) {
+    Catalog *catalog = CONTAINER_OF(timer, Catalog, budget_timer);
+    catalog_fit_memory(catalog, catalog->budget.setting);
+}
+
 void catalog_configure(Catalog *catalog, const Settings *settings) {
     uint64_t age = settings->store_max_age_ms;
     uint64_t period =
         age ? MIN(MAX(age / SWEEPS_PER_MAX_AGE, SWEEP_MS_MIN), SWEEP_MS_MAX) : SWEEP_MS_MAX;
 
     writer_configure(catalog->writer, settings);
-    memory_lru_set_limit(&catalog->memory, settings->memory_max_size);
-    catalog_trim(catalog);
+    catalog_fit_memory(catalog, settings->memory_max_size);
     uv_timer_start(&catalog->sweep_timer, on_sweep_timer, age ? 0 : period, period);
 }
 
@@ -411,6 +443,7 @@ Status catalog_open(Catalog *catalog, uv_loop_t *loop, const Settings *settings,
     catalog->database = take(database);
     uv_timer_init(loop, &catalog->sweep_timer);
     uv_timer_init(loop, &catalog->flush_timer);
+    uv_timer_init(loop, &catalog->budget_timer);
     uv_timer_start(&catalog->flush_timer, on_flush_timer, HITS_FLUSH_MS, HITS_FLUSH_MS);
     catalog_configure(catalog, settings);
     return ONCECACHE_OK;
@@ -433,6 +466,7 @@ static void catalog_save_remaining(Catalog *catalog) {
 void catalog_drain(Catalog *catalog) {
     uv_close((uv_handle_t *)&catalog->flush_timer, NULL);
     uv_close((uv_handle_t *)&catalog->sweep_timer, NULL);
+    uv_close((uv_handle_t *)&catalog->budget_timer, NULL);
     uv_run(catalog->loop, UV_RUN_DEFAULT);
     hit_buffer_flush(&catalog->hits, catalog->writer);
     catalog_save_remaining(catalog);

@@ -17,6 +17,7 @@
 #include "daemon/config/settings.h"
 #include "daemon/runtime/task.h"
 #include "daemon/store/hit_buffer.h"
+#include "daemon/store/memory_budget.h"
 #include "daemon/store/memory_lru.h"
 #include "proto/counters.h"
 
@@ -30,10 +31,12 @@ typedef struct Catalog {
     Entry *unsaved;           /* the overlay's entries that are not ON_DISK */
     struct RecordRead *reads; /* of records that the overlay lacks, by address */
     MemoryLru memory;
+    MemoryBudget budget;
+    uint64_t used_at; /* when an entry was last inserted or loaded */
     HitBuffer hits;
     size_t retries; /* unsaved entries whose write is to be tried again */
     uint64_t retry_after;
-    uv_timer_t flush_timer, sweep_timer;
+    uv_timer_t flush_timer, sweep_timer, budget_timer;
     CatalogObserver *observe;
     void (*on_saved)(void *observer, const Address *address); /* a write has ended; may be NULL */
     void *observer;

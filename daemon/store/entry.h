@@ -50,6 +50,7 @@ struct Entry {
     Pb__Entry *info;   /* NULL in a tombstone, which hides a record until that is deleted */
     Payload *required; /* NULL until loaded */
     Attached *attached;
+    bool transient; /* leaves memory once it is on disk, and its waiters have their hit */
 
     /* Only the catalog uses these. `listed` means that the entry is in its overlay. */
     Durability durability;

@@ -1,6 +1,7 @@
 #include "daemon/store/load.h"
 
 #include "daemon/runtime/allocate.h"
+#include "daemon/runtime/memory_claim.h"
 #include "daemon/store/format/codec.h"
 #include "daemon/store/format/records.h"
 #include "proto/message.h"
@@ -65,17 +66,28 @@ static Status required_read(const Source *source, Payload *payload) {
     return payload ? payload_seal(payload) : ONCECACHE_OK;
 }
 
-Status entry_load_required(Database *database, const Entry *entry, Payload **out) {
+static Status required_load(Database *database, const Entry *entry, bool on_heap, Payload **out) {
     AUTO(source_clear) Source source = {.database = database, .address = &entry->address};
     AUTO(payload_unref) Payload *payload = NULL;
+    const Pb__Part *last = entry->info->parts[entry->info->n_parts - 1];
 
     TRY(payload_new(&payload));
+    payload->heap_only = on_heap;
+    TRY(payload_expect(payload, last->offset + last->size));
     Status status = source_open(&source, entry);
     if (status == ONCECACHE_OK)
         status = required_read(&source, payload);
     if (status == ONCECACHE_OK)
         *out = take(payload);
     return source_confirm_damage(&source, status);
+}
+
+Status entry_load_required(Database *database, const Entry *entry, Payload **payload) {
+    return required_load(database, entry, false, payload);
+}
+
+Status entry_load_required_on_heap(Database *database, const Entry *entry, Payload **payload) {
+    return required_load(database, entry, true, payload);
 }
 
 static Status index_read(Source *source) {
@@ -99,7 +111,9 @@ static Status index_read(Source *source) {
 
 static Status source_copy(const Source *source, size_t number, Payload *payload) {
     const Pb__Part *part = source->parts.items[number];
+    AUTO(memory_claim_end) MemoryClaim claim = {0};
 
+    TRY(memory_claim_for_hit(&claim, payload ? part->size : 0, LOAD_WAIT_MS));
     if (source->attached)
         return payload_append(payload, source->attached->payload->data + part->offset, part->size);
     return source_read(source, STREAM_ATTACHED, part, source->index->extents[number], payload);

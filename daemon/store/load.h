@@ -16,7 +16,12 @@
 /* A batch of attachments ends once it is this large. */
 #define READ_BATCH_SIZE (64 * MIB)
 
+/* How long a load waits for memory under the cgroup's limit, before the worker compiles instead. */
+#define LOAD_WAIT_MS 5000
+
 Status entry_load_required(Database *database, const Entry *entry, Payload **payload);
+/* The same, without a memfd however large it is. Workers then get it as bytes. */
+Status entry_load_required_on_heap(Database *database, const Entry *entry, Payload **payload);
 
 /*
  * Answers a Read, from `attached` if the attachments are still in memory, else from the disk. Gives

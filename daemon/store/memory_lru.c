@@ -16,9 +16,10 @@
 /* Only small entries are on the heap, and those are quick to read again. */
 #define HEAP_MAX (96 * MIB)
 
-void memory_lru_set_limit(MemoryLru *lru, uint64_t max_size) {
+void memory_lru_set_limit(MemoryLru *lru, uint64_t max_size, uint64_t room) {
     /* Most descriptors are left for connections. */
-    lru->limit = (Charge){max_size, HEAP_MAX, MIN(descriptor_limit() / 4, FDS_MAX)};
+    lru->limit = (Charge){MIN(max_size, room), HEAP_MAX, MIN(descriptor_limit() / 4, FDS_MAX)};
+    lru->backlog_max = MIN(MAX(max_size, BACKLOG_MIN), room);
 }
 
 static void charge_payload(Charge *charge, const Payload *payload, size_t packed_size) {
@@ -78,19 +79,32 @@ void memory_lru_charge(MemoryLru *lru, Entry *entry) {
     charge_add(&lru->used, entry->charge);
     if (queued)
         charge_add(&lru->queued, entry->charge);
-    else if (charge_exceeds(entry->charge, lru->limit))
-        DL_PREPEND(lru->droppable, entry); /* drop it first, as it can never fit */
+    else if (entry->transient || charge_exceeds(entry->charge, lru->limit))
+        DL_PREPEND(lru->droppable, entry); /* drop it first, as it cannot stay */
     else
         DL_APPEND(lru->droppable, entry);
 }
 
 Entry *memory_lru_victim(const MemoryLru *lru) {
-    return charge_exceeds(lru->used, lru->limit) ? lru->droppable : NULL;
+    Entry *first = lru->droppable;
+    return first && (first->transient || charge_exceeds(lru->used, lru->limit)) ? first : NULL;
 }
 
 bool memory_lru_is_backlogged(const MemoryLru *lru) {
     Charge limit = lru->limit;
 
-    limit.bytes = MAX(limit.bytes, BACKLOG_MIN);
+    limit.bytes = lru->backlog_max;
     return charge_exceeds(lru->queued, limit);
+}
+
+bool memory_lru_reserve(MemoryLru *lru, uint64_t size) {
+    if (lru->queued.bytes + lru->reserved + size > lru->backlog_max)
+        return false;
+    lru->reserved += size;
+    return true;
+}
+
+void memory_lru_unreserve(MemoryLru *lru, uint64_t size) {
+    assert(size <= lru->reserved);
+    lru->reserved -= size;
 }

@@ -3,12 +3,15 @@
  *
  * An Attach stages attachments for the next Publish. A Publish has three steps:
  *
- * 1. On the thread pool, check the key and the parts, and hash the parts.
+ * 1. On the thread pool, check the key and the parts, and hash the parts. Meanwhile another thread
+ *    copies the publisher's memfds (publish_copy.h). If there is no room for that, the entry is
+ *    transient: it serves the waiters of the moment, and leaves memory once it is on disk.
  * 2. On the loop, decide. The publish wins if the key has no entry, or one that it names to
  *    replace, or one with another token. A winner goes into the catalog, is queued for the fleet,
  *    and wakes the waiters. A loser is dropped.
  * 3. Reply. A durable publish first waits for the disk, and fails if the write does. An ordinary
- *    one waits only while the disk is falling behind, and at most THROTTLE_MS.
+ *    one waits only if the disk is falling behind or the entry is transient, and not for long. So
+ *    a publisher cannot have entry after entry pile up in memory.
  *
  * If step 1 or 2 fails, the lease fails with that message and all waiters pass. A publish whose
  * client has gone is completed all the same.
@@ -19,12 +22,18 @@
 #include "daemon/runtime/task.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/prefetch.h"
+#include "daemon/service/publish_copy.h"
 #include "daemon/service/service_state.h"
 #include "daemon/service/telemetry/request_stats.h"
 #include "proto/message.h"
 
-/* How long an ordinary publish waits for a disk that is falling behind. */
-#define THROTTLE_MS 1000
+/*
+ * How long an ordinary publish may wait for the disk. The entry may be lost if it stops waiting, so
+ * this grows with the time that compiling it again would take.
+ */
+#define THROTTLE_MS_MIN 1000
+#define THROTTLE_MS_MAX 30000
+#define THROTTLE_FRACTION 4
 
 /* The state of an open Attach. */
 typedef struct Attach {
@@ -37,10 +46,12 @@ typedef struct Attach {
 typedef struct Publish {
     Task task;
     Session *session;
+    unsigned tasks; /* still running */
+    PublishCopy copy;
     bool won;
     Waiter find, sync;
     Entry *throttled; /* borrowed while `sync` waits for it, in a publish that is not durable */
-    uint64_t throttled_at;
+    uint64_t throttled_until;
 } Publish;
 
 /* Takes a reference to the session, for `done` to drop. */
@@ -54,11 +65,8 @@ static void hash_start(Task *task, Session *session, TaskWork *work, TaskDone *d
 /* Computes each part's digest. The client's own digests and unknown fields are never stored. */
 static Status parts_hash(Parts parts, const Payload *payload) {
     uint8_t digest[DIGEST_SIZE];
-    off_t hole = payload->fd < 0 ? -1 : lseek(payload->fd, 0, SEEK_HOLE);
 
-    /* Reading a hole allocates it, so a sparse memfd could cost the daemon gigabytes. */
-    if (hole >= 0 && (size_t)hole < payload->size)
-        return error_set(ONCECACHE_E_INVALID, "the memfd has holes: write all of it");
+    TRY(payload_check_dense(payload));
     for (size_t i = 0; i < parts.count; i++) {
         Pb__Part *part = parts.items[i];
         message_drop_unknown(&part->base);
@@ -151,6 +159,8 @@ static Status entry_from_publish(Session *session, Entry **entry) {
     *entry = entry_new(&session->request->address, copy);
     (*entry)->required = payload_ref(session->request->frame.payload);
     (*entry)->attached = take(session->staged);
+    (*entry)->transient =
+        (*entry)->required->adopted || ((*entry)->attached && (*entry)->attached->payload->adopted);
     return ONCECACHE_OK;
 }
 
@@ -176,7 +186,7 @@ static void on_synced(Waiter *waiter, Entry *entry, Status status) {
 static void throttle_tick(Session *session) {
     Publish *state = session->request->state;
 
-    if (session_now(session) < state->throttled_at + THROTTLE_MS)
+    if (session_now(session) < state->throttled_until)
         return;
 
     AUTO(entry_unref) Entry *entry = entry_ref(state->throttled);
@@ -195,8 +205,10 @@ static void publish_answer(Publish *state, Entry *entry, bool throttle) {
         return;
     }
     if (!durable) {
+        uint64_t wait_ms = entry->info->compile_ns / NS_PER_MS / THROTTLE_FRACTION;
         state->throttled = entry;
-        state->throttled_at = session_now(session);
+        state->throttled_until =
+            session_now(session) + MIN(MAX(wait_ms, THROTTLE_MS_MIN), THROTTLE_MS_MAX);
         session->request->on_tick = throttle_tick;
     }
     session_ref(session);
@@ -234,7 +246,7 @@ static Status publish_decide(Publish *state, Entry *old) {
     log_debug("pid %d published %s", session->peer.pid, entry_label(entry).text);
     replicator_published(&service->replicator, entry, old, publish->replaces);
     leases_published(&service->leases, &entry->address);
-    publish_answer(state, entry, backlogged || service->draining);
+    publish_answer(state, entry, backlogged || entry->transient || service->draining);
     return ONCECACHE_OK;
 }
 
@@ -258,14 +270,29 @@ static void publish_end(Waiter *waiter, Entry *old, Status status) {
     }
 }
 
-static void publish_done(Task *task, Status status) {
-    Publish *state = CONTAINER_OF(task, Publish, task);
+/* Goes on once the parts are both hashed and copied. A copy that failed is no error. */
+static void publish_task_done(Publish *state) {
     Session *session = state->session;
 
+    if (--state->tasks > 0)
+        return;
+    publish_copy_finish(&state->copy);
+
+    Status status = failure_raise(&state->task.result);
     if (status < 0)
         publish_end(&state->find, NULL, status);
     else
         catalog_find(&session->service->catalog, &session->request->address, &state->find);
+}
+
+static void hash_done(Task *task, Status status) {
+    (void)status;
+    publish_task_done(CONTAINER_OF(task, Publish, task));
+}
+
+static void copy_done(Task *task, Status status) {
+    (void)status;
+    publish_task_done(CONTAINER_OF(task, Publish, copy.task));
 }
 
 Status handle_publish(Session *session) {
@@ -276,8 +303,10 @@ Status handle_publish(Session *session) {
     TRY(request_set_address(session, publish->key->digest));
 
     Publish *state = request_state_new(session, sizeof *state);
-    *state = (Publish){.session = session, .find.done = publish_end, .sync.done = on_synced};
+    *state =
+        (Publish){.session = session, .tasks = 1, .find.done = publish_end, .sync.done = on_synced};
     request_stats_start(session);
-    hash_start(&state->task, session, publish_work, publish_done);
+    hash_start(&state->task, session, publish_work, hash_done);
+    state->tasks += publish_copy_start(&state->copy, session, copy_done);
     return ONCECACHE_OK;
 }

@@ -49,7 +49,7 @@ static Pb__Statistics *statistics_begin(const Service *service, const StoreSumma
         statistics->fleet = fleet_describe(service->replicator.fleet, arena);
         statistics->fleet->owing = replicator_pending_count(&service->replicator);
     }
-    statistics->memory_max_size = service->settings->memory_max_size;
+    statistics->memory_max_size = service->catalog.budget.max_size;
     statistics->memory_used_bytes = service->catalog.memory.used.bytes;
     return statistics;
 }

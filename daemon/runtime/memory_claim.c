@@ -1,0 +1,67 @@
+#include "daemon/runtime/memory_claim.h"
+
+#include <poll.h>
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/quantity.h"
+#include "proto/payload.h"
+
+/* For what no claim covers, such as zstd's buffers and the writer's transaction. */
+#define MARGIN_FRACTION 8
+#define MARGIN_MAX (256 * MIB)
+/* Workers may never let go of a memfd, so this much stays free for serving others with bytes. */
+#define TIGHT_FRACTION 3
+#define RETRY_MS 5
+
+static atomic_bool is_limited, is_shared;
+static _Atomic uint64_t granted, waiting;
+
+Status memory_claim(MemoryClaim *claim, uint64_t size) {
+    *claim = (MemoryClaim){0};
+    if (!is_limited || size < PAYLOAD_SHARED_MIN)
+        return ONCECACHE_OK;
+
+    /* Added first, so that of two claims at the same moment, at least one sees the other. */
+    uint64_t needed = granted += size;
+    CgroupMemory memory = cgroup_memory_read();
+    uint64_t left = memory.free - MIN(memory.free, needed);
+    if (left < MIN(memory.limit / MARGIN_FRACTION, MARGIN_MAX)) {
+        granted -= size;
+        return error_set(ONCECACHE_E_LIMIT,
+                         "the daemon's cgroup has too little memory free for %s: its limit is %s",
+                         size_readable(size).text, size_readable(memory.limit).text);
+    }
+    *claim = (MemoryClaim){size, left < memory.limit / TIGHT_FRACTION};
+    return ONCECACHE_OK;
+}
+
+Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
+    uint64_t until = steady_ms() + wait_ms;
+    Status status = memory_claim(claim, is_shared ? 0 : size);
+
+    if (status >= 0)
+        return status;
+    waiting += size;
+    while (status < 0 && steady_ms() < until) {
+        poll(NULL, 0, RETRY_MS);
+        status = memory_claim(claim, size);
+    }
+    waiting -= size;
+    return status;
+}
+
+void memory_claim_end(MemoryClaim *claim) {
+    granted -= claim->size;
+    claim->size = 0;
+}
+
+CgroupMemory memory_claims_update(bool shared) {
+    CgroupMemory memory = cgroup_memory_read();
+    uint64_t awaited = waiting;
+
+    is_limited = memory.limit != UINT64_MAX;
+    is_shared = shared;
+    memory.free -= MIN(memory.free, awaited);
+    return memory;
+}

@@ -1,0 +1,72 @@
+#include "daemon/store/memory_budget.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/quantity.h"
+#include "daemon/runtime/log.h"
+#include "daemon/runtime/memory_claim.h"
+
+/* The entries' share of each limit. */
+#define HOST_FRACTION 2
+/* The store's map takes a quarter, and twice that while it is reopened. */
+#define ADDRESS_SPACE_FRACTION 8
+#define OWN_CGROUP_FRACTION 3
+#define SHARED_CGROUP_FRACTION 4
+#define SHARED_CGROUP_IDLE_FRACTION 16
+
+/* A job can take a gigabyte in this time. */
+#define LIMITED_CHECK_MS 200
+#define UNLIMITED_CHECK_MS 2000
+
+typedef struct Ceiling {
+    uint64_t size, limit;
+    const char *cause;
+} Ceiling;
+
+static void ceiling_lower(Ceiling *ceiling, uint64_t limit, unsigned fraction, const char *cause) {
+    if (limit / fraction < ceiling->size)
+        *ceiling = (Ceiling){limit / fraction, limit, cause};
+}
+
+static Ceiling ceiling_find(const MemoryBudget *budget, unsigned shared_fraction) {
+    uint64_t host = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    Ceiling ceiling = {.size = UINT64_MAX};
+    struct rlimit space;
+
+    ceiling_lower(&ceiling, host, HOST_FRACTION, "the host's memory");
+    if (getrlimit(RLIMIT_AS, &space) == 0)
+        ceiling_lower(&ceiling, space.rlim_cur, ADDRESS_SPACE_FRACTION,
+                      "the address-space limit (ulimit -v)");
+    if (budget->shared)
+        ceiling_lower(&ceiling, budget->cgroup_limit, shared_fraction,
+                      "the memory limit of the cgroup, which other processes share,");
+    else
+        ceiling_lower(&ceiling, budget->cgroup_limit, OWN_CGROUP_FRACTION,
+                      "the memory limit of the daemon's cgroup");
+    return ceiling;
+}
+
+void memory_budget_update(MemoryBudget *budget, uint64_t setting, uint64_t used) {
+    CgroupMemory cgroup = memory_claims_update(budget->shared);
+    bool changed = setting != budget->setting || cgroup.limit != budget->cgroup_limit;
+
+    /* Not at every check, or a health probe that runs in the cgroup would empty the memory. */
+    if (changed) {
+        budget->shared = cgroup_is_shared();
+        cgroup = memory_claims_update(budget->shared);
+    }
+    budget->setting = setting;
+    budget->cgroup_limit = cgroup.limit;
+    budget->check_ms = cgroup.limit == UINT64_MAX ? UNLIMITED_CHECK_MS : LIMITED_CHECK_MS;
+
+    /* The entries never take more of the cgroup than they leave free. */
+    uint64_t active = ceiling_find(budget, SHARED_CGROUP_FRACTION).size;
+    budget->room = MIN(active, cgroup.free / 2 + used / 2);
+
+    Ceiling idle = ceiling_find(budget, SHARED_CGROUP_IDLE_FRACTION);
+    budget->max_size = MIN(setting, idle.size);
+    if (changed && idle.size < setting)
+        log_info("memory.max_size is cut to %s, as %s is %s", size_readable(idle.size).text,
+                 idle.cause, size_readable(idle.limit).text);
+}
