@@ -26,6 +26,11 @@ struct TaskPool {
 };
 
 static TaskPool *default_pool;
+static _Thread_local bool has_pools;
+
+bool thread_is_loop(void) {
+    return has_pools;
+}
 
 /* ---- On the pool's threads ---- */
 
@@ -109,6 +114,7 @@ TaskPool *task_pool_new(uv_loop_t *loop, TaskPoolOptions options) {
     TaskPool *pool = NEW(TaskPool);
 
     assert(options.max_threads > 0 && !options.joins == !options.run);
+    has_pools = true;
     pool->options = options;
     pool->threads = allocate(options.max_threads, sizeof *pool->threads);
     pthread_mutex_init(&pool->lock, NULL);

@@ -50,6 +50,9 @@ void task_start(Task *task, uv_loop_t *loop, Lane *lane, uint64_t size, TaskWork
 /* Calls task_pool_stop() for the default pool. */
 void tasks_stop(void);
 
+/* Whether the caller is the loop's thread. Unlike the rest, any thread may call it. */
+bool thread_is_loop(void);
+
 /* ---- Any pool ---- */
 
 typedef struct TaskPoolOptions {

@@ -76,6 +76,14 @@ static Status path_clear(const char *path) {
     return ONCECACHE_OK;
 }
 
+/* Older gVisor answers SO_PEERCRED with the caller's own identity, even where there is no peer. */
+static bool kernel_identifies_peers(int unconnected) {
+    struct ucred peer;
+
+    return getsockopt(unconnected, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0 ||
+           peer.pid != getpid();
+}
+
 static Status socket_listen(Listener *listener, const char *path) {
     AUTO(close) int fd = -1;
     char folder[PATH_MAX];
@@ -84,8 +92,12 @@ static Status socket_listen(Listener *listener, const char *path) {
     TRY(folder_make(folder, 0755));
     TRY(path_clear(path));
     fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    /* Mode 0666: anyone may connect, as rights depend on the peer's uid and groups. */
-    if (fd < 0 || socket_bind(fd, path) < 0 || chmod(path, 0666) < 0 ||
+    /* Anyone may connect, as long as rights can depend on the peer's uid and groups. */
+    bool for_all = kernel_identifies_peers(fd);
+    if (!for_all)
+        log_warning("this kernel does not say who a client is, so only uid %u may use %s",
+                    geteuid(), path);
+    if (fd < 0 || socket_bind(fd, path) < 0 || chmod(path, for_all ? 0666 : 0600) < 0 ||
         lstat(path, &listener->file) < 0 || listen(fd, SOMAXCONN) < 0)
         return error_from_errno("cannot listen on %s", path);
     listener->path = path;

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from disks import Faults
 from engines import engine, minio, shared_minio  # noqa: F401
 from fleets import Fleet
 from harness import ROOT, Build, Host
@@ -92,6 +93,13 @@ def host(build, plain_build):
 @pytest.fixture
 def daemon(host):
     return host.start_daemon()
+
+
+@pytest.fixture
+def faults(host, plain_build):
+    faults = Faults(host, plain_build)
+    yield faults
+    faults.clear()
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@
  *
  * FAULT_FILE names a file that is read at each such call. While it holds "kill N", the Nth call
  * from then on is a SIGKILL. "fail N ERRNO" fails that call alone, "from N ERRNO" it and all after
- * it, and "hang" blocks them. The Nth call leaves FAULT_FILE.hit behind. FAULT_FILE_SYSTEM is a
+ * it, and "hang" blocks them. The Nth call leaves FAULT_FILE.hit behind. "slow reads" blocks
+ * every read of LMDB, as a page fault on a disk that hangs would. FAULT_FILE_SYSTEM is a
  * type for statfs() to report.
  *
  * Other faults are not the disk's. FAULT_ABORT_IN and FAULT_SEGV_IN name one of the zstd functions
@@ -13,6 +14,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <lmdb.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -29,6 +31,8 @@
 #include <zstd.h>
 
 #define REAL(name) ((__typeof__(&(name)))dlsym(RTLD_NEXT, #name))
+
+#define SLOW_READS "slow reads"
 
 static atomic_long calls;
 
@@ -60,7 +64,7 @@ static bool is_in_store(int fd) {
 static bool call_fails(int fd) {
     char order[64], *rest;
 
-    if (!is_in_store(fd) || !order_read(order, sizeof order))
+    if (!is_in_store(fd) || !order_read(order, sizeof order) || strcmp(order, SLOW_READS) == 0)
         return false;
     for (; strcmp(order, "hang") == 0; usleep(10000)) {
         hit_note();
@@ -99,6 +103,14 @@ int fsync(int fd) {
 
 int renameat(int from_fd, const char *from, int to_fd, const char *to) {
     return call_fails(from_fd) ? -1 : REAL(renameat)(from_fd, from, to_fd, to);
+}
+
+int mdb_txn_begin(MDB_env *env, MDB_txn *parent, unsigned flags, MDB_txn **txn) {
+    for (char order[64]; order_read(order, sizeof order) && strcmp(order, SLOW_READS) == 0;) {
+        hit_note();
+        usleep(10000);
+    }
+    return REAL(mdb_txn_begin)(env, parent, flags, txn);
 }
 
 int statfs(const char *path, struct statfs *found) {

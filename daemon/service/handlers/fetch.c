@@ -90,8 +90,12 @@ static void hit_record(Session *session, const Pb__Fetch *fetch, const Entry *en
 
 static void fetch_hit(Session *session, const Entry *entry) {
     Pb__Hit hit = hit_describe(entry->info);
+    bool as_bytes = request_body(session)->no_descriptor;
 
-    hit_record(session, request_body(session)->fetch, entry);
+    /* A client that could not use the descriptor asks again for bytes. That is still one hit. */
+    if (!as_bytes || memcmp(&session->last_shared, &entry->address, sizeof(Address)) != 0)
+        hit_record(session, request_body(session)->fetch, entry);
+    session->last_shared = as_bytes || entry->required->fd < 0 ? (Address){0} : entry->address;
     request_reply(session, REPLY(HIT, hit, &hit), entry->required);
 }
 

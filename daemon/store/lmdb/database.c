@@ -7,6 +7,7 @@
 
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
+#include "daemon/runtime/task.h"
 #include "daemon/store/lmdb/crash.h"
 #include "daemon/store/lmdb/environment.h"
 
@@ -203,6 +204,7 @@ Status database_compact(Database *database) {
 }
 
 Status transaction_read(Transaction *transaction, Database *database) {
+    assert(!thread_is_loop());
     pthread_mutex_lock(&database->lock);
     *transaction = (Transaction){database, database->environment, .epoch = database->epoch};
     database->readers[database->epoch]++;

@@ -209,6 +209,7 @@ def test_clients_text_stays_text_everywhere(host):
         assert daemon.json("ls")[0]["name"] == '?]0;title? <3>forged "line" ??? %n'
         client.call({wire.REJECT: {1: key_of(0), 2: published[2], 3: nasty}})
         assert "not one word" in error_text(client.call({12: {1: nasty}}))
+    daemon.wait_for_log("could not load")
     log = daemon.log.read_text()
     assert log.count("forged") >= 3
     assert all(line.startswith("oncecached: ") for line in log.splitlines())

@@ -374,7 +374,7 @@ def test_server_without_conditional_writes_shares_entries_and_not_leases(host, f
     setattr(proxy, manner, True)
     a, b = fleet.join(via=proxy), fleet.join(via=proxy)
     assert a.stats()["fleet"]["leases"] is False
-    assert "ignores conditional writes" in a.log.read_text()
+    a.wait_for_log("ignores conditional writes")
     first, _second = holder_on(a), holder_on(b)
     first.ask("publish code")
     settle(a)

@@ -72,7 +72,7 @@ def test_large_entry_with_one_flipped_byte_is_a_miss(fleet):
     engine.set(engine.blobs()[1], flip(engine.get(engine.blobs()[1]), 1000))
     with Wire(b.socket) as client:
         assert client.get(wire.key_of(1)) is None
-    assert "fails its digest" in b.log.read_text()
+    b.wait_for_log("fails its digest")
 
 
 def test_secret_is_rotated_without_a_restart(fleet):

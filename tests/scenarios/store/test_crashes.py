@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import wire
-from disks import KIB, MIB, Faults, fill_up, small_disk
+from disks import KIB, MIB, fill_up, small_disk
 from harness import PATIENCE
 from random_kills import kill_under_load
 from wire import RefusedError, Wire, content_of, key_of
@@ -22,13 +22,6 @@ CHEAP, PRECIOUS = range(10), range(10, 14)
 SIZE = 200 * KIB
 CONTENTS = [content_of(number, SIZE) for number in [*CHEAP, *PRECIOUS]]
 NEW = content_of("new", 700 * KIB)
-
-
-@pytest.fixture
-def faults(host, plain_build):
-    faults = Faults(host, plain_build)
-    yield faults
-    faults.clear()
 
 
 def publish(client):
