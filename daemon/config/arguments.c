@@ -2,10 +2,8 @@
 
 #include <getopt.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/cleanup.h"
-#include "base/quantity.h"
 #include "daemon/config/settings_file.h"
 
 enum {
@@ -115,17 +113,6 @@ static Status options_apply(int argc, char **argv, Settings *settings, Action *a
     return ONCECACHE_OK;
 }
 
-/* The whole store is mapped, and it is mapped twice while it is being reopened. */
-static void store_fit_address_space(Settings *settings) {
-    struct rlimit space;
-
-    if (getrlimit(RLIMIT_AS, &space) < 0 || settings->store_max_size <= space.rlim_cur / 4)
-        return;
-    settings->store_max_size = MAX(space.rlim_cur / 4, MIB);
-    log_warning("store.max_size is cut to %s, a quarter of RLIMIT_AS",
-                size_readable(settings->store_max_size).text);
-}
-
 static bool only_checks(int argc, char **argv) {
     optind = 0;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;)
@@ -140,6 +127,5 @@ Status arguments_parse(int argc, char **argv, bool at_start, Settings *settings,
     principals_set_lenient(at_start && !only_checks(argc, argv));
     Status status = options_apply(argc, argv, settings, action);
     principals_set_lenient(false);
-    store_fit_address_space(settings);
     return status;
 }

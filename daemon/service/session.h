@@ -43,7 +43,7 @@ struct Session {
     uint64_t charged;        /* this session's part of quota->bytes */
     struct Attached *staged; /* attachments for the next publish, or NULL */
     uint64_t staged_charge;  /* their part of `charged` */
-    Address last_shared; /* of the latest hit, if that was offered as a descriptor */
+    Address last_shared;     /* of the latest hit, if that was offered as a descriptor */
 
     struct Request *request;    /* see request.h; NULL between requests */
     struct RequestStats *stats; /* private to request_stats.c */

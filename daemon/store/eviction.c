@@ -77,7 +77,18 @@ static bool occupancy_is_disk_bound(const Evictor *evictor, const Occupancy *occ
     return occupancy->limit < limit_for(evictor, evictor->settings.store_max_size);
 }
 
+/* The most that the daemon can write, whatever the store may hold. */
+static uint64_t mapped_limit(const Evictor *evictor) {
+    return limit_for(evictor, database_map_limit(evictor->database));
+}
+
 static Status error_no_space(const Evictor *evictor, const Occupancy *occupancy) {
+    if (mapped_limit(evictor) < occupancy->limit)
+        return error_set(
+            STATUS_NO_ROOM,
+            "the daemon's address-space limit (ulimit -v) keeps the store from growing "
+            "past %s; lift it, or set store.max_size below that to evict old entries",
+            size_readable(database_map_limit(evictor->database)).text);
     if (occupancy_is_disk_bound(evictor, occupancy))
         return error_set(STATUS_NO_ROOM,
                          "no space left: the store's disk has %s free, and "
@@ -262,23 +273,24 @@ static Status sweep_work(EvictionStep *step) {
 
 Status eviction_reserve(Evictor *evictor, VictimKind victims, uint64_t need, uint64_t *allowance) {
     Status status = ONCECACHE_OK;
-    uint64_t batch;
+    uint64_t batch, limit;
     Occupancy occupancy;
 
     for (;;) {
         TRY(occupancy_read(evictor, &occupancy));
-        batch = MAX(MIN(eviction_batch_size(evictor), occupancy.limit / 16), need);
-        if (occupancy.live + batch <= occupancy.limit || status == ONCECACHE_MISS)
+        limit = MIN(occupancy.limit, mapped_limit(evictor));
+        batch = MAX(MIN(eviction_batch_size(evictor), limit / 16), need);
+        if (occupancy.live + batch <= limit || status == ONCECACHE_MISS)
             break;
         status = collect_step(evictor);
-        if (status == ONCECACHE_MISS && !occupancy.disk_crowded)
+        if (status == ONCECACHE_MISS && !occupancy.disk_crowded && limit == occupancy.limit)
             status =
-                evict_step(evictor, NULL, victims, occupancy.live + batch - occupancy.limit,
+                evict_step(evictor, NULL, victims, occupancy.live + batch - limit,
                            occupancy_is_disk_bound(evictor, &occupancy) ? COUNTER_EVICTIONS_DISK
                                                                         : COUNTER_EVICTIONS);
         TRY(status);
     }
-    *allowance = MIN(batch, occupancy.limit - MIN(occupancy.limit, occupancy.live));
+    *allowance = MIN(batch, limit - MIN(limit, occupancy.live));
     return *allowance < need ? error_no_space(evictor, &occupancy) : ONCECACHE_OK;
 }
 
@@ -344,7 +356,8 @@ void eviction_on_map_full(Evictor *evictor) {
     uint64_t batch = eviction_batch_size(evictor);
 
     database_grow_map(evictor->database, false);
-    if (evict_step(evictor, NULL, VICTIM_ENTRY, batch, COUNTER_EVICTIONS) >= 0)
+    if (database_map_limit(evictor->database) < evictor->settings.store_max_size ||
+        evict_step(evictor, NULL, VICTIM_ENTRY, batch, COUNTER_EVICTIONS) >= 0)
         (void)eviction_collect(evictor);
 }
 

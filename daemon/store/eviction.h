@@ -11,6 +11,9 @@
  * - A namespace is over its quota, or an entry is past store.max_age.
  * - A user runs `oncecache gc`.
  *
+ * Nothing is evicted for the address-space limit, which may be that of the one job that started the
+ * daemon. Writes past what can be mapped fail instead.
+ *
  * Only the writer thread evicts, between its jobs' transactions. Each step is a small transaction
  * of its own, so a step that fails undoes no earlier one.
  */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
@@ -16,9 +17,12 @@
 #define GROWTH_PAGES_MIN 32
 /* Eviction keeps 160 pages spare, so a smaller store would hold next to nothing. */
 #define STORE_PAGES_MIN 256
+/* The whole store is mapped, and it is mapped twice while it is being reopened. */
+#define ADDRESS_SPACE_FRACTION 4
 
 struct Database {
     Folder folder;
+    uint64_t map_limit;
     _Atomic size_t page_size; /* of the last environment that opened */
 
     /* Only the writer thread uses these. */
@@ -84,12 +88,20 @@ static bool errno_is_transient(int cause) {
     return cause == ENOSPC || cause == EDQUOT || cause == EROFS || cause == EIO;
 }
 
+static uint64_t address_space_limit(void) {
+    struct rlimit space;
+    return getrlimit(RLIMIT_AS, &space) == 0 ? space.rlim_cur : RLIM_INFINITY;
+}
+
 static Status database_start(Database *database, const char *folder) {
     Environment *readable = NULL;
     int cause = 0;
 
     TRY(folder_open(&database->folder, folder));
     Status status = database_reopen(database, &cause);
+    if (status < 0 && cause == ENOMEM && address_space_limit() != RLIM_INFINITY)
+        return error_set(status, "%s: the address-space limit (ulimit -v) is %s", error_message(),
+                         size_readable(address_space_limit()).text);
     if (status >= 0 || !errno_is_transient(cause))
         return status;
     log_error("the store %s takes no writes for now: %s", folder, error_message());
@@ -103,6 +115,7 @@ Status database_open(const char *folder, uint64_t max_size, Database **out) {
     AUTO(database_close) Database *database = NEW(Database);
 
     *database = (Database){
+        .map_limit = MAX(address_space_limit() / ADDRESS_SPACE_FRACTION, MIB),
         .page_size = STORE_PAGE_SIZE_MIN,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .readers_gone = PTHREAD_COND_INITIALIZER,
@@ -116,6 +129,10 @@ Status database_open(const char *folder, uint64_t max_size, Database **out) {
                          "the store %s has pages of %s, so store.max_size must be at least %s",
                          folder, size_readable(page_size).text,
                          size_readable(STORE_PAGES_MIN * page_size).text);
+    if (database->map_limit < max_size)
+        log_warning("the store cannot grow past %s, a quarter of the address-space limit "
+                    "(ulimit -v); it keeps what it has",
+                    size_readable(database->map_limit).text);
     *out = take(database);
     return ONCECACHE_OK;
 }
@@ -134,11 +151,16 @@ size_t database_page_size(const Database *database) {
     return database->page_size;
 }
 
+uint64_t database_map_limit(const Database *database) {
+    return database->map_limit;
+}
+
 static uint64_t growth_step(const Database *database) {
     return MAX(database->max_size / GROWTH_STEPS, GROWTH_PAGES_MIN * database->page_size);
 }
 
 void database_set_max_size(Database *database, uint64_t max_size) {
+    max_size = MIN(max_size, database->map_limit);
     database->stale |= max_size != database->max_size;
     database->max_size = max_size;
     database->map_size = max_size - growth_step(database);

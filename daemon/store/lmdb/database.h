@@ -50,6 +50,9 @@ DEFINE_CLEANUP(Database *, database_close)
  */
 size_t database_page_size(const Database *database);
 
+/* The size that the process's address-space limit allows the store to grow to. */
+uint64_t database_map_limit(const Database *database);
+
 Status database_measure(Database *database, DiskUse *disk, uint64_t *live_bytes);
 
 /* These three are for the writer thread, between transactions. */

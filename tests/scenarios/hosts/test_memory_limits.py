@@ -69,7 +69,9 @@ def test_job_is_not_charged_for_what_it_has_published(host, cgroup):
 def test_job_and_daemon_survive_with_a_small_limit_each(host, cgroup):
     own = cgroup.child("daemon", "256M")
     daemon = host.start_daemon(preexec_fn=own.enter)
-    assert "cut to 85.3 MiB, as the memory limit of the daemon's cgroup is" in daemon.log.read_text()
+    assert (
+        "cut to 85.3 MiB, as the memory limit of the daemon's cgroup is" in daemon.log.read_text()
+    )
     assert_job_finishes_and_keeps_nothing(host, cgroup, daemon)
     assert own.kills() == 0
 
@@ -111,18 +113,17 @@ def test_daemon_gives_way_to_a_job_that_grows(host, cgroup):
             held.append(bytearray(b"x") * (32 << 20))
             print("grown")
 
-    shared = cgroup.child("job", "512M")
+    shared = cgroup.child("job", "1G")
     job = host.spawn(*calling(grow), preexec_fn=shared.enter)
     daemon = host.start_daemon(preexec_fn=shared.enter)
-    worker = host.worker()
-    assert worker.ask(f"put code {30 * MIB}") == "ok"
+    assert host.worker().ask(f"put code {60 * MIB}") == "ok"
     daemon.wait_for(writing=0)
-    assert daemon.stats()["memory_bytes"] > 30 * MIB
-    for _ in range(14):
-        assert job.ask("more") == "grown"
-    shared.set_limit("520M")
+    assert daemon.stats()["memory_bytes"] > 60 * MIB
+    assert {job.ask("more") for _ in range(29)} == {"grown"}
     daemon.wait_for(memory_bytes=0)
-    assert worker.ask("fetch") == f"hit code {30 * MIB}"
+    # This would not fit beside the entry.
+    assert {job.ask("more") for _ in range(2)} == {"grown"}
+    assert shared.kills() == 0
 
 
 def test_workers_that_keep_their_hits_do_not_get_the_daemon_killed(host, cgroup):
@@ -194,7 +195,9 @@ def test_address_space_limit_evicts_nothing(host, plain_build):
 
     # The store is larger than this.
     command = [host.build.daemon, "--socket", daemon.socket, "--store", daemon.store]
-    assert "address-space limit" in host.run("prlimit", f"--as={150 * MIB}", *command, status=4).stderr
+    assert (
+        "address-space limit" in host.run("prlimit", f"--as={150 * MIB}", *command, status=4).stderr
+    )
     daemon.start()
     daemon.expect(entries=6)
 

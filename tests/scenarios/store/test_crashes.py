@@ -260,10 +260,10 @@ def test_disk_that_hangs_holds_up_nobody_for_long_and_memory_stays_bounded(host,
         worker.ask(f"key unit{number}")
         assert worker.ask(f"put code {64 * MIB}") == "ok"
     faults.wait()
-    # What may wait for the disk is 256 MiB, and the entry that crosses that.
+    # 256 MiB may wait for the disk, and each entry takes a little over its size.
     stats = daemon.stats()
-    assert (stats["writing"], stats["unwritten"]) == (4, 4)
-    assert stats["memory_bytes"] < 257 * MIB
+    assert (stats["writing"], stats["unwritten"]) == (3, 5)
+    assert stats["memory_bytes"] < 256 * MIB
 
     holder = daemon.holder("late")
     [waiter] = daemon.queue(1, "late")
