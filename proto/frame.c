@@ -145,10 +145,9 @@ static Status payload_from_descriptor(FrameReader *reader, Payload **payload) {
         *payload = take(reader->payload);
         return ONCECACHE_OK;
     }
+    /* We may have had none free. Linux would say so with MSG_CTRUNC, but gVisor does not. */
     if (recv_buffer->fd < 0 && !recv_buffer->fd_foreign)
-        return recv_buffer->fd_lost
-                   ? error_set(STATUS_DESCRIPTOR_LOST, "out of descriptors")
-                   : error_set(ONCECACHE_E_INVALID, "the frame states a descriptor, but none came");
+        return error_set(STATUS_DESCRIPTOR_LOST, "the frame states a descriptor, but none came");
 
     /* Inside gVisor, a memfd from outside is a plain file, with no seals to check. */
     Status status =

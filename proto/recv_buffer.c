@@ -15,7 +15,7 @@ void recv_buffer_init(RecvBuffer *recv_buffer) {
 
 void recv_buffer_drop_descriptor(RecvBuffer *recv_buffer) {
     close_and_forget(&recv_buffer->fd);
-    recv_buffer->fd_lost = recv_buffer->fd_foreign = false;
+    recv_buffer->fd_foreign = false;
 }
 
 /* Closes all but one, so that a peer cannot fill our descriptor table. */
@@ -39,7 +39,6 @@ static Status descriptors_collect(RecvBuffer *recv_buffer, struct msghdr *receiv
             }
         }
     }
-    recv_buffer->fd_lost |= (received->msg_flags & MSG_CTRUNC) != 0;
     return status;
 }
 

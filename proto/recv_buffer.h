@@ -14,7 +14,7 @@
 typedef struct RecvBuffer {
     int (*discard)(int fd); /* closes a descriptor that is no memfd; close() by default */
     int fd;
-    bool fd_lost, fd_foreign;
+    bool fd_foreign;
     size_t start, end;
     uint8_t bytes[RECV_BUFFER_SIZE];
 } RecvBuffer;

@@ -17,6 +17,7 @@
 #include "client/cc/util/uncacheable.h"
 #include "client/common/autostart.h"
 #include "client/common/child.h"
+#include "client/lib/client.h"
 
 /* Set in the compiler's environment, in case its host compiler is this wrapper again. */
 #define INSIDE_VARIABLE "ONCECACHE_CC_INSIDE"
@@ -109,8 +110,10 @@ static int cc(Invocation *invocation) {
     Status status = context_init(&ctx);
     if (status >= 0)
         status = dependencies_find(&ctx);
-    if (status == STATUS_NO_DAEMON)
+    if (status == STATUS_NO_DAEMON) {
+        client_count(client, CLIENT_FALLBACKS);
         return compiler_run_uncached(ctx.command);
+    }
     int result = status < 0 ? status : result_get(&ctx);
     if (result >= 0)
         return result;

@@ -66,6 +66,8 @@ MISSING = {
     "F_OFD_SETLK": command_of("fcntl", 1, fcntl.F_OFD_SETLK),
     "F_SETLEASE": command_of("fcntl", 1, fcntl.F_SETLEASE),
     "inotify": [Refusal("inotify_init1")],
+    "ioprio_set": [Refusal("ioprio_set")],
+    "sched_setscheduler": [Refusal("sched_setscheduler", errno.EPERM)],
     "seccomp": [Refusal("seccomp", errno.EINVAL)],
     "process_vm_readv": [Refusal("process_vm_readv", errno.EPERM)],
 }

@@ -167,6 +167,12 @@ def test_without_a_daemon_it_compiles(host):
     assert got | {"stderr": ""} == wanted
 
 
+def test_a_compile_without_a_daemon_counts_for_the_job(host):
+    host.write("k.c", "int k;\n")
+    said = host.cli("run", "--", host.build.cli, "cc", "gcc", "-c", "k.c").stderr
+    assert "1 compiled without" in said.splitlines()[-1]
+
+
 def test_racers_in_their_own_folders_compile_once(project):
     folders = [project.copy(f"rank{rank}") for rank in range(6)]
     for racer in [folder.spawn("gcc -O2 -c k.c") for folder in folders]:
