@@ -18,6 +18,9 @@
 
 #define STACK_SIZE (256 * KIB)
 
+/* glibc's other name for clone(). ThreadSanitizer takes clone() for a fork, and then goes wrong. */
+extern __typeof__(clone) clone_directly __asm__("__clone");
+
 typedef struct Launch {
     const char *program;
     posix_spawn_file_actions_t actions;
@@ -44,7 +47,7 @@ static int middle_run(Launch *launch) {
     /* The program's signal handlers must not run in the middle process. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pid_t middle = clone(middle_main, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK, launch);
+    pid_t middle = clone_directly(middle_main, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK, launch);
     if (middle < 0)
         launch->error = errno;
     else

@@ -215,7 +215,7 @@ static int run(Invocation *invocation) {
         say("%s", error_message());
         result = result == EXIT_DONE ? EXIT_OTHER : result;
     }
-    if (same_daemon && !ending.interrupted && !*invocation->client->endpoint.socket &&
+    if (conn && !ending.interrupted && !*invocation->client->endpoint.socket &&
         strcmp(conn->path, SYSTEM_SOCKET) != 0)
         writes_await(invocation->client);
     /* Ending by a signal runs no cleanup. */

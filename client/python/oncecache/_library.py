@@ -60,6 +60,7 @@ class Status(enum.IntEnum):
 
 
 _ERRORS = {-1: InvalidError, -2: LimitError, -3: UnavailableError, -8: DeniedError}
+_INTERRUPTED = -10
 
 # Name: (result, arguments). A Status result raises when it is an error.
 _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
@@ -140,7 +141,7 @@ def _locate() -> str:
 
 
 def _raise_on_error(status: int | None, *_call: object) -> int | None:
-    raise_if_interrupted(library())
+    raise_if_interrupted(library(), status == _INTERRUPTED)
     if status is not None and status < 0:
         raise _ERRORS.get(status, Error)(decode(library().oncecache_last_error()))
     return status

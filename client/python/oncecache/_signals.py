@@ -24,10 +24,12 @@ def relay_signals(library: ctypes.CDLL) -> None:
     atexit.register(library.oncecache_set_interrupt, None, None)
 
 
-def raise_if_interrupted(library: ctypes.CDLL) -> None:
-    if _raised and threading.current_thread() is threading.main_thread():
+def raise_if_interrupted(library: ctypes.CDLL, interrupted: bool) -> None:
+    """Call it after each call to the library. `interrupted` says that it gave E_INTERRUPTED."""
+    if (_raised or interrupted) and threading.current_thread() is threading.main_thread():
         _install(library)
-        raise _raised.pop()
+        # A second Ctrl-C can end the generator before it has kept the first.
+        raise _raised.pop() if _raised else KeyboardInterrupt
 
 
 def _install(library: ctypes.CDLL) -> None:

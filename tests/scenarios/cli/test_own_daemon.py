@@ -127,6 +127,7 @@ def outliving(host, own_daemon):
     return dict(line.split("=", 1) for line in lines if line.startswith("ONCECACHE_"))
 
 
+@pytest.mark.threads
 def test_workers_bring_back_a_daemon_that_is_killed_in_mid_compile(host, own_daemon, outliving):
     holder, *waiters = [host.worker(env=outliving) for _ in range(8)]
     assert holder.ask("fetch") == "lease"

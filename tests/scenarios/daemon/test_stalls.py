@@ -4,8 +4,10 @@ A worker's clock jumps 30 s ahead on SIGUSR1. So most of these tests stall for t
 """
 
 import os
+import re
 import select
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,11 @@ def answer_at_last(worker):
 
     wait_until(answered, "the worker gives up")
     return worker.read_line()
+
+
+def queued_connections(daemon):
+    """How many the daemon has not accepted yet. The kernel lists each under the listener's path."""
+    return Path("/proc/net/unix").read_text().count(str(daemon.socket)) - 1
 
 
 def exchange(daemon, worker, count):
@@ -137,6 +144,39 @@ def test_holder_that_gives_up_does_not_wait_for_a_stall_to_end(daemon):
     daemon.process.thaw()
     assert waiter.read_line() == "lease"
     daemon.expect(holder_deaths=0)
+    # The holder has waited for 2 s of real time, which the daemon notices.
+    wait_until(lambda: daemon.json("stats")["daemon"]["stalled_ms"] > 0, "the stall is counted")
+    assert "Stalls" in daemon.cli("stats").stdout
+    metrics = daemon.cli("stats", "--prometheus").stdout
+    assert re.search(r"^oncecache_stalls_total [1-9]", metrics, re.MULTILINE)
+
+
+@pytest.mark.threads
+def test_holder_takes_its_lease_again_from_a_daemon_that_stalls_after_a_restart(daemon):
+    holder = daemon.holder()
+    holder.freeze()
+    daemon.restart()
+    daemon.process.freeze()
+    holder.thaw()
+    wait_until(lambda: queued_connections(daemon) == 1, "the holder has connected")
+    holder.send("publish once")
+    outlast(holder)
+    daemon.process.thaw()
+    assert holder.read_line() == "ok"
+
+
+def test_worker_outlasts_a_stall_in_which_the_backlog_is_full(host, daemon):
+    job = start_job(host)
+    daemon.process.freeze()
+    with pytest.raises(BlockingIOError):
+        while True:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as filler:
+                filler.connect(str(daemon.socket))
+    worker = host.worker(env=job.env)
+    worker.send("fetch")
+    outlast(worker)
+    daemon.process.thaw()
+    assert worker.read_line() == "lease"
 
 
 def test_timeout_that_is_set_is_the_limit_for_every_silence(host, daemon):
