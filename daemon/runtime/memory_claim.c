@@ -23,7 +23,7 @@ Status memory_claim(MemoryClaim *claim, uint64_t size) {
         return ONCECACHE_OK;
 
     /* Added first, so that of two claims at the same moment, at least one sees the other. */
-    uint64_t needed = granted += size;
+    uint64_t needed = atomic_fetch_add(&granted, size) + size;
     CgroupMemory memory = cgroup_memory_read();
     uint64_t left = memory.free - MIN(memory.free, needed);
     if (left < MIN(memory.limit / MARGIN_FRACTION, MARGIN_MAX)) {
@@ -56,12 +56,15 @@ void memory_claim_end(MemoryClaim *claim) {
     claim->size = 0;
 }
 
-CgroupMemory memory_claims_update(bool shared) {
+CgroupMemory memory_claims_update(void) {
     CgroupMemory memory = cgroup_memory_read();
     uint64_t awaited = waiting;
 
     is_limited = memory.limit != UINT64_MAX;
-    is_shared = shared;
     memory.free -= MIN(memory.free, awaited);
     return memory;
+}
+
+void memory_claims_set_shared(bool shared) {
+    is_shared = shared;
 }

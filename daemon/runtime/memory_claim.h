@@ -40,4 +40,5 @@ static inline void memory_claim_end_cleanup(MemoryClaim *claim) {
  * Reads the cgroup, and takes the claims that wait off its free memory. Claims only look at the
  * cgroup while the last call of this has found a limit.
  */
-CgroupMemory memory_claims_update(bool shared);
+CgroupMemory memory_claims_update(void);
+void memory_claims_set_shared(bool shared);

@@ -18,6 +18,7 @@
 /* A job can take a gigabyte in this time. */
 #define LIMITED_CHECK_MS 200
 #define UNLIMITED_CHECK_MS 2000
+#define SHARING_CHECKS 10
 
 typedef struct Ceiling {
     uint64_t size, limit;
@@ -47,15 +48,26 @@ static Ceiling ceiling_find(const MemoryBudget *budget, unsigned shared_fraction
     return ceiling;
 }
 
-void memory_budget_update(MemoryBudget *budget, uint64_t setting, uint64_t used) {
-    CgroupMemory cgroup = memory_claims_update(budget->shared);
-    bool changed = setting != budget->setting || cgroup.limit != budget->cgroup_limit;
+/* Returns true if `shared` has changed. A health probe or a reload command passes too quickly. */
+static bool sharing_update(MemoryBudget *budget, bool at_once) {
+    bool shared = cgroup_is_shared();
 
-    /* Not at every check, or a health probe that runs in the cgroup would empty the memory. */
-    if (changed) {
-        budget->shared = cgroup_is_shared();
-        cgroup = memory_claims_update(budget->shared);
-    }
+    budget->contrary_checks = shared == budget->shared ? 0 : budget->contrary_checks + 1;
+    if (budget->contrary_checks < (at_once ? 1 : SHARING_CHECKS))
+        return false;
+    budget->shared = shared;
+    budget->contrary_checks = 0;
+    memory_claims_set_shared(shared);
+    return true;
+}
+
+void memory_budget_update(MemoryBudget *budget, uint64_t setting, uint64_t used) {
+    CgroupMemory cgroup = memory_claims_update();
+    bool new_limit = cgroup.limit != budget->cgroup_limit;
+    bool changed = new_limit || setting != budget->setting;
+
+    if (cgroup.limit != UINT64_MAX)
+        changed |= sharing_update(budget, new_limit);
     budget->setting = setting;
     budget->cgroup_limit = cgroup.limit;
     budget->check_ms = cgroup.limit == UINT64_MAX ? UNLIMITED_CHECK_MS : LIMITED_CHECK_MS;

@@ -16,7 +16,8 @@ typedef struct MemoryBudget {
     uint64_t check_ms; /* when to update this again */
 
     uint64_t setting, cgroup_limit;
-    bool shared;
+    bool shared;              /* other processes are under the cgroup's limit too */
+    unsigned contrary_checks; /* how many checks in a row have found otherwise */
 } MemoryBudget;
 
 /* `used` is what the entries take now. Logs each change of a limit that cuts memory.max_size. */

@@ -126,6 +126,15 @@ def test_daemon_gives_way_to_a_job_that_grows(host, cgroup):
     assert shared.kills() == 0
 
 
+def test_daemon_notices_a_job_that_joins_its_cgroup_and_leaves(host, cgroup):
+    own = cgroup.child("daemon", "384M")
+    daemon = host.start_daemon(preexec_fn=own.enter)
+    job = host.worker(preexec_fn=own.enter)
+    daemon.wait_for_log("cut to 24.0 MiB")
+    job.finish()
+    wait_until(lambda: daemon.log.read_text().count("cut to 128.0 MiB") == 2, "it is alone again")
+
+
 def test_workers_that_keep_their_hits_do_not_get_the_daemon_killed(host, cgroup):
     daemon = host.start_daemon()
     workers = [host.worker(f"unit{number}") for number in range(12)]
