@@ -85,9 +85,14 @@ static Status difference_report(oncecache_client *client, const oncecache_key *k
     if (status == ONCECACHE_E_PROTOCOL)
         status =
             oncecache_reject(client, key, compared->id.data, "it differs from a fresh compile");
-    if (status >= 0)
-        (void)publish_log(client, versions, versions_publish(client, key, versions, cached, fresh));
-    return status;
+    /* The entry is no longer served, though its removal has yet to reach the disk. */
+    if (status == ONCECACHE_E_STORE)
+        client_log_once(client, NOTICE_ALWAYS, ONCECACHE_LOG_WARNING, "rejecting %s: %s",
+                        key_label(key), error_message());
+    else
+        TRY(status);
+    (void)publish_log(client, versions, versions_publish(client, key, versions, cached, fresh));
+    return ONCECACHE_OK;
 }
 
 oncecache_status oncecache_compare(oncecache_client *client, const oncecache_key *key,

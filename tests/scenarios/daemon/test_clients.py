@@ -257,4 +257,4 @@ def test_clients_cannot_flood_the_log(daemon):
         with Wire(daemon.socket, greet=False) as client:
             client.socket.sendall(b"\xff" * 16)
             client.reply()
-    assert "too many messages" in daemon.log.read_text()
+    daemon.wait_for_log("too many messages")
