@@ -12,6 +12,7 @@ import pytest
 
 from disks import KIB, MIB, Faults, fill_up, small_disk
 from entries import compile_once
+from fleets import settle
 from tools import root_only
 from wire import PATIENCE, content_of
 
@@ -173,3 +174,12 @@ def test_jax_engages_unless_it_is_turned_off(host, daemon):
     assert found["jax"]["state"] == "problem"
     assert "JAX_ENABLE_COMPILATION_CACHE" in found["jax"]["advice"]
     daemon.expect(entries=0, uncached={})
+
+
+def test_round_trip_stays_out_of_the_fleet(host, fleet):
+    daemon = fleet.join()
+    before = daemon.stats()
+    found = doctor(host, status=0, env=daemon.env)["roundtrip"]
+    assert "entries of 1.0 KiB and 256.0 KiB went to the disk and back" in found["text"]
+    settle(daemon)
+    assert daemon.stats() | {"fleet": None} == before | {"fleet": None}
