@@ -13,6 +13,7 @@
 
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
+#include "client/common/terminal.h"
 #include "proto/message.h"
 
 /* A batch is kept in memory for step 3, and a payload of 64 KiB or more holds a descriptor. */
@@ -66,6 +67,8 @@ static Status counters_refresh(Importer *importer, bool *only_evicted) {
     importer->saw_evictions |= evictions != importer->evictions;
     importer->evictions = evictions;
     importer->unwritten = unwritten;
+    importer->uploads_dropped =
+        counters_get(frame_reply(&reply)->counters, COUNTER_FLEET_UPLOADS_DROPPED);
     return ONCECACHE_OK;
 }
 
@@ -105,6 +108,7 @@ static Status batch_confirm(Importer *importer) {
 Status importer_begin(Importer *importer) {
     TRY(counters_refresh(importer, &(bool){0}));
     importer->saw_evictions = false;
+    importer->uploads_dropped_before = importer->uploads_dropped;
     return ONCECACHE_OK;
 }
 
@@ -151,5 +155,8 @@ static Status losses_report(Importer *importer) {
 Status importer_finish(Importer *importer) {
     TRY(batch_confirm(importer));
     TRY(counters_refresh(importer, &(bool){0}));
+    if (importer->uploads_dropped > importer->uploads_dropped_before)
+        say("the fleet is down or could not keep up, and will not get %s",
+            entries_readable(importer->uploads_dropped - importer->uploads_dropped_before).text);
     return importer->saw_evictions ? losses_report(importer) : ONCECACHE_OK;
 }

@@ -17,8 +17,9 @@ typedef struct Importer {
 
     Vector batch; /* the entries that are published, and not yet known to be on disk */
     uint64_t batch_bytes;
-    Vector digests;                /* of the entries that the store should now have */
-    uint64_t evictions, unwritten; /* the daemon's counters, when last read */
+    Vector digests; /* of the entries that the store should now have */
+    uint64_t evictions, unwritten, uploads_dropped; /* the daemon's counters, when last read */
+    uint64_t uploads_dropped_before;
     bool saw_evictions;
 } Importer;
 

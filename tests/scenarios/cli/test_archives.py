@@ -17,6 +17,7 @@ import pytest
 import wire
 from disks import KIB, MIB, Faults
 from entries import compile_once, names
+from fleets import MEDIUM_TIMEOUT
 from harness import ROOT, WORKLOADS, wait_until
 from python_children import under_run
 from terminals import AtTerminal
@@ -417,6 +418,18 @@ def test_import_that_a_crash_interrupts_still_replaces_every_entry(host, daemon,
     importer.stdin.write(whole[cut:])
     importer.finish()
     assert not old & {entry["id"] for entry in other.json("ls")}
+
+
+@pytest.mark.slow
+def test_import_that_outruns_the_fleet_says_so(host, daemon, fleet):
+    fill(daemon, 10_050)
+    host.cli("export", "a.tar.zst")
+    member = fleet.join(MEDIUM_TIMEOUT)
+    fleet.engine.freeze()
+    assert "will not get 50 entries" in member.cli("import", "a.tar.zst").stderr
+    member.expect(entries=10_050)
+    member.kill()
+    fleet.engine.thaw()
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.parent.name)
