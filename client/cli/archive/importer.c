@@ -26,6 +26,50 @@ typedef struct Pending {
     bool won;
 } Pending;
 
+/*
+ * Finds keys in the daemon's listing. An archive's keys are usually in order, so one page answers
+ * for many. Each page is twice as long as the useful part of the last, which bounds the waste if
+ * they are not, or if the store has other keys between them.
+ */
+typedef struct Finder {
+    Frame page;
+    size_t position;
+    uint32_t found; /* in this page */
+} Finder;
+
+static void finder_clear_cleanup(Finder *finder) {
+    frame_clear(&finder->page);
+}
+
+/* Moves on to the key, if the rest of the page has it as an entry on disk or, with `any`, at all.
+ */
+static const Pb__Listed *finder_advance(Finder *finder, ProtobufCBinaryData digest, bool any) {
+    const Pb__Listing *listing = finder->page.message ? frame_reply(&finder->page)->listing : NULL;
+
+    while (listing && finder->position < listing->n_entries) {
+        const Pb__Listed *listed = listing->entries[finder->position++];
+        if (bytes_equal(listed->entry->key->digest, digest) && (any || listed->on_disk)) {
+            finder->found++;
+            return listed;
+        }
+    }
+    return NULL;
+}
+
+/* Gives NULL if the key has no entry. Any answer but "on disk" is a fresh one. */
+static Status finder_find(Finder *finder, oncecache_client *client, ProtobufCBinaryData digest,
+                          const Pb__Listed **listed) {
+    uint32_t limit = MAX(2 * finder->found, 1);
+
+    if ((*listed = finder_advance(finder, digest, false)))
+        return ONCECACHE_OK;
+    frame_clear(&finder->page);
+    *finder = (Finder){0};
+    TRY(query_page(client, digest, limit, &finder->page));
+    *listed = finder_advance(finder, digest, true);
+    return ONCECACHE_OK;
+}
+
 static void batch_empty(Importer *importer) {
     for (Pending *batch = importer->batch.items; importer->batch.count > 0;) {
         oncecache_key_free(batch[--importer->batch.count].key);
@@ -73,11 +117,10 @@ static Status counters_refresh(Importer *importer, bool *only_evicted) {
 }
 
 /* Steps 2 and 3. If the store is evicting, to publish a missing entry would only evict another. */
-static Status pending_confirm(Importer *importer, Pending *pending, bool evicting) {
-    AUTO(frame_clear) Frame page = {0};
+static Status pending_confirm(Importer *importer, Pending *pending, Finder *finder, bool evicting) {
     const Pb__Listed *listed;
 
-    TRY(query_listed(importer->client, pending->key->message.digest, &page, &listed));
+    TRY(finder_find(finder, importer->client, pending->key->message.digest, &listed));
     /* After a crash, the entry on disk may be the one that ours was to replace. */
     bool on_disk =
         listed && listed->on_disk &&
@@ -95,12 +138,13 @@ static Status pending_confirm(Importer *importer, Pending *pending, bool evictin
 }
 
 static Status batch_confirm(Importer *importer) {
+    AUTO(finder_clear) Finder finder = {0};
     Pending *batch = importer->batch.items;
     bool evicting;
 
     TRY(counters_refresh(importer, &evicting));
     for (size_t i = 0; i < importer->batch.count; i++)
-        TRY(pending_confirm(importer, &batch[i], evicting));
+        TRY(pending_confirm(importer, &batch[i], &finder, evicting));
     batch_empty(importer);
     return ONCECACHE_OK;
 }
@@ -132,17 +176,15 @@ Status importer_add(Importer *importer, const oncecache_key *key, oncecache_draf
 }
 
 static Status losses_report(Importer *importer) {
+    AUTO(finder_clear) Finder finder = {0};
     const uint8_t(*digests)[DIGEST_SIZE] = importer->digests.items;
     char cause[128];
     uint64_t lost = 0;
 
     for (size_t i = 0; i < importer->digests.count; i++) {
-        AUTO(frame_clear) Frame page = {0};
         const Pb__Listed *listed;
-        Status status =
-            query_listed(importer->client, bytes_view(digests[i], DIGEST_SIZE), &page, &listed);
-        TRY(status);
-        lost += status == ONCECACHE_MISS;
+        TRY(finder_find(&finder, importer->client, bytes_view(digests[i], DIGEST_SIZE), &listed));
+        lost += listed == NULL;
     }
     snprintf(cause, sizeof cause, "there was no room to keep %s; raise store.max_size or the quota",
              entries_readable(lost).text);
