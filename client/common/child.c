@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/descriptors.h"
 #include "client/common/terminal.h"
 
 #define EXIT_CANNOT_RUN 126
@@ -86,7 +87,7 @@ static SignalProbe signal_probe_start(void) {
     if (pid == 0) {
         /* It must not keep anything of ours open. */
         dup2(pair[1], STDIN_FILENO);
-        closefrom(STDIN_FILENO + 1);
+        descriptors_close_from(STDIN_FILENO + 1);
         signal_probe_rename();
         signal_probe_main(STDIN_FILENO);
     }

@@ -24,12 +24,20 @@ int main(void) {
     static const struct {
         const char *name;
         void (*add)(TCase *tests);
+        const char *tags; /* for CK_EXCLUDE_TAGS */
     } cases[] = {
-        {"frame", frame_tests},     {"key", key_tests},
-        {"leases", lease_tests},    {"lease simulation", lease_simulation_tests},
-        {"library", library_tests}, {"settings", settings_tests},
-        {"slot", slot_tests},       {"store", store_tests},
+        {"frame", frame_tests},
+        {"key", key_tests},
+        {"leases", lease_tests},
+        {"lease simulation", lease_simulation_tests},
+        {"library", library_tests},
+        {"settings", settings_tests},
+        {"slot", slot_tests},
+        {"store", store_tests},
         {"text", text_tests},
+        {"frame under seccomp", frame_seccomp_tests, "seccomp"},
+        {"descriptors", descriptor_tests},
+        {"descriptors under seccomp", descriptor_seccomp_tests, "seccomp"},
     };
     Suite *suite = suite_create("oncecache");
 
@@ -40,6 +48,7 @@ int main(void) {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         TCase *tests = tcase_create(cases[i].name);
         tcase_set_timeout(tests, 180);
+        tcase_set_tags(tests, cases[i].tags);
         cases[i].add(tests);
         suite_add_tcase(suite, tests);
     }

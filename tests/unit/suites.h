@@ -6,7 +6,10 @@
 
 #include "base/error.h"
 
+void descriptor_tests(TCase *tests);
+void descriptor_seccomp_tests(TCase *tests);
 void frame_tests(TCase *tests);
+void frame_seccomp_tests(TCase *tests);
 void key_tests(TCase *tests);
 void lease_simulation_tests(TCase *tests);
 void lease_tests(TCase *tests);

@@ -189,6 +189,9 @@ void frame_tests(TCase *tests) {
     tcase_add_loop_test(tests, planned_payload_holds_what_was_written_and_no_more, 0, 4);
     tcase_add_test(tests, closed_peer_raises_no_sigpipe);
     tcase_add_test(tests, sealed_payload_cannot_change);
-    tcase_add_loop_test(tests, sealed_payload_needs_no_shared_mapping, 0, 2);
     tcase_add_test(tests, unpacking_is_bounded);
+}
+
+void frame_seccomp_tests(TCase *tests) {
+    tcase_add_loop_test(tests, sealed_payload_needs_no_shared_mapping, 0, 2);
 }

@@ -21,6 +21,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/fleet/engines/common/network.h"
@@ -44,11 +45,9 @@ static int redirect_stdio(posix_spawn_file_actions_t *actions, int output) {
         error = posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
     if (!error)
         error = posix_spawn_file_actions_adddup2(actions, STDIN_FILENO, STDERR_FILENO);
-#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
     /* LMDB and libcurl both have descriptors without close-on-exec. */
     if (!error)
-        error = posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
-#endif
+        error = descriptors_close_at_spawn(actions, STDERR_FILENO + 1);
     return error;
 }
 
