@@ -40,6 +40,8 @@ def test_a_write_needs_the_version_it_expects(driver):
     assert first.data == b"first"
     assert driver.write("a", b"second", first.version) == "ok"
     assert driver.write("a", b"third", first.version) == "conflict"
+    # MinIO hangs up after a conflict. A write that met that would be resent, and find its bytes.
+    assert driver.read().data == b"second"
     assert driver.write("a", b"second", first.version) == "conflict"
     assert driver.read().data == b"second"
     assert driver.write("a", b"forced") == "ok"
