@@ -80,4 +80,6 @@ file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/oncecache)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/${ONCECACHE_PYTHON_DIR}
      SYMBOLIC)
 
-add_subdirectory(examples)
+if(NOT SKBUILD AND NOT CMAKE_CROSSCOMPILING)
+    add_subdirectory(examples)
+endif()
