@@ -98,6 +98,15 @@ def test_units_verify_cleanly(host, installed, scope):
     assert result.stdout + result.stderr == ""
 
 
+@pytest.mark.parametrize("scope", ["system", "user"])
+def test_watchdog_leaves_room_for_a_stall_of_a_minute(scope):
+    unit = (ROOT / "systemd" / scope / UNIT.name).read_text()
+    count, suffix = re.search(r"^WatchdogSec=(\d+)(s|min)$", unit, re.M).groups()
+    timeout = int(count) * {"s": 1, "min": 60}[suffix]
+    # The stall may begin just before a feed, and feeds come three times in each timeout.
+    assert timeout - timeout / 3 > 60
+
+
 @needs_systemd
 def test_exposure_is_at_most_2(host):
     report = host.run("systemd-analyze", "security", "--offline=true", UNIT).stdout
