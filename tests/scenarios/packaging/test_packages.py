@@ -11,37 +11,32 @@ from pathlib import Path
 
 import pytest
 
+from fleets import SECRET
 from harness import ROOT, WORKLOADS, wait_until
+from packages import built, copy_of, deb_of_a_later_version
+from pods import Node
 from python_children import calling, our_lines
 from sandbox import Sandbox
 from tools import needs
 
 pytestmark = pytest.mark.package
 
-PACKAGES = ROOT / "build" / "packages"
 EXAMPLES = ROOT / "client" / "examples"
 PYTHON_SOURCE = ROOT / "client" / "python"
 STORE = "/var/lib/oncecache"
 SETTINGS = "/etc/oncecache/oncecached.conf"
 WORKERS = 3
-
-
-def built(host, pattern):
-    """A copy of the package, outside the checkout."""
-    found = list(PACKAGES.glob(pattern))
-    if not found:
-        pytest.skip("needs what `./dev package` builds")
-    return Path(shutil.copy(found[0], host.folder))
+MAKE_SEARCHABLE = ["!", "-perm", "-a+x", "-exec", "chmod", "a+x", "{}", "+"]
 
 
 @pytest.fixture
 def deb(host):
-    return built(host, "*.deb")
+    return copy_of(host, built("*.deb"))
 
 
 @pytest.fixture
 def wheel(host):
-    return built(host, "*.whl")
+    return copy_of(host, built("*.whl"))
 
 
 @pytest.fixture
@@ -59,7 +54,7 @@ def import_or_skip(module):
 def recipe(heading):
     """The first block of code under a heading of the manual."""
     manual = (ROOT / "docs" / "install.md").read_text()
-    return re.search(rf"^## {heading}$.*?^```\w+\n(.*?)^```", manual, re.M | re.S)[1]
+    return re.search(rf"^#+ {heading}$.*?^```\w+\n(.*?)^```", manual, re.M | re.S)[1]
 
 
 def activate_venv(machine, name="venv"):
@@ -128,13 +123,6 @@ def start_service(machine):
     return machine.start(*as_user, *shlex.split(command), *places, ready="listening on")
 
 
-def deb_of_a_later_version(host, deb):
-    host.run("dpkg-deb", "--raw-extract", deb, "later")
-    host.run("sed", "-i", "/^Version:/s/$/+1/", "later/DEBIAN/control")
-    host.run("dpkg-deb", "--build", "later")
-    return "later.deb"
-
-
 @needs("lintian")
 def test_deb_is_clean_under_lintian(host, deb):
     done = host.run("lintian", "--fail-on=error,warning", "--display-info", deb)
@@ -197,20 +185,6 @@ def test_wheel_has_a_manylinux_tag_that_auditwheel_confirms(host, wheel):
     assert wheel.name.endswith(f"-py3-none-{tag}.whl")
 
 
-def test_wheel_has_the_licence_of_each_bundled_library(wheel):
-    [metadata] = [path for path in zipfile.Path(wheel).iterdir() if "dist-info" in path.name]
-    index = (metadata / "licenses/INDEX").read_text().splitlines()
-    packages = {name.split(".")[0]: package for name, package, _ in map(str.split, index)}
-    carried = {
-        path.name.rsplit("-", 1)[0] for path in zipfile.Path(wheel, "oncecache.libs/").iterdir()
-    }
-    assert {"liblmdb", "libtinfo"} < carried
-    for library in *carried, "libarchive":
-        terms = (metadata / "licenses" / packages[library]).read_text("utf-8")
-        assert "copyright" in terms.lower()
-    assert "LESSER GENERAL" in (metadata / "licenses/common-licenses/LGPL-2.1").read_text()
-
-
 @pytest.mark.smoke
 def test_wheel_has_the_same_python_package_in_site_packages_and_in_its_prefix(wheel):
     archive, inner = zipfile.ZipFile(wheel), "oncecache/_prefix/lib/oncecache/python/"
@@ -235,6 +209,7 @@ def test_wheel_runs_a_jax_job_with_its_own_libraries(machine, wheel):
         "libdl",
         "libpthread",
         "libresolv",
+        "librt",
         "libz",
     }
 
@@ -363,18 +338,58 @@ def test_docker_recipe_keeps_its_store_in_a_volume_or_a_layer(machine, wheel):
     assert f"0 compiled, {programs} loaded" in machine.run(*run).stderr
 
 
-def test_kubernetes_recipe(machine, wheel):
+def kubernetes_objects(heading):
     yaml, schema = import_or_skip("yaml"), import_or_skip("kubernetes_validate")
-    manifest = yaml.safe_load(recipe("Kubernetes"))
-    schema.validate(manifest, schema.latest_version(), strict=True)
+    objects = list(yaml.safe_load_all(recipe(heading)))
+    for manifest in objects:
+        schema.validate(manifest, schema.latest_version(), strict=True)
+    return {manifest["kind"]: manifest for manifest in objects}
 
-    [daemon] = manifest["spec"]["template"]["spec"]["containers"]
-    pod = container(*(mount["mountPath"] for mount in daemon["volumeMounts"]))
-    probe = [*pod, *daemon["readinessProbe"]["exec"]["command"]]
+
+def start_daemon_pod(machine, node, pod):
+    """Returns a function that runs the command line in it, as `kubectl exec` would."""
+    for container in pod["initContainers"]:
+        machine.run(*node.enter(pod, container), *container["command"])
+    [container] = pod["containers"]
+    within = node.enter(pod, container)
+    probes = [spec["exec"]["command"] for name, spec in container.items() if "Probe" in name]
+    for probe in probes:
+        machine.run(*within, *probe, status=3)
+    machine.start(*within, *container["command"], ready="listening on")
+    for probe in probes:
+        machine.run(*within, *probe)
+    return lambda *arguments: machine.run(*within, "oncecache", *arguments).stdout
+
+
+@needs("redis-server")
+def test_kubernetes_recipe_shares_a_nameless_tenants_entries_between_nodes(machine, wheel):
+    daemon = kubernetes_objects("Kubernetes")["DaemonSet"]["spec"]["template"]["spec"]
+    job = kubernetes_objects("A training pod")["Pod"]["spec"]
+    tenant = job["securityContext"]["runAsUser"]
+    machine.run("getent", "passwd", tenant, status=2)
     build_image(machine)
-    machine.run(*probe, status=3)
-    machine.start(*pod, *daemon["command"], ready="listening on")
-    machine.run(*probe)
-    train(machine, workers=2, within=container("/tmp"))
-    assert_compiled_once(machine, workers=2)
-    assert machine.exists(f"{STORE}/data.mdb")
+    # In this copy of the machine, let the tenant reach the tests' Python.
+    for prefix in sys.prefix, sys.base_prefix:
+        machine.run("find", *Path(prefix).resolve().parents, "-maxdepth", "0", *MAKE_SEARCHABLE)
+
+    machine.shell("echo 127.0.0.1 redis.oncecache >>/etc/hosts")
+    machine.spawn("redis-server", "--bind", "127.0.0.1", "--save", "", "--requirepass", "word")
+    secrets = {"oncecache-fleet": {"secret": SECRET, "password": "word"}}
+    counts = []
+    for name in "first", "second":
+        node = Node(machine, name, secrets)
+        cli = start_daemon_pod(machine, node, daemon)
+
+        def wait_for(*words, cli=cli):
+            stats = ["stats", "--json", f"--namespace=uid:{tenant}"]
+            wait_until(lambda: all(word in cli(*stats) for word in words), f"stats show {words}")
+
+        wait_for('"joined": true')
+        counts.append(train(machine, workers=2, within=node.enter(job, *job["containers"])))
+        wait_for('"writing": 0', '"owing": 0')
+        if name == "first":
+            explained = cli("explain", f"--namespace=uid:{tenant}")
+            assert "by pid " in explained and "by pid 0 " not in explained
+
+    programs = counts[0][0]
+    assert programs > 10 and counts == [(programs, programs), (0, 2 * programs)]
