@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/quantity.h"
@@ -28,9 +29,32 @@ static curl_socket_t on_open_socket(void *context, curlsocktype purpose,
     return fd;
 }
 
+/*
+ * libcurl knows one path for the system's certificate authorities, that of the distribution it was
+ * built for. The wheel's libcurl runs on any distribution. NULL if libcurl needs no help.
+ */
+static const char *system_ca_file(void) {
+#if CURL_AT_LEAST_VERSION(7, 70, 0)
+    static const char *const usual[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* RHEL, Fedora, Amazon Linux */
+        "/etc/pki/tls/certs/ca-bundle.crt",                  /* Azure Linux, Photon */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+    };
+    const curl_version_info_data *curl = curl_version_info(CURLVERSION_NOW);
+
+    if (curl->age < CURLVERSION_SEVENTH || !curl->cainfo || access(curl->cainfo, F_OK) == 0)
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(usual); i++)
+        if (access(usual[i], F_OK) == 0)
+            return usual[i];
+#endif
+    return NULL;
+}
+
 Status network_prepare(CURL *handle, const Engine *engine, const char *url,
                        char errbuf[CURL_ERROR_SIZE]) {
-    const char *ca_file = engine->settings->ca_file;
+    const char *ca_file = engine->settings->ca_file, *system_file = system_ca_file();
 
     errbuf[0] = '\0';
     curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, errbuf);
@@ -46,6 +70,10 @@ Status network_prepare(CURL *handle, const Engine *engine, const char *url,
     /* After a timeout, do not wait for the thread of a name lookup that hangs. */
     curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
+    if (system_file) {
+        curl_easy_setopt(handle, CURLOPT_CAINFO, system_file);
+        curl_easy_setopt(handle, CURLOPT_PROXY_CAINFO, system_file);
+    }
     if (ca_file[0]) {
         /* Trust only this file, and not the system's authorities as well. */
         curl_easy_setopt(handle, CURLOPT_CAPATH, NULL);
@@ -83,7 +111,10 @@ Status network_error(const char *server, CURLcode code, const char *errbuf) {
     case CURLE_OUT_OF_MEMORY:
         return error_no_memory();
     case CURLE_SSL_CACERT_BADFILE:
-        return error_set(ONCECACHE_E_INVALID, "cannot use fleet.ca_file: %s", cause);
+        return error_set(ONCECACHE_E_INVALID,
+                         "cannot read the certificate authorities: %s; check fleet.ca_file, or "
+                         "without it the package ca-certificates",
+                         cause);
     case CURLE_PEER_FAILED_VERIFICATION:
         return error_set(ONCECACHE_E_DENIED,
                          "cannot trust %s: %s; check the host's name, and fleet.ca_file", server,
