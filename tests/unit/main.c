@@ -1,6 +1,8 @@
 #include <ftw.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "base/files.h"
 #include "tests/unit/suites.h"
@@ -13,6 +15,13 @@ const char *scratch_folder(void) {
     assert_ok(path_format(folder, "%s/XXXXXX", run_folder));
     ck_assert_ptr_nonnull(mkdtemp(folder));
     return folder;
+}
+
+void seccomp_install(struct sock_filter *steps, unsigned short count) {
+    struct sock_fprog filter = {.len = count, .filter = steps};
+
+    ck_assert_int_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ck_assert_int_eq(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
 }
 
 static int node_remove(const char *path, const struct stat *found, int type, struct FTW *place) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <check.h>
+#include <linux/filter.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -21,6 +22,9 @@ void text_tests(TCase *tests);
 
 /* A fresh folder for each test, which goes with the run. */
 const char *scratch_folder(void);
+
+/* For the rest of this test's process. Its case needs the tag "seccomp". */
+void seccomp_install(struct sock_filter *steps, unsigned short count);
 
 #define assert_ok(step) ck_assert_msg((step) == ONCECACHE_OK, "%s: %s", #step, error_message())
 
