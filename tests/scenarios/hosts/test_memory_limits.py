@@ -16,8 +16,8 @@ from python_children import Binding, calling, under_run
 from wire import Wire, content_of, key_of
 
 SIZE = 32 * MIB
-# The guest has the issue's full count, and the core suites have to be quick.
-COUNT = 100 if INSIDE else 12
+# Half as much again as a limit of 256M.
+COUNT = 12
 
 
 @pytest.fixture
@@ -41,11 +41,6 @@ def publisher(count, size):
     input()
 
 
-def start_publisher(host, cgroup):
-    command = calling(publisher, COUNT, SIZE)
-    return host.spawn(*command, env=Binding(host).env, preexec_fn=cgroup.enter)
-
-
 def read_line_patiently(child):
     """A hundred entries take the guest longer than any other wait."""
     line = child.stdout.readline()
@@ -53,17 +48,20 @@ def read_line_patiently(child):
     return line.strip()
 
 
-def assert_job_finishes_and_keeps_nothing(host, cgroup, daemon):
+def assert_job_finishes_and_keeps_nothing(host, cgroup, daemon, count):
     job_cgroup = cgroup.child("job", "256M")
-    job = start_publisher(host, job_cgroup)
+    command = calling(publisher, count, SIZE)
+    job = host.spawn(*command, env=Binding(host).env, preexec_fn=job_cgroup.enter)
     assert read_line_patiently(job) == "done"
-    daemon.expect(publishes=COUNT)
+    daemon.expect(publishes=count)
     wait_until(lambda: job_cgroup.shared_bytes() < MIB, "nothing is charged to the job")
     assert job_cgroup.kills() == 0
 
 
 def test_job_is_not_charged_for_what_it_has_published(host, cgroup):
-    assert_job_finishes_and_keeps_nothing(host, cgroup, host.start_daemon())
+    assert_job_finishes_and_keeps_nothing(
+        host, cgroup, host.start_daemon(), 100 if INSIDE else COUNT
+    )
 
 
 def test_job_and_daemon_survive_with_a_small_limit_each(host, cgroup):
@@ -72,7 +70,7 @@ def test_job_and_daemon_survive_with_a_small_limit_each(host, cgroup):
     assert (
         "cut to 85.3 MiB, as the memory limit of the daemon's cgroup is" in daemon.log.read_text()
     )
-    assert_job_finishes_and_keeps_nothing(host, cgroup, daemon)
+    assert_job_finishes_and_keeps_nothing(host, cgroup, daemon, COUNT)
     assert own.kills() == 0
 
 
@@ -214,13 +212,15 @@ def test_address_space_limit_evicts_nothing(host, plain_build):
 @pytest.mark.guest
 @needs_qemu
 def test_all_under_cgroup_v2(request):
-    printed = Guest(memory="3G", cpus=2).pytest(request.config, "-m", "not guest", __file__)
+    printed = Guest(memory="3G").pytest(request.config, "-m", "not guest", __file__)
     assert "skipped" not in printed.splitlines()[-1]
 
 
 @pytest.mark.guest
 @needs_qemu
 def test_jobs_under_cgroup_v2_on_a_slow_disk(request):
-    guest = Guest(memory="3G", cpus=2, write_bytes_per_s=8 * MIB)
-    printed = guest.pytest(request.config, "-k", "small_limit_each or its_own_daemon", __file__)
-    assert "2 passed" in printed.splitlines()[-1]
+    guest = Guest(memory="3G", write_bytes_per_s=4 * MIB)
+    printed = guest.pytest(
+        request.config, "-k", "not_charged or limit_each or inside_its_limit", __file__
+    )
+    assert "3 passed" in printed.splitlines()[-1]
