@@ -359,22 +359,38 @@ static Status publish_on(oncecache_client *client, DaemonConn *conn, const oncec
     return published->won ? ONCECACHE_OK : ONCECACHE_EXISTS;
 }
 
-Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
-                    oncecache_draft *draft) {
-    Status status = ONCECACHE_OK;
+/* Takes `conn`. */
+static Status publish_attempt(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
+                              oncecache_draft *draft) {
+    Status status = publish_on(client, conn, key, draft);
 
-    if (conn && daemon_conn_is_lost(conn))
-        daemon_conn_close(take(conn));
-    if (!conn)
-        status = client_acquire(client, &conn);
-    if (status >= 0)
-        status = publish_on(client, conn, key, draft);
     /* After an error the daemon may still count the lease as held. Closing ends it. */
     if (status < 0)
         daemon_conn_close(conn);
     else
         client_release(client, conn);
-    return client_map_error(client, status);
+    return status;
+}
+
+static Status publish_with_retry(oncecache_client *client, DaemonConn *conn,
+                                 const oncecache_key *key, oncecache_draft *draft) {
+    if (conn && daemon_conn_is_lost(conn))
+        daemon_conn_close(take(conn));
+    if (!conn)
+        TRY(client_acquire(client, &conn));
+
+    Status status = publish_attempt(client, take(conn), key, draft);
+    if (status != ONCECACHE_E_UNAVAILABLE)
+        return status;
+    /* The daemon may be restarting. Only once, in case this very publish is what crashes it. */
+    draft->sent_twice = true;
+    TRY(client_acquire(client, &conn));
+    return publish_attempt(client, conn, key, draft);
+}
+
+Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
+                    oncecache_draft *draft) {
+    return client_map_error(client, publish_with_retry(client, conn, key, draft));
 }
 
 Status publish_count(oncecache_client *client, const oncecache_key *key, Status result) {

@@ -24,6 +24,7 @@ struct oncecache_draft {
     uint8_t replaced_id[ONCECACHE_ID_SIZE];
     char token[2 * ONCECACHE_ID_SIZE + 1];   /* used if the client has no --recompile token */
     uint8_t published_id[ONCECACHE_ID_SIZE]; /* zero unless its publish won */
+    bool sent_twice; /* so the entry that it lost to may be its own first copy */
 };
 
 /* Writes a part's bytes to `sink`. */
@@ -51,7 +52,7 @@ Status publish_log(oncecache_client *client, const oncecache_key *key, Status re
 
 /*
  * Returns OK, EXISTS or an error. Takes `conn`, the lease's connection. If that is NULL or closed,
- * one from the pool is used.
+ * one from the pool is used. If the daemon closes the connection, the publish is sent once more.
  */
 Status publish_send(oncecache_client *client, DaemonConn *conn, const oncecache_key *key,
                     oncecache_draft *draft);

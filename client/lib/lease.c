@@ -222,7 +222,8 @@ oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft
     } else {
         status = publish_send(lease->client, lease_stop_renewing(lease), lease->key, draft);
         /* The dumps stay after an error too, as the cache then has no copy of them. */
-        lease_finish_dumps(lease, status == ONCECACHE_EXISTS ? DUMPS_DISCARD : DUMPS_KEEP);
+        bool lost = status == ONCECACHE_EXISTS && !draft->sent_twice;
+        lease_finish_dumps(lease, lost ? DUMPS_DISCARD : DUMPS_KEEP);
     }
     return publish_log(lease->client, lease->key, publish_count(lease->client, lease->key, status));
 }

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from harness import wait_until_polling
+from wire import Wire
+
 
 def dump(worker, files):
     folder = Path(worker.ask("dump_folder"))
@@ -163,3 +166,25 @@ def test_10000_dump_files_in_one_entry(host, daemon):
     assert len(daemon.json("show", holder.key)["attachments"]) == 10_001
     host.cli("dump", holder.key, "out")
     assert tree(host.folder / "out" / "files") == files
+
+
+@pytest.mark.parametrize("outcome", ["ok", "exists"])
+def test_publish_that_a_restart_cuts_off_is_sent_again_and_keeps_its_dumps(host, dumps, outcome):
+    old, new = host.start_daemon(), host.start_daemon(name="new")
+    holder = old.holder("step", "dumps")
+    dump(holder, {"a.txt": "1"})
+    if outcome == "exists":
+        # As if the old daemon had stored the entry, and stopped before it answered.
+        with Wire(new.socket) as client:
+            client.put(bytes.fromhex(holder.key), b"code")
+    old.process.freeze()
+    holder.send("publish code 100000")
+    wait_until_polling(holder.pid)
+    # As under systemd, the socket never refuses.
+    old.socket.unlink()
+    old.socket.symlink_to(new.socket)
+    old.kill()
+    assert holder.read_line() == outcome
+    assert holder.ask("lookup") == {"ok": "hit code 100000", "exists": "hit code 4"}[outcome]
+    assert tree(dumps) == within(f"step-{holder.key[:12]}", {"a.txt": "1"})
+    assert holder.finish().stderr == ""
