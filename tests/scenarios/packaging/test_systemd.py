@@ -142,7 +142,8 @@ def test_sandbox_lets_the_daemon_read_its_memory_limit(machine):
     # where the top cgroup of a container has its limit, under cgroup v1 and v2.
     machine.install("/opt/cgroup/memory/memory.limit_in_bytes", 256 * MIB)
     machine.install("/opt/cgroup/memory.max", 256 * MIB)
-    override(machine, "BindReadOnlyPaths=/opt/cgroup:/sys/fs/cgroup")
+    # From version 254 on, systemd would look for memory.pressure among them.
+    override(machine, "BindReadOnlyPaths=/opt/cgroup:/sys/fs/cgroup\nMemoryPressureWatch=skip")
     machine.run("systemctl", "restart", SERVICE)
     machine.run("systemctl", "stop", SERVICE)
     assert re.search(r"memory.max_size is cut to .* is 256.0 MiB", journal(machine))
