@@ -22,6 +22,9 @@ from tools import needs
 INSIDE = "TEST_GUEST" in os.environ
 # Only a guest that hangs takes this long.
 LIMIT_SECONDS = 3600
+# On a busy machine, the kernel's check of its emulated timer could end in a panic.
+KERNEL_OPTIONS = "console=ttyS0 loglevel=5 panic=-1 no_timer_check"
+KERNEL_OPTIONS += " mitigations=off cryptomgr.notests"
 
 needs_qemu = needs("qemu-system-x86_64", "busybox", "cpio", "mke2fs", "apt-get")
 
@@ -83,7 +86,7 @@ class Guest:
             *("-accel", "tcg", "-cpu", "max", "-smp", str(self.cpus), "-m", self.memory),
             *("-nic", "none", "-serial", f"file:{folder}/console"),
             *("-kernel", self.kernel.fetch() / "vmlinuz", "-initrd", folder / "initramfs.cpio"),
-            *("-append", "console=ttyS0 loglevel=5 panic=-1 mitigations=off cryptomgr.notests"),
+            *("-append", KERNEL_OPTIONS),
             *("-virtfs", f"{share},mount_tag=root,path=/,readonly=on"),
             *("-virtfs", f"{share},mount_tag=job,path={folder}/job"),
             *("-drive", f"{disk},throttling.bps-write={self.write_bytes_per_s}"),

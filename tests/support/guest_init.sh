@@ -7,7 +7,8 @@ set -e
 for module in /modules/*; do insmod "$module"; done
 
 share=trans=virtio,version=9p2000.L,msize=512000
-mount -t 9p -o "$share,ro,cache=loose" root /host
+# QEMU refuses writes. Mounted with `ro`, it could pass for an image, where no digest is kept.
+mount -t 9p -o "$share,noatime,cache=loose" root /host
 mount -t proc proc /host/proc
 mount -t sysfs sysfs /host/sys
 mount -t cgroup2 cgroup2 /host/sys/fs/cgroup

@@ -7,8 +7,8 @@ import os
 import socket
 import struct
 
-# Seconds. Only a hung test waits this long.
-PATIENCE = 180
+# Seconds. Only a hung test waits this long. An emulated processor (guest.py) is many times slower.
+PATIENCE = 900 if "TEST_GUEST" in os.environ else 180
 
 HELLO, FETCH, ATTACH, PUBLISH, RENEW, RESUME, RELEASE, REJECT, READ, LIST, STATS = range(1, 12)
 ERROR, WELCOME, HEARTBEAT, HIT, MISS, LEASE, PASS, PUBLISHED, DONE = range(1, 10)

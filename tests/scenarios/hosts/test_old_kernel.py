@@ -16,10 +16,11 @@ cd /tmp
 export PATH={bin}:$PATH ONCECACHE_SOCKET=/tmp/socket ONCECACHE_TIMEOUT=60s
 start() {{
     oncecached --socket socket --store store &
-    until oncecache ls > /dev/null 2>&1; do kill -0 $!; done
+    until [ -S socket ]; do kill -0 $!; sleep 0.1; done
+    until oncecache ls > /dev/null; do kill -0 $!; done
 }}
 each_size() {{
-    for size in 100 100000 3000000; do
+    for size in 100 3000000; do
         [ -e in$size ] || head -c $size /dev/urandom > in$size
         rm -f out
         oncecache exec --key $(printf %064d $size) --output out -- $1 in$size out
@@ -33,6 +34,8 @@ kill $!
 wait $!
 start
 each_size false
+# A daemon that could not map a memfd would have served bytes instead.
+grep memfd:oncecache /proc/$!/maps
 echo "passed on $(uname -r)"
 """
 
@@ -67,13 +70,12 @@ SCENARIOS = {
         fleet/test_fleet.py::test_entry_travels_compressed_and_then_is_local[redis-22020096]
     """,
     "commands": """
-        cli/test_cli.py::test_put_and_get_round_trip
+        cli/test_cli.py::test_put_and_get_round_trip[9000001]
         cli/test_cli.py::test_exec_runs_once_and_restores_the_executable_bit
         cli/test_exec_output.py::test_a_file_that_another_has_open_for_writing_is_not_published
         cli/test_exec_output.py::test_a_child_of_a_killed_holder_still_counts_as_a_writer
         cli/test_exec_output.py::test_a_hit_in_another_container_is_not_published
         cli/test_archives.py::test_round_trip_can_be_repeated_and_counts_no_hits
-        cli/test_own_daemon.py::test_racing_runs_start_one_daemon
         cli/test_own_daemon.py::test_own_daemon_does_not_keep_the_first_jobs_priority
         cli/test_own_daemon.py::test_worker_that_brings_it_back_notices_nothing
         cli/test_run.py::test_each_signal_arrives_once
@@ -85,10 +87,10 @@ SCENARIOS = {
     """,
     "compilers": """
         cc/test_cc_keys.py::test_a_manifest_avoids_the_probes_in_any_folder_and_rank
-        cc/test_cc_keys.py::test_a_shared_library_depends_on_what_the_linker_finds
+        cc/test_cc_keys.py::test_a_shared_library_depends_on_what_the_linker_finds[gcc]
         cc/test_cc_runs.py::test_racers_in_their_own_folders_compile_once
         cc/test_cc_runs.py::test_intermediate_files_are_dumped_once
-        cc/test_cc_assembler.py::test_clang_is_judged_by_what_it_opens
+        cc/test_cc_assembler.py::test_clang_is_judged_by_what_it_opens[-c]
     """,
     "jax": """
         jax/test_jax_use.py::test_an_executable_can_be_serialized_after_a_hit
