@@ -361,6 +361,16 @@ def start_daemon_pod(machine, node, pod):
     return lambda *arguments: machine.run(*within, "oncecache", *arguments).stdout
 
 
+def test_kubernetes_recipe_starts_again_on_a_disk_of_its_own(machine):
+    pod = kubernetes_objects("Kubernetes")["DaemonSet"]["spec"]["template"]["spec"]
+    node = Node(machine, "node", {"oncecache-fleet": {}})
+    found = f"{node.disk}{STORE}/lost+found"
+    machine.run("install", "-d", "-m700", found)
+    for container in 2 * pod["initContainers"]:
+        machine.run(*node.enter(pod, container), *container["command"])
+    assert int(machine.shell(f"stat -c %u {found}")) == pod["securityContext"]["runAsUser"]
+
+
 @needs("redis-server")
 def test_kubernetes_recipe_shares_a_nameless_tenants_entries_between_nodes(machine, wheel):
     daemon = kubernetes_objects("Kubernetes")["DaemonSet"]["spec"]["template"]["spec"]
