@@ -62,7 +62,9 @@ Status user_folder_choose(FolderChoice *choice) {
         return ONCECACHE_OK;
 
     TRY(path_format(choice->folder, "/var/tmp/oncecache-%u", geteuid()));
-    if (candidate_is_local(choice))
+    /* A daemon may serve a folder that exists, though this process sees it read-only. */
+    if (candidate_is_local(choice) &&
+        (access(choice->folder, F_OK) == 0 || candidate_is_writable(choice)))
         return ONCECACHE_OK;
 
     /* /tmp is often a tmpfs, where the store would count against the memory limit of a job. */

@@ -72,6 +72,12 @@ def test_tmp_is_the_last_resort_unless_it_is_in_memory(host, machine):
     assert machine.shell("find /shared /tmp/oncecache-0 -mindepth 1") == ""
 
 
+def test_container_with_a_read_only_root_uses_its_volume_at_tmp(machine):
+    machine.shell("mount -o bind,ro /var/tmp /var/tmp")
+    machine.cli("run", "--", "true")
+    assert machine.exists("/tmp/oncecache-0/store/data.mdb")
+
+
 def test_root_of_a_rootless_container_is_local(machine):
     machine.shell(
         "mkdir lower upper work root\n"
