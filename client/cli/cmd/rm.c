@@ -260,22 +260,24 @@ static Status pins_await(Pinning *pinning) {
 }
 
 static Status entry_set_pinned(void *context, const Pb__Listed *listed) {
+    AUTO(daemon_conn_close) DaemonConn *spare = NULL;
     Pinning *pinning = context;
     OpenPin *slot = &pinning->open[pinning->next];
     Pb__Pin pin = PB__PIN__INIT;
 
     TRY(pin_await(pinning, slot));
-    /* The daemon may allow fewer connections. */
-    if (client_acquire(pinning->client, &slot->conn) < 0) {
-        TRY(pins_await(pinning));
-        TRY(client_map_error(pinning->client, client_acquire(pinning->client, &slot->conn)));
-    }
+    TRY(client_map_error(pinning->client, client_acquire(pinning->client, &slot->conn)));
     pinning->next = (pinning->next + 1) % PINS_AT_ONCE;
     pin.digest =
         bytes_view(memcpy(slot->digest, listed->entry->key->digest.data, DIGEST_SIZE), DIGEST_SIZE);
     pin.pinned = pinning->pinned;
-    return client_map_error(pinning->client,
-                            daemon_conn_send(slot->conn, REQUEST(PIN, pin, &pin), NULL));
+    TRY(client_map_error(pinning->client,
+                         daemon_conn_send(slot->conn, REQUEST(PIN, pin, &pin), NULL)));
+    /* The next request, a Pin or a listing, needs a connection. The daemon may allow no more. */
+    if (client_acquire(pinning->client, &spare) < 0)
+        return pins_await(pinning);
+    client_release(pinning->client, take(spare));
+    return ONCECACHE_OK;
 }
 
 static int pinning_run(Invocation *invocation, bool pinned) {

@@ -161,3 +161,13 @@ def test_pins_share_their_syncs(host, plain_build, connections, at_once):
     daemon.kill()
     daemon.start()
     assert len(names(daemon, "--pinned")) == 100
+
+
+def test_pins_leave_a_connection_for_the_next_page_of_the_listing(host):
+    daemon = host.start_daemon()
+    with Wire(daemon.socket) as client:
+        for number in range(300):
+            client.put(key_of(number), b"code", durable=False)
+    daemon.stop()
+    host.start_daemon("limits.connections=1")
+    assert host.cli("pin", "--name=*").stdout == "pinned 300 entries\n"
