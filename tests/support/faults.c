@@ -8,7 +8,8 @@
  * type for statfs() to report.
  *
  * Other faults are not the disk's. FAULT_ABORT_IN and FAULT_SEGV_IN name one of the zstd functions
- * below, which then crashes. With FAULT_NO_MEMORY, every malloc() of 1 MiB or more fails.
+ * below, which then crashes. With FAULT_NO_MEMORY, every malloc() of 1 MiB or more fails. With
+ * FAULT_LARGE_PARTS, compressing 64 KiB or more fails.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -141,6 +142,8 @@ unsigned long long ZSTD_getFrameContentSize(const void *frame, size_t size) {
 size_t ZSTD_compressCCtx(ZSTD_CCtx *context, void *frame, size_t capacity, const void *data,
                          size_t size, int level) {
     crash_if_ordered(__func__);
+    if (size >= 64 << 10 && getenv("FAULT_LARGE_PARTS"))
+        capacity = 0;
     return REAL(ZSTD_compressCCtx)(context, frame, capacity, data, size, level);
 }
 

@@ -43,6 +43,8 @@ static Status daemon_check(Report *report, oncecache_client *client) {
                    "the daemon gives no report: %s", error_message());
         return ONCECACHE_OK;
     }
+    /* The round trip makes a connection of its own, and the daemon may allow few. */
+    daemon_conn_close(take(conn));
     statistics_check(report, frame_reply(&reply)->statistics);
     return round_trip_check(report, patient, client->endpoint.timeout_ms);
 }

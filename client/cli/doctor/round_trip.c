@@ -119,6 +119,7 @@ static _Noreturn void child_main(RoundTrip *trip, oncecache_client *client) {
     Status status = ONCECACHE_OK;
 
     signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     signal(SIGALRM, SIG_DFL);
     alarm((unsigned)MIN(client->endpoint.timeout_ms / 1000, INT_MAX));

@@ -50,6 +50,11 @@ def test_round_trip_evicts_nothing(host):
     daemon.expect(evictions=0)
 
 
+def test_round_trip_takes_no_more_connections_than_it_needs(host):
+    host.start_daemon("limits.connections=2")
+    assert doctor(host, status=0)["roundtrip"]["state"] == "ok"
+
+
 def test_store_that_takes_no_writes(host, plain_build):
     faults = Faults(host, plain_build)
     daemon = host.start_daemon(env=faults.env)
@@ -60,6 +65,15 @@ def test_store_that_takes_no_writes(host, plain_build):
     faults.clear()
     daemon.restart()
     daemon.expect(entries=0)
+
+
+def test_store_that_takes_only_small_entries(host, plain_build):
+    daemon = host.start_daemon(env=Faults(host, plain_build).env | {"FAULT_LARGE_PARTS": "1"})
+    compile_once(daemon, "small")
+    found = doctor(host, status=1)["roundtrip"]
+    assert found["state"] == "problem"
+    assert re.search("an entry of 256.0 KiB could not be stored: .*cannot compress", found["text"])
+    daemon.expect(entries=1)
 
 
 def test_disk_that_hangs(host, plain_build):
@@ -73,17 +87,18 @@ def test_disk_that_hangs(host, plain_build):
     daemon.expect(entries=0)
 
 
-def test_interrupt_leaves_no_entry(host, plain_build):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_interrupt_leaves_no_entry(host, plain_build, number):
     faults = Faults(host, plain_build)
     daemon = host.start_daemon(env=faults.env)
     faults.order("hang")
     running = host.spawn(host.build.cli, "doctor")
     daemon.wait_for(writing=1)
-    os.killpg(running.pid, signal.SIGINT)
+    os.killpg(running.pid, number)
     running.wait()
     faults.clear()
     # This waits for the last process that has its output open.
-    running.finish(-signal.SIGINT)
+    running.finish(-number)
     daemon.expect(entries=0)
 
 
