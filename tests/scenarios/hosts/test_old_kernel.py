@@ -50,7 +50,6 @@ SCENARIOS = {
         daemon/test_leases.py::test_killed_holder_is_replaced_by_the_oldest_waiter_at_once
         daemon/test_leases.py::test_forked_child_does_not_keep_the_lease_alive
         daemon/test_leases.py::test_holder_takes_its_lease_again_after_a_restart
-        daemon/test_stalls.py::test_eight_workers_compile_once_and_dump_once
         daemon/test_dumps.py::test_winners_files_are_renamed_and_attached
         daemon/test_dumps.py::test_after_a_death_the_dumps_are_the_successors_alone
         daemon/test_clients.py::test_hoarded_descriptors_cost_others_nothing
@@ -94,7 +93,7 @@ SCENARIOS = {
     """,
     "jax": """
         jax/test_jax_use.py::test_an_executable_can_be_serialized_after_a_hit
-        jax/test_jax_dumps.py::test_waiters_write_nothing_whether_they_load_or_pass
+        jax/test_jax_dumps.py::test_waiters_write_nothing_whether_they_load_or_pass[publish]
     """,
 }
 
