@@ -70,15 +70,14 @@ Status folder_open(Folder *folder, const char *path) {
                                     : error_from_errno("cannot lock its folder");
     TRY(format_check(path));
     if (file_system_of(path).locality != LOCALITY_LOCAL)
-        TRY(owner_claim(folder->fd, &folder->claimed));
+        TRY(owner_claim(folder->fd, &folder->claim));
     /* Left over from a compaction that was interrupted. */
     (void)unlinkat(folder->fd, COMPACT_FILE, 0);
     return ONCECACHE_OK;
 }
 
 void folder_close(Folder *folder) {
-    if (folder->claimed)
-        owner_release(folder->fd);
+    owner_release(take(folder->claim));
     close_cleanup(&folder->fd);
 }
 

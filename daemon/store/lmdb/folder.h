@@ -12,8 +12,8 @@
 
 typedef struct Folder {
     char path[PATH_MAX];
-    int fd;       /* locked for as long as it is open */
-    bool claimed; /* its owner file names this host (owner.h) */
+    int fd;                   /* locked for as long as it is open */
+    struct OwnerClaim *claim; /* NULL on a file system that is known to be local (owner.h) */
 } Folder;
 
 /*

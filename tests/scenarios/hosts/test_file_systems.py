@@ -99,12 +99,16 @@ def test_given_store_on_an_unknown_file_system_has_one_daemon_at_a_time(machine)
     assert "through another mount" in refusal(machine, "--store=b/store")
     assert "another oncecached is using it" in refusal(machine, "--store=a/store")
     assert "through another mount" in refusal(machine, "--store=b/store")
+    # Another boot id, while the daemon still runs: a second host with the same name.
+    rebooted = 'mount --bind boot /proc/sys/kernel/random/boot_id && exec "$@"'
+    machine.write("boot", "01234567-89ab-cdef-0123-456789abcdef\n")
+    twin = ["unshare", "--mount", "sh", "-c", rebooted, "-", machine.build.daemon]
+    refused = machine.run(*twin, "--socket=other", "--store=b/store", status=4)
+    assert "through another mount" in refused.stderr
     machine.shell(f"kill {pid}")
     daemon.finish()
 
     # A daemon that was killed holds up neither its own mount, nor its host's next boot.
-    rebooted = 'mount --bind boot /proc/sys/kernel/random/boot_id && exec "$@"'
-    machine.write("boot", "01234567-89ab-cdef-0123-456789abcdef\n")
     for store, before in [
         ("b/store", []),
         ("b/store", ["unshare", "--uts", "sh", "-c", 'hostname pod && exec "$@"', "-"]),
