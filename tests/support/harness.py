@@ -29,7 +29,10 @@ def wait_until(condition, what):
 
 def wait_until_polling(pid):
     """A barrier: the main thread is in poll(), where the library waits for a slow daemon."""
-    wait_until(lambda: "poll" in Path(f"/proc/{pid}/wchan").read_text(), f"pid {pid} polls")
+    # poll, ppoll and restart_syscall. Not wchan, which has names, but is always 0 on Linux 5.10.
+    calls = {"x86_64": ("7", "271", "219"), "aarch64": ("73", "128")}[os.uname().machine]
+    current = Path(f"/proc/{pid}/syscall")
+    wait_until(lambda: current.read_text().split()[0] in calls, f"pid {pid} polls")
 
 
 def is_running(pid):

@@ -59,6 +59,12 @@ SCENARIOS = {
         daemon/test_prefetch.py::test_the_order_of_first_use_survives_a_restart_and_counts_as_no_hit
         daemon/test_compatibility.py::test_store_opens_whole
     """,
+    "stalls": """
+        daemon/test_stalls.py::test_eight_workers_compile_once_and_dump_once
+        daemon/test_stalls.py::test_worker_that_starts_in_a_stall_waits_with_its_job
+        store/test_slow_disk.py::test_stopping_daemon_serves_until_its_writes_are_done
+        cli/test_own_daemon.py::test_racing_runs_start_one_daemon
+    """,
     "store and fleet": """
         store/test_crashes.py::test_what_a_killed_publish_left_is_reclaimed
         store/test_crashes.py::test_full_disk
