@@ -49,8 +49,9 @@ static bool number_read(FILE *file, uint64_t *number) {
     return end != line;
 }
 
-static bool own_folder_find(const Hierarchy *hierarchy, char folder[PATH_MAX]) {
-    AUTO(fclose) FILE *file = file_open("/proc/self", "cgroup");
+/* `process` is its folder in /proc. */
+static bool folder_find(const Hierarchy *hierarchy, const char *process, char folder[PATH_MAX]) {
+    AUTO(fclose) FILE *file = file_open(process, "cgroup");
 
     for (char line[PATH_MAX]; file && fgets(line, sizeof line, file);) {
         const char *rest = strchr(line, ':');
@@ -75,7 +76,7 @@ static bool limiter_find(Limiter *limiter) {
     const Hierarchy *hierarchy = hierarchies;
     char folder[PATH_MAX];
 
-    while (!own_folder_find(hierarchy, folder))
+    while (!folder_find(hierarchy, "/proc/self", folder))
         if (++hierarchy == hierarchies + COUNT_OF(hierarchies))
             return false;
     limiter->hierarchy = hierarchy;
@@ -122,4 +123,20 @@ bool cgroup_is_shared(void) {
     /* An ancestor does not list this process, and so counts as shared. */
     AUTO(fclose) FILE *file = file_open(limiter.folder, "cgroup.procs");
     return !number_read(file, &pid) || pid != (uint64_t)getpid() || number_read(file, &pid);
+}
+
+bool cgroup_contains(pid_t pid) {
+    char process[32], own[PATH_MAX], other[PATH_MAX];
+    Limiter limiter;
+
+    snprintf(process, sizeof process, "/proc/%d", pid);
+    /* The path of a process outside our cgroup namespace climbs out of it. */
+    if (!limiter_find(&limiter) || !folder_find(limiter.hierarchy, "/proc/self", own) ||
+        !folder_find(limiter.hierarchy, process, other) || strstr(other, "/.."))
+        return false;
+
+    /* If our folder is missing, it is mounted as the root, which would seem to hold everyone. */
+    const char *top = access(own, F_OK) == 0 ? limiter.folder : own;
+    size_t length = strlen(top) - (top[strlen(top) - 1] == '/');
+    return strncmp(other, top, length) == 0 && (other[length] == '/' || !other[length]);
 }

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 typedef struct CgroupMemory {
     uint64_t limit; /* the lowest; UINT64_MAX if there is none, or if it cannot be read */
@@ -17,3 +18,5 @@ CgroupMemory cgroup_memory_read(void);
 
 /* Whether other processes count against that limit too. */
 bool cgroup_is_shared(void);
+/* Whether that process does. False if it is hidden from this one. */
+bool cgroup_contains(pid_t pid);

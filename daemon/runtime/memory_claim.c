@@ -14,7 +14,7 @@
 #define TIGHT_FRACTION 3
 #define RETRY_MS 5
 
-static atomic_bool is_limited, is_shared;
+static atomic_bool is_limited, is_shared, is_tight;
 static _Atomic uint64_t granted, waiting;
 
 Status memory_claim(MemoryClaim *claim, uint64_t size) {
@@ -26,20 +26,26 @@ Status memory_claim(MemoryClaim *claim, uint64_t size) {
     uint64_t needed = atomic_fetch_add(&granted, size) + size;
     CgroupMemory memory = cgroup_memory_read();
     uint64_t left = memory.free - MIN(memory.free, needed);
+    bool tight = left < memory.limit / TIGHT_FRACTION;
+    is_tight = tight;
     if (left < MIN(memory.limit / MARGIN_FRACTION, MARGIN_MAX)) {
         granted -= size;
         return error_set(ONCECACHE_E_LIMIT,
                          "the daemon's cgroup has too little memory free for %s: its limit is %s",
                          size_readable(size).text, size_readable(memory.limit).text);
     }
-    *claim = (MemoryClaim){size, left < memory.limit / TIGHT_FRACTION};
+    *claim = (MemoryClaim){size, tight};
     return ONCECACHE_OK;
 }
 
 Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
     uint64_t until = steady_ms() + wait_ms;
-    Status status = memory_claim(claim, is_shared ? 0 : size);
+    Status status = memory_claim(claim, size);
 
+    if (is_shared) {
+        claim->tight = false;
+        return ONCECACHE_OK;
+    }
     if (status >= 0)
         return status;
     waiting += size;
@@ -61,8 +67,13 @@ CgroupMemory memory_claims_update(void) {
     uint64_t awaited = waiting;
 
     is_limited = memory.limit != UINT64_MAX;
+    is_tight = memory.free < memory.limit / TIGHT_FRACTION;
     memory.free -= MIN(memory.free, awaited);
     return memory;
+}
+
+bool memory_claims_are_tight(void) {
+    return is_tight;
 }
 
 void memory_claims_set_shared(bool shared) {

@@ -41,4 +41,6 @@ static inline void memory_claim_end_cleanup(MemoryClaim *claim) {
  * cgroup while the last call of this has found a limit.
  */
 CgroupMemory memory_claims_update(void);
+/* Whether memory was short at the last claim or update. */
+bool memory_claims_are_tight(void);
 void memory_claims_set_shared(bool shared);

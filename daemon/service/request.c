@@ -65,7 +65,8 @@ void request_find(Session *session, EntryStep *step) {
 
 void request_reply(Session *session, const Pb__Reply *reply, Payload *payload) {
     assert(session->request);
-    bool allow_descriptor = !request_body(session)->no_descriptor;
+    bool allow_descriptor = !request_body(session)->no_descriptor && payload && payload->fd >= 0 &&
+                            session_may_keep_memfd(session);
     /* Detached first, so that the transport goes back to reading once the reply is out. Freed last,
      * as the reply may borrow from it. */
     Request *request = take(session->request);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "daemon/runtime/memory_claim.h"
 #include "daemon/service/service_state.h"
 
 Session *session_ref(Session *session) {
@@ -74,6 +75,25 @@ void session_count(Session *session, Counter counter, uint64_t amount) {
     session->space_state->changed = true;
     for (Job *job = session->job; job; job = job->outer)
         job->stats.counters[counter] += amount;
+}
+
+static bool session_is_in_cgroup(Session *session) {
+    if (!session->cgroup_known)
+        session->in_cgroup = cgroup_contains(session->peer.pid);
+    session->cgroup_known = true;
+    return session->in_cgroup;
+}
+
+bool session_may_keep_memfd(Session *session) {
+    const MemoryBudget *budget = &session->service->catalog.budget;
+
+    /* A daemon that is alone in its cgroup loads no more than fits (memory_claim.h). */
+    if (budget->cgroup_limit == UINT64_MAX || !budget->shared || session_is_in_cgroup(session))
+        return true;
+    for (Session *other = session->service->sessions; other; other = other->next)
+        if (session_is_in_cgroup(other))
+            return false;
+    return !memory_claims_are_tight();
 }
 
 void session_send(Session *session, const Pb__Reply *reply, Payload *payload,

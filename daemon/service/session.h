@@ -36,6 +36,7 @@ struct Session {
     NamespaceState *space_state; /* NULL before the Hello */
     struct Job *job;             /* NULL if the Hello named none */
     char label[WORD_MAX + 1];
+    bool cgroup_known, in_cgroup; /* whether the peer is under the daemon's memory limit */
 
     /* What the client holds. */
     Claim claim;
@@ -70,6 +71,12 @@ bool session_may(const Session *session, Right right);
 bool session_may_in(const Session *session, const Namespace *space, Right right);
 Status session_require(const Session *session, Right right);
 Status session_require_job(const Session *session);
+
+/*
+ * Whether the client may be given a memfd, which stays charged to the daemon's cgroup while the
+ * client keeps it. A client in another cgroup must not get a job in this one killed, or the daemon.
+ */
+bool session_may_keep_memfd(Session *session);
 
 /* Whether the namespace is the session's own or, with `all`, any that the session may read. */
 bool session_sees(const Session *session, const NamespaceState *space_state, bool all);

@@ -112,6 +112,19 @@ static void entry_unlist(Catalog *catalog, Entry *entry) {
     entry_unref(entry);
 }
 
+static void on_budget_timer(uv_timer_t *timer);
+
+/* Only ever brings the next check forward. */
+static void budget_schedule(Catalog *catalog) {
+    uint64_t wait_ms = memory_budget_check_ms(&catalog->budget, catalog->memory.used.bytes);
+    uint64_t due = uv_now(catalog->loop) + wait_ms;
+
+    if (due < catalog->budget_due && !uv_is_closing((uv_handle_t *)&catalog->budget_timer)) {
+        catalog->budget_due = due;
+        uv_timer_start(&catalog->budget_timer, on_budget_timer, wait_ms, 0);
+    }
+}
+
 static void catalog_trim(Catalog *catalog) {
     for (Entry *entry; (entry = memory_lru_victim(&catalog->memory));) {
         if (entry->durability == MEMORY_ONLY && entry->info)
@@ -122,6 +135,7 @@ static void catalog_trim(Catalog *catalog) {
         else
             entry_unlist(catalog, entry);
     }
+    budget_schedule(catalog);
 }
 
 static void waiters_wake(Waiter **list, Entry *entry, Status status) {
@@ -403,19 +417,17 @@ static void on_sweep_timer(uv_timer_t *timer) {
     writer_sweep(catalog->writer);
 }
 
-static void on_budget_timer(uv_timer_t *timer);
-
 static void catalog_fit_memory(Catalog *catalog, uint64_t setting) {
     MemoryBudget *budget = &catalog->budget;
 
     memory_budget_update(budget, setting, catalog->memory.used.bytes);
+    catalog->budget_due = UINT64_MAX;
     if (uv_now(catalog->loop) > catalog->used_at + IDLE_MS) {
         memory_lru_set_limit(&catalog->memory, budget->max_size, budget->room);
         catalog_trim(catalog);
     }
     memory_lru_set_limit(&catalog->memory, setting, budget->room);
     catalog_trim(catalog);
-    uv_timer_start(&catalog->budget_timer, on_budget_timer, budget->check_ms, 0);
 }
 
 static void on_budget_timer(uv_timer_t *timer) {

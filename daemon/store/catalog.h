@@ -32,7 +32,8 @@ typedef struct Catalog {
     struct RecordRead *reads; /* of records that the overlay lacks, by address */
     MemoryLru memory;
     MemoryBudget budget;
-    uint64_t used_at; /* when an entry was last inserted or loaded */
+    uint64_t budget_due; /* when budget_timer fires */
+    uint64_t used_at;    /* when an entry was last inserted or loaded */
     HitBuffer hits;
     size_t retries; /* unsaved entries whose write is to be tried again */
     uint64_t retry_after;

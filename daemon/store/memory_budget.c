@@ -15,7 +15,11 @@
 #define SHARED_CGROUP_FRACTION 4
 #define SHARED_CGROUP_IDLE_FRACTION 16
 
-/* A job can take a gigabyte in this time. */
+/* About the fastest that a job takes memory, with several threads. */
+#define GROWTH_PER_MS (16 * MIB)
+#define CHECK_MS_MIN 2
+/* Less than this share of a cgroup is not worth a frequent check. */
+#define NEGLIGIBLE_FRACTION 64
 #define LIMITED_CHECK_MS 200
 #define UNLIMITED_CHECK_MS 2000
 #define SHARING_CHECKS 10
@@ -70,7 +74,7 @@ void memory_budget_update(MemoryBudget *budget, uint64_t setting, uint64_t used)
         changed |= sharing_update(budget, new_limit);
     budget->setting = setting;
     budget->cgroup_limit = cgroup.limit;
-    budget->check_ms = cgroup.limit == UINT64_MAX ? UNLIMITED_CHECK_MS : LIMITED_CHECK_MS;
+    budget->cgroup_free = cgroup.free;
 
     /* The entries never take more of the cgroup than they leave free. */
     uint64_t active = ceiling_find(budget, SHARED_CGROUP_FRACTION).size;
@@ -81,4 +85,12 @@ void memory_budget_update(MemoryBudget *budget, uint64_t setting, uint64_t used)
     if (changed && idle.size < setting)
         log_info("memory.max_size is cut to %s, as %s is %s", size_readable(idle.size).text,
                  idle.cause, size_readable(idle.limit).text);
+}
+
+uint64_t memory_budget_check_ms(const MemoryBudget *budget, uint64_t used) {
+    if (budget->cgroup_limit == UINT64_MAX)
+        return UNLIMITED_CHECK_MS;
+    if (!budget->shared || used < budget->cgroup_limit / NEGLIGIBLE_FRACTION)
+        return LIMITED_CHECK_MS;
+    return MIN(MAX(budget->cgroup_free / GROWTH_PER_MS, CHECK_MS_MIN), LIMITED_CHECK_MS);
 }

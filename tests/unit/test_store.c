@@ -3,6 +3,7 @@
 #include "daemon/store/format/records.h"
 #include "daemon/store/fsck.h"
 #include "daemon/store/load.h"
+#include "daemon/store/memory_budget.h"
 #include "daemon/store/save.h"
 #include "proto/message.h"
 #include "tests/unit/suites.h"
@@ -210,6 +211,17 @@ START_TEST(priority_is_time_saved_for_each_byte_above_the_clock) {
                       gdsf_priority(0, 0, second * 3600 * 4, 1));
 }
 
+START_TEST(memory_is_checked_before_a_job_can_take_what_is_free) {
+    MemoryBudget budget = {.cgroup_limit = GIB, .cgroup_free = 160 * MIB, .shared = true};
+
+    ck_assert_uint_eq(memory_budget_check_ms(&budget, 100 * MIB), 10);
+    ck_assert_uint_eq(memory_budget_check_ms(&budget, MIB), 200);
+    budget.cgroup_free = 0;
+    ck_assert_uint_eq(memory_budget_check_ms(&budget, 100 * MIB), 2);
+    budget.shared = false;
+    ck_assert_uint_eq(memory_budget_check_ms(&budget, 100 * MIB), 200);
+}
+
 void store_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, entry_survives_a_reopen, 0, COUNT_OF(sizes));
@@ -219,4 +231,5 @@ void store_tests(TCase *tests) {
     tcase_add_test(tests, long_record_is_stored_compressed_and_charged_as_such);
     tcase_add_loop_test(tests, fsck_finds_and_repairs_a_lost_row, 0, 4);
     tcase_add_test(tests, priority_is_time_saved_for_each_byte_above_the_clock);
+    tcase_add_test(tests, memory_is_checked_before_a_job_can_take_what_is_free);
 }

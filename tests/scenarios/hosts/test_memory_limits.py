@@ -5,6 +5,7 @@ These run on this machine's cgroup v1 if it has that, and the last ones run them
 
 import os
 import resource
+from pathlib import Path
 
 import pytest
 
@@ -133,19 +134,38 @@ def test_daemon_notices_a_job_that_joins_its_cgroup_and_leaves(host, cgroup):
     wait_until(lambda: daemon.log.read_text().count("cut to 128.0 MiB") == 2, "it is alone again")
 
 
-def test_workers_that_keep_their_hits_do_not_get_the_daemon_killed(host, cgroup):
+@pytest.mark.parametrize("company", ["none", "an init process"])
+def test_workers_that_keep_their_hits_do_not_get_the_daemon_killed(host, cgroup, company):
     daemon = host.start_daemon()
     workers = [host.worker(f"unit{number}") for number in range(12)]
     for number, worker in enumerate(workers):
         assert worker.ask(f"put code{number} {SIZE}") == "ok"
     daemon.stop()
     own = cgroup.child("daemon", "256M")
+    if company != "none":
+        host.spawn("cat", preexec_fn=own.enter)
     daemon.start(preexec_fn=own.enter)
     for worker in workers:
         worker.send("fetch")
     for number, worker in enumerate(workers):
         assert worker.read_line() == f"hit code{number} {SIZE}"
     assert own.kills() == 0
+
+
+def test_job_is_not_charged_for_the_hits_that_another_job_keeps(host, cgroup):
+    first = cgroup.child("first", "256M")
+    worker = host.worker(preexec_fn=first.child("step").enter)
+    daemon = host.start_daemon(preexec_fn=first.child("launcher").enter)
+    assert worker.ask("put code") == "ok"
+    other = host.worker("other", preexec_fn=cgroup.child("first-but-not-within").enter)
+    assert [other.ask(f"put code {SIZE}"), other.ask("fetch")] == ["ok", f"hit code {SIZE}"]
+    daemon.wait_for(writing=0)
+    wait_until(lambda: first.shared_bytes() < MIB, "nothing is charged to the first job")
+
+    # Its own workers still share the daemon's copy.
+    worker.ask("key other")
+    assert worker.ask("fetch") == f"hit code {SIZE}"
+    assert "memfd" in Path(f"/proc/{worker.pid}/maps").read_text()
 
 
 def test_entry_that_is_larger_than_the_daemons_limit_is_stored_and_its_hit_refused(host, cgroup):
