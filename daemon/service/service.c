@@ -302,10 +302,11 @@ static void loop_run_until_written(Service *service) {
 void service_drain(Service *service) {
     /*
      * Clients may keep the queue from ever emptying. But each publish now waits for the disk, so
-     * the second round is short, and leaves at most one entry for each client.
+     * the second round is short, and leaves little. It includes the writes that were put off.
      */
     service->draining = true;
     loop_run_until_written(service);
+    catalog_retry_writes(&service->catalog);
     replicator_drain(&service->replicator);
     loop_run_until_written(service);
 }

@@ -461,13 +461,19 @@ Status catalog_open(Catalog *catalog, uv_loop_t *loop, const Settings *settings,
     return ONCECACHE_OK;
 }
 
-/* Retries each failed write once. If that fails too, deletes the record that it was to replace. */
-static void catalog_save_remaining(Catalog *catalog) {
-    Entry *entry, *following;
+void catalog_retry_writes(Catalog *catalog) {
+    Entry *entry;
 
     DL_FOREACH2 (catalog->unsaved, entry, unsaved_next)
         if (entry->retry)
             save_start(catalog, entry);
+}
+
+/* Retries each failed write once. If that fails too, deletes the record that it was to replace. */
+static void catalog_save_remaining(Catalog *catalog) {
+    Entry *entry, *following;
+
+    catalog_retry_writes(catalog);
     uv_run(catalog->loop, UV_RUN_DEFAULT);
     DL_FOREACH_SAFE2 (catalog->unsaved, entry, following, unsaved_next)
         if (entry->info && entry->hides_record)

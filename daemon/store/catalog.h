@@ -87,6 +87,9 @@ void catalog_sync(Catalog *catalog, Entry *entry, Waiter *waiter);
 /* Removes `waiter`, which is then not called. The write goes on. */
 void catalog_cancel_sync(Entry *entry, Waiter *waiter);
 
+/* Queues every write that failed or was cancelled, and is worth another try. */
+void catalog_retry_writes(Catalog *catalog);
+
 /* Cancels the entry's write, unless that has started or has a waiter. The entry stays in memory. */
 void catalog_cancel_write(Catalog *catalog, Entry *entry);
 

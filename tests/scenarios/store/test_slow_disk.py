@@ -136,6 +136,22 @@ def test_stopping_daemon_serves_until_its_writes_are_done(host, faults):
     daemon.expect(entries=2)
 
 
+def test_stopping_daemon_serves_while_it_tries_a_failed_write_again(host, faults):
+    daemon = host.start_daemon(env=faults.env)
+    faults.order(f"from 1 {errno.EIO}")
+    assert host.worker().ask("put code") == "ok"
+    daemon.wait_for(unwritten=1)
+    faults.order("hang")
+    daemon.process.terminate()
+    faults.wait()
+
+    answer = host.worker().ask("fetch")
+    faults.clear()
+    assert answer == "hit code 4"
+    daemon.restart()
+    daemon.expect(entries=1)
+
+
 def test_daemon_stops_while_a_client_keeps_publishing(daemon):
     published = 0
     with Wire(daemon.socket) as client, pytest.raises(ConnectionError):
