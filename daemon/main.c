@@ -117,7 +117,7 @@ static Status paths_complete(Settings *settings) {
 }
 
 static void process_prepare(void) {
-    struct rlimit files;
+    struct rlimit files, space;
 
     /* Fill descriptors 0 to 2 if they are closed, or the store's file could become stderr. */
     for (int fd; (fd = open("/dev/null", O_RDWR)) >= 0;) {
@@ -133,7 +133,9 @@ static void process_prepare(void) {
     signal(SIGHUP, SIG_IGN);
     /* By default glibc raises this threshold, and then keeps freed large buffers in every arena. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
-    mallopt(M_ARENA_MAX, 4);
+    /* Each arena but the first reserves 64 MiB of address space. */
+    bool cramped = getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur < 4 * GIB;
+    mallopt(M_ARENA_MAX, cramped ? 1 : 4);
     payloads_free_async();
     /* Each client and each large entry in memory takes a descriptor. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

@@ -9,6 +9,8 @@
 
 #define DEFAULT_POOL_THREADS 16
 #define LANE_THREADS 4
+/* The default follows `ulimit -s`, and all of it counts against an address-space limit. */
+#define STACK_SIZE (2 * MIB)
 #define SMALL_TASK_SIZE (256 * KIB)
 
 struct TaskPool {
@@ -125,8 +127,14 @@ TaskPool *task_pool_new(uv_loop_t *loop, TaskPoolOptions options) {
 }
 
 Status task_pool_add_thread(TaskPool *pool) {
+    pthread_attr_t attributes;
+
     assert(pool->thread_count < pool->options.max_threads);
-    errno = pthread_create(&pool->threads[pool->thread_count], NULL, thread_main, pool);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    int error = pthread_create(&pool->threads[pool->thread_count], &attributes, thread_main, pool);
+    pthread_attr_destroy(&attributes);
+    errno = error;
     if (errno != 0)
         return error_from_errno("cannot start a %s thread", pool->options.thread_name);
     pthread_setname_np(pool->threads[pool->thread_count++], pool->options.thread_name);

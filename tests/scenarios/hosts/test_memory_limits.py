@@ -229,6 +229,27 @@ def test_address_space_limit_evicts_nothing(host, plain_build):
     daemon.expect(entries=6)
 
 
+def test_threads_leave_room_for_hits_under_an_address_space_limit(host, faults):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (350 * MIB,) * 2)
+
+    daemon = host.start_daemon(env=faults.env, preexec_fn=limit)
+    with Wire(daemon.socket) as client:
+        client.put(key_of("large"), content_of("large", SIZE))
+    daemon.stop()
+    daemon.start(env=faults.env, preexec_fn=limit)
+    faults.order("slow reads")
+    workers = [host.worker(f"unit{number}") for number in range(16)]
+    for worker in workers:
+        worker.send("fetch")
+    threads = Path(f"/proc/{daemon.process.pid}/task")
+    wait_until(lambda: len(list(threads.iterdir())) > 16, "each fetch has a thread")
+    faults.clear()
+    assert {worker.read_line() for worker in workers} == {"lease"}
+    with Wire(daemon.socket) as client:
+        assert client.get(key_of("large")) == content_of("large", SIZE)
+
+
 @pytest.mark.guest
 @needs_qemu
 def test_all_under_cgroup_v2(request):
