@@ -38,14 +38,10 @@ Status memory_claim(MemoryClaim *claim, uint64_t size) {
     return ONCECACHE_OK;
 }
 
-Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
+Status memory_claim_waiting(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
     uint64_t until = steady_ms() + wait_ms;
     Status status = memory_claim(claim, size);
 
-    if (is_shared) {
-        claim->tight = false;
-        return ONCECACHE_OK;
-    }
     if (status >= 0)
         return status;
     waiting += size;
@@ -55,6 +51,14 @@ Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms)
     }
     waiting -= size;
     return status;
+}
+
+Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
+    if (!is_shared)
+        return memory_claim_waiting(claim, size, wait_ms);
+    (void)memory_claim(claim, size);
+    claim->tight = false;
+    return ONCECACHE_OK;
 }
 
 void memory_claim_end(MemoryClaim *claim) {

@@ -23,9 +23,12 @@ typedef struct MemoryClaim {
 /* E_LIMIT if that much is not free. */
 Status memory_claim(MemoryClaim *claim, uint64_t size);
 
+/* The same, but it waits up to `wait_ms` for memory to be freed. */
+Status memory_claim_waiting(MemoryClaim *claim, uint64_t size, uint64_t wait_ms);
+
 /*
- * For a payload that a worker has asked for. It waits up to `wait_ms` for memory to be freed. In a
- * cgroup that is shared it always succeeds, since compiling instead would take the worker more.
+ * The same, for a worker that may be in the daemon's cgroup. If the cgroup is shared it always
+ * succeeds, since compiling instead would take the worker more.
  */
 Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms);
 

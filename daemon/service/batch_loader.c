@@ -55,7 +55,8 @@ static void on_found(Waiter *waiter, Entry *entry, Status status) {
 
     item->waiter.done = on_loaded;
     if (is_here && !item->declined)
-        catalog_load(&loader->service->catalog, entry, &loader->space_state->lane, &item->waiter);
+        catalog_load(&loader->service->catalog, entry, &loader->space_state->lane, false,
+                     &item->waiter);
     else if (item->declined || !load_item_ask_fleet(item))
         load_item_end(item, NULL);
 }

@@ -84,11 +84,15 @@ static bool session_is_in_cgroup(Session *session) {
     return session->in_cgroup;
 }
 
-bool session_may_keep_memfd(Session *session) {
+bool session_is_outsider(Session *session) {
     const MemoryBudget *budget = &session->service->catalog.budget;
 
+    return budget->cgroup_limit != UINT64_MAX && budget->shared && !session_is_in_cgroup(session);
+}
+
+bool session_may_keep_memfd(Session *session) {
     /* A daemon that is alone in its cgroup loads no more than fits (memory_claim.h). */
-    if (budget->cgroup_limit == UINT64_MAX || !budget->shared || session_is_in_cgroup(session))
+    if (!session_is_outsider(session))
         return true;
     for (Session *other = session->service->sessions; other; other = other->next)
         if (session_is_in_cgroup(other))

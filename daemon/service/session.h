@@ -72,6 +72,9 @@ bool session_may_in(const Session *session, const Namespace *space, Right right)
 Status session_require(const Session *session, Right right);
 Status session_require_job(const Session *session);
 
+/* Whether the daemon shares a memory limit with other processes, and the client is not one. */
+bool session_is_outsider(Session *session);
+
 /*
  * Whether the client may be given a memfd, which stays charged to the daemon's cgroup while the
  * client keeps it. A client in another cgroup must not get a job in this one killed, or the daemon.

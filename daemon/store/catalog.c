@@ -51,7 +51,7 @@ typedef struct LoadTask {
     Catalog *catalog;
     Entry *entry;
     Payload *payload;
-    bool transient;
+    bool for_outsider, transient;
 } LoadTask;
 
 Entry *catalog_overlay(const Catalog *catalog, const Address *address) {
@@ -344,7 +344,8 @@ static Status load_work(Task *task) {
     LoadTask *load = CONTAINER_OF(task, LoadTask, task);
     AUTO(memory_claim_end) MemoryClaim claim = {0};
 
-    TRY(memory_claim_for_hit(&claim, parts_size(PARTS_OF(load->entry->info)), LOAD_WAIT_MS));
+    TRY((load->for_outsider ? memory_claim_waiting : memory_claim_for_hit)(
+        &claim, parts_size(PARTS_OF(load->entry->info)), LOAD_WAIT_MS));
     load->transient = claim.tight;
     return (claim.tight ? entry_load_required_on_heap : entry_load_required)(
         load->catalog->database, load->entry, &load->payload);
@@ -372,7 +373,7 @@ static void load_done(Task *task, Status status) {
     catalog_trim(catalog);
 }
 
-void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
+void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, bool for_outsider, Waiter *waiter) {
     assert(entry->info);
     catalog->used_at = uv_now(catalog->loop);
     if (entry->required) {
@@ -385,7 +386,7 @@ void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter) {
         return;
 
     LoadTask *load = NEW(LoadTask);
-    *load = (LoadTask){.catalog = catalog, .entry = entry_ref(entry)};
+    *load = (LoadTask){.catalog = catalog, .entry = entry_ref(entry), .for_outsider = for_outsider};
     entry_list(catalog, entry);
     task_start(&load->task, catalog->loop, lane, parts_size(PARTS_OF(entry->info)), load_work,
                load_done);

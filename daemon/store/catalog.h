@@ -63,9 +63,10 @@ void catalog_find(Catalog *catalog, const Address *address, Waiter *waiter);
 /*
  * Loads the required parts of an entry that catalog_find() has just given. Concurrent callers share
  * one read. `waiter` is called, perhaps before this returns, with OK, with MISS if the entry has
- * gone or was damaged, or with an error.
+ * gone or was damaged, or with an error. `for_outsider` says that the worker is not in the cgroup
+ * that the daemon shares, and so gets only memory that is free there.
  */
-void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, Waiter *waiter);
+void catalog_load(Catalog *catalog, Entry *entry, Lane *lane, bool for_outsider, Waiter *waiter);
 
 /*
  * Call this when reading the entry with this id gave DAMAGED. Removes it, unless it was replaced,

@@ -161,7 +161,8 @@ static Status fetch_try(Session *session, Entry *entry) {
     state->ruled_out = entry && !entry_suits_token(entry, fetch->token);
     if (entry && !state->ruled_out) {
         session_ref(session);
-        catalog_load(&service->catalog, entry, &session->space_state->lane, &state->load);
+        catalog_load(&service->catalog, entry, &session->space_state->lane,
+                     session_is_outsider(session), &state->load);
     } else {
         fetch_miss(session, fetch);
     }
