@@ -3,7 +3,7 @@
  * lock on the daemon's folder and tries to connect again before it starts one. The daemon is
  * detached from the job: a new session, no inherited descriptors, and none of the job's limits that
  * it may lift (inherited_limits.c). It may exit at once because its predecessor still holds the
- * store, so the start is repeated for up to ten seconds.
+ * store, so the start is repeated for about two seconds. Each may take up to ten.
  *
  * A job can have thousands of processes that would each start it again. So the file `restarts`
  * counts those starts, and allows only a few in a minute, and none for a minute after a failure.

@@ -22,6 +22,7 @@ typedef struct Request {
     uint64_t opened_at, last_heartbeat;
     void *state;                       /* the handler's own; see request_state_new() */
     void (*on_tick)(Session *session); /* for a handler that waits with a timeout; or NULL */
+    uint64_t ticked_ms; /* grows with each tick, but not by a stall; the handler may reset it */
 
     /* For request_find(). */
     Session *session;

@@ -63,8 +63,9 @@ static void on_tick(uv_timer_t *timer) {
     Session *session, *next;
     bool any_open = false;
 
-    if (now - service->last_tick > STALL_MS)
-        leases_extend(&service->leases, now - service->last_tick);
+    uint64_t gap = now - service->last_tick;
+    if (gap > STALL_MS)
+        leases_extend(&service->leases, gap);
     service->last_tick = now;
 
     DL_FOREACH_SAFE (service->sessions, session, next) {
@@ -74,6 +75,7 @@ static void on_tick(uv_timer_t *timer) {
         /* A holder cannot send a Renew while it waits for our reply. */
         session_touch(session);
         session_heartbeat(session, now);
+        session->request->ticked_ms += MIN(gap, TICK_MS);
         if (session->request->on_tick)
             session->request->on_tick(session);
     }

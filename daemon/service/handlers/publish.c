@@ -51,7 +51,7 @@ typedef struct Publish {
     bool won;
     Waiter find, sync;
     Entry *throttled; /* borrowed while `sync` waits for it, in a publish that is not durable */
-    uint64_t throttled_until;
+    uint64_t throttle_ms;
 } Publish;
 
 /* Takes a reference to the session, for `done` to drop. */
@@ -186,7 +186,7 @@ static void on_synced(Waiter *waiter, Entry *entry, Status status) {
 static void throttle_tick(Session *session) {
     Publish *state = session->request->state;
 
-    if (session_now(session) < state->throttled_until)
+    if (session->request->ticked_ms < state->throttle_ms)
         return;
 
     AUTO(entry_unref) Entry *entry = entry_ref(state->throttled);
@@ -207,8 +207,8 @@ static void publish_answer(Publish *state, Entry *entry, bool throttle) {
     if (!durable) {
         uint64_t wait_ms = entry->info->compile_ns / NS_PER_MS / THROTTLE_FRACTION;
         state->throttled = entry;
-        state->throttled_until =
-            session_now(session) + MIN(MAX(wait_ms, THROTTLE_MS_MIN), THROTTLE_MS_MAX);
+        state->throttle_ms = MIN(MAX(wait_ms, THROTTLE_MS_MIN), THROTTLE_MS_MAX);
+        session->request->ticked_ms = 0;
         session->request->on_tick = throttle_tick;
     }
     session_ref(session);

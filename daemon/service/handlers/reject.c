@@ -21,7 +21,6 @@ typedef struct Rejection {
     bool skipped;
     Waiter sync;
     Entry *unsaved; /* borrowed while `sync` waits for it */
-    uint64_t since;
 } Rejection;
 
 static void on_synced(Waiter *waiter, Entry *entry, Status status) {
@@ -41,7 +40,7 @@ static void on_synced(Waiter *waiter, Entry *entry, Status status) {
 static void sync_tick(Session *session) {
     Rejection *state = session->request->state;
 
-    if (session_now(session) < state->since + SYNC_WAIT_MS)
+    if (session->request->ticked_ms < SYNC_WAIT_MS)
         return;
     catalog_cancel_sync(state->unsaved, &state->sync);
     on_synced(&state->sync, NULL, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
@@ -58,7 +57,7 @@ static void reply_once_on_disk(Session *session, bool skipped) {
         return;
     }
     Rejection *state = request_state_new(session, sizeof *state);
-    *state = (Rejection){session_ref(session), skipped, {on_synced}, unsaved, session_now(session)};
+    *state = (Rejection){session_ref(session), skipped, {on_synced}, unsaved};
     session->request->on_tick = sync_tick;
     catalog_sync(catalog, unsaved, &state->sync);
 }

@@ -57,6 +57,8 @@ def assert_job_finishes_and_keeps_nothing(host, cgroup, daemon, count):
     daemon.expect(publishes=count)
     wait_until(lambda: job_cgroup.shared_bytes() < MIB, "nothing is charged to the job")
     assert job_cgroup.kills() == 0
+    # A slow disk would take minutes to write the rest.
+    daemon.kill()
 
 
 def test_job_is_not_charged_for_what_it_has_published(host, cgroup):

@@ -119,6 +119,18 @@ def test_rejection_that_does_not_reach_the_disk_says_so_and_holds(host, faults, 
     daemon.expect(entries=0)
 
 
+def test_stall_does_not_count_as_waiting_for_the_disk(host, faults):
+    daemon, [first] = start_with_entries_on_disk(host, faults, 1)
+    faults.order("hang")
+    with send(daemon, {wire.REJECT: {1: key_of(0), 2: first}}) as client:
+        daemon.process.freeze()
+        let_time_pass(5)
+        daemon.process.thaw()
+        daemon.wait_for_log("stalled for")
+        faults.clear()
+        assert client.reply() == (wire.DONE, {})
+
+
 def test_stopping_daemon_serves_until_its_writes_are_done(host, faults):
     daemon = host.start_daemon(env=faults.env)
     faults.order("hang")
