@@ -1,6 +1,7 @@
 #include "daemon/runtime/memory_claim.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/clock.h"
@@ -16,24 +17,31 @@
 
 static atomic_bool is_limited, is_shared, is_tight;
 static _Atomic uint64_t granted, waiting;
+static pthread_mutex_t granting = PTHREAD_MUTEX_INITIALIZER;
+
+static uint64_t margin_of(CgroupMemory memory) {
+    return MIN(memory.limit / MARGIN_FRACTION, MARGIN_MAX);
+}
 
 Status memory_claim(MemoryClaim *claim, uint64_t size) {
     *claim = (MemoryClaim){0};
     if (!is_limited || size < PAYLOAD_SHARED_MIN)
         return ONCECACHE_OK;
 
-    /* Added first, so that of two claims at the same moment, at least one sees the other. */
-    uint64_t needed = atomic_fetch_add(&granted, size) + size;
+    pthread_mutex_lock(&granting);
+    /* Read before the cgroup, so that a claim that ends in between is not missed by both. */
+    uint64_t needed = granted + size;
     CgroupMemory memory = cgroup_memory_read();
     uint64_t left = memory.free - MIN(memory.free, needed);
-    bool tight = left < memory.limit / TIGHT_FRACTION;
+    bool fits = left >= margin_of(memory), tight = left < memory.limit / TIGHT_FRACTION;
+    granted += fits ? size : 0;
     is_tight = tight;
-    if (left < MIN(memory.limit / MARGIN_FRACTION, MARGIN_MAX)) {
-        granted -= size;
+    pthread_mutex_unlock(&granting);
+
+    if (!fits)
         return error_set(ONCECACHE_E_LIMIT,
                          "the daemon's cgroup has too little memory free for %s: its limit is %s",
                          size_readable(size).text, size_readable(memory.limit).text);
-    }
     *claim = (MemoryClaim){size, tight};
     return ONCECACHE_OK;
 }
@@ -44,6 +52,12 @@ Status memory_claim_waiting(MemoryClaim *claim, uint64_t size, uint64_t wait_ms)
 
     if (status >= 0)
         return status;
+
+    Failure refusal;
+    failure_keep(&refusal, status);
+    CgroupMemory memory = cgroup_memory_read();
+    if (size + margin_of(memory) > memory.limit)
+        return failure_raise(&refusal);
     waiting += size;
     while (status < 0 && steady_ms() < until) {
         poll(NULL, 0, RETRY_MS);

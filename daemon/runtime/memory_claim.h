@@ -23,7 +23,7 @@ typedef struct MemoryClaim {
 /* E_LIMIT if that much is not free. */
 Status memory_claim(MemoryClaim *claim, uint64_t size);
 
-/* The same, but it waits up to `wait_ms` for memory to be freed. */
+/* The same, but it waits up to `wait_ms` for memory to be freed, if that could be enough. */
 Status memory_claim_waiting(MemoryClaim *claim, uint64_t size, uint64_t wait_ms);
 
 /*

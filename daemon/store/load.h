@@ -17,7 +17,7 @@
 #define READ_BATCH_SIZE (64 * MIB)
 
 /* How long a load waits for memory under the cgroup's limit, before the worker compiles instead. */
-#define LOAD_WAIT_MS 5000
+#define LOAD_WAIT_MS 30000
 
 Status entry_load_required(Database *database, const Entry *entry, Payload **payload);
 /* The same, without a memfd however large it is. Workers then get it as bytes. */

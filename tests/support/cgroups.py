@@ -1,6 +1,7 @@
 """Memory cgroups for one test: of v2 in the guest, and of v1 on a machine that has that."""
 
 import contextlib
+import errno
 import os
 import re
 from pathlib import Path
@@ -51,8 +52,16 @@ class Cgroup:
         for pid in self.read("cgroup.procs").split():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid), 9)
-        wait_until(lambda: not self.read("cgroup.procs"), "the cgroup is empty")
-        self.folder.rmdir()
+        wait_until(self._remove_if_empty, "the cgroup is empty")
+
+    def _remove_if_empty(self):
+        # cgroup.procs no longer lists a process whose last threads are still exiting.
+        try:
+            self.folder.rmdir()
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+        return not self.folder.exists()
 
 
 @contextlib.contextmanager
