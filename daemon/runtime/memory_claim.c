@@ -13,7 +13,7 @@
 #define MARGIN_MAX (256 * MIB)
 /* Workers may never let go of a memfd, so this much stays free for serving others with bytes. */
 #define TIGHT_FRACTION 3
-#define RETRY_MS 5
+#define RETRY_MS 10
 
 static atomic_bool is_limited, is_shared, is_tight;
 static _Atomic uint64_t granted, waiting;
@@ -46,25 +46,35 @@ Status memory_claim(MemoryClaim *claim, uint64_t size) {
     return ONCECACHE_OK;
 }
 
-Status memory_claim_waiting(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
-    uint64_t until = steady_ms() + wait_ms;
-    Status status = memory_claim(claim, size);
+/* The lock makes waiters take turns, so that none starves and only one polls the cgroup. */
+static Status claim_in_turn(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    static uint64_t last_granted_at;
+    uint64_t began = steady_ms();
+    Status status;
 
-    if (status >= 0)
-        return status;
-
-    Failure refusal;
-    failure_keep(&refusal, status);
-    CgroupMemory memory = cgroup_memory_read();
-    if (size + margin_of(memory) > memory.limit)
-        return failure_raise(&refusal);
     waiting += size;
-    while (status < 0 && steady_ms() < until) {
+    pthread_mutex_lock(&turn);
+    /* Time spent behind waiters that got their memory does not count. */
+    uint64_t until = MAX(began, last_granted_at) + wait_ms;
+    while ((status = memory_claim(claim, size)) < 0 && steady_ms() < until)
         poll(NULL, 0, RETRY_MS);
-        status = memory_claim(claim, size);
-    }
+    if (status >= 0)
+        last_granted_at = steady_ms();
+    pthread_mutex_unlock(&turn);
     waiting -= size;
     return status;
+}
+
+Status memory_claim_waiting(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {
+    Failure first;
+
+    if (failure_keep(&first, memory_claim(claim, size)) >= 0 || wait_ms == 0)
+        return first.status;
+
+    CgroupMemory memory = cgroup_memory_read();
+    return size + margin_of(memory) > memory.limit ? failure_raise(&first)
+                                                   : claim_in_turn(claim, size, wait_ms);
 }
 
 Status memory_claim_for_hit(MemoryClaim *claim, uint64_t size, uint64_t wait_ms) {

@@ -150,7 +150,7 @@ def test_workers_that_keep_their_hits_do_not_get_the_daemon_killed(host, cgroup,
     for worker in workers:
         worker.send("fetch")
     for number, worker in enumerate(workers):
-        assert worker.read_line() == f"hit code{number} {SIZE}"
+        assert worker.read_line() == f"hit code{number} {SIZE}", worker.ask("message")
     assert own.kills() == 0
 
 
