@@ -7,6 +7,7 @@
 #include "client/cli/query.h"
 #include "client/cli/selection.h"
 #include "proto/message.h"
+#include "proto/parts.h"
 
 enum {
     NO_ATTACHMENTS = SELECT_COUNT
@@ -65,7 +66,10 @@ static Status batch_add(void *context, const Pb__Listed *listed) {
     Export *export = context;
 
     TRY(message_clone(listed->entry, &export->batch[export->count]));
-    return ++export->count == LOOKUPS_MAX ? batch_export(export) : ONCECACHE_OK;
+    /* A large entry is read by itself anyway, and a batch of those would hold up the progress. */
+    bool large =
+        parts_size(PARTS_OF(listed->entry)) + listed->entry->attachment_bytes >= PAYLOAD_SHARED_MIN;
+    return ++export->count == LOOKUPS_MAX || large ? batch_export(export) : ONCECACHE_OK;
 }
 
 static int export_run(Invocation *invocation) {
