@@ -393,7 +393,9 @@ int main(void) {
     /* Unbuffered, so that a forked child takes over exactly where the parent was. */
     setvbuf(stdin, NULL, _IONBF, 0);
     setvbuf(stdout, NULL, _IOLBF, 0);
-    signal(SIGUSR1, on_skip_signal);
+    /* Not signal(), which under ThreadSanitizer lets the signal interrupt fgets(). */
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = on_skip_signal, .sa_flags = SA_RESTART},
+              NULL);
     oncecache_client_new(&client);
     oncecache_client_set_log(client, on_log, NULL);
     while (fgets(line, sizeof line, stdin))

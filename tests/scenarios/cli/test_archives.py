@@ -345,8 +345,8 @@ def test_export_reads_small_entries_in_batches_and_past_the_memory(host, daemon,
     fill(daemon, 637, 2000)
     daemon.restart()
     counts = requests_of_export(host, daemon, "a.tar.zst")
-    # Only the large entry is fetched by itself.
-    assert (counts[wire.LIST], counts[wire.PEEKS], counts[wire.FETCH]) == (3, 10, 1)
+    # Only the large entry is fetched by itself, and it ends its batch.
+    assert (counts[wire.LIST], counts[wire.PEEKS], counts[wire.FETCH]) == (3, 11, 1)
     daemon.expect(disk_reads=1, hits=0)
     other.cli("import", "a.tar.zst")
     assert contents(other) == contents(daemon)
