@@ -290,6 +290,8 @@ class Minio(Server):
         else:
             connection = http.client.HTTPConnection(self.authority, timeout=PATIENCE)
         with contextlib.closing(connection):
+            # Apart, since a server that is starting can reset this, and then there is no response.
+            connection.connect()
             # The server may send an error and hang up before it has the whole body.
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                 connection.request(method, target, body, headers)
