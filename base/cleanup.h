@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -32,6 +33,8 @@ static inline int take_fd(int *fd) {
 static inline void free_cleanup(void *variable) {
     free(*(void **)variable);
 }
+
+DEFINE_CLEANUP(FILE *, fclose)
 
 static inline void close_cleanup(const int *fd) {
     if (*fd >= 0)

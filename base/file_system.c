@@ -45,8 +45,6 @@ static const struct {
     {0x19830326, {LOCALITY_NETWORK, false, "BeeGFS"}},
 };
 
-DEFINE_CLEANUP(FILE *, fclose)
-
 /* Gives the type that the mount table has for the path's device, such as "fuse.sshfs". */
 static bool mount_type_find(const char *path, FileSystem *system) {
     AUTO(fclose) FILE *table = fopen("/proc/self/mountinfo", "re");

@@ -89,6 +89,13 @@ uint64_t descriptor_limit(void) {
     return files.rlim_cur;
 }
 
+uint64_t address_space_limit(void) {
+    struct rlimit space = {.rlim_cur = RLIM_INFINITY};
+
+    (void)getrlimit(RLIMIT_AS, &space);
+    return space.rlim_cur;
+}
+
 int descriptor_past_stdio(int fd) {
     if (fd < 0 || fd > STDERR_FILENO)
         return fd;

@@ -30,6 +30,8 @@ bool boot_id_read(char id[BOOT_ID_SIZE]);
 
 /* How many descriptors this process may have open. */
 uint64_t descriptor_limit(void);
+/* How much this process may map (ulimit -v), or RLIM_INFINITY. */
+uint64_t address_space_limit(void);
 
 /*
  * Moves a new descriptor off 0, 1 and 2, where a program that has closed those would print into it.

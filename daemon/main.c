@@ -11,6 +11,7 @@
 
 #include "base/default_paths.h"
 #include "base/exit.h"
+#include "base/files.h"
 #include "daemon/config/arguments.h"
 #include "daemon/server/server.h"
 #include "daemon/service/service.h"
@@ -117,7 +118,7 @@ static Status paths_complete(Settings *settings) {
 }
 
 static void process_prepare(void) {
-    struct rlimit files, space;
+    struct rlimit files;
 
     /* Fill descriptors 0 to 2 if they are closed, or the store's file could become stderr. */
     for (int fd; (fd = open("/dev/null", O_RDWR)) >= 0;) {
@@ -134,8 +135,7 @@ static void process_prepare(void) {
     /* By default glibc raises this threshold, and then keeps freed large buffers in every arena. */
     mallopt(M_MMAP_THRESHOLD, (int)MIB);
     /* Each arena but the first reserves 64 MiB of address space. */
-    bool cramped = getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur < 4 * GIB;
-    mallopt(M_ARENA_MAX, cramped ? 1 : 4);
+    mallopt(M_ARENA_MAX, address_space_limit() < 4 * GIB ? 1 : 4);
     payloads_free_async();
     /* Each client and each large entry in memory takes a descriptor. */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

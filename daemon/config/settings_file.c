@@ -17,8 +17,6 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
-DEFINE_CLEANUP(FILE *, fclose)
-
 typedef struct Seen {
     char name[NAME_SIZE];
     int line;

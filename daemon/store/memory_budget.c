@@ -1,8 +1,8 @@
 #include "daemon/store/memory_budget.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/quantity.h"
 #include "daemon/runtime/log.h"
 #include "daemon/runtime/memory_claim.h"
@@ -37,12 +37,10 @@ static void ceiling_lower(Ceiling *ceiling, uint64_t limit, unsigned fraction, c
 static Ceiling ceiling_find(const MemoryBudget *budget, unsigned shared_fraction) {
     uint64_t host = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     Ceiling ceiling = {.size = UINT64_MAX};
-    struct rlimit space;
 
     ceiling_lower(&ceiling, host, HOST_FRACTION, "the host's memory");
-    if (getrlimit(RLIMIT_AS, &space) == 0)
-        ceiling_lower(&ceiling, space.rlim_cur, ADDRESS_SPACE_FRACTION,
-                      "the address-space limit (ulimit -v)");
+    ceiling_lower(&ceiling, address_space_limit(), ADDRESS_SPACE_FRACTION,
+                  "the address-space limit (ulimit -v)");
     if (budget->shared)
         ceiling_lower(&ceiling, budget->cgroup_limit, shared_fraction,
                       "the memory limit of the cgroup, which other processes share,");

@@ -98,8 +98,6 @@ void own_folder_check(Report *report, const OwnFolder *own) {
                    "the store %s is no longer used", choice->left_behind);
 }
 
-DEFINE_CLEANUP(FILE *, fclose)
-
 /* The last error that the daemon has logged since own_folder_examine(), or an empty text. */
 static void log_read_error(const OwnFolder *own, char error[ERROR_MESSAGE_SIZE]) {
     AUTO(fclose) FILE *log = fopen(own->log, "re");

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
+#include "base/files.h"
 #include "base/quantity.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/runtime/task.h"
@@ -86,11 +87,6 @@ static Status database_reopen(Database *database, int *cause) {
 
 static bool errno_is_transient(int cause) {
     return cause == ENOSPC || cause == EDQUOT || cause == EROFS || cause == EIO;
-}
-
-static uint64_t address_space_limit(void) {
-    struct rlimit space;
-    return getrlimit(RLIMIT_AS, &space) == 0 ? space.rlim_cur : RLIM_INFINITY;
 }
 
 static Status database_start(Database *database, const char *folder) {
