@@ -25,7 +25,7 @@ typedef struct Payload {
     size_t planned, huge_end; /* where huge pages may end, and where they end now */
     bool mapped;
     bool heap_only;
-    bool adopted; /* another process wrote the memfd, and is charged for its pages */
+    bool adopted; /* another process wrote the memfd, and may be charged for its pages */
 } Payload;
 
 Status payload_new(Payload **payload);

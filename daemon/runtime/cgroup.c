@@ -9,8 +9,6 @@
 /* cgroup v1 gives about 2^63 for no limit. */
 #define LIMIT_MAX (UINT64_C(1) << 62)
 
-DEFINE_CLEANUP(FILE *, fclose)
-
 typedef struct Hierarchy {
     const char *mark;  /* in /proc/self/cgroup, just before the path */
     const char *mount; /* where systemd and every container runtime put it */
@@ -62,6 +60,21 @@ static bool folder_find(const Hierarchy *hierarchy, const char *process, char fo
     return false;
 }
 
+static bool process_folder_find(const Hierarchy *hierarchy, pid_t pid, char folder[PATH_MAX]) {
+    char process[32];
+
+    snprintf(process, sizeof process, "/proc/%d", pid);
+    return folder_find(hierarchy, process, folder);
+}
+
+/* Returns the hierarchy that accounts for this process's memory, or NULL. */
+static const Hierarchy *own_folder_find(char folder[PATH_MAX]) {
+    for (size_t i = 0; i < COUNT_OF(hierarchies); i++)
+        if (folder_find(&hierarchies[i], "/proc/self", folder))
+            return &hierarchies[i];
+    return NULL;
+}
+
 static void limiter_consider(Limiter *limiter, const char *folder, const char *name) {
     AUTO(fclose) FILE *file = name ? file_open(folder, name) : NULL;
     uint64_t limit;
@@ -73,12 +86,11 @@ static void limiter_consider(Limiter *limiter, const char *folder, const char *n
 }
 
 static bool limiter_find(Limiter *limiter) {
-    const Hierarchy *hierarchy = hierarchies;
     char folder[PATH_MAX];
+    const Hierarchy *hierarchy = own_folder_find(folder);
 
-    while (!folder_find(hierarchy, "/proc/self", folder))
-        if (++hierarchy == hierarchies + COUNT_OF(hierarchies))
-            return false;
+    if (!hierarchy)
+        return false;
     limiter->hierarchy = hierarchy;
     limiter->limit = UINT64_MAX;
     /* A container may have its own cgroup mounted as the root, so missing folders are no error. */
@@ -126,17 +138,23 @@ bool cgroup_is_shared(void) {
 }
 
 bool cgroup_contains(pid_t pid) {
-    char process[32], own[PATH_MAX], other[PATH_MAX];
+    char own[PATH_MAX], other[PATH_MAX];
     Limiter limiter;
 
-    snprintf(process, sizeof process, "/proc/%d", pid);
     /* The path of a process outside our cgroup namespace climbs out of it. */
-    if (!limiter_find(&limiter) || !folder_find(limiter.hierarchy, "/proc/self", own) ||
-        !folder_find(limiter.hierarchy, process, other) || strstr(other, "/.."))
+    if (!limiter_find(&limiter) || !own_folder_find(own) ||
+        !process_folder_find(limiter.hierarchy, pid, other) || strstr(other, "/.."))
         return false;
 
     /* If our folder is missing, it is mounted as the root, which would seem to hold everyone. */
     const char *top = access(own, F_OK) == 0 ? limiter.folder : own;
     size_t length = strlen(top) - (top[strlen(top) - 1] == '/');
     return strncmp(other, top, length) == 0 && (other[length] == '/' || !other[length]);
+}
+
+bool cgroup_is_same(pid_t pid) {
+    char own[PATH_MAX], other[PATH_MAX];
+    const Hierarchy *hierarchy = own_folder_find(own);
+
+    return hierarchy && process_folder_find(hierarchy, pid, other) && strcmp(own, other) == 0;
 }

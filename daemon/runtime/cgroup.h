@@ -20,3 +20,5 @@ CgroupMemory cgroup_memory_read(void);
 bool cgroup_is_shared(void);
 /* Whether that process does. False if it is hidden from this one. */
 bool cgroup_contains(pid_t pid);
+/* Whether that process is in the very cgroup of this one, with or without a limit. */
+bool cgroup_is_same(pid_t pid);

@@ -1,5 +1,6 @@
 #include "daemon/service/publish_copy.h"
 
+#include "daemon/runtime/cgroup.h"
 #include "daemon/runtime/memory_claim.h"
 #include "daemon/service/request.h"
 #include "daemon/service/service_state.h"
@@ -12,7 +13,7 @@ Status payload_check_dense(const Payload *payload) {
     return ONCECACHE_OK;
 }
 
-static const Payload *staged_payload(const Session *session) {
+static Payload *staged_payload(const Session *session) {
     return session->staged ? session->staged->payload : NULL;
 }
 
@@ -20,11 +21,15 @@ static uint64_t adopted_size(const Payload *payload) {
     return payload && payload->adopted ? payload->size : 0;
 }
 
-static Status payload_copy_if_adopted(const Payload *payload, Payload **out) {
+static Status payload_own(Payload *payload, bool same_cgroup, Payload **out) {
     AUTO(payload_unref) Payload *copy = NULL;
 
     if (adopted_size(payload) == 0)
         return ONCECACHE_OK;
+    if (same_cgroup) {
+        *out = payload_ref(payload);
+        return ONCECACHE_OK;
+    }
     TRY(payload_check_dense(payload));
     TRY(payload_new(&copy));
     TRY(payload_append(copy, payload->data, payload->size));
@@ -40,8 +45,10 @@ static Status copy_work(Task *task) {
     TRY(memory_claim(&claim, copy->size));
     if (claim.tight)
         return ONCECACHE_OK;
-    TRY(payload_copy_if_adopted(copy->session->request->frame.payload, &copy->required));
-    return payload_copy_if_adopted(staged_payload(copy->session), &copy->attached);
+
+    bool same_cgroup = cgroup_is_same(copy->session->peer.pid);
+    TRY(payload_own(copy->session->request->frame.payload, same_cgroup, &copy->required));
+    return payload_own(staged_payload(copy->session), same_cgroup, &copy->attached);
 }
 
 bool publish_copy_start(PublishCopy *copy, Session *session, TaskDone *done) {
@@ -60,6 +67,7 @@ bool publish_copy_start(PublishCopy *copy, Session *session, TaskDone *done) {
 static void payload_replace(Payload **payload, Payload *copy) {
     payload_unref(*payload);
     *payload = copy;
+    copy->adopted = false;
 }
 
 void publish_copy_finish(PublishCopy *copy) {

@@ -3,7 +3,10 @@
  *
  * Pages count against the memory limit of whoever first wrote them, for as long as anyone keeps
  * them. If the daemon kept a publisher's memfds, the kernel would kill that job for them. The copy
- * is made while another thread hashes the same bytes, so waiters get their hit no later.
+ * is made while another thread hashes the same bytes, which hides most of its time.
+ *
+ * A copy of what the daemon's own cgroup published would count against the same limits. Such a
+ * memfd stands in for its copy, if there is room for one.
  */
 #pragma once
 

@@ -4,6 +4,7 @@ These run on this machine's cgroup v1 if it has that, and the last ones run them
 """
 
 import os
+import re
 import resource
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from disks import MIB
 from guest import INSIDE, Guest, needs_qemu
 from harness import wait_until
 from python_children import Binding, calling, under_run
-from wire import Wire, content_of, key_of
+from wire import ATTACH, DONE, PUBLISHED, Wire, content_of, key_of, memfd, part, publish
 
 SIZE = 32 * MIB
 # Half as much again as a limit of 256M.
@@ -201,6 +202,26 @@ def test_sixteen_workers_share_one_copy_that_is_not_the_publishers(host, cgroup)
         lambda: [round(one.shared_bytes() / SIZE, 1) for one in cgroup.children] == [0, 1, 0],
         "there is one copy, and it is the daemon's",
     )
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("same_cgroup", [True, False])
+def test_daemon_keeps_a_publishers_memfd_only_within_its_own_cgroup(host, same_cgroup):
+    key, code = key_of("unit"), content_of("code", MIB)
+    with cgroup_for(host) as cgroup:
+        daemon = host.start_daemon(preexec_fn=None if same_cgroup else cgroup.enter)
+        with Wire(daemon.socket) as client:
+            for message, reply in [
+                ({ATTACH: {1: part("ir", MIB)}}, DONE),
+                (publish(key, part("executable", MIB)), PUBLISHED),
+            ]:
+                client.send_with_descriptors(message, MIB, [memfd(MIB, content=code)])
+                assert client.reply()[0] == reply
+            daemon.wait_for(writing=0)
+            assert client.get(key) == code
+        daemon.expect(disk_reads=0)
+        mapped = Path(f"/proc/{daemon.process.pid}/maps").read_text()
+        assert re.findall(r"memfd:(\w+)", mapped) == ["test" if same_cgroup else "oncecache"]
 
 
 def test_address_space_limit_evicts_nothing(host, plain_build):
