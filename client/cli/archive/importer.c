@@ -41,8 +41,7 @@ static void finder_clear_cleanup(Finder *finder) {
     frame_clear(&finder->page);
 }
 
-/* Moves on to the key, if the rest of the page has it as an entry on disk or, with `any`, at all.
- */
+/* Moves on to the key, if the rest of the page has it on disk or, with `any`, at all. */
 static const Pb__Listed *finder_advance(Finder *finder, ProtobufCBinaryData digest, bool any) {
     const Pb__Listing *listing = finder->page.message ? frame_reply(&finder->page)->listing : NULL;
 
@@ -111,6 +110,7 @@ static Status counters_refresh(Importer *importer, bool *only_evicted) {
     importer->saw_evictions |= evictions != importer->evictions;
     importer->evictions = evictions;
     importer->unwritten = unwritten;
+    importer->disk_evictions = counters_get(frame_reply(&reply)->counters, COUNTER_EVICTIONS_DISK);
     importer->uploads_dropped =
         counters_get(frame_reply(&reply)->counters, COUNTER_FLEET_UPLOADS_DROPPED);
     return ONCECACHE_OK;
@@ -152,6 +152,7 @@ static Status batch_confirm(Importer *importer) {
 Status importer_begin(Importer *importer) {
     TRY(counters_refresh(importer, &(bool){0}));
     importer->saw_evictions = false;
+    importer->disk_evictions_before = importer->disk_evictions;
     importer->uploads_dropped_before = importer->uploads_dropped;
     return ONCECACHE_OK;
 }
@@ -186,8 +187,10 @@ static Status losses_report(Importer *importer) {
         TRY(finder_find(&finder, importer->client, bytes_view(digests[i], DIGEST_SIZE), &listed));
         lost += listed == NULL;
     }
-    snprintf(cause, sizeof cause, "there was no room to keep %s; raise store.max_size or the quota",
-             entries_readable(lost).text);
+    snprintf(cause, sizeof cause, "there was no room to keep %s; %s", entries_readable(lost).text,
+             importer->disk_evictions > importer->disk_evictions_before
+                 ? "free some of the store's disk, or lower store.min_free"
+                 : "raise store.max_size or the quota");
     if (lost > 0)
         importer->on_refusal(importer->context, NULL, "", cause);
     importer->imported -= MIN(importer->imported, lost);

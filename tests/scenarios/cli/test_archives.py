@@ -15,7 +15,7 @@ import threading
 import pytest
 
 import wire
-from disks import KIB, MIB, Faults
+from disks import KIB, MIB, Faults, small_disk
 from entries import compile_once, names
 from fleets import MEDIUM_TIMEOUT
 from harness import ROOT, WORKLOADS, wait_until
@@ -269,6 +269,18 @@ def test_store_that_is_too_small_is_pointed_out(host, daemon):
     )
     assert "p0: " in result.stderr
     assert "raise store.max_size" in result.stderr
+
+
+def test_disk_that_is_too_small_is_pointed_out(host, daemon):
+    for number in range(16):
+        compile_once(daemon, f"p{number}", content_of(number, MIB))
+    host.cli("export", "a.tar.zst")
+    with small_disk(host, 12 * MIB) as disk:
+        small = host.start_daemon("store.min_free=1M", name="small", store=disk / "store")
+        result = small.cli("import", "a.tar.zst", status=1)
+        small.stop()
+    assert "free some of the store's disk" in result.stderr
+    assert "store.max_size" not in result.stderr
 
 
 def fill(daemon, count, size=200):
