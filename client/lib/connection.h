@@ -35,9 +35,8 @@ typedef struct DaemonConn {
     char scope[ONCECACHE_SCOPE_SIZE];
 
     /* For the caller to set. */
-    const atomic_bool
-        *cancelled; /* or NULL; if set, a wait ends when this is true, and only then */
-    bool impatient; /* nothing is lost if the open request gets no reply */
+    const atomic_bool *cancelled; /* or NULL; if set, a wait ends only when this is true */
+    bool impatient;               /* nothing is lost if the open request gets no reply */
 
     FrameReader reader;
     bool sends_bytes; /* the daemon could not use a descriptor of ours */
@@ -74,8 +73,7 @@ DEFINE_CLEANUP(DaemonConn *, daemon_conn_close)
 /* STATUS_SILENT if the daemon has been silent for too long. */
 Status daemon_conn_check_silence(DaemonConn *conn);
 
-/* For each turn of a blocking loop. At the time `*until` it asks whether to stop, and moves that
- * on. */
+/* For each turn of a blocking loop. At `*until` it asks whether to stop, and moves that time on. */
 Status daemon_conn_check_interrupt(const DaemonConn *conn, uint64_t *until);
 
 /* Whether the daemon has closed a connection that has no open request. */

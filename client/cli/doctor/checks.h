@@ -28,8 +28,7 @@ typedef struct OwnFolder {
 void own_folder_examine(OwnFolder *own);
 /* Says where the folder is, and why. */
 void own_folder_check(Report *report, const OwnFolder *own);
-/* Reports why the user's own daemon has not come up, if that can be told. Returns whether it did.
- */
+/* Reports why the user's own daemon has not come up. False if that cannot be told. */
 bool own_start_check(Report *report, const OwnFolder *own);
 
 /* ---- statistics.c ---- */

@@ -52,8 +52,7 @@ bool service_check(Report *report) {
         return false;
     service_ask("ExecMainStatus", answer);
     long exit_status = strtol(answer, NULL, 10);
-    /* With any other status the daemon never ran, and its last error is that of an earlier start.
-     */
+    /* With any other status the daemon never ran, and its last error is an earlier start's. */
     if (exit_status == EXIT_USAGE || exit_status == EXIT_OTHER)
         command_ask((char *[]){"journalctl", "--system", "--quiet", "--boot", "--output=cat",
                                "--identifier=oncecached", "--priority=err", "--lines=1", NULL},

@@ -46,8 +46,7 @@ static void sync_tick(Session *session) {
     on_synced(&state->sync, NULL, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
 }
 
-/* Another worker may have removed or replaced the entry, and that need not be on disk yet either.
- */
+/* Another worker's removal or replacement of the entry need not be on disk yet either. */
 static void reply_once_on_disk(Session *session, bool skipped) {
     Catalog *catalog = &session->service->catalog;
     Entry *unsaved = catalog_overlay(catalog, &session->request->address);
