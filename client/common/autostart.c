@@ -3,7 +3,7 @@
  * lock on the daemon's folder and tries to connect again before it starts one. The daemon is
  * detached from the job: a new session, no inherited descriptors, and none of the job's limits that
  * it may lift (inherited_limits.c). It may exit at once because its predecessor still holds the
- * store, so the start is repeated for about two seconds. Each may take up to ten.
+ * store, so the start is repeated for about two seconds.
  *
  * A job can have thousands of processes that would each start it again. So the file `restarts`
  * counts those starts, and allows only a few in a minute, and none for a minute after a failure.
@@ -162,7 +162,7 @@ static void restarts_write(const UserDaemon *daemon, off_t count) {
 
 static Status daemon_start(oncecache_client *client, const UserDaemon *daemon, bool limited,
                            DaemonConn **conn) {
-    uint64_t deadline = steady_ms() + START_TIMEOUT_MS;
+    uint64_t deadline = time_after(steady_ms(), endpoint_start_limit(&client->endpoint));
     FolderChoice choice;
 
     if (access(daemon->store, F_OK) < 0 && user_folder_choose(&choice) >= 0 && *choice.left_behind)

@@ -11,6 +11,7 @@
 #define STALL_PATIENCE_MS 70000
 /* A process of a job that has given up waits this long, in case the daemon is back. */
 #define RETRY_GREETING_MS 100
+#define START_MS_MIN 10000
 
 DaemonState *endpoint_daemon(const Endpoint *endpoint) {
     JobState *job = endpoint->job_state;
@@ -29,6 +30,10 @@ uint64_t endpoint_silence_limit(const Endpoint *endpoint, bool greeted) {
         return greeted ? TIMEOUT_MIN_MS : RETRY_GREETING_MS;
     return liveness == DAEMON_ANSWERING && !endpoint->impatient ? STALL_PATIENCE_MS
                                                                 : endpoint->timeout_ms;
+}
+
+uint64_t endpoint_start_limit(const Endpoint *endpoint) {
+    return MAX(endpoint->timeout_ms, START_MS_MIN);
 }
 
 void endpoint_give_up(const Endpoint *endpoint) {

@@ -33,5 +33,8 @@ DaemonState *endpoint_daemon(const Endpoint *endpoint);
 /* How long the daemon may be silent. `greeted` says that it has answered on this connection. */
 uint64_t endpoint_silence_limit(const Endpoint *endpoint, bool greeted);
 
+/* How long the user's own daemon may take to start, as when its libraries are on a slow disk. */
+uint64_t endpoint_start_limit(const Endpoint *endpoint);
+
 /* Tells the job's other processes that this limit has run out, so that they need not wait too. */
 void endpoint_give_up(const Endpoint *endpoint);

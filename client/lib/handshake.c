@@ -21,6 +21,8 @@
 #include "client/lib/interrupt.h"
 #include "client/lib/starter.h"
 
+/* For the starter's own start and exit. */
+#define STARTER_GRACE_MS 2000
 #define CONNECT_PAUSE_MS 10
 
 /* The daemon has not counted what the Hello said, so the next one must say it again. */
@@ -121,7 +123,8 @@ static Status step_greet(DaemonConn *conn, uint64_t until) {
 
 static Status step_await_starter(DaemonConn *conn, uint64_t until) {
     /* The starter ends by itself, unless a disk hangs or another thread's fork holds its pipe. */
-    uint64_t deadline = conn->last_activity_at + START_TIMEOUT_MS + conn->endpoint->timeout_ms;
+    uint64_t deadline =
+        time_after(conn->last_activity_at + STARTER_GRACE_MS, endpoint_start_limit(conn->endpoint));
     uint64_t end = MIN(until, deadline), now = steady_ms();
     struct pollfd ended = {.fd = conn->starter, .events = POLLIN};
 

@@ -13,8 +13,6 @@
 #define PROGRAM_VARIABLE "ONCECACHE_PROGRAM"
 #define STARTER_OPTION "--start-daemon"
 
-/* How long the starter tries. */
-#define START_TIMEOUT_MS 10000
 /* How long workers leave a daemon alone that would not start. */
 #define START_PAUSE_MS 60000
 

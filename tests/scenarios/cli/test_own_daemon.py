@@ -65,6 +65,17 @@ def test_racing_runs_start_one_daemon(host, own_daemon):
     assert os.getsid(own_daemon.pid()) not in {racer.pid for racer in racers}
 
 
+@pytest.mark.slow
+def test_longer_timeout_gives_it_longer_to_start(host, own_daemon, faults):
+    faults.order("slow reads")
+    command = "sh", "-c", "echo $ONCECACHE_SOCKET"
+    patient = start(host, *command, env=faults.env)
+    faults.wait()
+    assert start(host, *command, env={"ONCECACHE_TIMEOUT": None}).finish().stdout == "\n"
+    faults.clear()
+    assert patient.finish().stdout == f"{own_daemon.folder}/socket\n"
+
+
 def test_other_commands_start_it_only_once_it_has_a_store(host, own_daemon):
     host.cli("ls", status=3)
     host.cli("run", "--", host.build.cli, "put", "ab" * 32, host.write("in", "kept"))
