@@ -101,16 +101,17 @@ static Status handle_renew(Session *session) {
 static const struct {
     Handler *handle;
     Right right;
+    bool takes_memory; /* for entries, as a job's requests do and a health probe's do not */
 } handlers[] = {
     [PB__REQUEST__BODY_HELLO] = {handle_hello, RIGHT_NONE},
     [PB__REQUEST__BODY_RENEW] = {handle_renew, RIGHT_NONE},
     [PB__REQUEST__BODY_RELEASE] = {handle_release, RIGHT_NONE},
-    [PB__REQUEST__BODY_FETCH] = {handle_fetch, RIGHT_READ},
-    [PB__REQUEST__BODY_LOOKUPS] = {handle_lookups, RIGHT_READ},
+    [PB__REQUEST__BODY_FETCH] = {handle_fetch, RIGHT_READ, true},
+    [PB__REQUEST__BODY_LOOKUPS] = {handle_lookups, RIGHT_READ, true},
     [PB__REQUEST__BODY_PEEKS] = {handle_peeks, RIGHT_READ},
-    [PB__REQUEST__BODY_BEGIN] = {handle_begin, RIGHT_READ},
-    [PB__REQUEST__BODY_FORESEE] = {handle_foresee, RIGHT_READ},
-    [PB__REQUEST__BODY_READ] = {handle_read, RIGHT_READ},
+    [PB__REQUEST__BODY_BEGIN] = {handle_begin, RIGHT_READ, true},
+    [PB__REQUEST__BODY_FORESEE] = {handle_foresee, RIGHT_READ, true},
+    [PB__REQUEST__BODY_READ] = {handle_read, RIGHT_READ, true},
     [PB__REQUEST__BODY_LIST] = {handle_list, RIGHT_READ},
     [PB__REQUEST__BODY_STATS] = {handle_stats, RIGHT_READ},
     [PB__REQUEST__BODY_UNCACHED] = {handle_uncached, RIGHT_READ},
@@ -121,11 +122,11 @@ static const struct {
     [PB__REQUEST__BODY_MISSES] = {handle_misses, RIGHT_READ},
     [PB__REQUEST__BODY_WATCH] = {handle_watch, RIGHT_READ},
     [PB__REQUEST__BODY_LOADED] = {handle_loaded, RIGHT_READ},
-    [PB__REQUEST__BODY_PULL] = {handle_pull, RIGHT_READ},
+    [PB__REQUEST__BODY_PULL] = {handle_pull, RIGHT_READ, true},
     [PB__REQUEST__BODY_REVOKE] = {handle_revoke, RIGHT_PUBLISH},
     [PB__REQUEST__BODY_COLLECT] = {handle_collect, RIGHT_PUBLISH},
-    [PB__REQUEST__BODY_ATTACH] = {handle_attach, RIGHT_PUBLISH},
-    [PB__REQUEST__BODY_PUBLISH] = {handle_publish, RIGHT_PUBLISH},
+    [PB__REQUEST__BODY_ATTACH] = {handle_attach, RIGHT_PUBLISH, true},
+    [PB__REQUEST__BODY_PUBLISH] = {handle_publish, RIGHT_PUBLISH, true},
     [PB__REQUEST__BODY_RESUME] = {handle_resume, RIGHT_PUBLISH},
     [PB__REQUEST__BODY_REJECT] = {handle_reject, RIGHT_PUBLISH},
     [PB__REQUEST__BODY_REMOVE] = {handle_remove, RIGHT_PUBLISH},
@@ -147,6 +148,8 @@ static Status request_dispatch(Session *session) {
         return error_set(ONCECACHE_E_LIMIT, "the request is larger than the limit of %s",
                          size_readable(REQUEST_SIZE_MAX).text);
     TRY(session_require(session, handlers[kind].right));
+    if (handlers[kind].takes_memory)
+        session_note_worker(session);
     return handlers[kind].handle(session);
 }
 

@@ -84,6 +84,14 @@ static bool session_is_in_cgroup(Session *session) {
     return session->in_cgroup;
 }
 
+void session_note_worker(Session *session) {
+    Catalog *catalog = &session->service->catalog;
+
+    if (catalog->budget.cgroup_limit != UINT64_MAX && !catalog->budget.shared &&
+        session_is_in_cgroup(session))
+        catalog_share_cgroup(catalog);
+}
+
 bool session_is_outsider(Session *session) {
     const MemoryBudget *budget = &session->service->catalog.budget;
 

@@ -72,6 +72,9 @@ bool session_may_in(const Session *session, const Namespace *space, Right right)
 Status session_require(const Session *session, Right right);
 Status session_require_job(const Session *session);
 
+/* For a request that brings entries into memory. Notices a job in the daemon's own cgroup. */
+void session_note_worker(Session *session);
+
 /* Whether the daemon shares a memory limit with other processes, and the client is not one. */
 bool session_is_outsider(Session *session);
 

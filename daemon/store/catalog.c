@@ -126,6 +126,7 @@ static void budget_schedule(Catalog *catalog) {
 }
 
 static void catalog_trim(Catalog *catalog) {
+    heap_trim_note(&catalog->heap_trim, catalog->memory.used.heap);
     for (Entry *entry; (entry = memory_lru_victim(&catalog->memory));) {
         if (entry->durability == MEMORY_ONLY && entry->info)
             catalog->observe(catalog->observer, &entry->address, COUNTER_NEVER_WRITTEN);
@@ -361,6 +362,8 @@ static void load_done(Task *task, Status status) {
     catalog->used_at = uv_now(catalog->loop);
     if (status == STATUS_DAMAGED && entry->listed)
         catalog_drop_damaged(catalog, &entry->address);
+    if (status == ONCECACHE_E_LIMIT)
+        log_warning("cannot load %s: %s", entry_label(entry).text, error_message());
     if (!entry->listed) {
         status = ONCECACHE_MISS;
     } else if (status != ONCECACHE_OK) {
@@ -433,6 +436,13 @@ static void catalog_fit_memory(Catalog *catalog, uint64_t setting) {
 
 static void on_budget_timer(uv_timer_t *timer) {
     Catalog *catalog = CONTAINER_OF(timer, Catalog, budget_timer);
+
+    catalog_fit_memory(catalog, catalog->budget.setting);
+    heap_trim_if_shrunk(&catalog->heap_trim, catalog->loop, catalog->memory.used.heap);
+}
+
+void catalog_share_cgroup(Catalog *catalog) {
+    catalog->budget.worker_seen = true;
     catalog_fit_memory(catalog, catalog->budget.setting);
 }
 

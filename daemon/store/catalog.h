@@ -15,7 +15,7 @@
 #pragma once
 
 #include "daemon/config/settings.h"
-#include "daemon/runtime/task.h"
+#include "daemon/runtime/heap_trim.h"
 #include "daemon/store/hit_buffer.h"
 #include "daemon/store/memory_budget.h"
 #include "daemon/store/memory_lru.h"
@@ -32,6 +32,7 @@ typedef struct Catalog {
     struct RecordRead *reads; /* of records that the overlay lacks, by address */
     MemoryLru memory;
     MemoryBudget budget;
+    HeapTrim heap_trim;
     uint64_t budget_due; /* when budget_timer fires */
     uint64_t used_at;    /* when an entry was last inserted or loaded */
     HitBuffer hits;
@@ -52,6 +53,9 @@ void catalog_configure(Catalog *catalog, const Settings *settings);
 void catalog_drain(Catalog *catalog);
 /* Call this after catalog_drain(). */
 void catalog_close(Catalog *catalog);
+
+/* Says that a worker is under the daemon's memory limit, which the budget is slow to notice. */
+void catalog_share_cgroup(Catalog *catalog);
 
 /*
  * Calls `waiter`, perhaps before returning, with OK and the entry, with MISS, or with an error. The

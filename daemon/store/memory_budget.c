@@ -52,8 +52,10 @@ static Ceiling ceiling_find(const MemoryBudget *budget, unsigned shared_fraction
 
 /* Returns true if `shared` has changed. A health probe or a reload command passes too quickly. */
 static bool sharing_update(MemoryBudget *budget, bool at_once) {
-    bool shared = cgroup_is_shared();
+    bool shared = budget->worker_seen || cgroup_is_shared();
 
+    at_once |= budget->worker_seen;
+    budget->worker_seen = false;
     budget->contrary_checks = shared == budget->shared ? 0 : budget->contrary_checks + 1;
     if (budget->contrary_checks < (at_once ? 1 : SHARING_CHECKS))
         return false;

@@ -16,6 +16,7 @@ typedef struct MemoryBudget {
 
     uint64_t setting, cgroup_limit, cgroup_free;
     bool shared;              /* other processes are under the cgroup's limit too */
+    bool worker_seen;         /* one of them has asked for an entry since the last check */
     unsigned contrary_checks; /* how many checks in a row have found otherwise */
 } MemoryBudget;
 

@@ -43,6 +43,9 @@ class Cgroup:
         """What is charged to it for memfds."""
         return self._rows("memory.stat")["shmem" if self.is_v2 else "total_shmem"]
 
+    def heap_bytes(self):
+        return self._rows("memory.stat")["anon" if self.is_v2 else "total_rss"]
+
     def kills(self):
         return self._rows("memory.events" if self.is_v2 else "memory.oom_control")["oom_kill"]
 

@@ -40,6 +40,9 @@ static Status entry_export(Export *export, const Pb__Entry *entry, const Pb__Fin
                                   bytes_view(payload->data + finding->offset, finding->size));
 
     Status status = archive_writer_add(&export->writer, entry);
+    if (status == ONCECACHE_E_LIMIT)
+        return error_set(status, "cannot export %s: %s", digest_readable(entry->key->digest).text,
+                         error_message());
     if (status == ONCECACHE_MISS)
         say("leaving out %s, which has just gone", digest_readable(entry->key->digest).text);
     export->missed |= status == ONCECACHE_MISS;

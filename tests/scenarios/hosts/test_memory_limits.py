@@ -137,6 +137,34 @@ def test_daemon_notices_a_job_that_joins_its_cgroup_and_leaves(host, cgroup):
     wait_until(lambda: daemon.log.read_text().count("cut to 128.0 MiB") == 2, "it is alone again")
 
 
+def test_job_that_has_just_joined_the_daemons_cgroup_gets_its_hit(host, cgroup):
+    def fetch_when_nearly_full(size):
+        import oncecache
+
+        key = oncecache.Key({"unit": "0", "compiler": "c", "target": "t"})
+        held = bytearray(b"x") * (200 << 20)
+        assert len(oncecache.Client().lookup(key).executable) == size < len(held)
+
+    daemon, size = host.start_daemon(), 24 * MIB
+    assert Binding(host).spawn(publisher, 1, size).read_line() == "done"
+    daemon.stop()
+    own = cgroup.child("daemon", "256M")
+    daemon.start(preexec_fn=own.enter)
+    host.run(*calling(fetch_when_nearly_full, size), env=Binding(host).env, preexec_fn=own.enter)
+    assert own.kills() == 0
+
+
+def test_small_entries_that_are_dropped_leave_the_cgroup(host, cgroup):
+    shared = cgroup.child("job", "256M")
+    host.spawn("cat", preexec_fn=shared.enter)
+    daemon = host.start_daemon(preexec_fn=shared.enter)
+    with Wire(daemon.socket) as client:
+        for number in range(1500):
+            client.put(key_of(number), os.urandom(50_000), durable=False)
+    wait_until(lambda: shared.heap_bytes() < 48 * MIB, "the heap has shrunk with the entries")
+    assert daemon.stats()["entries"] == 1500
+
+
 @pytest.mark.parametrize("company", ["none", "an init process"])
 def test_workers_that_keep_their_hits_do_not_get_the_daemon_killed(host, cgroup, company):
     daemon = host.start_daemon()
@@ -181,6 +209,9 @@ def test_entry_that_is_larger_than_the_daemons_limit_is_stored_and_its_hit_refus
     daemon.wait_for(writing=0, entries=1, memory_bytes=0)
     assert holder.ask("fetch") == "pass unavailable"
     assert "too little memory free for 160.0 MiB: its limit is 128.0 MiB" in holder.ask("message")
+    daemon.wait_for_log("cannot load")
+    key = daemon.json("ls")[0]["key"][:12]
+    assert f"cannot export {key}" in daemon.cli("export", "a.tar.zst", status=4).stderr
 
     own.set_limit("1G")
     daemon.wait_for_log("cut to 341.3 MiB")
