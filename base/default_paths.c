@@ -47,6 +47,17 @@ static bool candidate_is_writable(FolderChoice *choice) {
            candidate_refuse(choice, "is not writable", "");
 }
 
+static bool candidate_is_usable(FolderChoice *choice) {
+    /* Under sudo, HOME can still name another user's folder. */
+    return candidate_is_own(choice) && candidate_is_local(choice) && candidate_is_writable(choice);
+}
+
+bool user_folder_is_usable(const char *folder) {
+    FolderChoice choice = {0};
+
+    return path_format(choice.folder, "%s", folder) >= 0 && candidate_is_usable(&choice);
+}
+
 Status user_folder_choose(FolderChoice *choice) {
     const char *cache = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
 
@@ -56,9 +67,7 @@ Status user_folder_choose(FolderChoice *choice) {
         TRY(path_format(choice->folder, "%s/oncecache", cache));
     else if (home && home[0] == '/')
         TRY(path_format(choice->folder, "%s/.cache/oncecache", home));
-    /* Under sudo, HOME can still name another user's folder. */
-    if (*choice->folder && candidate_is_own(choice) && candidate_is_local(choice) &&
-        candidate_is_writable(choice))
+    if (*choice->folder && candidate_is_usable(choice))
         return ONCECACHE_OK;
 
     TRY(path_format(choice->folder, "/var/tmp/oncecache-%u", geteuid()));

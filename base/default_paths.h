@@ -26,6 +26,9 @@ typedef struct FolderChoice {
 /* user_folder_find(), with its reasons. */
 Status user_folder_choose(FolderChoice *choice);
 
+/* Whether user_folder_find() would take this folder, if the environment named it. */
+bool user_folder_is_usable(const char *folder);
+
 /* Makes the folder, and fails if another user owns it. */
 Status user_folder_make(const char *folder);
 

@@ -49,7 +49,7 @@ Status installed_path(char path[PATH_MAX], const char *relative) {
     return path_format(path, "%s/%s", self, relative);
 }
 
-static Status user_config_find(char path[PATH_MAX]) {
+Status user_config_find(char path[PATH_MAX]) {
     const char *folder = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
 
     if (folder && folder[0] == '/')
@@ -57,9 +57,24 @@ static Status user_config_find(char path[PATH_MAX]) {
     return path_format(path, "%s/.config/" CONFIG_NAME, home ? home : "");
 }
 
-static Status user_daemon_find(UserDaemon *daemon) {
+/*
+ * Jobs often set HOME or XDG_CACHE_HOME for their own purposes, so they start the daemon with what
+ * `run` found. They may also be on another host or under another uid, where that does not hold.
+ */
+static Status user_daemon_locate(const char *found_socket, UserDaemon *daemon) {
+    const char *config = getenv(FOUND_CONFIG_VARIABLE);
+
+    if (*found_socket && config && strcmp(found_socket, SYSTEM_SOCKET) != 0) {
+        path_parent(daemon->folder, found_socket);
+        if (user_folder_is_usable(daemon->folder))
+            return path_format(daemon->config, "%s", config);
+    }
     TRY(user_config_find(daemon->config));
-    TRY(user_folder_find(daemon->folder));
+    return user_folder_find(daemon->folder);
+}
+
+static Status user_daemon_find(const char *found_socket, UserDaemon *daemon) {
+    TRY(user_daemon_locate(found_socket, daemon));
     TRY(path_format(daemon->socket, "%s/" USER_SOCKET_NAME, daemon->folder));
     TRY(path_format(daemon->store, "%s/" USER_STORE_NAME, daemon->folder));
     TRY(path_format(daemon->log, "%s/log", daemon->folder));
@@ -191,7 +206,8 @@ static bool daemon_may_start(const oncecache_client *client, UserDaemon *daemon)
 
     if (*socket && !(found && strcmp(found, socket) == 0))
         return false;
-    return user_daemon_find(daemon) >= 0 && (!*socket || strcmp(socket, daemon->socket) == 0);
+    return user_daemon_find(socket, daemon) >= 0 &&
+           (!*socket || strcmp(socket, daemon->socket) == 0);
 }
 
 static Status daemon_reach(oncecache_client *client, bool limited, DaemonConn **conn) {

@@ -4,6 +4,12 @@
 #include "client/lib/client.h"
 #include "client/lib/starter.h"
 
+/* Set by `run` beside FOUND_SOCKET_VARIABLE, to what user_config_find() gave it. */
+#define FOUND_CONFIG_VARIABLE "ONCECACHE_FOUND_CONFIG"
+
+/* The settings file of the user's own daemon, which need not exist. */
+Status user_config_find(char path[PATH_MAX]);
+
 /* Resolves a path that is relative to this program's folder, so that the prefix can be moved. */
 Status installed_path(char path[PATH_MAX], const char *relative);
 

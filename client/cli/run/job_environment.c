@@ -54,8 +54,13 @@ Status job_begin(oncecache_client *client) {
 }
 
 Status job_pin_daemon(const oncecache_client *client, const DaemonConn *conn) {
-    if (!*client->endpoint.socket)
+    char config[PATH_MAX];
+
+    if (!*client->endpoint.socket) {
         TRY(variable_set(FOUND_SOCKET_VARIABLE, conn->path));
+        TRY(user_config_find(config));
+        TRY(variable_set(FOUND_CONFIG_VARIABLE, config));
+    }
     return variable_set("ONCECACHE_SOCKET", conn->path);
 }
 

@@ -183,6 +183,29 @@ def test_worker_that_brings_it_back_notices_nothing(host, own_daemon, outliving)
     assert str(host.folder / "inheritable") not in held
 
 
+def test_worker_with_another_home_brings_back_the_same_daemon(host, own_daemon, outliving):
+    settings = host.folder / "config" / "oncecache" / "oncecached.conf"
+    settings.parent.mkdir(parents=True)
+    settings.write_text("store.max_size = 200G")
+    own_daemon.stop()
+    elsewhere = host.folder / "elsewhere"
+    moved = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"], elsewhere)
+    assert host.worker(env=outliving | moved).ask("fetch") == "lease"
+    assert own_daemon.starts() == 2
+    assert "of 200.0 GiB" in host.cli("stats").stdout
+    assert not elsewhere.exists()
+
+
+def test_worker_starts_no_daemon_in_a_folder_of_another_user(host, own_daemon, outliving):
+    if os.geteuid() != 0:
+        pytest.skip("only root may give a folder away")
+    own_daemon.stop()
+    os.chown(own_daemon.folder, 12345, 12345)
+    moved = {"XDG_CACHE_HOME": host.folder / "elsewhere"}
+    assert host.worker(env=outliving | moved).ask("fetch") == "pass unavailable"
+    assert own_daemon.starts() == 1
+
+
 def test_worker_starts_no_daemon_for_a_socket_that_it_chose(host, own_daemon, outliving):
     own_daemon.stop()
     chosen = outliving | {"ONCECACHE_SOCKET": host.folder / "other.socket"}
