@@ -26,6 +26,12 @@ typedef struct Pending {
     bool won;
 } Pending;
 
+typedef struct Confirmed {
+    uint8_t digest[DIGEST_SIZE];
+    uint64_t bytes;
+    bool won;
+} Confirmed;
+
 /*
  * Finds keys in the daemon's listing. An archive's keys are usually in order, so one page answers
  * for many. Each page is twice as long as the useful part of the last, which bounds the waste if
@@ -80,7 +86,7 @@ static void batch_empty(Importer *importer) {
 void importer_clear_cleanup(Importer *importer) {
     batch_empty(importer);
     free(importer->batch.items);
-    free(importer->digests.items);
+    free(importer->confirmed.items);
 }
 
 /* OK, or MISS after reporting an entry that is too large for the store. */
@@ -133,8 +139,12 @@ static Status pending_confirm(Importer *importer, Pending *pending, Finder *find
     }
     importer->present += !pending->won;
     importer->imported += pending->won;
-    importer->bytes += pending->won ? draft_size(pending->draft) : 0;
-    return vector_append(&importer->digests, pending->key->digest, DIGEST_SIZE);
+
+    Confirmed confirmed = {.bytes = pending->won ? draft_size(pending->draft) : 0,
+                           .won = pending->won};
+    memcpy(confirmed.digest, pending->key->digest, DIGEST_SIZE);
+    importer->bytes += confirmed.bytes;
+    return vector_append(&importer->confirmed, &confirmed, sizeof confirmed);
 }
 
 static Status batch_confirm(Importer *importer) {
@@ -178,14 +188,20 @@ Status importer_add(Importer *importer, const oncecache_key *key, oncecache_draf
 
 static Status losses_report(Importer *importer) {
     AUTO(finder_clear) Finder finder = {0};
-    const uint8_t(*digests)[DIGEST_SIZE] = importer->digests.items;
+    const Confirmed *entries = importer->confirmed.items;
     char cause[128];
     uint64_t lost = 0;
 
-    for (size_t i = 0; i < importer->digests.count; i++) {
+    for (size_t i = 0; i < importer->confirmed.count; i++) {
         const Pb__Listed *listed;
-        TRY(finder_find(&finder, importer->client, bytes_view(digests[i], DIGEST_SIZE), &listed));
-        lost += listed == NULL;
+        TRY(finder_find(&finder, importer->client, bytes_view(entries[i].digest, DIGEST_SIZE),
+                        &listed));
+        if (listed)
+            continue;
+        lost++;
+        importer->imported -= entries[i].won;
+        importer->present -= !entries[i].won;
+        importer->bytes -= entries[i].bytes;
     }
     snprintf(cause, sizeof cause, "there was no room to keep %s; %s", entries_readable(lost).text,
              importer->disk_evictions > importer->disk_evictions_before
@@ -193,7 +209,6 @@ static Status losses_report(Importer *importer) {
                  : "raise store.max_size or the quota");
     if (lost > 0)
         importer->on_refusal(importer->context, NULL, "", cause);
-    importer->imported -= MIN(importer->imported, lost);
     return ONCECACHE_OK;
 }
 

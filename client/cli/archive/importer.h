@@ -17,7 +17,7 @@ typedef struct Importer {
 
     Vector batch; /* the entries that are published, and not yet known to be on disk */
     uint64_t batch_bytes;
-    Vector digests; /* of the entries that the store should now have */
+    Vector confirmed; /* the entries that the store should now have */
     /* The daemon's counters: when last read, and when the import began. */
     uint64_t evictions, unwritten, disk_evictions, uploads_dropped;
     uint64_t disk_evictions_before, uploads_dropped_before;

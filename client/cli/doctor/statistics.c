@@ -50,7 +50,10 @@ static void space_check(Report *report, const Pb__Statistics *statistics) {
     if (evictions >
         counters_get(counters, COUNTER_EVICTIONS_GC) + counters_get(counters, COUNTER_HITS))
         report_add(report,
-                   (Finding){"space", HEALTH_WARNING, "Raise store.max_size or your quota."},
+                   (Finding){"space", HEALTH_WARNING,
+                             counters_get(counters, COUNTER_EVICTIONS_DISK) > evictions / 2
+                                 ? "Free some of the store's disk, or lower store.min_free."
+                                 : "Raise store.max_size or your quota."},
                    "there have been more evictions (%s) than hits", count_readable(evictions).text);
     if (counters_get(counters, COUNTER_DAMAGED) > 0)
         report_add(report,

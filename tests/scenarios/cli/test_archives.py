@@ -278,6 +278,9 @@ def test_disk_that_is_too_small_is_pointed_out(host, daemon):
     with small_disk(host, 12 * MIB) as disk:
         small = host.start_daemon("store.min_free=1M", name="small", store=disk / "store")
         result = small.cli("import", "a.tar.zst", status=1)
+        kept = small.stats()["entries"]
+        assert f"imported {kept} entries ({kept}.0 MiB)" in result.stdout
+        assert "Free some of the store's disk" in small.cli("doctor", status=None).stdout
         small.stop()
     assert "free some of the store's disk" in result.stderr
     assert "store.max_size" not in result.stderr
