@@ -2,8 +2,8 @@
 
 #include <malloc.h>
 
-/* A trim walks all free memory, which is not worth doing for less. */
-#define FREED_MIN (4 * MIB)
+/* A trim walks all free memory, and other threads cannot allocate meanwhile. */
+#define PAUSE_MS 250
 
 static Status trim_work(Task *task) {
     (void)task;
@@ -16,14 +16,9 @@ static void trim_done(Task *task, Status status) {
     CONTAINER_OF(task, HeapTrim, task)->running = false;
 }
 
-void heap_trim_note(HeapTrim *trim, uint64_t used) {
-    trim->peak = MAX(trim->peak, used);
-}
-
-void heap_trim_if_shrunk(HeapTrim *trim, uv_loop_t *loop, uint64_t used) {
-    if (trim->running || used + FREED_MIN > trim->peak)
+void heap_trim_if_wanted(HeapTrim *trim, uv_loop_t *loop) {
+    if (!trim->wanted || trim->running || uv_now(loop) < trim->next_at)
         return;
-    trim->peak = used;
-    trim->running = true;
+    *trim = (HeapTrim){.running = true, .next_at = uv_now(loop) + PAUSE_MS};
     task_start(&trim->task, loop, NULL, 0, trim_work, trim_done);
 }

@@ -109,6 +109,7 @@ static void entry_unlist(Catalog *catalog, Entry *entry) {
     memory_lru_release(&catalog->memory, entry);
     HASH_DELETE(hh, catalog->entries, entry);
     entry->listed = false;
+    catalog->heap_trim.wanted = true;
     entry_unref(entry);
 }
 
@@ -126,7 +127,6 @@ static void budget_schedule(Catalog *catalog) {
 }
 
 static void catalog_trim(Catalog *catalog) {
-    heap_trim_note(&catalog->heap_trim, catalog->memory.used.heap);
     for (Entry *entry; (entry = memory_lru_victim(&catalog->memory));) {
         if (entry->durability == MEMORY_ONLY && entry->info)
             catalog->observe(catalog->observer, &entry->address, COUNTER_NEVER_WRITTEN);
@@ -438,7 +438,8 @@ static void on_budget_timer(uv_timer_t *timer) {
     Catalog *catalog = CONTAINER_OF(timer, Catalog, budget_timer);
 
     catalog_fit_memory(catalog, catalog->budget.setting);
-    heap_trim_if_shrunk(&catalog->heap_trim, catalog->loop, catalog->memory.used.heap);
+    if (catalog->budget.cgroup_limit != UINT64_MAX)
+        heap_trim_if_wanted(&catalog->heap_trim, catalog->loop);
 }
 
 void catalog_share_cgroup(Catalog *catalog) {
