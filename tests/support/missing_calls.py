@@ -11,6 +11,8 @@ import os
 import termios
 from dataclasses import dataclass
 
+from wire import ADD_SEALS, GET_SEALS
+
 ALLOW, FAIL_WITH, MASKED_EQUALS = 0x7FFF0000, 0x50000, 7
 INT = 0xFFFFFFFF
 MAP_FIXED, MADV_COLLAPSE, SO_PEERGROUPS = 0x10, 25, 59
@@ -48,8 +50,8 @@ def command_of(call, argument, value, error=errno.EINVAL):
 
 MISSING = {
     "memfd_create": [Refusal("memfd_create")],
-    "F_ADD_SEALS": command_of("fcntl", 1, fcntl.F_ADD_SEALS),
-    "F_GET_SEALS": command_of("fcntl", 1, fcntl.F_GET_SEALS),
+    "F_ADD_SEALS": command_of("fcntl", 1, ADD_SEALS),
+    "F_GET_SEALS": command_of("fcntl", 1, GET_SEALS),
     # A filter cannot tell a memfd from a file. But only a payload of 2 MiB or more is mapped so.
     "mmap": [
         Refusal(

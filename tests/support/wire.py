@@ -19,7 +19,7 @@ COMPARED, PEEKS = range(32, 34)
 ATTACHMENTS, LISTING, COUNTERS, REMOVED, VERIFIED, COMPACTED, OVERVIEW, STATISTICS = range(10, 18)
 FINDINGS, FORESEEN = range(22, 24)
 # From <linux/fcntl.h>. Pythons that were built on an old system do not have these.
-ADD_SEALS, SEAL_SHRINK, SEAL_WRITE, ALL_SEALS = 1033, 2, 8, 15
+ADD_SEALS, GET_SEALS, SEAL_SHRINK, SEAL_WRITE, ALL_SEALS = 1033, 1034, 2, 8, 15
 HEADER = struct.Struct("<IIQ")
 
 
