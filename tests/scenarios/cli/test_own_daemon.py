@@ -11,6 +11,7 @@ import pytest
 
 from harness import is_running, wait_until
 from python_children import Binding, calling
+from tools import root_only
 from wire import Wire
 
 
@@ -196,9 +197,8 @@ def test_worker_with_another_home_brings_back_the_same_daemon(host, own_daemon, 
     assert not elsewhere.exists()
 
 
+@root_only
 def test_worker_starts_no_daemon_in_a_folder_of_another_user(host, own_daemon, outliving):
-    if os.geteuid() != 0:
-        pytest.skip("only root may give a folder away")
     own_daemon.stop()
     os.chown(own_daemon.folder, 12345, 12345)
     moved = {"XDG_CACHE_HOME": host.folder / "elsewhere"}

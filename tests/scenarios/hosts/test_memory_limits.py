@@ -318,4 +318,4 @@ def test_jobs_under_cgroup_v2_on_a_slow_disk(request):
     printed = guest.pytest(
         request.config, "-k", "not_charged or limit_each or inside_its_limit", __file__
     )
-    assert "skipped" not in printed.splitlines()[-1]
+    assert "4 passed" in printed.splitlines()[-1]
