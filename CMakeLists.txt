@@ -28,6 +28,7 @@ pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET libprotobuf-c)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 set(ONCECACHE_PYTHON_DIR ${CMAKE_INSTALL_LIBDIR}/oncecache/python)
+set(ONCECACHE_PRELOAD_DIR ${CMAKE_INSTALL_LIBDIR}/oncecache/preload)
 
 # sources_find(VARIABLE PATTERN...): the matching files in this folder and below it.
 function(sources_find variable)

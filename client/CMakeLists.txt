@@ -55,9 +55,11 @@ list(REMOVE_ITEM sources cli/main.c)
 add_library(cli_parts STATIC ${sources})
 target_link_libraries(cli_parts PUBLIC
     library_parts program_parts PkgConfig::jansson PkgConfig::curses ${archive}
-    PkgConfig::unit_libraries)
+    PkgConfig::unit_libraries ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH python_from_bin /${CMAKE_INSTALL_BINDIR} /${ONCECACHE_PYTHON_DIR})
-target_compile_definitions(cli_parts PRIVATE PYTHON_FOLDER_FROM_BIN="${python_from_bin}")
+file(RELATIVE_PATH preload_from_bin /${CMAKE_INSTALL_BINDIR} /${ONCECACHE_PRELOAD_DIR})
+target_compile_definitions(cli_parts PRIVATE
+    PYTHON_FOLDER_FROM_BIN="${python_from_bin}" PRELOAD_FOLDER_FROM_BIN="${preload_from_bin}")
 
 add_executable(oncecache cli/main.c)
 target_link_libraries(oncecache PRIVATE cli_parts)
@@ -73,6 +75,8 @@ add_custom_command(TARGET oncecache POST_BUILD
 install(DIRECTORY ${share}/man/man1 TYPE MAN)
 install(FILES ${share}/bash/oncecache DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES ${share}/zsh/_oncecache DESTINATION ${ONCECACHE_ZSH_DIR})
+
+add_subdirectory(preload)
 
 # ---- The Python package, which `oncecache run` puts on PYTHONPATH ----
 

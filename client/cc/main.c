@@ -17,10 +17,9 @@
 #include "client/cc/util/uncacheable.h"
 #include "client/common/autostart.h"
 #include "client/common/child.h"
+#include "client/common/preload_variable.h"
 #include "client/lib/client.h"
-
-/* Set in the compiler's environment, in case its host compiler is this wrapper again. */
-#define INSIDE_VARIABLE "ONCECACHE_CC_INSIDE"
+#include "client/preload/preload.h"
 
 /* Reading a pipe would consume the bytes that the compiler needs. */
 static Status input_require_regular(CcContext *ctx, const char *path) {
@@ -106,6 +105,8 @@ static int cc(Invocation *invocation) {
     /* A child that used the cache must not wait: it could be waiting for our own lease. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
     TRY(variable_set(INSIDE_VARIABLE, "1"));
+    /* It would count as a library of the compiler's, and the key would differ outside `run`. */
+    TRY(preload_remove());
 
     Status status = context_init(&ctx);
     if (status >= 0)

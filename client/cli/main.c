@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "base/descriptors.h"
+#include "client/cc/intercepted.h"
 #include "client/cli/commands.h"
 #include "client/cli/help.h"
 #include "client/cli/query.h"
@@ -11,6 +12,7 @@
 #include "client/common/child.h"
 #include "client/common/stop_signals.h"
 #include "client/common/terminal.h"
+#include "client/preload/preload.h"
 
 static void on_log(void *user, oncecache_log_level level, const char *message) {
     (void)user, (void)level;
@@ -90,9 +92,27 @@ static int daemon_start_for_worker(void) {
     return EXIT_DONE;
 }
 
-static int program_run(int argc, char **argv) {
+static int command_run(const char *name, int argc, char **argv) {
     Invocation invocation = {0};
 
+    TRY(command_find(name, &invocation.command));
+    int result = invocation_run(&invocation, argc, argv);
+    progress_erase();
+    invocation_clear(&invocation);
+    return result;
+}
+
+/* What the preload library runs in place of a compiler (client/preload/nvcc.c). */
+static int compiler_intercepted(int argc, char **argv) {
+    char **command;
+
+    TRY(intercepted_restore(argv + 2, &command));
+    intercepted_pass_unless_compile(command);
+    /* A command's words start with its name, for which the "--" stands in. */
+    return command_run("cc", argc - (int)(command - 1 - argv), command - 1);
+}
+
+static int program_run(int argc, char **argv) {
     if (argc < 2) {
         help_print_overview(stderr);
         return EXIT_USAGE;
@@ -107,11 +127,9 @@ static int program_run(int argc, char **argv) {
     }
     if (strcmp(argv[1], STARTER_OPTION) == 0)
         return daemon_start_for_worker();
-    TRY(command_find(argv[1], &invocation.command));
-    int result = invocation_run(&invocation, argc - 1, argv + 1);
-    progress_erase();
-    invocation_clear(&invocation);
-    return result;
+    if (strcmp(argv[1], INTERCEPTED_OPTION) == 0)
+        return compiler_intercepted(argc, argv);
+    return command_run(argv[1], argc - 1, argv + 1);
 }
 
 int main(int argc, char **argv) {

@@ -205,6 +205,24 @@ static Status file_read(Parser *parser, const char *path, Argument *argument) {
     return ONCECACHE_OK;
 }
 
+bool command_compiles(CompilerFamily family, StrList command) {
+    bool has_source = false;
+
+    for (size_t i = 1; i < command.count; i++) {
+        const char *word = command.items[i], *value;
+        const Flag *flag = *word == '-' ? flag_find(family, word, &value) : NULL;
+
+        if (str_equal(word, "-E") ||
+            (flag && flag->role == ROLE_NO_COMPILE && !str_matches(word, flags_that_may_compile)))
+            return false;
+        has_source |= flag
+                          ? flag->role == ROLE_LANGUAGE
+                          : *word != '-' && str_matches(path_suffix(word), SOURCE_SUFFIXES " .ptx");
+        i += flag && !value;
+    }
+    return has_source;
+}
+
 static CompileMode mode_of(const char *flag) {
     if (str_matches(flag, "-shared --shared"))
         return MODE_SHARED;

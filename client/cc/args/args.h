@@ -46,6 +46,12 @@ Status compiler_family_from_name(const char *compiler, CompilerFamily *family);
 Status response_files_expand(Arena *arena, CompilerFamily family, StrList *command,
                              ResponseFileReader *read, void *context);
 
+/*
+ * Whether the call would compile a source, whatever unknown flags it has. If not, it is a link, a
+ * query or only preprocesses.
+ */
+bool command_compiles(CompilerFamily family, StrList command);
+
 /* Accepts any command whose flags are known. `source` and `output` are NULL if it names none. */
 Status args_parse(Arena *arena, CompilerFamily family, StrList command, CompilerArgs *args);
 

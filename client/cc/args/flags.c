@@ -4,6 +4,9 @@
  */
 #include "client/cc/args/flags.h"
 
+const char flags_that_may_compile[] =
+    "-v --verbose -dlink --device-link -link --link -lib --lib -run --run";
+
 /* ---- gcc and clang ---- */
 
 static const char linker_flags[] =

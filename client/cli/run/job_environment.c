@@ -13,28 +13,15 @@
 #include "client/lib/lease.h"
 #include "proto/message.h"
 
-/* Our folder goes last and has no sitecustomize, so that it hides none of the user's modules. */
-static Status python_path_extend(void) {
-    AUTO(free) char *joined = NULL;
-    const char *own = getenv("PYTHONPATH");
-    char ours[PATH_MAX];
-
-    TRY(installed_path(ours, PYTHON_FOLDER_FROM_BIN));
-    if (!text_is_set(own))
-        return variable_set("PYTHONPATH", ours);
-    if (asprintf(&joined, "%s:%s", own, ours) < 0) {
-        joined = NULL;
-        return error_no_memory();
-    }
-    return variable_set("PYTHONPATH", joined);
-}
-
+/* Our folder goes last, so that it hides none of the user's modules. */
 static Status adapters_export(void) {
-    char program[PATH_MAX];
-    TRY(python_path_extend());
-    /* Inductor's C++ builds go through `oncecache cc`. */
-    TRY(installed_path(program, "oncecache"));
-    return variable_set(PROGRAM_VARIABLE, program);
+    char path[PATH_MAX];
+
+    TRY(installed_path(path, PYTHON_FOLDER_FROM_BIN));
+    TRY(variable_append("PYTHONPATH", path));
+    /* For Inductor's C++ builds and intercepted compilers, which go through `oncecache cc`. */
+    TRY(installed_path(path, "oncecache"));
+    return variable_set(PROGRAM_VARIABLE, path);
 }
 
 Status job_begin(oncecache_client *client) {

@@ -22,9 +22,11 @@
 #include "client/common/autostart.h"
 #include "client/common/child.h"
 #include "client/common/command.h"
+#include "client/common/preload_variable.h"
 #include "client/common/stop_signals.h"
 #include "client/lib/lease.h"
 #include "client/lib/verify.h"
+#include "client/preload/preload.h"
 
 enum {
     QUIET,
@@ -32,6 +34,7 @@ enum {
     RECOMPILE,
     SHARE_ACROSS_RANKS,
     PJRT_PLUGINS,
+    NO_INTERCEPT,
     REQUIRE_HITS,
     VERIFY,
     TRACE,
@@ -89,6 +92,10 @@ static Status environment_prepare(const Invocation *invocation) {
                *share = option_value(invocation, VERIFY);
 
     TRY(job_begin(invocation->client));
+    if (option_value(invocation, NO_INTERCEPT))
+        TRY(variable_set(INTERCEPT_VARIABLE, "0"));
+    if ((preload_is_wanted() ? preload_add() : preload_remove()) < 0)
+        say("nvcc and NVRTC run without the cache: %s", error_message());
     if (share)
         TRY(variable_set(VERIFY_VARIABLE, *share ? share : "1"));
     if (token)
@@ -254,6 +261,8 @@ const Command run_command = {
                                     "one rank compiles a GPU program, the others load it"},
             [PJRT_PLUGINS] = {"pjrt-plugins", 0, OPTION_FLAG, NULL,
                               "also cache JAX on TPU and other PJRT plugins"},
+            [NO_INTERCEPT] = {"no-intercept", 0, OPTION_FLAG, NULL,
+                              "leave LD_PRELOAD alone, and so nvcc and NVRTC"},
             [REQUIRE_HITS] = {"require-hits", 0, OPTION_OPTIONAL, "cacheable",
                               "fail if it compiled anything (that is cacheable)"},
             [VERIFY] = {"verify", 0, OPTION_OPTIONAL, "FRACTION",
