@@ -114,14 +114,22 @@ static void messages_print(CapturedOutput captured) {
     (void)output_write_fd(STDERR_FILENO, "a message", captured.err.data, captured.err.size);
 }
 
+static const char *depfile_expected(const CcContext *ctx) {
+    if (ctx->args.family != FAMILY_NVCC || !args_output_is_depfile_target(&ctx->args) ||
+        !str_starts_with(ctx->deps.depfile, DEPFILE_TARGET))
+        return ctx->deps.depfile;
+    return arena_format(ctx->arena, "%s%s", ctx->args.output,
+                        ctx->deps.depfile + strlen(DEPFILE_TARGET));
+}
+
 static Status entry_replay(const Execution *execution) {
     const CcContext *ctx = execution->ctx;
     const oncecache_entry *entry = execution->entry;
     StrList publisher_paths = strlist_unpack(ctx->arena, entry_bytes(entry, PART_PATHS));
+    const char *depfile = depfile_expected(ctx);
 
     if (ctx->args.depfile_path)
-        TRY(output_replace(ctx->args.depfile_path, ctx->deps.depfile, strlen(ctx->deps.depfile),
-                           false));
+        TRY(output_replace(ctx->args.depfile_path, depfile, strlen(depfile), false));
     TRY(output_write_part(ctx->args.output, entry, ONCECACHE_EXECUTABLE));
     messages_print((CapturedOutput){
         diagnostics_rewrite_paths(ctx->arena, entry_bytes(entry, PART_OUT), publisher_paths,
@@ -252,7 +260,7 @@ static Status depfile_check(const CcContext *ctx) {
     if (!ctx->args.depfile_path)
         return ONCECACHE_OK;
     TRY(arena_read_path(ctx->arena, ctx->args.depfile_path, &depfile));
-    if (!str_equal(depfile.data, ctx->deps.depfile))
+    if (!str_equal(depfile.data, depfile_expected(ctx)))
         return error_uncacheable(UNCACHEABLE_HIDDEN_INPUT, "%s is not what was foreseen",
                                  ctx->args.depfile_path);
     return ONCECACHE_OK;

@@ -11,7 +11,7 @@
 #include "proto/digest.h"
 
 /* Increase this whenever the meaning of a key or the contents of an entry change. */
-#define ENTRY_FORMAT "oncecache cc 4"
+#define ENTRY_FORMAT "oncecache cc 5"
 
 /* Indexes into `Location.facts`. Bindings store these numbers. */
 enum {
@@ -26,7 +26,7 @@ static const char *const field_names[FIELD_COUNT] = {
     [FIELD_UNIT] = "unit",           [FIELD_HEADERS] = "headers",
     [FIELD_COMPILER] = "compiler",   [FIELD_HOST_COMPILER] = "host_compiler",
     [FIELD_TARGET] = "target",       [FIELD_FLAGS] = "flags",
-    [FIELD_LIBRARIES] = "libraries",
+    [FIELD_LIBRARIES] = "libraries", [FIELD_FILE_MACRO] = "file_macro",
 };
 
 static const char *path_resolve(Arena *arena, const char *path) {
@@ -53,11 +53,20 @@ Location location_collect(const CcContext *ctx) {
     return location;
 }
 
+/*
+ * A cubin that is not for a device link is loaded as a module of its own, so its private symbols
+ * meet no others, and their names do not matter. In an object, some of them are global.
+ */
+bool module_id_matters(const CcContext *ctx) {
+    return ctx->args.family == FAMILY_NVCC &&
+           (!args_has(&ctx->args, "-cubin --cubin") || (ctx->deps.flags & DEP_RELOCATABLE));
+}
+
 static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t fact,
                               const char *value) {
     bool is_source = fact == FACT_SOURCE || fact == FACT_REAL_SOURCE;
 
-    if (is_source && ctx->args.family == FAMILY_NVCC && path_scanner_has_module_id(output, value))
+    if (is_source && module_id_matters(ctx) && path_scanner_has_module_id(output, value))
         return true;
     /* Every object file contains its source's base name, which is in the key already. */
     if (is_source && !strchr(value, '/') && !(ctx->deps.flags & DEP_MAY_EMBED_SOURCE_NAME))
@@ -65,14 +74,20 @@ static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t 
     return !str_equal(value, "/") && path_scanner_has_path(output, value);
 }
 
-Status location_bindings_make(const CcContext *ctx, const Location *location, Bytes output,
-                              Bytes messages, Bytes *packed) {
+static Unpacked output_unpack_for_search(const CcContext *ctx, Bytes output) {
     /*
      * A precompiled header contains every path, but the paths reach its users only in messages and
      * debugging information. So it is not searched.
      */
-    PathScanner scanner =
-        path_scanner_make(ctx->arena, ctx->args.mode == MODE_HEADER ? (Bytes){"", 0} : output);
+    if (ctx->args.mode == MODE_HEADER)
+        return (Unpacked){0};
+    return ctx->deps.flags & DEP_LINE_TABLES ? output_unpack_without_line_tables(ctx->arena, output)
+                                             : output_unpack(ctx->arena, output);
+}
+
+Status location_bindings_make(const CcContext *ctx, const Location *location, Bytes output,
+                              Bytes messages, Bytes *packed) {
+    PathScanner scanner = {ctx->arena, output_unpack_for_search(ctx, output)};
     Bytes wording = diagnostics_strip_paths(ctx->arena, messages, ctx->deps.paths);
     StrList bindings = {0};
 
@@ -125,6 +140,15 @@ static void paths_add(const CcContext *ctx, const Location *location, oncecache_
     }
     field_add(key, "paths", strlist_pack(ctx->arena, facts),
               arena_format(ctx->arena, "%s in %s", ctx->args.source, ctx->folder));
+}
+
+/* With the path in the key, a worker that has another does not wait for a result in vain. */
+static void source_path_add(const CcContext *ctx, const Location *location, oncecache_key *key) {
+    const char *const *facts = location->facts.items;
+
+    field_add(key, "source_path",
+              strlist_pack(ctx->arena, STRLIST(facts[FACT_REAL_SOURCE], facts[FACT_SOURCE])),
+              arena_format(ctx->arena, "in symbol names: %s", facts[FACT_REAL_SOURCE]));
 }
 
 /* Applies every prefix map that matches `path`, as compilers disagree on which one wins. */
@@ -214,6 +238,8 @@ Status result_key_make(CcContext *ctx, const Location *location, bool location_s
         paths_add(ctx, location, key);
     else if (uses_builtin_file || (ctx->args.roles & (ROLE_DEBUG | ROLE_PREFIX_MAP)))
         mapped_paths_add(ctx, location, key);
+    if (module_id_matters(ctx) && (deps->flags & (DEP_RELOCATABLE | DEP_EXPECTS_MODULE_ID)))
+        source_path_add(ctx, location, key);
     if (location_specific)
         oncecache_key_add_text(key, "terminal", location->facts.items[FACT_TERMINAL]);
     if (ctx->args.roles & ROLE_DUMP)

@@ -17,6 +17,9 @@ typedef struct Location {
 
 Location location_collect(const CcContext *ctx);
 
+/* Whether the hash of the source's path in nvcc's symbol names ties the result to that path. */
+bool module_id_matters(const CcContext *ctx);
+
 /*
  * Packs the facts that `output` and `messages` depend on. Fails if the result cannot be shared at
  * all.

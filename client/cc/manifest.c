@@ -19,13 +19,14 @@
 #include "client/cc/util/aux_entries.h"
 
 /*
- * A stored manifest is a packed StrList: the flags, the folder, the digest of duplicates, the
+ * A stored manifest is a packed StrList: the flags, the folder, HOME, the digest of duplicates, the
  * dependency file, the digest and text of each field, the number of paths, the paths, and then each
  * query with its result.
  */
 enum {
     AT_FLAGS,
     AT_FOLDER,
+    AT_HOME,
     AT_DUPLICATES,
     AT_DEPFILE,
     AT_FIELDS,
@@ -40,7 +41,7 @@ Bytes manifest_pack(Arena *arena, const Manifest *manifest) {
     assert(manifest->queries.count == manifest->results.count);
     strlist_add_all(arena, &words,
                     STRLIST(arena_format(arena, "%u", deps->flags), manifest->folder,
-                            manifest->duplicates, deps->depfile));
+                            manifest->home, manifest->duplicates, deps->depfile));
     for (DepField field = 0; field < FIELD_COUNT; field++)
         strlist_add_all(arena, &words, STRLIST(deps->digests[field], deps->texts[field]));
     strlist_add(arena, &words, arena_format(arena, "%zu", deps->paths.count));
@@ -62,8 +63,9 @@ bool manifest_unpack(Arena *arena, Bytes packed, Manifest *manifest) {
         (words.count - AT_PATHS - path_count) % 2 != 0)
         return false;
 
-    *manifest =
-        (Manifest){.folder = words.items[AT_FOLDER], .duplicates = words.items[AT_DUPLICATES]};
+    *manifest = (Manifest){.folder = words.items[AT_FOLDER],
+                           .home = words.items[AT_HOME],
+                           .duplicates = words.items[AT_DUPLICATES]};
     deps->flags = (unsigned)strtoul(words.items[AT_FLAGS], NULL, 10);
     deps->depfile = words.items[AT_DEPFILE];
     deps->paths = (StrList){words.items + AT_PATHS, path_count};
@@ -115,7 +117,9 @@ static Status key_parts_collect(CcContext *ctx, StrList *key_parts) {
         args_to_command(ctx->arena, args, ROLE_OUTPUT | ROLE_DEPFILE_PATH | ROLES_DUMP);
     strlist_add_all(ctx->arena, key_parts,
                     STRLIST(boot_id(), source,
-                            args_output_is_depfile_target(args) ? args->output : "",
+                            !args_output_is_depfile_target(args) ? ""
+                            : args->family == FAMILY_NVCC        ? DEPFILE_TARGET
+                                                                 : args->output,
                             arena_format(ctx->arena, "%zu", command.count)));
     strlist_add_all(ctx->arena, key_parts, command);
     strlist_add_all(ctx->arena, key_parts, environment_for_probes(ctx->arena));
@@ -133,11 +137,17 @@ static Status slot_fetch(CcContext *ctx, StrList key_parts, int number, Manifest
                            &slot->lease);
 }
 
+static const char *home_get(void) {
+    const char *home = getenv("HOME");
+    return home && *home ? home : "/";
+}
+
 static bool manifest_verify(CcContext *ctx, const Manifest *manifest) {
     FsSnapshot snapshot = {ctx->arena, ctx->client};
     const char *duplicates;
 
-    if (*manifest->folder && !str_equal(manifest->folder, ctx->folder))
+    if ((*manifest->folder && !str_equal(manifest->folder, ctx->folder)) ||
+        (*manifest->home && !str_equal(manifest->home, home_get())))
         return false;
     for (size_t i = 0; i < manifest->queries.count; i++) {
         const char *query = manifest->queries.items[i], *result;
@@ -165,13 +175,16 @@ static bool query_is_irrelevant(const CcContext *ctx, const char *query, const c
 
 static Bytes manifest_make(const CcContext *ctx, const char *duplicates) {
     StrList queries = ctx->probed_files.queries.list;
-    Manifest manifest = {ctx->deps, ctx->deps.flags & DEP_CWD_SPECIFIC ? ctx->folder : "",
+    Manifest manifest = {ctx->deps, ctx->deps.flags & DEP_CWD_SPECIFIC ? ctx->folder : "", "",
                          duplicates};
 
     for (size_t i = 0; i < queries.count; i++) {
         const char *result = ctx->probed_files.results[i].text;
         if (query_is_irrelevant(ctx, queries.items[i], result))
             continue;
+        /* The compiler may have come to this path through HOME, which is not in the key. */
+        if (str_starts_with(queries.items[i] + 1, home_get()))
+            manifest.home = home_get();
         strlist_add(ctx->arena, &manifest.queries, queries.items[i]);
         strlist_add(ctx->arena, &manifest.results, result);
     }

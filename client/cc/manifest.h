@@ -11,6 +11,7 @@
 typedef struct Manifest {
     Dependencies deps;
     const char *folder;     /* the only working folder in which it is valid, or empty */
+    const char *home;       /* the only HOME with which it is valid, or empty */
     const char *duplicates; /* from snapshot_digest_duplicates() */
     StrList queries, results;
 } Manifest;

@@ -1,7 +1,11 @@
 #include "client/cc/verify.h"
 
+#include <ctype.h>
+#include <elf.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "client/cc/location.h"
 #include "client/cc/output/path_scan.h"
 #include "client/cc/util/aux_entries.h"
 #include "client/cc/util/uncacheable.h"
@@ -33,6 +37,57 @@ static Bytes output_mask(const CcContext *ctx, Bytes output) {
     return (Bytes){copy, output.size};
 }
 
+/* Drops every digit and hex letter of a symbol that has a module id, whose length varies too. */
+static void symbol_write(FILE *out, Bytes symbol, const char *id_middle) {
+    bool has_id = bytes_contain(symbol, id_middle);
+
+    for (size_t i = 0; i < symbol.size; i++)
+        if (!has_id || !isxdigit((uint8_t)symbol.data[i]))
+            fputc(symbol.data[i], out);
+    fputc('\n', out);
+}
+
+static void piece_write(FILE *out, Piece piece, const char *id_middle) {
+    const char *at = piece.bytes.data, *end = at + piece.bytes.size;
+
+    symbol_write(out, (Bytes){piece.name, strlen(piece.name)}, id_middle);
+    if (str_matches(piece.name, ".strtab .shstrtab")) {
+        for (size_t size; at < end; at += size + 1)
+            symbol_write(out, (Bytes){at, size = strnlen(at, (size_t)(end - at))}, id_middle);
+    } else if (str_matches(piece.name, ".symtab .nv.merc.symtab")) {
+        /* Without the offset of each symbol's name, which comes first. */
+        for (; (size_t)(end - at) >= sizeof(Elf64_Sym); at += sizeof(Elf64_Sym))
+            fwrite(at + sizeof(Elf64_Word), sizeof(Elf64_Sym) - sizeof(Elf64_Word), 1, out);
+    } else {
+        fwrite(at, 1, piece.bytes.size, out);
+    }
+}
+
+/*
+ * nvcc's output without the two things that a hit may have from another folder: its line tables,
+ * and the module id in a cubin's symbols. Returns the output itself if that cannot be made.
+ */
+static Bytes output_without_location(const CcContext *ctx, Bytes output) {
+    const char *id_middle = module_id_middle(ctx->arena, ctx->args.source);
+    Unpacked unpacked = output_unpack_without_line_tables(ctx->arena, output);
+    AUTO(free) char *text = NULL;
+    size_t size = 0;
+    FILE *out = unpacked.undecodable ? NULL : open_memstream(&text, &size);
+
+    if (!out)
+        return output;
+    for (size_t i = 0; i < unpacked.count; i++)
+        piece_write(out, unpacked.pieces[i], id_middle);
+    return fclose(out) == 0 ? (Bytes){arena_copy(ctx->arena, text, size), size} : output;
+}
+
+static Bytes output_comparable(const CcContext *ctx, Bytes output) {
+    bool may_be_from_elsewhere = ctx->args.family == FAMILY_NVCC &&
+                                 ((ctx->deps.flags & DEP_LINE_TABLES) || !module_id_matters(ctx));
+
+    return output_mask(ctx, may_be_from_elsewhere ? output_without_location(ctx, output) : output);
+}
+
 /*
  * With gold, the names of temporary files change the library. lld and mold hash the symbol table
  * into the build id, which matters for nvcc, whose objects name such a file. Each linker signs its
@@ -53,11 +108,16 @@ static const char *variation_reason(const CcContext *ctx, Bytes fresh) {
     if (ctx->args.family != FAMILY_NVCC)
         return NULL;
 
-    PathScanner scanner = path_scanner_make(ctx->arena, fresh);
+    /* The length of the paths in the line tables moves all that the linker puts after them. */
+    if (ctx->args.mode == MODE_SHARED && (ctx->deps.flags & DEP_LINE_TABLES))
+        return "cc.debug_info";
+
+    PathScanner scanner = {ctx->arena, output_unpack(ctx->arena, fresh)};
     if (path_scanner_has(&scanner, ".debug_info") && path_scanner_has(&scanner, TEMPORARY_PREFIX))
         return "cc.debug_info";
-    return path_scanner_has_process_id(&scanner, ctx->args.source) ? UNCACHEABLE_RANDOM_NAMES
-                                                                   : NULL;
+    return module_id_matters(ctx) && path_scanner_has_process_id(&scanner, ctx->args.source)
+               ? UNCACHEABLE_RANDOM_NAMES
+               : NULL;
 }
 
 static void versions_compare(const CcContext *ctx, const oncecache_key *key,
@@ -69,7 +129,7 @@ static void versions_compare(const CcContext *ctx, const oncecache_key *key,
 void hit_verify_output(const CcContext *ctx, const oncecache_key *key, const oncecache_entry *entry,
                        Bytes fresh) {
     Bytes cached = entry_bytes(entry, ONCECACHE_EXECUTABLE);
-    Bytes before = output_mask(ctx, cached), after = output_mask(ctx, fresh);
+    Bytes before = output_comparable(ctx, cached), after = output_comparable(ctx, fresh);
 
     if (before.size == after.size && memcmp(before.data, after.data, after.size) == 0) {
         versions_compare(ctx, key, entry, before, after);

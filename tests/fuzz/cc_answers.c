@@ -2,6 +2,7 @@
 #include "client/cc/deps/assembler_report.h"
 #include "client/cc/deps/driver_plan.h"
 #include "client/cc/deps/inline_asm.h"
+#include "client/cc/deps/module_id.h"
 #include "client/cc/deps/preprocessed.h"
 #include "client/cc/deps/scanner.h"
 #include "tests/fuzz/fuzz.h"
@@ -23,6 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     plan_try(&arena, FAMILY_GCC, text);
     plan_try(&arena, FAMILY_NVCC, text);
     linker_depfile_parse(&arena, text);
+    assert(!module_id_is_expected(text) || bytes_contain(text, "__attribute__(("));
     (void)assembler_report_check(&(CompilerArgs){.source = "k.c"}, text);
     bool may_read = inline_asm_may_read_files(text, false);
     assert(may_read || !bytes_start_with(text, "asm(\".incbin "));

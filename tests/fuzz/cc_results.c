@@ -18,8 +18,10 @@ static void manifest_try(Arena *arena, Bytes packed) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO(arena_clear) Arena arena = {0};
     Bytes bytes = {(const char *)data, size};
-    PathScanner scanner = path_scanner_make(&arena, bytes);
+    PathScanner scanner = {&arena, output_unpack(&arena, bytes)};
+    PathScanner without = {&arena, output_unpack_without_line_tables(&arena, bytes)};
 
+    assert(without.output.count > 0 || without.output.undecodable || bytes_contain(bytes, "ELF"));
     assert(path_scanner_has_path(&scanner, "/a/k.cu") == path_scanner_has(&scanner, "/a/k.cu"));
     assert(path_scanner_has_module_id(&scanner, "k.cu") || !bytes_contain(bytes, "_4_k_cu_"));
     assert(!path_scanner_has_random_module_id(&scanner, "k.cu") ||

@@ -15,12 +15,16 @@ static const char output_names[] =
 static const char message_names[] = "LANG LANGUAGE LC_ALL LC_CTYPE LC_MESSAGES COLUMNS GCC_COLORS "
                                     "GCC_URLS TERM_URLS GCC_EXTRA_DIAGNOSTIC_OUTPUT NO_COLOR";
 
-/* Variables that differ between the ranks or runs of a job, and cannot change a probe's result. */
+/*
+ * Variables that differ between the ranks or runs of a job, and cannot change a probe's result.
+ * HOME could, but only through a file in it, which manifest.c looks out for.
+ */
 static const char ignored_names[] =
     "_ PWD OLDPWD SHLVL TMPDIR TERM* COLUMNS LINES LANG LANGUAGE LC_* DISPLAY SSH_* TMUX* XDG_* "
     "MAKEFLAGS MFLAGS MAKELEVEL MAKE_TERM* ONCECACHE_* CCACHE_* PYTHON* PYTEST_* RANK NODE_RANK "
     "LOCAL_* GROUP_* ROLE_* WORLD_SIZE MASTER_* TORCH* TRITON_* JAX_* XLA_* NCCL_* OMP_* "
-    "CUDA_VISIBLE_DEVICES SLURM* OMPI_* PMI_* PMIX_* RAY_* INVOCATION_ID JOURNAL_STREAM";
+    "CUDA_VISIBLE_DEVICES SLURM* OMPI_* PMI_* PMIX_* RAY_* INVOCATION_ID JOURNAL_STREAM "
+    "HOME HOSTNAME KUBERNETES_* VLLM_* SGLANG_* FLASHINFER_* DG_* TILELANG_* TVM_* HF_* WANDB_*";
 
 static int string_compare(const void *left, const void *right) {
     return strcmp(*(const char *const *)left, *(const char *const *)right);

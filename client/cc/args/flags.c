@@ -112,7 +112,7 @@ static const char ptxas_flags[] =
     "--warn-on-local-memory-usage -warn-double-usage --warn-on-double-precision-use "
     "-suppress-stack-size-warning --suppress-stack-size-warning -minnctapersm= --minnctapersm= "
     "-maxntid= --maxntid= -disable-optimizer-consts --disable-optimizer-constants "
-    "-lineinfo --generate-line-info -g --device-debug";
+    "-split-compile= --split-compile= -lineinfo --generate-line-info -g --device-debug";
 
 static const char fatbinary_flags[] =
     "-compress-all --compress-all -compress= --compress= -compress-mode= --compress-mode=";
@@ -143,7 +143,7 @@ const Flag nvcc_flags[] = {
      "--lib -run --run -code-ls --list-gpu-code -arch-ls --list-gpu-arch",
      FORM_ALONE, ROLE_NO_COMPILE},
 
-    {"-G --device-debug -g --debug -lineinfo --generate-line-info -src-in-ptx --source-in-ptx "
+    {"-G --device-debug -g --debug -src-in-ptx --source-in-ptx "
      "-dlto --dlink-time-opt -lto --lto",
      FORM_ALONE, ROLE_EMBEDS_PATHS},
     {"-forward-unknown-to-host-compiler --forward-unknown-to-host-compiler "
@@ -160,7 +160,8 @@ const Flag nvcc_flags[] = {
      "-Wreorder --Wreorder -Wdefault-stream-launch --Wdefault-stream-launch "
      "-Wmissing-launch-bounds --Wmissing-launch-bounds -Wext-lambda-captures-this "
      "--Wext-lambda-captures-this -Wno-deprecated-declarations --Wno-deprecated-declarations "
-     "-Wno-deprecated-gpu-targets --Wno-deprecated-gpu-targets -O0 -O1 -O2 -O3",
+     "-Wno-deprecated-gpu-targets --Wno-deprecated-gpu-targets -O0 -O1 -O2 -O3 "
+     "-lineinfo --generate-line-info",
      FORM_ALONE, ROLE_KEYED},
     {"-arch --gpu-architecture -code --gpu-code -gencode --generate-code -std --std -rdc "
      "--relocatable-device-code -maxrregcount --maxrregcount -ftz --ftz -prec-div --prec-div "

@@ -1,68 +1,28 @@
 #include "client/cc/output/path_scan.h"
 
 #include <ctype.h>
-#include <lz4.h>
-#include <zstd.h>
+#include <stdio.h>
 
 #include "base/files.h"
 #include "client/cc/args/args.h"
-#include "client/lib/fatbin/fatbin.h"
 
-/* Bounds on all that one output may decompress to, as the sizes come from its own headers. */
-#define DECOMPRESSED_SIZE_MAX GIB
-#define COMPRESSION_RATIO_MAX 1000
+/* PTX spells a string as numbers: "47, 97" for "/a". */
+static const char *text_as_in_ptx(Arena *arena, const char *text) {
+    char *numbers = arena_allocate(arena, strlen(text) * strlen("255, ") + 1), *end = numbers;
 
-static void buffer_add(PathScanner *scanner, Bytes buffer) {
-    scanner->buffers =
-        arena_extend(scanner->arena, scanner->buffers, scanner->count, sizeof buffer);
-    scanner->buffers[scanner->count++] = buffer;
-}
-
-static bool image_decompress(PathScanner *scanner, const CudaImage *image, uint64_t *budget) {
-    const char *data = (const char *)image->compressed.data;
-    size_t size = image->compressed.size, plain_size = image->plain_size;
-
-    if (image->encoding == CUDA_PLAIN)
-        return true;
-    if (image->encoding == CUDA_UNKNOWN_ENCODING || plain_size > *budget || size > INT_MAX)
-        return false;
-    *budget -= plain_size;
-    char *plain = arena_allocate(scanner->arena, plain_size);
-    buffer_add(scanner, (Bytes){plain, plain_size});
-    if (image->encoding == CUDA_ZSTD)
-        return ZSTD_decompress(plain, plain_size, data, size) == plain_size;
-    return LZ4_decompress_safe(data, plain, (int)size, (int)plain_size) == (int)plain_size;
-}
-
-/* Decompresses the fat binary that `rest` starts with, and always advances `rest`. */
-static bool fatbin_decompress(PathScanner *scanner, ByteSpan *rest, uint64_t *budget) {
-    ByteSpan unit = *rest, images;
-    CudaImage image;
-    bool decoded = cuda_header_read(&unit, &images) >= 0;
-
-    *rest = span_from(*rest, decoded ? unit.size : 1);
-    while (decoded && images.size > 0)
-        decoded =
-            cuda_image_read(&images, &image) >= 0 && image_decompress(scanner, &image, budget);
-    return decoded;
-}
-
-PathScanner path_scanner_make(Arena *arena, Bytes output) {
-    PathScanner scanner = {arena};
-    ByteSpan rest = {(const uint8_t *)output.data, output.size};
-    uint64_t budget = MIN(DECOMPRESSED_SIZE_MAX, COMPRESSION_RATIO_MAX * (uint64_t)output.size);
-
-    buffer_add(&scanner, output);
-    while (cuda_find(&rest))
-        scanner.undecodable |= !fatbin_decompress(&scanner, &rest, &budget);
-    return scanner;
+    for (; *text; text++)
+        end += sprintf(end, text[1] ? "%u, " : "%u", (uint8_t)*text);
+    return numbers;
 }
 
 bool path_scanner_has(const PathScanner *scanner, const char *text) {
-    for (size_t i = 0; i < scanner->count; i++)
-        if (bytes_contain(scanner->buffers[i], text))
+    for (size_t i = 0; i < scanner->output.count; i++) {
+        Bytes bytes = scanner->output.pieces[i].bytes;
+        if (bytes_contain(bytes, text) ||
+            (bytes_are_ptx(bytes) && bytes_contain(bytes, text_as_in_ptx(scanner->arena, text))))
             return true;
-    return scanner->undecodable;
+    }
+    return scanner->output.undecodable;
 }
 
 /*
@@ -93,15 +53,18 @@ static char *name_mangle(char *name) {
     return name;
 }
 
-/* For k.cu, as in _GLOBAL__N__ae0c841e_4_k_cu_... and _INTERNAL_ae0c841e_4_k_cu_... */
-bool path_scanner_has_module_id(const PathScanner *scanner, const char *source) {
+/* As in _GLOBAL__N__ae0c841e_4_k_cu_... and _INTERNAL_ae0c841e_4_k_cu_... */
+const char *module_id_middle(Arena *arena, const char *source) {
     const char *name = path_name(source);
 
-    for (const char *c = name; *c; c++)
+    return name_mangle(arena_format(arena, "_%zu_%s_", strlen(name), name));
+}
+
+bool path_scanner_has_module_id(const PathScanner *scanner, const char *source) {
+    for (const char *c = path_name(source); *c; c++)
         if ((uint8_t)*c > INT8_MAX)
             return true; /* the mangling of non-ASCII names is unknown */
-    return path_scanner_has(
-        scanner, name_mangle(arena_format(scanner->arena, "_%zu_%s_", strlen(name), name)));
+    return path_scanner_has(scanner, module_id_middle(scanner->arena, source));
 }
 
 /* As in __fatbinwrap_073bfb7e_4_k_cu_0838007b_21150, for a unit without an external symbol. */
@@ -124,8 +87,8 @@ static bool buffer_has_random_module_id(Bytes buffer, const char *suffix) {
 bool path_scanner_has_process_id(const PathScanner *scanner, const char *source) {
     const char *suffix = name_mangle(arena_format(scanner->arena, "%s_", path_suffix(source)));
 
-    for (size_t i = 0; i < scanner->count; i++)
-        if (buffer_has_random_module_id(scanner->buffers[i], suffix))
+    for (size_t i = 0; i < scanner->output.count; i++)
+        if (buffer_has_random_module_id(scanner->output.pieces[i].bytes, suffix))
             return true;
     return false;
 }

@@ -6,20 +6,19 @@
  */
 #pragma once
 
-#include "client/cc/util/strlist.h"
+#include "client/cc/output/unpack.h"
 
-/* `buffers` holds the output, followed by each decompressed image. */
 typedef struct PathScanner {
     Arena *arena;
-    Bytes *buffers;
-    size_t count;
-    bool undecodable; /* an image could not be decompressed, so it may contain anything */
+    Unpacked output;
     StrSet absent_folders, present_folders;
 } PathScanner;
 
-PathScanner path_scanner_make(Arena *arena, Bytes output);
 bool path_scanner_has(const PathScanner *scanner, const char *text);
 bool path_scanner_has_path(PathScanner *scanner, const char *path);
+
+/* The part of nvcc's module id that is the same in every folder, such as _4_k_cu_ for k.cu. */
+const char *module_id_middle(Arena *arena, const char *source);
 
 /* Whether nvcc has put a hash of the source's path into symbol names. */
 bool path_scanner_has_module_id(const PathScanner *scanner, const char *source);

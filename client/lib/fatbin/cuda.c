@@ -73,7 +73,7 @@ Status cuda_header_read(ByteSpan *unit, ByteSpan *images) {
     return ONCECACHE_OK;
 }
 
-static void encoding_read(ByteSpan header, ByteSpan code, CudaImage *image) {
+static void encoding_read(ByteSpan header, CudaImage *image) {
     uint64_t bits = image->flags & FLAGS_ENCODING, compressed_size = span_number(header, 16, 4);
 
     image->encoding = CUDA_UNKNOWN_ENCODING;
@@ -82,9 +82,9 @@ static void encoding_read(ByteSpan header, ByteSpan code, CudaImage *image) {
         return;
     if (bits == 0) {
         image->encoding = CUDA_PLAIN;
-    } else if ((bits == FLAG_LZ4 || bits == FLAG_ZSTD) && compressed_size <= code.size) {
+    } else if ((bits == FLAG_LZ4 || bits == FLAG_ZSTD) && compressed_size <= image->code.size) {
         image->encoding = bits == FLAG_LZ4 ? CUDA_LZ4 : CUDA_ZSTD;
-        image->compressed = (ByteSpan){code.data, compressed_size};
+        image->code.size = compressed_size;
         image->plain_size = span_number(header, 56, 8);
     }
 }
@@ -100,8 +100,9 @@ Status cuda_image_read(ByteSpan *images, CudaImage *image) {
     TRY(span_require(*images, header.size, size, "an image"));
     *image = (CudaImage){.kind = span_number(header, 0, 2),
                          .architecture = span_number(header, 28, 4),
-                         .flags = span_number(header, 40, 8)};
-    encoding_read(header, (ByteSpan){header.data + header.size, size}, image);
+                         .flags = span_number(header, 40, 8),
+                         .code = {header.data + header.size, size}};
+    encoding_read(header, image);
     *images = span_from(*images, header.size + size);
     return ONCECACHE_OK;
 }

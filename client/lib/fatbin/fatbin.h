@@ -58,8 +58,8 @@ typedef enum CudaEncoding {
 typedef struct CudaImage {
     uint64_t kind, architecture, flags;
     CudaEncoding encoding;
-    ByteSpan compressed; /* this and `plain_size` are set only for LZ4 and zstd */
-    uint64_t plain_size;
+    ByteSpan code;       /* as it is stored */
+    uint64_t plain_size; /* set only for LZ4 and zstd */
 } CudaImage;
 
 /*
