@@ -53,7 +53,7 @@ static Status preload_find(char path[PATH_MAX]) {
         return error_set(ONCECACHE_E_SYSTEM, "LD_PRELOAD cannot name %s, which has a space, : or $",
                          folder);
     /* gVisor does not tell a process its platform, and runs no 32-bit programs. */
-    TRY(path_format(path, "%s/%s" PRELOAD_NAME, folder,
+    TRY(path_format(path, "%s/" PRELOAD_DETOUR "/%s" PRELOAD_NAME, folder,
                     getauxval(AT_PLATFORM) ? "$PLATFORM/" : ""));
 
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

@@ -12,7 +12,7 @@ else()
     set(platforms ${CMAKE_SYSTEM_PROCESSOR})
 endif()
 
-set(name liboncecache-before-libasan.so)
+set(name liboncecache-preload.so)
 set(folder ${PROJECT_BINARY_DIR}/${ONCECACHE_PRELOAD_DIR})
 
 sources_find(sources *.c)
@@ -23,6 +23,9 @@ target_link_options(preload PRIVATE -fno-sanitize=all -nostdlib LINKER:-z,now,-z
 set_target_properties(preload PROPERTIES
     OUTPUT_NAME ${name} PREFIX "" SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 install(TARGETS preload DESTINATION ${ONCECACHE_PRELOAD_DIR})
+
+configure_file(before-libasan.txt ${folder}/before-libasan.so/README COPYONLY)
+install(FILES ${folder}/before-libasan.so/README DESTINATION ${ONCECACHE_PRELOAD_DIR}/before-libasan.so)
 
 foreach(platform ${platforms})
     add_custom_command(TARGET preload POST_BUILD

@@ -10,11 +10,10 @@
  */
 #pragma once
 
-/*
- * AddressSanitizer stops a program unless the first library's name contains "libasan.so", in case
- * that library replaces malloc. This one does not, and its name lets such programs run.
- */
-#define PRELOAD_NAME "liboncecache-before-libasan.so"
+#define PRELOAD_NAME "liboncecache-preload.so"
+
+/* The path in LD_PRELOAD goes into this folder and out again. Its README says why. */
+#define PRELOAD_DETOUR "before-libasan.so/.."
 
 /* "0" turns interception off. */
 #define INTERCEPT_VARIABLE "ONCECACHE_INTERCEPT"

@@ -40,6 +40,11 @@ void statistics_check(Report *report, const Pb__Statistics *statistics);
 /* Gives up after the client's timeout, and warns of a round trip that takes over `slow_ms`. */
 Status round_trip_check(Report *report, oncecache_client *patient, uint64_t slow_ms);
 
+/* ---- intercept.c ---- */
+
+/* Leaves the preload library in LD_PRELOAD, as a job has it. */
+Status intercept_check(Report *report);
+
 /* ---- python.c ---- */
 
 /* With a NULL `python`, the first on PATH. */

@@ -57,6 +57,7 @@ static int doctor(Invocation *invocation) {
     environment_check(&report, client);
     TRY(daemon_check(&report, client));
     TRY(job_begin(client));
+    TRY(intercept_check(&report));
     TRY(python_check(&report, option_value(invocation, PYTHON)));
     if (list)
         TRY(json_print_whole(take(list)));
@@ -68,10 +69,10 @@ const Command doctor_command = {
     .operands = "",
     .summary = "Check that jobs can use the cache, and say how to fix it",
     .details = "It checks the socket, your rights, versions and space. It sends a small and a\n"
-               "large entry to the disk and back, and removes them. It then asks Python whether\n"
-               "the adapters really engage. Run it where the job runs: same user, container and\n"
-               "environment. Like `run`, it starts a daemon of your own if there is none. The\n"
-               "exit status is 1 if it found a problem.",
+               "large entry to the disk and back, and removes them. It then checks that nvcc\n"
+               "and NVRTC are intercepted, and that Python's adapters really engage. Run it\n"
+               "where the job runs: same user, container and environment. Like `run`, it starts\n"
+               "a daemon of your own if there is none. The exit status is 1 if it found a problem.",
     .example = "oncecache doctor\noncecache doctor --python .venv/bin/python",
     .options = {[PYTHON] = {"python", 0, OPTION_VALUE, "FILE", "the Python to check (python3)"}},
     .prints_data = true,

@@ -239,10 +239,10 @@ const Command run_command = {
     .operands = "-- COMMAND...",
     .operand_count = OPERANDS_ARE_COMMAND,
     .summary = "Run a command, and all that it starts, with the cache",
-    .details = "Programs that use JAX, Triton or torch.compile need no edit, and any other runs\n"
-               "as usual. With no ONCECACHE_SOCKET and no system daemon, this starts a daemon of\n"
-               "your own. It ends as the command does, unless that succeeded and --require-hits,\n"
-               "--verify, --trace or --export did not.\n\n"
+    .details = "Programs that use JAX, torch.compile, Triton, TensorFlow, CuTe DSL, nvcc or NVRTC\n"
+               "need no edit, and any other runs as usual. With no ONCECACHE_SOCKET and no system\n"
+               "daemon, this starts a daemon of your own. It ends as the command does, unless\n"
+               "that succeeded and --require-hits, --verify, --trace or --export did not.\n\n"
                "With --verify, hits are compiled as well and compared, and the job uses the\n"
                "fresh result. FRACTION, such as 0.1 or 10%, is the share of programs to check.\n"
                "The check fails if a hit differs, or if no hit was compared.",

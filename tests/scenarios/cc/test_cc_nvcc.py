@@ -125,7 +125,9 @@ def test_the_toolkits_parts_count_by_their_bytes(project):
     [
         smoke("-fatbin -compress-mode=size"),
         smoke(f"-fatbin {LZ4}"),
-        "-cubin -lineinfo -DNAMED",
+        "-cubin -G -DNAMED",
+        "-cubin -lineinfo -src-in-ptx -DNAMED",
+        "-cubin -rdc=true",
         "-dc -DNAMED",
     ],
 )
@@ -143,7 +145,8 @@ void launch() { k<<<1, 1>>>(nullptr); }
     require_flags(first, flags)
     second = first.copy("b")
     command = f"nvcc {flags} k.cu"
-    assert first.collect(lambda: first.cached(command, MISS)) != second.check(command, MISS, HIT)
+    made = first.collect(lambda: first.cached(command, MISS))
+    assert made != second.check(command, MISS, HIT)
 
 
 def test_objects_with_random_symbol_names_are_not_cached_and_still_link(daemon):
@@ -164,11 +167,11 @@ def test_a_dependency_file_names_the_output_only_where_the_call_does(project):
     project.check(f"nvcc {SEARCH} -ptx k.cu -MMD", HIT)
 
 
-def test_line_tables_depend_on_the_times_of_files(project):
-    project.cached(f"{CUBIN} -lineinfo", MISS)
-    (project.folder / "k.cubin").unlink()
+def test_debugging_information_depends_on_the_times_of_files(project):
+    project.cached(f"{CUBIN} -G", MISS)
     os.utime(project.folder / "k.cu", (1e9, 1e9))
-    project.check(f"{CUBIN} -lineinfo", MISS, HIT)
+    project.cached(f"{CUBIN} -G", MISS)
+    project.cached(f"{CUBIN} -G", HIT)
 
 
 def test_warnings_and_dependencies_are_the_callers_own(project):

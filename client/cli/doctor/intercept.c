@@ -1,0 +1,61 @@
+/* Whether `run` can intercept the compilers that a job starts. */
+#include <string.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "client/cli/doctor/checks.h"
+#include "client/common/capture.h"
+#include "client/common/preload_variable.h"
+#include "client/lib/starter.h"
+#include "client/preload/preload.h"
+
+#define CHECK_SECONDS_MAX 60
+#define EXIT_NOT_FOUND 127
+
+/* Libraries look in CUDA_HOME before PATH. */
+static Status nvcc_find(char path[PATH_MAX]) {
+    const char *home = getenv("CUDA_HOME");
+
+    return text_is_set(home) ? path_format(path, "%s/bin/nvcc", home) : path_format(path, "nvcc");
+}
+
+/* With echo in place of the wrapper, an intercepted nvcc prints what the wrapper would be given. */
+static Status nvcc_check(Report *report) {
+    AUTO(capture_end) Capture capture = {0};
+    char nvcc[PATH_MAX], stand_in[] = PROGRAM_VARIABLE "=/bin/echo";
+    bool intercepted = false;
+
+    TRY(nvcc_find(nvcc));
+    TRY(capture_start(&capture, (char *[]){"env", stand_in, nvcc, "--version", NULL},
+                      CHECK_SECONDS_MAX));
+    for (const char *line; (line = capture_line(&capture));)
+        intercepted |= strstr(line, INTERCEPTED_OPTION) != NULL;
+    if (capture_end(&capture) == EXIT_NOT_FOUND)
+        report_add(report, (Finding){"nvcc", HEALTH_SKIPPED}, "there is no %s", nvcc);
+    else if (intercepted)
+        report_add(report, (Finding){"nvcc", HEALTH_OK}, "%s compiles through the cache", nvcc);
+    else
+        report_add(report,
+                   (Finding){"nvcc", HEALTH_WARNING,
+                             "If it is a script, let it keep LD_PRELOAD and the ONCECACHE_ "
+                             "variables. Or start it as `oncecache cc nvcc`."},
+                   "%s is not intercepted, and compiles without the cache", nvcc);
+    return ONCECACHE_OK;
+}
+
+Status intercept_check(Report *report) {
+    if (!preload_is_wanted()) {
+        report_add(report, (Finding){"intercept", HEALTH_WARNING, "Unset " INTERCEPT_VARIABLE "."},
+                   INTERCEPT_VARIABLE " is 0, so nvcc and NVRTC run without the cache");
+        return ONCECACHE_OK;
+    }
+    if (preload_add() < 0) {
+        report_add(report,
+                   (Finding){"intercept", HEALTH_WARNING,
+                             "Install oncecache whole, in a folder that has a plain name and is "
+                             "not mounted noexec."},
+                   "nvcc and NVRTC run without the cache: %s", error_message());
+        return ONCECACHE_OK;
+    }
+    return nvcc_check(report);
+}

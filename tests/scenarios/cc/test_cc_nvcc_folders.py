@@ -1,0 +1,154 @@
+"""Which of nvcc's results serve other folders, and that nobody waits for one that does not."""
+
+import shutil
+
+import pytest
+
+from cc_projects import HIT, MISS, Project, needs_tracer, tally
+from elf_files import machine_code
+from python_children import under_run
+from tools import needs
+
+pytestmark = [pytest.mark.cc, pytest.mark.cuda, needs("nvcc", "gcc")]
+
+PLAIN = "__global__ void k(int *x) { *x = VALUE; }\n"
+# What libcu++ and CUTLASS declare, which gets a hash of the source's path into its name.
+PRIVATE = "namespace lib { struct Tag {}; __device__ constexpr Tag tag{}; }\n" + PLAIN
+ANONYMOUS = f"namespace {{ {PLAIN} }}\nvoid launch() {{ k<<<1, 1>>>(nullptr); }}\n"
+# With no external symbol, nvcc's process id is in the names too.
+INSTANTIATED = f"namespace {{ template <int N> {PLAIN} auto keep = k<1>; }}\n"
+
+
+def two_folders(daemon, source):
+    """Their names differ in length, and so do the line tables."""
+    first = Project(daemon, "a", {"k.cu": source})
+    return first, first.copy("another")
+
+
+def verify(project, command, status=0):
+    host = project.host
+    job = under_run(host, *project.words(command), flags=["--verify"])
+    return host.run(*job, cwd=project.folder, status=status).stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        pytest.param(PRIVATE, "-arch=sm_90", marks=pytest.mark.smoke, id="private"),
+        pytest.param(ANONYMOUS, "-arch=sm_80 -lineinfo", id="anonymous"),
+        pytest.param(INSTANTIATED, "-arch=sm_90a -Xptxas -lineinfo", id="process id"),
+        pytest.param(f"#include <cuda/std/tuple>\n{INSTANTIATED}", "-arch=sm_100a -lineinfo", id="new"),
+    ],
+)
+def test_a_cubin_hits_from_any_folder(daemon, source, flags):
+    first, second = two_folders(daemon, source)
+    command = f"nvcc -w -cubin {flags} -DVALUE=7 {{}}/k.cu"
+    published = first.collect(lambda: first.cached(command, MISS))["k.cubin"][0]
+    loaded = second.collect(lambda: second.cached(command, HIT))["k.cubin"][0]
+    own = second.collect(lambda: second.plain(command))["k.cubin"][0]
+    assert published == loaded != own
+    assert machine_code(loaded) == machine_code(own)
+    assert "1 verified, 0 differed" in verify(second, command)
+
+    changed = second.check(command.replace("=7", "=8"))["k.cubin"][0]
+    loaded = second.collect(lambda: second.cached(command.replace("=7", "=8"), MISS))["k.cubin"][0]
+    assert machine_code(loaded) == machine_code(changed) != machine_code(own)
+
+
+@pytest.mark.parametrize(
+    "mode", [pytest.param("-c", marks=pytest.mark.smoke), "-ptx", "-fatbin -Xfatbin -compress-all"]
+)
+def test_line_tables_name_whoever_compiled(daemon, mode):
+    first, second = two_folders(daemon, PLAIN)
+    command = f"nvcc {mode} -lineinfo -DVALUE=7 {{}}/k.cu"
+    published = first.collect(lambda: first.cached(command, MISS))
+    assert second.collect(lambda: second.cached(command, HIT)) == published
+    assert "1 verified, 0 differed" in verify(second, command)
+
+
+@pytest.mark.parametrize("mode", ["-cubin", "-ptx", "-c"])
+def test_a_path_beside_the_line_tables_still_counts(daemon, mode):
+    """The preprocessor does not show this path, and PTX spells it in numbers."""
+    header = "#pragma GCC system_header\n"
+    header += "__device__ inline auto here(const char *file = __builtin_FILE()) { return file; }\n"
+    source = '#include "here.h"\n__global__ void k(const char **x) { *x = here(); }\n'
+    first = Project(daemon, "a", {"k.cu": source, "here.h": header})
+    command = f"nvcc {mode} -lineinfo {{}}/k.cu"
+    first.cached(command, MISS)
+    first.copy("b").check(command, MISS, HIT)
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        pytest.param(f"#include <cuda/std/utility>\n{PLAIN}", "-c", id="libcu++"),
+        pytest.param(PRIVATE, "-fatbin", marks=pytest.mark.smoke, id="private"),
+        pytest.param(ANONYMOUS, "-c", id="anonymous"),
+        pytest.param(PLAIN, "-dc", id="relocatable"),
+        pytest.param(PLAIN, "-cubin -G", id="debug"),
+    ],
+)
+def test_nobody_waits_for_a_result_that_is_tied_to_another_path(host, source, flags):
+    daemon = host.start_daemon()
+    first, second = two_folders(daemon, source)
+    # The first compile goes on only when the test lets it.
+    script = f"""#!/bin/sh
+case "$*" in *oncecache-out-*) [ -z "$HOLD" ] || read -r _;; esac
+exec {shutil.which("nvcc")} "$@"
+"""
+    command = f"{first.write_script('../nvcc', script)} {flags} -DVALUE=7 {{}}/k.cu"
+    holder = first.spawn(command, env={"HOLD": 1})
+    daemon.wait_for(leases=1)
+    second.spawn(command).finish()
+    holder.send("go on")
+    holder.finish()
+    daemon.expect(leases=2, publishes=2, hits=0, waits=0)
+    second.cached(f"{command} -o elsewhere", HIT)
+
+
+def test_an_object_with_no_such_names_is_not_taken_for_one(daemon):
+    source = f"""#include <cuda_fp16.h>
+#include <vector>
+static __device__ int at_top;
+namespace lib {{
+__device__ int external;
+static __device__ int function() {{ return 1; }}
+template <class T = int> __device__ const T unused = 0;
+struct Member {{ __device__ Member &operator=(const Member &) = default; }};
+}}
+namespace {{ const char *text = "__global__ void k("; }}
+{PLAIN}"""
+    first, second = two_folders(daemon, source)
+    first.cached("nvcc -w -c -DVALUE=7 {}/k.cu", MISS)
+    second.check("nvcc -w -c -DVALUE=7 {}/k.cu", HIT)
+
+
+def test_explain_names_the_file_macro(host):
+    daemon = host.start_daemon()
+    first, second = two_folders(daemon, "const char *name() { return __FILE__; }\n")
+    first.cached("nvcc -c {}/k.cu", MISS)
+    second.check("nvcc -c {}/k.cu", MISS)
+    reasons = daemon.cli("explain").stdout.split("Differs from")[1].splitlines()[1:]
+    assert len(reasons) == 1
+    assert reasons[0].startswith(f"    file_macro: {first.folder}/k.cu → {second.folder}/k.cu")
+
+
+@needs_tracer
+def test_a_worker_with_its_own_home_and_output_needs_no_probes(daemon):
+    source = Project(daemon, "package", {"k.cu": PLAIN}).folder / "k.cu"
+    first, second = (Project(daemon, name, {}) for name in ("a", "another"))
+    command = f"nvcc -c -DVALUE=7 -MD -MF {{}}/k.d {source} -o {{}}/k.o"
+    first.cached(command, MISS, env={"HOME": first.folder})
+    loaded = second.collect(lambda: second.hit_without_probes(command, {"HOME": second.folder}))
+    assert loaded == second.check(command)
+    assert tally(daemon) == {MISS: 1, HIT: 1}
+
+
+@needs_tracer
+def test_a_manifest_that_looked_into_home_serves_only_that_home(daemon):
+    project = Project(daemon, "home", {"k.cu": PLAIN})
+    command = "nvcc -ptx -DVALUE=7 {}/k.cu"
+    project.cached(command, MISS, env={"HOME": project.folder})
+    project.hit_without_probes(command, {"HOME": project.folder})
+    elsewhere = {"HOME": "/elsewhere", "TMPDIR": "/nonexistent"}
+    project.cached(command, "cc.system_error", status=None, env=elsewhere)
