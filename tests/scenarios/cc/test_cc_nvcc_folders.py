@@ -116,7 +116,7 @@ static __device__ int function() {{ return 1; }}
 template <class T = int> __device__ const T unused = 0;
 struct Member {{ __device__ Member &operator=(const Member &) = default; }};
 }}
-namespace {{ const char *text = "__global__ void k("; }}
+const char *text = "namespace {{ __global__ void k(";
 {PLAIN}"""
     first, second = two_folders(daemon, source)
     first.cached("nvcc -w -c -DVALUE=7 {}/k.cu", MISS)
