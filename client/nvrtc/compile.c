@@ -179,6 +179,15 @@ static Status result_publish(Attempt *attempt) {
     return was_foreseen ? ONCECACHE_OK : manifest_publish(attempt, "");
 }
 
+/* Without PTX, as under -dlto, the names cannot be searched. */
+static bool names_may_be_random(const Attempt *attempt) {
+    Bytes ptx = attempt->outputs.items[OUTPUT_PTX];
+
+    return attempt->trace.asked_pid &&
+           (ptx.size == 0 ||
+            bytes_contain(ptx, arena_format(attempt->compile.arena, "_%d", getpid())));
+}
+
 static void hit_verify(Attempt *attempt, const Outputs *cached) {
     const Compile *compile = &attempt->compile;
     Status status = traced_compile(attempt);
@@ -194,7 +203,7 @@ static void hit_verify(Attempt *attempt, const Outputs *cached) {
         return;
     } else if (!outputs_differ(cached, &attempt->outputs, &before, &after)) {
         after = before;
-    } else if (attempt->trace.asked_pid) {
+    } else if (names_may_be_random(attempt)) {
         (void)oncecache_count_unverified(compile->client, "nvrtc.random_names");
         return;
     }

@@ -16,6 +16,11 @@ static NvrtcFunction size_function(Output output) {
     return NVRTC_GetCUBINSize + 2 * output;
 }
 
+/* Text is kept without its NUL, so that `explain` can show how it differs. */
+static size_t terminator_size(Output output) {
+    return output == OUTPUT_PTX || output == OUTPUT_LOG;
+}
+
 Status outputs_read(Arena *arena, const Program *program, Outputs *outputs) {
     StrList names = {0};
 
@@ -27,8 +32,11 @@ Status outputs_read(Arena *arena, const Program *program, Outputs *outputs) {
         char *data = arena_try_allocate(arena, size + 1);
         if (!data)
             return error_no_memory();
-        if (program_call(program, size_function(output) + 1, data, NULL) == NVRTC_SUCCESS)
-            outputs->items[output] = (Bytes){data, size};
+        if (program_call(program, size_function(output) + 1, data, NULL) != NVRTC_SUCCESS)
+            continue;
+        if (terminator_size(output) > 0 && (size == 0 || data[size - 1]))
+            return error_set(ONCECACHE_E_INVALID, "the %s is not a string", part_names[output]);
+        outputs->items[output] = (Bytes){data, size - terminator_size(output)};
     }
     /* An empty name stands for one that NVRTC would not give. */
     for (size_t i = 0; i < program->expressions.count; i++) {
@@ -130,9 +138,9 @@ bool hit_answer(const Program *program, NvrtcFunction function, void *const argu
     if (!bytes.data)
         return false;
     if (index % 2 == 0)
-        *(size_t *)arguments[1] = bytes.size;
+        *(size_t *)arguments[1] = bytes.size + terminator_size(output);
     else
-        memcpy(arguments[1], bytes.data, bytes.size);
+        memset(mempcpy(arguments[1], bytes.data, bytes.size), 0, terminator_size(output));
     return true;
 }
 
@@ -144,9 +152,8 @@ bool outputs_differ(const Outputs *cached, const Outputs *fresh, Bytes *before, 
         if (output == OUTPUT_LOG || (left.size == right.size &&
                                      (left.size == 0 || !memcmp(left.data, right.data, left.size))))
             continue;
-        /* Without its NUL, `explain` shows it as text. */
-        *before = (Bytes){left.data, left.size - (output == OUTPUT_PTX && left.size > 0)};
-        *after = (Bytes){right.data, right.size - (output == OUTPUT_PTX && right.size > 0)};
+        *before = left;
+        *after = right;
         return true;
     }
     return false;

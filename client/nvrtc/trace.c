@@ -90,7 +90,7 @@ static bool path_is_working_folder(const Compile *compile, const char *path) {
 }
 
 static Status path_record(Trace *trace, const char *path, bool reads, bool *absent) {
-    const char *type;
+    const char *type, *digest;
 
     TRY(snapshot_query(&trace->files, QUERY_TYPE, path, &type));
     *absent = str_equal(type, RESULT_ABSENT);
@@ -99,9 +99,9 @@ static Status path_record(Trace *trace, const char *path, bool reads, bool *abse
         trace->read_stream = true;
         return error_uncacheable(REFUSED_HIDDEN_INPUT, "%s is not a regular file", path);
     }
-    if (!is_file || !(reads || trace->compile->options.has_line_tables))
+    if (!is_file)
         return ONCECACHE_OK;
-    const char *digest;
+    /* Even after only a stat(): `#pragma once` goes by the inode, and line tables have the time. */
     TRY(snapshot_query(&trace->files, QUERY_CONTENTS, path, &digest));
     if (strlen(digest) != DIGEST_HEX_SIZE - 1)
         return error_uncacheable(REFUSED_INPUT_CHANGED, "%s could not be read: %s", path, digest);

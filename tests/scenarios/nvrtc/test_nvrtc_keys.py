@@ -51,8 +51,9 @@ def test_versions_of_a_header_are_kept_side_by_side(nvrtc):
         for value in range(6):
             nvrtc.write("second/a.h", f"#define VALUE {value}\n")
             nvrtc.check(program, outcome)
-    newest = nvrtc.daemon.cli("explain").stdout
-    assert re.search(r"headers .*second/a\.h", newest), newest
+    explained = nvrtc.daemon.cli("explain").stdout
+    assert re.search(r"headers: .*second/a\.h", explained), explained
+    assert re.search(r"\+\s+mov.* 10;", explained), explained
 
 
 def test_a_header_that_appears_is_a_miss(nvrtc):
@@ -96,7 +97,8 @@ def test_the_key_has_every_path_that_strace_sees(nvrtc):
 
     # Without the cache. The first compile loads the builtins, and each compile prints one line.
     command = nvrtc.command(nvrtc.program(), program)
-    nvrtc.host.run("strace", "-f", "-o", "calls", "-e", "trace=%file,write", *command)
+    env = {"PWD": nvrtc.host.folder}
+    nvrtc.host.run("strace", "-f", "-o", "calls", "-e", "trace=%file,write", *command, env=env)
     calls = (nvrtc.host.folder / "calls").read_text().split('write(1, "{')[1].splitlines()[1:]
     calls = [call for call in calls if not re.search(r" (write|getcwd)\(", call)]
     seen = {match[1] for call in calls if (match := re.search(r'"([^"]+)"', call))}
@@ -105,7 +107,8 @@ def test_the_key_has_every_path_that_strace_sees(nvrtc):
     def absolute(paths):
         return {os.path.normpath(nvrtc.host.folder / path) for path in paths}
 
-    assert absolute(seen) == absolute(recorded)
+    # The time zone is for __TIME__, which is refused.
+    assert absolute(seen) - {"/etc/localtime"} == absolute(recorded)
 
 
 @pytest.mark.parametrize(

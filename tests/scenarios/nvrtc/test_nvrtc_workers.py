@@ -37,7 +37,7 @@ def test_two_workers_compile_once_and_a_third_not_at_all(nvrtc):
     assert nvrtc.counts() == {"compiled": 1, "loaded": 1}
     assert outputs == 2 * [nvrtc.check(program, "loaded", flags=["--require-hits"])]
     assert ", 6;" in outputs[0]["PTX"][3]
-    assert [row["name"] for row in nvrtc.daemon.json("stats")["compilers"]] == ["nvrtc"]
+    assert list(nvrtc.daemon.json("stats")["compilers"]) == ["nvrtc"]
 
 
 def test_a_failed_compile_leaves_nobody_waiting(nvrtc):
@@ -85,7 +85,9 @@ def test_verify_passes_a_right_entry_and_finds_a_planted_one(nvrtc):
     nvrtc.daemon.expect(verified_hits=1, differing_hits=0)
 
     plant(nvrtc.daemon, other_key, right_key)
-    assert ", 6;" in nvrtc.spawn(*nvrtc.command(right), flags=["--verify"]).finish(1).stdout
+    verified = nvrtc.spawn(*nvrtc.command(right), flags=["--verify"]).finish(1)
+    assert ", 6;" in verified.stdout
+    assert "1 verified, 1 differed" in verified.stderr
     [difference] = differences(nvrtc.daemon)
     assert ", 8;" in json.dumps(difference["versions"])
 
