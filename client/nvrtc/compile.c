@@ -50,7 +50,8 @@ static void fetched_clear(Fetched *fetched) {
 }
 
 static Status fetched_fill(const Compile *compile, Fetched *fetched, uint64_t wait_ms) {
-    return oncecache_fetch(compile->client, fetched->key, wait_ms, &fetched->entry, &fetched->lease);
+    return oncecache_fetch(compile->client, fetched->key, wait_ms, &fetched->entry,
+                           &fetched->lease);
 }
 
 int program_compile_plainly(const Program *program) {
@@ -72,7 +73,8 @@ static Status manifest_find(Attempt *attempt, FsSnapshot *files) {
     while (key_parts.count <= MANIFESTS_MAX) {
         const char *answers;
         fetched_clear(fetched);
-        TRY(aux_key_make(compile->arena, "nvrtc", compile->program->name, key_parts, &fetched->key));
+        TRY(aux_key_make(compile->arena, "nvrtc", compile->program->name, key_parts,
+                         &fetched->key));
         TRY(fetched_fill(compile, fetched, ONCECACHE_WAIT_DEFAULT));
         if (!fetched->entry ||
             !manifest_decode(compile->arena, entry_bytes(fetched->entry, ONCECACHE_EXECUTABLE),

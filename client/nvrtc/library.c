@@ -10,7 +10,7 @@
 #include "client/nvrtc/refusal.h"
 #include "client/nvrtc/trace.h"
 
-#define VERSION(major, minor) ((major) * 100 + (minor))
+#define VERSION(major, minor) ((major)*100 + (minor))
 /* trace.c relies on what was seen of these versions: their variables, and their use of ctime(). */
 #define VERSION_NEWEST VERSION(13, 5)
 #define VERSION_WITH_DRIVER_CACHE VERSION(12, 9)
@@ -66,7 +66,7 @@ static Status library_prepare(oncecache_client *client, const Nvrtc *nvrtc, Libr
     int major = 0, minor = 0;
 
     TRY(symbols_check(object));
-    if (nvrtc_entry_call(elf_function(object, "nvrtcVersion"), (void *[6]){&major, &minor}) != 0 ||
+    if (nvrtc_entry_call(elf_symbol(object, "nvrtcVersion"), (void *[6]){&major, &minor}) != 0 ||
         VERSION(major, minor) > VERSION_NEWEST)
         return error_set(ONCECACHE_E_INVALID, "NVRTC %d.%d is newer than any known", major, minor);
     snprintf(library->description, sizeof library->description, "nvrtc %d.%d%s", major, minor,

@@ -3,7 +3,12 @@
 #include "base/text.h"
 
 /* A stored manifest is a packed StrList. Its variables are one word, separated by '='. */
-enum { AT_ANSWERS, AT_REFUSAL, AT_VARIABLES, AT_QUERIES };
+enum {
+    AT_ANSWERS,
+    AT_REFUSAL,
+    AT_VARIABLES,
+    AT_QUERIES
+};
 
 Bytes manifest_encode(Arena *arena, const Manifest *manifest) {
     StrList words = {0};

@@ -41,7 +41,8 @@ Status outputs_read(Arena *arena, const Program *program, Outputs *outputs) {
     /* An empty name stands for one that NVRTC would not give. */
     for (size_t i = 0; i < program->expressions.count; i++) {
         const char *name = NULL;
-        int result = program_call(program, NVRTC_GetLoweredName, program->expressions.items[i], &name);
+        int result =
+            program_call(program, NVRTC_GetLoweredName, program->expressions.items[i], &name);
         strlist_add(arena, &names, result == NVRTC_SUCCESS && name ? name : "");
     }
     outputs->items[OUTPUT_NAMES] = strlist_pack(arena, names);
@@ -82,7 +83,8 @@ Status outputs_store(const Compile *compile, const Outputs *outputs, oncecache_d
     TRY(oncecache_draft_add(draft, PART_KIND, part_names[kind], strlen(part_names[kind])));
     for (Output output = 0; output < OUTPUT_COUNT; output++)
         if (outputs->items[output].data)
-            TRY(oncecache_draft_add(draft, output == kind ? ONCECACHE_EXECUTABLE : part_names[output],
+            TRY(oncecache_draft_add(draft,
+                                    output == kind ? ONCECACHE_EXECUTABLE : part_names[output],
                                     outputs->items[output].data, outputs->items[output].size));
     return folder ? oncecache_draft_add(draft, PART_FOLDER, folder, strlen(folder)) : ONCECACHE_OK;
 }

@@ -65,9 +65,10 @@ static void program_free(Program *program) {
 
 /* False if there is no text, or no memory for it. */
 static bool text_keep(Program *program, const char *text, const char **copy) {
-    char *memory = text ? arena_try_allocate(&program->arena, strlen(text) + 1) : NULL;
+    size_t size = text ? strlen(text) + 1 : 0;
+    char *memory = text ? arena_try_allocate(&program->arena, size) : NULL;
 
-    *copy = memory ? strcpy(memory, text) : NULL;
+    *copy = memory ? memcpy(memory, text, size) : NULL;
     return memory != NULL;
 }
 
@@ -86,7 +87,8 @@ static void program_track(const Nvrtc *nvrtc, void *const arguments[6]) {
 
     if (!program)
         return;
-    *program = (Program){.nvrtc = nvrtc, .handle = *(void **)arguments[0], .is_named = name != NULL};
+    *program =
+        (Program){.nvrtc = nvrtc, .handle = *(void **)arguments[0], .is_named = name != NULL};
     bool whole = text_keep(program, arguments[1], &program->source) &&
                  text_keep(program, name ? name : "", &program->name);
     for (int i = 0; whole && i < header_count; i++)

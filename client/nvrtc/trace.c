@@ -33,7 +33,9 @@
 /* clang-format on */
 
 #define HOOK_ENUMERATOR(name) HOOK_##name,
-enum { RECORDED(HOOK_ENUMERATOR) HIDDEN(HOOK_ENUMERATOR) HOOK_COUNT };
+enum {
+    RECORDED(HOOK_ENUMERATOR) HIDDEN(HOOK_ENUMERATOR) HOOK_COUNT
+};
 
 /* Every hooked function takes only integers and pointers. The seventh is for syscall(). */
 #define HOOK_PARAMETERS long a, long b, long c, long d, long e, long f, long g
@@ -118,7 +120,8 @@ static Use use_begin(long path, bool reads) {
     Use use = {trace_get(), elf_pointer((uintptr_t)path)};
     int saved_errno = errno;
 
-    if (use.trace && (!use.path || (!reads && path_is_working_folder(use.trace->compile, use.path))))
+    if (use.trace &&
+        (!use.path || (!reads && path_is_working_folder(use.trace->compile, use.path))))
         use.trace = NULL;
     Status status = use.trace ? path_record(use.trace, use.path, reads, &use.absent) : 0;
     if (status < 0)

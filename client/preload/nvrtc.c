@@ -35,13 +35,17 @@ static struct {
     _Atomic(const Nvrtc *) nvrtc;
 } programs[PROGRAMS_MAX];
 
-ElfObject object_from_info(const struct dl_phdr_info *info) {
-    ElfObject object = {info->dlpi_addr, NULL, info->dlpi_name, info->dlpi_phdr, info->dlpi_phnum};
+ElfObject object_make(uintptr_t base, const char *path, const ElfW(Phdr) * segments, size_t count) {
+    ElfObject object = {base, NULL, path, segments, count};
 
     for (size_t i = 0; i < object.segment_count; i++)
         if (object.segments[i].p_type == PT_DYNAMIC)
             object.dynamic = elf_pointer(object.base + object.segments[i].p_vaddr);
     return object;
+}
+
+ElfObject object_from_info(const struct dl_phdr_info *info) {
+    return object_make(info->dlpi_addr, info->dlpi_name, info->dlpi_phdr, info->dlpi_phnum);
 }
 
 typedef struct ObjectSearch {
@@ -83,17 +87,21 @@ const Nvrtc *nvrtc_get(const ElfObject *object) {
         if (slot_is_ready[i] && slots[i].object.dynamic == object->dynamic)
             return &slots[i];
 
+    if (!object_is_wrapped(object))
+        return NULL;
     const char *intercept = getenv(INTERCEPT_VARIABLE);
-    if ((intercept && elf_name_equals(intercept, "0")) || !dlopen || !object_is_wrapped(object) ||
-        !dlopen(object->path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+    bool is_wanted = !(intercept && elf_name_equals(intercept, "0")) && dlopen &&
+                     dlopen(object->path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    unsigned slot = is_wanted && slots_taken < SLOT_COUNT ? slots_taken++ : SLOT_COUNT;
+    if (slot >= SLOT_COUNT) {
+        /* The caller gets NVRTC's own function, while another may yet get a wrapper. */
+        bypassed = true;
         return NULL;
-    unsigned slot = slots_taken < SLOT_COUNT ? slots_taken++ : SLOT_COUNT;
-    if (slot >= SLOT_COUNT)
-        return NULL;
+    }
     slots[slot].object = *object;
     slots[slot].bypassed = &bypassed;
     for (NvrtcFunction function = 0; function < NVRTC_COUNT; function++) {
-        slots[slot].real[function] = elf_function(object, nvrtc_function_name(function));
+        slots[slot].real[function] = elf_symbol(object, nvrtc_function_name(function));
         if (function_is_interposed(function))
             bypassed = true;
     }
@@ -177,7 +185,7 @@ SLOTS(SLOT_DEFINE)
 /* A switch, as every process would have to relocate a table. */
 static NvrtcEntry *wrapper_of(const Nvrtc *nvrtc, NvrtcFunction function) {
 #define WRAPPER_CASE(name, slot)                                                                   \
-    case (slot) * NVRTC_COUNT + NVRTC_##name:                                                      \
+    case (slot)*NVRTC_COUNT + NVRTC_##name:                                                        \
         return name##_in_##slot;
 #define SLOT_CASES(slot) NVRTC_FUNCTIONS(WRAPPER_CASE, slot)
     switch ((nvrtc - slots) * NVRTC_COUNT + function) {

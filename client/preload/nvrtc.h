@@ -20,6 +20,7 @@
 /* Of the next library that has a dlsym(). It takes this library for its caller. */
 void *next_dlsym(void *handle, const char *name);
 
+ElfObject object_make(uintptr_t base, const char *path, const ElfW(Phdr) * segments, size_t count);
 ElfObject object_from_info(const struct dl_phdr_info *info);
 /* Finds the object that holds `address`. */
 bool object_find(const void *address, ElfObject *object);

@@ -37,7 +37,9 @@
     X(GetNVVM, extra)
 
 #define NVRTC_ENUMERATOR(name, extra) NVRTC_##name,
-typedef enum NvrtcFunction { NVRTC_FUNCTIONS(NVRTC_ENUMERATOR, ) NVRTC_COUNT } NvrtcFunction;
+typedef enum NvrtcFunction {
+    NVRTC_FUNCTIONS(NVRTC_ENUMERATOR, ) NVRTC_COUNT
+} NvrtcFunction;
 
 static inline const char *nvrtc_function_name(NvrtcFunction function) {
 #define NVRTC_NAME(name, extra) "nvrtc" #name,

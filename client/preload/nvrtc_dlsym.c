@@ -10,13 +10,14 @@
 #include "client/preload/nvrtc.h"
 
 #include <fcntl.h>
-#include <sys/auxv.h>
 #include <sys/syscall.h>
 
 #include "base/macros.h"
 
 #pragma weak _r_debug
-#pragma weak getauxval
+
+/* musl's name for it. */
+extern const struct r_debug *_dl_debug_addr __attribute__((weak));
 
 typedef void *Dlsym(void *handle, const char *name);
 
@@ -95,34 +96,33 @@ __asm__(".pushsection .text\n"
 #error "the preload library is for x86-64 and aarch64"
 #endif
 
-static uintptr_t auxiliary_value(uintptr_t type) {
-    ElfW(auxv_t) item;
-
-    if (getauxval)
-        return getauxval(type);
+/* Where the loader is mapped, or NULL. If it was run as a program, the kernel gives it no base. */
+static const ElfW(Ehdr) * loader_find(void) {
     long fd = raw_syscall(AT_FDCWD, (long)"/proc/self/auxv", O_RDONLY | O_CLOEXEC, SYS_openat);
-    do
-        item.a_type = AT_NULL;
-    while (raw_syscall(fd, (long)&item, sizeof item, SYS_read) > 0 && item.a_type != type);
+    uintptr_t base = 0, first_page = 0;
+    ElfW(auxv_t) item = {0};
+
+    while (raw_syscall(fd, (long)&item, sizeof item, SYS_read) > 0) {
+        base = item.a_type == AT_BASE ? item.a_un.a_val : base;
+        first_page = item.a_type == AT_PHDR ? item.a_un.a_val & -(4 * KIB) : first_page;
+    }
     raw_syscall(fd, 0, 0, SYS_close);
-    return item.a_type == type ? item.a_un.a_val : 0;
+    return elf_pointer(base ? base : first_page);
 }
 
-/* Under musl, or before relocation, the list is found as a debugger finds it. */
 static const struct link_map *objects_first(void) {
     if (&_r_debug)
         return _r_debug.r_map;
+    if (&_dl_debug_addr)
+        return _dl_debug_addr->r_map;
 
-    struct dl_phdr_info program;
-    program.dlpi_addr = 0;
-    program.dlpi_name = "";
-    program.dlpi_phdr = elf_pointer(auxiliary_value(AT_PHDR));
-    program.dlpi_phnum = program.dlpi_phdr ? (ElfW(Half))auxiliary_value(AT_PHNUM) : 0;
-    for (size_t i = 0; i < program.dlpi_phnum; i++)
-        if (program.dlpi_phdr[i].p_type == PT_PHDR)
-            program.dlpi_addr = (uintptr_t)program.dlpi_phdr - program.dlpi_phdr[i].p_vaddr;
-    ElfObject object = object_from_info(&program);
-    const struct r_debug *debug = elf_pointer(elf_value(&object, DT_DEBUG));
+    /* Neither is bound before this library is relocated. */
+    const ElfW(Ehdr) *header = loader_find();
+    if (!header)
+        return NULL;
+    ElfObject loader = object_make(
+        (uintptr_t)header, "", elf_pointer((uintptr_t)header + header->e_phoff), header->e_phnum);
+    const struct r_debug *debug = elf_symbol(&loader, "_r_debug");
     return debug ? debug->r_map : NULL;
 }
 
@@ -133,7 +133,7 @@ static Dlsym *dlsym_find(void) {
     bool after_self = false;
 
     for (const struct link_map *map = next ? NULL : objects_first(); map; map = map->l_next) {
-        Dlsym *found = after_self ? elf_function(&(ElfObject){map->l_addr, map->l_ld}, "dlsym") : 0;
+        Dlsym *found = after_self ? elf_symbol(&(ElfObject){map->l_addr, map->l_ld}, "dlsym") : 0;
         if (found) {
             next = found;
             break;

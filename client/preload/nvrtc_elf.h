@@ -75,26 +75,26 @@ static inline const uint32_t *elf_hash_buckets(const uint32_t *table) {
     return table + 4 + table[2] * (sizeof(ElfW(Addr)) / sizeof *table);
 }
 
-static inline void *elf_function_at(const ElfObject *object, size_t index, const char *name) {
+static inline void *elf_symbol_at(const ElfObject *object, size_t index, const char *name) {
     const ElfW(Sym) *symbol = (const ElfW(Sym) *)elf_table(object, DT_SYMTAB) + index;
     const ElfW(Half) *versions = elf_table(object, DT_VERSYM);
 
-    if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC ||
+    if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC ||
         (versions && (versions[index] & ELF_VERSION_HIDDEN)) ||
         !elf_name_equals(elf_string(object, symbol->st_name), name))
         return NULL;
     return elf_pointer(object->base + symbol->st_value);
 }
 
-/* The default version of a function that the object itself defines, or NULL. */
-static inline void *elf_function(const ElfObject *object, const char *name) {
+/* The default version of a symbol that the object itself defines, or NULL. */
+static inline void *elf_symbol(const ElfObject *object, const char *name) {
     const uint32_t *table = elf_table(object, DT_GNU_HASH), *older = elf_table(object, DT_HASH);
     uint32_t hash = 5381;
     void *found = NULL;
 
     /* NVRTC before 12.8 has only the older table, whose second word is the number of symbols. */
     for (size_t i = 1; !table && older && i < older[1] && !found; i++)
-        found = elf_function_at(object, i, name);
+        found = elf_symbol_at(object, i, name);
     if (!table || table[0] == 0)
         return found;
     for (const char *at = name; *at; at++)
@@ -102,7 +102,7 @@ static inline void *elf_function(const ElfObject *object, const char *name) {
     const uint32_t *buckets = elf_hash_buckets(table), *chains = buckets + table[0];
     for (uint32_t i = buckets[hash % table[0]]; i != 0 && !found;
          i = chains[i - table[1]] & 1 ? 0 : i + 1)
-        found = elf_function_at(object, i, name);
+        found = elf_symbol_at(object, i, name);
     return found;
 }
 

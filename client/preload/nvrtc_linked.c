@@ -81,7 +81,7 @@ static int linked_call(const char *version, NvrtcFunction function, void *const 
     if (dlerror)
         (void)dlerror();
     return nvrtc ? nvrtc_call(nvrtc, function, arguments)
-                 : nvrtc_entry_call(elf_function(&search.found, name), arguments);
+                 : nvrtc_entry_call(elf_symbol(&search.found, name), arguments);
 }
 
 /* nvrtc.map hides the names that start with "linked_". */

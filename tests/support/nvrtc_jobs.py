@@ -50,7 +50,7 @@ class NvrtcJobs:
         return counts | self.daemon.json("stats")["uncached"]
 
     def counted(self, expected, *command, flags=(), **options):
-        """Runs a command under `run`, checks what that added to the counts, and gives its output."""
+        """Runs a command under `run`, checks what it added to the counts, and gives its output."""
         before = self.counts()
         result = self.spawn(*command, flags=flags, **options).finish()
         added = {name: count - before.get(name, 0) for name, count in self.counts().items()}

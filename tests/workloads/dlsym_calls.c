@@ -1,4 +1,5 @@
-/* A library whose uses of dlsym() depend on who calls it, and when. main() prints what each gave. */
+/* A library whose uses of dlsym() depend on who calls it, and when. main() prints what each gave.
+ */
 #include <dlfcn.h>
 #include <stdio.h>
 
@@ -11,7 +12,7 @@ static int answer(void) {
 }
 
 /* The loader runs this before it has relocated any preloaded library. */
-static int (*answer_resolve(void))(void) {
+__attribute__((used)) static int (*answer_resolve(void))(void) {
     found_early = dlsym(RTLD_DEFAULT, "puts");
     return answer;
 }

@@ -16,7 +16,9 @@ SOURCE = """#include <cuda_fp16.h>
 template <class T> __global__ void twice(T *x) { x[threadIdx.x] = x[threadIdx.x] + x[threadIdx.x]; }
 extern "C" __global__ void halve(float *x) { x[threadIdx.x] *= __half2float(__float2half(0.5f)); }
 """
-DEVICE_FUNCTION = 'extern "C" __device__ int triple(float *out, float x) { *out = 3 * x; return 0; }'
+DEVICE_FUNCTION = (
+    'extern "C" __device__ int triple(float *out, float x) { *out = 3 * x; return 0; }'
+)
 NUMBERS = [float(number) for number in range(32)]
 
 
@@ -91,7 +93,10 @@ def core_launch():
     device = Device(0)
     device.set_current()
     stream, arch = device.create_stream(), "".join(map(str, device.compute_capability))
-    for code, name, factor in (core_compile(arch), "twice<float>", 2), (core_link(arch), "halve", 1):
+    for code, name, factor in (
+        (core_compile(arch), "twice<float>", 2),
+        (core_link(arch), "halve", 1),
+    ):
         launch(stream, LaunchConfig(grid=1, block=32), code.get_kernel(name), x.data_ptr())
         stream.sync()
         check(x.tolist(), factor)
@@ -132,7 +137,9 @@ def torch_launch():
 
     x = torch.tensor(NUMBERS, device="cuda")
     # This one is compiled from C++, through a library that is linked with NVRTC.
-    check(jiterator._create_jit_fn("template <class T> T five(T x) { return 5 * x; }")(x).tolist(), 5)
+    check(
+        jiterator._create_jit_fn("template <class T> T five(T x) { return 5 * x; }")(x).tolist(), 5
+    )
     kernel = torch.cuda._compile_kernel(SOURCE, "halve", cuda_include_dirs=[INCLUDE])
     kernel(grid=(1, 1, 1), block=(32, 1, 1), args=[x])
     check(x.tolist(), 0.5)

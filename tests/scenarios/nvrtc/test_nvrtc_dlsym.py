@@ -1,5 +1,7 @@
 """dlsym() is interposed in every process of a job, and must not change for any other use."""
 
+import re
+
 import pytest
 
 from harness import WORKLOADS
@@ -17,3 +19,6 @@ def test_dlsym_answers_as_without_run(host, daemon, sanitizer):
     plain = host.run("./calls").stdout
     assert plain.startswith("42 1 0\nmain: found, no error\nmain: absent, ./calls.so: undefined")
     assert host.cli("run", "--", "./calls").stdout == plain
+    if not sanitizer:
+        loader = re.search(r"/\S*ld-linux\S+", host.run("ldd", "./calls").stdout)[0]
+        assert host.cli("run", "--", loader, "./calls").stdout == plain

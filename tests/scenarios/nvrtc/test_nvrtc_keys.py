@@ -1,4 +1,4 @@
-"""What is in the key of an NVRTC compile, and what is refused. Each run is compared with NVRTC's."""
+"""What is in the key of an NVRTC compile, and what is refused. Each run is compared with NVRTC."""
 
 import json
 import os

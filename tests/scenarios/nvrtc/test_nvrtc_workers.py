@@ -1,4 +1,4 @@
-"""Workers that compile with NVRTC together, the ways they reach it, and what goes wrong for them."""
+"""Workers that compile with NVRTC together, how they reach it, and what can go wrong."""
 
 import json
 import os
@@ -16,24 +16,25 @@ PATCHELF = shutil.which("patchelf", path=os.path.dirname(sys.executable)) or "pa
 PAUSED = '#include "a.h"\n#include "pause.h"\n'
 
 
-def holder_and_waiter(nvrtc, program):
-    """The first stops in its compile, having read a.h, until it is sent a line."""
+def compile_together(nvrtc, program, value, later_value=None):
+    """One worker stops in its compile, having read a.h, until another waits for it."""
+    nvrtc.write("a.h", f"#define VALUE {value}\n")
     nvrtc.write("pause.h", "")
     pause = nvrtc.compile_c("nvrtc_pause.c", "pause.so", "-shared", "-fPIC")
     holder = nvrtc.spawn(*nvrtc.command(program), env={"LD_PRELOAD": pause})
     assert holder.read_line() == "paused"
     waiter = nvrtc.spawn(*nvrtc.command(program))
     nvrtc.daemon.wait_for(waiting=1)
-    return holder, waiter
+    if later_value:
+        nvrtc.write("a.h", f"#define VALUE {later_value}\n")
+    holder.send("")
+    return [json.loads(worker.finish().stdout) for worker in (holder, waiter)]
 
 
 @pytest.mark.smoke
 def test_two_workers_compile_once_and_a_third_not_at_all(nvrtc):
-    nvrtc.write("a.h", "#define VALUE 3\n")
     program = nvrtc.program(PAUSED)
-    holder, waiter = holder_and_waiter(nvrtc, program)
-    holder.send("")
-    outputs = [json.loads(worker.finish().stdout) for worker in (holder, waiter)]
+    outputs = compile_together(nvrtc, program, 3)
     assert nvrtc.counts() == {"compiled": 1, "loaded": 1}
     assert outputs == 2 * [nvrtc.check(program, "loaded", flags=["--require-hits"])]
     assert ", 6;" in outputs[0]["PTX"][3]
@@ -41,23 +42,17 @@ def test_two_workers_compile_once_and_a_third_not_at_all(nvrtc):
 
 
 def test_a_failed_compile_leaves_nobody_waiting(nvrtc):
-    nvrtc.write("a.h", "#define VALUE undeclared\n")
     program = nvrtc.program(PAUSED)
-    holder, waiter = holder_and_waiter(nvrtc, program)
-    holder.send("")
-    outputs = [json.loads(worker.finish().stdout) for worker in (holder, waiter)]
+    outputs = compile_together(nvrtc, program, "undeclared")
     assert outputs == 2 * [nvrtc.check(program, "nvrtc.compile_failed")]
     assert "undeclared" in outputs[0]["ProgramLog"][3]
 
 
 def test_a_compile_whose_header_changes_is_not_stored(nvrtc):
-    nvrtc.write("a.h", "#define VALUE 3\n")
     program = nvrtc.program(PAUSED)
-    holder, waiter = holder_and_waiter(nvrtc, program)
-    nvrtc.write("a.h", "#define VALUE 4\n")
-    holder.send("")
-    assert ", 6;" in holder.finish().stdout
-    assert ", 8;" in waiter.finish().stdout
+    first, second = compile_together(nvrtc, program, 3, later_value=4)
+    assert ", 6;" in first["PTX"][3]
+    assert ", 8;" in second["PTX"][3]
     assert nvrtc.counts() == {"compiled": 1, "loaded": 0, "nvrtc.input_changed": 1}
     nvrtc.check(program, "loaded")
 
@@ -121,7 +116,7 @@ def test_a_global_nvrtc_is_found_through_the_default_handle(nvrtc):
 
 
 def link(nvrtc, output, library, *flags):
-    flags = [f"-I{nvrtc.toolkit}/include", library, f"-Wl,-rpath,{library.parent}", *flags]
+    flags = [library, f"-Wl,-rpath,{library.parent}", *flags]
     return nvrtc.compile_c("nvrtc_linked.c", output, *flags)
 
 
@@ -140,7 +135,9 @@ def test_each_of_two_nvrtcs_serves_its_own_callers(nvrtc):
     nvrtc.host.run(PATCHELF, "--set-soname", renamed.name, renamed)
     libraries = nvrtc.library, renamed
     callers = [link(nvrtc, f"{n}.so", path, "-shared", "-fPIC") for n, path in enumerate(libraries)]
-    script = "import ctypes, sys\nfor c in [*map(ctypes.CDLL, sys.argv[1:])]: assert not c.ptx_print()"
+    script = (
+        "import ctypes, sys\nfor c in [*map(ctypes.CDLL, sys.argv[1:])]: assert not c.ptx_print()"
+    )
     for outcome in "compiled", "loaded":
         linked = nvrtc.same({outcome: 2}, sys.executable, "-c", script, *callers)
         programs = (nvrtc.program(library=str(path)) for path in libraries)
