@@ -77,6 +77,7 @@ install(FILES ${share}/bash/oncecache DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-
 install(FILES ${share}/zsh/_oncecache DESTINATION ${ONCECACHE_ZSH_DIR})
 
 add_subdirectory(preload)
+add_subdirectory(nvrtc)
 
 # ---- The Python package, which `oncecache run` puts on PYTHONPATH ----
 

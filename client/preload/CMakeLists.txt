@@ -18,8 +18,15 @@ set(folder ${PROJECT_BINARY_DIR}/${ONCECACHE_PRELOAD_DIR})
 sources_find(sources *.c)
 add_library(preload MODULE ${sources})
 target_compile_options(preload PRIVATE
-    -fno-sanitize=all -fno-stack-protector -U_FORTIFY_SOURCE -ffreestanding -O2)
-target_link_options(preload PRIVATE -fno-sanitize=all -nostdlib LINKER:-z,now,-z,noexecstack)
+    -fno-sanitize=all -fno-stack-protector -U_FORTIFY_SOURCE -ffreestanding -O2 -fno-lto)
+# The helpers for atomics would bring a constructor and a strong import.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    include(CheckCCompilerFlag)
+    check_c_compiler_flag(-mno-outline-atomics has_outline_atomics)
+    target_compile_options(preload PRIVATE $<$<BOOL:${has_outline_atomics}>:-mno-outline-atomics>)
+endif()
+target_link_options(preload PRIVATE -fno-sanitize=all -nostdlib LINKER:-z,now,-z,noexecstack
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/nvrtc.map)
 set_target_properties(preload PROPERTIES
     OUTPUT_NAME ${name} PREFIX "" SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${folder})
 install(TARGETS preload DESTINATION ${ONCECACHE_PRELOAD_DIR})
