@@ -10,6 +10,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import cases_intercept
 import cases_jax
 import cases_programs
 import cases_transport
@@ -19,7 +20,7 @@ from testbed import Testbed
 
 CASES = {
     case.__name__: case
-    for module in (cases_transport, cases_jax, cases_programs)
+    for module in (cases_transport, cases_jax, cases_programs, cases_intercept)
     for case in module.CASES
 }
 

@@ -14,6 +14,7 @@ OWN_STORE = "the host's own store"
 SMALL_STORE = "1,000 entries"
 CCACHE_PREPROCESSOR, CCACHE_DIRECT = "ccache's preprocessor mode", "ccache's direct mode"
 CLIENT_PLUS_ZSTD = "the server's client plus zstd"
+WITHOUT, COMPILE = "without it", "the compile"
 
 
 class AtMost:
@@ -86,6 +87,9 @@ TARGETS = {
     "first loss": [AtMost(0.9, JAX_CACHE)],
     "first loss on a new host": [AtMost(1.05, OWN_STORE)],
     "run": [Under(0.005, "Python alone")],
+    "process start": [Under(0.0005, WITHOUT)],
+    "import torch": [AtMost(1.01, WITHOUT)],
+    "FlashInfer hit": [AtMost(0.1, COMPILE)],
     "cc hit": [AtMost(1, CCACHE_PREPROCESSOR)],
     "cc racers": [Faster(6, CCACHE_DIRECT, CCACHE_PREPROCESSOR)],
     "large fleet hit": [AtMost(1.5, CLIENT_PLUS_ZSTD)],

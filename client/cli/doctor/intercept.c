@@ -1,12 +1,16 @@
 /* Whether `run` can intercept the compilers that a job starts. */
+#include <dlfcn.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "client/cli/doctor/checks.h"
+#include "client/common/autostart.h"
 #include "client/common/capture.h"
 #include "client/common/preload_variable.h"
 #include "client/lib/starter.h"
+#include "client/preload/nvrtc_api.h"
 #include "client/preload/preload.h"
 
 #define CHECK_SECONDS_MAX 60
@@ -43,6 +47,23 @@ static Status nvcc_check(Report *report) {
     return ONCECACHE_OK;
 }
 
+/* The preload library loads it in the same way, but must stay silent if it cannot. */
+static Status nvrtc_check(Report *report) {
+    char path[PATH_MAX];
+
+    TRY(installed_path(path, PRELOAD_FOLDER_FROM_BIN "/../" NVRTC_CACHE_NAME));
+    if (access(path, F_OK) < 0)
+        report_add(report, (Finding){"nvrtc", HEALTH_SKIPPED}, "there is no %s", path);
+    else if (dlopen(path, RTLD_NOW | RTLD_LOCAL))
+        report_add(report, (Finding){"nvrtc", HEALTH_OK}, "its calls go through the cache");
+    else
+        report_add(report,
+                   (Finding){"nvrtc", HEALTH_WARNING,
+                             "Install the wheel, which brings its own libraries."},
+                   "it compiles without the cache: %s", dlerror());
+    return ONCECACHE_OK;
+}
+
 Status intercept_check(Report *report) {
     if (!preload_is_wanted()) {
         report_add(report, (Finding){"intercept", HEALTH_WARNING, "Unset " INTERCEPT_VARIABLE "."},
@@ -57,5 +78,6 @@ Status intercept_check(Report *report) {
                    "nvcc and NVRTC run without the cache: %s", error_message());
         return ONCECACHE_OK;
     }
-    return nvcc_check(report);
+    TRY(nvcc_check(report));
+    return nvrtc_check(report);
 }

@@ -37,7 +37,9 @@ def verify(project, command, status=0):
         pytest.param(PRIVATE, "-arch=sm_90", marks=pytest.mark.smoke, id="private"),
         pytest.param(ANONYMOUS, "-arch=sm_80 -lineinfo", id="anonymous"),
         pytest.param(INSTANTIATED, "-arch=sm_90a -Xptxas -lineinfo", id="process id"),
-        pytest.param(f"#include <cuda/std/tuple>\n{INSTANTIATED}", "-arch=sm_100a -lineinfo", id="new"),
+        pytest.param(
+            f"#include <cuda/std/tuple>\n{INSTANTIATED}", "-arch=sm_100a -lineinfo", id="new"
+        ),
     ],
 )
 def test_a_cubin_hits_from_any_folder(daemon, source, flags):

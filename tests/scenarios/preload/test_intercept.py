@@ -91,7 +91,9 @@ def test_a_build_by_ninja_is_compiled_once_with_its_host_code(project):
     assert tally(project.daemon) == {MISS: 2, HIT: 2}
     run(third, "ninja", "--require-hits")
     assert "no work to do" in third.plain("ninja").stdout
-    third.plain(f"{sys.executable} -c 'import ctypes; assert ctypes.CDLL(\"./k.so\")._Z3onev() == 1'")
+    third.plain(
+        f"{sys.executable} -c 'import ctypes; assert ctypes.CDLL(\"./k.so\")._Z3onev() == 1'"
+    )
 
 
 def test_a_host_compile_outside_ninja_is_left_alone(project):
@@ -117,7 +119,9 @@ def test_queries_and_links_pass_through_and_are_not_counted(host, project):
     project.daemon.process.freeze()
     inside = run(project, "sh -c 'echo $LD_PRELOAD'", env={"ONCECACHE_TIMEOUT": "0.1"}).stdout
     env = {"LD_PRELOAD": inside.strip(), "ONCECACHE_PROGRAM": host.build.cli}
-    assert "release" in project.plain("nvcc --version", env=env | {"ONCECACHE_TIMEOUT": "1h"}).stdout
+    assert (
+        "release" in project.plain("nvcc --version", env=env | {"ONCECACHE_TIMEOUT": "1h"}).stdout
+    )
     project.daemon.process.thaw()
 
 
@@ -158,9 +162,10 @@ def test_a_debugger_gets_the_real_compiler(project):
     assert not tally(project.daemon)
 
 
-def test_doctor_tries_the_nvcc_that_libraries_would_use(host, project):
+def test_doctor_tries_the_nvcc_that_libraries_would_use(host, plain_build, project):
     def finding(env, check="nvcc"):
-        found = json.loads(host.cli("doctor", "--json", "--python=true", env=env, status=None).stdout)
+        doctor = plain_build.cli, "doctor", "--json", "--python=true"
+        found = json.loads(host.run(*doctor, env=env, status=None).stdout)
         return next(item["state"] for item in found if item["check"] == check)
 
     real = cuda_toolkit(host)
@@ -168,4 +173,5 @@ def test_doctor_tries_the_nvcc_that_libraries_would_use(host, project):
     assert finding({"CUDA_HOME": None}) == finding({"CUDA_HOME": real}) == "ok"
     assert finding({"CUDA_HOME": project.folder}) == "warning"
     assert finding({"CUDA_HOME": "/nowhere"}) == "skipped"
+    assert finding({}, "nvrtc") == "ok"
     assert finding({"ONCECACHE_INTERCEPT": 0}, "intercept") == "warning"

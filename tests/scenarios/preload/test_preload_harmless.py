@@ -147,7 +147,9 @@ def test_a_launcher_that_passes_the_variable_through_a_shell(host):
     assert f"/preload/{NAME}" in result.stdout and not result.stderr
 
 
-@pytest.mark.parametrize(("name", "cause"), [("with space", "has a space"), ("lost", "cannot load")])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("with space", "has a space"), ("lost", "cannot load")]
+)
 def test_a_library_that_could_not_be_loaded_is_left_out(host, plain_build, name, cause):
     build = installed_copy(host, plain_build, name)
     if name == "lost":
