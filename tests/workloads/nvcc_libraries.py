@@ -62,16 +62,7 @@ def tilelang():
             for i in language.Parallel(128):
                 x[i] = x[i] + 1
 
-    # It reads the cubin from a temporary folder, and keeps it only inside a library.
-    from tilelang.contrib import nvcc
-
-    def compile_and_keep(*arguments, compile_cuda=nvcc.compile_cuda, **keywords):
-        cubin = compile_cuda(*arguments, **keywords)
-        (Path.home() / "bump.cubin").write_bytes(cubin)
-        return cubin
-
-    with mock.patch.object(nvcc, "compile_cuda", compile_and_keep):
-        tilelang.compile(bump, target={"kind": "cuda", "arch": f"sm_{ARCHITECTURE}"})
+    tilelang.compile(bump, target={"kind": "cuda", "arch": f"sm_{ARCHITECTURE}"})
 
 
 def sglang():
