@@ -1,4 +1,4 @@
-"""The hook for PyTorch and Triton, which load their entry points while they are imported.
+"""Loads the adapters: for the entry points of PyTorch and Triton, and for startup/sitecustomize.py.
 
 It is outside the `oncecache` package, so that it costs nothing unless the cache is turned on, and
 so that a Python that is too old for that package can still import its framework.
@@ -17,3 +17,12 @@ def enter() -> None:
             watch_imports()
         except Exception as error:
             sys.stderr.write(f"oncecache: this Python runs without the cache: {error}\n")
+
+
+def enter_before(spec: object) -> None:
+    """For a module that has been found, which is too early for the adapters' finder to see it."""
+    enter()
+    imports = sys.modules.get("oncecache.adapters.imports")
+    # The package may be of an older release, from the job's own environment.
+    if hasattr(imports, "watch"):
+        vars(imports)["watch"](spec)

@@ -31,11 +31,14 @@ _ATTACHED_TO = {
     "torch._inductor.cpp_builder": "inductor.cpp",
     "torch._inductor.async_compile": "inductor.autotuning",
     "torch._functorch._aot_autograd.autograd_cache": "inductor.autograd",
+    # oncecache_hooks/startup/sitecustomize.py names the packages of these two.
+    "cutlass.base_dsl.compiler": "cute",
+    "tensorflow": "tensorflow",
 }
 
 
 def install() -> None:
-    """Lets JAX, Triton and torch.compile use the cache. Call it before the first compile."""
+    """Lets the frameworks use the cache. Call it before the first compile."""
     os.environ[_INSTALLED] = "1"
     watch_imports()
     if "jax" in sys.modules:

@@ -35,6 +35,12 @@ def around_package(name: str, context: Context) -> None:
     _install_finder()
 
 
+def watch(spec: Any) -> None:
+    """Has the callback and the context apply to a module that is found and not yet executed."""
+    if spec.loader and not isinstance(spec.loader, _Loader):
+        spec.loader = _Loader(spec)
+
+
 def _install_finder() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
@@ -74,7 +80,7 @@ class _Finder:
         for finder in finders[finders.index(cls) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                spec.loader = spec.loader and _Loader(spec)
+                watch(spec)
                 return spec  # type: ignore[no-any-return]
         return None
 

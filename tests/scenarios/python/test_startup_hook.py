@@ -1,0 +1,77 @@
+"""The sitecustomize of `oncecache run` loads the adapters in time, and changes nothing else."""
+
+import sys
+
+import pytest
+
+from python_children import under_run
+
+# Has the test's own function take the place of each adapter.
+RECORDING = """
+import sys, types
+def attach(module):
+    print("attached to", module.__name__, module.is_complete)
+for name in "cute", "tensorflow":
+    sys.modules[f"oncecache.adapters.{name}"] = types.SimpleNamespace(attach=attach)
+"""
+
+
+def python(host, script, **options):
+    return host.run(*under_run(host, sys.executable, "-c", script), **options)
+
+
+def test_a_python_starts_with_the_same_modules_and_path(host, daemon):
+    script = "import sys; print([p for p in sys.path if p != sys.argv[1]], sorted(sys.modules))"
+    command = [sys.executable, "-c", script, host.build.python_path]
+    assert host.run(*under_run(host, *command)).stdout == host.run(*command).stdout
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_users_sitecustomize_runs_once_and_is_the_one_imported(host, daemon, nested):
+    own = host.write("sitecustomize.py", "import oncecache; print('customized')")
+    command = [sys.executable, "-c", "import sitecustomize; print(sitecustomize.__file__)"]
+    command = under_run(host, *command) if nested else command
+    done = host.run(*under_run(host, *command), env={"PYTHONPATH": host.folder})
+    assert done.stdout == f"customized\n{own}\n"
+
+
+def test_an_error_in_the_users_sitecustomize_is_still_shown(host, daemon):
+    host.write("sitecustomize.py", "import missing_module")
+    assert "missing_module" in python(host, "", env={"PYTHONPATH": host.folder}).stderr
+
+
+def test_an_absent_framework_stays_absent_and_loads_nothing(host, daemon):
+    script = """
+import importlib.util, sys
+sys.path[:] = [each for each in sys.path if "-packages" not in each]
+print([importlib.util.find_spec(name) for name in ("cutlass", "tensorflow")])
+print([name for name in sys.modules if "oncecache" in name])
+"""
+    assert python(host, script).stdout == "[None, None]\n[]\n"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "import importlib.util; importlib.util.find_spec('tensorflow')",
+        "import oncecache_hooks; oncecache_hooks.enter()",  # As `import torch` does.
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_adapter_gets_its_complete_module_once(host, daemon, before, order):
+    (host.folder / "cutlass" / "base_dsl").mkdir(parents=True)
+    host.write("cutlass/__init__.py", "from .base_dsl import compiler")
+    host.write("cutlass/base_dsl/compiler.py", "is_complete = True")
+    host.write("tensorflow.py", "is_complete = True")
+    host.write("sitecustomize.py", RECORDING)
+    modules = ["cutlass.base_dsl.compiler", "tensorflow"][::order]
+    script = f"{before}\nimport {', '.join(modules)}\nprint(type(tensorflow.__loader__).__name__)"
+    lines = python(host, script, env={"PYTHONPATH": host.folder}).stdout.splitlines()
+    assert lines == [*(f"attached to {name} True" for name in modules), "SourceFileLoader"]
+
+
+def test_a_program_that_drops_our_folder_imports_its_framework(host, daemon):
+    host.write("tensorflow.py", "print('imported')")
+    script = "import sys; sys.path[:] = ['.']; import tensorflow"
+    assert python(host, script).stdout == "imported\n"
