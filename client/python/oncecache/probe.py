@@ -30,6 +30,10 @@ _MARK = "oncecache verdict: "
 _RUN_AGAIN = "start the job with `oncecache run`, and let it keep the PYTHONPATH that it is given"
 _UNRECOGNISED = "use a version that docs/{page}.md lists, or a later oncecache"
 
+# The names of a framework's page and of its distribution, where they are not its module's.
+_PAGES = {"cutlass": "cute"}
+_DISTRIBUTIONS = {"cutlass": "nvidia-cutlass-dsl"}
+
 # For each uncached reason: the problem in words, and how to fix it.
 _FIXES = {
     "jax.cache_disabled": ("its compilation cache is off", "unset JAX_ENABLE_COMPILATION_CACHE"),
@@ -46,6 +50,10 @@ _FIXES = {
         "unset TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE and TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
     ),
     "inductor.debug_dumps": ("it writes debug dumps", "unset TORCH_COMPILE_DEBUG"),
+    "cute.diagnostics": (
+        "it is asked for diagnostics",
+        "unset CUTE_DSL_DEBUG, CUTE_DSL_WARNINGS_AS_ERRORS and CUTE_DSL_COMPILER_OPT",
+    ),
 }
 
 # Variables under which a framework does not look for our hook, or does not compile at all.
@@ -56,6 +64,7 @@ _SWITCHES = {
         "TORCHDYNAMO_DISABLE": "1",
         "TORCH_COMPILE_DISABLE": "1",
     },
+    "cutlass": {"CUTE_DSL_DRYRUN": "1"},
 }
 
 
@@ -81,7 +90,11 @@ def _probe(framework: str) -> dict[str, object]:
 
 def _version(framework: str) -> str:
     # Triton also comes as pytorch-triton, triton-rocm and the like.
-    for name in [framework, f"pytorch-{framework}", f"{framework}-rocm"]:
+    for name in [
+        _DISTRIBUTIONS.get(framework, framework),
+        f"pytorch-{framework}",
+        f"{framework}-rocm",
+    ]:
         for distribution in importlib.metadata.distributions(name=name):
             return distribution.version
     return "unknown"
@@ -95,6 +108,8 @@ def _verdict(framework: str) -> tuple[str, str]:
         environment = os.environ | {
             **{f"{kind}_VISIBLE_DEVICES": "" for kind in ("CUDA", "HIP", "ROCR")},
             **dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), folder),
+            **dict.fromkeys(("CUTE_DSL_CACHE_DIR", "CUTE_DSL_DUMP_DIR"), folder),
+            "CUTE_DSL_ARCH": "sm_90a",
             "JAX_PLATFORMS": "cpu",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "TORCHINDUCTOR_VEC_ISA_OK": "0",
@@ -133,23 +148,24 @@ def trial(framework: str, folder: str) -> NoReturn:
     # must survive the chdir.
     sys.path[:] = map(os.path.abspath, sys.path)
     os.chdir(folder)
+    page = _PAGES.get(framework, framework)
 
     def on_warning(message: str) -> None:
-        _end(message, _UNRECOGNISED.format(page=framework))
+        _end(message, _UNRECOGNISED.format(page=page))
 
     def on_uncacheable(uncacheable: core.Uncacheable) -> None:
         if uncacheable.reason.endswith(".unrecognised"):
             on_warning(uncacheable.advice)
         usual = (
             uncacheable.advice or uncacheable.reason,
-            f"see {uncacheable.reason} in docs/{framework}.md",
+            f"see {uncacheable.reason} in docs/{page}.md",
         )
         _end(*_FIXES.get(uncacheable.reason, usual))
 
     vars(_messages).update(say=on_warning)
     vars(core).update(count_uncached=on_uncacheable, client=_Cache)
     _TRIALS[framework]()
-    _end("it compiled without asking the cache", _UNRECOGNISED.format(page=framework))
+    _end("it compiled without asking the cache", _UNRECOGNISED.format(page=page))
 
 
 class _Cache:
@@ -167,7 +183,8 @@ class _Cache:
 
 def _end(problem: str, advice: str) -> NoReturn:
     """Prints the verdict and exits at once. The framework would catch an exception, and compile."""
-    print(f"\n{_MARK}{json.dumps([problem, advice])}", flush=True)
+    # CuTe DSL replaces sys.stdout during a compile.
+    print(f"\n{_MARK}{json.dumps([problem, advice])}", file=sys.__stdout__, flush=True)
     os._exit(0)
 
 
@@ -201,6 +218,12 @@ def _try_torch() -> None:
     torch.compile(_increment)(torch.zeros(1))
 
 
+def _try_cutlass() -> None:
+    cute = import_module("cutlass.cute")
+    _require_hook(import_module("cutlass.base_dsl.compiler").Compiler.compile)
+    cute.compile(cute.jit(preprocess=False)(_nothing))
+
+
 def _increment(x: Any) -> Any:
     return x + 1
 
@@ -213,6 +236,7 @@ _TRIALS: dict[str, Callable[[], None]] = {
     "jax": _try_jax,
     "triton": _try_triton,
     "torch": _try_torch,
+    "cutlass": _try_cutlass,
 }
 
 if __name__ == "__main__":

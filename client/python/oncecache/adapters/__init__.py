@@ -31,7 +31,8 @@ _ATTACHED_TO = {
     "torch._inductor.cpp_builder": "inductor.cpp",
     "torch._inductor.async_compile": "inductor.autotuning",
     "torch._functorch._aot_autograd.autograd_cache": "inductor.autograd",
-    # oncecache_hooks/startup/sitecustomize.py names the packages of these two.
+    # oncecache_hooks/startup/sitecustomize.py names the packages of the rest.
+    "cutlass.base_dsl.cache_helpers": "cute.file_cache",
     "cutlass.base_dsl.compiler": "cute",
     "tensorflow": "tensorflow",
 }

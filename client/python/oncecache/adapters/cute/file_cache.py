@@ -1,0 +1,45 @@
+"""Puts CuTe DSL's own file cache behind ours: it is read only for a compile that bypasses ours.
+
+Its key lacks the contents of linked libraries, and a hit in it would never be published, recompiled
+or verified. CuTe DSL asks it before the pipeline is known, so the question is put off until then.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from .. import patches
+
+
+class _Postponed(threading.local):
+    # CuTe DSL makes an MLIR context for each compile, so this tells whose question it was.
+    context: Any = None
+    ask: Callable[[], Any]
+
+
+_postponed = _Postponed()
+
+
+def attach(helpers: ModuleType) -> None:
+    # Before 4.3 it is one function that loads every file.
+    if hasattr(helpers, "read_bytecode_and_check_crc32"):
+        patches.wrap(helpers, load_cache_from_path=_postpone)
+
+
+def load(module: Any) -> Any:
+    """The compiled module that the file cache has for this one, or None."""
+    if _postponed.context is not module.context:
+        return None
+    _postponed.context = None
+    function = _postponed.ask()
+    return None if function is None else function.ir_module
+
+
+def _postpone(
+    original: Callable[..., Any], dsl_name: str, file: str, *more: Any, **keywords: Any
+) -> None:
+    _postponed.context = sys.modules["cutlass._mlir.ir"].Context.current
+    _postponed.ask = functools.partial(original, dsl_name, file, *more, **keywords)
