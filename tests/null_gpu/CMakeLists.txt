@@ -40,7 +40,7 @@ endfunction()
 
 null_library(cuda 1 ${CUDA_cuda_driver_LIBRARY} devices.c memory.c kernels.c streams.c)
 target_link_libraries(null_cuda PRIVATE ${CMAKE_DL_LIBS})
-null_library(cudart 13 ${CUDA_cudart_LIBRARY} cudart.c)
+null_library(cudart 13 ${CUDA_cudart_LIBRARY} cudart.c cute_runtime.c)
 null_library(cublas 13 ${CUDA_cublas_LIBRARY} cublas.c)
 null_library(cublasLt 13 ${CUDA_cublasLt_LIBRARY} cublaslt.c)
 null_library(cudnn 9 ${CUDA_cudnn_LIBRARY} cudnn.c)

@@ -10,7 +10,7 @@ from python_children import under_run
 from torch_children import needing
 
 PROBE = [sys.executable, "-m", "oncecache.probe"]
-FRAMEWORKS = ["jax", "triton", "torch"]
+FRAMEWORKS = ["jax", "triton", "torch", "cutlass"]
 
 
 def verdicts(done):
@@ -35,13 +35,14 @@ def case(framework, *values):
     )
 
 
-EACH = [case(framework) for framework in FRAMEWORKS]
+# CuTe DSL has its cases in tests/scenarios/cute.
+EACH = [case(framework) for framework in ("jax", "triton", "torch")]
 
 
 def test_a_python_without_frameworks(host, daemon):
     found = verdicts(host.run(*under_run(host, sys.executable, "-S", *PROBE[1:])))
     absent = {"version": None, "engaged": False, "problem": "it is not installed", "advice": ""}
-    assert list(found.values()) == [absent] * 3
+    assert list(found.values()) == [absent] * len(FRAMEWORKS)
 
 
 @pytest.mark.parametrize("framework", EACH)

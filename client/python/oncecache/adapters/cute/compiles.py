@@ -15,16 +15,19 @@ from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
 from .. import core, patches
-from . import file_cache, kept_files, modules, pipelines, verifying
+from . import file_cache, kept_files, modules, verifying
 from .request import Request
 
 _NO_PASSES = "builtin.module()"
+# What CuTe DSL runs on a copy before it prints a module. It is not a compile.
+_CLEAN_UP = "builtin.module(canonicalize,cse)"
 
 
 def attach(compiler: ModuleType) -> None:
     if compiler.Compiler.compile.__globals__ is not vars(compiler):
         raise LookupError("another library has replaced Compiler.compile")
     patches.wrap(compiler.Compiler, compile=_compile)
+    file_cache.is_second = True
     if hasattr(compiler.CompileCallable, "compile_to"):
         patches.wrap(compiler.CompileCallable, compile_to=_compile_to)
 
@@ -96,7 +99,7 @@ def _compile(
     def run(compiler: Any, passes: str) -> Any:
         return original(compiler, module, passes, *more, **keywords)
 
-    if not pipelines.makes_code(pipeline):
+    if pipeline == _CLEAN_UP:
         return run(self, pipeline)
     unhooked = copy.copy(self)
     unhooked._post_compile_hook = None

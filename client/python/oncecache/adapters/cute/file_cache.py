@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import patches
+from . import modules
 
 
 class _Postponed(threading.local):
@@ -21,6 +22,8 @@ class _Postponed(threading.local):
 
 
 _postponed = _Postponed()
+# Set once there is an adapter that will call load().
+is_second = False
 
 
 def attach(helpers: ModuleType) -> None:
@@ -35,11 +38,18 @@ def load(module: Any) -> Any:
         return None
     _postponed.context = None
     function = _postponed.ask()
-    return None if function is None else function.ir_module
+    if function is None:
+        return None
+    # It comes in a context of its own, and operations cannot move between contexts.
+    return modules.parse(modules.bytecode(function.ir_module), module.context)
 
 
 def _postpone(
     original: Callable[..., Any], dsl_name: str, file: str, *more: Any, **keywords: Any
-) -> None:
+) -> Any:
+    ask = functools.partial(original, dsl_name, file, *more, **keywords)
+    if not is_second:
+        return ask()
     _postponed.context = sys.modules["cutlass._mlir.ir"].Context.current
-    _postponed.ask = functools.partial(original, dsl_name, file, *more, **keywords)
+    _postponed.ask = ask
+    return None

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from ..core import Uncacheable
 
-_LOWERING = "cute-to-nvvm"
 _PASSES = {
-    *("builtin.module", "gpu.module", _LOWERING),
+    *("builtin.module", "gpu.module", "cute-to-nvvm"),
     *("lir-to-cute-dsl", "lir-to-cute", "lir-func-finalization"),
 }
 
@@ -33,11 +32,6 @@ _KEPT = {"dump-ptx-path": "ptx", "dump-cubin-path": "cubin"}
 
 _BRACES = re.compile(r"\{((?:'[^']*'|[^{}'])*)\}")
 _OPTION = re.compile(r"([^\s=]+)(?:=('[^']*'(?!\S)|\S*))?")
-
-
-def makes_code(text: object) -> bool:
-    """False for the quick clean-up that CuTe DSL runs before it prints a module."""
-    return _LOWERING in str(text)
 
 
 class Pipeline:
