@@ -75,7 +75,7 @@ def main() -> None:
 
 
 def _probe(framework: str) -> dict[str, object]:
-    if importlib.util.find_spec(framework) is None:
+    if not _is_installed(framework):
         version, problem, advice = None, "it is not installed", ""
     else:
         version, (problem, advice) = _version(framework), _verdict(framework)
@@ -86,6 +86,15 @@ def _probe(framework: str) -> dict[str, object]:
         "problem": problem,
         "advice": advice,
     }
+
+
+def _is_installed(framework: str) -> bool:
+    spec = importlib.util.find_spec(framework)
+    if spec and framework == "cutlass":
+        # A checkout of CUTLASS has that name too, and so has its older Python interface.
+        folders = spec.submodule_search_locations or []
+        return any(os.path.isdir(os.path.join(folder, "base_dsl")) for folder in folders)
+    return spec is not None
 
 
 def _version(framework: str) -> str:

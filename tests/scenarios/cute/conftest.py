@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class CuteJobs:
         home = self._host.folder / (home or f"home{next(self._numbers)}")
         home.mkdir(exist_ok=True)
         (home / "job.py").write_text(source)
+        os.utime(home / "job.py", (1, 1))  # Line info has the file's time.
         own = dict.fromkeys(("HOME", "TMPDIR", "CUTE_DSL_CACHE_DIR", "CUTE_DSL_DUMP_DIR"), home)
         command = [*before, sys.executable, home / "job.py", json.dumps(settings)]
         job = self._jobs.spawn(*command, env=own | (env or {}), cached=cached, flags=flags)

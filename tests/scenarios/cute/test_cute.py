@@ -263,13 +263,15 @@ def test_the_own_file_cache_serves_only_what_bypasses_ours(daemon, jobs, bitcode
     [
         ({"env": {"CUTE_DSL_DEBUG": "1"}}, "cute.diagnostics"),
         ({"options": "--ptxas-options '--options-file ptxas.txt'"}, "cute.unknown_option"),
-        ({"options": "--link-libraries ptxas.txt", "status": 1}, "cute.unknown_library"),
-        ({"options": "--keep-ptx --dump-dir absent", "status": 1}, "cute.folder_unusable"),
+        ({"options": "--link-libraries ptxas.txt"}, "cute.unknown_library"),
+        ({"options": "--keep-ptx --dump-dir absent"}, "cute.folder_unusable"),
     ],
 )
 def test_what_is_not_cached_runs_as_without_the_cache(host, daemon, jobs, job, reason):
     host.write("ptxas.txt", "-O1")
-    assert jobs.run(**job).compiles == jobs.run(cached=False, **job).compiles == 1
+    plain = jobs.run(cached=False, home="same", status=None, **job)
+    done = jobs.run(home="same", status=plain.returncode, **job)
+    assert (done.compiles, done.result) == (1, plain.result)
     daemon.expect(leases=0, uncached={reason: 1})
 
 

@@ -40,6 +40,7 @@ EACH = [case(framework) for framework in ("jax", "triton", "torch")]
 
 
 def test_a_python_without_frameworks(host, daemon):
+    (host.folder / "cutlass").mkdir()  # As a checkout of the C++ library would be.
     found = verdicts(host.run(*under_run(host, sys.executable, "-S", *PROBE[1:])))
     absent = {"version": None, "engaged": False, "problem": "it is not installed", "advice": ""}
     assert list(found.values()) == [absent] * len(FRAMEWORKS)

@@ -28,7 +28,7 @@ def attach(compiler: ModuleType) -> None:
         raise LookupError("another library has replaced Compiler.compile")
     patches.wrap(compiler.Compiler, compile=_compile)
     file_cache.is_second = True
-    if hasattr(compiler.CompileCallable, "compile_to"):
+    if hasattr(getattr(compiler, "CompileCallable", None), "compile_to"):
         patches.wrap(compiler.CompileCallable, compile_to=_compile_to)
 
 

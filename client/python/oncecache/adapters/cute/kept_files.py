@@ -6,6 +6,7 @@ hit writes them too, unless another worker has already written the same bytes th
 """
 
 import contextlib
+import glob
 import os
 import tempfile
 from collections.abc import Callable
@@ -17,10 +18,18 @@ from .pipelines import Pipeline
 # By name: the kind of file, and then the ending that the compiler gives it.
 Files = dict[str, bytes]
 
+_START_SIZE_MAX = 255 - len(".sm_100a.cubin")
+
 
 def check_writable(pipeline: Pipeline) -> None:
+    """Some releases fail the compile if they cannot write a file, and some go on. They decide."""
     for start in pipeline.kept.values():
-        if not os.access(_folder(start), os.W_OK | os.X_OK):
+        existing = glob.glob(f"{glob.escape(start)}.*")
+        if (
+            len(os.fsencode(os.path.basename(start))) > _START_SIZE_MAX
+            or not os.access(_folder(start), os.W_OK | os.X_OK)
+            or not all(os.path.isfile(path) and os.access(path, os.W_OK) for path in existing)
+        ):
             raise Uncacheable("cute.folder_unusable")
 
 

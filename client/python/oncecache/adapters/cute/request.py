@@ -20,7 +20,7 @@ _UNKEYED = {
     *("remark_filter", "warnings_filter", *_DIAGNOSTICS),
 }
 # What the extension module reads itself. CuTe DSL's own variables end up in the module or pipeline.
-_VARIABLES = ("LLVM_OVERRIDE_PRODUCER", "NVVM_IR_VER_CHK")
+_VARIABLES = ("CAN_FINALIZE_DEBUG", "LLVM_OVERRIDE_PRODUCER", "NVVM_IR_VER_CHK")
 
 _LIBRARY_ATTRIBUTE = re.compile(r'(?<=[{ ])("?link-libraries"? = )\[("[^"]*"(?:, "[^"]*")*)\]')
 _TARGET_THAT_LINKS = re.compile(r"#nvvm\.target<.*\b(link|flags) = ")
@@ -70,7 +70,7 @@ class Request:
         found = _HOST_FUNCTION.search(self._unit)
         return Key(
             fields,
-            name=found[1].rstrip("_") if found else "cute",
+            name=found[1].strip("_") if found else "cute",
             # A text with commas would be compared as a list of passes, and not of options.
             descriptions={"options": self.pipeline.options.replace(",", " ")},
             offers_ir=True,
@@ -99,7 +99,8 @@ def _check_cacheable(arguments: dict[str, Any]) -> None:
     if arguments["self"].passmanager is not sys.modules["cutlass._mlir.passmanager"]:
         raise LookupError("it has another pass manager")
     is_tracing = sys.modules["cutlass._mlir.ir"]._GlobalDebug.flag
-    if is_tracing or any(map(arguments.get, _DIAGNOSTICS)) or "DUMP_KNOBS_TO_FILE" in os.environ:
+    is_asked = any(map(arguments.get, _DIAGNOSTICS)) or " diagnostic=" in arguments["pipeline"]
+    if is_tracing or is_asked or "DUMP_KNOBS_TO_FILE" in os.environ:
         advice = "CuTe DSL compiles without the cache: its diagnostics need a real compile"
         raise Uncacheable("cute.diagnostics", advice)
 
