@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -15,7 +14,6 @@
 
 #include "base/cleanup.h"
 #include "base/descriptors.h"
-#include "base/text.h"
 #include "client/common/terminal.h"
 
 #define EXIT_CANNOT_RUN 126
@@ -166,19 +164,6 @@ static ChildExit child_wait(pid_t child, SignalProbe signal_probe, const sigset_
 
 Status variable_set(const char *name, const char *value) {
     return setenv(name, value, 1) < 0 ? error_no_memory() : ONCECACHE_OK;
-}
-
-Status variable_append(const char *name, const char *item) {
-    AUTO(free) char *joined = NULL;
-    const char *list = getenv(name);
-
-    if (!text_is_set(list))
-        return variable_set(name, item);
-    if (asprintf(&joined, "%s:%s", list, item) < 0) {
-        joined = NULL;
-        return error_no_memory();
-    }
-    return variable_set(name, joined);
 }
 
 Status child_run(char **command, ChildExit *ending) {

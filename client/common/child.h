@@ -15,8 +15,6 @@ typedef struct ChildExit {
 
 /* For the children that are started from now on. */
 Status variable_set(const char *name, const char *value);
-/* Adds to the end of a list that is separated by colons. */
-Status variable_append(const char *name, const char *item);
 
 /* The signal settings that this process started with. Every child gets these. */
 typedef struct CallerSignals {

@@ -1,6 +1,7 @@
 #include "client/common/preload_variable.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
 
@@ -64,6 +65,7 @@ static Status preload_find(char path[PATH_MAX]) {
 }
 
 Status preload_add(void) {
+    AUTO(free) char *list = NULL;
     const char *libraries = getenv("LD_LIBRARY_PATH");
     char path[PATH_MAX];
 
@@ -72,5 +74,11 @@ Status preload_add(void) {
     unsetenv(SAVED_PREFIX "LD_LIBRARY_PATH");
     if (text_is_set(libraries))
         TRY(variable_set(SAVED_PREFIX "LD_LIBRARY_PATH", libraries));
-    return variable_append("LD_PRELOAD", path);
+
+    const char *own = getenv("LD_PRELOAD");
+    if (asprintf(&list, "%s%s%s", own ? own : "", text_is_set(own) ? ":" : "", path) < 0) {
+        list = NULL;
+        return error_no_memory();
+    }
+    return variable_set("LD_PRELOAD", list);
 }

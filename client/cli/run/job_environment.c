@@ -13,12 +13,28 @@
 #include "client/lib/lease.h"
 #include "proto/message.h"
 
-/* Our folder goes last, so that it hides none of the user's modules. */
+/*
+ * Our package's folder goes last, so that it hides none of the user's modules. The first folder
+ * holds only a sitecustomize, which takes that folder off sys.path and runs the user's own.
+ */
+static Status python_path_extend(void) {
+    AUTO(free) char *joined = NULL;
+    const char *own = getenv("PYTHONPATH");
+    char ours[PATH_MAX];
+
+    TRY(installed_path(ours, PYTHON_FOLDER_FROM_BIN));
+    if (asprintf(&joined, "%s/oncecache_hooks/startup:%s%s%s", ours, own ? own : "",
+                 text_is_set(own) ? ":" : "", ours) < 0) {
+        joined = NULL;
+        return error_no_memory();
+    }
+    return variable_set("PYTHONPATH", joined);
+}
+
 static Status adapters_export(void) {
     char path[PATH_MAX];
 
-    TRY(installed_path(path, PYTHON_FOLDER_FROM_BIN));
-    TRY(variable_append("PYTHONPATH", path));
+    TRY(python_path_extend());
     /* For Inductor's C++ builds and intercepted compilers, which go through `oncecache cc`. */
     TRY(installed_path(path, "oncecache"));
     return variable_set(PROGRAM_VARIABLE, path);

@@ -6,30 +6,21 @@ the binary is compared section by section, without those. If the kernels differ,
 both versions, so that `oncecache explain` has something to show that a person can read.
 """
 
-import hashlib
 import json
 import re
-import struct
-from collections.abc import Iterator
 
 from ...entry import Entry
 from ...key import Key
-from .. import core
+from .. import core, cubins
 
 # A kernel's files by extension.
 Files = dict[str, bytes]
 
-# Debug info, symbols, and the note with ptxas's command line, which can name temporary files.
-_UNCOMPARED_SECTION = re.compile(
-    rb"(\.nv\.merc)?((\.rela?)?\.(nv_)?debug_.*|\.symtab|\.(sh)?strtab)|\.note\.nv\.tkinfo"
-)
 # Triton's own key, and paths of which our key has the contents.
 _UNCOMPARED_METADATA = ("hash", "extern_libs")
 _LOCATION = re.compile(rb'^#loc.*\n| loc\((#loc\d*|unknown|".*?"\(#loc\d*\)|".*?":\d+:\d+)\)', re.M)
 _MODULE_IN_SYMBOL = re.compile(rb"(?<=@)[\w.]+\.")
 _SOURCE_PATH = re.compile(rb'loc\("([^"]*)":\d')
-
-_SHT_NOBITS = 8
 
 
 def compare(key: Key, entry: Entry, cached: Files, fresh: Files, binary: str) -> None:
@@ -47,27 +38,8 @@ def summary(files: Files, binary: str) -> bytes:
     """One line for each item of the metadata, and for each section of the binary."""
     metadata = json.loads(files["json"])
     lines = [f"{name}: {metadata[name]}" for name in sorted(metadata.keys() - _UNCOMPARED_METADATA)]
-    try:
-        sections = list(_sections(files[binary]))
-    except (struct.error, LookupError, ValueError):
-        sections = []
-    for name, content in sections or [(b"", files[binary])]:
-        if not _UNCOMPARED_SECTION.fullmatch(name):
-            digest = hashlib.sha256(content).hexdigest()
-            lines.append(f"{binary} {name.decode(errors='replace')}: sha256 {digest}")
+    lines += [f"{binary} {line}" for line in cubins.describe(files[binary])]
     return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _sections(elf: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The names and contents of the sections of a 64-bit, little-endian ELF file."""
-    if not elf.startswith(b"\x7fELF\x02\x01"):
-        return
-    table, size, count, names_index = struct.unpack_from("<Q10xHHH", elf, 0x28)
-    headers = [struct.unpack_from("<II16xQQ", elf, table + index * size) for index in range(count)]
-    names = headers[names_index][2]
-    for name, kind, start, length in headers[1:]:
-        content = b"%d" % length if kind == _SHT_NOBITS else elf[start : start + length]
-        yield elf[names + name : elf.index(0, names + name)], content
 
 
 def _ir(files: Files) -> bytes:
