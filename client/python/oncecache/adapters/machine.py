@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 
 CPUINFO = "/proc/cpuinfo"
 
@@ -13,6 +14,8 @@ _MODEL_LINES = {
     *("CPU implementer", "CPU architecture", "CPU variant", "CPU part", "Features"),
     *("cpu", "isa", "uarch"),
 }
+# Of a processor's hundreds of flags, those that compilers make use of: on x86, and on Arm.
+_FEATURE = re.compile(r"avx|amx|apx|sse|fma|bmi|f16c|gfni|asimd|sve|sme|bf16|i8mm|fphp")
 
 
 @functools.cache
@@ -24,6 +27,16 @@ def processor() -> str:
     if not model:
         raise LookupError(f"{CPUINFO} does not say what the processor is")
     return "; ".join([os.uname().machine, *model])
+
+
+@functools.cache
+def features_listed(described: str) -> str:
+    """Shortens a text that holds processor() to a list for `oncecache explain`."""
+    items: list[str] = []
+    for item in described.split("; "):
+        name, _, value = item.partition("=")
+        items += filter(_FEATURE.search, value.split()) if name in ("flags", "Features") else [item]
+    return ", ".join(items)
 
 
 def usable_cores() -> int:

@@ -1,18 +1,14 @@
 """Identifies the exact build of the compiler. Builds from source can share a version number.
 
 The compiler is the shared libraries of jaxlib and its plugins, so the key has their SHA-256.
-Hashing 300 MB in every worker would be slow. So the digest in a wheel's RECORD is used for a file
-that has not been written since it was installed, and the daemon remembers the others.
 """
 
-import base64
 import functools
-import hashlib
 import re
 import sys
 from pathlib import Path
 
-from .. import core
+from .. import wheel_builds
 from . import cuda_tools
 from .internals import JAX_VERSION, lib
 
@@ -51,34 +47,4 @@ def _gpu_libraries() -> list[str]:
 
 
 def _package(site: Path, folder: Path) -> str:
-    recorded = _recorded_digests(site, folder)
-    files = sorted(folder.glob("*.so"))
-    if not files:
-        raise LookupError(f"{folder} has no shared library")
-    digests = " ".join(recorded.get(file) or _hash_file(file) for file in files)
-    return f"{folder.name} build {hashlib.sha256(digests.encode()).hexdigest()}"
-
-
-def _recorded_digests(site: Path, folder: Path) -> dict[Path, str]:
-    prefix = f"{folder.relative_to(site)}/"
-    digests = {}
-    for record in site.glob("jax*.dist-info/RECORD"):
-        for line in record.read_text(encoding="utf-8").splitlines():
-            if line.startswith(prefix) and ".so,sha256=" in line:
-                name, digest, size = line.split(",")
-                if _is_as_installed(site / name, int(size), record):
-                    digests[site / name] = digest.removeprefix("sha256=")
-    return digests
-
-
-def _is_as_installed(file: Path, size: int, record: Path) -> bool:
-    if not file.exists():
-        return False
-    found = file.stat()
-    # Installers write the RECORD last.
-    return found.st_size == size and found.st_mtime_ns <= record.stat().st_mtime_ns
-
-
-def _hash_file(file: Path) -> str:
-    """The file's SHA-256, in the encoding that a RECORD uses."""
-    return base64.urlsafe_b64encode(core.client().file_digest(file)).decode().rstrip("=")
+    return wheel_builds.describe(site, folder, "*.so", "jax*")

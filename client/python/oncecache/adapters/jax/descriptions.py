@@ -4,17 +4,13 @@ Each is a comma-separated list, whose items `explain` compares one by one. None 
 """
 
 import collections
-import functools
 import re
 
+from .. import machine
 from . import builds, flags, gpus, target
 from .program import Program
 
 _TENSOR = re.compile(r"tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)")
-
-
-# Of a processor's hundreds of flags, those that compilers make use of: on x86, and on Arm.
-_FEATURE = re.compile(r"avx|amx|apx|sse|fma|bmi|f16c|gfni|asimd|sve|sme|bf16|i8mm|fphp")
 # Of a GPU's properties, those in which two of one model may differ.
 _GPU_PROPERTY = re.compile(
     r'^  (core_count|clock_rate_ghz|device_memory_size|ecc_enabled|\w*driver_version): "?([\w.]+)',
@@ -28,7 +24,7 @@ _SHAPES_AT_EACH_END = {"argument": 18, "result": 3}
 def describe_fields(program: Program, in_effect: list[flags.Flag]) -> dict[str, str]:
     descriptions = {
         "unit": _signature(program),
-        "target": _features_listed(target.describe_target(program)),
+        "target": machine.features_listed(target.describe_target(program)),
         "flags": ", ".join(f"{name}={value}" for name, value in flags.hashed(in_effect)),
     }
     if program.on_gpu:
@@ -42,15 +38,6 @@ def _gpu_listed(program: Program) -> str:
     properties = _GPU_PROPERTY.findall(gpus.describe_properties(program.devices_in_order))
     memory = gpus.describe_memory(program.backend, program.devices_in_order)
     return ", ".join([memory, *map("=".join, properties)])
-
-
-@functools.cache
-def _features_listed(described: str) -> str:
-    items: list[str] = []
-    for item in described.split("; "):
-        name, _, value = item.partition("=")
-        items += filter(_FEATURE.search, value.split()) if name in ("flags", "Features") else [item]
-    return ", ".join(items)
 
 
 def _signature(program: Program) -> str:

@@ -1,0 +1,13 @@
+# The library that the Python adapter loads into TensorFlow. It is built without TensorFlow.
+
+sources_find(sources *.c)
+add_library(oncecache_tensorflow MODULE ${sources})
+target_link_libraries(oncecache_tensorflow PRIVATE oncecache_shared ${CMAKE_DL_LIBS})
+# -fexceptions: a C++ exception from XLA ends the lease on its way through.
+target_compile_options(oncecache_tensorflow PRIVATE -fexceptions)
+# nodelete: TensorFlow keeps a pointer into it.
+target_link_options(oncecache_tensorflow PRIVATE LINKER:-z,nodelete)
+set_target_properties(oncecache_tensorflow PROPERTIES
+    PREFIX "" OUTPUT_NAME tensorflow
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/oncecache)
+install(TARGETS oncecache_tensorflow LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/oncecache)

@@ -1,0 +1,100 @@
+/*
+ * The entry points, which the Python adapter calls. Attaching changes one pointer: the slot of
+ * libtensorflow_cc's procedure linkage table through which it calls xla::LocalClient::Compile.
+ *
+ * TensorFlow's persistent cache could be served by a file system plugin instead. But that sees only
+ * a 64-bit hash of the HLO, is not told of a failed compile, cannot move a compile's dumps, and
+ * fails the job if an entry will not load.
+ */
+#include <dlfcn.h>
+#include <link.h>
+#include <string.h>
+
+#include "client/tensorflow/request.h"
+
+/*
+ * `library` is the path of libtensorflow_cc, which must be loaded. The last two arguments are
+ * regular expressions for the names of variables. Returns NULL, or why nothing was changed.
+ */
+ONCECACHE_API const char *oncecache_tensorflow_attach(const char *library, const char *compiler,
+                                                      const char *target,
+                                                      const char *target_description,
+                                                      const char *variables,
+                                                      const char *variables_left_out);
+
+ONCECACHE_API void oncecache_tensorflow_observe(Observer *observer);
+
+/* Zero if there is no such entry. */
+static uintptr_t dynamic_value(const struct link_map *map, ElfW(Sxword) tag) {
+    for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == tag)
+            return entry->d_un.d_val;
+    return 0;
+}
+
+/* Some loaders relocate the dynamic section, and others do not. */
+static const void *dynamic_table(const struct link_map *map, ElfW(Sxword) tag) {
+    uintptr_t address = dynamic_value(map, tag);
+
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return (const void *)(address < map->l_addr ? map->l_addr + address : address);
+}
+
+/* NULL if there is none, or if the loader has made it read-only. */
+static XlaCompile **slot_find(void *tensorflow) {
+    struct link_map *map;
+
+    if (dlinfo(tensorflow, RTLD_DI_LINKMAP, &map) != 0 ||
+        (dynamic_value(map, DT_FLAGS) & DF_BIND_NOW) || (dynamic_value(map, DT_FLAGS_1) & DF_1_NOW))
+        return NULL;
+    const ElfW(Sym) *symbols = dynamic_table(map, DT_SYMTAB);
+    const ElfW(Rela) *slots = dynamic_table(map, DT_JMPREL);
+    size_t count = dynamic_value(map, DT_PLTRELSZ) / sizeof *slots;
+
+    for (size_t i = 0; i < count; i++)
+        if (map->l_addr + symbols[ELF64_R_SYM(slots[i].r_info)].st_value == (uintptr_t)xla.compile)
+            // NOLINTNEXTLINE(performance-no-int-to-ptr)
+            return (XlaCompile **)(map->l_addr + slots[i].r_offset);
+    return NULL;
+}
+
+static bool process_start(const char *compiler, const char *target, const char *target_description,
+                          const char *variables, const char *variables_left_out) {
+    if (oncecache_client_new(&process.client) < 0 ||
+        regcomp(&process.variables, variables, REG_EXTENDED | REG_NOSUB) != 0 ||
+        regcomp(&process.variables_left_out, variables_left_out, REG_EXTENDED | REG_NOSUB) != 0)
+        return false;
+    oncecache_client_set_log(process.client, message_print, NULL);
+    process.compiler = strdup(compiler);
+    process.target = strdup(target);
+    process.target_description = strdup(target_description);
+    process.variables_at_import = variables_describe();
+    return process.compiler && process.target && process.target_description &&
+           process.variables_at_import;
+}
+
+const char *oncecache_tensorflow_attach(const char *library, const char *compiler,
+                                        const char *target, const char *target_description,
+                                        const char *variables, const char *variables_left_out) {
+    static XlaCompile **attached;
+
+    if (attached)
+        return NULL;
+    void *tensorflow = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    if (!tensorflow)
+        return "libtensorflow_cc is not loaded";
+    if (!xla_bind(tensorflow))
+        return "libtensorflow_cc lacks a function that the release has";
+    XlaCompile **slot = slot_find(tensorflow);
+    if (!slot)
+        return "libtensorflow_cc is not linked as the release is";
+    if (!process_start(compiler, target, target_description, variables, variables_left_out))
+        return "a client cannot be made";
+    __atomic_store_n(slot, compile_or_load, __ATOMIC_RELEASE);
+    attached = slot;
+    return NULL;
+}
+
+void oncecache_tensorflow_observe(Observer *observer) {
+    process.observer = observer;
+}

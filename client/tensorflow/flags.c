@@ -1,0 +1,175 @@
+/*
+ * XLA's flags: those that go into the key, and those that ask for dumps. They are read from the
+ * options of the compile, as protobuf text with one line for each, and not from XLA_FLAGS, which
+ * may have changed since XLA parsed it.
+ */
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/cleanup.h"
+#include "client/tensorflow/request.h"
+
+/* From xla/xla.proto. */
+#define FLAGS_DUMP_TO 109
+
+/* These name locations, and do not change what is compiled. */
+static const char *const locations[] = {
+    "xla_dump_to", "xla_gpu_cuda_data_dir", "xla_gpu_kernel_cache_file",
+    "xla_gpu_per_fusion_autotune_cache_dir", NULL,
+};
+
+/* Snapshots are written while the program runs, to the folder of the worker that compiled it. */
+static const char *const unmovable[] = {
+    "xla_dump_hlo_snapshots: true\n", "xla_dump_hlo_unoptimized_snapshots: true\n",
+    "xla_dump_hlo_as_url: true\n", NULL,
+};
+
+/* All of these are needed: any one alone leaves some dump on, or moves it to the console. */
+static const char silence[] =
+    "xla_dump_to: '' xla_enable_dumping: false xla_dump_hlo_module_re: '$no module' "
+    "xla_dump_hlo_pass_re: '' xla_dump_emitter_re: '' xla_dump_hlo_as_text: false "
+    "xla_dump_hlo_as_proto: false xla_dump_hlo_as_dot: false xla_dump_hlo_as_html: false "
+    "xla_dump_fusion_visualization: false";
+
+/* With its newline. Empty at the end. */
+static Bytes line_take(Bytes *text) {
+    const char *end = memchr(text->data, '\n', text->size);
+    Bytes line = {text->data, end ? (size_t)(end + 1 - text->data) : text->size};
+
+    *text = (Bytes){text->data + line.size, text->size - line.size};
+    return line;
+}
+
+/* Empty for a line inside a flag that is a map. */
+static Bytes line_name(Bytes line) {
+    return (Bytes){line.data, strcspn(line.data, ": \n")};
+}
+
+/* As XLA_FLAGS would have it. */
+static void line_describe(FILE *out, Bytes line) {
+    Bytes name = line_name(line);
+
+    if (name.size > 0 && line.data[name.size] == ':')
+        fprintf(out, "%s%.*s=%.*s", ftell(out) > 0 ? ", " : "", (int)name.size, name.data,
+                (int)(line.size - name.size - 3), line.data + name.size + 2);
+}
+
+static bool defaults_print(String *out) {
+    Opaque defaults;
+
+    xla.default_flags(&defaults);
+    bool printed = xla.proto_print(&defaults, out);
+    xla.flags_destroy(&defaults);
+    return printed;
+}
+
+/* Each is a list of the flags that differ from their defaults, for free(). */
+typedef struct Changes {
+    char *compiling, *dumping;
+} Changes;
+
+static void changes_clear_cleanup(Changes *changes) {
+    free(changes->compiling);
+    free(changes->dumping);
+}
+
+static Refusal lines_add(oncecache_key *key, Bytes text, Bytes defaults, Changes *changes) {
+    size_t compiling_size, dumping_size;
+    AUTO(fclose) FILE *compiling = open_memstream(&changes->compiling, &compiling_size);
+    AUTO(fclose) FILE *dumping = open_memstream(&changes->dumping, &dumping_size);
+
+    if (!compiling || !dumping)
+        return REFUSAL_NO_KEY;
+    for (Bytes line; (line = line_take(&text)).size > 0;) {
+        bool dumps = bytes_contain(line_name(line), "dump");
+        if (bytes_are_among(line, unmovable))
+            return REFUSAL_UNMOVABLE_DUMPS;
+        if (bytes_are(line, "xla_hlo_profile: true\n"))
+            return REFUSAL_DEBUG_FLAG;
+        if (bytes_are_among(line_name(line), locations))
+            continue;
+        if (!dumps)
+            oncecache_key_append(key, "flags", line.data, line.size);
+        if (!memmem(defaults.data, defaults.size, line.data, line.size))
+            line_describe(dumps ? dumping : compiling, line);
+    }
+    return CACHEABLE;
+}
+
+/* --xla_fuel stops a pass after so many steps in the whole process, and is not in the options. */
+static bool fuel_is_limited(void) {
+    const char *flags = getenv("XLA_FLAGS");
+    AUTO(free) char *content = NULL;
+    size_t capacity = 0;
+
+    if (!flags)
+        return false;
+    /* The variable holds flags, or names a file of them. */
+    AUTO(fclose) FILE *file = flags[strspn(flags, " \t\r\n")] == '-' ? NULL : fopen(flags, "re");
+    if (file && getdelim(&content, &capacity, '\0', file) > 0)
+        flags = content;
+    return strstr(flags, "xla_fuel") != NULL;
+}
+
+/* XLA reads the others as the console, a test runner's folder, or a remote file system. */
+static bool folder_is_local(const char *folder) {
+    return strcmp(folder, "-") != 0 && strcasecmp(folder, "sponge") != 0 &&
+           strcasecmp(folder, "test_undeclared_outputs_dir") != 0 && !strstr(folder, "://");
+}
+
+static Refusal dumps_add(oncecache_key *key, Request *request, const char *changes, Bytes name) {
+    AUTO(string_clear) String flags = STRING_EMPTY(flags);
+    AUTO(free) char *what = NULL;
+
+    if (!xla.proto_serialize(request->flags, &flags))
+        return REFUSAL_NO_KEY;
+    Bytes dump_to = wire_find(string_bytes(&flags), FLAGS_DUMP_TO);
+    /* Without a folder, most dump flags print on the console. */
+    if (dump_to.size == 0)
+        return *changes ? REFUSAL_UNMOVABLE_DUMPS : CACHEABLE;
+
+    /* The unit has no name, but with this flag the name decides whether anything is dumped. */
+    int name_size = strstr(changes, "xla_dump_hlo_module_re=") ? (int)name.size : 0;
+    AUTO(free) char *folder = strndup(dump_to.data, dump_to.size);
+    if (!folder || asprintf(&what, "xla_dump_to%s%s%s%.*s", *changes ? ", " : "", changes,
+                            name_size ? ", for " : "", name_size, name.data) < 0)
+        return REFUSAL_NO_KEY;
+    if (!folder_is_local(folder))
+        return REFUSAL_UNMOVABLE_DUMPS;
+    oncecache_key_add_dump(key, DUMP_LABEL, what, folder);
+    request->asks_for_dumps = true;
+    return CACHEABLE;
+}
+
+Refusal flags_add(oncecache_key *key, Request *request, Bytes module_name) {
+    AUTO(string_clear) String text = STRING_EMPTY(text);
+    AUTO(string_clear) String defaults = STRING_EMPTY(defaults);
+    AUTO(changes_clear) Changes changes = {0};
+
+    if (fuel_is_limited())
+        return REFUSAL_DEBUG_FLAG;
+    if (!xla.proto_print(request->flags, &text) || !defaults_print(&defaults))
+        return REFUSAL_NO_KEY;
+    TRY_CACHEABLE(lines_add(key, string_bytes(&text), string_bytes(&defaults), &changes));
+    if (!changes.compiling || !changes.dumping)
+        return REFUSAL_NO_KEY;
+    oncecache_key_describe(key, "flags", changes.compiling);
+    return dumps_add(key, request, changes.dumping, module_name);
+}
+
+bool dumps_redirect(Request *request, const char *folder) {
+    AUTO(free) char *text = malloc(4 * strlen(folder) + sizeof "xla_dump_to: ''");
+
+    if (!text)
+        return false;
+    char *end = stpcpy(text, "xla_dump_to: '");
+    for (; *folder; folder++)
+        end += sprintf(end, "\\%03o", (unsigned char)*folder);
+    end = stpcpy(end, "'");
+    return xla.proto_merge_text((size_t)(end - text), text, request->flags);
+}
+
+bool dumps_silence(Request *request) {
+    return xla.proto_merge_text(strlen(silence), silence, request->flags);
+}

@@ -1,0 +1,46 @@
+#include "client/tensorflow/process.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+
+#define BECAUSE "TensorFlow compiles without the cache: "
+
+static const struct {
+    const char *reason, *advice;
+} refusals[] = {
+    [REFUSAL_OTHER_PLATFORM] = {"tensorflow.other_platform",
+                                BECAUSE "only its programs for the CPU are cached"},
+    [REFUSAL_COMPILER_IR] = {"tensorflow.compiler_ir"},
+    [REFUSAL_OWN_CACHE] = {"tensorflow.own_cache",
+                           BECAUSE "TF_XLA_FLAGS has --tf_xla_persistent_cache_directory"},
+    [REFUSAL_RANDOM_STATE] = {"tensorflow.random_state"},
+    [REFUSAL_COMMUNICATION] = {"tensorflow.communication"},
+    [REFUSAL_CUSTOM_CALL] = {"tensorflow.custom_call"},
+    [REFUSAL_DEBUG_FLAG] = {"tensorflow.debug_flag",
+                            BECAUSE "XLA_FLAGS has --xla_fuel or --xla_hlo_profile"},
+    [REFUSAL_UNMOVABLE_DUMPS] = {"tensorflow.unmovable_dumps",
+                                 BECAUSE "XLA_FLAGS asks for snapshots, or for dumps that do not "
+                                         "go to a local folder"},
+    [REFUSAL_CANNOT_SERIALIZE] = {"tensorflow.cannot_serialize"},
+    [REFUSAL_NO_KEY] = {"tensorflow.no_key"},
+};
+
+Process process;
+
+void refusal_count(Refusal refusal) {
+    static atomic_bool advised[COUNT_OF(refusals)];
+
+    if (process.observer)
+        process.observer(refusals[refusal].reason);
+    if (refusals[refusal].advice && !atomic_exchange(&advised[refusal], true))
+        message_print(NULL, ONCECACHE_LOG_WARNING, refusals[refusal].advice);
+    oncecache_count_uncached(process.client, refusals[refusal].reason);
+}
+
+void message_print(void *user, oncecache_log_level level, const char *message) {
+    (void)user, (void)level;
+    dprintf(STDERR_FILENO, "oncecache: %s\n", message);
+}

@@ -1,0 +1,49 @@
+/* What all compiles of a process share: the client, the adapter's facts, and the refusals. */
+#pragma once
+
+#include <oncecache/oncecache.h>
+#include <regex.h>
+
+/* Why a compile bypasses the cache. docs/tensorflow.md describes each. */
+typedef enum Refusal {
+    CACHEABLE,
+    REFUSAL_OTHER_PLATFORM,
+    REFUSAL_COMPILER_IR,
+    REFUSAL_OWN_CACHE,
+    REFUSAL_RANDOM_STATE,
+    REFUSAL_COMMUNICATION,
+    REFUSAL_CUSTOM_CALL,
+    REFUSAL_DEBUG_FLAG,
+    REFUSAL_UNMOVABLE_DUMPS,
+    REFUSAL_CANNOT_SERIALIZE,
+    REFUSAL_NO_KEY,
+} Refusal;
+
+/* Returns from the calling function if `step` refuses. */
+#define TRY_CACHEABLE(step)                                                                        \
+    do {                                                                                           \
+        Refusal refused = (step);                                                                  \
+        if (refused != CACHEABLE)                                                                  \
+            return refused;                                                                        \
+    } while (0)
+
+/* For `oncecache doctor`. Gets "" before a fetch, or the reason before a refusal is counted. */
+typedef void Observer(const char *reason);
+
+/* Set before the first compile, and never freed, as TensorFlow's threads may outlive main(). */
+typedef struct Process {
+    oncecache_client *client;
+    char *compiler, *target, *target_description;
+    /* Which variables are in the key, and what they were when TensorFlow was imported. */
+    regex_t variables, variables_left_out;
+    char *variables_at_import;
+    Observer *observer;
+} Process;
+
+extern Process process;
+
+/* Counts the compile, and prints any advice the first time. */
+void refusal_count(Refusal refusal);
+
+/* An oncecache_log_fn. */
+void message_print(void *user, oncecache_log_level level, const char *message);

@@ -1,0 +1,61 @@
+/* One call of xla::LocalClient::Compile, and the steps that put its key together. */
+#pragma once
+
+#include "client/tensorflow/process.h"
+#include "client/tensorflow/wire.h"
+#include "client/tensorflow/xla.h"
+
+#define DUMP_LABEL "xla"
+
+typedef struct Request {
+    LocalClient *client;
+    const Computation *computation;
+    const Shape *const *shapes;
+    size_t shape_count;
+    const Opaque *options;
+
+    /* A copy of `options`, and XLA's flags inside it. Only its dump flags are ever changed. */
+    Opaque *own_options, *flags;
+    bool asks_for_dumps;
+    /* Once it has been compiled. */
+    const LocalExecutable *compiled;
+} Request;
+
+static inline Bytes string_bytes(const String *string) {
+    return (Bytes){string->data, string->size};
+}
+
+/* ---- key.c ---- */
+
+/* `*key` is the caller's to free, even after a refusal. */
+Refusal key_make(Request *request, oncecache_key **key);
+
+/* The variables that XLA reads, for free(). NULL if memory ran out. */
+char *variables_describe(void);
+
+/* ---- unit.c: `module` is a serialized HloModuleProto ---- */
+
+/* As TensorFlow named it. */
+Bytes unit_full_name(Bytes module);
+/* The name of the Python function. */
+void unit_name(Bytes module, char *out, size_t capacity);
+Refusal unit_add(oncecache_key *key, Bytes module);
+
+/* ---- flags.c ---- */
+
+Refusal flags_add(oncecache_key *key, Request *request, Bytes module_name);
+/* Each changes `own_options`. False if it could not. */
+bool dumps_redirect(Request *request, const char *folder);
+bool dumps_silence(Request *request);
+
+/* ---- hlo_text.c ---- */
+
+/* Prints the HLO without names and source locations. `out` must be empty. */
+void hlo_print(const LocalExecutable *executable, String *out);
+/* An oncecache_ir_fn, for a Request that has been compiled. */
+void hlo_attach(void *request, oncecache_draft *draft);
+
+/* ---- compile.c ---- */
+
+/* Takes the place of xla.compile. */
+XlaCompile compile_or_load;
