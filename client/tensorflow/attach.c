@@ -12,16 +12,17 @@
 
 #include "client/tensorflow/request.h"
 
-/*
- * `library` is the path of libtensorflow_cc, which must be loaded. The last two arguments are
- * regular expressions for the names of variables. Returns NULL, or why nothing was changed.
- */
-ONCECACHE_API const char *oncecache_tensorflow_attach(const char *library, const char *compiler,
-                                                      const char *target,
-                                                      const char *target_description,
-                                                      const char *variables,
-                                                      const char *variables_left_out);
+/* As the adapter lists them. */
+typedef struct Facts {
+    /* The path of libtensorflow_cc, which must be loaded. */
+    const char *library;
+    const char *compiler, *processor, *processor_description, *nvrtc;
+    /* Regular expressions for names. */
+    const char *variables, *variables_left_out;
+} Facts;
 
+/* Returns NULL, or why nothing was changed. */
+ONCECACHE_API const char *oncecache_tensorflow_attach(const Facts *facts);
 ONCECACHE_API void oncecache_tensorflow_observe(Observer *observer);
 
 /* Zero if there is no such entry. */
@@ -58,29 +59,27 @@ static XlaCompile **slot_find(void *tensorflow) {
     return NULL;
 }
 
-static bool process_start(const char *compiler, const char *target, const char *target_description,
-                          const char *variables, const char *variables_left_out) {
+static bool process_start(const Facts *facts) {
+    int syntax = REG_EXTENDED | REG_NOSUB;
+
     if (oncecache_client_new(&process.client) < 0 ||
-        regcomp(&process.variables, variables, REG_EXTENDED | REG_NOSUB) != 0 ||
-        regcomp(&process.variables_left_out, variables_left_out, REG_EXTENDED | REG_NOSUB) != 0)
+        regcomp(&process.variables, facts->variables, syntax) != 0 ||
+        regcomp(&process.variables_left_out, facts->variables_left_out, syntax) != 0)
         return false;
     oncecache_client_set_log(process.client, message_print, NULL);
-    process.compiler = strdup(compiler);
-    process.target = strdup(target);
-    process.target_description = strdup(target_description);
-    process.variables_at_import = variables_describe();
-    return process.compiler && process.target && process.target_description &&
-           process.variables_at_import;
+    return (process.compiler = strdup(facts->compiler)) &&
+           (process.processor = strdup(facts->processor)) &&
+           (process.processor_description = strdup(facts->processor_description)) &&
+           (process.nvrtc = strdup(facts->nvrtc)) &&
+           (process.variables_at_import = variables_describe());
 }
 
-const char *oncecache_tensorflow_attach(const char *library, const char *compiler,
-                                        const char *target, const char *target_description,
-                                        const char *variables, const char *variables_left_out) {
+const char *oncecache_tensorflow_attach(const Facts *facts) {
     static XlaCompile **attached;
 
     if (attached)
         return NULL;
-    void *tensorflow = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    void *tensorflow = dlopen(facts->library, RTLD_LAZY | RTLD_NOLOAD);
     if (!tensorflow)
         return "libtensorflow_cc is not loaded";
     if (!xla_bind(tensorflow))
@@ -88,7 +87,7 @@ const char *oncecache_tensorflow_attach(const char *library, const char *compile
     XlaCompile **slot = slot_find(tensorflow);
     if (!slot)
         return "libtensorflow_cc is not linked as the release is";
-    if (!process_start(compiler, target, target_description, variables, variables_left_out))
+    if (!process_start(facts))
         return "a client cannot be made";
     __atomic_store_n(slot, compile_or_load, __ATOMIC_RELEASE);
     attached = slot;

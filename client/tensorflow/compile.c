@@ -27,8 +27,15 @@ DEFINE_CLEANUP(oncecache_entry *, oncecache_entry_free)
 DEFINE_CLEANUP(oncecache_lease *, oncecache_lease_free)
 DEFINE_CLEANUP(oncecache_draft *, oncecache_draft_free)
 
-static void options_destroy_cleanup(Opaque **options) {
-    xla.options_destroy(*options);
+static void options_destroy_cleanup(Opaque *options) {
+    xla.options_destroy(options);
+}
+
+/* Copies the options, with their dumps moved to `folder`, or turned off if that is NULL. */
+static void options_make(Opaque *options, const Request *request, const char *folder) {
+    xla.options_copy(options, request->options);
+    if (request->asks_for_dumps)
+        dumps_redirect(xla.options_flags(options), folder);
 }
 
 static void request_compile(const Request *request, const Opaque *options,
@@ -37,11 +44,11 @@ static void request_compile(const Request *request, const Opaque *options,
                 options);
 }
 
-/* `folder` is NULL for no dumps. */
-static void request_compile_dumping(Request *request, const char *folder, ExecutablesOrError *out) {
-    if (request->asks_for_dumps && !(folder && dumps_redirect(request, folder)))
-        dumps_silence(request);
-    request_compile(request, request->own_options, out);
+static void request_compile_dumping(const Request *request, const char *folder, ExecutablesOrError *out) {
+    AUTO(options_destroy) Opaque options;
+
+    options_make(&options, request, folder);
+    request_compile(request, &options, out);
 }
 
 /* ---- A hit ---- */
@@ -54,12 +61,14 @@ typedef struct Loading {
 static oncecache_load_result entry_load(void *user, const oncecache_entry *entry, char *message,
                                         size_t capacity) {
     Loading *loading = user;
+    AUTO(options_destroy) Opaque options;
     ExecutableOrError result;
     /* XLA only reads it, so it can point into the entry. */
     String serialized = {0};
 
+    options_make(&options, loading->request, NULL);
     serialized.data = (char *)oncecache_entry_part(entry, ONCECACHE_EXECUTABLE, &serialized.size);
-    xla.load(&result, loading->request->client, &serialized, loading->request->options);
+    xla.load(&result, loading->request->client, &serialized, &options);
     if (result.status != XLA_OK) {
         xla_status_describe(&result.status, message, capacity);
         xla.status_destroy(&result.status);
@@ -77,7 +86,7 @@ static void hit_return(LocalExecutable *loaded, ExecutablesOrError *out) {
 }
 
 /* Goes on with the fresh result. A program that does not compile should have had no hit. */
-static void hit_verify(Request *request, const oncecache_key *key, const oncecache_entry *entry,
+static void hit_verify(const Request *request, const oncecache_key *key, const oncecache_entry *entry,
                        LocalExecutable *loaded, ExecutablesOrError *out) {
     AUTO(string_clear) String cached = STRING_EMPTY(cached);
     AUTO(string_clear) String compiled = STRING_EMPTY(compiled);
@@ -91,6 +100,10 @@ static void hit_verify(Request *request, const oncecache_key *key, const oncecac
     else
         xla_status_describe(&out->status, strchr(failure, '\0'), sizeof failure - strlen(failure));
     Bytes fresh = out->status == XLA_OK ? string_bytes(&compiled) : (Bytes){failure, strlen(failure)};
+    /* The HLO then holds choices that were made by timing, and so vary from run to run. */
+    if (request->is_autotuned && out->status == XLA_OK && !bytes_are(fresh, cached.data))
+        oncecache_count_unverified(process.client, "tensorflow.autotuned");
+    else
     oncecache_compare(process.client, key, oncecache_entry_id(entry), cached.data, cached.size,
                       fresh.data, fresh.size);
 }
@@ -123,6 +136,9 @@ static void lease_publish(const Request *request, oncecache_lease *lease) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     StringOrError serialized;
 
+    /* On a GPU, a load dumps as the executable's own flags say, and they name the lease's folder. */
+    if (request->asks_for_dumps)
+        dumps_redirect(&xla.module_config(request->compiled->executable->module)->flags, NULL);
     xla.serialize(&serialized, &(CompilerClient){.client = request->client}, request->compiled);
     if (serialized.status != XLA_OK) {
         /* Fail, and do not give up: each waiter in turn would get the lease and find the same. */
@@ -131,7 +147,8 @@ static void lease_publish(const Request *request, oncecache_lease *lease) {
         refusal_count(REFUSAL_CANNOT_SERIALIZE);
         return;
     }
-    false_errors_prevent(&serialized.value);
+    if (!request->on_gpu)
+        false_errors_prevent(&serialized.value);
     bool drafted = oncecache_draft_new(&draft) >= 0 &&
                    oncecache_draft_add(draft, ONCECACHE_EXECUTABLE, serialized.value.data,
                                        serialized.value.size) >= 0;
@@ -180,15 +197,22 @@ static void request_serve(Request *request, const oncecache_key *key, Executable
         request_compile(request, request->options, out);
 }
 
-static Refusal call_check(const LocalClient *client, const void *caller) {
+static bool platform_is(const LocalClient *client, const void *const *vtable) {
+    /* An object points past the two words at the start of its vtable. */
+    return vtable && *xla.platform(client) == vtable + 2;
+}
+
+static Refusal request_check(Request *request, const void *caller) {
     Dl_info function;
 
-    /* An object points past the two words at the start of its vtable. */
-    if (*xla.platform(client) != xla.host_platform_vtable + 2)
+    request->on_gpu = platform_is(request->client, xla.cuda_platform_vtable);
+    if (request->on_gpu)
+        TRY_CACHEABLE(cuda_tools_check(request));
+    else if (!platform_is(request->client, xla.host_platform_vtable))
         return REFUSAL_OTHER_PLATFORM;
-    /* experimental_get_compiler_ir() prints the executable, which must have this job's names. */
+    /* For one, experimental_get_compiler_ir() prints the result, and must show this job's names. */
     if (!dladdr(caller, &function) || function.dli_saddr != xla.build_executable)
-        return REFUSAL_COMPILER_IR;
+        return REFUSAL_OTHER_CALLER;
     /* TensorFlow would serialize a hit again for that cache, and fail the job if it could not. */
     return xla.jit_flags()->persistent_cache_directory.size > 0 ? REFUSAL_OWN_CACHE : CACHEABLE;
 }
@@ -197,13 +221,12 @@ ExecutablesOrError *compile_or_load(ExecutablesOrError *out, LocalClient *client
                                     const Computation *computation, const Shape *const *shapes,
                                     size_t shape_count, const Opaque *options) {
     AUTO(oncecache_key_free) oncecache_key *key = NULL;
-    Opaque copy;
+    /* Asking options for their flags may change them. */
+    AUTO(options_destroy) Opaque copy;
 
     xla.options_copy(&copy, options);
-    AUTO(options_destroy) Opaque *own_options = &copy;
-    Request request = {client,  computation, shapes, shape_count,
-                       options, own_options, xla.options_flags(own_options)};
-    Refusal refusal = call_check(client, __builtin_return_address(0));
+    Request request = {client, computation, shapes, shape_count, options, xla.options_flags(&copy)};
+    Refusal refusal = request_check(&request, __builtin_return_address(0));
     if (refusal == CACHEABLE)
         refusal = key_make(&request, &key);
     if (refusal == CACHEABLE) {

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "base/cleanup.h"
+#include "base/macros.h"
 #include "client/tensorflow/request.h"
 
 /* From xla/xla.proto. */
@@ -31,15 +32,6 @@ static const char silence[] =
     "xla_dump_hlo_pass_re: '' xla_dump_emitter_re: '' xla_dump_hlo_as_text: false "
     "xla_dump_hlo_as_proto: false xla_dump_hlo_as_dot: false xla_dump_hlo_as_html: false "
     "xla_dump_fusion_visualization: false";
-
-/* With its newline. Empty at the end. */
-static Bytes line_take(Bytes *text) {
-    const char *end = memchr(text->data, '\n', text->size);
-    Bytes line = {text->data, end ? (size_t)(end + 1 - text->data) : text->size};
-
-    *text = (Bytes){text->data + line.size, text->size - line.size};
-    return line;
-}
 
 /* Empty for a line inside a flag that is a map. */
 static Bytes line_name(Bytes line) {
@@ -74,6 +66,21 @@ static void changes_clear_cleanup(Changes *changes) {
     free(changes->dumping);
 }
 
+static Refusal line_check(Bytes line) {
+    static const char *const inputs[] = {"_file", "_filename", "_path", "_from"};
+    Bytes name = line_name(line);
+    bool has_text = bytes_end_with(line, "\"\n") && !bytes_end_with(line, " \"\"\n");
+
+    if (bytes_are_among(line, unmovable) ||
+        (has_text && bytes_contain(name, "dump") && bytes_end_with(name, "_to")))
+        return REFUSAL_UNMOVABLE_DUMPS;
+    /* XLA reads some of these files once, and others at each compile. */
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        if (has_text && bytes_end_with(name, inputs[i]))
+            return REFUSAL_FLAG_INPUT;
+    return bytes_are(line, "xla_hlo_profile: true\n") ? REFUSAL_DEBUG_FLAG : CACHEABLE;
+}
+
 static Refusal lines_add(oncecache_key *key, Bytes text, Bytes defaults, Changes *changes) {
     size_t compiling_size, dumping_size;
     AUTO(fclose) FILE *compiling = open_memstream(&changes->compiling, &compiling_size);
@@ -83,12 +90,9 @@ static Refusal lines_add(oncecache_key *key, Bytes text, Bytes defaults, Changes
         return REFUSAL_NO_KEY;
     for (Bytes line; (line = line_take(&text)).size > 0;) {
         bool dumps = bytes_contain(line_name(line), "dump");
-        if (bytes_are_among(line, unmovable))
-            return REFUSAL_UNMOVABLE_DUMPS;
-        if (bytes_are(line, "xla_hlo_profile: true\n"))
-            return REFUSAL_DEBUG_FLAG;
         if (bytes_are_among(line_name(line), locations))
             continue;
+        TRY_CACHEABLE(line_check(line));
         if (!dumps)
             oncecache_key_append(key, "flags", line.data, line.size);
         if (!memmem(defaults.data, defaults.size, line.data, line.size))
@@ -118,21 +122,28 @@ static bool folder_is_local(const char *folder) {
            strcasecmp(folder, "test_undeclared_outputs_dir") != 0 && !strstr(folder, "://");
 }
 
-static Refusal dumps_add(oncecache_key *key, Request *request, const char *changes, Bytes name) {
+char *flag_text(const Request *request, uint64_t number) {
     AUTO(string_clear) String flags = STRING_EMPTY(flags);
-    AUTO(free) char *what = NULL;
 
     if (!xla.proto_serialize(request->flags, &flags))
+        return NULL;
+    Bytes value = wire_find(string_bytes(&flags), number);
+    return strndup(value.data, value.size);
+}
+
+static Refusal dumps_add(oncecache_key *key, Request *request, const char *changes, Bytes name) {
+    AUTO(free) char *folder = flag_text(request, FLAGS_DUMP_TO);
+    AUTO(free) char *what = NULL;
+
+    if (!folder)
         return REFUSAL_NO_KEY;
-    Bytes dump_to = wire_find(string_bytes(&flags), FLAGS_DUMP_TO);
     /* Without a folder, most dump flags print on the console. */
-    if (dump_to.size == 0)
+    if (!*folder)
         return *changes ? REFUSAL_UNMOVABLE_DUMPS : CACHEABLE;
 
     /* The unit has no name, but with this flag the name decides whether anything is dumped. */
     int name_size = strstr(changes, "xla_dump_hlo_module_re=") ? (int)name.size : 0;
-    AUTO(free) char *folder = strndup(dump_to.data, dump_to.size);
-    if (!folder || asprintf(&what, "xla_dump_to%s%s%s%.*s", *changes ? ", " : "", changes,
+    if (asprintf(&what, "xla_dump_to%s%s%s%.*s", *changes ? ", " : "", changes,
                             name_size ? ", for " : "", name_size, name.data) < 0)
         return REFUSAL_NO_KEY;
     if (!folder_is_local(folder))
@@ -154,22 +165,22 @@ Refusal flags_add(oncecache_key *key, Request *request, Bytes module_name) {
     TRY_CACHEABLE(lines_add(key, string_bytes(&text), string_bytes(&defaults), &changes));
     if (!changes.compiling || !changes.dumping)
         return REFUSAL_NO_KEY;
+    request->is_autotuned = request->on_gpu && !strstr(text.data, "\nxla_gpu_autotune_level: 0\n");
     oncecache_key_describe(key, "flags", changes.compiling);
     return dumps_add(key, request, changes.dumping, module_name);
 }
 
-bool dumps_redirect(Request *request, const char *folder) {
-    AUTO(free) char *text = malloc(4 * strlen(folder) + sizeof "xla_dump_to: ''");
+void dumps_redirect(Opaque *flags, const char *folder) {
+    /* Each byte becomes an octal escape. */
+    AUTO(free) char *text = folder ? malloc(4 * strlen(folder) + sizeof "xla_dump_to: ''") : NULL;
 
-    if (!text)
-        return false;
+    if (!text) {
+        xla.proto_merge_text(strlen(silence), silence, flags);
+        return;
+    }
     char *end = stpcpy(text, "xla_dump_to: '");
     for (; *folder; folder++)
         end += sprintf(end, "\\%03o", (unsigned char)*folder);
     end = stpcpy(end, "'");
-    return xla.proto_merge_text((size_t)(end - text), text, request->flags);
-}
-
-bool dumps_silence(Request *request) {
-    return xla.proto_merge_text(strlen(silence), silence, request->flags);
+    xla.proto_merge_text((size_t)(end - text), text, flags);
 }

@@ -6,11 +6,15 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/macros.h"
 #include "client/tensorflow/request.h"
 
 #define NAME_SIZE 128
 /* A description is cut at 2,000 bytes. The batch, whose shape changes most often, comes first. */
 #define SHAPES_DESCRIBED 40
+
+/* With more than one of these, ranks must run the same executable, and may compile it together. */
+static const char *const counts[] = {"num_replicas: ", "num_partitions: ", "process_count: "};
 
 static bool variable_is_read(const char *variable) {
     char name[NAME_SIZE];
@@ -95,33 +99,58 @@ static bool options_print(const Opaque *options, String *out) {
     return printed;
 }
 
-/* All but the flags, which have a field of their own. */
+/*
+ * All but the flags, which have a field of their own, and the device, which each load chooses. They
+ * hold the result's shape, so they go into the unit, where `explain` reports a new shape only once.
+ */
 static Refusal options_add(oncecache_key *key, const Request *request) {
-    AUTO(string_clear) String text = STRING_EMPTY(text);
+    AUTO(string_clear) String printed = STRING_EMPTY(printed);
+    bool in_flags = false;
 
-    if (!options_print(request->own_options, &text))
+    if (!options_print(request->options, &printed))
         return REFUSAL_NO_KEY;
-    const char *flags = strstr(text.data, "\ndebug_options {\n");
-    const char *after = flags ? strstr(flags, "\n}\n") : NULL;
-    if (!after)
-        return REFUSAL_NO_KEY;
-    /* They have the result's shape, so in a field of their own each new shape would show twice. */
-    oncecache_key_append(key, "unit", text.data, (size_t)(flags - text.data));
-    oncecache_key_append(key, "unit", after, strlen(after));
+    for (Bytes text = string_bytes(&printed), line; (line = line_take(&text)).size > 0;) {
+        for (size_t i = 0; i < COUNT_OF(counts); i++)
+            if (bytes_start_with(line, counts[i]) && !bytes_end_with(line, ": 1\n"))
+                return REFUSAL_COMMUNICATION;
+        if (in_flags || bytes_are(line, "debug_options {\n"))
+            in_flags = !bytes_are(line, "}\n");
+        else if (!bytes_start_with(line, "device_ordinal: "))
+            oncecache_key_append(key, "unit", line.data, line.size);
+    }
     return CACHEABLE;
 }
 
-/* XLA splits loops between the threads of its pool. */
-static void settings_add(oncecache_key *key, const Request *request) {
-    const void *pool = xla.thread_pool(xla.backend(request->client));
-    char text[128];
+static void settings_add(oncecache_key *key) {
+    char text[64];
 
-    snprintf(text, sizeof text, "usable %d, threads %d", xla.usable_cores(),
-             pool ? xla.thread_count(pool) : 0);
-    oncecache_key_add_text(key, "cores", text);
     snprintf(text, sizeof text, "op_determinism=%d, tensor_float_32=%d", xla.requires_determinism(),
              xla.allows_tensor_float());
     oncecache_key_add_text(key, "settings", text);
+}
+
+/* XLA splits loops between the threads of its pool. */
+static void processor_add(oncecache_key *key, const char *field, const Request *request) {
+    const void *pool = xla.thread_pool(xla.backend(request->client));
+    char cores[64];
+
+    oncecache_key_add_text(key, field, process.processor);
+    oncecache_key_describe(key, field, process.processor_description);
+    snprintf(cores, sizeof cores, "usable %d, threads %d", xla.usable_cores(),
+             pool ? xla.thread_count(pool) : 0);
+    oncecache_key_add_text(key, "cores", cores);
+}
+
+static Refusal platform_add(oncecache_key *key, const Request *request, Bytes module) {
+    if (!request->on_gpu) {
+        oncecache_key_add_text(key, "compiler", process.compiler);
+        processor_add(key, "target", request);
+        return CACHEABLE;
+    }
+    /* A part of the program is offloaded to the host. */
+    if (bytes_contain(module, "_xla_compute_type"))
+        processor_add(key, "host", request);
+    return gpu_add(key, request);
 }
 
 Refusal key_make(Request *request, oncecache_key **key) {
@@ -140,10 +169,8 @@ Refusal key_make(Request *request, oncecache_key **key) {
     TRY_CACHEABLE(shapes_add(*key, request));
     TRY_CACHEABLE(flags_add(*key, request, unit_full_name(module)));
     TRY_CACHEABLE(variables_add(*key));
-    settings_add(*key, request);
-    oncecache_key_add_text(*key, "compiler", process.compiler);
-    oncecache_key_add_text(*key, "target", process.target);
-    oncecache_key_describe(*key, "target", process.target_description);
+    TRY_CACHEABLE(platform_add(*key, request, module));
+    settings_add(*key);
     oncecache_key_offer_ir(*key, hlo_attach, request);
     return oncecache_key_finish(*key) < 0 ? REFUSAL_NO_KEY : CACHEABLE;
 }

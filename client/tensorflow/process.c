@@ -11,9 +11,8 @@
 static const struct {
     const char *reason, *advice;
 } refusals[] = {
-    [REFUSAL_OTHER_PLATFORM] = {"tensorflow.other_platform",
-                                BECAUSE "only its programs for the CPU are cached"},
-    [REFUSAL_COMPILER_IR] = {"tensorflow.compiler_ir"},
+    [REFUSAL_OTHER_PLATFORM] = {"tensorflow.other_platform"},
+    [REFUSAL_OTHER_CALLER] = {"tensorflow.other_caller"},
     [REFUSAL_OWN_CACHE] = {"tensorflow.own_cache",
                            BECAUSE "TF_XLA_FLAGS has --tf_xla_persistent_cache_directory"},
     [REFUSAL_RANDOM_STATE] = {"tensorflow.random_state"},
@@ -21,6 +20,11 @@ static const struct {
     [REFUSAL_CUSTOM_CALL] = {"tensorflow.custom_call"},
     [REFUSAL_DEBUG_FLAG] = {"tensorflow.debug_flag",
                             BECAUSE "XLA_FLAGS has --xla_fuel or --xla_hlo_profile"},
+    [REFUSAL_FLAG_INPUT] = {"tensorflow.flag_input",
+                            BECAUSE "a flag or a variable names a file for the compiler to read"},
+    [REFUSAL_CUDA_TOOLS] = {"tensorflow.cuda_tools",
+                            BECAUSE "ptxas, nvlink or libdevice is missing, is a script, or has "
+                                    "changed while this process ran"},
     [REFUSAL_UNMOVABLE_DUMPS] = {"tensorflow.unmovable_dumps",
                                  BECAUSE "XLA_FLAGS asks for snapshots, or for dumps that do not "
                                          "go to a local folder"},

@@ -8,12 +8,14 @@
 typedef enum Refusal {
     CACHEABLE,
     REFUSAL_OTHER_PLATFORM,
-    REFUSAL_COMPILER_IR,
+    REFUSAL_OTHER_CALLER,
     REFUSAL_OWN_CACHE,
     REFUSAL_RANDOM_STATE,
     REFUSAL_COMMUNICATION,
     REFUSAL_CUSTOM_CALL,
     REFUSAL_DEBUG_FLAG,
+    REFUSAL_FLAG_INPUT,
+    REFUSAL_CUDA_TOOLS,
     REFUSAL_UNMOVABLE_DUMPS,
     REFUSAL_CANNOT_SERIALIZE,
     REFUSAL_NO_KEY,
@@ -33,7 +35,9 @@ typedef void Observer(const char *reason);
 /* Set before the first compile, and never freed, as TensorFlow's threads may outlive main(). */
 typedef struct Process {
     oncecache_client *client;
-    char *compiler, *target, *target_description;
+    char *compiler, *processor, *processor_description;
+    /* The path of the NVRTC that cuDNN would load, or "". */
+    char *nvrtc;
     /* Which variables are in the key, and what they were when TensorFlow was imported. */
     regex_t variables, variables_left_out;
     char *variables_at_import;

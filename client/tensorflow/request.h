@@ -14,9 +14,9 @@ typedef struct Request {
     size_t shape_count;
     const Opaque *options;
 
-    /* A copy of `options`, and XLA's flags inside it. Only its dump flags are ever changed. */
-    Opaque *own_options, *flags;
-    bool asks_for_dumps;
+    /* XLA's flags, from `options`. */
+    const Opaque *flags;
+    bool on_gpu, asks_for_dumps, is_autotuned;
     /* Once it has been compiled. */
     const LocalExecutable *compiled;
 } Request;
@@ -44,9 +44,17 @@ Refusal unit_add(oncecache_key *key, Bytes module);
 /* ---- flags.c ---- */
 
 Refusal flags_add(oncecache_key *key, Request *request, Bytes module_name);
-/* Each changes `own_options`. False if it could not. */
-bool dumps_redirect(Request *request, const char *folder);
-bool dumps_silence(Request *request);
+/* A flag's value, for free(), by its number in xla.proto. NULL if memory ran out. */
+char *flag_text(const Request *request, uint64_t number);
+/* `folder` is NULL for no dumps. */
+void dumps_redirect(Opaque *flags, const char *folder);
+
+/* ---- gpu.c ---- */
+
+/* Call it for every compile on a GPU, cached or not: XLA keeps the tools that it finds first. */
+Refusal cuda_tools_check(const Request *request);
+/* Adds "compiler" and "target". The tools must have been checked. */
+Refusal gpu_add(oncecache_key *key, const Request *request);
 
 /* ---- hlo_text.c ---- */
 

@@ -56,8 +56,22 @@ bool bytes_start_with(Bytes bytes, const char *text) {
     return bytes.size >= strlen(text) && memcmp(bytes.data, text, strlen(text)) == 0;
 }
 
+bool bytes_end_with(Bytes bytes, const char *text) {
+    size_t size = strlen(text);
+
+    return bytes.size >= size && memcmp(bytes.data + bytes.size - size, text, size) == 0;
+}
+
 bool bytes_contain(Bytes bytes, const char *text) {
     return memmem(bytes.data, bytes.size, text, strlen(text)) != NULL;
+}
+
+Bytes line_take(Bytes *text) {
+    const char *end = memchr(text->data, '\n', text->size);
+    Bytes line = {text->data, end ? (size_t)(end + 1 - text->data) : text->size};
+
+    *text = (Bytes){text->data + line.size, text->size - line.size};
+    return line;
 }
 
 bool bytes_are_among(Bytes bytes, const char *const *words) {

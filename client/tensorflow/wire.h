@@ -29,7 +29,11 @@ Bytes wire_find(Bytes message, uint64_t number);
 
 bool bytes_are(Bytes bytes, const char *text);
 bool bytes_start_with(Bytes bytes, const char *text);
+bool bytes_end_with(Bytes bytes, const char *text);
 bool bytes_contain(Bytes bytes, const char *text);
+
+/* Takes the first line off `text`, with its newline. Empty at the end. */
+Bytes line_take(Bytes *text);
 
 /* `words` ends with NULL. */
 bool bytes_are_among(Bytes bytes, const char *const *words);

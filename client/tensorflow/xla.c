@@ -13,6 +13,7 @@
 
 #define ABSL "4absl12lts_20250814"
 #define STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+#define STRING_VIEW "St17basic_string_viewIcSt11char_traitsIcEE"
 #define SYMBOL(member, name)                                                                       \
     { offsetof(Xla, member), name }
 
@@ -32,6 +33,7 @@ static const struct {
 
     SYMBOL(platform, "_ZNK3xla11LocalClient8platformEv"),
     SYMBOL(host_platform_vtable, "_ZTVN15stream_executor4host12HostPlatformE"),
+    SYMBOL(cuda_platform_vtable, "_ZTVN15stream_executor3gpu12CudaPlatformE"),
     SYMBOL(backend, "_ZNK3xla11LocalClient7backendEv"),
     SYMBOL(thread_pool, "_ZNK3xla7Backend26eigen_intra_op_thread_poolEv"),
     SYMBOL(thread_count, "_ZNK3tsl6thread10ThreadPool10NumThreadsEv"),
@@ -40,6 +42,17 @@ static const struct {
     SYMBOL(allows_tensor_float, "_ZN3tsl33tensor_float_32_execution_enabledEv"),
     SYMBOL(jit_flags, "_ZN10tensorflow30GetMarkForCompilationPassFlagsEv"),
 
+    SYMBOL(default_device, "_ZNK3xla11LocalClient22default_device_ordinalEv"),
+    SYMBOL(executor, "_ZNK3xla7Backend15stream_executorEi"),
+    SYMBOL(gpu_make, "_ZN3xla3gpu15GpuTargetConfigC1EPN15stream_executor14StreamExecutorE"),
+    SYMBOL(gpu_destroy, "_ZN3xla3gpu15GpuTargetConfigD2Ev"),
+    SYMBOL(gpu_to_proto, "_ZNK3xla3gpu15GpuTargetConfig7ToProtoEv"),
+    SYMBOL(gpu_proto_destroy, "_ZN15stream_executor20GpuTargetConfigProtoD1Ev"),
+    SYMBOL(ptxas_find, "_ZN15stream_executor19FindPtxAsExecutableB5cxx11E" STRING_VIEW),
+    SYMBOL(nvlink_find, "_ZN15stream_executor20FindNvlinkExecutableB5cxx11E" STRING_VIEW),
+    SYMBOL(libdevice_find, "_ZN3xla3gpu5nvptx13LibDevicePathB5cxx11E" STRING_VIEW),
+
+    SYMBOL(options_device, "_ZNK3xla22ExecutableBuildOptions14device_ordinalEv"),
     SYMBOL(options_copy, "_ZN3xla22ExecutableBuildOptionsC2ERKS0_"),
     SYMBOL(options_destroy, "_ZN3xla22ExecutableBuildOptionsD2Ev"),
     SYMBOL(options_to_proto, "_ZNK3xla22ExecutableBuildOptions7ToProtoEv"),
@@ -54,14 +67,14 @@ static const struct {
     SYMBOL(module_from_proto, "_ZN3xla9HloModule15CreateFromProtoERKNS_14HloModuleProtoERKNS_"
                               "15HloModuleConfigEPNS_21BufferAssignmentProtoEb"),
     SYMBOL(module_print, "_ZNK3xla9HloModule8ToStringB5cxx11ERKNS_15HloPrintOptionsE"),
+    SYMBOL(module_config, "_ZN3xla9HloModule14mutable_configEv"),
     SYMBOL(module_delete, "_ZN3xla9HloModuleD0Ev"),
     SYMBOL(shape_print, "_ZNK3xla5Shape8ToStringB5cxx11Eb"),
 
     SYMBOL(proto_serialize,
            "_ZN3tsl30SerializeToStringDeterministicERKN6google8protobuf11MessageLiteEP" STRING),
     SYMBOL(proto_print, "_ZN6google8protobuf10TextFormat13PrintToStringERKNS0_7MessageEP" STRING),
-    SYMBOL(proto_merge_text, "_ZN6google8protobuf10TextFormat15MergeFromStringESt17basic_string_"
-                             "viewIcSt11char_traitsIcEEPNS0_7MessageE"),
+    SYMBOL(proto_merge_text, "_ZN6google8protobuf10TextFormat15MergeFromStringE" STRING_VIEW "PNS0_7MessageE"),
 
     SYMBOL(status_print, "_ZNK" ABSL "6Status8ToStringB5cxx11ENS0_18StatusToStringModeE"),
     SYMBOL(status_destroy, "_ZN" ABSL "6StatusD2Ev"),
@@ -79,15 +92,23 @@ static void *symbol_find(void *tensorflow, size_t offset, const char *name) {
     return global ? global : dlsym(tensorflow, name);
 }
 
+static bool symbol_is_for_cuda(size_t offset) {
+    return offset >= offsetof(Xla, cuda_platform_vtable) && offset <= offsetof(Xla, libdevice_find);
+}
+
 bool xla_bind(void *tensorflow) {
     _Static_assert(COUNT_OF(symbols) * sizeof(void *) == sizeof xla, "each member has a symbol");
 
+    bool has_cuda = true;
     for (size_t i = 0; i < COUNT_OF(symbols); i++) {
         void *address = symbol_find(tensorflow, symbols[i].offset, symbols[i].name);
-        if (!address)
+        if (!address && !symbol_is_for_cuda(symbols[i].offset))
             return false;
+        has_cuda = has_cuda && address;
         memcpy((char *)&xla + symbols[i].offset, &address, sizeof address);
     }
+    if (!has_cuda)
+        xla.cuda_platform_vtable = NULL;
     return true;
 }
 

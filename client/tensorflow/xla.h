@@ -44,6 +44,11 @@ typedef struct OpaqueOrError {
     Opaque value;
 } OpaqueOrError;
 
+typedef struct ExecutorOrError {
+    XlaStatus status;
+    void *value;
+} ExecutorOrError;
+
 typedef struct ModuleOrError {
     XlaStatus status;
     HloModule *value;
@@ -51,7 +56,7 @@ typedef struct ModuleOrError {
 
 typedef struct Executable {
     const void *vtable;
-    const HloModule *module;
+    HloModule *module;
 } Executable;
 
 typedef struct LocalExecutable {
@@ -68,6 +73,11 @@ typedef struct ExecutablesOrError {
     XlaStatus status;
     LocalExecutable **begin, **end, **capacity;
 } ExecutablesOrError;
+
+typedef struct HloModuleConfig {
+    char before_flags[544];
+    Opaque flags;
+} HloModuleConfig;
 
 typedef struct Computation {
     int64_t id;
@@ -123,6 +133,20 @@ typedef struct Xla {
     bool (*allows_tensor_float)(void);
     const JitFlags *(*jit_flags)(void);
 
+    /* NULL if the build lacks any member from here to `libdevice_find`, as tensorflow-cpu does. */
+    const void *const *cuda_platform_vtable;
+    int (*default_device)(const LocalClient *);
+    void (*executor)(ExecutorOrError *out, const void *backend, int device);
+    void (*gpu_make)(Opaque *out, void *executor);
+    void (*gpu_destroy)(Opaque *gpu);
+    void (*gpu_to_proto)(Opaque *out, const Opaque *gpu);
+    void (*gpu_proto_destroy)(Opaque *proto);
+    /* Each takes xla_gpu_cuda_data_dir. */
+    void (*ptxas_find)(StringOrError *out, size_t size, const char *folder);
+    void (*nvlink_find)(StringOrError *out, size_t size, const char *folder);
+    void (*libdevice_find)(String *out, size_t size, const char *folder);
+
+    int (*options_device)(const Opaque *options);
     void (*options_copy)(Opaque *out, const Opaque *options);
     void (*options_destroy)(Opaque *options);
     void (*options_to_proto)(OpaqueOrError *out, const Opaque *options);
@@ -137,6 +161,7 @@ typedef struct Xla {
     void (*module_from_proto)(ModuleOrError *out, const Opaque *proto, const Opaque *config,
                               void *buffer_assignment, bool preserve_ids);
     void (*module_print)(String *out, const HloModule *, const HloPrintOptions *);
+    HloModuleConfig *(*module_config)(HloModule *);
     void (*module_delete)(HloModule *);
     void (*shape_print)(String *out, const Shape *, bool with_layout);
 

@@ -1,9 +1,10 @@
-"""What a compiler can see of this machine: the processor, and how many of its cores it may use."""
+"""What a compiler can see of this machine: the processor, its usable cores, and CUDA's libraries."""
 
 import functools
 import itertools
 import os
 import re
+from collections.abc import Iterable
 
 CPUINFO = "/proc/cpuinfo"
 
@@ -41,3 +42,20 @@ def features_listed(described: str) -> str:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def cuda_library(
+    name: str, wheel: str, major: int, wheels: Iterable[str], roots: Iterable[str]
+) -> str | None:
+    """Finds a library but does not load it, since that could change which copy the job gets.
+
+    `wheels` are the folders of the package `nvidia`, and `roots` those of toolkits.
+    """
+    folders = [
+        *(f"{root}/{part}/lib" for root in wheels for part in (f"cu{major}", wheel)),
+        *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
+        *(f"{root}/lib64" for root in roots),
+        *(f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"),
+    ]
+    files = (f"{folder}/lib{name}.so.{major}" for folder in folders)
+    return next(filter(os.path.isfile, files), None)

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from .. import core
+from .. import core, machine
 from .internals import lib, xla_client
 
 # XLA's own default for xla_gpu_cuda_data_dir.
@@ -62,18 +62,10 @@ def describe_tools(data_dir: str) -> str:
 
 
 def describe_libraries() -> list[str]:
-    """They are found but not loaded, since that could change which copy the job gets."""
     major, described = _runtime_major(), []
     for name, wheel in _COMPILING_LIBRARIES.items() if major else ():
         wheels = getattr(sys.modules.get("nvidia"), "__path__", [])
-        folders = [
-            *(f"{root}/{part}/lib" for root in wheels for part in (f"cu{major}", wheel)),
-            *filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")),
-            *(f"{root}/lib64" for root in _usual_roots()),
-            *(f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64"),
-        ]
-        files = filter(os.path.isfile, (f"{folder}/lib{name}.so.{major}" for folder in folders))
-        if file := next(files, None):
+        if file := machine.cuda_library(name, wheel, major, wheels, _usual_roots()):
             described.append(f"{name} {_digest(file)}")
     return described
 

@@ -20,7 +20,12 @@ from .. import core, machine, patches, wheel_builds, xla_variables
 # By tf.version.GIT_VERSION. A release goes here once tests/scenarios/tensorflow passes with it.
 _KNOWN_RELEASES = {"v2.21.0-rc1-5-ga481b10260d"}
 _KNOWN_MACHINE = "x86_64"
+_CUDA_MAJOR = 12
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
+
+_Observer = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+# C keeps only their addresses.
+_observers: list[object] = []
 
 
 def attach(tensorflow: ModuleType) -> None:
@@ -32,8 +37,14 @@ def attach(tensorflow: ModuleType) -> None:
         _count_each_trace(f"TensorFlow compiles without the cache: {problem}")
 
 
+def observe(observer: Callable[[str], None]) -> None:
+    """For `oncecache doctor`. Before each compile, it gets any reason for not caching, or ""."""
+    _observers.append(_Observer(lambda reason: observer(decode(reason))))
+    _plugin().oncecache_tensorflow_observe(_observers[-1])
+
+
 @functools.cache
-def plugin() -> ctypes.CDLL:
+def _plugin() -> ctypes.CDLL:
     # liboncecache comes first, so that the loader has it when the plugin needs it.
     folder = os.path.dirname(library()._name)
     return ctypes.CDLL(os.path.join(folder, "oncecache", "tensorflow.so"))
@@ -47,17 +58,25 @@ def _attach_library(tensorflow: ModuleType) -> str:
     folder = Path(str(tensorflow.__file__)).parent
     build = wheel_builds.describe(folder.parent, folder, "libtensorflow_*.so.2", "tensorflow*")
     target = f"cpu: {machine.processor()}"
-    arguments = (
+    # The struct Facts of client/tensorflow/attach.c.
+    facts: list[str | Path] = [
         folder / "libtensorflow_cc.so.2",
         f"tensorflow {version.VERSION}, {build}",
         target,
         machine.features_listed(target),
+        _nvrtc(folder.parent),
         f"^({'|'.join(xla_variables.PREFIXES)})",
         f"^({xla_variables.LEFT_OUT.pattern})$",
-    )
-    function = plugin().oncecache_tensorflow_attach
+    ]
+    function = _plugin().oncecache_tensorflow_attach
     function.restype = ctypes.c_char_p
-    return decode(function(*map(encode, arguments)) or b"")
+    return decode(function((ctypes.c_char_p * len(facts))(*map(encode, facts))) or b"")
+
+
+def _nvrtc(site: Path) -> str:
+    """cuDNN compiles some of an executable's kernels with it."""
+    roots = ["/usr/local/cuda", "/opt/cuda"]
+    return machine.cuda_library("nvrtc", "cuda_nvrtc", _CUDA_MAJOR, [f"{site}/nvidia"], roots) or ""
 
 
 def _count_each_trace(advice: str) -> None:

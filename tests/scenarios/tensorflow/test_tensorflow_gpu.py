@@ -1,0 +1,94 @@
+"""TensorFlow's jit_compile on the null GPU, where a hit must launch what a compile launches."""
+
+import shutil
+import sys
+
+import pytest
+
+from harness import WORKLOADS
+from tensorflow_jobs import MARKS, STEP
+from tools import cuda_toolkit, needs
+
+pytestmark = [*MARKS, needs("nvcc")]
+
+
+def compiled_launches(job):
+    """Without TensorFlow's own kernels, which the null GPU names by their place in a library."""
+    launches = [launch for launch in job.launches if "code=" in launch.details]
+    assert launches
+    return launches
+
+
+@pytest.mark.smoke
+def test_two_workers_compile_and_dump_once_and_a_third_loads(host, daemon, gpu_jobs):
+    env = {"XLA_FLAGS": "--xla_gpu_autotune_level=0 --xla_dump_to=dumps"}
+    workers = [gpu_jobs.spawn(*STEP, env=env) for _ in range(2)]
+    done = [worker.finish() for worker in workers]
+    done.append(gpu_jobs.run(*STEP, env=env, flags=["--require-hits"]))
+    plain = gpu_jobs.run(*STEP, cached=False)
+    assert [compiled_launches(job) for job in done] == [compiled_launches(plain)] * 3
+    assert [job.stdout for job in done] == [plain.stdout] * 3
+    [folder] = (host.folder / "dumps").iterdir()
+    assert len(list(folder.glob("*.ptx"))) == 1
+    daemon.expect(leases=1, hits=2, uncached={})
+
+
+def test_hits_of_a_keras_model_launch_the_same_kernels_and_verify(daemon, gpu_jobs):
+    command = sys.executable, WORKLOADS / "tensorflow_train.py"
+    expected = compiled_launches(gpu_jobs.run(*command, cached=False))
+    for flags in [], ["--require-hits"], ["--verify"]:
+        assert compiled_launches(gpu_jobs.run(*command, flags=flags)) == expected
+    daemon.expect(leases=2, verified_hits=2, differing_hits=0, uncached={})
+
+
+def test_a_hit_runs_on_the_gpu_that_asks(daemon, gpu_jobs):
+    gpu_jobs.run(*STEP)
+    second = [*STEP, "device = 'GPU:1'"]
+    launches = compiled_launches(gpu_jobs.run(*second, env={"NULLGPU_COUNT": 2}))
+    assert launches == compiled_launches(
+        gpu_jobs.run(*second, env={"NULLGPU_COUNT": 2}, cached=False)
+    )
+    assert {launch.device for launch in launches} == {1}
+    daemon.expect(leases=1, hits=1)
+
+
+def toolkit_copy(host, name, changed=""):
+    """Returns the flags that choose a copy of the toolkit, in which one file may have a byte more."""
+    toolkit = cuda_toolkit(host)
+    for path in "bin/ptxas", "bin/nvlink", "nvvm/libdevice/libdevice.10.bc":
+        copy = host.folder / name / path
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(toolkit / path, copy)
+        if copy.name == changed:
+            with copy.open("ab") as file:
+                file.write(bytes(4))
+    return {"XLA_FLAGS": f"--xla_gpu_autotune_level=0 --xla_gpu_cuda_data_dir={host.folder / name}"}
+
+
+def test_each_input_alone_is_a_miss_that_explain_names(host, daemon, gpu_jobs):
+    gpu_jobs.run(*STEP)
+    gpu_jobs.run(*STEP, env=toolkit_copy(host, "same"))
+    changes = [
+        ({"NULLGPU_NAME": "NVIDIA H200"}, "H200"),
+        ({"NULLGPU_MEMORY_MIB": 40000}, "device_memory_size"),
+        ({"NULLGPU_DRIVER": 13010}, "13000 → 13010"),
+        ({"XLA_FLAGS": ""}, "xla_gpu_autotune_level"),
+        (toolkit_copy(host, "a", "ptxas"), "ptxas"),
+        (toolkit_copy(host, "b", "nvlink"), "nvlink"),
+        (toolkit_copy(host, "c", "libdevice.10.bc"), "libdevice"),
+    ]
+    for count, (env, cause) in enumerate(changes, 2):
+        gpu_jobs.run(*STEP, env=env)
+        daemon.expect(leases=count, hits=1)
+        assert cause in daemon.cli("explain").stdout.rpartition("\nstep ")[2]
+
+
+def test_tools_that_cannot_be_identified_rule_the_cache_out(host, daemon, gpu_jobs):
+    env, ptxas = toolkit_copy(host, "tools"), host.folder / "tools/bin/ptxas"
+    first = "tf.function(tf.sin, jit_compile=True, autograph=False)(tf.constant([1.0]))"
+    gpu_jobs.run(*STEP, first, f"open({str(ptxas)!r}, 'ab').write(b'0')", env=env)
+    daemon.expect(leases=1, uncached={"tensorflow.cuda_tools": 1})
+
+    ptxas.write_text(f'#!/bin/sh\nexec {cuda_toolkit(host)}/bin/ptxas "$@"\n')
+    compiled_launches(gpu_jobs.run(*STEP, env=env))
+    daemon.expect(leases=1, uncached={"tensorflow.cuda_tools": 2})
