@@ -6,8 +6,8 @@
  * 3. With a lease or a pass, compile, with dumps only where the lease says. Publish the result.
  *
  * Only XLA's own compile errors reach TensorFlow. This runs on whichever thread TensorFlow compiles
- * on, and never calls Python: another thread may hold the GIL while it waits for the result. A lease
- * ends before the program first runs, so its holder never waits for another worker.
+ * on, and never calls Python: another thread may hold the GIL while it waits for the result. A
+ * lease ends before the program first runs, so its holder never waits for another worker.
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -20,7 +20,10 @@
 #define MESSAGE_SIZE 1024
 
 /* From xla/service/cpu/executable.proto. */
-enum { RESULT_TARGET_MACHINE = 9, TARGET_MACHINE_FEATURES = 3 };
+enum {
+    RESULT_TARGET_MACHINE = 9,
+    TARGET_MACHINE_FEATURES = 3
+};
 
 DEFINE_CLEANUP(oncecache_key *, oncecache_key_free)
 DEFINE_CLEANUP(oncecache_entry *, oncecache_entry_free)
@@ -44,7 +47,8 @@ static void request_compile(const Request *request, const Opaque *options,
                 options);
 }
 
-static void request_compile_dumping(const Request *request, const char *folder, ExecutablesOrError *out) {
+static void request_compile_dumping(const Request *request, const char *folder,
+                                    ExecutablesOrError *out) {
     AUTO(options_destroy) Opaque options;
 
     options_make(&options, request, folder);
@@ -86,8 +90,9 @@ static void hit_return(LocalExecutable *loaded, ExecutablesOrError *out) {
 }
 
 /* Goes on with the fresh result. A program that does not compile should have had no hit. */
-static void hit_verify(const Request *request, const oncecache_key *key, const oncecache_entry *entry,
-                       LocalExecutable *loaded, ExecutablesOrError *out) {
+static void hit_verify(const Request *request, const oncecache_key *key,
+                       const oncecache_entry *entry, LocalExecutable *loaded,
+                       ExecutablesOrError *out) {
     AUTO(string_clear) String cached = STRING_EMPTY(cached);
     AUTO(string_clear) String compiled = STRING_EMPTY(compiled);
     char failure[MESSAGE_SIZE] = "The compile failed: ";
@@ -99,13 +104,14 @@ static void hit_verify(const Request *request, const oncecache_key *key, const o
         hlo_print(*out->begin, &compiled);
     else
         xla_status_describe(&out->status, strchr(failure, '\0'), sizeof failure - strlen(failure));
-    Bytes fresh = out->status == XLA_OK ? string_bytes(&compiled) : (Bytes){failure, strlen(failure)};
+    Bytes fresh =
+        out->status == XLA_OK ? string_bytes(&compiled) : (Bytes){failure, strlen(failure)};
     /* The HLO then holds choices that were made by timing, and so vary from run to run. */
     if (request->is_autotuned && out->status == XLA_OK && !bytes_are(fresh, cached.data))
         oncecache_count_unverified(process.client, "tensorflow.autotuned");
     else
-    oncecache_compare(process.client, key, oncecache_entry_id(entry), cached.data, cached.size,
-                      fresh.data, fresh.size);
+        oncecache_compare(process.client, key, oncecache_entry_id(entry), cached.data, cached.size,
+                          fresh.data, fresh.size);
 }
 
 /* ---- A miss ---- */
@@ -136,7 +142,8 @@ static void lease_publish(const Request *request, oncecache_lease *lease) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     StringOrError serialized;
 
-    /* On a GPU, a load dumps as the executable's own flags say, and they name the lease's folder. */
+    /* On a GPU, a load dumps as the executable's own flags say, and they name the lease's folder.
+     */
     if (request->asks_for_dumps)
         dumps_redirect(&xla.module_config(request->compiled->executable->module)->flags, NULL);
     xla.serialize(&serialized, &(CompilerClient){.client = request->client}, request->compiled);

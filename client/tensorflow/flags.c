@@ -16,14 +16,19 @@
 
 /* These name locations, and do not change what is compiled. */
 static const char *const locations[] = {
-    "xla_dump_to", "xla_gpu_cuda_data_dir", "xla_gpu_kernel_cache_file",
-    "xla_gpu_per_fusion_autotune_cache_dir", NULL,
+    "xla_dump_to",
+    "xla_gpu_cuda_data_dir",
+    "xla_gpu_kernel_cache_file",
+    "xla_gpu_per_fusion_autotune_cache_dir",
+    NULL,
 };
 
 /* Snapshots are written while the program runs, to the folder of the worker that compiled it. */
 static const char *const unmovable[] = {
-    "xla_dump_hlo_snapshots: true\n", "xla_dump_hlo_unoptimized_snapshots: true\n",
-    "xla_dump_hlo_as_url: true\n", NULL,
+    "xla_dump_hlo_snapshots: true\n",
+    "xla_dump_hlo_unoptimized_snapshots: true\n",
+    "xla_dump_hlo_as_url: true\n",
+    NULL,
 };
 
 /* All of these are needed: any one alone leaves some dump on, or moves it to the console. */
@@ -144,7 +149,7 @@ static Refusal dumps_add(oncecache_key *key, Request *request, const char *chang
     /* The unit has no name, but with this flag the name decides whether anything is dumped. */
     int name_size = strstr(changes, "xla_dump_hlo_module_re=") ? (int)name.size : 0;
     if (asprintf(&what, "xla_dump_to%s%s%s%.*s", *changes ? ", " : "", changes,
-                            name_size ? ", for " : "", name_size, name.data) < 0)
+                 name_size ? ", for " : "", name_size, name.data) < 0)
         return REFUSAL_NO_KEY;
     if (!folder_is_local(folder))
         return REFUSAL_UNMOVABLE_DUMPS;

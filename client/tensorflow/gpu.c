@@ -17,7 +17,13 @@
 #define FLAGS_CUDA_DATA_DIR 61
 #define DIGEST_BYTES_SHOWN 16
 
-enum { PTXAS, NVLINK, LIBDEVICE, NVRTC, TOOL_COUNT };
+enum {
+    PTXAS,
+    NVLINK,
+    LIBDEVICE,
+    NVRTC,
+    TOOL_COUNT
+};
 static const char *const tool_names[TOOL_COUNT] = {"ptxas", "nvlink", "libdevice", "nvrtc"};
 
 static const char *const variables_that_name_files[] = {"CUBLASLT_HEURISTICS_LUT_FILE",

@@ -7,7 +7,9 @@
 #include "base/cleanup.h"
 #include "client/tensorflow/request.h"
 
-enum { PRINT_FULL_BODIES = 2 };
+enum {
+    PRINT_FULL_BODIES = 2
+};
 
 /* HloPrintOptions::Canonical(), with all constants and backend configs. */
 static const HloPrintOptions canonical = {

@@ -29,14 +29,15 @@ enum {
 static const char *const random_opcodes[] = {"rng", "rng-get-and-update-state", NULL};
 
 static const char *const communication_prefixes[] = {
-    "all-", "collective-", "ragged-all-", "reduce-scatter", "send", "recv", "infeed", "outfeed", NULL,
+    "all-",   "collective-", "ragged-all-", "reduce-scatter", "send", "recv",
+    "infeed", "outfeed",     NULL,
 };
 
 /* XLA's own passes expand these. Any other target is code outside the key, and its arguments may
  * be addresses or handles of the process that compiled it. */
 static const char *const expanded_targets[] = {
     "ApproxTopK", "Eigh", "ProductOfElementaryHouseholderReflectors", "Qr", "SetBound", "Sharding",
-    "TopK", NULL,
+    "TopK",       NULL,
 };
 
 static Refusal instruction_check(Bytes instruction) {
@@ -73,6 +74,7 @@ static bool level_leaves_out(const Level *level, uint64_t number) {
 }
 
 /* No field has the number 0, so the marks around a message cannot be taken for one. */
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than `levels`
 static Refusal message_add(oncecache_key *key, Bytes message, const Level *level) {
     if (!level->inner)
         TRY_CACHEABLE(instruction_check(message));

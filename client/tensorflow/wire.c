@@ -2,7 +2,12 @@
 
 #include <string.h>
 
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_DELIMITED = 2, WIRE_FIXED32 = 5 };
+enum {
+    WIRE_VARINT = 0,
+    WIRE_FIXED64 = 1,
+    WIRE_DELIMITED = 2,
+    WIRE_FIXED32 = 5
+};
 
 static bool varint_take(Bytes *rest, uint64_t *value) {
     *value = 0;

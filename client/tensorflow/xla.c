@@ -74,7 +74,8 @@ static const struct {
     SYMBOL(proto_serialize,
            "_ZN3tsl30SerializeToStringDeterministicERKN6google8protobuf11MessageLiteEP" STRING),
     SYMBOL(proto_print, "_ZN6google8protobuf10TextFormat13PrintToStringERKNS0_7MessageEP" STRING),
-    SYMBOL(proto_merge_text, "_ZN6google8protobuf10TextFormat15MergeFromStringE" STRING_VIEW "PNS0_7MessageE"),
+    SYMBOL(proto_merge_text,
+           "_ZN6google8protobuf10TextFormat15MergeFromStringE" STRING_VIEW "PNS0_7MessageE"),
 
     SYMBOL(status_print, "_ZNK" ABSL "6Status8ToStringB5cxx11ENS0_18StatusToStringModeE"),
     SYMBOL(status_destroy, "_ZN" ABSL "6StatusD2Ev"),

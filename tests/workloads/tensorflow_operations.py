@@ -1,19 +1,22 @@
 """Runs many kinds of operation under jit_compile, and prints a digest of each one's results.
 
 XLA serializes each kind in its own way, so a hit must be compared with a compile for each.
+The arguments name those to leave out.
 """
 
 import hashlib
+import sys
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 _RANDOM = np.random.default_rng(0)
-MATRIX = tf.constant(_RANDOM.normal(size=(8, 8)), tf.float32)
+# Of NumPy, since the null GPU cannot launch all the kernels of eager TensorFlow.
+MATRIX = _RANDOM.normal(size=(8, 8)).astype("float32")
 LARGE = _RANDOM.normal(size=(256, 256)).astype("float32")
 TOTAL = tf.Variable(MATRIX)
-GENERATOR = tf.random.Generator.from_seed(1)
+GENERATOR = tf.random.Generator(state=tf.Variable(np.array([1, 2, 3])), alg="philox")
 
 
 def image(x):
@@ -32,7 +35,7 @@ def gradient(function, x):
     with tf.GradientTape() as tape:
         tape.watch(x)
         y = tf.reduce_sum(function(x) ** 2)
-    return tape.gradient(y, x)
+    return tf.convert_to_tensor(tape.gradient(y, x))
 
 
 def convolution(x):
@@ -68,7 +71,9 @@ OPERATIONS = {
 }
 
 for name, operation in OPERATIONS.items():
+    if name in sys.argv[1:]:
+        continue
     compiled = tf.function(operation, jit_compile=True, autograph=False)
     results = tf.nest.flatten([compiled(MATRIX), compiled(-MATRIX)])
-    data = b"".join(tf.convert_to_tensor(result).numpy().tobytes() for result in results)
+    data = b"".join(result.numpy().tobytes() for result in results)
     print(name, hashlib.sha256(data).hexdigest()[:16])

@@ -1,4 +1,4 @@
-"""One function under jit_compile. Each argument is Python, which runs before it and may change it."""
+"""One function under jit_compile. Each argument is Python that runs first, and may change it."""
 
 import os  # noqa: F401
 import sys

@@ -1,4 +1,4 @@
-"""TensorFlow's jit_compile on the CPU: hits are right, and each input of a compile is in the key."""
+"""TensorFlow's jit_compile on the CPU: hits are right, and each input is in the key."""
 
 import json
 import os

@@ -1,6 +1,8 @@
 """TensorFlow's dumps, what is not cached, and that no trouble fails or hangs a job."""
 
+import os
 import shlex
+import signal
 
 import pytest
 
@@ -55,9 +57,9 @@ def failing():
     import tensorflow as tf
 
     # Without the pass that expands it, XLA has no code for this.
-    cholesky = tf.function(tf.raw_ops.Cholesky, jit_compile=True, autograph=False)
+    cholesky = tf.function(tf.linalg.cholesky, jit_compile=True, autograph=False)
     try:
-        print(cholesky(input=tf.eye(2)))
+        print(cholesky(tf.eye(2)))
     except tf.errors.OpError as error:
         print(type(error).__name__, error.message.splitlines()[0])
 
@@ -145,6 +147,22 @@ def test_a_job_ends_while_a_thread_waits_for_a_compile(daemon, jobs):
     holder.finish()
 
 
+def test_ctrl_c_during_a_wait_is_raised_once_the_compile_has_ended(daemon, jobs):
+    jobs.run(*STEP)
+    [entry] = daemon.json("ls")
+    daemon.cli("rm", entry["key"])
+    holder = jobs.hold(entry["key"])
+    job = jobs.spawn(*STEP, "print(os.getpid())")
+    pid = int(job.read_line())
+    daemon.wait_for(waiting=1)
+    os.kill(pid, signal.SIGINT)
+    holder.finish()
+    done = job.finish(None)
+    assert done.stdout == ""
+    assert "KeyboardInterrupt" in done.stderr
+    daemon.expect(entries=1, waiting=0)
+
+
 def worker_of_two():
     import json
     import os
@@ -172,6 +190,7 @@ def test_the_workers_of_a_strategy_compile_once(daemon, jobs):
 def test_programs_that_are_more_than_their_hlo_are_not_cached(daemon, jobs):
     def programs():
         import tensorflow as tf
+        from tensorflow.compiler.tf2xla.ops import gen_xla_ops
         from tensorflow.compiler.tf2xla.python import xla
 
         def compiled(function):
@@ -181,8 +200,8 @@ def test_programs_that_are_more_than_their_hlo_are_not_cached(daemon, jobs):
         draws = [compiled(lambda x: x * tf.random.uniform([2]))(x).numpy() for _ in range(2)]
         assert draws[0][0] != draws[1][0]
         print(draws)
-        print(compiled(lambda x: xla.all_reduce(x, [[0]], "Add", "CrossReplica"))(x))
-        text = compiled(tf.sin).experimental_get_compiler_ir(x)("optimized_hlo")
+        print(compiled(lambda x: gen_xla_ops.xla_all_reduce(x, [[0]], "Add", "CrossReplica"))(x))
+        text = compiled(lambda x: x + x).experimental_get_compiler_ir(x)("optimized_hlo")
         print(text.splitlines()[0])
         try:
             compiled(lambda x: xla.custom_call_v2("absent", [x], [x.dtype], [x.shape]))(x)
@@ -198,7 +217,7 @@ def test_programs_that_are_more_than_their_hlo_are_not_cached(daemon, jobs):
     ("variable", "value", "reason"),
     [
         ("TF_XLA_FLAGS", "--tf_xla_persistent_cache_directory=own", "own_cache"),
-        ("XLA_FLAGS", "--xla_dump_to=own --xla_dump_hlo_snapshots", "unmovable_dumps"),
+        ("XLA_FLAGS", "--xla_dump_to=own --xla_dump_hlo_unoptimized_snapshots", "unmovable_dumps"),
         ("XLA_FLAGS", "--xla_dump_hlo_as_text", "unmovable_dumps"),
         ("XLA_FLAGS", "--xla_fuel=algsimp=1", "debug_flag"),
         ("XLA_FLAGS", "--xla_gpu_algorithm_denylist_path=list", "flag_input"),
@@ -207,7 +226,7 @@ def test_programs_that_are_more_than_their_hlo_are_not_cached(daemon, jobs):
 def test_settings_that_rule_the_cache_out(host, daemon, jobs, variable, value, reason):
     done = jobs.run(*STEP, env={variable: value})
     assert len(our_lines(done.stderr)) == 1
-    assert (host.folder / "own").exists() == ("=own" in value)
+    assert bool(list(host.folder.glob("own/xla_compile_cache*"))) == (reason == "own_cache")
     assert done.stdout == jobs.run(*STEP, env={variable: value}, cached=False).stdout
     daemon.expect(leases=0, uncached={f"tensorflow.{reason}": 1})
 

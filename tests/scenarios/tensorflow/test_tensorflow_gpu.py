@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from entries import plant
 from harness import WORKLOADS
 from tensorflow_jobs import MARKS, STEP
 from tools import cuda_toolkit, needs
@@ -33,12 +34,39 @@ def test_two_workers_compile_and_dump_once_and_a_third_loads(host, daemon, gpu_j
     daemon.expect(leases=1, hits=2, uncached={})
 
 
-def test_hits_of_a_keras_model_launch_the_same_kernels_and_verify(daemon, gpu_jobs):
-    command = sys.executable, WORKLOADS / "tensorflow_train.py"
+# The null GPU has no cuFFT, and its kernels compute no sizes.
+_LEFT_OUT = ["fft", "dynamic_shape", "unique", "bound"]
+
+
+@pytest.mark.parametrize(("workload", "programs"), [("operations", 21), ("train", 2)])
+def test_hits_launch_the_kernels_of_an_uncached_run_and_verify(
+    daemon, gpu_jobs, workload, programs
+):
+    command = sys.executable, WORKLOADS / f"tensorflow_{workload}.py", *_LEFT_OUT
     expected = compiled_launches(gpu_jobs.run(*command, cached=False))
     for flags in [], ["--require-hits"], ["--verify"]:
         assert compiled_launches(gpu_jobs.run(*command, flags=flags)) == expected
-    daemon.expect(leases=2, verified_hits=2, differing_hits=0, uncached={})
+    daemon.expect(leases=programs, verified_hits=programs, differing_hits=0, uncached={})
+
+
+def test_a_difference_that_autotuning_could_cause_is_not_comparable(daemon, gpu_jobs):
+    env = {"XLA_FLAGS": ""}
+    tuned = gpu_jobs.run(*STEP, env=env)
+    [target] = [entry["key"] for entry in daemon.json("ls")]
+    hit = compiled_launches(gpu_jobs.run(*STEP, env=env, flags=["--require-hits"]))
+    assert hit == compiled_launches(tuned)[-len(hit) :]
+
+    gpu_jobs.run(*STEP, "scale = 0.75", env=env)
+    [source] = {entry["key"] for entry in daemon.json("ls")} - {target}
+    plant(daemon, source, target)
+    gpu_jobs.run(*STEP, env=env, flags=["--verify"], status=1)
+    daemon.expect(differing_hits=0, unverified={"tensorflow.autotuned": 1}, entries=2)
+
+
+def test_compiles_through_pjrt_are_not_cached(daemon, gpu_jobs):
+    env = {"TF_XLA_FLAGS": "--tf_xla_enable_device_api_for_gpu --tf_xla_use_device_api"}
+    compiled_launches(gpu_jobs.run(*STEP, env=env))
+    daemon.expect(leases=0, uncached={"tensorflow.other_caller": 1})
 
 
 def test_a_hit_runs_on_the_gpu_that_asks(daemon, gpu_jobs):
@@ -53,7 +81,7 @@ def test_a_hit_runs_on_the_gpu_that_asks(daemon, gpu_jobs):
 
 
 def toolkit_copy(host, name, changed=""):
-    """Returns the flags that choose a copy of the toolkit, in which one file may have a byte more."""
+    """The flags that choose a copy of the toolkit, in which one file may have a byte more."""
     toolkit = cuda_toolkit(host)
     for path in "bin/ptxas", "bin/nvlink", "nvvm/libdevice/libdevice.10.bc":
         copy = host.folder / name / path

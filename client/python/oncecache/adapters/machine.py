@@ -1,4 +1,4 @@
-"""What a compiler can see of this machine: the processor, its usable cores, and CUDA's libraries."""
+"""What a compiler can see of this machine: the processor, its cores, and CUDA's libraries."""
 
 import functools
 import itertools

@@ -1,7 +1,7 @@
 """Identifies the build of a package's shared libraries, by their SHA-256.
 
 Hashing hundreds of megabytes in every worker would be slow. So the digest in a wheel's RECORD is
-used for a file that has not been written since it was installed, and the daemon remembers the others.
+used for a file that has not been written since it was installed. The daemon remembers the others.
 """
 
 import base64

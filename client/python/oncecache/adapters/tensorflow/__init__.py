@@ -45,7 +45,6 @@ def observe(observer: Callable[[str], None]) -> None:
 
 @functools.cache
 def _plugin() -> ctypes.CDLL:
-    # liboncecache comes first, so that the loader has it when the plugin needs it.
     folder = os.path.dirname(library()._name)
     return ctypes.CDLL(os.path.join(folder, "oncecache", "tensorflow.so"))
 
