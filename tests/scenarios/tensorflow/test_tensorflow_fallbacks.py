@@ -204,7 +204,7 @@ def test_programs_that_are_more_than_their_hlo_are_not_cached(daemon, jobs):
         text = compiled(lambda x: x + x).experimental_get_compiler_ir(x)("optimized_hlo")
         print(text.splitlines()[0])
         try:
-            compiled(lambda x: xla.custom_call_v2("absent", [x], [x.dtype], [x.shape]))(x)
+            compiled(lambda x: xla.custom_call_v2("absent", [x], [tf.TensorSpec([2])]))(x)
         except tf.errors.OpError as error:
             print(type(error).__name__)
 

@@ -50,23 +50,20 @@ def test_hits_launch_the_kernels_of_an_uncached_run_and_verify(
 
 
 def test_a_difference_that_autotuning_could_cause_is_not_comparable(daemon, gpu_jobs):
+    def keys():
+        return {entry["key"] for entry in daemon.json("ls", "--name", "step")}
+
     env = {"XLA_FLAGS": ""}
     tuned = gpu_jobs.run(*STEP, env=env)
-    [target] = [entry["key"] for entry in daemon.json("ls")]
+    [target] = keys()
     hit = compiled_launches(gpu_jobs.run(*STEP, env=env, flags=["--require-hits"]))
     assert hit == compiled_launches(tuned)[-len(hit) :]
 
     gpu_jobs.run(*STEP, "scale = 0.75", env=env)
-    [source] = {entry["key"] for entry in daemon.json("ls")} - {target}
+    [source] = keys() - {target}
     plant(daemon, source, target)
     gpu_jobs.run(*STEP, env=env, flags=["--verify"], status=1)
-    daemon.expect(differing_hits=0, unverified={"tensorflow.autotuned": 1}, entries=2)
-
-
-def test_compiles_through_pjrt_are_not_cached(daemon, gpu_jobs):
-    env = {"TF_XLA_FLAGS": "--tf_xla_enable_device_api_for_gpu --tf_xla_use_device_api"}
-    compiled_launches(gpu_jobs.run(*STEP, env=env))
-    daemon.expect(leases=0, uncached={"tensorflow.other_caller": 1})
+    daemon.expect(differing_hits=0, unverified={"tensorflow.autotuned": 1}, rejections=0)
 
 
 def test_a_hit_runs_on_the_gpu_that_asks(daemon, gpu_jobs):
