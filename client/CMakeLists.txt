@@ -78,6 +78,7 @@ install(FILES ${share}/zsh/_oncecache DESTINATION ${ONCECACHE_ZSH_DIR})
 
 add_subdirectory(preload)
 add_subdirectory(nvrtc)
+add_subdirectory(tensorflow)
 
 # ---- The Python package, which `oncecache run` puts on PYTHONPATH ----
 

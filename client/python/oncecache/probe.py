@@ -49,6 +49,10 @@ _FIXES = {
         "it has a remote cache of its own",
         "unset TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE and TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
     ),
+    "tensorflow.own_cache": (
+        "it has a persistent cache of its own",
+        "take --tf_xla_persistent_cache_directory out of TF_XLA_FLAGS",
+    ),
     "inductor.debug_dumps": ("it writes debug dumps", "unset TORCH_COMPILE_DEBUG"),
     "cute.diagnostics": (
         "it is asked for diagnostics",
@@ -103,6 +107,7 @@ def _version(framework: str) -> str:
         _DISTRIBUTIONS.get(framework, framework),
         f"pytorch-{framework}",
         f"{framework}-rocm",
+        f"{framework}-cpu",
     ]:
         for distribution in importlib.metadata.distributions(name=name):
             return distribution.version
@@ -120,6 +125,7 @@ def _verdict(framework: str) -> tuple[str, str]:
             **dict.fromkeys(("CUTE_DSL_CACHE_DIR", "CUTE_DSL_DUMP_DIR"), folder),
             "CUTE_DSL_ARCH": "sm_90a",
             "JAX_PLATFORMS": "cpu",
+            "NO_GCE_CHECK": "true",
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "TORCHINDUCTOR_VEC_ISA_OK": "0",
         }
@@ -233,6 +239,21 @@ def _try_cutlass() -> None:
     cute.compile(cute.jit(preprocess=False)(_nothing))
 
 
+def _try_tensorflow() -> None:
+    tensorflow = import_module("tensorflow")
+    adapter = sys.modules.get("oncecache.adapters.tensorflow")
+    if adapter is None:
+        _end("it does not find the cache's hook", _RUN_AGAIN)
+
+    def on_compile(reason: str) -> None:
+        if reason:
+            core.count_uncached(core.Uncacheable(reason))
+        _end("", "")
+
+    adapter.observe(on_compile)
+    tensorflow.function(_increment, jit_compile=True, autograph=False)(tensorflow.zeros(1))
+
+
 def _increment(x: Any) -> Any:
     return x + 1
 
@@ -246,6 +267,7 @@ _TRIALS: dict[str, Callable[[], None]] = {
     "triton": _try_triton,
     "torch": _try_torch,
     "cutlass": _try_cutlass,
+    "tensorflow": _try_tensorflow,
 }
 
 if __name__ == "__main__":

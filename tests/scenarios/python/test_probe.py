@@ -10,7 +10,7 @@ from python_children import under_run
 from torch_children import needing
 
 PROBE = [sys.executable, "-m", "oncecache.probe"]
-FRAMEWORKS = ["jax", "triton", "torch", "cutlass"]
+FRAMEWORKS = ["jax", "triton", "torch", "cutlass", "tensorflow"]
 
 
 def verdicts(done):
@@ -35,7 +35,7 @@ def case(framework, *values):
     )
 
 
-# CuTe DSL has its cases in tests/scenarios/cute.
+# CuTe DSL and TensorFlow have their cases in their own folders.
 EACH = [case(framework) for framework in ("jax", "triton", "torch")]
 
 
