@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from compatibility import ENTRIES, NAMESPACE, SETTINGS
-from harness import ROOT, Build
+from harness import ROOT, WORKLOADS, Build
 from wire import content_of
 
 pytestmark = pytest.mark.arm64
@@ -95,3 +95,16 @@ def test_x86_64_and_arm64_share_a_daemon_and_agree_on_keys(host, daemon, plain_b
     content = content_of(1, 1 << 20)
     host.run(plain_build.cli, "put", key, host.write("in", content))
     assert get(daemon, key) == content
+
+
+def test_the_preload_library_passes_on_dlsym(host):
+    compiler = ["aarch64-linux-gnu-gcc", f"--sysroot={QEMU[-1]}", "-D_GNU_SOURCE"]
+    host.run(
+        *compiler, "-shared", "-fPIC", "-Wl,-z,now", WORKLOADS / "dlsym_calls.c", "-o", "calls.so"
+    )
+    host.run(*compiler, "./calls.so", "-o", "calls")
+    preload = CROSS_BUILD.folder / "lib/oncecache/preload/$PLATFORM/liboncecache-preload.so"
+    plain = host.run(*QEMU, "./calls")
+    preloaded = host.run(*QEMU, "-E", f"LD_PRELOAD={preload}", "./calls")
+    assert plain.stdout.startswith("42 1 0\nmain: found")
+    assert (preloaded.stdout, preloaded.stderr) == (plain.stdout, "")

@@ -103,6 +103,20 @@ def assert_frameworks_find_the_hooks(machine, *python, group=""):
     assert found == [point for point in expected.split() if point.startswith(group)]
 
 
+def assert_compilers_are_intercepted(machine, libraries):
+    """`libraries` is the package's lib/oncecache."""
+    machine.shell("mkdir jit; echo 'int one;' > jit/k.c; touch jit/build.ninja")
+    twice = (
+        "cd jit; cc -c k.c; cc -fsanitize=address -x c - <<< 'int main() {}'; ./a.out; cc -c k.c"
+    )
+    done = machine.run("oncecache", "run", "--", "bash", "-ec", twice)
+    assert done.stderr.startswith("oncecache: 1 compiled, 1 loaded")
+    for name in "liboncecache-nvrtc.so", "tensorflow.so":
+        machine.shell(
+            f"python3 -c 'import ctypes, sys; ctypes.CDLL(sys.argv[1])' {libraries}/{name}"
+        )
+
+
 def assert_documented(machine, prefix, zsh):
     for page in "oncecache", "oncecache-units", "oncecached", "oncecached.conf":
         assert machine.shell(f"man --where {page}").startswith(f"{prefix}/share/man/")
@@ -173,6 +187,7 @@ def test_deb_serves_programs_and_the_system_python(machine, deb):
     assert machine.shell("examples/formula_example x*x 4") == "loaded 16\n"
     machine.shell("python3 -c 'import oncecache; oncecache.Client().scope()'")
     assert_frameworks_find_the_hooks(machine, "python3")
+    assert_compilers_are_intercepted(machine, "/usr/lib/*/oncecache")
 
 
 # ---- The wheel ----
@@ -222,6 +237,7 @@ def test_wheel_runs_a_jax_job_with_its_own_libraries(machine, wheel):
     # Triton lists its hook as a backend even when the cache is off, so only `run` declares it.
     assert_frameworks_find_the_hooks(machine, "python", group="torch.")
     assert_documented(machine, packages.parents[2], zsh="site-functions")
+    assert_compilers_are_intercepted(machine, prefix / "lib" / "oncecache")
 
     machine.shell("pip uninstall --yes oncecache")
     assert not list(packages.parents[2].rglob("*oncecache*"))
