@@ -7,13 +7,15 @@ wait for it.
 
 import contextlib
 import functools
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
 from .. import core, patches
 from . import (
+    artifacts,
     builtin_data,
     graph_cache,
     graph_state,
@@ -26,6 +28,9 @@ from . import (
     verifying,
 )
 from .variants import Variants
+
+# Under `bypass_autograd_cache_key`, a graph that torch cannot hash gets a random number instead.
+_HASHED_KEY = re.compile(r"a[a-z2-7]{51}")
 
 
 def attach(autograd_cache: ModuleType) -> None:
@@ -74,8 +79,8 @@ def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, ke
         return original(local, remote_cache, key)
     current.own_key = key
     with settings.counting_why_not("autograd"):
-        current.look_up(key)
-    return current.candidates()
+        return current.look_up(key)
+    return ()
 
 
 def _look_up(
@@ -85,19 +90,25 @@ def _look_up(
     decompositions: Any,
     callbacks: tuple[Any, ...],
     own_key: str,
-) -> None:
+) -> Iterable[Any]:
     settings.check_safe()
+    if not _HASHED_KEY.fullmatch(own_key):
+        raise core.Uncacheable("autograd.bypassed")
     ranks.check_no_collectives_in_partitioning()
     tracing.check_only_torch_runs(gm, inputs)
     with contextlib.ExitStack() as if_keyed:
         if_keyed.enter_context(builtin_data.changed_by_torch())
         our_keys = keys.for_autograd(own_key, gm, inputs, decompositions, callbacks)
         current.cleanup.push(if_keyed.pop_all())
+    current.has_graphs_inside = artifacts.has_graphs_inside()
     results.find(current, our_keys, Variants.look_up, _cache(), own_key)
     for result, _ in current.offered.loaded if current.offered else ():
         _allow_retain_graph(result)
     current.guards_on_floats = graph_state.guards_on_floats()
     verifying.choose(current, inputs)
+    if current.has_graphs_inside:
+        return artifacts.candidates(current, inputs)
+    return current.candidates()
 
 
 def _allow_retain_graph(result: Any) -> None:
@@ -144,6 +155,10 @@ def _store(current: scope.AutogradScope, content: bytes) -> None:
     if graph_state.guards_on_floats() - current.guards_on_floats:
         current.stop_caching(core.Uncacheable("autograd.float_guard"))
     key, offered = current.take_key(), current.offered
+    if key and current.has_graphs_inside:
+        bundled, key = key, None
+        with settings.counting_why_not("autograd"):
+            content, key = artifacts.without_graph(content), bundled
     if key and offered and current.hit_to_verify is not None:
         verifying.compare_result(key, offered, current.hit_to_verify, content)
     elif key and offered:

@@ -7,11 +7,12 @@ from typing import Any
 
 from ..._messages import describe
 from .. import core, patches
-from . import builtin_data, registrations, scope, settings, triton_setup
+from . import artifacts, builtin_data, registrations, scope, settings, triton_setup
 
 
 def attach(compile_fx: ModuleType) -> None:
     patches.wrap(compile_fx, _compile_fx_main=_trace_and_compile, _compile_fx_inner=_compile)
+    artifacts.attach(compile_fx)
 
 
 def _trace_and_compile(
@@ -48,7 +49,8 @@ def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any)
 
 def _is_for_cache(gm: Any) -> bool:
     try:
-        if sys.modules["torch._dynamo.utils"].count_calls(gm.graph) == 0:
+        is_empty = sys.modules["torch._dynamo.utils"].count_calls(gm.graph) == 0
+        if is_empty and not settings.skips_graph_cache():
             # Inductor compiles nothing for it.
             return False
         settings.check_not_left_to_torch()

@@ -89,7 +89,7 @@ def _load_with_key(
     with settings.counting_why_not("inductor"):
         if our_keys := keys.for_graph(key, debug_lines, example_inputs, is_backward):
             fetch = functools.partial(_fetch, current) if current.compiles else Variants.look_up
-            results.find(current, our_keys, fetch, _cache(), key)
+            results.find(current, our_keys, fetch, torchs(), key)
             if current.compiles:
                 verifying.choose_graph(current, example_inputs, traced)
     if current.compiles and current.key:
@@ -119,8 +119,7 @@ def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -
         return load()
     if graph is not None:
         current.key = None
-        content = next(content for loaded, content in offered.loaded if loaded is graph)
-        folder.keep(_cache(), own_key, key, content)
+        folder.keep(torchs(), own_key, key, offered.content_of(graph))
     elif current.compiles:
         core.count_uncached(core.Uncacheable("inductor.guard_miss"))
     return graph, details
@@ -164,5 +163,6 @@ def _store(current: scope.Scope, content: bytes) -> None:
     )
 
 
-def _cache() -> Any:
+def torchs() -> Any:
+    """Torch's own class, as patched."""
     return sys.modules["torch._inductor.codecache"].FxGraphCache

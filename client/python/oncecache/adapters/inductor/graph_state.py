@@ -113,7 +113,7 @@ def describe_views(inputs: Sequence[Any]) -> str:
     )
 
 
-def describe_sizes() -> str:
+def describe_sizes(inputs: Sequence[Any]) -> str:
     """What is known of the symbolic sizes so far.
 
     A stored graph relies on that, and loading it adds it to the guards. For a backward graph that
@@ -126,6 +126,7 @@ def describe_sizes() -> str:
     facts |= {f"{symbol} = {value}" for symbol, value in shapes.replacements.items()}
     facts |= {str(guard.expr) for guard in shapes.guards}
     facts |= {str(each.expr) for some in shapes.deferred_runtime_asserts.values() for each in some}
+    facts |= _sizes_without_guards(inputs)
     # `oncecache explain` splits the text at each comma that a space follows.
     return ", ".join(sorted(fact.replace(", ", ",") for fact in facts))
 
@@ -143,6 +144,26 @@ def describe_examples(inputs: Sequence[Any]) -> str:
     numbers = [each for each in inputs if isinstance(each, torch.SymInt)]
     numbers += [tensor.storage_offset() for _, tensor in _strided_tensors(inputs)]
     return digest(str([each if isinstance(each, int) else each.node.hint for each in numbers]))
+
+
+def _sizes_without_guards(inputs: Sequence[Any]) -> set[str]:
+    """The example of each size that depends on a symbol which is not an input itself.
+
+    Torch stores only the guards on symbols that are. Dynamo makes each one an input, but a graph
+    that a backend has cut out of Dynamo's, for standalone_compile(), may lack some.
+    """
+    symbolic = sys.modules["torch"].SymInt
+    numbers = [each for each in inputs if isinstance(each, symbolic)]
+    guarded = {each.node.expr for each in numbers}
+    for _, tensor in _strided_tensors(inputs):
+        if not tensor.is_nested:
+            numbers += [*tensor.shape, *tensor.stride(), tensor.storage_offset()]
+    nodes = (each.node for each in numbers if isinstance(each, symbolic))
+    return {
+        f"{node.expr} is {node.hint} here"
+        for node in nodes
+        if node.hint is not None and not node.expr.free_symbols <= guarded
+    }
 
 
 def _strided_tensors(inputs: Sequence[Any]) -> Iterator[tuple[int, Any]]:

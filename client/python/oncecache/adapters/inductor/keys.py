@@ -135,7 +135,7 @@ def _fields_of_both_stages(gm: Any, inputs: Sequence[Any]) -> dict[str, str]:
         "lowerings": registrations.describe_operator_table(lowerings),
         "custom_operators": graph_state.describe_custom_code(gm),
         "metadata": graph_state.describe_metadata(gm),
-        "sizes": graph_state.describe_sizes(),
+        "sizes": graph_state.describe_sizes(inputs),
         "groups": ranks.describe_groups(graph_state.nodes_of(gm)) or "none",
         "backends": environment.describe_backends(),
         "settings": digest(environment.describe_settings()),

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from ...entry import Draft
@@ -91,8 +91,10 @@ class AutogradScope(Scope):
     # The functions that the caller of compile_fx has passed. They are dropped after the lookup.
     callbacks: tuple[Any, ...] = ()
     # During the lookup: finds what to offer for torch's key, which is then kept in `own_key`.
-    look_up: Callable[[str], None] | None = None
+    look_up: Callable[[str], Iterable[Any]] | None = None
     own_key: str | None = None
+    # Whether torch wants the result in the form of an artifact (artifacts.py).
+    has_graphs_inside: bool = False
     # Those that there were before the tracing.
     guards_on_floats: set[str] = dataclasses.field(default_factory=set)
     # The debug lines of the forward and the backward graph, as each is compiled or loaded.

@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 from ..._messages import describe
 from .. import core, fresh_cache
@@ -21,7 +20,7 @@ def check_not_left_to_torch() -> None:
         raise Uncacheable("inductor.cache_disabled")
     if fresh_cache.is_active():
         raise Uncacheable("inductor.fresh_cache")
-    if _is_ahead_of_time(autograd_config):
+    if sys.modules["torch._inductor.virtualized"].V.aot_compilation is True:
         raise Uncacheable("inductor.ahead_of_time")
     if config.fx_graph_remote_cache or autograd_config.enable_remote_autograd_cache:
         raise _uncacheable("inductor.own_remote_cache", "it has a remote cache of its own")
@@ -29,6 +28,11 @@ def check_not_left_to_torch() -> None:
         raise _uncacheable(
             "inductor.debug_dumps", "TORCH_COMPILE_DEBUG needs each worker to compile"
         )
+
+
+def skips_graph_cache() -> bool:
+    """Whether torch compiles each graph for an artifact, without FxGraphCache (artifacts.py)."""
+    return bool(sys.modules["torch._functorch.config"].bundled_autograd_cache)
 
 
 def check_safe() -> None:
@@ -60,11 +64,6 @@ def unrecognised(what: str, stage: str = "inductor") -> Uncacheable:
     version = sys.modules["torch"].__version__
     advice = f"torch {version} compiles without the cache, which does not recognise it: {what}"
     return Uncacheable(f"{stage}.unrecognised", advice)
-
-
-def _is_ahead_of_time(autograd_config: Any) -> bool:
-    exporting = sys.modules["torch._inductor.virtualized"].V.aot_compilation
-    return exporting is True or bool(autograd_config.bundled_autograd_cache)
 
 
 def _check_triton() -> None:

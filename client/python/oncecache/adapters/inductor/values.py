@@ -8,6 +8,7 @@ from typing import Any
 
 from ..triton.values import KernelValues
 from ..values import PLAIN, Values, closure_of, describe_array, is_within
+from .vllm import VllmValues
 
 _OWN_NAMESPACES = {"aten", "prims", "prim", "inductor", "higher_order", "mkldnn", "mkl", "onednn"}
 _OWN_NAMESPACES |= {"c10d", "c10d_functional", "_c10d_functional", "_c10d_functional_autograd"}
@@ -27,6 +28,7 @@ _PURE = (
     *("torch._dynamo.utils", "torch.autograd.grad_mode", "torch.memory_format", "torch.layout"),
     *("torch.SymInt", "torch.SymFloat", "torch.SymBool", "torch.Tag", "torch._check", "sympy"),
     *("torch.tensor", "torch.is_tensor", "torch.sym_max", "torch.sym_min", "torch._C.TensorBase"),
+    "torch._library.utils.is_builtin",
 )
 _HOMES_OF_OPERATORS = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._special")
 
@@ -34,11 +36,12 @@ _HOMES_OF_OPERATORS = ("torch", "torch._C._nn", "torch._C._linalg", "torch._C._s
 _QUERIES = {
     "torch.distributed.distributed_c10d": ("get_rank", "get_world_size", "is_initialized"),
     "torch.distributed": ("is_available",),
+    "torch.compiler": ("is_compiling",),
     "torch.cuda": ("is_available", "get_device_capability", "get_device_name"),
 }
 
 
-class CompilerValues(Values):
+class CompilerValues(VllmValues):
     libraries = (*Values.libraries, *_DEPENDENCIES, *_OPTIONAL_DEPENDENCIES, "oncecache")
 
     def describe_call(self, operator: Any, with_fake: bool) -> str:
@@ -57,7 +60,8 @@ class CompilerValues(Values):
             registered.append(_fake_of(operator))
         tags = " ".join(sorted(tag.name for tag in operator.tags))
         functions = [each for each in registered if each is not None]
-        return f"{operator._schema} {tags} {self.describe_held_by_library(functions)}"
+        text = f"{operator._schema} {tags} {self.describe_held_by_library(functions)}"
+        return " ".join([text, *self.describe_implementations(operator)])
 
     def _is_pure(self, name: str) -> bool:
         home, _, member = name.rpartition(".")

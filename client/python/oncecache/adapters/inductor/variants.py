@@ -66,6 +66,9 @@ class Variants:
                 return result
         return None
 
+    def content_of(self, result: Any) -> bytes:
+        return next(content for loaded, content in self.loaded if loaded is result)
+
     def draft_with(self, content: bytes, compile_ns: int) -> Draft:
         kept = [earlier for _, earlier in self.loaded[: _VARIANTS_MAX - 1]]
         parts = {f"earlier/{age}": earlier for age, earlier in enumerate(kept, 1)}
