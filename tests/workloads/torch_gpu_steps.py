@@ -4,6 +4,8 @@ Usage: torch_gpu_steps.py triton                    runs an autotuned kernel on 
        torch_gpu_steps.py train [RANK RANKS PORT]   trains a small network on each GPU, or on ranks
        torch_gpu_steps.py cuda_graphs               trains it with mode="reduce-overhead"
        torch_gpu_steps.py transformer               trains a larger one
+       torch_gpu_steps.py artifact                  compiles one as vLLM does, and saves it
+       torch_gpu_steps.py load_artifact             runs the artifact that was saved last
 """
 
 import os
@@ -12,6 +14,7 @@ import sys
 import gpu_steps
 import torch
 import torch.distributed as dist
+import torch_artifacts
 import triton
 import triton.language as tl
 from torch._inductor.async_compile import AsyncCompile
@@ -74,6 +77,21 @@ def train(mode=None, blocks=0):
     return lambda: sum(step() for step in steps)
 
 
+def run_artifact(is_loaded):
+    def layer(x, w):
+        return torch.nn.functional.rms_norm((x @ w).tanh() + x, [128]).softmax(0)
+
+    torch.manual_seed(0)
+    x, w = torch.randn(256, 128).cuda(), torch.randn(128, 128).cuda()
+    if is_loaded:
+        artifact = torch_artifacts.load("artifact")
+    else:
+        torch._dynamo.mark_dynamic(x, 0)
+        artifact, _ = torch_artifacts.compile_for(layer, x, w)
+        artifact.save(path="artifact")
+    return lambda: artifact(len(x), x, w)[0].cpu().square().sum()
+
+
 if __name__ == "__main__":
     if sys.argv[2:]:
         rank, ranks, port = map(int, sys.argv[2:])
@@ -85,9 +103,11 @@ if __name__ == "__main__":
         "train": train,
         "cuda_graphs": lambda: train(mode="reduce-overhead"),
         "transformer": lambda: train(blocks=3),
+        "artifact": lambda: run_artifact(is_loaded=False),
+        "load_artifact": lambda: run_artifact(is_loaded=True),
     }
     gpu_steps.run(cases[sys.argv[1]]())
     if dist.is_initialized():
         dist.destroy_process_group()
-    if sys.argv[1] != "triton":
+    if sys.argv[1] in ("train", "cuda_graphs", "transformer"):
         gpu_steps.exit_after_backward()

@@ -6,6 +6,7 @@ real GPU, it must give the same numbers.
 
 import json
 import math
+import shutil
 import sys
 
 import pytest
@@ -171,6 +172,23 @@ def test_torch_with_compile_workers(compare, gpu_jobs):
 def test_torch_with_cuda_graphs(compare, gpu_jobs):
     launches = compare(*TORCH, "cuda_graphs")
     assert gpu_jobs.real or devices_of(launches, "cuGraphLaunch") == {0}
+
+
+@with_torch
+def test_an_artifact_as_vllm_makes_it(host, compare, gpu_jobs):
+    launches = compare(*TORCH, "artifact")
+    assert gpu_jobs.real or devices_of(launches, "triton_") == {0}
+    # The hit has saved it last. It must load without the folders of any job before.
+    for folder in host.folder.glob("job*"):
+        shutil.rmtree(folder)
+    loaded = gpu_jobs.run(*TORCH, "load_artifact", **PLAIN)
+    # Nor may it write its timings to the folder of the job that compiled.
+    assert not (host.folder / "job1").exists()
+    plain = gpu_jobs.run(*TORCH, "artifact", **PLAIN)
+    if gpu_jobs.real:
+        assert_same_numbers(plain, loaded)
+    else:
+        assert steps_of(loaded)[1:] == steps_of(plain)[1:]
 
 
 @with_torch

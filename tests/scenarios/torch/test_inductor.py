@@ -296,7 +296,6 @@ def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
             config.patch(fx_graph_remote_cache=True),
             config.patch({"trace.enabled": True}),
             config.patch(post_grad_custom_post_pass=lambda graph: None),
-            torch._functorch.config.patch(bundled_autograd_cache=True),
             mock.patch.dict(os.environ, TRITON_KERNEL_OVERRIDE="1"),
         ]
         for setting in settings:
@@ -309,7 +308,6 @@ def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
         "inductor.own_remote_cache": 1,
         "inductor.debug_dumps": 1,
         "inductor.bypassed": 1,
-        "inductor.ahead_of_time": 1,
         "inductor.triton_settings": 1,
     }
     daemon.expect(leases=0, entries=0)

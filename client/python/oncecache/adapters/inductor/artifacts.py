@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import core, patches
-from . import graph_cache, scope, settings
+from . import autotuning, graph_cache, scope, settings
 
 
 def attach(compile_fx: ModuleType) -> None:
@@ -133,7 +133,10 @@ def candidates(current: scope.Scope, inputs: Sequence[Any]) -> list[tuple[Any, b
 
 def _unloaded(current: scope.Scope, graph: Any) -> Any:
     assert current.offered
-    return pickle.loads(current.offered.content_of(graph))
+    unloaded = pickle.loads(current.offered.content_of(graph))
+    for each in unloaded._triton_bundle.static_autotuners if unloaded._triton_bundle else ():
+        autotuning.move_to_own_folder(each.kernel)
+    return unloaded
 
 
 def _graph_class() -> Any:

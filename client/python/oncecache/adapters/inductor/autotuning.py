@@ -77,6 +77,22 @@ def attach(async_compile: ModuleType) -> None:
         _say_not_shared(error)
 
 
+def move_to_own_folder(autotuner: Any) -> None:
+    """Makes a kernel from an entry keep its best configuration in this process's folder.
+
+    For a kernel that goes into an artifact. A process without the adapter may load that, and would
+    fail if it could not write to the publisher's folder.
+    """
+    if not autotuner.filename:
+        return
+    get_path = sys.modules["torch._inductor.codecache"].get_path
+    _, folder, autotuner.filename = get_path(Path(autotuner.filename).stem, "py")
+    cache = getattr(autotuner.save_cache_hook, "__self__", None)
+    if cache and cache.local_cache:
+        backend, path = cache.local_cache
+        cache.local_cache = backend, os.path.join(folder, os.path.basename(path))
+
+
 def _define(
     original: Callable[..., Any],
     self: Any,
