@@ -1,4 +1,4 @@
-"""Compiles as vLLM does: a backend of Dynamo's calls standalone_compile(), and keeps the artifact."""
+"""Compiles as vLLM does: Dynamo's backend calls standalone_compile(), and keeps the artifact."""
 
 import torch
 import torch._inductor.compile_fx

@@ -286,7 +286,6 @@ def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
         import os
         from unittest import mock
 
-        import torch
         import torch_cases
         from torch._inductor import config
 

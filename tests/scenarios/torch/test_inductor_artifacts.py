@@ -203,6 +203,7 @@ def test_a_precompiled_function_is_shared(daemon, jobs):
             with open("function", "rb") as file:
                 function = torch.compiler.load_compiled_function(file)
         else:
+            torch._dynamo.config.enable_aot_compile = True
             compiled = torch.compile(torch_cases.product, fullgraph=True)
             function = compiled.aot_compile(((x, w), {}))
             function.save_compiled_function("function")

@@ -135,7 +135,7 @@ def _ask_platform(platform: Any, name: str) -> Any:
 
 
 def _operators_asked_for(function: FunctionType, namespace: Any) -> Any:
-    """The answers to `hasattr(torch.ops.vllm, "name")`. Each operator that it uses is a read too."""
+    """The answers to `hasattr(torch.ops.vllm, "name")`. An operator that it uses is a read too."""
     codes = list(bytecode.nested_code(function.__code__))
     if any("getattr" in code.co_names for code in codes):
         return namespace
