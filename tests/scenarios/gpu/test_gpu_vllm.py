@@ -95,7 +95,8 @@ def test_what_a_pass_of_vllms_inserts_is_in_the_key(daemon, start):
     factors = {"two": 2, "three": 3, "again": 2}
     # Each compares its result with the model's own.
     jobs = [start(home, env={"SCALE_THE_NORM": by}).finish() for home, by in factors.items()]
-    assert [graphs_of(job) for job in jobs] == [GRAPHS, GRAPHS, 0]
+    # Only the first piece has that operator.
+    assert [graphs_of(job) for job in jobs] == [GRAPHS, 1, 0]
     assert numbers_of(jobs[0]) == numbers_of(jobs[2]) != numbers_of(jobs[1])
 
 
