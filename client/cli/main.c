@@ -102,7 +102,7 @@ static int command_run(const char *name, int argc, char **argv) {
     return result;
 }
 
-/* What the preload library runs in place of a compiler (client/preload/nvcc.c). */
+/* What the preload library runs in place of a compiler (client/preload/compiler_exec.c). */
 static int compiler_intercepted(int argc, char **argv) {
     char **command;
 

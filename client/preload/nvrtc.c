@@ -2,7 +2,7 @@
  * Wraps NVRTC's functions, and hands each call to the NVRTC cache (client/nvrtc/), which is loaded
  * at the first call. If it cannot be loaded, the call goes to NVRTC.
  *
- * Callers get a wrapper from dlsym() (nvrtc_dlsym.c) or from the loader (nvrtc_linked.c). A process
+ * Callers get a wrapper from dlsym() (dlsym.c) or from the loader (nvrtc_linked.c). A process
  * may hold several NVRTCs, so each gets a slot, and each slot has its own wrappers.
  *
  * There is no lock here, so a fork cannot leave one held. Threads that race may give one NVRTC two

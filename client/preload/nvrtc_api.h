@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-#include "client/preload/nvrtc_elf.h"
+#include "client/preload/loaded_object.h"
 
 /* The getters come last, each after the function that gives its size. */
 #define NVRTC_FUNCTIONS(X, extra)                                                                  \

@@ -1,6 +1,7 @@
 /*
  * The preload library, which `oncecache run` adds to LD_PRELOAD. It is how compilers are
- * intercepted wherever they start: nvcc as a process (nvcc.c), and NVRTC inside one (nvrtc.c).
+ * intercepted wherever they start: nvcc, gcc and clang as processes (compiler_exec.c), and NVRTC
+ * inside one (nvrtc.c).
  *
  * It is in every process of a job, so it must load in any of them. It therefore depends on no
  * library, and imports each function of the C library weakly and with no version. It has no
