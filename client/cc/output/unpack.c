@@ -124,14 +124,21 @@ static void cubin_section_add(Unpacker *unpacker, const char *name, Bytes conten
     piece_add(unpacker, name, contents);
 }
 
-/* PTX names each file once, in a line such as `.file 1 "/src/k.cu"`. */
+/*
+ * PTX names each file once, in a line such as `.file 1 "/src/k.cu"`. Its .debug_str has the names
+ * of inlined functions, and a static one's has a hash of the source's path.
+ */
 static void ptx_add(Unpacker *unpacker, Bytes text) {
     char *kept = arena_allocate(unpacker->arena, text.size + 1), *end = kept;
+    bool in_names = false;
 
     text.size = strnlen(text.data, text.size); /* an image is padded */
     for (Bytes line; bytes_next_line(&text, &line);) {
         size_t indent = line.size > 0 && *line.data == '\t';
-        if (bytes_start_with((Bytes){line.data + indent, line.size - indent}, ".file"))
+        Bytes code = {line.data + indent, line.size - indent};
+        in_names = in_names ? !bytes_start_with(code, "}")
+                            : bytes_start_with(code, ".section\t.debug_str");
+        if (in_names || bytes_start_with(code, ".file"))
             continue;
         end = mempcpy(end, line.data, line.size);
         *end++ = '\n';

@@ -15,6 +15,10 @@ PLAIN = "__global__ void k(int *x) { *x = VALUE; }\n"
 # What libcu++ and CUTLASS declare, which gets a hash of the source's path into its name.
 PRIVATE = "namespace lib { struct Tag {}; __device__ constexpr Tag tag{}; }\n" + PLAIN
 ANONYMOUS = f"namespace {{ {PLAIN} }}\nvoid launch() {{ k<<<1, 1>>>(nullptr); }}\n"
+# Line tables name an inlined function, as they do those of cuda_fp16.h, with that hash too.
+INLINED = """static __device__ __forceinline__ int scale(int x) { return VALUE * x; }
+__global__ void k(int *x) { *x = scale(*x); }
+"""
 # With no external symbol, nvcc's process id is in the names too.
 INSTANTIATED = f"namespace {{ template <int N> {PLAIN} auto keep = k<1>; }}\n"
 
@@ -61,7 +65,7 @@ def test_a_cubin_hits_from_any_folder(daemon, source, flags):
     "mode", [pytest.param("-c", marks=pytest.mark.smoke), "-ptx", "-fatbin -Xfatbin -compress-all"]
 )
 def test_line_tables_name_whoever_compiled(daemon, mode):
-    first, second = two_folders(daemon, PLAIN)
+    first, second = two_folders(daemon, INLINED)
     command = f"nvcc {mode} -lineinfo -DVALUE=7 {{}}/k.cu"
     published = first.collect(lambda: first.cached(command, MISS))
     assert second.collect(lambda: second.cached(command, HIT)) == published
