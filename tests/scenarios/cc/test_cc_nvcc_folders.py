@@ -90,6 +90,7 @@ def test_a_path_beside_the_line_tables_still_counts(daemon, mode):
         pytest.param(f"#include <cuda/std/utility>\n{PLAIN}", "-c", id="libcu++"),
         pytest.param(PRIVATE, "-fatbin", marks=pytest.mark.smoke, id="private"),
         pytest.param(ANONYMOUS, "-c", id="anonymous"),
+        pytest.param(INLINED.replace("forceinline", "noinline"), "-c", id="not inlined"),
         pytest.param(PLAIN, "-dc", id="relocatable"),
         pytest.param(PLAIN, "-cubin -G", id="debug"),
     ],
@@ -119,6 +120,7 @@ static __device__ int at_top;
 namespace lib {{
 __device__ int external;
 static __device__ int function() {{ return 1; }}
+__device__ __noinline__ const int *exported() {{ return nullptr; }}
 template <class T = int> __device__ const T unused = 0;
 struct Member {{ __device__ Member &operator=(const Member &) = default; }};
 }}
