@@ -7,6 +7,7 @@
  * looks at the program's name. If anything is in doubt, or the exec fails, the compiler just runs.
  */
 #include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,24 +76,28 @@ static bool name_is(const char *name, const char *compiler) {
     return false;
 }
 
-static bool is_ninja_compile(const char *name, char **argv) {
+static bool is_intercepted(const char *name, char **argv) {
     static const char names[][sizeof "clang++"] = {"gcc", "g++", "cc", "c++", "clang", "clang++"};
 
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (name_is(name, names[i]))
             return list_has(argv, "-c") &&
                    syscall(SYS_faccessat, AT_FDCWD, "build.ninja", F_OK) == 0;
-    return false;
+    return name_is(name, "nvcc");
 }
 
 /*
- * Whether executing `path` with these arguments would start the same program again. That is not so
- * for a script, whose interpreter gets the script's path as an argument, for a program that was
- * given another name, or for one that was started through ld.so.
+ * Whether this is the compiler itself, under its own name. A script's interpreter and ld.so are
+ * not, and nor is ccache behind a link. The compiler that they start is intercepted instead.
  */
-static bool can_start_again(const char *path, const char *name, char **argv) {
-    return (strcmp(argv[0], path) == 0 || strcmp(argv[0], name) == 0) &&
-           !list_has(argv + 1, path) && getauxval(AT_BASE) != 0;
+static bool is_real_compiler(const char *path, const char *name, char **argv) {
+    char real[PATH_MAX];
+    long size = syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", real, sizeof real - 1);
+
+    real[MAX(size, 0)] = '\0';
+    const char *slash = strrchr(real, '/');
+    return slash && is_intercepted(slash + 1, argv) &&
+           (strcmp(argv[0], path) == 0 || strcmp(argv[0], name) == 0);
 }
 
 /* A debugger that started this process wants the compiler, and not the wrapper. */
@@ -101,7 +106,7 @@ static bool parent_is_debugger(void) {
     long fd = syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC), tracer = 0;
 
     if (fd < 0)
-        return true; /* the wrapper needs /proc too */
+        return true;
     long size = syscall(SYS_read, fd, status, sizeof status - 1);
     syscall(SYS_close, fd);
     status[MAX(size, 0)] = '\0';
@@ -149,13 +154,13 @@ __attribute__((constructor)) static void compiler_intercept(int argc, char **arg
     const char *path = getauxval ? (const char *)getauxval(AT_EXECFN) : NULL;
     const char *slash = path ? strrchr(path, '/') : NULL;
 
-    if (!slash || argc < 1 || !(name_is(slash + 1, "nvcc") || is_ninja_compile(slash + 1, argv)))
+    if (!slash || argc < 1 || !is_intercepted(slash + 1, argv))
         return;
 
     const char *program = list_find(envp, PROGRAM_VARIABLE "=");
     if (!program || list_find(envp, INSIDE_VARIABLE "=") ||
         list_has(envp, INTERCEPT_VARIABLE "=0") || getauxval(AT_SECURE) ||
-        !can_start_again(path, slash + 1, argv) || parent_is_debugger())
+        !is_real_compiler(path, slash + 1, argv) || parent_is_debugger())
         return;
 
     size_t size = ((size_t)argc + 2 * list_count(envp) + 8) * sizeof(char *);

@@ -96,6 +96,14 @@ def test_a_build_by_ninja_is_compiled_once_with_its_host_code(project):
     )
 
 
+@needs("ccache")
+@pytest.mark.parametrize("command", ["c++ -c host.cpp", f"nvcc -w {PTX}"])
+def test_the_compiler_behind_a_link_to_ccache_is_intercepted(project, command):
+    project.write({"build.ninja": ""})
+    (project.folder / command.split()[0]).symlink_to(shutil.which("ccache"))
+    check(project, f"./{command}", {MISS: 1}, env={"CCACHE_DISABLE": 1})
+
+
 def test_a_host_compile_outside_ninja_is_left_alone(project):
     check(project, "c++ -c host.cpp", {})
 
