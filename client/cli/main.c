@@ -128,7 +128,7 @@ static int program_run(int argc, char **argv) {
     if (strcmp(argv[1], STARTER_OPTION) == 0)
         return daemon_start_for_worker();
     if (strcmp(argv[1], INTERCEPTED_OPTION) == 0)
-        return compiler_intercepted(argc, argv);
+        return argc == 2 ? EXIT_DONE : compiler_intercepted(argc, argv);
     return command_run(argv[1], argc - 1, argv + 1);
 }
 

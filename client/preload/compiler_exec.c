@@ -8,6 +8,7 @@
  */
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -118,9 +119,28 @@ static bool parent_is_debugger(void) {
 }
 
 /*
- * The job's LD_ variables could keep the wrapper from starting, as with an older libcrypto, and by
- * then the compiler would be gone. So they travel as arguments, and the wrapper sets them again.
- * `words` has room for both new lists.
+ * A container may have oncecache's folder but lack its libraries. The exec would succeed there, and
+ * the compiler would be gone when the loader failed. So a child tries first. If SIGCHLD is ignored,
+ * its status is lost, and it is taken to have succeeded.
+ */
+static bool wrapper_can_start(const char *program, const char **environment) {
+    long child = syscall(SYS_clone, (long)SIGCHLD, 0L, 0L, 0L, 0L);
+    int status = 0;
+
+    if (child == 0) {
+        syscall(SYS_close, STDERR_FILENO);
+        syscall(SYS_execve, program, (const char *[]){program, INTERCEPTED_OPTION, NULL},
+                environment);
+        syscall(SYS_exit, EXIT_FAILURE);
+    }
+    if (child > 0)
+        syscall(SYS_wait4, child, &status, 0, NULL);
+    return child > 0 && status == 0;
+}
+
+/*
+ * The job's LD_ variables could keep the wrapper from starting, as with an older libcrypto. So they
+ * travel as arguments, and the wrapper sets them again. `words` has room for both new lists.
  */
 static void wrapper_execute(const char *program, const char *path, char **argv, char **envp,
                             const char **words) {
@@ -145,7 +165,8 @@ static void wrapper_execute(const char *program, const char *path, char **argv, 
             *next++ = *variable;
     }
     *next = NULL;
-    syscall(SYS_execve, program, words, environment);
+    if (wrapper_can_start(program, environment))
+        syscall(SYS_execve, program, words, environment);
 }
 
 /* glibc gives a constructor the arguments of main(). */

@@ -150,6 +150,20 @@ def test_the_compiler_runs_if_the_wrapper_has_gone(project):
     check(project, f"env ONCECACHE_PROGRAM=/gone/oncecache nvcc {PTX}", {})
 
 
+def test_the_compiler_runs_if_the_wrapper_lacks_a_library(host, project):
+    """As in a container that has the user's home, but not the host's libraries."""
+    broken = host.folder / "oncecache"
+    broken.write_bytes(host.build.cli.read_bytes().replace(b"libjansson.so", b"libmissing.so"))
+    broken.chmod(0o755)
+    assert "libmissing.so" in host.run(broken, status=127).stderr
+    check(project, f"env ONCECACHE_PROGRAM={broken} nvcc {PTX}", {})
+
+
+def test_a_compiler_that_ignores_its_children_is_still_cached(project):
+    project.write({"build.ninja": ""})
+    check(project, "env --ignore-signal=CHLD c++ -c host.cpp", {MISS: 1})
+
+
 def test_the_jobs_libraries_reach_the_compiler_and_not_the_wrapper(host, project):
     """A conda environment may well have a libcrypto that the wrapper cannot use."""
     project.write({"lib/libcrypto.so.3": "no library"})
