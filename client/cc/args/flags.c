@@ -112,7 +112,8 @@ static const char ptxas_flags[] =
     "--warn-on-local-memory-usage -warn-double-usage --warn-on-double-precision-use "
     "-suppress-stack-size-warning --suppress-stack-size-warning -minnctapersm= --minnctapersm= "
     "-maxntid= --maxntid= -disable-optimizer-consts --disable-optimizer-constants "
-    "-split-compile= --split-compile= -lineinfo --generate-line-info -g --device-debug";
+    "-split-compile= --split-compile= -uumn --uumn -lineinfo --generate-line-info -g "
+    "--device-debug";
 
 static const char fatbinary_flags[] =
     "-compress-all --compress-all -compress= --compress= -compress-mode= --compress-mode=";

@@ -46,8 +46,7 @@ typedef struct Flag {
 /* The first matching row wins. Each table ends with a row whose `names` is NULL. */
 extern const Flag gcc_flags[], nvcc_flags[];
 
-/* The flags of ROLE_NO_COMPILE with which the compiler still compiles any source that it is given.
- */
+/* The flags of ROLE_NO_COMPILE with which the compiler still compiles a source that it gets. */
 extern const char flags_that_may_compile[];
 
 /* What may follow -f or -fno-, with or without a value. */

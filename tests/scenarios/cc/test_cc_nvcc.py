@@ -85,6 +85,7 @@ def test_flags_count_wherever_they_come_from(project):
     plain = project.check(CUBIN, MISS)
     assert project.check(CUBIN.replace("sm_90", "sm_80"), MISS) != plain
     assert project.check(f"{CUBIN} -Xptxas -O1,-warn-spills", MISS) != plain
+    project.check(f"{CUBIN} -Xptxas=-uumn", MISS, HIT)  # as FlashInfer gives it
     assert project.check(CUBIN, MISS, env={"NVCC_APPEND_FLAGS": "-use_fast_math -t2"}) != plain
     assert project.check(CUBIN, MISS, env={"PTXAS_FLAGS": "-O0"}) != plain
     project.write({"flags": '"-Iearly" -Ilate -cubin\n-arch=sm_90'})
