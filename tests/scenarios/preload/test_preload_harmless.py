@@ -81,7 +81,7 @@ def test_a_program_however_it_is_linked(host, flags):
 def test_a_sanitized_program(host, compiler, sanitizer):
     program = compile_c(host, f"-fsanitize={sanitizer}", compiler=compiler)
     # Older sanitizers cannot start under some kernels' random layouts.
-    command = ["setarch", "-R", "env", "ASAN_OPTIONS=", program]
+    command = ["setarch", "-R", "env", "ASAN_OPTIONS=", "UBSAN_OPTIONS=", program]
     assert same_under_run(host, *command).endswith("1 0\n")
     if sanitizer == "address":
         found = host.run(*under_run(host, *command, "overflow"), status=1).stderr
