@@ -10,6 +10,7 @@
 #include <link.h>
 #include <string.h>
 
+#include "client/preload/nvrtc_elf.h"
 #include "client/tensorflow/request.h"
 
 /* As the adapter lists them. */
@@ -25,37 +26,22 @@ typedef struct Facts {
 ONCECACHE_API const char *oncecache_tensorflow_attach(const Facts *facts);
 ONCECACHE_API void oncecache_tensorflow_observe(Observer *observer);
 
-/* Zero if there is no such entry. */
-static uintptr_t dynamic_value(const struct link_map *map, ElfW(Sxword) tag) {
-    for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
-        if (entry->d_tag == tag)
-            return entry->d_un.d_val;
-    return 0;
-}
-
-/* Some loaders relocate the dynamic section, and others do not. */
-static const void *dynamic_table(const struct link_map *map, ElfW(Sxword) tag) {
-    uintptr_t address = dynamic_value(map, tag);
-
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return (const void *)(address < map->l_addr ? map->l_addr + address : address);
-}
-
 /* NULL if there is none, or if the loader has made it read-only. */
 static XlaCompile **slot_find(void *tensorflow) {
     struct link_map *map;
 
-    if (dlinfo(tensorflow, RTLD_DI_LINKMAP, &map) != 0 ||
-        (dynamic_value(map, DT_FLAGS) & DF_BIND_NOW) || (dynamic_value(map, DT_FLAGS_1) & DF_1_NOW))
+    if (dlinfo(tensorflow, RTLD_DI_LINKMAP, &map) != 0)
         return NULL;
-    const ElfW(Sym) *symbols = dynamic_table(map, DT_SYMTAB);
-    const ElfW(Rela) *slots = dynamic_table(map, DT_JMPREL);
-    size_t count = dynamic_value(map, DT_PLTRELSZ) / sizeof *slots;
+    ElfObject object = {.base = map->l_addr, .dynamic = map->l_ld};
+    if (elf_value(&object, DT_FLAGS) & DF_BIND_NOW || elf_value(&object, DT_FLAGS_1) & DF_1_NOW)
+        return NULL;
+    const ElfW(Sym) *symbols = elf_table(&object, DT_SYMTAB);
+    const ElfW(Rela) *slots = elf_table(&object, DT_JMPREL);
+    size_t count = elf_value(&object, DT_PLTRELSZ) / sizeof *slots;
 
     for (size_t i = 0; i < count; i++)
-        if (map->l_addr + symbols[ELF64_R_SYM(slots[i].r_info)].st_value == (uintptr_t)xla.compile)
-            // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            return (XlaCompile **)(map->l_addr + slots[i].r_offset);
+        if (object.base + symbols[ELF64_R_SYM(slots[i].r_info)].st_value == (uintptr_t)xla.compile)
+            return elf_pointer(object.base + slots[i].r_offset);
     return NULL;
 }
 
