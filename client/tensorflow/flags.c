@@ -15,13 +15,7 @@
 #define FLAGS_DUMP_TO 109
 
 /* These name locations, and do not change what is compiled. */
-static const char *const locations[] = {
-    "xla_dump_to",
-    "xla_gpu_cuda_data_dir",
-    "xla_gpu_kernel_cache_file",
-    "xla_gpu_per_fusion_autotune_cache_dir",
-    NULL,
-};
+static const char *const locations[] = {"xla_dump_to", "xla_gpu_cuda_data_dir", NULL};
 
 /* Snapshots are written while the program runs, to the folder of the worker that compiled it. */
 static const char *const unmovable[] = {
@@ -72,14 +66,15 @@ static void changes_clear_cleanup(Changes *changes) {
 }
 
 static Refusal line_check(Bytes line) {
-    static const char *const inputs[] = {"_file", "_filename", "_path", "_from"};
+    static const char *const inputs[] = {"_dir", "_file", "_filename", "_path", "_from"};
     Bytes name = line_name(line);
     bool has_text = bytes_end_with(line, "\"\n") && !bytes_end_with(line, " \"\"\n");
 
     if (bytes_are_among(line, unmovable) ||
         (has_text && bytes_contain(name, "dump") && bytes_end_with(name, "_to")))
         return REFUSAL_UNMOVABLE_DUMPS;
-    /* XLA reads some of these files once, and others at each compile. */
+    /* XLA reads some of these files once, and others at each compile. That includes its caches,
+     * with which a job can fix the choices of autotuning, and so its numbers. */
     for (size_t i = 0; i < COUNT_OF(inputs); i++)
         if (has_text && bytes_end_with(name, inputs[i]))
             return REFUSAL_FLAG_INPUT;

@@ -221,6 +221,8 @@ def test_programs_that_are_more_than_their_hlo_are_not_cached(daemon, jobs):
         ("XLA_FLAGS", "--xla_dump_hlo_as_text", "unmovable_dumps"),
         ("XLA_FLAGS", "--xla_fuel=algsimp=1", "debug_flag"),
         ("XLA_FLAGS", "--xla_gpu_algorithm_denylist_path=list", "flag_input"),
+        ("XLA_FLAGS", "--xla_gpu_per_fusion_autotune_cache_dir=choices", "flag_input"),
+        ("XLA_FLAGS", "--xla_gpu_experimental_autotuner_cache_dir=choices", "flag_input"),
     ],
 )
 def test_settings_that_rule_the_cache_out(host, daemon, jobs, variable, value, reason):
