@@ -142,8 +142,7 @@ static void lease_publish(const Request *request, oncecache_lease *lease) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     StringOrError serialized;
 
-    /* On a GPU, a load dumps as the executable's own flags say, and they name the lease's folder.
-     */
+    /* On a GPU, a load dumps as the executable's flags say, and they name the lease's folder. */
     if (request->asks_for_dumps)
         dumps_redirect(&xla.module_config(request->compiled->executable->module)->flags, NULL);
     xla.serialize(&serialized, &(CompilerClient){.client = request->client}, request->compiled);
@@ -204,18 +203,14 @@ static void request_serve(Request *request, const oncecache_key *key, Executable
         request_compile(request, request->options, out);
 }
 
-static bool platform_is(const LocalClient *client, const void *const *vtable) {
-    /* An object points past the two words at the start of its vtable. */
-    return vtable && *xla.platform(client) == vtable + 2;
-}
-
 static Refusal request_check(Request *request, const void *caller) {
+    const void *platform = xla.platform(request->client);
     Dl_info function;
 
-    request->on_gpu = platform_is(request->client, xla.cuda_platform_vtable);
+    request->on_gpu = object_is(platform, xla.cuda_platform_vtable);
     if (request->on_gpu)
         TRY_CACHEABLE(cuda_tools_check(request));
-    else if (!platform_is(request->client, xla.host_platform_vtable))
+    else if (!object_is(platform, xla.host_platform_vtable))
         return REFUSAL_OTHER_PLATFORM;
     /* For one, experimental_get_compiler_ir() prints the result, and must show this job's names. */
     if (!dladdr(caller, &function) || function.dli_saddr != xla.build_executable)

@@ -16,6 +16,7 @@
 /* From xla/xla.proto. */
 #define FLAGS_CUDA_DATA_DIR 61
 #define DIGEST_BYTES_SHOWN 16
+#define MEMORY_LIMIT_DIGITS 3
 
 enum {
     PTXAS,
@@ -174,7 +175,7 @@ static Refusal compiler_add(oncecache_key *key) {
 
 static bool gpu_print(const Request *request, String *out) {
     int device = xla.options_device(request->options);
-    ExecutorOrError executor;
+    PointerOrError executor;
     Opaque gpu, proto;
 
     xla.executor(&executor, xla.backend(request->client),
@@ -212,10 +213,43 @@ static Refusal target_add(oncecache_key *key, const Request *request) {
     return CACHEABLE;
 }
 
+/* Leaves `stats` as it is if the allocator has none. */
+static void allocator_stats(const Request *request, AllocatorStats *stats) {
+    const void *adapter = xla.options_adapter(request->options);
+    PointerOrError allocator;
+
+    if (!object_is(adapter, xla.adapter_vtable))
+        return;
+    xla.adapter_allocator(&allocator, adapter, xla.options_device(request->options));
+    if (allocator.status == XLA_OK)
+        (*(const AllocatorMethods **)allocator.value)->stats(stats, allocator.value);
+    xla.status_destroy(&allocator.status);
+}
+
+/*
+ * Autotuning drops a candidate whose scratch memory it cannot allocate, so a choice made under a
+ * high limit may not run under a low one. The default limit is what was free at the start, which
+ * differs a little between workers. So only its leading binary digits are kept.
+ */
+static void memory_limit_add(oncecache_key *key, const Request *request) {
+    AllocatorStats stats = {0};
+    char text[32] = "none";
+
+    allocator_stats(request, &stats);
+    if (stats.is_known && stats.has_limit) {
+        long long mebibytes = stats.limit >> 20, step = 1;
+        while (mebibytes / step >= 1 << MEMORY_LIMIT_DIGITS)
+            step *= 2;
+        snprintf(text, sizeof text, "%lld MiB", mebibytes / step * step);
+    }
+    oncecache_key_add_text(key, "memory_limit", text);
+}
+
 Refusal gpu_add(oncecache_key *key, const Request *request) {
     for (size_t i = 0; i < COUNT_OF(variables_that_name_files); i++)
         if (getenv(variables_that_name_files[i]))
             return REFUSAL_FLAG_INPUT;
     TRY_CACHEABLE(compiler_add(key));
+    memory_limit_add(key, request);
     return target_add(key, request);
 }

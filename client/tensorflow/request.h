@@ -53,7 +53,7 @@ void dumps_redirect(Opaque *flags, const char *folder);
 
 /* Call it for every compile on a GPU, cached or not: XLA keeps the tools that it finds first. */
 Refusal cuda_tools_check(const Request *request);
-/* Adds "compiler" and "target". The tools must have been checked. */
+/* Adds "compiler", "memory_limit" and "target". The tools must have been checked. */
 Refusal gpu_add(oncecache_key *key, const Request *request);
 
 /* ---- hlo_text.c ---- */

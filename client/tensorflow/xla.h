@@ -44,10 +44,24 @@ typedef struct OpaqueOrError {
     Opaque value;
 } OpaqueOrError;
 
-typedef struct ExecutorOrError {
+typedef struct PointerOrError {
     XlaStatus status;
     void *value;
-} ExecutorOrError;
+} PointerOrError;
+
+/* A std::optional of tsl::AllocatorStats. */
+typedef struct AllocatorStats {
+    int64_t usage[4], limit;
+    bool has_limit;
+    int64_t reserved_and_pooled[9];
+    bool is_known;
+} AllocatorStats;
+
+/* The vtable of tsl::Allocator, from where an object points into it. */
+typedef struct AllocatorMethods {
+    const void *before_stats[13];
+    void (*stats)(AllocatorStats *out, void *allocator);
+} AllocatorMethods;
 
 typedef struct ModuleOrError {
     XlaStatus status;
@@ -123,7 +137,7 @@ typedef struct Xla {
     /* The caller of `compile` whose result TensorFlow runs. */
     const void *build_executable;
 
-    const void *const *(*platform)(const LocalClient *);
+    const void *(*platform)(const LocalClient *);
     const void *const *host_platform_vtable;
     const void *(*backend)(const LocalClient *);
     const void *(*thread_pool)(const void *backend);
@@ -136,11 +150,15 @@ typedef struct Xla {
     /* NULL if the build lacks any member from here to `libdevice_find`, as tensorflow-cpu does. */
     const void *const *cuda_platform_vtable;
     int (*default_device)(const LocalClient *);
-    void (*executor)(ExecutorOrError *out, const void *backend, int device);
+    void (*executor)(PointerOrError *out, const void *backend, int device);
     void (*gpu_make)(Opaque *out, void *executor);
     void (*gpu_destroy)(Opaque *gpu);
     void (*gpu_to_proto)(Opaque *out, const Opaque *gpu);
     void (*gpu_proto_destroy)(Opaque *proto);
+    /* The adapter holds the allocator of the device that TensorFlow compiles for. */
+    const void *(*options_adapter)(const Opaque *options);
+    const void *const *adapter_vtable;
+    void (*adapter_allocator)(PointerOrError *out, const void *adapter, int device);
     /* Each takes xla_gpu_cuda_data_dir. */
     void (*ptxas_find)(StringOrError *out, size_t size, const char *folder);
     void (*nvlink_find)(StringOrError *out, size_t size, const char *folder);
@@ -179,6 +197,11 @@ extern Xla xla;
 
 /* Fills `xla` from the handle of libtensorflow_cc. False if it lacks a symbol. */
 bool xla_bind(void *tensorflow);
+
+/* An object points past the two words at the start of its vtable. */
+static inline bool object_is(const void *object, const void *const *vtable) {
+    return object && vtable && *(const void *const *)object == vtable + 2;
+}
 
 void string_clear(String *string);
 

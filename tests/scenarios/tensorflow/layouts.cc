@@ -6,6 +6,7 @@
 #include "tensorflow/compiler/jit/xla_device_compiler_client.h"
 #include "xla/backends/gpu/target_config/target_config.h"
 #include "xla/service/cpu/executable.pb.h"
+#include "xla/tsl/framework/allocator.h"
 
 namespace ours {
 #include "client/tensorflow/xla.h"
@@ -25,6 +26,9 @@ static_assert(sizeof(ours::StringOrError) == sizeof(absl::StatusOr<std::string>)
 static_assert(sizeof(ours::ExecutablesOrError) == sizeof(absl::StatusOr<std::vector<void *>>));
 static_assert(ours::XlaStatus{1} == absl::Status::CodeToInlinedRep(absl::StatusCode::kOk));
 
+static_assert(sizeof(ours::AllocatorStats) == sizeof(std::optional<tsl::AllocatorStats>));
+static_assert(offsetof(ours::AllocatorStats, is_known) == sizeof(tsl::AllocatorStats));
+SAME_PLACE(AllocatorStats, limit, tsl::AllocatorStats, bytes_limit);
 SAME_PLACE(Computation, proto, xla::XlaComputation, proto_);
 SAME_PLACE(LocalExecutable, executable, xla::LocalExecutable, executable_);
 SAME_PLACE(Executable, module, xla::Executable, hlo_module_);

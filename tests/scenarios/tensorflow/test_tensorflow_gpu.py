@@ -77,6 +77,23 @@ def test_a_hit_runs_on_the_gpu_that_asks(daemon, gpu_jobs):
     daemon.expect(leases=1, hits=1)
 
 
+def test_the_allocators_limit_is_in_the_key_but_not_its_last_digits(daemon, gpu_jobs):
+    def run(*statements):
+        compiled_launches(gpu_jobs.run(*STEP, *statements))
+
+    def split(*limits):
+        devices = f"list(map(tf.config.LogicalDeviceConfiguration, {limits}))"
+        gpu = "tf.config.list_physical_devices('GPU')[0]"
+        return f"tf.config.set_logical_device_configuration({gpu}, {devices})"
+
+    run(split(1024))
+    run(split(300, 1100), "device = 'GPU:1'")
+    daemon.expect(leases=1, hits=1)
+    run(split(300, 1100))
+    daemon.expect(leases=2, hits=1, uncached={})
+    assert "1024 MiB → 256 MiB" in daemon.cli("explain").stdout
+
+
 def toolkit_copy(host, name, changed=""):
     """The flags that choose a copy of the toolkit, in which one file may have a byte more."""
     toolkit = cuda_toolkit(host)
