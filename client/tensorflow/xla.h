@@ -1,8 +1,8 @@
 /*
  * The C++ functions and objects of TensorFlow 2.21 that this library uses, as C sees them on x86-64
  * with libstdc++. A function that returns an object takes that object's address as its first
- * argument. The adapter loads this library only into a release whose headers these layouts match,
- * which tests/scenarios/tensorflow/layouts.cc checks.
+ * argument. The adapter loads this library only into builds that it knows by their bytes. That
+ * their headers match these layouts is what tests/scenarios/tensorflow/layouts.cc checks.
  */
 #pragma once
 

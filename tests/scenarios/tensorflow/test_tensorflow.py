@@ -88,7 +88,7 @@ def test_another_processor_is_a_miss(host, daemon, jobs):
     assert "without sse4_2" in daemon.cli("explain").stdout
 
 
-def test_another_install_hits_and_another_build_misses(host, daemon, jobs):
+def test_another_install_hits_and_another_build_is_left_alone(host, daemon, jobs):
     site, library = host.folder / "site", "libtensorflow_framework.so.2"
     shutil.copytree(
         PACKAGE, site / "tensorflow", copy_function=os.symlink, ignore=lambda *_: ["include"]
@@ -101,9 +101,14 @@ def test_another_install_hits_and_another_build_misses(host, daemon, jobs):
 
     (site / "tensorflow" / library).unlink()
     (site / "tensorflow" / library).write_bytes(Path(PACKAGE, library).read_bytes() + b"\0")
-    assert jobs.run(*STEP, env={"PYTHONPATH": site}).stdout == expected
-    daemon.expect(leases=2, hits=1)
-    assert "build" in daemon.cli("explain").stdout
+    for env, cause in (
+        ({"PYTHONPATH": site}, "does not recognise 2.21.0 as this tensorflow build"),
+        ({"LD_LIBRARY_PATH": site / "tensorflow"}, f"has loaded another {library}"),
+    ):
+        done = jobs.run(*STEP, env=env)
+        assert done.stdout == expected
+        assert cause in done.stderr
+    daemon.expect(leases=1, hits=1, uncached={"tensorflow.unrecognised": 2})
 
 
 def test_what_was_traced_before_is_not_in_the_key(daemon, jobs):

@@ -237,7 +237,7 @@ def test_an_unknown_release_is_left_alone_and_counted_only_if_it_uses_xla(daemon
     def unknown():
         from oncecache.adapters import tensorflow as adapter
 
-        adapter._KNOWN_RELEASES.clear()
+        adapter._KNOWN_BUILDS.clear()
         import tensorflow as tf
 
         for jit_compile in None, True:

@@ -1,7 +1,7 @@
 """The adapter for TensorFlow's XLA compiles: `jit_compile`, Keras and auto-clustering.
 
 TensorFlow compiles in C++, on threads that must not wait for the GIL. So the work is done by the C
-library in client/tensorflow. This module checks that TensorFlow is a release which that library
+library in client/tensorflow. This module checks that TensorFlow is a build which that library
 knows, gives it the facts that never change in a process, and has it attach itself.
 """
 
@@ -17,9 +17,16 @@ from typing import Any
 from ..._library import Error, decode, encode, library
 from .. import core, machine, patches, wheel_builds, xla_variables
 
-# By tf.version.GIT_VERSION. A release goes here once tests/scenarios/tensorflow passes with it.
-_KNOWN_RELEASES = {"v2.21.0-rc1-5-ga481b10260d"}
-_KNOWN_MACHINE = "x86_64"
+# For each version, the digests of its builds. A build goes here once tests/scenarios/tensorflow
+# passes with it. Another build of the same commit may have other layouts, or other callers.
+_KNOWN_BUILDS = {
+    "2.21.0": {
+        # PyPI's tensorflow and tensorflow-cpu for x86-64. Each is the same for every Python.
+        "f6ec8c96a47c7a98661928474df5978d736d38b5636694c6ab3e491f39d76ae3",
+        "30eea9b811a5f68874d7aaf1434a4cf7641fd3762f1d27ec7282f1b90d0fa537",
+    }
+}
+_LIBRARIES = "libtensorflow_*.so.2"
 _CUDA_MAJOR = 12
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
 
@@ -29,6 +36,9 @@ _observers: list[object] = []
 
 
 def attach(tensorflow: ModuleType) -> None:
+    # Programs put a stub, or None, under this name to keep libraries from importing TensorFlow.
+    if "tensorflow.python" not in sys.modules:
+        return
     try:
         problem = _attach_library(tensorflow)
     except (Error, OSError, LookupError) as error:
@@ -51,16 +61,20 @@ def _plugin() -> ctypes.CDLL:
 
 def _attach_library(tensorflow: ModuleType) -> str:
     """Returns why it could not, or nothing."""
-    version, processor = tensorflow.version, os.uname().machine
-    if version.GIT_VERSION not in _KNOWN_RELEASES or processor != _KNOWN_MACHINE:
-        return f"it does not recognise {version.VERSION} ({version.GIT_VERSION}) on {processor}"
-    folder = Path(str(tensorflow.__file__)).parent
-    build = wheel_builds.describe(folder.parent, folder, "libtensorflow_*.so.2", "tensorflow*")
+    version, folder = tensorflow.__version__, Path(str(tensorflow.__file__)).parent
+    if version not in _KNOWN_BUILDS:
+        return f"it does not recognise {version}"
+    build = wheel_builds.describe(folder.parent, folder, _LIBRARIES, "tensorflow*")
+    if build.split()[-1] not in _KNOWN_BUILDS[version]:
+        return f"it does not recognise {version} as this {build}"
+    for path in folder.glob(_LIBRARIES):
+        if not _is_loaded(path):
+            return f"it has loaded another {path.name} than its own"
     target = f"cpu: {machine.processor()}"
     # The struct Facts of client/tensorflow/attach.c.
     facts: list[str | Path] = [
         folder / "libtensorflow_cc.so.2",
-        f"tensorflow {version.VERSION}, {build}",
+        f"tensorflow {version}, {build}",
         target,
         machine.features_listed(target),
         _nvrtc(folder.parent),
@@ -70,6 +84,15 @@ def _attach_library(tensorflow: ModuleType) -> str:
     function = _plugin().oncecache_tensorflow_attach
     function.restype = ctypes.c_char_p
     return decode(function((ctypes.c_char_p * len(facts))(*map(encode, facts))) or b"")
+
+
+def _is_loaded(path: Path) -> bool:
+    """LD_LIBRARY_PATH may have one of the same name, such as from TensorFlow's C package."""
+    try:
+        ctypes.CDLL(str(path), os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
 
 
 def _nvrtc(site: Path) -> str:
