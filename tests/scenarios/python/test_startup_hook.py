@@ -75,3 +75,72 @@ def test_a_program_that_drops_our_folder_imports_its_framework(host, daemon):
     host.write("tensorflow.py", "print('imported')")
     script = "import sys; sys.path[:] = ['.']; import tensorflow"
     assert python(host, script).stdout == "imported\n"
+
+
+# The ways in which a tool's sitecustomize, put before ours, runs the next one.
+CHAINS = {
+    "ddtrace": """
+sys.path.remove(folder)
+own = sys.modules.pop("sitecustomize")
+try:
+    import sitecustomize
+except ImportError:
+    sys.modules["sitecustomize"] = own
+""",
+    "pdm": """
+sys.path.remove(folder)
+own = sys.modules.pop("sitecustomize")
+if spec := importlib.util.find_spec("sitecustomize"):
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+sys.modules["sitecustomize"] = own
+""",
+    "staying on the path": """
+others = [each for each in sys.path if each != folder]
+if spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others):
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+""",
+}
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize("has_own", [False, True])
+def test_a_tool_may_put_its_sitecustomize_first_and_run_ours(host, daemon, chain, has_own):
+    (host.folder / "tool").mkdir()
+    start = "import importlib.machinery, importlib.util, os, sys\nfolder = os.path.dirname(__file__)"
+    host.write("tool/sitecustomize.py", f"{start}{CHAINS[chain]}print('tool')")
+    host.write("tensorflow.py", "import sys; print('oncecache.adapters' in sys.modules)")
+    if has_own:
+        host.write("sitecustomize.py", "print('own')")
+    script = 'PYTHONPATH=tool:$PYTHONPATH "$0" -c "import tensorflow"'
+    command = under_run(host, "sh", "-c", script, sys.executable, flags=["--quiet"])
+    done = host.run(*command, env={"PYTHONPATH": host.folder})
+    assert (done.stdout, done.stderr) == ("own\n" * has_own + "tool\nTrue\n", "")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import tensorflow",
+        "sys.modules['tensorflow'] = None; import oncecache; oncecache.install()",
+        """
+class Wrapper:
+    def __init__(self, finder):
+        self.find_spec = finder.find_spec
+sys.meta_path[:] = map(Wrapper, sys.meta_path)
+import tensorflow""",
+        """
+import importlib.machinery, types
+class Stubs:
+    __slots__, name = (), "tensorflow"
+    create_module = exec_module = lambda self, argument: None
+    def find_spec(self, name, path, target):
+        return importlib.machinery.ModuleSpec(name, self) if name == self.name else None
+sys.meta_path.insert(1, Stubs())
+import tensorflow""",
+    ],
+    ids=["stub", "blocked", "wrapped finders", "another loader"],
+)
+def test_what_stands_in_for_a_framework_is_left_alone(host, daemon, script):
+    host.write("tensorflow.py", "")
+    command = under_run(host, sys.executable, "-c", f"import sys\n{script}", flags=["--quiet"])
+    assert host.run(*command).stderr == ""

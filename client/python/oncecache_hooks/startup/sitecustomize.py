@@ -1,7 +1,7 @@
 """The hook for frameworks that load no plugins. `oncecache run` puts this folder first on the path.
 
-It takes the folder off sys.path again, and gives way to the sitecustomize that Python would have
-run. If there is none, the last import raises the error that `site` expects and ignores.
+It takes the folder off sys.path again, and gives way to the next sitecustomize. Tools such as PDM
+and New Relic's agent put theirs before this one, and run this one as their next, without an import.
 
 Every Python of a job runs this, so it is short, loads nothing, and has syntax that Python 2 reads.
 """
@@ -10,19 +10,25 @@ Every Python of a job runs this, so it is short, loads nothing, and has syntax t
 import sys
 
 
+def spec_from(finders, name, path, target=None):
+    for finder in finders:
+        spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+        if spec:
+            return spec
+    return None
+
+
 class Finder:
     # Runs under the global import lock, where an import could deadlock with another thread's.
     def find_spec(self, name, path=None, target=None):
-        if name not in ("cutlass", "tensorflow"):
+        # A tool may have put a wrapper in this finder's place.
+        if name not in ("cutlass", "tensorflow") or self not in sys.meta_path:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec:
-                # A loader without a name may be shared with other modules.
-                if getattr(spec.loader, "name", None) == name:
-                    hook(spec.loader)
-                return spec
-        return None
+        spec = spec_from(sys.meta_path[sys.meta_path.index(self) + 1 :], name, path, target)
+        # Another kind of loader may be shared with other modules, or may not let itself be changed.
+        if spec and isinstance(spec.loader, sys.modules["_frozen_importlib_external"].FileLoader):
+            hook(spec.loader)
+        return spec
 
 
 def hook(loader):
@@ -39,9 +45,31 @@ def hook(loader):
     loader.create_module = create_module
 
 
+def give_way(later_folders):
+    spec = spec_from(sys.meta_path, "sitecustomize", later_folders)
+    if spec:
+        module = sys.modules[spec.name] = sys.modules["_frozen_importlib"].module_from_spec(spec)
+        spec.loader.exec_module(module)
+    elif getattr(globals().get("__spec__"), "_initializing", False):
+        # An importer expects this. A tool that found this file for itself does not.
+        raise ModuleNotFoundError("No module named 'sitecustomize'", name="sitecustomize")
+
+
+def leave_path():
+    """Returns the folders after this one."""
+    folder = __file__.rpartition("/")[0]
+    if folder not in sys.path:
+        return []
+    place = sys.path.index(folder)
+    del sys.path[place]
+    return sys.path[place:]
+
+
 if sys.version_info >= (3, 10):  # noqa: UP036
     sys.meta_path.insert(0, Finder())
-sys.path.remove(__file__.rpartition("/")[0])
-# Python 2 clears the globals of a module that nothing refers to.
-this = sys.modules.pop(__name__)
-__import__(__name__)
+if sys.version_info >= (3, 6):  # noqa: UP036
+    give_way(leave_path())
+elif leave_path():
+    # Python 2 clears the globals of a module that nothing refers to.
+    this = sys.modules.pop("sitecustomize", None)
+    __import__("sitecustomize")
