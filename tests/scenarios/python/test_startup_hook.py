@@ -1,5 +1,6 @@
 """The sitecustomize of `oncecache run` loads the adapters in time, and changes nothing else."""
 
+import colorsys
 import sys
 
 import pytest
@@ -38,6 +39,18 @@ def test_the_users_sitecustomize_runs_once_and_is_the_one_imported(host, daemon,
 def test_an_error_in_the_users_sitecustomize_is_still_shown(host, daemon):
     host.write("sitecustomize.py", "import missing_module")
     assert "missing_module" in python(host, "", env={"PYTHONPATH": host.folder}).stderr
+
+
+def test_a_tool_that_measures_coverage_sees_no_file_of_ours(host, daemon):
+    script = """
+import sys
+files = set()
+sys.settrace(lambda frame, *_: files.add(frame.f_code.co_filename))
+import colorsys
+sys.settrace(None)
+print([file for file in files if file.endswith(("colorsys.py", "sitecustomize.py"))])
+"""
+    assert python(host, script).stdout == f"{[colorsys.__file__]}\n"
 
 
 def test_an_absent_framework_stays_absent_and_loads_nothing(host, daemon):
@@ -120,7 +133,7 @@ def test_a_tool_may_put_its_sitecustomize_first_and_run_ours(host, daemon, chain
 @pytest.mark.parametrize(
     "script",
     [
-        "import tensorflow",
+        "import pickle, tensorflow; pickle.dumps(tensorflow.__spec__)",
         "sys.modules['tensorflow'] = None; import oncecache; oncecache.install()",
         """
 class Wrapper:

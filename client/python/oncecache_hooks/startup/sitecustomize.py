@@ -35,6 +35,8 @@ def hook(loader):
     original = loader.create_module
 
     def create_module(spec):
+        # The module keeps its loader, which a program may pickle.
+        vars(loader).pop("create_module", None)
         try:
             from oncecache_hooks import enter_before
         except ImportError:  # The program has replaced sys.path.
@@ -66,6 +68,8 @@ def leave_path():
 
 
 if sys.version_info >= (3, 10):  # noqa: UP036
+    # It runs at every import. Under a file's name, that would count in the job's test coverage.
+    Finder.find_spec.__code__ = Finder.find_spec.__code__.replace(co_filename="<oncecache>")
     sys.meta_path.insert(0, Finder())
 if sys.version_info >= (3, 6):  # noqa: UP036
     give_way(leave_path())
