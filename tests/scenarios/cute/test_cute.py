@@ -215,11 +215,25 @@ def test_a_hit_has_the_kept_files_that_the_program_reads(daemon, jobs):
 
 
 def test_workers_that_share_a_folder_write_the_kept_files_once(host, daemon, jobs):
-    env = {"CUTE_DSL_DUMP_DIR": host.folder}
-    jobs.run(options=KEEP, env=env)
-    written = {file: file.stat().st_ctime_ns for file in host.folder.glob("*.sm_*")}
-    assert jobs.run(options=KEEP, env=env).compiles == 0
-    assert len(written) == 2 and written == {file: file.stat().st_ctime_ns for file in written}
+    folder = host.folder / "kept"
+    folder.mkdir()
+
+    def run(**settings):
+        env = {"CUTE_DSL_DUMP_DIR": folder, "CUTE_DSL_KEEP": "ir,ir-debug"}
+        compiles = jobs.run(options=KEEP, env=env, **settings).compiles
+        return compiles, {file: file.stat().st_ctime_ns for file in folder.iterdir()}
+
+    _, written = run()
+    assert sorted(file.suffix for file in written) == [".cubin", ".mlir", ".mlir", ".ptx"]
+    assert run() == (0, written)
+
+    # A worker that is reading a file never finds it cut short by another.
+    [cubin] = folder.glob("*.cubin")
+    content = cubin.read_bytes()
+    with cubin.open("rb") as reading:
+        _, rewritten = run(factor=5)
+        assert reading.read() == content != cubin.read_bytes()
+    assert all(rewritten[file] != time for file, time in written.items())
 
 
 @pytest.mark.parametrize("options", ["", FFI])

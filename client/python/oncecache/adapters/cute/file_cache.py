@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import patches
-from . import modules
+from . import kept_files, modules
 
 
 class _Postponed(threading.local):
@@ -29,7 +29,7 @@ is_second = False
 def attach(helpers: ModuleType) -> None:
     # Before 4.3 it is one function that loads every file.
     if hasattr(helpers, "read_bytecode_and_check_crc32"):
-        patches.wrap(helpers, load_cache_from_path=_postpone)
+        patches.wrap(helpers, load_cache_from_path=_postpone, save_ir=kept_files.save_ir)
 
 
 def load(module: Any) -> Any:

@@ -1,16 +1,17 @@
-"""The PTX and cubin files that a compile keeps on request.
+"""The PTX, cubin and IR files that CuTe DSL keeps on request.
 
-They are results, and not dumps: CuTe DSL reads them back for `__ptx__`, `__cubin__`, SASS and
-device objects, and FlashAttention does to run another ptxas. So they are parts of the entry, and a
-hit writes them too, unless another worker has already written the same bytes there.
+They are results, and not dumps: CuTe DSL reads them back for `__ptx__`, `__cubin__`, `__mlir__`,
+SASS and device objects, and FlashAttention does to run another ptxas. So every worker needs them,
+and writes them unless another has already written the same bytes there. PTX and cubins are parts of
+the entry. The IR is what each worker has traced.
 """
 
-import contextlib
 import glob
 import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ..core import Uncacheable
 from .pipelines import Pipeline
@@ -56,10 +57,35 @@ def write(pipeline: Pipeline, files: Files) -> None:
         if "/" in ending:
             raise ValueError(f"it has a part named {name}")
         path = Path(pipeline.kept[kind] + dot + ending)
-        with contextlib.suppress(OSError):
-            if path.read_bytes() == content:
-                continue
-        path.write_bytes(content)
+        if not _holds(path, content):
+            _replace(path.resolve(), content)
+
+
+def save_ir(
+    original: Callable[..., Any], dsl_name: str, module: Any, fname: str, *more: Any, **named: Any
+) -> Any:
+    """Wraps CuTe DSL's function. Any other way of calling it is for the file cache, or is older."""
+    if not more and named.keys() == {"output_dir", "enable_debug_info"} and named["output_dir"]:
+        path = Path(named["output_dir"], f"{dsl_name.lower()}_{fname}.mlir")
+        text = module.operation.get_asm(enable_debug_info=named["enable_debug_info"])
+        if _holds(path, f"{text}\n".encode()):
+            return path.resolve()
+    return original(dsl_name, module, fname, *more, **named)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    try:
+        return path.read_bytes() == content
+    except OSError:
+        return False
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Workers that waited for one compile all come here at once, and each then reads the file."""
+    with tempfile.TemporaryDirectory(prefix=".oncecache-", dir=path.parent) as folder:
+        whole = Path(folder, path.name)
+        whole.write_bytes(content)
+        whole.replace(path)
 
 
 def _folder(start: str) -> str:
