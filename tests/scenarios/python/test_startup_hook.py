@@ -119,7 +119,9 @@ if spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others):
 @pytest.mark.parametrize("has_own", [False, True])
 def test_a_tool_may_put_its_sitecustomize_first_and_run_ours(host, daemon, chain, has_own):
     (host.folder / "tool").mkdir()
-    start = "import importlib.machinery, importlib.util, os, sys\nfolder = os.path.dirname(__file__)"
+    start = (
+        "import importlib.machinery, importlib.util, os, sys\nfolder = os.path.dirname(__file__)"
+    )
     host.write("tool/sitecustomize.py", f"{start}{CHAINS[chain]}print('tool')")
     host.write("tensorflow.py", "import sys; print('oncecache.adapters' in sys.modules)")
     if has_own:

@@ -94,6 +94,24 @@ def test_the_allocators_limit_is_in_the_key_but_not_its_last_digits(daemon, gpu_
     assert "1024 MiB → 256 MiB" in daemon.cli("explain").stdout
 
 
+def test_a_sessions_fraction_of_the_memory_is_in_the_key(daemon, gpu_jobs):
+    def session(fraction):
+        import tensorflow.compat.v1 as tf
+
+        tf.disable_eager_execution()
+        options = tf.GPUOptions(per_process_gpu_memory_fraction=fraction)
+        # Before a trace, which would make the process's allocator with the default limit.
+        first = tf.Session(config=tf.ConfigProto(gpu_options=options))
+        x = tf.placeholder("float32", [2])
+        y = tf.function(tf.sin, jit_compile=True, autograph=False)(x)
+        first.run(y, {x: [1, 2]})
+
+    for fraction in 0.01, 0.02, 0.01:
+        compiled_launches(gpu_jobs.run(session, fraction))
+    daemon.expect(leases=2, hits=1, uncached={})
+    assert "memory_limit" in daemon.cli("explain").stdout
+
+
 def toolkit_copy(host, name, changed=""):
     """The flags that choose a copy of the toolkit, in which one file may have a byte more."""
     toolkit = cuda_toolkit(host)
