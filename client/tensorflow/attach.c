@@ -10,7 +10,7 @@
 #include <link.h>
 #include <string.h>
 
-#include "client/preload/nvrtc_elf.h"
+#include "client/preload/loaded_object.h"
 #include "client/tensorflow/request.h"
 
 /* As the adapter lists them. */

@@ -111,6 +111,9 @@ def numba():
 
 def numba_launch():
     import numpy
+
+    # numba-cuda 0.30 looks for this name, which NumPy 2.5 has dropped.
+    vars(numpy).setdefault("row_stack", numpy.vstack)
     from numba import cuda
 
     triple = cuda.declare_device("triple", "float32(float32)")

@@ -72,7 +72,7 @@ const Command doctor_command = {
                "large entry to the disk and back, and removes them. It then checks that nvcc\n"
                "and NVRTC are intercepted, and that Python's adapters really engage. Run it\n"
                "where the job runs: same user, container and environment. Like `run`, it starts\n"
-               "a daemon of your own if there is none. The exit status is 1 if it found a problem.",
+               "a daemon of your own if there is none. It exits with 1 if it found a problem.",
     .example = "oncecache doctor\noncecache doctor --python .venv/bin/python",
     .options = {[PYTHON] = {"python", 0, OPTION_VALUE, "FILE", "the Python to check (python3)"}},
     .prints_data = true,

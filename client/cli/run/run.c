@@ -239,13 +239,14 @@ const Command run_command = {
     .operands = "-- COMMAND...",
     .operand_count = OPERANDS_ARE_COMMAND,
     .summary = "Run a command, and all that it starts, with the cache",
-    .details = "Programs that use JAX, torch.compile, Triton, TensorFlow, CuTe DSL, nvcc or NVRTC\n"
-               "need no edit, and any other runs as usual. With no ONCECACHE_SOCKET and no system\n"
-               "daemon, this starts a daemon of your own. It ends as the command does, unless\n"
-               "that succeeded and --require-hits, --verify, --trace or --export did not.\n\n"
-               "With --verify, hits are compiled as well and compared, and the job uses the\n"
-               "fresh result. FRACTION, such as 0.1 or 10%, is the share of programs to check.\n"
-               "The check fails if a hit differs, or if no hit was compared.",
+    .details =
+        "Programs that use JAX, torch.compile, Triton, TensorFlow, CuTe DSL, nvcc or\n"
+        "NVRTC need no edit, and any other runs as usual. With no ONCECACHE_SOCKET and no\n"
+        "system daemon, this starts a daemon of your own. It ends as the command does,\n"
+        "unless that succeeded and --require-hits, --verify, --trace or --export did not.\n\n"
+        "With --verify, hits are compiled as well and compared, and the job uses the\n"
+        "fresh result. FRACTION, such as 0.1 or 10%, is the share of programs to check.\n"
+        "The check fails if a hit differs, or if no hit was compared.",
     .example = "oncecache run -- python train.py\n"
                "oncecache run --trace start.json -- torchrun --nproc-per-node 8 train.py\n"
                "oncecache run --export warm.tar.zst -- python train.py --steps 1\n"

@@ -31,9 +31,13 @@ def doctor(host, *arguments, status, **options):
 def test_all_is_well_and_stays_as_it_was(host, daemon):
     compile_once(daemon, "step")
     before = daemon.stats(), daemon.json("ls"), daemon.json("explain")
-    states = {check: item["state"] for check, item in doctor(host, status=0).items()}
+    found = doctor(host, status=0, env={"CUDA_HOME": None})
+    states = {check: item["state"] for check, item in found.items()}
     assert states == dict.fromkeys(["socket", "versions", "rights", "space", "roundtrip"], "ok") | {
-        "python": "skipped"
+        "nvcc": "skipped",
+        # A sanitized build has no NVRTC cache.
+        "nvrtc": "ok" if any(host.build.folder.glob("lib/*/*-nvrtc.so")) else "skipped",
+        "python": "skipped",
     }
     assert (daemon.stats(), daemon.json("ls"), daemon.json("explain")) == before
 

@@ -11,7 +11,7 @@ from gpu_jobs import needing
 from harness import WORKLOADS
 from python_children import our_lines
 
-pytestmark = [pytest.mark.gpu, pytest.mark.torch, pytest.mark.kernel_libraries, needing("vllm")]
+pytestmark = [pytest.mark.vllm, needing("vllm")]
 
 # vLLM reports its use, and asks which cloud it is in. It is told not to, and has no network.
 OFFLINE = "unshare", "--map-current-user", "--net"
