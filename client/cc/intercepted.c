@@ -1,5 +1,6 @@
 #include "client/cc/intercepted.h"
 
+#include <assert.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,6 +32,7 @@ void intercepted_pass_unless_compile(char **command) {
     StrList words = {0};
     CompilerFamily family;
 
+    assert(command[0]);
     for (char **word = command; *word; word++)
         strlist_add(&arena, &words, *word);
     if (compiler_family_from_name(command[0], &family) >= 0 &&
