@@ -57,7 +57,7 @@ def require(module):
     ("library", "module", "other"),
     [
         ("flashinfer", "flashinfer", "80"),
-        ("extension", "torch", "80"),
+        pytest.param("extension", "torch", "80", marks=pytest.mark.smoke),
         ("tvm_ffi", "tvm_ffi", "80"),
         ("tilelang", "tilelang", "80"),
         ("sglang", "sglang", "80"),
