@@ -42,6 +42,15 @@ def is_running(pid):
         return False
 
 
+def open_files(pid):
+    """What a process's descriptors refer to, but for those that it closes meanwhile."""
+    files = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            files.append(os.readlink(descriptor))
+    return files
+
+
 def let_time_pass(seconds):
     """For a test of ages or delays, which a longer sleep cannot fail. Never use it as a barrier."""
     time.sleep(seconds)

@@ -5,11 +5,10 @@ import resource
 import signal
 import socket
 import struct
-from pathlib import Path
 
 import pytest
 
-from harness import is_running, wait_until
+from harness import is_running, open_files, wait_until
 from python_children import Binding, calling
 from tools import root_only
 from wire import Wire
@@ -180,8 +179,7 @@ def test_worker_that_brings_it_back_notices_nothing(host, own_daemon, outliving)
     # finish() also shows that the daemon does not keep the worker's pipes open.
     host.run(*calling(worker), env=outliving | Binding(host).env)
     assert own_daemon.stats()["publishes"] == 1
-    held = {os.readlink(fd) for fd in Path(f"/proc/{own_daemon.pid()}/fd").iterdir() if fd.exists()}
-    assert str(host.folder / "inheritable") not in held
+    assert str(host.folder / "inheritable") not in open_files(own_daemon.pid())
 
 
 def test_worker_with_another_home_brings_back_the_same_daemon(host, own_daemon, outliving):

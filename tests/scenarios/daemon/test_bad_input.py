@@ -1,14 +1,12 @@
 """Bad input on the socket gets a clear error. The daemon keeps serving, and loses nothing."""
 
-import contextlib
 import os
 import random
-from pathlib import Path
 
 import pytest
 
 import wire
-from harness import wait_until
+from harness import open_files, wait_until
 from wire import Wire, error_text, part, publish
 
 KEY = bytes(range(32))
@@ -129,10 +127,7 @@ def test_bad_descriptor_is_refused_and_closed(daemon, client, make, size, words)
     client.socket.close()
 
     def holds_none():
-        # A descriptor may close between the listing and readlink(). Then look again.
-        with contextlib.suppress(FileNotFoundError):
-            descriptors = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
-            return not any("memfd:test" in os.readlink(path) for path in descriptors)
+        return not any("memfd:test" in name for name in open_files(daemon.process.pid))
 
     wait_until(holds_none, "the daemon has closed the descriptors")
 
