@@ -5,12 +5,13 @@
 
 /*
  * Takes the words after INTERCEPTED_OPTION, and gives this process the LD_ variables that the
- * compiler had. `*command` is the compiler's command line, which follows a "--".
+ * compiler had. `*path` is the file that was started, and `*command` its argv.
  */
-Status intercepted_restore(char **words, char ***command);
+Status intercepted_restore(char **words, const char **path, char ***command);
 
 /*
  * Runs the compiler in place of this process if the call compiles nothing, as a link or a version
- * query does. Nobody asked for such a call to be cached, so it is not counted either.
+ * query does. Nobody asked for such a call to be cached, so it is not counted either. Returns OK
+ * for a call that the wrapper should take.
  */
-void intercepted_pass_unless_compile(char **command);
+Status intercepted_pass_unless_compile(const char *path, char **command);

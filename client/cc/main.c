@@ -65,11 +65,9 @@ static Status output_check(const CcContext *ctx, const char *path) {
 
 static Status context_init(CcContext *ctx) {
     char folder[PATH_MAX];
-    StrList command = {0};
+    StrList command = strlist_from_vector(ctx->arena, ctx->command);
     CompilerFamily family;
 
-    for (char **word = ctx->command; *word; word++)
-        strlist_add(ctx->arena, &command, *word);
     TRY(compiler_family_from_name(ctx->command[0], &family));
     TRY(response_files_expand(ctx->arena, family, &command, response_file_read, ctx));
     TRY(args_parse(ctx->arena, family, command, &ctx->args));

@@ -104,11 +104,12 @@ static int command_run(const char *name, int argc, char **argv) {
 
 /* What the preload library runs in place of a compiler (client/preload/compiler_exec.c). */
 static int compiler_intercepted(int argc, char **argv) {
+    const char *path;
     char **command;
 
-    TRY(intercepted_restore(argv + 2, &command));
-    intercepted_pass_unless_compile(command);
-    /* A command's words start with its name, for which the "--" stands in. */
+    TRY(intercepted_restore(argv + 2, &path, &command));
+    TRY(intercepted_pass_unless_compile(path, command));
+    /* A command's words start with its name, for which the path stands in. */
     return command_run("cc", argc - (int)(command - 1 - argv), command - 1);
 }
 

@@ -20,7 +20,7 @@ Status capture_start(Capture *capture, char *const *command, unsigned seconds) {
         alarm(seconds);
         if (dup2(written_end, STDOUT_FILENO) >= 0 && dup2(written_end, STDERR_FILENO) >= 0)
             execvp(command[0], command);
-        _exit(127);
+        _exit(EXIT_NOT_FOUND);
     }
     if (capture->pid < 0 || !(capture->output = fdopen(read_end, "r")))
         return error_from_errno("cannot run %s", command[0]);

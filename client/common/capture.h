@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "client/common/child.h"
 
 typedef struct Capture {
     pid_t pid;
@@ -13,7 +13,7 @@ typedef struct Capture {
     size_t capacity;
 } Capture;
 
-/* It is killed after `seconds`. One that cannot be run ends with status 127. */
+/* It is killed after `seconds`. One that cannot be run ends with EXIT_NOT_FOUND. */
 Status capture_start(Capture *capture, char *const *command, unsigned seconds);
 
 /* The next line, without its newline and made safe for a terminal; or NULL. */

@@ -16,8 +16,6 @@
 #include "base/descriptors.h"
 #include "client/common/terminal.h"
 
-#define EXIT_CANNOT_RUN 126
-#define EXIT_NOT_FOUND 127
 #define EXIT_BY_SIGNAL 128
 
 /*

@@ -8,8 +8,12 @@
 
 #include "base/error.h"
 
+/* The statuses that a shell gives for a command that it cannot run. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
 typedef struct ChildExit {
-    int wait_status;  /* 127 or 126, as from a shell, if the command cannot be run */
+    int wait_status;  /* one of those above, if the command cannot be run */
     bool interrupted; /* it was told to stop, whatever it then reported */
 } ChildExit;
 

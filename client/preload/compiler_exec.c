@@ -91,14 +91,13 @@ static bool is_intercepted(const char *name, char **argv) {
  * Whether this is the compiler itself, under its own name. A script's interpreter and ld.so are
  * not, and nor is ccache behind a link. The compiler that they start is intercepted instead.
  */
-static bool is_real_compiler(const char *path, const char *name, char **argv) {
+static bool is_real_compiler(char **argv) {
     char real[PATH_MAX];
     long size = syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", real, sizeof real - 1);
 
     real[MAX(size, 0)] = '\0';
     const char *slash = strrchr(real, '/');
-    return slash && is_intercepted(slash + 1, argv) &&
-           (strcmp(argv[0], path) == 0 || strcmp(argv[0], name) == 0);
+    return slash && is_intercepted(slash + 1, argv);
 }
 
 /* A debugger that started this process wants the compiler, and not the wrapper. */
@@ -153,7 +152,7 @@ static void wrapper_execute(const char *program, const char *path, char **argv, 
             *next++ = *variable;
     *next++ = "--";
     *next++ = path;
-    for (char **word = argv + 1; *word; word++)
+    for (char **word = argv; *word; word++)
         *next++ = *word;
     *next++ = NULL;
 
@@ -181,7 +180,7 @@ __attribute__((constructor)) static void compiler_intercept(int argc, char **arg
     const char *program = list_find(envp, PROGRAM_VARIABLE "=");
     if (!program || list_find(envp, INSIDE_VARIABLE "=") ||
         list_has(envp, INTERCEPT_VARIABLE "=0") || getauxval(AT_SECURE) ||
-        !is_real_compiler(path, slash + 1, argv) || parent_is_debugger())
+        !is_real_compiler(argv) || parent_is_debugger())
         return;
 
     size_t size = ((size_t)argc + 2 * list_count(envp) + 8) * sizeof(char *);

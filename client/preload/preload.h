@@ -25,5 +25,5 @@
 /* `run` saves its own LD_LIBRARY_PATH under this prefix, as the program may need it to start. */
 #define SAVED_PREFIX "ONCECACHE_PROGRAM_"
 
-/* oncecache --intercepted [LD_NAME=VALUE]... -- COMPILER ARGUMENT... Alone, it just succeeds. */
+/* oncecache --intercepted [LD_NAME=VALUE]... -- PATH ARGV0 ARGUMENT... Alone, it just succeeds. */
 #define INTERCEPTED_OPTION "--intercepted"

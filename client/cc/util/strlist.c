@@ -24,6 +24,14 @@ static size_t strlist_length(StrList list) {
     return length;
 }
 
+StrList strlist_from_vector(Arena *arena, char *const *vector) {
+    StrList list = {0};
+
+    for (; *vector; vector++)
+        strlist_add(arena, &list, *vector);
+    return list;
+}
+
 const char *strlist_join(Arena *arena, StrList list, const char *separator) {
     char *text = arena_allocate(arena, strlist_length(list) + list.count * strlen(separator) + 1);
     char *end = text;

@@ -14,6 +14,9 @@ typedef struct StrList {
 void strlist_add(Arena *arena, StrList *list, const char *string);
 void strlist_add_all(Arena *arena, StrList *list, StrList other);
 
+/* From an array that ends with NULL, such as argv. */
+StrList strlist_from_vector(Arena *arena, char *const *vector);
+
 #define STRLIST(...)                                                                               \
     ((StrList){(const char *[]){__VA_ARGS__, NULL},                                                \
                sizeof((const char *[]){__VA_ARGS__}) / sizeof(const char *)})

@@ -14,7 +14,6 @@
 #include "client/preload/preload.h"
 
 #define CHECK_SECONDS_MAX 60
-#define EXIT_NOT_FOUND 127
 
 /* Libraries look in CUDA_HOME before PATH. */
 static Status nvcc_find(char path[PATH_MAX]) {

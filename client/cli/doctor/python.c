@@ -6,7 +6,6 @@
 
 /* Importing three frameworks from a cold network disk is slow. */
 #define CHECK_SECONDS_MAX 300
-#define EXIT_NOT_FOUND 127
 
 /* False if the line does not come from oncecache.probe, since frameworks print too. */
 static bool line_report(Report *report, const char *line) {

@@ -1,7 +1,6 @@
 """`run` turns nvcc into the compiler wrapper, however it is started."""
 
 import json
-import os
 import shlex
 import shutil
 import sys
@@ -70,7 +69,8 @@ def test_any_way_of_starting_nvcc(host, project):
         f"sh -c 'cd . && nvcc {PTX}'",
         f"{host.build.cli} run --quiet -- nvcc {PTX}",
         python.format(f'os.popen("nvcc {PTX}").read()'),
-        python.format(f'os.waitpid(os.posix_spawn("{nvcc}", "nvcc {PTX}".split(), os.environ), 0)'),
+        python.format(f'os.waitpid(os.posix_spawnp("nvcc", "nvcc {PTX}".split(), os.environ), 0)'),
+        f"env PATH={nvcc.parent}:/usr/bin bash -c 'exec -a nvcc {nvcc} {PTX}'",
     ):
         wanted = project.collect(lambda command=command: run(project, command, "--no-intercept"))
         before = tally(project.daemon)
@@ -79,6 +79,18 @@ def test_any_way_of_starting_nvcc(host, project):
     before = tally(project.daemon)
     run(project, f"{host.build.cli} cc nvcc {PTX}")
     assert tally(project.daemon) - before == {HIT: 1}
+
+
+@pytest.mark.smoke
+def test_a_name_that_leads_to_another_toolkit_is_not_taken_for_this_one(host, project):
+    """nvcc looks up its argv[0] in PATH, and takes its tools and headers from what it finds."""
+    nvcc = cuda_toolkit(host) / "bin" / "nvcc"
+    project.cached(f"{nvcc} {PTX}", MISS)
+    project.write_script("other/nvcc", FORWARD.format(nvcc))
+    for path in "{}/other:/usr/bin", "/usr/bin":
+        command = f"env PATH={path} bash -c 'exec -a nvcc {nvcc} {PTX}'"
+        assert project.plain(command, status=None).returncode != 0
+        check(project, command, {}, status=None)
 
 
 def test_a_build_by_ninja_is_compiled_once_with_its_host_code(project):
@@ -176,10 +188,11 @@ def test_the_jobs_libraries_reach_the_compiler_and_not_the_wrapper(host, project
 
 
 @needs("gdb")
-def test_a_debugger_gets_the_real_compiler(project):
+def test_a_debugger_gets_the_real_compiler(host, project):
+    nvcc = cuda_toolkit(host) / "bin" / "nvcc"
     gdb = "gdb -nx -batch -iex 'set debuginfod enabled off' -ex 'catch syscall exit_group' -ex run"
-    shown = run(project, f"{gdb} -ex 'info proc exe' --args nvcc {PTX}").stdout
-    assert f"exe = '{os.path.realpath(shutil.which('nvcc'))}'" in shown
+    shown = run(project, f"{gdb} -ex 'info proc exe' --args {nvcc} {PTX}").stdout
+    assert f"exe = '{nvcc}'" in shown
     assert "is executing new program" not in shown
     assert not tally(project.daemon)
 
