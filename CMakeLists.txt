@@ -23,6 +23,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(protobuf REQUIRED IMPORTED_TARGET libprotobuf-c)
+include(cmake/Sha256.cmake)
 
 # A build folder is laid out like an installed prefix, so both find their parts in the same way.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})

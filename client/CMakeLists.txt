@@ -5,7 +5,7 @@ add_library(library_parts OBJECT ${sources})
 target_link_libraries(library_parts PUBLIC proto)
 
 add_library(oncecache_shared SHARED)
-target_link_libraries(oncecache_shared PRIVATE library_parts base proto)
+target_link_libraries(oncecache_shared PRIVATE library_parts base proto sha256)
 set_target_properties(oncecache_shared PROPERTIES
     OUTPUT_NAME oncecache VERSION ${PROJECT_VERSION} SOVERSION 0)
 # nodelete: a lease's thread may be running when a program calls dlclose().

@@ -20,6 +20,7 @@ from typing import Any
 NOWHERE = b"/nonexistent"
 # The static libraries that packaging/build takes from Debian, and their packages.
 BORROWED = {
+    "libcrypto.a": "libssl-dev",
     "libinih.a": "libinih-dev",
     "libncursesw.a": "libncurses-dev",
     "libtinfo.a": "libncurses-dev",

@@ -12,9 +12,10 @@ add_custom_command(
 sources_find(sources *.c)
 list(REMOVE_ITEM sources prometheus.c)
 add_library(proto OBJECT ${generated} ${sources})
-target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(proto PUBLIC PkgConfig::crypto PkgConfig::protobuf Threads::Threads)
+target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR} ${crypto_INCLUDE_DIRS})
+# Each program or library chooses how it links libcrypto.
+target_link_libraries(proto PUBLIC PkgConfig::protobuf Threads::Threads)
 
 # What both programs link: base/ and proto/, with the parts that liboncecache does without.
 add_library(program_parts STATIC prometheus.c ${PROJECT_SOURCE_DIR}/base/arena.c)
-target_link_libraries(program_parts PUBLIC man base proto)
+target_link_libraries(program_parts PUBLIC man base proto PkgConfig::crypto)

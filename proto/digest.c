@@ -1,6 +1,13 @@
+/*
+ * OpenSSL 3 deprecates SHA256_Init() for EVP_DigestInit(). But that needs all of libcrypto, whereas
+ * these functions are a few KiB that a library can link statically (cmake/Sha256.cmake).
+ */
+#define OPENSSL_API_COMPAT 0x10100000L
+
 #include "proto/digest.h"
 
 #include <endian.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/files.h"
@@ -13,29 +20,33 @@ static Status openssl_check(int result) {
 }
 
 Status hasher_new(Hasher **out) {
-    AUTO(hasher_free) Hasher *hasher = EVP_MD_CTX_new();
+    AUTO(hasher_free) Hasher *hasher = malloc(sizeof *hasher);
 
     if (!hasher)
         return error_no_memory();
-    TRY(openssl_check(EVP_DigestInit_ex(hasher, EVP_sha256(), NULL)));
+    TRY(openssl_check(SHA256_Init(hasher)));
     *out = take(hasher);
     return ONCECACHE_OK;
 }
 
 Status hasher_add(Hasher *hasher, const void *data, size_t size) {
-    return openssl_check(EVP_DigestUpdate(hasher, data, size));
+    return openssl_check(SHA256_Update(hasher, data, size));
 }
 
 Status hasher_finish(Hasher *hasher, uint8_t digest[DIGEST_SIZE]) {
-    return openssl_check(EVP_DigestFinal_ex(hasher, digest, NULL));
+    return openssl_check(SHA256_Final(digest, hasher));
 }
 
 void hasher_free(Hasher *hasher) {
-    EVP_MD_CTX_free(hasher);
+    free(hasher);
 }
 
 Status digest_of(const void *data, size_t size, uint8_t digest[DIGEST_SIZE]) {
-    return openssl_check(EVP_Digest(data, size, digest, NULL, EVP_sha256(), NULL));
+    Hasher hasher;
+
+    TRY(openssl_check(SHA256_Init(&hasher)));
+    TRY(hasher_add(&hasher, data, size));
+    return hasher_finish(&hasher, digest);
 }
 
 /* The length keeps ("ab", "c") apart from ("a", "bc"). */

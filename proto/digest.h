@@ -1,7 +1,7 @@
 /* SHA-256, and the formula that makes a key from its fields. */
 #pragma once
 
-#include <openssl/evp.h>
+#include <openssl/sha.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"
@@ -11,7 +11,7 @@
 #define DIGEST_SIZE ONCECACHE_KEY_SIZE
 #define DIGEST_HEX_SIZE (2 * DIGEST_SIZE + 1)
 
-typedef EVP_MD_CTX Hasher;
+typedef SHA256_CTX Hasher;
 
 Status hasher_new(Hasher **hasher);
 Status hasher_add(Hasher *hasher, const void *data, size_t size);

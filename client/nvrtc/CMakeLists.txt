@@ -5,7 +5,8 @@ add_library(nvrtc_parsers STATIC manifest.c options.c)
 target_link_libraries(nvrtc_parsers PUBLIC proto)
 
 # A sanitizer's runtime stops a process that loads it late, so such a build does not cache NVRTC.
-if(ONCECACHE_SANITIZE)
+# Nor does one that would load the system's libcrypto into a program that did not ask for it.
+if(ONCECACHE_SANITIZE OR NOT ONCECACHE_STATIC_CRYPTO)
     return()
 endif()
 
@@ -15,7 +16,8 @@ add_library(nvrtc_cache MODULE
     compile.c imports.c keys.c library.c outputs.c programs.c refusal.c trace.c
     ../cc/deps/fs_snapshot.c ../cc/util/aux_entries.c ../cc/util/bytes.c ../cc/util/strlist.c
     ${PROJECT_SOURCE_DIR}/base/arena.c)
-target_link_libraries(nvrtc_cache PRIVATE nvrtc_parsers library_parts base proto ${CMAKE_DL_LIBS})
+target_link_libraries(nvrtc_cache PRIVATE
+    nvrtc_parsers library_parts base proto sha256 ${CMAKE_DL_LIBS})
 # nodelete: NVRTC's imports point into it.
 target_link_options(nvrtc_cache PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete,-z,defs)

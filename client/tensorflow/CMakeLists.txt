@@ -4,7 +4,7 @@ sources_find(sources *.c)
 add_library(oncecache_tensorflow MODULE ${sources})
 # It has a copy of liboncecache of its own. While the shared one waits, it runs Python's signal
 # handlers, whose exceptions could not get out through TensorFlow.
-target_link_libraries(oncecache_tensorflow PRIVATE library_parts base proto ${CMAKE_DL_LIBS})
+target_link_libraries(oncecache_tensorflow PRIVATE library_parts base proto sha256 ${CMAKE_DL_LIBS})
 # -fexceptions: a C++ exception from XLA ends the lease on its way through.
 target_compile_options(oncecache_tensorflow PRIVATE -fexceptions)
 # nodelete: TensorFlow keeps a pointer into it.

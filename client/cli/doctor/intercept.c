@@ -52,7 +52,7 @@ static Status nvrtc_check(Report *report) {
 
     TRY(installed_path(path, PRELOAD_FOLDER_FROM_BIN "/../" NVRTC_CACHE_NAME));
     if (access(path, F_OK) < 0)
-        report_add(report, (Finding){"nvrtc", HEALTH_SKIPPED}, "there is no %s", path);
+        report_add(report, (Finding){"nvrtc", HEALTH_SKIPPED}, "this build lacks %s", path);
     else if (dlopen(path, RTLD_NOW | RTLD_LOCAL))
         report_add(report, (Finding){"nvrtc", HEALTH_OK}, "its calls go through the cache");
     else

@@ -59,7 +59,7 @@ def test_library_exports_the_header_and_nothing_else(host, prefix, library):
 def test_library_needs_little_and_never_prints_or_exits(host, prefix):
     library = prefix / "lib" / "liboncecache.so"
     needed = re.findall(r"NEEDED.*\[(lib[\w-]+)", host.run("readelf", "-d", library).stdout)
-    assert set(needed) == {"libc", "libcrypto", "libprotobuf-c"}
+    assert set(needed) == {"libc", "libprotobuf-c"}
     used = set(re.findall(r" U (\w+)", host.run("nm", "-D", library).stdout))
     assert "sendmsg" in used
     assert not used & {"exit", "_exit", "signal", "sigaction", "stdout", "stderr", "printf", "puts"}

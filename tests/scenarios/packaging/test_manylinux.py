@@ -181,7 +181,7 @@ def test_it_has_the_licence_of_each_bundled_library(wheel):
         re.sub(r"-[0-9a-f]{8}", "", path.name)
         for path in zipfile.Path(wheel, "oncecache.libs/").iterdir()
     }
-    static = {"libarchive.a", "libinih.a", "libncursesw.a", "libtinfo.a"}
+    static = {"libarchive.a", "libcrypto.a", "libinih.a", "libncursesw.a", "libtinfo.a"}
     assert "liblmdb.so" in bundled and set(packages) == bundled | static
     for package in packages.values():
         folder = index.replace("INDEX", f"{package}/")

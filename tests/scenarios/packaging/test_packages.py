@@ -115,6 +115,8 @@ def assert_compilers_are_intercepted(machine, libraries):
         machine.shell(
             f"python3 -c 'import ctypes, sys; ctypes.CDLL(sys.argv[1])' {libraries}/{name}"
         )
+    needed = machine.shell(f"readelf -d {libraries}/*.so {libraries}/../liboncecache.so.0")
+    assert "libprotobuf-c" in needed and "libcrypto" not in needed
 
 
 def assert_documented(machine, prefix, zsh):
