@@ -105,14 +105,26 @@ static Status manifest_publish(Attempt *attempt, const char *refusal) {
     return ONCECACHE_OK;
 }
 
-/* The trace's false time may be why it failed, so only a plain compile tells. */
+/* Lets the waiters compile for themselves. */
+static void leases_fail(Attempt *attempt, const char *message) {
+    oncecache_lease_fail(attempt->manifest.lease, message);
+    oncecache_lease_fail(attempt->result.lease, message);
+}
+
+/*
+ * The trace's false time may be why it failed, so only a plain compile tells. Nothing will be
+ * stored either way, so nobody waits for that.
+ */
 static Status failure_confirm(Attempt *attempt) {
     const Compile *compile = &attempt->compile;
     Bytes log = attempt->outputs.items[OUTPUT_LOG];
     bool is_past_front_end = log.data && bytes_start_with(log, "ptxas ");
 
-    if (!is_past_front_end && !attempt->trace.read_stream)
+    if (!is_past_front_end && !attempt->trace.read_stream) {
+        leases_fail(attempt, "it has an error, or uses __TIME__ or __DATE__");
+        oncecache_lease_free(take(attempt->manifest.lease));
         attempt->code = program_compile_plainly(compile->program);
+    }
     if (attempt->code == NVRTC_SUCCESS)
         return error_uncacheable(REFUSED_TIME_MACRO, "it uses __TIME__ or __DATE__");
     return error_uncacheable(REFUSED_FAILED, "%.200s", log.data ? log.data : "");
@@ -277,11 +289,10 @@ static void attempt_refuse(Attempt *attempt) {
 
     refusal_count(compile->client, reason, path_name(compile->program->name));
     /* These follow from the files that the trace has. Another reason may not hold next time. */
-    if (attempt->manifest.lease && attempt->trace.compile && attempt->trace.failure.status >= 0 &&
+    if (!attempt->manifest.entry && attempt->trace.compile && attempt->trace.failure.status >= 0 &&
         str_matches(reason, REFUSED_TIME_MACRO " " REFUSED_TEMPORARY_PATH))
         (void)manifest_publish(attempt, reason);
-    oncecache_lease_fail(attempt->manifest.lease, message);
-    oncecache_lease_fail(attempt->result.lease, message);
+    leases_fail(attempt, message);
 }
 
 int program_compile(oncecache_client *client, Program *program) {

@@ -16,8 +16,8 @@ PATCHELF = shutil.which("patchelf", path=os.path.dirname(sys.executable)) or "pa
 PAUSED = '#include "a.h"\n#include "pause.h"\n'
 
 
-def compile_together(nvrtc, program, value, later_value=None):
-    """One worker stops in its compile, having read a.h, until another waits for it."""
+def holder_and_waiter(nvrtc, program, value):
+    """One worker has stopped in its compile, having read a.h, and another waits for it."""
     nvrtc.write("a.h", f"#define VALUE {value}\n")
     nvrtc.write("pause.h", "")
     pause = nvrtc.compile_c("nvrtc_pause.c", "pause.so", "-shared", "-fPIC")
@@ -25,6 +25,11 @@ def compile_together(nvrtc, program, value, later_value=None):
     assert holder.read_line() == "paused"
     waiter = nvrtc.spawn(*nvrtc.command(program))
     nvrtc.daemon.wait_for(waiting=1)
+    return holder, waiter
+
+
+def compile_together(nvrtc, program, value, later_value=None):
+    holder, waiter = holder_and_waiter(nvrtc, program, value)
     if later_value:
         nvrtc.write("a.h", f"#define VALUE {later_value}\n")
     holder.send("")
@@ -46,6 +51,17 @@ def test_a_failed_compile_leaves_nobody_waiting(nvrtc):
     outputs = compile_together(nvrtc, program, "undeclared")
     assert outputs == 2 * [nvrtc.check(program, "nvrtc.compile_failed")]
     assert "undeclared" in outputs[0]["ProgramLog"][3]
+
+
+def test_nobody_waits_for_the_second_compile_of_a_program_that_uses_the_date(nvrtc):
+    program = nvrtc.program(PAUSED)
+    holder, waiter = holder_and_waiter(nvrtc, program, "sizeof __DATE__")
+    holder.send("again")
+    assert holder.read_line() == "paused"
+    first = json.loads(waiter.finish().stdout)
+    holder.send("")
+    assert first == json.loads(holder.finish().stdout) == nvrtc.check(program, "nvrtc.time_macro")
+    assert ", 24;" in first["PTX"][3]
 
 
 def test_a_compile_whose_header_changes_is_not_stored(nvrtc):
@@ -143,6 +159,26 @@ def test_each_of_two_nvrtcs_serves_its_own_callers(nvrtc):
         programs = (nvrtc.program(library=str(path)) for path in libraries)
         for output in linked, nvrtc.same({outcome: 2}, *nvrtc.command(*programs)):
             assert output.index("by NVIDIA") < output.index("by SECOND")
+
+
+@pytest.mark.smoke
+def test_a_job_can_load_its_own_newer_openssl_after_a_compile(nvrtc, host):
+    """As conda's libssl, which finds its libcrypto by RPATH, unless one is loaded already."""
+    nvrtc.write("newer/crypto.map", "OPENSSL_3.99.0 { global: newer; };")
+    nvrtc.write("newer/crypto.c", "int newer(void) { return 7; }")
+    nvrtc.write("newer/ssl.c", "int newer(void); int call(void) { return newer(); }")
+    for flags in (
+        "crypto.c -Wl,-soname,libcrypto.so.3,--version-script=crypto.map -o libcrypto.so.3",
+        "ssl.c libcrypto.so.3 -Wl,-rpath,$ORIGIN -o libssl.so.3",
+    ):
+        host.run("cc", "-shared", "-fPIC", *flags.split(), cwd=host.folder / "newer")
+    caller = link(nvrtc, "caller.so", nvrtc.library, "-shared", "-fPIC")
+    script = f"""from ctypes import CDLL
+assert not CDLL("{caller}").ptx_print()
+CDLL("{nvrtc.build.folder}/lib/liboncecache.so.0")
+print(CDLL("newer/libssl.so.3").call())"""
+    for outcome in "compiled", "loaded":
+        assert nvrtc.counted({outcome: 1}, sys.executable, "-c", script).endswith("\n7\n")
 
 
 def test_a_library_that_interposes_a_getter_turns_caching_off(nvrtc, host):
