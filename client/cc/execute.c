@@ -1,8 +1,7 @@
 /*
  * Produces the compile's result, once its dependencies are known.
  *
- * 1. Fetch the general key. If its entry is bound to another location (location.h), fetch the
- *    location-specific key instead.
+ * 1. Fetch the entry that serves this location, or its lease (lookup.h).
  * 2. On a hit, write the output and the dependency file, and print the stored messages. Under
  *    `run --verify`, run the compiler instead, and compare its output with the hit (verify.h).
  * 3. Otherwise run the compiler, capture its messages, and copy its output into place. If no input
@@ -25,7 +24,7 @@
 #include "client/cc/deps/assembler_report.h"
 #include "client/cc/deps/assembler_trace.h"
 #include "client/cc/deps/depscan.h"
-#include "client/cc/location.h"
+#include "client/cc/lookup.h"
 #include "client/cc/output/capture.h"
 #include "client/cc/output/diagnostics.h"
 #include "client/cc/util/aux_entries.h"
@@ -39,7 +38,6 @@
 #define PART_OUT "stdout"
 #define PART_ERR "stderr"
 #define PART_PATHS "paths" /* the publisher's paths, as they appear in the messages */
-#define PART_BINDINGS "bindings"
 
 /* nvcc splits its flags at commas, and passes paths through a shell. */
 #define PLAIN_PATH_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789/._-+@:"
@@ -47,11 +45,7 @@
 typedef struct Execution {
     CcContext *ctx;
     Location location;
-    oncecache_key *key;
-    oncecache_key *bindings_key; /* of an auxiliary copy of the general entry's bindings */
-    bool location_specific;
-    oncecache_entry *entry;
-    oncecache_lease *lease;
+    Lookup lookup;
     AssemblerTrace assembler_trace;
 
     const char *private_folder;
@@ -71,41 +65,7 @@ static void private_folder_remove(Execution *execution) {
 static void execution_clear_cleanup(Execution *execution) {
     assembler_trace_close(&execution->assembler_trace);
     private_folder_remove(execution);
-    oncecache_lease_free(execution->lease);
-    oncecache_entry_free(execution->entry);
-    oncecache_key_free(execution->bindings_key);
-    oncecache_key_free(execution->key);
-}
-
-static bool bindings_match(const Execution *execution, const oncecache_entry *entry,
-                           const char *part) {
-    return location_matches(execution->ctx->arena, &execution->location, entry_bytes(entry, part));
-}
-
-/*
- * Sets either `entry` or `lease`. The bindings inside the entry are what decides. Their auxiliary
- * copy is checked first only so that an entry that we cannot use is not counted as a hit.
- */
-static Status entry_fetch(Execution *execution) {
-    AUTO(oncecache_entry_free) oncecache_entry *bindings_entry = NULL;
-    CcContext *ctx = execution->ctx;
-
-    TRY(result_key_make(ctx, &execution->location, false, &execution->key));
-    TRY(aux_key_make(ctx->arena, "bindings", ctx->args.source,
-                     STRLIST(oncecache_key_hex(execution->key)), &execution->bindings_key));
-    if (oncecache_lookup(ctx->client, execution->bindings_key, &bindings_entry) != ONCECACHE_HIT ||
-        bindings_match(execution, bindings_entry, ONCECACHE_EXECUTABLE)) {
-        TRY(oncecache_fetch(ctx->client, execution->key, ONCECACHE_WAIT_DEFAULT, &execution->entry,
-                            &execution->lease));
-        if (!execution->entry || bindings_match(execution, execution->entry, PART_BINDINGS))
-            return ONCECACHE_OK;
-        oncecache_entry_free(take(execution->entry));
-    }
-    execution->location_specific = true;
-    oncecache_key_free(take(execution->key));
-    TRY(result_key_make(ctx, &execution->location, true, &execution->key));
-    return oncecache_fetch(ctx->client, execution->key, ONCECACHE_WAIT_DEFAULT, &execution->entry,
-                           &execution->lease);
+    lookup_clear(&execution->lookup);
 }
 
 /* Ignores write errors, as a compiler does when its stdout or stderr is closed. */
@@ -115,7 +75,7 @@ static void messages_print(CapturedOutput captured) {
 }
 
 static const char *depfile_expected(const CcContext *ctx) {
-    if (ctx->args.family != FAMILY_NVCC || !args_output_is_depfile_target(&ctx->args) ||
+    if (!args_depfile_has_placeholder(&ctx->args) ||
         !str_starts_with(ctx->deps.depfile, DEPFILE_TARGET))
         return ctx->deps.depfile;
     return arena_format(ctx->arena, "%s%s", ctx->args.output,
@@ -124,7 +84,7 @@ static const char *depfile_expected(const CcContext *ctx) {
 
 static Status entry_replay(const Execution *execution) {
     const CcContext *ctx = execution->ctx;
-    const oncecache_entry *entry = execution->entry;
+    const oncecache_entry *entry = execution->lookup.entry;
     StrList publisher_paths = strlist_unpack(ctx->arena, entry_bytes(entry, PART_PATHS));
     const char *depfile = depfile_expected(ctx);
 
@@ -140,7 +100,7 @@ static Status entry_replay(const Execution *execution) {
     /* `oncecache run` prints this hint once for the whole job. */
     if ((ctx->args.roles & ROLE_DUMP) && !getenv("ONCECACHE_JOB"))
         say("%s came from the cache; `oncecache dump %.12s DIR` writes its intermediate files",
-            ctx->args.output, oncecache_key_hex(execution->key));
+            ctx->args.output, oncecache_key_hex(execution->lookup.key));
     return ONCECACHE_OK;
 }
 
@@ -213,12 +173,13 @@ static Status compiler_run(Execution *execution, ChildExit *ending) {
     const CompilerArgs *args = &execution->ctx->args;
     uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
     /* Only a lease holder writes intermediate files. */
-    const char *dumps =
-        execution->lease ? oncecache_lease_dump_folder(execution->lease, DUMP_LABEL) : NULL;
+    const char *dumps = execution->lookup.lease
+                            ? oncecache_lease_dump_folder(execution->lookup.lease, DUMP_LABEL)
+                            : NULL;
 
     TRY(output_capture_open(&capture, execution->report_path));
     ChildSetup setup = {capture.out.write_fd, capture.err.write_fd};
-    if (execution->lease)
+    if (execution->lookup.lease)
         assembler_trace_start(&execution->assembler_trace, execution->ctx, dumps, &setup);
     /* gcc would load the old precompiled header if the source includes the header itself. */
     if (args->mode == MODE_HEADER)
@@ -334,10 +295,9 @@ static void result_publish(Execution *execution) {
     if (!ready) {
         const char *message = arena_format(execution->ctx->arena, "%s", error_message());
         uncacheable_count_result(execution->ctx->client, execution->ctx->args.output);
-        oncecache_lease_fail(execution->lease, message);
-    } else if (oncecache_lease_publish(execution->lease, draft) == ONCECACHE_OK &&
-               bindings.size > 0 && !execution->location_specific) {
-        aux_publish(execution->ctx->client, execution->bindings_key, NULL, NULL, bindings);
+        oncecache_lease_fail(execution->lookup.lease, message);
+    } else if (oncecache_lease_publish(execution->lookup.lease, draft) == ONCECACHE_OK) {
+        lookup_record(execution->ctx, &execution->location, &execution->lookup, bindings);
     }
 }
 
@@ -347,9 +307,9 @@ static void result_verify(Execution *execution, bool compiled) {
     if (dependencies_recheck(ctx) < 0)
         (void)oncecache_count_unverified(ctx->client, UNCACHEABLE_INPUT_CHANGED);
     else if (compiled)
-        hit_verify_output(ctx, execution->key, execution->entry, execution->output);
+        hit_verify_output(ctx, execution->lookup.key, execution->lookup.entry, execution->output);
     else
-        hit_verify_failure(ctx, execution->key, execution->entry,
+        hit_verify_failure(ctx, execution->lookup.key, execution->lookup.entry,
                            messages_join(ctx->arena, execution->captured));
 }
 
@@ -370,7 +330,7 @@ static int compile(Execution *execution) {
         return ONCECACHE_E_SYSTEM;
     messages_print(execution->captured);
     /* An interrupted compiler may exit with status 0 and leave a partial file. */
-    if (execution->entry && !stopped) {
+    if (execution->lookup.entry && !stopped) {
         result_verify(execution, ending.wait_status == 0);
     } else if (ending.wait_status == 0 && !stopped) {
         result_publish(execution);
@@ -380,8 +340,9 @@ static int compile(Execution *execution) {
     /* If the compiler was killed, we die by the same signal, and the next waiter gets the lease. */
     int exit_status = child_exit_like(ending.wait_status);
     if (!stopped)
-        oncecache_lease_fail(execution->lease, arena_format(ctx->arena, "%s exited with status %d",
-                                                            ctx->args.compiler, exit_status));
+        oncecache_lease_fail(
+            execution->lookup.lease,
+            arena_format(ctx->arena, "%s exited with status %d", ctx->args.compiler, exit_status));
     return exit_status;
 }
 
@@ -392,11 +353,11 @@ int result_get(CcContext *ctx) {
     if ((ctx->args.roles & ROLE_DUMP) && (ctx->deps.flags & DEP_EMBEDS_TEMPS_FOLDER))
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG,
                                  "with -save-temps, the output would name a dump folder");
-    TRY(entry_fetch(&execution));
-    assert(!execution.entry != !execution.lease);
-    if (execution.lease && oncecache_lease_cache_unavailable(execution.lease))
+    TRY(lookup_run(ctx, &execution.location, &execution.lookup));
+    assert(!execution.lookup.entry != !execution.lookup.lease);
+    if (execution.lookup.lease && oncecache_lease_cache_unavailable(execution.lookup.lease))
         return error_set(ONCECACHE_E_SYSTEM, "the daemon no longer answers");
-    if (execution.lease || hit_should_verify(ctx, execution.key))
+    if (execution.lookup.lease || hit_should_verify(ctx, execution.lookup.key))
         return compile(&execution);
     TRY(entry_replay(&execution));
     return EXIT_DONE;

@@ -53,6 +53,15 @@ Location location_collect(const CcContext *ctx) {
     return location;
 }
 
+StrList location_source_path(const Location *location) {
+    static_assert(FACT_SOURCE == FACT_REAL_SOURCE + 1, "the two are adjacent");
+    return (StrList){location->facts.items + FACT_REAL_SOURCE, 2};
+}
+
+static bool fact_is_source(size_t fact) {
+    return fact == FACT_SOURCE || fact == FACT_REAL_SOURCE;
+}
+
 /*
  * A cubin that is not for a device link is loaded as a module of its own, so its private symbols
  * meet no others, and their names do not matter. In an object, some of them are global.
@@ -64,7 +73,7 @@ bool module_id_matters(const CcContext *ctx) {
 
 static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t fact,
                               const char *value) {
-    bool is_source = fact == FACT_SOURCE || fact == FACT_REAL_SOURCE;
+    bool is_source = fact_is_source(fact);
 
     if (is_source && module_id_matters(ctx) && path_scanner_has_module_id(output, value))
         return true;
@@ -120,6 +129,15 @@ bool location_matches(Arena *arena, const Location *location, Bytes packed) {
     return true;
 }
 
+bool bindings_have_source(Arena *arena, Bytes packed) {
+    StrList bindings = strlist_unpack(arena, packed);
+
+    for (size_t i = 0; i < bindings.count; i += 2)
+        if (fact_is_source(strtoul(bindings.items[i], NULL, 10)))
+            return true;
+    return false;
+}
+
 static void field_add(oncecache_key *key, const char *name, Bytes value, const char *text) {
     oncecache_key_add(key, name, value.data, value.size);
     oncecache_key_describe(key, name, text);
@@ -140,15 +158,6 @@ static void paths_add(const CcContext *ctx, const Location *location, oncecache_
     }
     field_add(key, "paths", strlist_pack(ctx->arena, facts),
               arena_format(ctx->arena, "%s in %s", ctx->args.source, ctx->folder));
-}
-
-/* With the path in the key, a worker that has another does not wait for a result in vain. */
-static void source_path_add(const CcContext *ctx, const Location *location, oncecache_key *key) {
-    const char *const *facts = location->facts.items;
-
-    field_add(key, "source_path",
-              strlist_pack(ctx->arena, STRLIST(facts[FACT_REAL_SOURCE], facts[FACT_SOURCE])),
-              arena_format(ctx->arena, "in symbol names: %s", facts[FACT_REAL_SOURCE]));
 }
 
 /* Applies every prefix map that matches `path`, as compilers disagree on which one wins. */
@@ -215,7 +224,7 @@ static Status same_name_add(CcContext *ctx, oncecache_key *key) {
 }
 
 Status result_key_make(CcContext *ctx, const Location *location, bool location_specific,
-                       oncecache_key **out) {
+                       StrList source_path, oncecache_key **out) {
     AUTO(oncecache_key_free) oncecache_key *key = NULL;
     const Dependencies *deps = &ctx->deps;
     StrList environment = environment_for_output(ctx->arena);
@@ -238,8 +247,9 @@ Status result_key_make(CcContext *ctx, const Location *location, bool location_s
         paths_add(ctx, location, key);
     else if (uses_builtin_file || (ctx->args.roles & (ROLE_DEBUG | ROLE_PREFIX_MAP)))
         mapped_paths_add(ctx, location, key);
-    if (module_id_matters(ctx) && (deps->flags & (DEP_RELOCATABLE | DEP_EXPECTS_MODULE_ID)))
-        source_path_add(ctx, location, key);
+    if (source_path.count > 0)
+        field_add(key, "source_path", strlist_pack(ctx->arena, source_path),
+                  arena_format(ctx->arena, "may be in symbol names: %s", source_path.items[0]));
     if (location_specific)
         oncecache_key_add_text(key, "terminal", location->facts.items[FACT_TERMINAL]);
     if (ctx->args.roles & ROLE_DUMP)

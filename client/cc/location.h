@@ -17,6 +17,9 @@ typedef struct Location {
 
 Location location_collect(const CcContext *ctx);
 
+/* The source's path, resolved and as it was given. */
+StrList location_source_path(const Location *location);
+
 /* Whether the hash of the source's path in nvcc's symbol names ties the result to that path. */
 bool module_id_matters(const CcContext *ctx);
 
@@ -28,13 +31,14 @@ Status location_bindings_make(const CcContext *ctx, const Location *location, By
                               Bytes messages, Bytes *packed);
 
 bool location_matches(Arena *arena, const Location *location, Bytes bindings);
+bool bindings_have_source(Arena *arena, Bytes bindings);
 
 /*
  * With `location_specific`, makes the key for a caller that does not match the general entry's
- * bindings.
+ * bindings. `source_path` becomes a field unless it is empty (lookup.h).
  */
 Status result_key_make(CcContext *ctx, const Location *location, bool location_specific,
-                       oncecache_key **key);
+                       StrList source_path, oncecache_key **key);
 
 /* The label of the dump that holds the files of --keep and -save-temps. */
 #define DUMP_LABEL "temps"

@@ -117,9 +117,9 @@ static Status key_parts_collect(CcContext *ctx, StrList *key_parts) {
         args_to_command(ctx->arena, args, ROLE_OUTPUT | ROLE_DEPFILE_PATH | ROLES_DUMP);
     strlist_add_all(ctx->arena, key_parts,
                     STRLIST(boot_id(), source,
-                            !args_output_is_depfile_target(args) ? ""
-                            : args->family == FAMILY_NVCC        ? DEPFILE_TARGET
-                                                                 : args->output,
+                            args_depfile_has_placeholder(args)    ? DEPFILE_TARGET
+                            : args_output_is_depfile_target(args) ? args->output
+                                                                  : "",
                             arena_format(ctx->arena, "%zu", command.count)));
     strlist_add_all(ctx->arena, key_parts, command);
     strlist_add_all(ctx->arena, key_parts, environment_for_probes(ctx->arena));

@@ -76,6 +76,11 @@ static inline bool args_output_is_depfile_target(const CompilerArgs *args) {
            !(args->roles & ROLE_DEPFILE_TARGET);
 }
 
+/* Whether a scan has DEPFILE_TARGET in place of that target. */
+static inline bool args_depfile_has_placeholder(const CompilerArgs *args) {
+    return args->family == FAMILY_NVCC && args_output_is_depfile_target(args);
+}
+
 /* Flags that affect the generated code. */
 #define ROLES_CODEGEN (ROLE_KEYED | ROLE_EMBEDS_PATHS | ROLE_DEBUG | ROLE_PREFIX_MAP)
 #define ROLES_DEPFILE (ROLE_DEPFILE | ROLE_DEPFILE_STYLE | ROLE_DEPFILE_TARGET | ROLE_DEPFILE_PATH)

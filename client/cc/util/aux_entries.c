@@ -5,7 +5,7 @@
 #include "proto/digest.h"
 
 /* Increase this whenever the contents of an auxiliary entry, or the way they are found, change. */
-#define AUX_FORMAT "oncecache cc notes 8"
+#define AUX_FORMAT "oncecache cc notes 9"
 
 Status aux_key_make(Arena *arena, const char *kind, const char *subject, StrList key_parts,
                     oncecache_key **key) {

@@ -1,6 +1,6 @@
 /*
- * Auxiliary entries, which the wrapper stores for its own use: manifests and bindings. Their names
- * start with '.', which keeps them out of the counters.
+ * Auxiliary entries, which the wrapper stores for its own use: manifests, and those of lookup.h.
+ * Their names start with '.', which keeps them out of the counters.
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 """Which of nvcc's results serve other folders, and that nobody waits for one that does not."""
 
+import json
 import shutil
 
 import pytest
@@ -21,12 +22,42 @@ __global__ void k(int *x) { *x = scale(*x); }
 """
 # With no external symbol, nvcc's process id is in the names too.
 INSTANTIATED = f"namespace {{ template <int N> {PLAIN} auto keep = k<1>; }}\n"
+HOST_FUNCTION = f"namespace {{ int one() {{ return 1; }} }}\nint f() {{ return one(); }}\n{PLAIN}"
+# The host compiler drops it, but only when it optimizes.
+HOST_CONSTANT = f"namespace {{ const int n = 3; }}\n{PLAIN}"
+SHARED_VARIABLE = """static __device__ __forceinline__ int sum(int i) noexcept(true) {
+    if (i < 0) { return 0; }
+    __shared__ int parts[32];
+    parts[i] = VALUE;
+    __syncthreads();
+    return parts[0];
+}
+__global__ void k(int *x) { *x = sum(*x); }
+"""
+MANAGED = "namespace lib { static __managed__ int n; }\n__global__ void k() { lib::n++; }\n"
+VARIABLE_TEMPLATE = """namespace lib {
+template <class T = int> __device__ const T table[] = {1, 2};
+}
+__global__ void k(int *x) { *x = lib::table<int>[*x]; }
+"""
 
 
 def two_folders(daemon, source):
     """Their names differ in length, and so do the line tables."""
     first = Project(daemon, "a", {"k.cu": source})
     return first, first.copy("another")
+
+
+def held_compile(project, flags):
+    """Starts a compile that keeps its lease until it is sent a line. Gives the command too."""
+    script = f"""#!/bin/sh
+case "$*" in *oncecache-out-*) [ -z "$HOLD" ] || read -r _;; esac
+exec {shutil.which("nvcc")} "$@"
+"""
+    command = f"{project.write_script('../nvcc', script)} -w {flags} -DVALUE=7 {{}}/k.cu"
+    holder = project.spawn(command, env={"HOLD": 1})
+    project.daemon.wait_for(leases=1)
+    return command, holder
 
 
 def verify(project, command, status=0):
@@ -91,6 +122,14 @@ def test_a_path_beside_the_line_tables_still_counts(daemon, mode):
         pytest.param(PRIVATE, "-fatbin", marks=pytest.mark.smoke, id="private"),
         pytest.param(ANONYMOUS, "-c", id="anonymous"),
         pytest.param(INLINED.replace("forceinline", "noinline"), "-c", id="not inlined"),
+        pytest.param(HOST_FUNCTION, "-c", id="host function"),
+        pytest.param(HOST_CONSTANT, "-c", id="host constant"),
+        pytest.param(SHARED_VARIABLE, "-ptx", id="shared variable"),
+        pytest.param(
+            SHARED_VARIABLE.replace("__shared__", "static"), "-fatbin", id="static variable"
+        ),
+        pytest.param(MANAGED, "-c", id="managed"),
+        pytest.param(VARIABLE_TEMPLATE, "-ptx", id="variable template"),
         pytest.param(PLAIN, "-dc", id="relocatable"),
         pytest.param(PLAIN, "-cubin -G", id="debug"),
     ],
@@ -98,37 +137,56 @@ def test_a_path_beside_the_line_tables_still_counts(daemon, mode):
 def test_nobody_waits_for_a_result_that_is_tied_to_another_path(host, source, flags):
     daemon = host.start_daemon()
     first, second = two_folders(daemon, source)
-    # The first compile goes on only when the test lets it.
-    script = f"""#!/bin/sh
-case "$*" in *oncecache-out-*) [ -z "$HOLD" ] || read -r _;; esac
-exec {shutil.which("nvcc")} "$@"
-"""
-    command = f"{first.write_script('../nvcc', script)} {flags} -DVALUE=7 {{}}/k.cu"
-    holder = first.spawn(command, env={"HOLD": 1})
-    daemon.wait_for(leases=1)
+    command, holder = held_compile(first, flags)
     second.spawn(command).finish()
     holder.send("go on")
     holder.finish()
     daemon.expect(leases=2, publishes=2, hits=0, waits=0)
     second.cached(f"{command} -o elsewhere", HIT)
+    first.copy("third").cached(command, MISS)
 
 
-def test_an_object_with_no_such_names_is_not_taken_for_one(daemon):
-    source = f"""#include <cuda_fp16.h>
+def test_a_result_that_only_seemed_tied_to_its_path_serves_later_workers(daemon):
+    first, second = two_folders(daemon, HOST_CONSTANT)
+    command = "nvcc -c -O2 -DVALUE=7 {}/k.cu"
+    first.check(command, MISS, HIT)
+    second.check(command, HIT)
+    assert "1 verified, 0 differed" in verify(second, command)
+
+    # The entry is gone and its record is not. The next compile serves everyone again.
+    entries = json.loads(daemon.cli("ls", "--json").stdout)
+    daemon.cli("rm", *[entry["key"] for entry in entries if entry["name"] == "k.cu"])
+    second.check(command, MISS)
+    first.check(command, HIT)
+
+
+def test_workers_in_two_folders_compile_an_object_with_no_such_names_once(host):
+    source = f"""#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <mma.h>
+#include <string>
 #include <vector>
 static __device__ int at_top;
 namespace lib {{
 __device__ int external;
 static __device__ int function() {{ return 1; }}
 __device__ __noinline__ const int *exported() {{ return nullptr; }}
-template <class T = int> __device__ const T unused = 0;
+static int on_host() {{ static int count; return count++; }}
+__device__ int sum() {{ __shared__ int parts[2]; return parts[0]; }}
 struct Member {{ __device__ Member &operator=(const Member &) = default; }};
 }}
 const char *text = "namespace {{ __global__ void k(";
 {PLAIN}"""
+    daemon = host.start_daemon()
     first, second = two_folders(daemon, source)
-    first.cached("nvcc -w -c -DVALUE=7 {}/k.cu", MISS)
-    second.check("nvcc -w -c -DVALUE=7 {}/k.cu", HIT)
+    command, holder = held_compile(first, "-c")
+    waiter = second.spawn(command)
+    daemon.wait_for(waits=1)
+    holder.send("go on")
+    holder.finish()
+    waiter.finish()
+    daemon.expect(leases=1, publishes=1, hits=1)
+    second.check(f"{command} -o elsewhere", HIT)
 
 
 def test_explain_names_the_file_macro(host):
