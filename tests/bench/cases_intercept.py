@@ -1,6 +1,7 @@
 """What `run` costs each process of a job, and what a hit of a FlashInfer module costs."""
 
 import functools
+import os
 import shutil
 import sys
 import time
@@ -38,6 +39,22 @@ def compare(testbed, command, rounds, repeats):
     return medians_in_turns(testbed.scaled(rounds, 1), measures)
 
 
+def compare_on_one_core(testbed, command, rounds):
+    """Mean CPU times. Run together, both meet the same noise, which in turns is several percent."""
+    environments = list(job_environments(testbed).items())
+    pinned = ["taskset", "--cpu-list", max(os.sched_getaffinity(0)), *command]
+    figures = dict.fromkeys(dict(environments), 0)
+    testbed.host.run(*command, env=dict(environments)[OURS])
+    for _ in range(rounds):
+        children = {name: testbed.host.spawn(*pinned, env=env) for name, env in environments}
+        for name, child in children.items():
+            before = children_cpu()
+            child.finish()
+            figures[name] += (children_cpu() - before) / rounds
+        environments.reverse()
+    return figures
+
+
 def has_libraries(case):
     if not LIBRARIES_PYTHON.exists():
         print(f"leaving out {case}, as nvcc is not on PATH", file=sys.stderr)
@@ -53,8 +70,9 @@ def process_start(testbed):
 
 def import_torch(testbed):
     if has_libraries("import_torch"):
-        figures = compare(testbed, [LIBRARIES_PYTHON, "-c", "import torch"], 61, 1)
-        yield Row("`import torch` inside `run`", figures, TARGETS["import torch"])
+        command = [LIBRARIES_PYTHON, "-c", "import torch"]
+        figures = compare_on_one_core(testbed, command, testbed.scaled(30, 1))
+        yield Row("`import torch` inside `run`: CPU time", figures, TARGETS["import torch"])
 
 
 def flashinfer(testbed):
