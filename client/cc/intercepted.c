@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "client/cc/deps/fs_snapshot.h"
+#include "client/cc/util/uncacheable.h"
 #include "client/common/child.h"
+#include "client/lib/handles.h"
 #include "client/preload/preload.h"
 
 Status intercepted_restore(char **words, const char **path, char ***command) {
@@ -29,11 +31,11 @@ static Status regular_file_read(void *arena, const char *path, Bytes *text) {
 }
 
 /* A call whose response files cannot be read is the wrapper's to count. */
-static bool call_may_compile(Arena *arena, char **command) {
+static bool call_may_compile(Arena *arena, const char *path, char **command) {
     StrList words = strlist_from_vector(arena, command);
     CompilerFamily family;
 
-    return compiler_family_from_name(command[0], &family) >= 0 &&
+    return compiler_family_from_name(path, &family) >= 0 &&
            (response_files_expand(arena, family, &words, regular_file_read, arena) < 0 ||
             command_compiles(family, words));
 }
@@ -51,11 +53,23 @@ static bool name_leads_to(Arena *arena, const char *name, const char *path) {
            file_id_equals(file_id_of(&named), file_id_of(&started));
 }
 
+static void other_name_count(const char *path, const char *name) {
+    AUTO(oncecache_client_free) oncecache_client *client = NULL;
+
+    if (oncecache_client_new(&client) < 0)
+        return;
+    (void)error_uncacheable(UNCACHEABLE_UNKNOWN_COMPILER, "%s was started as %s", path, name);
+    uncacheable_count(client);
+}
+
 Status intercepted_pass_unless_compile(const char *path, char **command) {
     AUTO(arena_clear) Arena arena = {0};
 
-    if (call_may_compile(&arena, command) && name_leads_to(&arena, command[0], path))
-        return ONCECACHE_OK;
+    if (call_may_compile(&arena, path, command)) {
+        if (name_leads_to(&arena, command[0], path))
+            return ONCECACHE_OK;
+        other_name_count(path, command[0]);
+    }
     TRY(variable_set(INSIDE_VARIABLE, "1"));
     execv(path, command);
     return error_from_errno("cannot run %s", path);

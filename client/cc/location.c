@@ -58,10 +58,6 @@ StrList location_source_path(const Location *location) {
     return (StrList){location->facts.items + FACT_REAL_SOURCE, 2};
 }
 
-static bool fact_is_source(size_t fact) {
-    return fact == FACT_SOURCE || fact == FACT_REAL_SOURCE;
-}
-
 /*
  * A cubin that is not for a device link is loaded as a module of its own, so its private symbols
  * meet no others, and their names do not matter. In an object, some of them are global.
@@ -73,7 +69,7 @@ bool module_id_matters(const CcContext *ctx) {
 
 static bool output_depends_on(const CcContext *ctx, PathScanner *output, size_t fact,
                               const char *value) {
-    bool is_source = fact_is_source(fact);
+    bool is_source = fact == FACT_SOURCE || fact == FACT_REAL_SOURCE;
 
     if (is_source && module_id_matters(ctx) && path_scanner_has_module_id(output, value))
         return true;
@@ -129,11 +125,11 @@ bool location_matches(Arena *arena, const Location *location, Bytes packed) {
     return true;
 }
 
-bool bindings_have_source(Arena *arena, Bytes packed) {
+bool bindings_have_real_source(Arena *arena, Bytes packed) {
     StrList bindings = strlist_unpack(arena, packed);
 
     for (size_t i = 0; i < bindings.count; i += 2)
-        if (fact_is_source(strtoul(bindings.items[i], NULL, 10)))
+        if (strtoul(bindings.items[i], NULL, 10) == FACT_REAL_SOURCE)
             return true;
     return false;
 }

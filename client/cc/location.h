@@ -31,7 +31,7 @@ Status location_bindings_make(const CcContext *ctx, const Location *location, By
                               Bytes messages, Bytes *packed);
 
 bool location_matches(Arena *arena, const Location *location, Bytes bindings);
-bool bindings_have_source(Arena *arena, Bytes bindings);
+bool bindings_have_real_source(Arena *arena, Bytes bindings);
 
 /*
  * With `location_specific`, makes the key for a caller that does not match the general entry's

@@ -5,7 +5,8 @@
 /* `*entry` is NULL unless `key` has an auxiliary entry of this kind. */
 static Status aux_find(const CcContext *ctx, const char *kind, const oncecache_key *key,
                        oncecache_key **aux_key, oncecache_entry **entry) {
-    TRY(aux_key_make(ctx->arena, kind, ctx->args.source, STRLIST(oncecache_key_hex(key)), aux_key));
+    TRY(aux_key_make(ctx->arena, kind, ctx->args.source, ctx->deps.texts[FIELD_COMPILER],
+                     STRLIST(oncecache_key_hex(key)), aux_key));
     (void)oncecache_lookup(ctx->client, *aux_key, entry);
     return ONCECACHE_OK;
 }
@@ -58,7 +59,7 @@ void lookup_record(const CcContext *ctx, const Location *location, const Lookup 
                    Bytes bindings) {
     if (lookup->bindings_key && bindings.size > 0)
         aux_publish(ctx->client, lookup->bindings_key, NULL, NULL, bindings);
-    if (lookup->source_path_key && !bindings_have_source(ctx->arena, bindings))
+    if (lookup->source_path_key && !bindings_have_real_source(ctx->arena, bindings))
         aux_publish(ctx->client, lookup->source_path_key, NULL, NULL,
                     strlist_pack(ctx->arena, location_source_path(location)));
 }

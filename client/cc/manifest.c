@@ -132,7 +132,7 @@ static Status slot_fetch(CcContext *ctx, StrList key_parts, int number, Manifest
     slot_clear_cleanup(slot);
     strlist_add(ctx->arena, &numbered, arena_format(ctx->arena, "%d", number));
     strlist_add_all(ctx->arena, &numbered, key_parts);
-    TRY(aux_key_make(ctx->arena, ".manifest", ctx->args.source, numbered, &slot->key));
+    TRY(aux_key_make(ctx->arena, ".manifest", ctx->args.source, "", numbered, &slot->key));
     return oncecache_fetch(ctx->client, slot->key, ONCECACHE_WAIT_DEFAULT, &slot->entry,
                            &slot->lease);
 }

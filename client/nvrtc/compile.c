@@ -73,8 +73,8 @@ static Status manifest_find(Attempt *attempt, FsSnapshot *files) {
     while (key_parts.count <= MANIFESTS_MAX) {
         const char *answers;
         fetched_clear(fetched);
-        TRY(aux_key_make(compile->arena, "nvrtc", compile->program->name, key_parts,
-                         &fetched->key));
+        TRY(aux_key_make(compile->arena, "nvrtc", compile->program->name,
+                         compiler_describe(compile), key_parts, &fetched->key));
         TRY(fetched_fill(compile, fetched, ONCECACHE_WAIT_DEFAULT));
         if (!fetched->entry ||
             !manifest_decode(compile->arena, entry_bytes(fetched->entry, ONCECACHE_EXECUTABLE),

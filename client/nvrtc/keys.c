@@ -195,18 +195,23 @@ static const char *name_in_key(const Compile *compile) {
                         strlen(compile->temporary_folder), path_name(program->name));
 }
 
+const char *compiler_describe(const Compile *compile) {
+    char hex[2 * 4 + 1];
+
+    return arena_format(compile->arena, "%s (%s)", compile->library->description,
+                        hex_encode(hex, compile->library->digests[0], sizeof hex / 2));
+}
+
 Status key_make(const Compile *compile, const FsSnapshot *files, oncecache_key **key) {
     Arena *arena = compile->arena;
     const Program *program = compile->program;
     const Library *library = compile->library;
     const char *shown = name_from_path(program->name), *answers;
-    char hex[2 * 4 + 1];
 
     TRY(oncecache_key_new(*shown ? shown : "default_program", key));
     (void)oncecache_key_add(*key, "unit", program->source, strlen(program->source) + 1);
     field_add(*key, "compiler", (Bytes){(const char *)library->digests, sizeof library->digests},
-              arena_format(arena, "%s (%s)", library->description,
-                           hex_encode(hex, library->digests[0], sizeof hex / 2)));
+              compiler_describe(compile));
     list_add(arena, *key, "target", STRLIST(compile->options.target));
     list_add(arena, *key, "format", STRLIST(ENTRY_FORMAT));
     list_add(arena, *key, "options", program->options);

@@ -27,3 +27,6 @@ const char *paths_describe(Arena *arena, const FsSnapshot *files);
 
 /* Fails if a header names a macro for the time, or the temporary folder. */
 Status headers_check(const Compile *compile, const FsSnapshot *files);
+
+/* The text of the field `compiler`. */
+const char *compiler_describe(const Compile *compile);

@@ -24,7 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     plan_try(&arena, FAMILY_GCC, text);
     plan_try(&arena, FAMILY_NVCC, text);
     linker_depfile_parse(&arena, text);
-    assert(!module_id_is_expected(text) || bytes_contain(text, "__attribute__((") ||
+    assert(!module_id_is_expected(text, true) || bytes_contain(text, "__attribute__((") ||
            bytes_contain(text, "namespace"));
     (void)assembler_report_check(&(CompilerArgs){.source = "k.c"}, text);
     bool may_read = inline_asm_may_read_files(text, false);

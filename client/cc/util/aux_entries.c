@@ -7,17 +7,22 @@
 /* Increase this whenever the contents of an auxiliary entry, or the way they are found, change. */
 #define AUX_FORMAT "oncecache cc notes 9"
 
-Status aux_key_make(Arena *arena, const char *kind, const char *subject, StrList key_parts,
-                    oncecache_key **key) {
-    uint8_t digest[DIGEST_SIZE];
+Status aux_key_make(Arena *arena, const char *kind, const char *subject, const char *compiler,
+                    StrList key_parts, oncecache_key **out) {
+    AUTO(oncecache_key_free) oncecache_key *key = NULL;
     StrList all = {0};
 
     strlist_add_all(arena, &all, STRLIST(AUX_FORMAT, ONCECACHE_VERSION, kind));
     strlist_add_all(arena, &all, key_parts);
     Bytes packed = strlist_pack(arena, all);
-    TRY(digest_of(packed.data, packed.size, digest));
-    return oncecache_key_from_digest(arena_format(arena, ".%s %s", kind, path_name(subject)),
-                                     digest, key);
+    TRY(oncecache_key_new(arena_format(arena, ".%s %s", kind, path_name(subject)), &key));
+    oncecache_key_add(key, "unit", packed.data, packed.size);
+    oncecache_key_add_text(key, "compiler", kind);
+    oncecache_key_describe(key, "compiler", compiler);
+    oncecache_key_add_text(key, "target", "any");
+    TRY(oncecache_key_finish(key));
+    *out = take(key);
+    return ONCECACHE_OK;
 }
 
 void aux_publish(oncecache_client *client, const oncecache_key *key, oncecache_lease *lease,

@@ -9,10 +9,11 @@
 
 /*
  * The entry's name is made from `kind` and `subject`, and its digest from `kind` and `key_parts`.
- * If `kind` starts with a dot, the entry is not shared with the fleet.
+ * If `kind` starts with a dot, the entry is not shared with the fleet. `compiler` describes the
+ * compiler as its results do, so that `export --compiler` and `pin --compiler` take both.
  */
-Status aux_key_make(Arena *arena, const char *kind, const char *subject, StrList key_parts,
-                    oncecache_key **key);
+Status aux_key_make(Arena *arena, const char *kind, const char *subject, const char *compiler,
+                    StrList key_parts, oncecache_key **key);
 
 /*
  * Publishes under `lease`, and ends it. Without a lease, publishes under `key`, over `replaced` if

@@ -1,6 +1,5 @@
 """Which of nvcc's results serve other folders, and that nobody waits for one that does not."""
 
-import json
 import shutil
 
 import pytest
@@ -33,6 +32,13 @@ SHARED_VARIABLE = """static __device__ __forceinline__ int sum(int i) noexcept(t
     return parts[0];
 }
 __global__ void k(int *x) { *x = sum(*x); }
+"""
+LAMBDA = """template <class F> __global__ void k(F f) { f(); }
+static void launch(int *x) { k<<<1, 1>>>([=] __device__() { *x = VALUE; }); }
+void run(int *x) { launch(x); }
+"""
+SHARED_IN_NAMESPACE = """namespace lib { static __shared__ int parts[32]; }
+__global__ void k(int *x) { lib::parts[*x] = VALUE; __syncthreads(); *x = lib::parts[0]; }
 """
 MANAGED = "namespace lib { static __managed__ int n; }\n__global__ void k() { lib::n++; }\n"
 VARIABLE_TEMPLATE = """namespace lib {
@@ -128,6 +134,8 @@ def test_a_path_beside_the_line_tables_still_counts(daemon, mode):
         pytest.param(
             SHARED_VARIABLE.replace("__shared__", "static"), "-fatbin", id="static variable"
         ),
+        pytest.param(SHARED_IN_NAMESPACE, "-ptx", id="shared in a namespace"),
+        pytest.param(LAMBDA, "-ptx --extended-lambda", id="lambda"),
         pytest.param(MANAGED, "-c", id="managed"),
         pytest.param(VARIABLE_TEMPLATE, "-ptx", id="variable template"),
         pytest.param(PLAIN, "-dc", id="relocatable"),
@@ -146,6 +154,13 @@ def test_nobody_waits_for_a_result_that_is_tied_to_another_path(host, source, fl
     first.copy("third").cached(command, MISS)
 
 
+def test_a_relative_file_macro_is_not_taken_for_a_hash_of_the_path(daemon):
+    source = f"const char *name() {{ return __FILE__; }}\n{HOST_CONSTANT}"
+    first = Project(daemon, "a", {"src/k.cu": source})
+    first.cached("nvcc -c -O2 -DVALUE=7 src/k.cu", MISS)
+    first.copy("b").check("nvcc -c -O2 -DVALUE=7 src/k.cu", HIT)
+
+
 def test_a_result_that_only_seemed_tied_to_its_path_serves_later_workers(daemon):
     first, second = two_folders(daemon, HOST_CONSTANT)
     command = "nvcc -c -O2 -DVALUE=7 {}/k.cu"
@@ -153,14 +168,28 @@ def test_a_result_that_only_seemed_tied_to_its_path_serves_later_workers(daemon)
     second.check(command, HIT)
     assert "1 verified, 0 differed" in verify(second, command)
 
+    daemon.cli("export", "--compiler", "nvcc", "nvcc.tar.zst")
+    daemon.cli("rm", "--yes", "--compiler", "nvcc")
+    assert not [entry for entry in daemon.json("ls") if ".source_path" in entry["name"]]
+    daemon.cli("import", "nvcc.tar.zst")
+    second.check(command, HIT)
+
     # The entry is gone and its record is not. The next compile serves everyone again.
-    entries = json.loads(daemon.cli("ls", "--json").stdout)
+    entries = daemon.json("ls")
     daemon.cli("rm", *[entry["key"] for entry in entries if entry["name"] == "k.cu"])
     second.check(command, MISS)
     first.check(command, HIT)
 
 
-def test_workers_in_two_folders_compile_an_object_with_no_such_names_once(host):
+@pytest.mark.parametrize(
+    ("flags", "anonymous"),
+    [
+        ("-c", "using Number = int;"),
+        ("-ptx", "const int n = 3; int host() { return n; } __device__ int one() { return 1; }"),
+    ],
+    ids=["object", "ptx"],
+)
+def test_workers_in_two_folders_compile_a_result_with_no_such_names_once(host, flags, anonymous):
     source = f"""#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <mma.h>
@@ -175,11 +204,16 @@ static int on_host() {{ static int count; return count++; }}
 __device__ int sum() {{ __shared__ int parts[2]; return parts[0]; }}
 struct Member {{ __device__ Member &operator=(const Member &) = default; }};
 }}
+namespace {{ {anonymous} }}
+static __device__ int *dynamic() {{ extern __shared__ int rest[]; return rest; }}
+static __device__ int width() {{ static constexpr int lanes = 32; return lanes; }}
+template <class T> static __device__ T never_called() {{ __shared__ T parts[2]; return parts[0]; }}
+__global__ void calls(int *x) {{ *x = dynamic()[width()]; }}
 const char *text = "namespace {{ __global__ void k(";
 {PLAIN}"""
     daemon = host.start_daemon()
     first, second = two_folders(daemon, source)
-    command, holder = held_compile(first, "-c")
+    command, holder = held_compile(first, flags)
     waiter = second.spawn(command)
     daemon.wait_for(waits=1)
     holder.send("go on")

@@ -86,6 +86,14 @@ def test_a_removed_result_is_compiled_once_more(nvrtc):
     nvrtc.check(nvrtc.program(), "compiled", flags=["--recompile"])
 
 
+def test_an_archive_of_nvrtcs_entries_has_all_that_a_hit_needs(nvrtc):
+    nvrtc.check(nvrtc.program(), "compiled")
+    nvrtc.daemon.cli("export", "--compiler", "nvrtc 1", "nvrtc.tar.zst")
+    nvrtc.daemon.cli("clear", "--yes")
+    nvrtc.daemon.cli("import", "nvrtc.tar.zst")
+    nvrtc.check(nvrtc.program(), "loaded")
+
+
 def test_verify_passes_a_right_entry_and_finds_a_planted_one(nvrtc):
     right, other = nvrtc.program(), nvrtc.program("#define VALUE 4\n")
     nvrtc.check(right, "compiled")

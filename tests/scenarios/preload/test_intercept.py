@@ -90,7 +90,7 @@ def test_a_name_that_leads_to_another_toolkit_is_not_taken_for_this_one(host, pr
     for path in "{}/other:/usr/bin", "/usr/bin":
         command = f"env PATH={path} bash -c 'exec -a nvcc {nvcc} {PTX}'"
         assert project.plain(command, status=None).returncode != 0
-        check(project, command, {}, status=None)
+        check(project, command, {"cc.unknown_compiler": 1}, status=None)
 
 
 def test_a_build_by_ninja_is_compiled_once_with_its_host_code(project):

@@ -3,6 +3,7 @@
 import pytest
 
 from tensorflow_jobs import TensorFlowJobs
+from tools import cuda_toolkit
 
 # TensorFlow 2.21 is built for CUDA 12, and uses no GPU unless all of these libraries load.
 _NULL_LIBRARIES = {
@@ -30,6 +31,8 @@ def gpu_jobs(host, plain_build):
         (links / name).symlink_to(null_gpu / target)
     env = {
         "LD_LIBRARY_PATH": f"{null_gpu}:{links}",
+        # The ptxas that is first on PATH may be a script, with which nothing is cached.
+        "PATH": f"{cuda_toolkit(host)}/bin:{host.env['PATH']}",
         "CUDA_VISIBLE_DEVICES": None,
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         "XLA_FLAGS": "--xla_gpu_autotune_level=0",
