@@ -1,6 +1,6 @@
 /*
  * OpenSSL 3 deprecates SHA256_Init() for EVP_DigestInit(). But that needs all of libcrypto, whereas
- * these functions are a few KiB that a library can link statically (cmake/Sha256.cmake).
+ * these functions stand alone, so a library can link them statically (cmake/Sha256.cmake).
  */
 #define OPENSSL_API_COMPAT 0x10100000L
 

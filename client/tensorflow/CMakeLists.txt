@@ -1,7 +1,8 @@
 # The library that the Python adapter loads into TensorFlow. It is built without TensorFlow.
 
 sources_find(sources *.c)
-add_library(oncecache_tensorflow MODULE ${sources})
+add_library(oncecache_tensorflow MODULE
+    ${sources} ../cc/util/bytes.c ${PROJECT_SOURCE_DIR}/base/arena.c)
 # It has a copy of liboncecache of its own. While the shared one waits, it runs Python's signal
 # handlers, whose exceptions could not get out through TensorFlow.
 target_link_libraries(oncecache_tensorflow PRIVATE library_parts base proto sha256 ${CMAKE_DL_LIBS})

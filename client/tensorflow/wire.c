@@ -57,18 +57,10 @@ bool bytes_are(Bytes bytes, const char *text) {
     return bytes.size == strlen(text) && bytes_start_with(bytes, text);
 }
 
-bool bytes_start_with(Bytes bytes, const char *text) {
-    return bytes.size >= strlen(text) && memcmp(bytes.data, text, strlen(text)) == 0;
-}
-
 bool bytes_end_with(Bytes bytes, const char *text) {
     size_t size = strlen(text);
 
     return bytes.size >= size && memcmp(bytes.data + bytes.size - size, text, size) == 0;
-}
-
-bool bytes_contain(Bytes bytes, const char *text) {
-    return memmem(bytes.data, bytes.size, text, strlen(text)) != NULL;
 }
 
 Bytes line_take(Bytes *text) {

@@ -4,14 +4,9 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
-typedef struct Bytes {
-    const char *data;
-    size_t size;
-} Bytes;
+#include "client/cc/util/bytes.h"
 
 typedef struct WireField {
     uint64_t number;
@@ -28,9 +23,7 @@ bool wire_next(Bytes *message, WireField *field);
 Bytes wire_find(Bytes message, uint64_t number);
 
 bool bytes_are(Bytes bytes, const char *text);
-bool bytes_start_with(Bytes bytes, const char *text);
 bool bytes_end_with(Bytes bytes, const char *text);
-bool bytes_contain(Bytes bytes, const char *text);
 
 /* Takes the first line off `text`, with its newline. Empty at the end. */
 Bytes line_take(Bytes *text);
