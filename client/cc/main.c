@@ -97,7 +97,7 @@ static int cc(Invocation *invocation) {
     CcContext ctx = {&arena, client, invocation->operands, .named_files = {&arena, client},
                      .probed_files = {&arena, client}};
 
-    if (getenv(INSIDE_VARIABLE))
+    if (getenv(INSIDE_VARIABLE) || cache_is_disabled())
         return compiler_run_uncached(ctx.command);
     daemon_restart_if_idle(client);
     /* A child that used the cache must not wait: it could be waiting for our own lease. */

@@ -4,14 +4,14 @@
 
 #include "base/man/suggest.h"
 
-extern const Command run_command, cc_command, exec_command, explain_command, top_command,
-    leases_command, stats_command, doctor_command, ls_command, show_command, dump_command,
-    rm_command, clear_command, pin_command, unpin_command, export_command, import_command,
-    gc_command, verify_command, compact_command, namespaces_command, key_command, units_command,
-    put_command, get_command, completion_command, manual_command;
+extern const Command run_command, env_command, cc_command, exec_command, explain_command,
+    top_command, leases_command, stats_command, doctor_command, ls_command, show_command,
+    dump_command, rm_command, clear_command, pin_command, unpin_command, export_command,
+    import_command, gc_command, verify_command, compact_command, namespaces_command, key_command,
+    units_command, put_command, get_command, completion_command, manual_command;
 
 const CommandGroup command_groups[] = {
-    {"Compile through the cache", {&run_command, &cc_command, &exec_command}},
+    {"Compile through the cache", {&run_command, &env_command, &cc_command, &exec_command}},
     {"See what it does",
      {&explain_command, &top_command, &leases_command, &stats_command, &doctor_command}},
     {"Work with entries",

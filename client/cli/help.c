@@ -82,6 +82,7 @@ static const Described variables[] = {
     {"ONCECACHE_WAIT", "How long to wait for another worker's compile (30min)."},
     {"ONCECACHE_TIMEOUT", "How long the daemon may be silent, or away for a restart (2s; 70s for a "
                           "silent one that has answered before)."},
+    {"ONCECACHE_DISABLE", "1 turns the cache off for a job, even under `oncecache run`."},
     {"NO_COLOR", "If it is set and not empty, nothing is coloured."},
 };
 

@@ -51,6 +51,9 @@ static int invocation_run(Invocation *invocation, int argc, char **argv) {
     }
     if (status < 0)
         return error_set(status, "%s; see `oncecache %s --help`", error_message(), argv[0]);
+    /* The switch is for jobs. Commands that inspect or manage the cache still reach it. */
+    if (command->operand_count != OPERANDS_ARE_COMMAND)
+        unsetenv(DISABLE_VARIABLE);
     TRY(oncecache_client_new(&invocation->client));
     oncecache_client_set_log(invocation->client, on_log, NULL);
     oncecache_set_interrupt(end_if_told_to_stop, NULL);

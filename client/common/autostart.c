@@ -230,8 +230,9 @@ Status daemon_connect_or_start(oncecache_client *client, DaemonConn **conn) {
 void daemon_restart_if_idle(oncecache_client *client) {
     UserDaemon daemon;
     DaemonConn *conn;
+    bool allowed = autostart_is_allowed(), limited = allowed || *client->endpoint.job;
 
-    if (daemon_may_start(client, &daemon) && access(daemon.store, F_OK) == 0 &&
-        client_map_error(client, daemon_reach(client, *client->endpoint.job != 0, &conn)) >= 0)
+    if (daemon_may_start(client, &daemon) && (allowed || access(daemon.store, F_OK) == 0) &&
+        client_map_error(client, daemon_reach(client, limited, &conn)) >= 0)
         daemon_conn_close(conn);
 }

@@ -20,7 +20,7 @@ Status installed_path(char path[PATH_MAX], const char *relative);
 Status daemon_connect_or_start(oncecache_client *client, DaemonConn **conn);
 
 /*
- * Starts the user's own daemon again if it has a store. Within a job, it does not if the daemon has
- * just failed to start, or keeps dying.
+ * Starts the user's own daemon if it has a store, or under `oncecache env`. There and within a job,
+ * it does not if the daemon has just failed to start, or keeps dying.
  */
 void daemon_restart_if_idle(oncecache_client *client);

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/descriptors.h"
 #include "client/common/terminal.h"
 
@@ -139,13 +140,21 @@ static bool signal_asks_to_stop(int number) {
     return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 }
 
-static ChildExit child_wait(pid_t child, SignalProbe signal_probe, const sigset_t *awaited) {
+static int signal_await(const ChildSetup *setup, const sigset_t *awaited, siginfo_t *info) {
+    if (!setup->tick_ms)
+        return sigwaitinfo(awaited, info);
+    struct timespec pause = timespec_from_ms(setup->tick_ms(setup->context));
+    return sigtimedwait(awaited, info, &pause);
+}
+
+static ChildExit child_wait(pid_t child, const ChildSetup *setup, SignalProbe signal_probe,
+                            const sigset_t *awaited) {
     ChildExit ending = {0};
     sigset_t pending;
 
     while (waitpid(child, &ending.wait_status, WNOHANG) != child) {
         siginfo_t info;
-        int number = sigwaitinfo(awaited, &info);
+        int number = signal_await(setup, awaited, &info);
         if (number < 0 || number == SIGCHLD)
             continue;
         ending.interrupted |= signal_asks_to_stop(number);
@@ -194,7 +203,7 @@ Status child_run_with(char **command, const ChildSetup *setup, ChildExit *ending
 
     /* Started after the child, so that the child has every signal that the probe gets. */
     SignalProbe signal_probe = signal_probe_start();
-    *ending = child_wait(child, signal_probe, &awaited);
+    *ending = child_wait(child, setup, signal_probe, &awaited);
     signal_probe_stop(signal_probe);
     return ONCECACHE_OK;
 }

@@ -36,6 +36,8 @@ typedef struct ChildSetup {
     int out, err;                       /* its standard output and error; -1 leaves it ours */
     void (*before_exec)(void *context); /* runs in the child, unless it is NULL */
     void *context;
+    /* Unless it is NULL, runs now and then while the child does. Gives the pause until the next. */
+    uint64_t (*tick_ms)(void *context);
 } ChildSetup;
 
 Status child_run_with(char **command, const ChildSetup *setup, ChildExit *ending);

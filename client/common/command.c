@@ -114,6 +114,7 @@ static Status invocation_check(const Invocation *invocation, const Options *opti
     const Command *command = invocation->command;
     int wanted = command->operand_count;
     int least = wanted >= 0 ? wanted : wanted == OPERANDS_ARE_COMMAND || wanted == OPERANDS_REPEAT;
+    least = *command->operands == '[' ? 0 : least;
     int most = wanted >= 0 ? wanted : wanted == OPERANDS_OPTIONAL ? 1 : count;
 
     if (count < least)

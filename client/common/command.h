@@ -44,7 +44,7 @@ typedef struct Invocation {
 } Invocation;
 
 /* As `operand_count`. */
-#define OPERANDS_ARE_COMMAND (-1) /* a command line of their own */
+#define OPERANDS_ARE_COMMAND (-1) /* a command line of their own; optional if in brackets */
 #define OPERANDS_REPEAT (-2)      /* one or more */
 #define OPERANDS_ANY (-3)
 #define OPERANDS_OPTIONAL (-4) /* none or one */

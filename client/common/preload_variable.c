@@ -15,9 +15,7 @@
 #define SEPARATORS " :"
 
 bool preload_is_wanted(void) {
-    const char *value = getenv(INTERCEPT_VARIABLE);
-
-    return !value || strcmp(value, "0") != 0;
+    return !switch_is_turned_off(getenv(INTERCEPT_VARIABLE));
 }
 
 Status preload_remove(void) {
@@ -45,8 +43,7 @@ Status preload_remove(void) {
     return ONCECACHE_OK;
 }
 
-/* Tries to load it here, as a failure would otherwise be printed by every process of the job. */
-static Status preload_find(char path[PATH_MAX]) {
+Status preload_find(char path[PATH_MAX]) {
     char folder[PATH_MAX];
 
     TRY(installed_path(folder, PRELOAD_FOLDER_FROM_BIN));

@@ -16,10 +16,14 @@ typedef struct Endpoint {
     uint64_t timeout_ms;
     bool timeout_is_set; /* by the user, so it is the limit for every silence */
     bool impatient;      /* for a command that has no compile at stake, and outlasts no stall */
+    bool disabled;       /* by ONCECACHE_DISABLE, so it reaches no daemon */
     JobState *job_state; /* NULL outside a job */
     JobState *own_state; /* used unless the job's state is about this daemon */
 
-    /* The socket of the user's own daemon, and the program that starts it. Each may be NULL. */
+    /*
+     * The socket of the user's own daemon, and the program that starts it. Each may be NULL: the
+     * first alone under `oncecache env`, where the client finds that socket itself.
+     */
     char *own_socket, *starter;
 
     /* Called now and then while a stall lasts. */

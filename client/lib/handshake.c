@@ -6,8 +6,8 @@
  * 2. Send Hello, with what the client has done without a daemon, and wait for Welcome.
  *
  * If nothing serves the system's socket, start again with the user's own, which must be served by
- * the same uid. If nothing serves the user's own daemon that `run` has found, run the starter, wait
- * for it to end, and start again, once.
+ * the same uid. If nothing serves the user's own daemon, under `run` or `oncecache env`, run the
+ * starter, wait for it to end, and start again, once.
  */
 #include <poll.h>
 #include <string.h>
@@ -16,6 +16,7 @@
 
 #include "base/clock.h"
 #include "base/default_paths.h"
+#include "base/switches.h"
 #include "base/text.h"
 #include "client/lib/connection.h"
 #include "client/lib/interrupt.h"
@@ -137,8 +138,8 @@ static Status step_await_starter(DaemonConn *conn, uint64_t until) {
 static bool starter_may_run(const DaemonConn *conn) {
     const Endpoint *endpoint = conn->endpoint;
 
-    return conn->may_start && endpoint->starter && endpoint->own_socket &&
-           strcmp(endpoint->socket, endpoint->own_socket) == 0 &&
+    return conn->may_start && endpoint->starter &&
+           strcmp(endpoint->socket, endpoint->own_socket ? endpoint->own_socket : "") == 0 &&
            steady_ms() >= conn->daemon->no_start_until;
 }
 
@@ -182,6 +183,8 @@ Status daemon_conn_new(const Endpoint *endpoint, DaemonConn **out) {
         .reports = daemon->liveness != DAEMON_SILENT,
     };
     frame_reader_init(&conn->reader, &pb__reply__descriptor);
+    if (endpoint->disabled)
+        return error_set(ONCECACHE_E_UNAVAILABLE, DISABLE_VARIABLE " is set");
     TRY(handshake_begin(conn, *endpoint->socket ? endpoint->socket : SYSTEM_SOCKET));
     *out = take(conn);
     return ONCECACHE_OK;

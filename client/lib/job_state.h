@@ -39,6 +39,14 @@ typedef struct JobState {
 } JobState;
 
 /*
+ * Names a memfd in `variable`, for as long as this process keeps it open. `*fd` is one from
+ * job_file_open(), or -1 to make a new one whose name starts with `prefix`. The caller closes it.
+ */
+Status job_file_export(const char *variable, const char *prefix, int *fd);
+/* The memfd that `variable` names, or -1 if there is none within reach. */
+int job_file_open(const char *variable, const char *prefix);
+
+/*
  * For `run`: makes the state, and names it in the environment. New processes can find it for as
  * long as this one lives.
  */

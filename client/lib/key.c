@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "base/switches.h"
 #include "base/text.h"
 #include "proto/message.h"
 
@@ -197,10 +198,8 @@ static void key_seal(oncecache_key *key) {
 }
 
 static Status key_finish(oncecache_key *key) {
-    const char *keep_ir = secure_getenv("ONCECACHE_KEEP_IR");
-
-    key->keeps_ir = key->offers_ir &&
-                    (key->dump_count > 0 || (text_is_set(keep_ir) && strcmp(keep_ir, "0") != 0));
+    key->keeps_ir =
+        key->offers_ir && (key->dump_count > 0 || switch_is_on(secure_getenv("ONCECACHE_KEEP_IR")));
     if (key->keeps_ir)
         TRY(field_add(key, "keep_ir", "1", 1, "--keep-ir"));
     for (size_t i = 0; i < key->message.n_fields; i++)

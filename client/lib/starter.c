@@ -14,7 +14,9 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/default_paths.h"
 #include "base/files.h"
+#include "base/switches.h"
 
 #define STACK_SIZE (256 * KIB)
 
@@ -71,6 +73,10 @@ static bool launch_prepare(Launch *launch, int output) {
            posix_spawnattr_setsigmask(attributes, &none) == 0 &&
            posix_spawnattr_setflags(attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF |
                                                     POSIX_SPAWN_SETSIGMASK) == 0;
+}
+
+bool autostart_is_allowed(void) {
+    return switch_is_on(secure_getenv(AUTOSTART_VARIABLE)) && access(SYSTEM_SOCKET, F_OK) < 0;
 }
 
 Status starter_spawn(const char *program, int *running) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/switches.h"
 
 static _Thread_local const char *latest;
 
@@ -21,9 +21,7 @@ const char *refusal_take(void) {
 }
 
 void refusal_count(oncecache_client *client, const char *reason, const char *program) {
-    const char *verbose = getenv("ONCECACHE_CC_VERBOSE");
-
-    if (text_is_set(verbose) && strcmp(verbose, "0") != 0)
+    if (switch_is_on(getenv("ONCECACHE_CC_VERBOSE")))
         fprintf(stderr, "oncecache: %s is not cached (%s): %s\n", program, reason, error_message());
     (void)oncecache_count_uncached(client, reason);
 }

@@ -179,8 +179,9 @@ __attribute__((constructor)) static void compiler_intercept(int argc, char **arg
 
     const char *program = list_find(envp, PROGRAM_VARIABLE "=");
     if (!program || list_find(envp, INSIDE_VARIABLE "=") ||
-        list_has(envp, INTERCEPT_VARIABLE "=0") || getauxval(AT_SECURE) ||
-        !is_real_compiler(argv) || parent_is_debugger())
+        !preload_is_on(list_find(envp, INTERCEPT_VARIABLE "="),
+                       list_find(envp, DISABLE_VARIABLE "=")) ||
+        getauxval(AT_SECURE) || !is_real_compiler(argv) || parent_is_debugger())
         return;
 
     size_t size = ((size_t)argc + 2 * list_count(envp) + 8) * sizeof(char *);

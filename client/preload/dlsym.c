@@ -1,5 +1,6 @@
 /*
- * Interposes dlsym(), to wrap NVRTC for callers that open it with dlopen().
+ * Interposes dlsym(), to wrap NVRTC for callers that open it with dlopen(), and to see
+ * Python import a framework.
  *
  * The real dlsym() finds its caller by the return address, for RTLD_NEXT and RTLD_DEFAULT. So every
  * other name is passed on by a jump, which takes assembly. It is also called very early: by a
@@ -13,6 +14,7 @@
 #include <sys/syscall.h>
 
 #include "base/macros.h"
+#include "client/preload/python.h"
 
 #pragma weak _r_debug
 
@@ -152,6 +154,8 @@ void *next_dlsym(void *handle, const char *name) {
 }
 
 __attribute__((used)) Route dlsym_route(void *handle, const char *name, const void *caller) {
+    if (elf_name_starts(name, "PyInit_"))
+        python_import_notice(handle, name);
     void *wrapper = elf_name_starts(name, "nvrtc") ? nvrtc_wrapper_find(handle, name, caller) : 0;
 
     return (Route){wrapper ? NULL : dlsym_find(), wrapper};

@@ -89,9 +89,8 @@ const Nvrtc *nvrtc_get(const ElfObject *object) {
 
     if (!object_is_wrapped(object))
         return NULL;
-    const char *intercept = getenv(INTERCEPT_VARIABLE);
-    bool is_wanted = !(intercept && elf_name_equals(intercept, "0")) && dlopen &&
-                     dlopen(object->path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+    bool is_wanted = preload_is_on(getenv(INTERCEPT_VARIABLE), getenv(DISABLE_VARIABLE)) &&
+                     dlopen && dlopen(object->path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
     unsigned slot = is_wanted && slots_taken < SLOT_COUNT ? slots_taken++ : SLOT_COUNT;
     if (slot >= SLOT_COUNT) {
         /* The caller gets NVRTC's own function, while another may yet get a wrapper. */

@@ -17,6 +17,11 @@ def calling(function, *arguments):
     return [sys.executable, "-u", "-c", f"{source}\n{function.__name__}(*{arguments!r})"]
 
 
+def under_env(build, *command, shell="sh", times=1):
+    """The command, after a shell has read `oncecache env` that often."""
+    return shell, "-uc", 'eval "$("$0" env)"; ' * times + 'exec "$@"', build.cli, *command
+
+
 def under_run(host, *command, flags=()):
     return [host.build.cli, "run", *flags, "--", *command]
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/text.h"
+#include "base/switches.h"
 #include "client/common/command.h"
 
 static _Thread_local const char *latest = UNCACHEABLE_SYSTEM_ERROR;
@@ -12,9 +12,7 @@ void uncacheable_set_reason(const char *reason) {
 }
 
 static bool is_verbose(void) {
-    const char *verbose = getenv("ONCECACHE_CC_VERBOSE");
-
-    return text_is_set(verbose) && strcmp(verbose, "0") != 0;
+    return switch_is_on(getenv("ONCECACHE_CC_VERBOSE"));
 }
 
 void uncacheable_count(oncecache_client *client) {

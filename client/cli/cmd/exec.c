@@ -17,6 +17,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/switches.h"
 #include "client/cli/exec/output_lock.h"
 #include "client/common/autostart.h"
 #include "client/common/child.h"
@@ -190,6 +191,11 @@ static int exec(Invocation *invocation) {
                          "--output must name the file that the command writes");
     TRY(oncecache_key_from_hex(name ? name : name_from_path(output), option_value(invocation, KEY),
                                &key));
+    if (cache_is_disabled()) {
+        ChildExit ending;
+        TRY(child_run(invocation->operands, &ending));
+        return child_exit_like(ending.wait_status);
+    }
     daemon_restart_if_idle(invocation->client);
     TRY(oncecache_fetch(invocation->client, key, ONCECACHE_WAIT_DEFAULT, &entry, &lease));
     if (oncecache_lease_cache_unavailable(lease))

@@ -49,6 +49,11 @@ Status round_trip_check(Report *report, oncecache_client *patient, uint64_t slow
 /* Leaves the preload library in LD_PRELOAD, as a job has it. */
 Status intercept_check(Report *report);
 
+/* ---- launch.c ---- */
+
+/* Runs the command to its end, in the job's environment that this process has by now. */
+Status launch_check(Report *report, oncecache_client *client, char **command);
+
 /* ---- python.c ---- */
 
 /* With a NULL `python`, the first on PATH. */

@@ -66,8 +66,8 @@ static Status nvrtc_check(Report *report) {
 Status intercept_check(Report *report) {
     if (!preload_is_wanted()) {
         report_add(report, (Finding){"intercept", HEALTH_WARNING, "Unset " INTERCEPT_VARIABLE "."},
-                   INTERCEPT_VARIABLE " is 0, so nvcc and NVRTC run without the cache");
-        return ONCECACHE_OK;
+                   INTERCEPT_VARIABLE " is off, so nvcc and NVRTC run without the cache");
+        return preload_remove();
     }
     if (preload_add() < 0) {
         report_add(report,

@@ -11,7 +11,17 @@
 #include "client/common/child.h"
 #include "client/common/command.h"
 #include "client/lib/lease.h"
+#include "client/preload/preload.h"
 #include "proto/message.h"
+
+Status python_folder_find(char path[PATH_MAX]) {
+    TRY(installed_path(path, PYTHON_FOLDER_FROM_BIN));
+    if (strchr(path, ':'))
+        return error_set(
+            ONCECACHE_E_SYSTEM,
+            "PYTHONPATH cannot name %s, which has a colon; install oncecache elsewhere", path);
+    return ONCECACHE_OK;
+}
 
 /*
  * Our package's folder goes last, so that it hides none of the user's modules. The first folder
@@ -22,8 +32,10 @@ static Status python_path_extend(void) {
     const char *own = getenv("PYTHONPATH");
     char ours[PATH_MAX];
 
-    TRY(installed_path(ours, PYTHON_FOLDER_FROM_BIN));
-    if (asprintf(&joined, "%s/oncecache_hooks/startup:%s%s%s", ours, own ? own : "",
+    TRY(python_folder_find(ours));
+    /* For the preload library, which does the same for a Python that starts without them. */
+    TRY(variable_set(PYTHON_FOLDER_VARIABLE, ours));
+    if (asprintf(&joined, "%s" PYTHON_STARTUP_FOLDER ":%s%s%s", ours, own ? own : "",
                  text_is_set(own) ? ":" : "", ours) < 0) {
         joined = NULL;
         return error_no_memory();
@@ -34,10 +46,10 @@ static Status python_path_extend(void) {
 static Status adapters_export(void) {
     char path[PATH_MAX];
 
-    TRY(python_path_extend());
     /* For Inductor's C++ builds and intercepted compilers, which go through `oncecache cc`. */
     TRY(installed_path(path, "oncecache"));
-    return variable_set(PROGRAM_VARIABLE, path);
+    TRY(variable_set(PROGRAM_VARIABLE, path));
+    return python_path_extend();
 }
 
 Status job_begin(oncecache_client *client) {
@@ -117,7 +129,7 @@ Status job_prefetch(DaemonConn *conn, char **command) {
     uint8_t name[ROUTINE_NAME_MAX];
 
     begin.routine = bytes_view(name, routine_name(command, name));
-    begin.afresh = text_is_set(getenv("ONCECACHE_RECOMPILE"));
+    begin.afresh = switch_is_on(getenv("ONCECACHE_RECOMPILE"));
     return daemon_conn_call(conn, REQUEST(BEGIN, begin, &begin), NULL, &reply);
 }
 

@@ -3,6 +3,9 @@
 
 #include "client/lib/client.h"
 
+/* The folder of the Python package, for PYTHONPATH. */
+Status python_folder_find(char path[PATH_MAX]);
+
 /* Names the job, and sets the variables through which its Python finds the adapters. */
 Status job_begin(oncecache_client *client);
 

@@ -3,8 +3,9 @@
  *
  * It checks its options, sets the job's environment, and connects to a daemon, starting the user's
  * own if need be. Then it runs the command, prints the job's counters, and writes any trace or
- * archive. Last, it waits until the job's entries are in the fleet and on the disk. Without a
- * daemon the job still runs. The exit status is the command's, unless that succeeded and
+ * archive. Last, it waits until the job's entries are in the fleet and on the disk. Meanwhile it
+ * watches for workers that have lost their adapter. Without a daemon the job still runs. The exit
+ * status is the command's, unless that succeeded and
  * --require-hits, --verify, --trace or --export failed.
  */
 #include <poll.h>
@@ -18,6 +19,7 @@
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
 #include "client/cli/run/job_environment.h"
+#include "client/cli/run/lost_workers.h"
 #include "client/cli/run/summary.h"
 #include "client/cli/run/timeline.h"
 #include "client/cli/run/uploads.h"
@@ -99,6 +101,14 @@ static Status options_check(const Invocation *invocation) {
     return destination_check(invocation, EXPORT);
 }
 
+static Status token_export(const char *token) {
+    char word[sizeof "token-" + WORD_MAX];
+
+    /* In the variable, "0" and the like would mean off. */
+    snprintf(word, sizeof word, "token-%s", token);
+    return variable_set("ONCECACHE_RECOMPILE", switch_is_on(token) ? token : word);
+}
+
 static Status environment_prepare(const Invocation *invocation) {
     const char *token = option_value(invocation, RECOMPILE),
                *share = option_value(invocation, VERIFY);
@@ -111,7 +121,7 @@ static Status environment_prepare(const Invocation *invocation) {
     if (share)
         TRY(variable_set(VERIFY_VARIABLE, *share ? share : "1"));
     if (token)
-        TRY(variable_set("ONCECACHE_RECOMPILE", *token ? token : invocation->client->endpoint.job));
+        TRY(token_export(*token ? token : invocation->client->endpoint.job));
     if (option_value(invocation, KEEP_IR))
         TRY(variable_set("ONCECACHE_KEEP_IR", "1"));
     if (option_value(invocation, SHARE_ACROSS_RANKS))
@@ -124,7 +134,7 @@ static Status environment_prepare(const Invocation *invocation) {
 }
 
 /* False if the job does not meet --require-hits or --verify. */
-static bool job_report(const Invocation *invocation, const Marker *misses,
+static bool job_report(const Invocation *invocation, Workers *workers, const Marker *misses,
                        const Marker *differences, bool had_daemon, bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
     const char *required = option_value(invocation, REQUIRE_HITS);
@@ -133,6 +143,7 @@ static bool job_report(const Invocation *invocation, const Marker *misses,
 
     Fallbacks fallbacks = summary_fallbacks(invocation->client->endpoint.job_state,
                                             counted ? frame_reply(&reply)->counters : NULL);
+    lost_workers_print(workers);
     if (counted)
         summary_point_to_dumps(frame_reply(&reply)->counters);
     if (counted && !quiet)
@@ -142,7 +153,8 @@ static bool job_report(const Invocation *invocation, const Marker *misses,
 
     const Pb__Counters *whole = counted && same_daemon ? frame_reply(&reply)->counters : NULL;
     if (required)
-        met &= summary_has_only_hits(whole, fallbacks, marker_is_set(misses), *required);
+        met &= lost_workers_are_none(workers) &&
+               summary_has_only_hits(whole, fallbacks, marker_is_set(misses), *required);
     if (option_value(invocation, VERIFY))
         met &= summary_is_verified(whole, marker_is_set(differences));
     return met;
@@ -197,18 +209,43 @@ static bool report_is_needed(const Invocation *invocation, const ChildExit *endi
             option_value(invocation, TRACE) || option_value(invocation, EXPORT));
 }
 
+/* The command just runs. What needs the cache fails, so that no check passes unchecked. */
+static int run_disabled(const Invocation *invocation) {
+    static const size_t needs_cache[] = {REQUIRE_HITS, VERIFY, TRACE, EXPORT};
+    ChildExit ending;
+
+    TRY(child_run(invocation->operands, &ending));
+    for (size_t i = 0; i < COUNT_OF(needs_cache); i++) {
+        size_t option = needs_cache[i];
+        if (!option_value(invocation, option))
+            continue;
+        say("--%s needs the cache, and " DISABLE_VARIABLE " has turned it off",
+            invocation->command->options[option].name);
+        if (ending.wait_status == 0)
+            return option == TRACE || option == EXPORT ? EXIT_OTHER : EXIT_MISS;
+        return child_exit_like(ending.wait_status);
+    }
+    if (!option_value(invocation, QUIET))
+        say("ran without the cache: " DISABLE_VARIABLE " is set");
+    return child_exit_like(ending.wait_status);
+}
+
 static int run(Invocation *invocation) {
     /* Open throughout, so that a daemon does not find itself idle between two compiles. */
     AUTO(daemon_conn_close) DaemonConn *conn = NULL;
     bool watched = option_value(invocation, TRACE) || option_value(invocation, EXPORT);
     AUTO(marker_end) Marker misses = {"", ""};
     AUTO(marker_end) Marker differences = {"", ""};
+    AUTO(workers_end) Workers workers = {0};
+    ChildSetup setup = {.out = -1, .err = -1, .context = &workers, .tick_ms = lost_workers_watch};
     JobState *outer;
     ChildExit ending;
     uint64_t upload_wait_ms;
 
     TRY(options_check(invocation));
     TRY(upload_wait_parse(invocation, &upload_wait_ms));
+    if (cache_is_disabled())
+        return run_disabled(invocation);
     if (option_value(invocation, REQUIRE_HITS))
         TRY(marker_begin(&misses, "require-hits", MISS_FILE_VARIABLE));
     if (option_value(invocation, VERIFY))
@@ -224,15 +261,17 @@ static int run(Invocation *invocation) {
         (void)job_prefetch(conn, invocation->operands);
     watched = watched && conn && timeline_begin(conn) >= 0;
     job_state_begin(invocation->client, &outer);
+    workers_begin(&workers, invocation->client->endpoint.job,
+                  option_value(invocation, REQUIRE_HITS));
 
-    TRY(child_run(invocation->operands, &ending));
+    TRY(child_run_with(invocation->operands, &setup, &ending));
     oncecache_set_interrupt(is_told_to_stop, NULL);
     invocation->client->endpoint.impatient = !report_is_needed(invocation, &ending);
     /* A daemon that is started now would have nothing to say about the job. */
     free(take(invocation->client->endpoint.starter));
     job_state_end(invocation->client, outer);
     bool same_daemon = conn && !daemon_conn_is_lost(conn);
-    bool met = job_report(invocation, &misses, &differences, conn != NULL, same_daemon);
+    bool met = job_report(invocation, &workers, &misses, &differences, conn != NULL, same_daemon);
     int result = met ? EXIT_DONE : EXIT_MISS;
     if (files_write(invocation, watched && same_daemon ? conn : NULL,
                     ending.wait_status == 0 && !ending.interrupted) < 0) {
@@ -261,6 +300,8 @@ const Command run_command = {
         "NVRTC need no edit, and any other runs as usual. With no ONCECACHE_SOCKET and no\n"
         "system daemon, this starts a daemon of your own. It ends as the command does,\n"
         "unless that succeeded and --require-hits, --verify, --trace or --export did not.\n\n"
+        "A process that imports a framework and cannot find its adapter is named, and\n"
+        "fails --require-hits. With ONCECACHE_DISABLE=1, the command just runs.\n\n"
         "With --verify, hits are compiled as well and compared, and the job uses the\n"
         "fresh result. FRACTION, such as 0.1 or 10%, is the share of programs to check.\n"
         "The check fails if a hit differs, or if no hit was compared.",

@@ -1,14 +1,11 @@
 """The hook for JAX, which imports each module of `jax_plugins` before it creates its backends.
 
-This module registers no backend. It does nothing unless the process was started by `oncecache run`,
-or has called oncecache.install().
+This module registers no backend. It does nothing unless the process was started under `oncecache
+run` or `oncecache env`, or has called oncecache.install().
 """
 
-import os
+from oncecache_hooks import enter
 
 
 def initialize() -> None:
-    if os.environ.get("ONCECACHE_JOB") or os.environ.get("ONCECACHE_INSTALLED"):
-        from oncecache.adapters import engage
-
-        engage("jax", "before_backends")
+    enter("before_jax_backends")

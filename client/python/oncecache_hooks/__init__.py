@@ -1,22 +1,24 @@
-"""Loads the adapters: for the entry points of PyTorch and Triton, and for startup/sitecustomize.py.
+"""Loads the adapters: for the plugins of JAX, PyTorch and Triton, and for startup/sitecustomize.py.
 
 It is outside the `oncecache` package, so that it costs nothing unless the cache is turned on, and
 so that a Python that is too old for that package can still import its framework.
 """
 
-import os
 import sys
 
+from . import switches, worker_log
 
-def enter() -> None:
+
+def enter(step: str = "watch_imports") -> None:
     """May be called any number of times. An exception here would fail `import torch`."""
-    if os.environ.get("ONCECACHE_JOB") or os.environ.get("ONCECACHE_INSTALLED"):
+    if switches.adapters_are_wanted():
         try:
-            from oncecache.adapters import watch_imports
+            from oncecache import adapters
 
-            watch_imports()
+            getattr(adapters, step)()
         except Exception as error:
-            sys.stderr.write(f"oncecache: this Python runs without the cache: {error}\n")
+            if worker_log.write("failed", "python", str(error)):
+                sys.stderr.write(f"oncecache: this Python runs without the cache: {error}\n")
 
 
 def enter_before(spec: object) -> None:

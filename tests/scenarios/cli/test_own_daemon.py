@@ -5,11 +5,12 @@ import resource
 import signal
 import socket
 import struct
+import sys
 
 import pytest
 
 from harness import is_running, open_files, wait_until
-from python_children import Binding, calling
+from python_children import Binding, calling, under_env
 from tools import root_only
 from wire import Wire
 
@@ -53,6 +54,17 @@ def own_daemon(host):
     daemon = OwnDaemon(host)
     yield daemon
     daemon.stop()
+
+
+@pytest.mark.jax
+def test_jobs_under_env_start_one_daemon_and_run_works_inside(host, own_daemon):
+    step = [sys.executable, "-c", "import jax; print(jax.jit(lambda x: x * 2)(4.0))"]
+    for job in [host.spawn(*under_env(host.build, *step)) for _ in range(2)]:
+        done = job.finish()
+        assert (done.stdout, done.stderr) == ("8.0\n", "")
+    host.run(*under_env(host.build, host.build.cli, "run", "--require-hits", "--", *step))
+    stats = own_daemon.stats()
+    assert (own_daemon.starts(), stats["leases"], stats["hits"]) == (1, 1, 2)
 
 
 def test_racing_runs_start_one_daemon(host, own_daemon):

@@ -68,9 +68,10 @@ def test_hooks_that_are_found_twice_act_once(host, daemon, jobs):
     daemon.expect(leases=1, passes=0)
 
 
-def test_a_child_with_a_path_of_its_own_still_compiles(daemon, jobs):
-    jobs.run("env", f"PYTHONPATH={WORKLOADS}", *calling(build))
-    daemon.expect(misses=0)
+@pytest.mark.parametrize("intercept", [0, 1])
+def test_a_child_with_a_path_of_its_own_still_compiles(daemon, jobs, intercept):
+    jobs.run("env", f"PYTHONPATH={WORKLOADS}", f"ONCECACHE_INTERCEPT={intercept}", *calling(build))
+    daemon.expect(leases=intercept)
 
 
 @pytest.mark.parametrize("first", ["oncecache", "triton"])

@@ -11,11 +11,12 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from .._messages import describe, say_once
-from . import imports
+from oncecache_hooks import switches, worker_log
 
-# An environment variable, so that Inductor's compile workers inherit it.
-_INSTALLED = "ONCECACHE_INSTALLED"
+from .._library import Error
+from .._messages import describe, is_first_time, say_once
+from ..client import Client
+from . import imports
 
 # A framework's module, and the adapter's module whose attach() is given it.
 _ATTACHED_TO = {
@@ -39,19 +40,46 @@ _ATTACHED_TO = {
 
 
 def install() -> None:
-    """Lets the frameworks use the cache. Call it before the first compile."""
-    os.environ[_INSTALLED] = "1"
+    """Lets the frameworks use the cache. Call it before the first compile.
+
+    It does nothing if ONCECACHE_DISABLE is set.
+    """
+    if switches.cache_is_disabled():
+        return
+    os.environ[switches.INSTALLED] = "1"
     watch_imports()
     if "jax" in sys.modules:
+        _announce("jax")
         engage("jax", "attach")
+
+
+def before_jax_backends() -> None:
+    _announce("jax")
+    engage("jax", "before_backends")
+    # JAX programs often read their data with TensorFlow, whose own hook may have been skipped.
+    if "tensorflow" in sys.modules:
+        watch_imports()
 
 
 @functools.cache
 def watch_imports() -> None:
+    _announce("*")
     for module, adapter in _ATTACHED_TO.items():
         imports.when_imported(module, functools.partial(engage, adapter, "attach"))
     imports.around_package("torch", _importing_torch)
     imports.when_imported("torch", functools.partial(engage, "inductor.builtin_data", "start"))
+
+
+def _announce(framework: str) -> None:
+    """Writes to the worker log. For `doctor`, it also tries the daemon, as a compile would."""
+    worker_log.write("active", framework)
+    if switches.is_on("ONCECACHE_WORKER_CHECK"):
+        try:
+            Client(log=lambda *_: None).scope()
+        except Error as error:
+            worker_log.write("unreachable", framework, str(error))
+        else:
+            worker_log.write("reached", framework)
 
 
 def _importing_torch() -> AbstractContextManager[None]:
@@ -64,13 +92,13 @@ def under_run() -> bool:
 
 def engage(adapter: str, step: str, *arguments: object) -> Any:
     """Calls one function of an adapter, if the cache is turned on. Never raises."""
-    if not (os.environ.get(_INSTALLED) or under_run()):
+    if not switches.adapters_are_wanted():
         return None
     try:
         return getattr(importlib.import_module(f"{__name__}.{adapter}"), step)(*arguments)
     except Exception as error:
         framework = adapter.partition(".")[0]
-        say_once(
-            f"{framework}.unrecognised", f"{framework} runs without the cache: {describe(error)}"
-        )
+        cause = describe(error)
+        if is_first_time(f"{framework}.failed") and worker_log.write("failed", framework, cause):
+            say_once(f"{framework}.unrecognised", f"{framework} runs without the cache: {cause}")
         return None

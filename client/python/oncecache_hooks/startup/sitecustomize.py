@@ -3,11 +3,18 @@
 It takes the folder off sys.path again, and gives way to the next sitecustomize. Tools such as PDM
 and New Relic's agent put theirs before this one, and run this one as their next, without an import.
 
+If the program has taken our package's folder off sys.path, that folder goes back in, last, when a
+framework is imported.
+
 Every Python of a job runs this, so it is short, loads nothing, and has syntax that Python 2 reads.
 """
 # mypy: allow-untyped-defs, allow-untyped-calls
 
+import os
 import sys
+
+FRAMEWORKS = ("jax", "torch", "triton", "cutlass", "tensorflow")
+PACKAGE_FOLDER = __file__.rsplit("/", 3)[0]
 
 
 def spec_from(finders, name, path, target=None):
@@ -21,6 +28,8 @@ def spec_from(finders, name, path, target=None):
 class Finder:
     # Runs under the global import lock, where an import could deadlock with another thread's.
     def find_spec(self, name, path=None, target=None):
+        if name in FRAMEWORKS:
+            restore_path()
         # A tool may have put a wrapper in this finder's place.
         if name not in ("cutlass", "tensorflow") or self not in sys.meta_path:
             return None
@@ -29,6 +38,17 @@ class Finder:
         if spec and isinstance(spec.loader, sys.modules["_frozen_importlib_external"].FileLoader):
             hook(spec.loader)
         return spec
+
+    # JAX looks for its plugins' entry points long after its import, when it makes its backends.
+    def find_distributions(self, *arguments, **keywords):
+        if "jax" in sys.modules:
+            restore_path()
+        return iter(())
+
+
+def restore_path():
+    if isinstance(sys.path, list) and PACKAGE_FOLDER not in sys.path:
+        sys.path.append(PACKAGE_FOLDER)
 
 
 def hook(loader):
@@ -39,7 +59,7 @@ def hook(loader):
         vars(loader).pop("create_module", None)
         try:
             from oncecache_hooks import enter_before
-        except ImportError:  # The program has replaced sys.path.
+        except ImportError:  # The program has blocked it.
             return original(spec)
         enter_before(spec)
         return original(spec)
@@ -67,7 +87,9 @@ def leave_path():
     return sys.path[place:]
 
 
-if sys.version_info >= (3, 10):  # noqa: UP036
+# As in ../switches.py.
+is_enabled = os.environ.get("ONCECACHE_DISABLE", "").lower() in ("", "0", "false", "no", "off")
+if sys.version_info >= (3, 10) and is_enabled:
     # It runs at every import. Under a file's name, that would count in the job's test coverage.
     Finder.find_spec.__code__ = Finder.find_spec.__code__.replace(co_filename="<oncecache>")
     sys.meta_path.insert(0, Finder())
