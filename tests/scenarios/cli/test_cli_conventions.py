@@ -138,7 +138,7 @@ def test_json_wherever_it_is_offered(host, helps):
         "key": "--unit daemon.log --compiler c --target t",
         "units": str(ROOT / "tests/fuzz/corpus/units/cuda.o"),
     }
-    silent = {"run", "cc", "exec", "top", "dump", "put", "get", "completion", "manual"}
+    silent = {"run", "env", "cc", "exec", "top", "dump", "put", "get", "completion", "manual"}
     assert {
         command for command, text in helps.items() if "--json" not in options_of(text)
     } == silent
