@@ -6,6 +6,8 @@
 #include "client/cli/run/workers.h"
 #include "client/common/child.h"
 
+#define VERDICT_SIZE ((size_t)2 * ERROR_MESSAGE_SIZE)
+
 typedef struct Launch {
     Report *report;
     Workers workers;
@@ -31,9 +33,9 @@ static json_t *worker_to_json(const Worker *worker) {
 }
 
 /* Puts the verdict in `text`, and the fix, or nothing, in `advice`. */
-static Health worker_judge(const Worker *worker, char text[2 * ERROR_MESSAGE_SIZE],
+static Health worker_judge(const Worker *worker, char text[VERDICT_SIZE],
                            char advice[ERROR_MESSAGE_SIZE]) {
-    FILE *verdict = fmemopen(text, 2 * ERROR_MESSAGE_SIZE, "w");
+    FILE *verdict = fmemopen(text, VERDICT_SIZE, "w");
     const Loss *loss = worker_loss(worker);
     const char *fix = NULL;
     Health health = HEALTH_PROBLEM;
@@ -69,7 +71,7 @@ static Health worker_judge(const Worker *worker, char text[2 * ERROR_MESSAGE_SIZ
 }
 
 static void worker_report(Launch *launch, Worker *worker) {
-    char text[2 * ERROR_MESSAGE_SIZE] = "", advice[ERROR_MESSAGE_SIZE] = "";
+    char text[VERDICT_SIZE] = "", advice[ERROR_MESSAGE_SIZE] = "";
     Health health = worker_judge(worker, text, advice);
     json_t *list = launch->report->list;
     /* Eight ranks with one cause need the fix only once. */
