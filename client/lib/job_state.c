@@ -1,5 +1,5 @@
 /*
- * The state is a memfd of `run`, which workers open as /proc/PID/fd/N. An inherited descriptor
+ * Each region is a memfd of `run`, which workers open as /proc/PID/fd/N. An inherited descriptor
  * would not survive the launchers that close them all. A file would need a writable folder, could
  * lie on a disk that hangs, and would stay behind if `run` were killed.
  *
@@ -17,64 +17,118 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/macros.h"
 #include "base/random.h"
+#include "proto/digest.h"
 
-/* Increase the number with any change to JobState, as a job can mix versions of the library. */
-#define NAME_PREFIX "oncecache-job-1-"
+/* A job can mix versions of the library, so a layout that changes needs a new name. */
+typedef struct Region {
+    const char *variable, *name_prefix;
+    size_t size;
+} Region;
+
+static const Region state_region = {JOB_STATE_VARIABLE, "oncecache-job-1-", sizeof(JobState)};
+static const Region notices_region = {JOB_NOTICES_VARIABLE, "oncecache-notices-1-",
+                                      sizeof(JobNotices)};
+
 #define TEXT_SIZE 128
 
-static JobState *state_map(int fd) {
-    void *state = mmap(NULL, sizeof(JobState), PROT_READ | PROT_WRITE,
-                       MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
+static void *region_map(const Region *region, int fd) {
+    void *memory = mmap(NULL, region->size, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | (fd < 0 ? MAP_ANONYMOUS : 0), fd, 0);
 
-    return state == MAP_FAILED ? NULL : state;
+    return memory == MAP_FAILED ? NULL : memory;
 }
 
-Status job_state_create(JobState **state) {
+/* `*memory` is mapped, unless `memory` is NULL. */
+static Status region_create(const Region *region, void **memory) {
     char pid[16] = "", name[TEXT_SIZE / 2], value[TEXT_SIZE];
     struct rlimit file_size;
     uint64_t random;
 
     TRY(random_fill(&random, sizeof random));
-    snprintf(name, sizeof name, NAME_PREFIX "%016" PRIx64, random);
+    snprintf(name, sizeof name, "%s%016" PRIx64, region->name_prefix, random);
     /* Beyond this limit, ftruncate() would raise SIGXFSZ. */
-    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < sizeof **state)
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < region->size)
         return error_set(ONCECACHE_E_LIMIT, "the limit on file sizes is too low");
 
     AUTO(close) int fd = descriptor_past_stdio(memfd_create(name, MFD_CLOEXEC));
     /* Not getpid(), as /proc may belong to an outer pid namespace. */
-    if (fd < 0 || ftruncate(fd, sizeof **state) < 0 ||
+    if (fd < 0 || ftruncate(fd, (off_t)region->size) < 0 ||
         readlink("/proc/self", pid, sizeof pid - 1) < 0)
         return error_from_errno("cannot make the job's shared memory");
     snprintf(value, sizeof value, "/proc/%s/fd/%d:%s", pid, fd, name);
-    if (setenv(JOB_STATE_VARIABLE, value, 1) < 0 || !(*state = state_map(fd)))
+    if (setenv(region->variable, value, 1) < 0 || (memory && !(*memory = region_map(region, fd))))
         return error_no_memory();
     take_fd(&fd);
     return ONCECACHE_OK;
 }
 
-JobState *job_state_open(void) {
-    const char *value = secure_getenv(JOB_STATE_VARIABLE);
-    const char *name = value ? strstr(value, ":" NAME_PREFIX) : NULL;
+static void *region_open(const Region *region) {
+    const char *value = secure_getenv(region->variable);
+    const char *name = value ? strchr(value, ':') : NULL;
     char path[TEXT_SIZE], target[TEXT_SIZE] = "";
     struct stat file;
 
-    if (!name)
+    if (!name || strncmp(name + 1, region->name_prefix, strlen(region->name_prefix)) != 0)
         return NULL;
     snprintf(path, sizeof path, "%.*s", (int)(name - value), value);
     if (readlink(path, target, sizeof target - 1) < 0 || !strstr(target, name))
         return NULL;
 
     AUTO(close) int fd = open(path, O_RDWR | O_CLOEXEC);
-    return fd >= 0 && fstat(fd, &file) == 0 && file.st_size == sizeof(JobState) ? state_map(fd)
-                                                                                : NULL;
+    return fd >= 0 && fstat(fd, &file) == 0 && (size_t)file.st_size == region->size
+               ? region_map(region, fd)
+               : NULL;
+}
+
+Status job_state_create(JobState **state) {
+    void *memory = NULL;
+
+    if (region_create(&notices_region, NULL) < 0)
+        unsetenv(JOB_NOTICES_VARIABLE);
+    TRY(region_create(&state_region, &memory));
+    *state = memory;
+    return ONCECACHE_OK;
+}
+
+JobState *job_state_open(void) {
+    return region_open(&state_region);
 }
 
 JobState *job_state_new_private(void) {
-    return state_map(-1);
+    return region_map(&state_region, -1);
 }
 
 void job_state_close(JobState *state) {
     if (state)
         munmap(state, sizeof *state);
+}
+
+/* Adds the hash to the set, unless that is full. False if it was there already. */
+static bool notices_add(JobNotices *notices, uint64_t hash) {
+    for (size_t i = 0; i < COUNT_OF(notices->hashes); i++) {
+        uint64_t found = 0;
+        if (atomic_compare_exchange_strong(&notices->hashes[(hash + i) % COUNT_OF(notices->hashes)],
+                                           &found, hash))
+            return true;
+        if (found == hash)
+            return false;
+    }
+    return true;
+}
+
+bool oncecache_is_first_in_job(const char *cause) {
+    JobNotices *notices = cause ? region_open(&notices_region) : NULL;
+    uint8_t digest[DIGEST_SIZE] = {0};
+    uint64_t hash;
+
+    if (!notices)
+        return true;
+    (void)digest_of(cause, strlen(cause), digest);
+    memcpy(&hash, digest, sizeof hash);
+    /* Zero marks a free place. */
+    bool first = notices_add(notices, hash | 1);
+    munmap(notices, sizeof *notices);
+    return first;
 }

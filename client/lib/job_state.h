@@ -10,6 +10,7 @@
 #include "base/files.h"
 
 #define JOB_STATE_VARIABLE "ONCECACHE_JOB_STATE"
+#define JOB_NOTICES_VARIABLE "ONCECACHE_JOB_NOTICES"
 
 typedef enum Liveness {
     DAEMON_UNKNOWN,   /* it has not answered yet */
@@ -38,9 +39,14 @@ typedef struct JobState {
     bool socket_is_default; /* a client that names no socket finds the same one */
 } JobState;
 
+/* The causes that a process of the job has printed, for oncecache_is_first_in_job(). */
+typedef struct JobNotices {
+    _Atomic uint64_t hashes[512];
+} JobNotices;
+
 /*
- * For `run`: makes the state, and names it in the environment. New processes can find it for as
- * long as this one lives.
+ * For `run`: makes the state and the notices, and names them in the environment. New processes can
+ * find them for as long as this one lives.
  */
 Status job_state_create(JobState **state);
 

@@ -97,6 +97,12 @@ typedef enum oncecache_log_level {
 /* Gets one line of text. Runs on the thread that called the library, with no lock held. */
 typedef void oncecache_log_fn(void *user, oncecache_log_level level, const char *message);
 
+/*
+ * For a message that all workers of a job would print. False if a process of this `oncecache run`
+ * has asked with the same `cause` before. Outside such a job, it is always true.
+ */
+ONCECACHE_API bool oncecache_is_first_in_job(const char *cause);
+
 /* Reads the ONCECACHE_* variables. Connects on first use, so it works with no daemon. */
 ONCECACHE_API oncecache_status oncecache_client_new(oncecache_client **client);
 ONCECACHE_API void oncecache_client_free(oncecache_client *client);

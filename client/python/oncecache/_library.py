@@ -67,6 +67,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "version": (c_char_p, []),
     "last_error": (c_char_p, []),
     "set_interrupt": (None, [c_void_p, c_void_p]),
+    "is_first_in_job": (c_bool, [c_char_p]),
     "client_new": (Status, [c_void_p]),
     "client_free": (None, [c_void_p]),
     "client_set_socket": (Status, [c_void_p, c_char_p]),

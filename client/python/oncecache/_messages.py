@@ -3,6 +3,8 @@
 import contextlib
 import sys
 
+from ._library import Error, encode_message, library
+
 _logged: set[str] = set()
 
 
@@ -22,8 +24,16 @@ def is_first_time(cause: str) -> bool:
 
 
 def say_once(cause: str, message: str) -> None:
-    if is_first_time(cause):
+    """Prints the first message of each cause, unless another worker of the job has printed it."""
+    if is_first_time(cause) and _is_first_in_job(message):
         say(message)
+
+
+def _is_first_in_job(message: str) -> bool:
+    try:
+        return bool(library().oncecache_is_first_in_job(encode_message(message)))
+    except Error:
+        return True
 
 
 def describe(error: BaseException) -> str:
