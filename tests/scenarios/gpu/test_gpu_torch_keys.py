@@ -103,7 +103,7 @@ def test_the_host_is_in_the_key_unless_all_is_on_the_gpu(daemon, gpu_jobs):
     ]
     # Each host has its own result, beside the marker that says so.
     assert len(entries_named(daemon, "scaled")) == 3
-    assert len(entries_named(daemon, ".autograd noisy")) == 3
+    assert len(entries_named(daemon, ".autograd-noisy")) == 3
     assert uncached(daemon) == {}
 
 

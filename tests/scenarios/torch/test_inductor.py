@@ -55,7 +55,7 @@ def test_graphs_and_autograd_results_are_shared(host, daemon, jobs):
     assert jobs.run(train, folder="cold").stdout == "2 0\n"
     shutil.rmtree(host.folder / "cold")
     names = sorted(entry["name"] for entry in daemon.json("ls"))
-    assert names == [".autograd product", "product", "product backward"]
+    assert names == [".autograd-product", "product", "product-backward"]
     assert jobs.run(train, folder="warm").stdout == "0 1\n"
     daemon.expect(leases=2, waits=0)
     assert not (host.folder / "cold").exists()

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..values import digest
-from . import builtin_data, environment, gpus, graph_state, ranks, registrations
+from . import builtin_data, environment, gpus, graph_state, names, ranks, registrations
 from .narrowing import HOST, RANK, Keys
 
 _LINE = re.compile(r"\[(?P<digest>\w*)\] (?P<item>\w+)(?:\[(?P<part>.*?)\])?: (?P<text>.*)", re.S)
@@ -67,8 +67,7 @@ def for_graph(
         "config": _describe_config(),
         **{line["part"]: line["text"] for line in ours},
     }
-    name = f"{_function_name()} backward" if is_backward else _function_name()
-    keys = Keys(fields, omitted, name, descriptions)
+    keys = Keys(fields, omitted, names.of_graph(is_backward), descriptions)
     return keys if leaves_out_host(lines) else keys.narrowed(HOST)
 
 
@@ -86,7 +85,7 @@ def for_autograd(
         "views": graph_state.describe_views(inputs),
         "modes": environment.describe_modes(),
     }
-    keys = Keys(fields, {HOST: environment.host_fields()}, f".autograd {_function_name()}")
+    keys = Keys(fields, {HOST: environment.host_fields()}, names.of_autograd_result())
     is_for_any_host = fields["hosts"] == _ANY_HOST and fields["traced_code"] == "none"
     return keys if is_for_any_host else keys.narrowed(HOST)
 
@@ -164,9 +163,3 @@ def _describe_config() -> str:
         lines = config.codegen_config().replace(f"{config.__name__}.", "").splitlines()
         return " ".join(line.replace(" = ", "=") for line in lines if " = " in line) or "defaults"
     return ""
-
-
-def _function_name() -> str:
-    context = sys.modules["torch._guards"].TracingContext.try_get()
-    traced = getattr(context, "traced_code", None)
-    return str(traced[0].co_name) if traced else "graph"
