@@ -1,7 +1,8 @@
-/* The two clocks: a steady one for intervals, and the calendar for what is stored. */
+/* The clocks: a steady one for intervals, the calendar for what is stored, and CPU time. */
 #pragma once
 
 #include <stdint.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #define NS_PER_MS UINT64_C(1000000)
@@ -28,6 +29,16 @@ static inline uint64_t steady_ms(void) {
 
 static inline uint64_t calendar_ms(void) {
     return clock_ns(CLOCK_REALTIME) / NS_PER_MS;
+}
+
+/* The CPU time of this process, and of the children that it has waited for. */
+static inline uint64_t cpu_used_ns(void) {
+    struct rusage children = {0};
+
+    getrusage(RUSAGE_CHILDREN, &children);
+    return clock_ns(CLOCK_PROCESS_CPUTIME_ID) +
+           (uint64_t)(children.ru_utime.tv_sec + children.ru_stime.tv_sec) * NS_PER_SECOND +
+           (uint64_t)(children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000;
 }
 
 /* A sum that stops at "never" instead of wrapping into the past. */

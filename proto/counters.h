@@ -67,10 +67,14 @@ typedef enum CounterUnit {
     X(FLEET_UPLOADS_LOST, "fleet_uploads_lost", UNIT_COUNT,                                        \
       "uploads that came second, or met a tombstone")                                              \
     X(FLEET_UPLOADS_DROPPED, "fleet_uploads_dropped", UNIT_COUNT, "uploads that were given up")    \
-    X(SAVED_NS, "saved_ns", UNIT_NS, "compile time that hits avoided")                             \
+    X(SAVED_NS, "saved_ns", UNIT_NS, "the compile times of all hits, added up")                    \
     X(VERIFIED_NS, "verified_ns", UNIT_NS, "... but that verifying them spent all the same")       \
     X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time that publishes reported")                   \
     X(WAITED_NS, "waited_ns", UNIT_NS, "time that fetches waited for compiles")                    \
+    X(SPARED_NS, "spared_ns", UNIT_NS, "CPU time that hits spared, less what the cache used")      \
+    X(JOB_SAVED_NS, "job_saved_ns", UNIT_NS, "time that the cache took off the clocks of jobs")    \
+    X(JOB_LOST_NS, "job_lost_ns", UNIT_NS, "time that it added to them, to subtract from that")    \
+    X(UNCACHED_NS, "uncached_ns", UNIT_NS, "time spent on compiles that were not cached")          \
     X(COMPILING, "compiling", UNIT_COUNT, "leases held now")                                       \
     X(WAITING, "waiting", UNIT_COUNT, "fetches waiting now")                                       \
     X(WRITING, "writing", UNIT_COUNT, "entries on their way to the disk now")                      \

@@ -5,6 +5,12 @@
 #include "client/cc/deps/dependencies.h"
 #include "client/cc/deps/fs_snapshot.h"
 
+/* For the estimate of time saved. Zero where there was no compile, or no hit that was used. */
+typedef struct CcTimes {
+    uint64_t compile_ns, compile_cpu_ns;
+    uint64_t hit_cost_ns, hit_cost_cpu_ns;
+} CcTimes;
+
 typedef struct CcContext {
     Arena *arena;
     oncecache_client *client;
@@ -14,4 +20,5 @@ typedef struct CcContext {
     Dependencies deps;
     FsSnapshot named_files;  /* the response files and the source */
     FsSnapshot probed_files; /* the files that `deps` was derived from */
+    CcTimes times;
 } CcContext;

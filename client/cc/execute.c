@@ -54,7 +54,6 @@ typedef struct Execution {
     Bytes output;
     bool output_raced; /* the compile may have read what another process put at the output path */
     CapturedOutput captured;
-    uint64_t compile_ns;
 } Execution;
 
 static void private_folder_remove(Execution *execution) {
@@ -171,7 +170,8 @@ static char **command_make(Execution *execution, const char *folder) {
 static Status compiler_run(Execution *execution, ChildExit *ending) {
     AUTO(output_capture_close) OutputCapture capture;
     const CompilerArgs *args = &execution->ctx->args;
-    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+    CcTimes *times = &execution->ctx->times;
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), began_cpu_ns = cpu_used_ns();
     /* Only a lease holder writes intermediate files. */
     const char *dumps = execution->lookup.lease
                             ? oncecache_lease_dump_folder(execution->lookup.lease, DUMP_LABEL)
@@ -186,7 +186,8 @@ static Status compiler_run(Execution *execution, ChildExit *ending) {
         unlink(args->output);
     TRY(child_run_with(command_make(execution, dumps), &setup, ending));
     execution->output_raced = args->mode == MODE_HEADER && access(args->output, F_OK) == 0;
-    execution->compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
+    times->compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
+    times->compile_cpu_ns = cpu_used_ns() - began_cpu_ns;
     execution->captured = output_capture_finish(&capture, execution->ctx->arena);
     assembler_trace_stop(&execution->assembler_trace);
     return ONCECACHE_OK;
@@ -282,7 +283,8 @@ static Status draft_fill(Execution *execution, oncecache_draft *draft, Bytes *bi
     TRY(part_add(draft, PART_ERR, execution->captured.err));
     if (messages.size > 0)
         TRY(part_add(draft, PART_PATHS, strlist_pack(ctx->arena, ctx->deps.paths)));
-    oncecache_draft_set_compile_ns(draft, execution->compile_ns);
+    oncecache_draft_set_compile_ns(draft, ctx->times.compile_ns);
+    oncecache_draft_set_compile_cpu_ns(draft, ctx->times.compile_cpu_ns);
     return ONCECACHE_OK;
 }
 
@@ -360,5 +362,7 @@ int result_get(CcContext *ctx) {
     if (execution.lookup.lease || hit_should_verify(ctx, execution.lookup.key))
         return compile(&execution);
     TRY(entry_replay(&execution));
+    ctx->times.hit_cost_ns = oncecache_entry_cost_ns(execution.lookup.entry);
+    ctx->times.hit_cost_cpu_ns = oncecache_entry_cost_cpu_ns(execution.lookup.entry);
     return EXIT_DONE;
 }

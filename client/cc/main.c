@@ -11,6 +11,7 @@
  */
 #include "client/common/command.h"
 
+#include "base/clock.h"
 #include "client/cc/args/environment.h"
 #include "client/cc/execute.h"
 #include "client/cc/manifest.h"
@@ -91,6 +92,33 @@ static int compiler_run_uncached(char **command) {
     return child_exit_like(ending.wait_status);
 }
 
+static int result_get_or_compile(CcContext *ctx, Status status) {
+    int result = status < 0 ? status : result_get(ctx);
+
+    if (result >= 0)
+        return result;
+    uncacheable_count(ctx->client);
+
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), began_cpu_ns = cpu_used_ns();
+    result = compiler_run_uncached(ctx->command);
+    ctx->times.compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
+    ctx->times.compile_cpu_ns = cpu_used_ns() - began_cpu_ns;
+    return result;
+}
+
+/* All that this process has done, other than to run the compiler, is what the cache has cost. */
+static void times_report(const CcContext *ctx, uint64_t began_ns) {
+    const CcTimes *times = &ctx->times;
+
+    /* The compile is done, so these notes are not worth waiting out a stall for. */
+    ctx->client->endpoint.impatient = true;
+    uncacheable_name(ctx->client, path_name(ctx->args.source ? ctx->args.source : ctx->command[0]),
+                     times->compile_ns);
+    (void)oncecache_note_time(ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile_ns,
+                              0, cpu_used_ns() - times->compile_cpu_ns, times->hit_cost_ns,
+                              times->hit_cost_cpu_ns);
+}
+
 static int cc(Invocation *invocation) {
     AUTO(arena_clear) Arena arena = {0};
     oncecache_client *client = invocation->client;
@@ -99,6 +127,12 @@ static int cc(Invocation *invocation) {
 
     if (getenv(INSIDE_VARIABLE))
         return compiler_run_uncached(ctx.command);
+
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+    oncecache_client_set_timed(client, true);
+    /* A build may expect the compiler's own output and no more, unless it runs under `run`. */
+    if (!*client->endpoint.job)
+        client->slow_compile_ms = UINT64_MAX;
     daemon_restart_if_idle(client);
     /* A child that used the cache must not wait: it could be waiting for our own lease. */
     TRY(variable_set("ONCECACHE_WAIT", "0"));
@@ -113,11 +147,10 @@ static int cc(Invocation *invocation) {
         client_count(client, CLIENT_FALLBACKS);
         return compiler_run_uncached(ctx.command);
     }
-    int result = status < 0 ? status : result_get(&ctx);
-    if (result >= 0)
-        return result;
-    uncacheable_count(client);
-    return compiler_run_uncached(ctx.command);
+    int result = result_get_or_compile(&ctx, status);
+    if (result == EXIT_DONE)
+        times_report(&ctx, began_ns);
+    return result;
 }
 
 const Command cc_command = {

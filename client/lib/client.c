@@ -27,6 +27,7 @@
 
 #define WAIT_DEFAULT_MS (UINT64_C(30) * 60 * 1000)
 #define TIMEOUT_DEFAULT_MS 2000
+#define SLOW_COMPILE_DEFAULT_MS 1000
 /*
  * A client has no probe if the daemon's backlog is full, if it was forked, or if the daemon answers
  * a Hello but is stuck on its disk. It then tries again after one of these pauses: the long one if
@@ -93,6 +94,7 @@ static void client_read_environment(oncecache_client *client) {
     if (text_is_set(share) && fraction_parse(share, &client->verify_share) < 0)
         variable_ignore(client, VERIFY_VARIABLE);
     duration_from_environment(client, "ONCECACHE_WAIT", &client->wait_ms);
+    duration_from_environment(client, "ONCECACHE_SLOW_COMPILE", &client->slow_compile_ms);
     client->endpoint.timeout_is_set =
         duration_from_environment(client, "ONCECACHE_TIMEOUT", &client->endpoint.timeout_ms);
     client->endpoint.timeout_ms = MAX(client->endpoint.timeout_ms, TIMEOUT_MIN_MS);
@@ -127,6 +129,7 @@ oncecache_status oncecache_client_new(oncecache_client **client) {
                      .on_stall = on_stall,
                      .context = *client},
         .wait_ms = WAIT_DEFAULT_MS,
+        .slow_compile_ms = SLOW_COMPILE_DEFAULT_MS,
     };
     if (!(*client)->endpoint.own_state) {
         free(take(*client));
@@ -186,6 +189,10 @@ oncecache_status oncecache_client_set_namespace(oncecache_client *client, const 
 void oncecache_client_set_wait(oncecache_client *client, uint64_t wait_ms) {
     if (wait_ms != ONCECACHE_WAIT_DEFAULT)
         client->wait_ms = wait_ms;
+}
+
+void oncecache_client_set_timed(oncecache_client *client, bool timed) {
+    client->endpoint.timed = timed;
 }
 
 void oncecache_client_set_log(oncecache_client *client, oncecache_log_fn *log, void *user) {
@@ -388,32 +395,4 @@ oncecache_status oncecache_client_scope(oncecache_client *client,
     memcpy(scope, conn->scope, ONCECACHE_SCOPE_SIZE);
     client_release(client, conn);
     return ONCECACHE_OK;
-}
-
-oncecache_status oncecache_count_uncached(oncecache_client *client, const char *reason) {
-    AUTO(frame_clear) Frame reply = {0};
-    Pb__Uncached uncached = PB__UNCACHED__INIT;
-
-    REQUIRE(client);
-    REQUIRE(reason);
-    uncached.reason = (char *)reason;
-    return client_call(client, REQUEST(UNCACHED, uncached, &uncached), &reply);
-}
-
-static Status client_count_shared(oncecache_client *client, bool compiled, uint64_t saved_ns) {
-    AUTO(frame_clear) Frame reply = {0};
-    Pb__Shared shared = PB__SHARED__INIT;
-
-    REQUIRE(client);
-    shared.compiled = compiled;
-    shared.saved_ns = saved_ns;
-    return client_call(client, REQUEST(SHARED, shared, &shared), &reply);
-}
-
-oncecache_status oncecache_count_peer_load(oncecache_client *client, uint64_t compile_ns) {
-    return client_count_shared(client, false, compile_ns);
-}
-
-oncecache_status oncecache_count_joint_compile(oncecache_client *client) {
-    return client_count_shared(client, true, 0);
 }

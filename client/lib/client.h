@@ -30,6 +30,7 @@ struct oncecache_client {
     atomic_uint references;
     Endpoint endpoint;
     uint64_t wait_ms;
+    uint64_t slow_compile_ms; /* from which on an uncached program is logged */
     char token[WORD_MAX + 1];
     bool traced;
     uint64_t verify_share; /* of FRACTION_WHOLE; 0 unless the job verifies its hits */

@@ -263,6 +263,10 @@ void oncecache_draft_set_compile_ns(oncecache_draft *draft, uint64_t compile_ns)
     draft->compile_ns = compile_ns;
 }
 
+void oncecache_draft_set_compile_cpu_ns(oncecache_draft *draft, uint64_t cpu_ns) {
+    draft->cost_cpu_ns = cpu_ns;
+}
+
 void oncecache_draft_set_copied(oncecache_draft *draft, bool copied) {
     draft->copied = copied;
 }
@@ -349,6 +353,8 @@ static Status publish_on(oncecache_client *client, DaemonConn *conn, const oncec
     publish.parts = draft->required.parts.items;
     publish.n_parts = draft->required.parts.count;
     publish.compile_ns = draft->compile_ns;
+    publish.cost_ns = draft->cost_ns;
+    publish.cost_cpu_ns = draft->cost_cpu_ns;
     publish.durable = draft->durable;
     publish.imported = draft->imported;
     publish.copied = draft->copied;

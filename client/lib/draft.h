@@ -21,6 +21,7 @@ struct oncecache_draft {
     bool durable, imported, copied;
     bool has_compile_ns, replaces;
     uint64_t compile_ns;
+    uint64_t cost_ns, cost_cpu_ns; /* as in an Entry of entry.proto */
     uint8_t replaced_id[ONCECACHE_ID_SIZE];
     char token[2 * ONCECACHE_ID_SIZE + 1];   /* used if the client has no --recompile token */
     uint8_t published_id[ONCECACHE_ID_SIZE]; /* zero unless its publish won */

@@ -12,6 +12,7 @@ typedef struct Endpoint {
     char job[WORD_MAX + 1];
     char space[WORD_MAX + 1]; /* the namespace; empty for the private one */
     char label[WORD_MAX + 1]; /* shown beside this process's pid */
+    bool timed;               /* see oncecache_client_set_timed() */
 
     uint64_t timeout_ms;
     bool timeout_is_set; /* by the user, so it is the limit for every silence */

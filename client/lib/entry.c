@@ -33,6 +33,8 @@ Status entry_from_hit(Pb__Hit **from, Payload *payload, uint64_t start, uint64_t
         return error_set(ONCECACHE_E_PROTOCOL, "malformed reply: a hit lies outside its payload");
     TRY(entry_new(PARTS_OF(hit), size, hit->id, entry));
     (*entry)->compile_ns = hit->compile_ns;
+    (*entry)->cost_ns = hit->cost_ns;
+    (*entry)->cost_cpu_ns = hit->cost_cpu_ns;
     (*entry)->message = take(*from);
     (*entry)->payload = payload_ref(payload);
     (*entry)->start = start;
@@ -66,4 +68,12 @@ const uint8_t *oncecache_entry_id(const oncecache_entry *entry) {
 
 uint64_t oncecache_entry_compile_ns(const oncecache_entry *entry) {
     return entry->compile_ns;
+}
+
+uint64_t oncecache_entry_cost_ns(const oncecache_entry *entry) {
+    return entry->cost_ns ? entry->cost_ns : entry->compile_ns;
+}
+
+uint64_t oncecache_entry_cost_cpu_ns(const oncecache_entry *entry) {
+    return entry->cost_cpu_ns ? entry->cost_cpu_ns : entry->compile_ns;
 }

@@ -11,6 +11,7 @@ struct oncecache_entry {
     size_t start; /* the offset of its parts, if other entries share the payload */
     uint8_t id[ONCECACHE_ID_SIZE];
     uint64_t compile_ns;
+    uint64_t cost_ns, cost_cpu_ns; /* 0 if unknown */
 };
 
 /* Takes the frame's message, which owns `parts`, and its payload. `id` may be empty. */

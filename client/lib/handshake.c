@@ -20,6 +20,7 @@
 #include "client/lib/connection.h"
 #include "client/lib/interrupt.h"
 #include "client/lib/starter.h"
+#include "client/lib/lineage.h"
 
 /* For the starter's own start and exit. */
 #define STARTER_GRACE_MS 2000
@@ -87,6 +88,12 @@ static Status hello_send(DaemonConn *conn) {
     hello.label = (char *)endpoint->label;
     hello.fallbacks = conn->reported[CLIENT_FALLBACKS];
     hello.publishes_failed = conn->reported[CLIENT_PUBLISHES_FAILED];
+    hello.timed = endpoint->timed;
+
+    Lineage lineage = endpoint->timed || *endpoint->job ? lineage_read() : (Lineage){.count = 0};
+    hello.lineage = lineage.ids;
+    hello.n_lineage = lineage.count;
+    hello.age_ns = lineage.age_ns;
     conn->stage = CONN_GREETING;
     return daemon_conn_send(conn, REQUEST(HELLO, hello, &hello), NULL);
 }

@@ -118,17 +118,26 @@ static bool notices_add(JobNotices *notices, uint64_t hash) {
     return true;
 }
 
-bool oncecache_is_first_in_job(const char *cause) {
-    JobNotices *notices = cause ? region_open(&notices_region) : NULL;
+/* `otherwise` is used outside a job, and may be NULL. */
+static bool notice_is_first(const char *cause, JobNotices *otherwise) {
+    JobNotices *shared = region_open(&notices_region), *notices = shared ? shared : otherwise;
     uint8_t digest[DIGEST_SIZE] = {0};
     uint64_t hash;
 
-    if (!notices)
-        return true;
     (void)digest_of(cause, strlen(cause), digest);
     memcpy(&hash, digest, sizeof hash);
     /* Zero marks a free place. */
-    bool first = notices_add(notices, hash | 1);
-    munmap(notices, sizeof *notices);
+    bool first = !notices || notices_add(notices, hash | 1);
+    if (shared)
+        munmap(shared, sizeof *shared);
     return first;
+}
+
+bool oncecache_is_first_in_job(const char *cause) {
+    return !cause || notice_is_first(cause, NULL);
+}
+
+bool is_first_in_job_or_process(const char *cause) {
+    static JobNotices own;
+    return notice_is_first(cause, &own);
 }

@@ -58,3 +58,6 @@ JobState *job_state_new_private(void);
 
 /* Accepts NULL. */
 void job_state_close(JobState *state);
+
+/* Like oncecache_is_first_in_job(), but a process outside a job remembers for itself. */
+bool is_first_in_job_or_process(const char *cause);

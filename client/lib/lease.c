@@ -54,6 +54,7 @@ static Status lease_new(oncecache_client *client, const oncecache_key *key, Pass
         .client = client_ref(client),
         .key = key_ref(key),
         .began_ns = clock_ns(CLOCK_MONOTONIC),
+        .began_cpu_ns = cpu_used_ns(),
         .reason = reason,
     };
     return ONCECACHE_OK;
@@ -211,6 +212,8 @@ oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft
         return error_set(ONCECACHE_E_INVALID, "the lease has already ended");
     if (!draft->has_compile_ns)
         draft->compile_ns = clock_ns(CLOCK_MONOTONIC) - lease->began_ns;
+    if (draft->cost_cpu_ns == 0)
+        draft->cost_cpu_ns = cpu_used_ns() - lease->began_cpu_ns;
     if (!lease_may_publish(lease)) {
         lease->ended = true;
         return ONCECACHE_SKIPPED;

@@ -23,7 +23,7 @@ struct oncecache_lease {
     unsigned generation;
     oncecache_client *client;
     oncecache_key *key;
-    uint64_t began_ns;
+    uint64_t began_ns, began_cpu_ns;
     bool ended;
 
     PassReason reason;

@@ -336,8 +336,13 @@ oncecache_status oncecache_fetch_and_load(oncecache_client *client, const onceca
     TRY(oncecache_request_new(client, key, wait_ms, &request));
     while ((status = request_finish(request, entry, lease)) == ONCECACHE_HIT) {
         char message[REMARK_MAX + 1] = "";
+        uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), began_cpu_ns = cpu_used_ns();
         oncecache_load_result result = load(user, *entry, message, REMARK_MAX);
 
+        /* The daemon has counted the hit, but cannot see how long the loading takes. */
+        if (!client->endpoint.timed)
+            (void)oncecache_note_time(client, clock_ns(CLOCK_MONOTONIC) - began_ns, 0,
+                                      cpu_used_ns() - began_cpu_ns, 0, 0);
         if (result == ONCECACHE_LOAD_DONE) {
             (void)oncecache_note_loaded(client, key);
             break;
@@ -419,16 +424,4 @@ oncecache_status oncecache_reject(oncecache_client *client, const oncecache_key 
     reject.message = remark;
     TRY(query_always(client, REQUEST(REJECT, reject, &reject), PB__REPLY__BODY_DONE, &reply));
     return frame_reply(&reply)->done->skipped ? ONCECACHE_SKIPPED : ONCECACHE_OK;
-}
-
-oncecache_status oncecache_note_loaded(oncecache_client *client, const oncecache_key *key) {
-    AUTO(frame_clear) Frame reply = {0};
-    Pb__Loaded loaded = PB__LOADED__INIT;
-
-    REQUIRE(client);
-    TRY(key_require_finished(key));
-    if (!client->traced)
-        return ONCECACHE_SKIPPED;
-    loaded.digest = key->message.digest;
-    return client_call(client, REQUEST(LOADED, loaded, &loaded), &reply);
 }

@@ -8,6 +8,8 @@
  */
 #include <pthread.h>
 
+#include "base/clock.h"
+#include "base/files.h"
 #include "client/nvrtc/compile.h"
 #include "client/nvrtc/lock.h"
 #include "client/nvrtc/outputs.h"
@@ -110,7 +112,10 @@ static void pending_compile_run(Program *program, NvrtcFunction cause) {
     program->compile_pending = false;
     error_format(0, "a hit cannot answer %s", nvrtc_function_name(cause));
     refusal_count(client, REFUSED_GUARD_MISS, program->name);
+
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
     (void)program_compile_plainly(program);
+    refusal_name(client, path_name(program->name), began_ns);
 }
 
 static Status compile_check(const Nvrtc *nvrtc, Program *program, void *const arguments[6]) {
@@ -139,11 +144,16 @@ static int compile_call(const Nvrtc *nvrtc, Program *program, void *const argume
         program->compile_asked = true;
         program->hit_is_current = false;
     }
-    if (client && status >= 0)
-        return program_compile(client, program);
-    if (client)
-        refusal_count(client, refusal_take(), program ? program->name : "a program");
-    return untraced_call(nvrtc->real[NVRTC_CompileProgram], arguments);
+
+    const char *name = program ? path_name(program->name) : "a program";
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+    if (client && status < 0)
+        refusal_count(client, refusal_take(), name);
+    int result = client && status >= 0
+                     ? program_compile(client, program)
+                     : untraced_call(nvrtc->real[NVRTC_CompileProgram], arguments);
+    refusal_name(client, name, began_ns);
+    return result;
 }
 
 static int program_use(const Nvrtc *nvrtc, NvrtcFunction function, void *const arguments[6]) {

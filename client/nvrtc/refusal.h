@@ -27,3 +27,5 @@ const char *refusal_take(void);
 
 /* Counts this thread's latest error under `reason`. */
 void refusal_count(oncecache_client *client, const char *reason, const char *program);
+/* Once the compile that began then has ended: names it, if this thread has counted it. */
+void refusal_name(oncecache_client *client, const char *program, uint64_t began_ns);

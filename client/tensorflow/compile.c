@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/cleanup.h"
 #include "base/macros.h"
 #include "client/tensorflow/request.h"
@@ -138,7 +139,16 @@ static void lease_fail(oncecache_lease *lease, const XlaStatus *status) {
     oncecache_lease_fail(lease, message);
 }
 
-static void lease_publish(const Request *request, oncecache_lease *lease) {
+static void refused_program_name(const Request *request, Refusal refusal, uint64_t compile_ns) {
+    AUTO(string_clear) String serialized = STRING_EMPTY(serialized);
+    char name[NAME_SIZE] = "";
+
+    if (xla.proto_serialize(&request->computation->proto, &serialized))
+        unit_name(string_bytes(&serialized), name, sizeof name);
+    refusal_name(refusal, name, compile_ns);
+}
+
+static void lease_publish(const Request *request, oncecache_lease *lease, uint64_t compile_ns) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
     StringOrError serialized;
 
@@ -151,6 +161,7 @@ static void lease_publish(const Request *request, oncecache_lease *lease) {
         lease_fail(lease, &serialized.status);
         xla.status_destroy(&serialized.status);
         refusal_count(REFUSAL_CANNOT_SERIALIZE);
+        refused_program_name(request, REFUSAL_CANNOT_SERIALIZE, compile_ns);
         return;
     }
     if (!request->on_gpu)
@@ -166,13 +177,15 @@ static void lease_publish(const Request *request, oncecache_lease *lease) {
 }
 
 static void miss_compile(Request *request, oncecache_lease *lease, ExecutablesOrError *out) {
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+
     request_compile_dumping(request, oncecache_lease_dump_folder(lease, DUMP_LABEL), out);
     if (out->status != XLA_OK) {
         lease_fail(lease, &out->status);
         return;
     }
     request->compiled = *out->begin;
-    lease_publish(request, lease);
+    lease_publish(request, lease, clock_ns(CLOCK_MONOTONIC) - began_ns);
 }
 
 /* ---- Either ---- */
@@ -235,7 +248,10 @@ ExecutablesOrError *compile_or_load(ExecutablesOrError *out, LocalClient *client
         request_serve(&request, key, out);
     } else {
         refusal_count(refusal);
+
+        uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
         request_compile(&request, options, out);
+        refused_program_name(&request, refusal, clock_ns(CLOCK_MONOTONIC) - began_ns);
     }
     return out;
 }

@@ -9,7 +9,6 @@
 #include "base/macros.h"
 #include "client/tensorflow/request.h"
 
-#define NAME_SIZE 128
 /* A description is cut at 2,000 bytes. The batch, whose shape changes most often, comes first. */
 #define SHAPES_DESCRIBED 40
 

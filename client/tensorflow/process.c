@@ -35,13 +35,20 @@ static const struct {
 Process process;
 
 void refusal_count(Refusal refusal) {
-    static atomic_bool advised[COUNT_OF(refusals)];
-
     if (process.observer)
         process.observer(refusals[refusal].reason);
-    if (refusals[refusal].advice && !atomic_exchange(&advised[refusal], true))
-        message_print(NULL, ONCECACHE_LOG_WARNING, refusals[refusal].advice);
     oncecache_count_uncached(process.client, refusals[refusal].reason);
+}
+
+void refusal_name(Refusal refusal, const char *program, uint64_t compile_ns) {
+    static atomic_bool advised[COUNT_OF(refusals)];
+    const char *advice = refusals[refusal].advice;
+    bool logged = oncecache_note_uncached(process.client, program, refusals[refusal].reason, advice,
+                                          compile_ns) == ONCECACHE_OK;
+
+    if (advice && !atomic_exchange(&advised[refusal], true) && oncecache_is_first_in_job(advice) &&
+        !logged)
+        message_print(NULL, ONCECACHE_LOG_WARNING, advice);
 }
 
 void message_print(void *user, oncecache_log_level level, const char *message) {

@@ -48,6 +48,8 @@ extern Process process;
 
 /* Counts the compile, and prints any advice the first time. */
 void refusal_count(Refusal refusal);
+/* Once the compile has ended: names the program, and prints the advice the first time. */
+void refusal_name(Refusal refusal, const char *program, uint64_t compile_ns);
 
 /* An oncecache_log_fn. */
 void message_print(void *user, oncecache_log_level level, const char *message);

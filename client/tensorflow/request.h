@@ -35,6 +35,8 @@ char *variables_describe(void);
 
 /* ---- unit.c: `module` is a serialized HloModuleProto ---- */
 
+#define NAME_SIZE 128
+
 /* As TensorFlow named it. */
 Bytes unit_full_name(Bytes module);
 /* The name of the Python function. */

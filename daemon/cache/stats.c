@@ -29,6 +29,7 @@ void stats_reset(Stats *stats, uint64_t now_ms) {
     labeled_stats_clear(&stats->uncached);
     labeled_stats_clear(&stats->unverified);
     labeled_stats_clear(&stats->compilers);
+    uncached_programs_clear(&stats->uncached_programs);
     *stats = (Stats){.since_ms = now_ms};
 }
 
@@ -67,6 +68,21 @@ void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns) {
         bucket++;
     stats->histograms[kind].counts[bucket]++;
     stats->histograms[kind].sum_ns += ns;
+}
+
+void stats_record_spared(Stats *stats, int64_t cpu_ns) {
+    if (cpu_ns < 0) {
+        stats->spared_debt_ns += (uint64_t)-cpu_ns;
+        return;
+    }
+    uint64_t repaid = MIN(stats->spared_debt_ns, (uint64_t)cpu_ns);
+    stats->spared_debt_ns -= repaid;
+    stats->counters[COUNTER_SPARED_NS] += (uint64_t)cpu_ns - repaid;
+}
+
+void stats_record_job_time(Stats *stats, int64_t saved_ns) {
+    stats->counters[saved_ns < 0 ? COUNTER_JOB_LOST_NS : COUNTER_JOB_SAVED_NS] +=
+        (uint64_t)llabs(saved_ns);
 }
 
 LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key) {
@@ -134,6 +150,9 @@ Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Arena *
     if (stats->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
         out->undumped = bytes_view(stats->undumped, DIGEST_SIZE);
     out->since_ms = stats->since_ms;
+    out->spared_debt_ns = stats->spared_debt_ns;
+    out->uncached_programs = (Pb__UncachedProgram **)stats->uncached_programs.items;
+    out->n_uncached_programs = stats->uncached_programs.count;
     return out;
 }
 
@@ -169,5 +188,8 @@ void stats_restore(Stats *stats, const Pb__Counters *counters) {
     }
     for (size_t i = 0; i < counters->n_histograms; i++)
         histogram_restore(stats, counters->histograms[i]);
+    for (size_t i = 0; i < counters->n_uncached_programs; i++)
+        uncached_programs_add(&stats->uncached_programs, counters->uncached_programs[i]);
+    stats->spared_debt_ns = counters->spared_debt_ns;
     stats->since_ms = counters->since_ms;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "daemon/cache/uncached_programs.h"
 #include "proto/bounds.h"
 #include "proto/counters.h"
 #include "proto/digest.h"
@@ -29,6 +30,8 @@ typedef struct Histogram {
 typedef struct Stats {
     uint64_t counters[COUNTER_COUNT];
     LabeledStats *uncached, *unverified, *compilers;
+    UncachedPrograms uncached_programs;
+    uint64_t spared_debt_ns; /* CPU time that the cache has used, and later hits must make up for */
     Histogram histograms[HISTOGRAM_COUNT];
     uint8_t undumped[DIGEST_SIZE]; /* the costliest key that was a hit, and so wrote no dumps */
     uint64_t undumped_ns;          /* its compile time */
@@ -41,6 +44,9 @@ void stats_reset(Stats *stats, uint64_t now_ms);
 void stats_record_uncached(Stats *stats, const char *reason, uint64_t count);
 void stats_record_unverified(Stats *stats, const char *reason, uint64_t count);
 void stats_record_duration(Stats *stats, HistogramKind kind, uint64_t ns);
+/* Each takes a change in either direction, and yet lets no counter fall. */
+void stats_record_spared(Stats *stats, int64_t cpu_ns);
+void stats_record_job_time(Stats *stats, int64_t saved_ns);
 
 /* The counts of the compiler that the key names. */
 LabeledStats *stats_compiler(Stats *stats, const Pb__Key *key);

@@ -10,13 +10,15 @@
 #include "daemon/cache/miss_log.h"
 #include "daemon/cache/routines.h"
 #include "daemon/cache/stats.h"
+#include "daemon/cache/time_saved.h"
 #include "daemon/runtime/task.h"
 
 /* The processes of one `oncecache run`, or any that name the same job in their Hello. */
 typedef struct Job {
     char name[WORD_MAX + 1];
     Stats stats;
-    unsigned sessions; /* its own, and those of the jobs nested in it */
+    JobLead lead;
+    unsigned sessions; /* and processes: its own, and those of the jobs nested in it */
     /* Job "a.b" is nested in job "a", and counts there too. Valid while `sessions` is not 0. */
     struct Job *outer;
     struct Trace *trace;       /* private to trace.c; or NULL */
@@ -32,6 +34,8 @@ typedef struct NamespaceState {
     bool changed; /* since its stats file was last written */
     size_t spans; /* in the traces of all its jobs */
     Job *jobs;    /* oldest first */
+    struct Process *processes;  /* these two are private to processes.c */
+    struct Launcher *launchers;
     Lane lane;
     UT_hash_handle hh;
 } NamespaceState;

@@ -103,6 +103,8 @@ Pb__Hit hit_describe(const Pb__Entry *info) {
     hit.parts = info->parts;
     hit.n_parts = info->n_parts;
     hit.compile_ns = info->compile_ns;
+    hit.cost_ns = info->cost_ns;
+    hit.cost_cpu_ns = info->cost_cpu_ns;
     return hit;
 }
 

@@ -23,6 +23,7 @@
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/prefetch.h"
+#include "daemon/service/telemetry/processes.h"
 #include "daemon/service/telemetry/request_stats.h"
 #include "daemon/service/telemetry/trace.h"
 
@@ -114,6 +115,9 @@ static const struct {
     [PB__REQUEST__BODY_LIST] = {handle_list, RIGHT_READ},
     [PB__REQUEST__BODY_STATS] = {handle_stats, RIGHT_READ},
     [PB__REQUEST__BODY_UNCACHED] = {handle_uncached, RIGHT_READ},
+    [PB__REQUEST__BODY_UNCACHED_PROGRAM] = {handle_uncached_program, RIGHT_READ},
+    [PB__REQUEST__BODY_TIMING] = {handle_timing, RIGHT_READ},
+    [PB__REQUEST__BODY_ACTIVITY] = {handle_activity, RIGHT_READ},
     [PB__REQUEST__BODY_SHARED] = {handle_shared, RIGHT_READ},
     [PB__REQUEST__BODY_COMPARED] = {handle_compared, RIGHT_READ},
     [PB__REQUEST__BODY_VERIFY] = {handle_verify, RIGHT_READ},
@@ -180,6 +184,7 @@ static void session_destroy(Session *session) {
     trace_end(session);
     prefetch_end(session);
     leases_drop(&service->leases, &session->claim, session_now(session));
+    process_leave(session);
     job_leave(session->job);
     attached_unref(take(session->staged));
     session_settle(session);

@@ -133,6 +133,42 @@ ONCECACHE_API oncecache_status oncecache_count_peer_load(oncecache_client *clien
                                                          uint64_t compile_ns);
 ONCECACHE_API oncecache_status oncecache_count_joint_compile(oncecache_client *client);
 
+/* ---- Telling where the time goes ------------------------------------------------------------ */
+
+/*
+ * Names a compile that oncecache_count_uncached() has counted, once it has ended, for `stats`,
+ * `explain` and the trace. `detail` (or NULL) says what gave rise to the reason. If the compile was
+ * slow, it is logged too, once for the job, and the result is OK. Otherwise it is SKIPPED.
+ */
+ONCECACHE_API oncecache_status oncecache_note_uncached(oncecache_client *client, const char *name,
+                                                       const char *reason, const char *detail,
+                                                       uint64_t compile_ns);
+
+/*
+ * The daemon estimates the time saved from the hits and waits that it sees. For a timed client it
+ * counts only what oncecache_note_time() reports. Set this before the client's first use.
+ */
+ONCECACHE_API void oncecache_client_set_timed(oncecache_client *client, bool timed);
+
+/*
+ * Reports what the cache has just cost and saved for one program. `overhead_ns` went into making
+ * the key, waiting and publishing, and the last `load_ns` into loading a hit. `cpu_ns` is the CPU
+ * time of both. The last two are the cost of a hit that was used, and otherwise zero.
+ */
+ONCECACHE_API oncecache_status oncecache_note_time(oncecache_client *client, uint64_t overhead_ns,
+                                                   uint64_t load_ns, uint64_t cpu_ns,
+                                                   uint64_t cost_ns, uint64_t cost_cpu_ns);
+
+/* Whether the job runs under `oncecache run --trace`. The daemon is not asked. */
+ONCECACHE_API bool oncecache_client_is_traced(const oncecache_client *client);
+
+/*
+ * Adds a span that ends now to the trace. `verb` is one word, such as "tracing", and names its row.
+ * In a job that is not traced, it does nothing and returns SKIPPED.
+ */
+ONCECACHE_API oncecache_status oncecache_note_activity(oncecache_client *client, const char *verb,
+                                                       const char *name, uint64_t duration_ns);
+
 /* ---- Keys ----------------------------------------------------------------------------------- */
 
 /* Adds IRs to `draft` with oncecache_draft_attach(). */
@@ -416,6 +452,10 @@ ONCECACHE_API const char *oncecache_entry_part_name(const oncecache_entry *entry
 ONCECACHE_API const uint8_t *oncecache_entry_id(const oncecache_entry *entry);
 ONCECACHE_API uint64_t oncecache_entry_compile_ns(const oncecache_entry *entry);
 
+/* What the compile takes without any cache, on the clock and in CPU time. */
+ONCECACHE_API uint64_t oncecache_entry_cost_ns(const oncecache_entry *entry);
+ONCECACHE_API uint64_t oncecache_entry_cost_cpu_ns(const oncecache_entry *entry);
+
 /* ---- Publishing ----------------------------------------------------------------------------- */
 
 ONCECACHE_API oncecache_status oncecache_draft_new(oncecache_draft **draft);
@@ -438,6 +478,8 @@ ONCECACHE_API oncecache_status oncecache_draft_attach_file(oncecache_draft *draf
 
 /* The default is the time since the fetch ended, or zero without one. */
 ONCECACHE_API void oncecache_draft_set_compile_ns(oncecache_draft *draft, uint64_t compile_ns);
+/* The default is the CPU time that the process and its children have used since the fetch ended. */
+ONCECACHE_API void oncecache_draft_set_compile_cpu_ns(oncecache_draft *draft, uint64_t cpu_ns);
 
 /* The publish returns only once the key's entry is on disk. */
 ONCECACHE_API void oncecache_draft_set_durable(oncecache_draft *draft, bool durable);

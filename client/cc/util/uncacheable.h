@@ -32,3 +32,6 @@ void uncacheable_count(oncecache_client *client);
 
 /* The same, for a finished compile. A system error is printed too, as the user can mend it. */
 void uncacheable_count_result(oncecache_client *client, const char *output);
+
+/* Once the compile has ended: names it, if it was counted. */
+void uncacheable_name(oncecache_client *client, const char *name, uint64_t compile_ns);

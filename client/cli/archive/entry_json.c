@@ -89,15 +89,15 @@ Status entry_json_apply(const char *text, size_t size, const char *hex, oncecach
     AUTO(json_decref) json_t *description = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
     json_t *fields, *parts, *attachments;
     const char *described_hex, *name;
-    json_int_t compile_ns;
+    json_int_t compile_ns, cost_ns = 0, cost_cpu_ns = 0;
 
     if (!description)
         return error_malformed(error.text);
     if (json_integer_value(json_object_get(description, "format")) != ARCHIVE_FORMAT)
         return error_set(ONCECACHE_E_INVALID,
                          "it is not in format %d; a later oncecache may read it", ARCHIVE_FORMAT);
-    if (json_unpack_ex(description, &error, 0, "{ss ss sI so so so}", "key", &described_hex, "name",
-                       &name, "compile_ns", &compile_ns, "fields", &fields, "parts", &parts,
+    if (json_unpack_ex(description, &error, 0, "{ss ss sI s?I s?I so so so}", "key", &described_hex, "name",
+                       &name, "compile_ns", &compile_ns, "cost_ns", &cost_ns, "cost_cpu_ns", &cost_cpu_ns, "fields", &fields, "parts", &parts,
                        "attachments", &attachments) < 0)
         return error_malformed(error.text);
     TRY(key_rebuild(name, described_hex, fields, key));
@@ -106,6 +106,8 @@ Status entry_json_apply(const char *text, size_t size, const char *hex, oncecach
     TRY(parts_apply(draft, true, parts));
     TRY(parts_apply(draft, false, attachments));
     oncecache_draft_set_compile_ns(draft, (uint64_t)MAX(compile_ns, 0));
+    draft->cost_ns = (uint64_t)MAX(cost_ns, 0);
+    draft->cost_cpu_ns = (uint64_t)MAX(cost_cpu_ns, 0);
     draft->imported = true;
     return draft_seal(draft);
 }

@@ -5,6 +5,8 @@
 #include "base/quantity.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
+#include "client/cli/format/time_saved.h"
+#include "client/cli/format/uncached.h"
 #include "client/cli/query.h"
 #include "client/common/command.h"
 #include "client/common/terminal.h"
@@ -28,8 +30,10 @@ static json_t *json_from_named(Pb__Counter *const *counters, size_t count) {
 }
 
 static json_t *json_from_counters(const Pb__Counters *counters) {
-    json_t *compilers = json_object();
+    json_t *compilers = json_object(), *programs = json_array();
 
+    for (size_t i = 0; i < counters->n_uncached_programs; i++)
+        json_array_append_new(programs, json_from_uncached_program(counters->uncached_programs[i]));
     for (size_t i = 0; i < counters->n_compilers; i++) {
         const Pb__Compiler *compiler = counters->compilers[i];
         json_object_set_new(compilers, compiler->name,
@@ -39,12 +43,12 @@ static json_t *json_from_counters(const Pb__Counters *counters) {
                                       json_from_count(compiler->compile_ns)));
     }
     return json_merged(json_from_named(counters->counters, counters->n_counters),
-                       json_pack("{ss so so so so}", "namespace", counters->space, "since_ms",
+                       json_pack("{ss so so so so so}", "namespace", counters->space, "since_ms",
                                  json_from_count(counters->since_ms), "uncached",
                                  json_from_named(counters->uncached, counters->n_uncached),
                                  "unverified",
                                  json_from_named(counters->unverified, counters->n_unverified),
-                                 "compilers", compilers));
+                                 "compilers", compilers, "uncached_programs", programs));
 }
 
 static json_t *json_from_fleet(const Pb__FleetState *fleet, bool whole) {
@@ -92,6 +96,7 @@ static json_t *json_from_statistics(const Pb__Statistics *statistics, bool all) 
 
 static void headline_print(const Pb__Counters *counters) {
     uint64_t asked = GET(HITS) + GET(MISSES), compiled = GET(LEASES) + GET(PASSES);
+    TimeSaved saved = {0};
 
     styled_print(STYLE_BOLD, "Namespace %s", counters->space);
     printf(", over the last %s\n", age_readable(counters->since_ms).text);
@@ -104,11 +109,17 @@ static void headline_print(const Pb__Counters *counters) {
     if (GET(MISSES) > compiled)
         printf(", %s looked up and not compiled", count_readable(GET(MISSES) - compiled).text);
     putchar('\n');
-    printf(LINE "bypassed the cache\n", "Not cached",
+    printf(LINE "bypassed the cache", "Not cached",
            count_readable(counters_uncached(counters)).text);
-    printf(LINE "compiles took %s, and waits for them %s\n", "Time saved",
-           ns_readable(counters_saved_ns(counters)).text, ns_readable(GET(COMPILE_NS)).text,
-           ns_readable(GET(WAITED_NS)).text);
+    if (GET(UNCACHED_NS) > 0)
+        printf(", and took %s to compile", ns_readable(GET(UNCACHED_NS)).text);
+    putchar('\n');
+    time_saved_add(&saved, counters);
+    printf(LINE "off the clocks of jobs, by estimate\n", "Time saved",
+           signed_ns_readable(saved.known, saved.clock_ns).text);
+    printf(LINE "of CPU time, over all workers\n", "Work spared",
+           signed_ns_readable(saved.known, saved.cpu_ns).text);
+    printf(LINE "for other workers' compiles\n", "Waited", ns_readable(GET(WAITED_NS)).text);
     printf(LINE "%s stored", "Entries", count_readable(GET(ENTRIES)).text,
            size_readable(GET(STORED_BYTES)).text);
     if (counters->max_size > 0)
@@ -125,18 +136,18 @@ static void headline_print(const Pb__Counters *counters) {
                count_readable(GET(COMPILING)).text, count_readable(GET(WAITING)).text);
 }
 
-#define COMPILER_FORMAT "  %-16s %9s %9s %8s %10s %10s\n"
+#define COMPILER_FORMAT "  %-16s %9s %9s %8s %10s\n"
 
 static void compilers_print(const Pb__Counters *counters) {
     if (counters->n_compilers > 0)
         styled_print(STYLE_BOLD, "\n" COMPILER_FORMAT, "COMPILER", "HITS", "MISSES", "HIT RATE",
-                     "SAVED", "COMPILED");
+                     "COMPILED");
     for (size_t i = 0; i < counters->n_compilers; i++) {
         const Pb__Compiler *compiler = counters->compilers[i];
         printf(COMPILER_FORMAT, compiler->name, count_readable(compiler->hits).text,
                count_readable(compiler->misses).text,
                percent_readable(compiler->hits, compiler->hits + compiler->misses).text,
-               ns_readable(compiler->saved_ns).text, ns_readable(compiler->compile_ns).text);
+               ns_readable(compiler->compile_ns).text);
     }
 }
 
@@ -184,9 +195,11 @@ static void spaces_print(const Pb__Statistics *statistics) {
                  "STORED");
     for (size_t i = 0; i < statistics->n_spaces; i++) {
         const Pb__Counters *counters = statistics->spaces[i];
+        TimeSaved saved = {0};
+        time_saved_add(&saved, counters);
         printf(SPACE_FORMAT, counters->space, count_readable(GET(HITS)).text,
                count_readable(GET(MISSES)).text, count_readable(counters_uncached(counters)).text,
-               ns_readable(counters_saved_ns(counters)).text,
+               signed_ns_readable(saved.known, saved.clock_ns).text,
                size_readable(GET(STORED_BYTES)).text);
     }
 }
@@ -197,6 +210,7 @@ static void statistics_print(const Pb__Statistics *statistics, bool all) {
         headline_print(counters);
         compilers_print(counters);
         reasons_print(counters->uncached, counters->n_uncached, "NOT CACHED, BY REASON");
+        uncached_programs_print(counters);
         reasons_print(counters->unverified, counters->n_unverified, "NOT COMPARABLE, BY REASON");
         events_print(counters);
         putchar('\n');

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/lease_table.h"
+#include "client/cli/format/time_saved.h"
 #include "client/cli/query.h"
 #include "client/common/command.h"
 #include "client/common/terminal.h"
@@ -129,9 +130,11 @@ static void graph_draw(View *view) {
 static void totals_draw(View *view) {
     const Pb__Statistics *statistics = frame_reply(&view->statistics)->statistics;
     uint64_t fetches = view->total.hits + view->total.misses;
-    uint64_t saved_ns = view_sum(view, COUNTER_SAVED_NS);
+    TimeSaved saved = {0};
     char spaces[64];
 
+    for (size_t i = 0; i < statistics->n_spaces; i++)
+        time_saved_add(&saved, statistics->spaces[i]);
     if (statistics->n_spaces == 1)
         snprintf(spaces, sizeof spaces, "namespace %s", statistics->spaces[0]->space);
     else
@@ -139,10 +142,10 @@ static void totals_draw(View *view) {
     line_draw(view, A_BOLD, "oncecache %s, up for %s, %s  (q quits)", statistics->version,
               age_readable(statistics->started_ms).text, spaces);
     line_draw(view, A_STANDOUT, "%s", view->failure.status < 0 ? view->failure.message : "");
-    line_draw(view, A_NORMAL, "%-7s %s of %s (%s), which saved %s of compile time", "Hits",
+    line_draw(view, A_NORMAL, "%-7s %s of %s (%s)%s%s", "Hits",
               count_readable(view->total.hits).text, count_readable(fetches).text,
               percent_readable(view->total.hits, fetches).text,
-              ns_readable(saved_ns - MIN(saved_ns, view_sum(view, COUNTER_VERIFIED_NS))).text);
+              saved.known ? "; jobs were " : "", saved.known ? time_saved_describe(saved).text : "");
     line_draw(view, A_NORMAL, "%-7s %s compiling, %s waiting, %s", "Now",
               count_readable(view_sum(view, COUNTER_COMPILING)).text,
               count_readable(view_sum(view, COUNTER_WAITING)).text,

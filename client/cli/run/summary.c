@@ -7,12 +7,13 @@
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
 #include "client/common/command.h"
+#include "client/lib/reasons.h"
 
 #define REASONS_SHOWN 3
 
 /* A part of the closing line, which starts with a comma unless it is empty. */
 typedef struct Clause {
-    char text[512];
+    char text[768];
 } Clause;
 
 static Clause reasons_describe(Pb__Counter *const *reasons, size_t count, const char *what) {
@@ -30,8 +31,18 @@ static Clause reasons_describe(Pb__Counter *const *reasons, size_t count, const 
     return clause;
 }
 
-static Clause uncached_describe(const Pb__Counters *counters) {
-    return reasons_describe(counters->uncached, counters->n_uncached, "not cached");
+/* Names the costliest program, unless the workers are of a version that only counts. */
+static Clause not_cached_describe(const Pb__Counters *counters) {
+    const Pb__UncachedProgram *costliest =
+        counters->n_uncached_programs > 0 ? counters->uncached_programs[0] : NULL;
+    Clause clause = reasons_describe(counters->uncached, counters->n_uncached, "not cached");
+    size_t used = strlen(clause.text);
+
+    if (costliest && used > 0)
+        snprintf(clause.text + used - 1, sizeof clause.text - used + 1, ": %s%s took %s)",
+                 costliest->name, counters->n_uncached_programs > 1 ? " and others" : "",
+                 ns_readable(counters_get(counters, COUNTER_UNCACHED_NS)).text);
+    return clause;
 }
 
 static Clause unverified_describe(const Pb__Counters *counters) {
@@ -66,7 +77,7 @@ static bool counters_show_guard_miss(const Pb__Counters *counters) {
 /* Without a result of AOTAutograd's, torch traces again, but may still load all its graphs. */
 static bool counters_show_uncached_compile(const Pb__Counters *counters) {
     for (size_t i = 0; i < counters->n_uncached; i++)
-        if (strncmp(counters->uncached[i]->name, "autograd.", strlen("autograd.")) != 0)
+        if (!reason_is_about_tracing(counters->uncached[i]->name))
             return true;
     return false;
 }
@@ -110,18 +121,23 @@ static Clause count_describe(const char *before, uint64_t count, const char *aft
     return clause;
 }
 
-void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, bool restarted) {
-    say("%" PRIu64 " compiled%s, %" PRIu64 " loaded, %s of compile time saved%s%s%s%s%s",
+void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved saved,
+                   bool restarted) {
+    bool used = counters_show_use(counters);
+    /* Of a job that the daemon saw only a part of, the time would mislead. */
+    bool timed = saved.known && used && !restarted && fallbacks.compiles == 0;
+
+    say("%" PRIu64 " compiled%s, %" PRIu64 " loaded%s%s%s%s%s%s%s",
         counters_compiled(counters) + fallbacks.compiles,
         count_describe(" (", fallbacks.compiles, " without the daemon)").text,
-        counters_loaded(counters), ns_readable(counters_saved_ns(counters)).text,
+        counters_loaded(counters),
         count_describe(", ", fallbacks.failed_publishes, " could not be published").text,
-        uncached_describe(counters).text, verified_describe(counters).text,
-        unverified_describe(counters).text,
-        restarted ? " since the daemon started"
-        : counters_show_use(counters) || fallbacks.compiles > 0
-            ? ""
-            : "; if it did compile, see `oncecache doctor`");
+        not_cached_describe(counters).text, verified_describe(counters).text,
+        unverified_describe(counters).text, timed ? "; " : "",
+        timed ? time_saved_describe(saved).text : "",
+        restarted                        ? " since the daemon started"
+        : used || fallbacks.compiles > 0 ? ""
+                                         : "; if it did compile, see `oncecache doctor`");
 }
 
 void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *cause) {
@@ -151,7 +167,7 @@ bool summary_has_only_hits(const Pb__Counters *counters, Fallbacks fallbacks, bo
         say("--require-hits: a worker had to compile, without this daemon or in another namespace");
     else if (counters_show_uncached_compile(counters) && !allow_uncached)
         say("--require-hits: the job had%s; --require-hits=cacheable allows that",
-            uncached_describe(counters).text + 1);
+            not_cached_describe(counters).text + 1);
     else if (counters_loaded(counters) == 0)
         say("--require-hits: the job loaded nothing from the cache; see `oncecache doctor`");
     else

@@ -4,6 +4,7 @@
 #include "activity.pb-c.h"
 #include <stdbool.h>
 
+#include "client/cli/format/time_saved.h"
 #include "client/lib/job_state.h"
 
 /* What the job's workers did without the daemon. */
@@ -15,7 +16,7 @@ typedef struct Fallbacks {
 Fallbacks summary_fallbacks(const JobState *state, const Pb__Counters *counters);
 
 /* The closing line. The second is for a daemon that gave no counters, because of `cause`. */
-void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, bool restarted);
+void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved saved, bool restarted);
 void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *cause);
 
 /* Tells a job that asked for dumps, but got hits, how to get the stored dumps. */

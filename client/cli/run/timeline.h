@@ -7,6 +7,7 @@
 typedef struct Timeline {
     Vector pages; /* of Frame; they own the spans */
     Vector spans; /* of const Pb__Span * */
+    uint64_t end_ns; /* when they were read; 0 from a daemon of an earlier version */
 } Timeline;
 
 /* The daemon records for as long as the connection stays open. */

@@ -29,6 +29,12 @@ def say_once(cause: str, message: str) -> None:
         say(message)
 
 
+def mark_said(cause: str, message: str) -> None:
+    """For a message that was printed as part of another, so that say_once() does not repeat it."""
+    if is_first_time(cause):
+        _is_first_in_job(message)
+
+
 def _is_first_in_job(message: str) -> bool:
     try:
         return bool(library().oncecache_is_first_in_job(encode_message(message)))

@@ -45,6 +45,7 @@ class Client:
 
     `socket`, `namespace` and `wait` (seconds) override ONCECACHE_SOCKET, ONCECACHE_NAMESPACE and
     ONCECACHE_WAIT. `log` gets one line for each cause of trouble; by default it goes to stderr.
+    The hits and waits of a `timed` client count as time saved only through note_time().
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Client:
         namespace: str | None = None,
         wait: float | None = None,
         log: Callable[[str], None] = say,
+        timed: bool = False,
     ) -> None:
         c = library()
         self._log = log
@@ -61,6 +63,8 @@ class Client:
         self._handle = Handle(c.oncecache_client_free)
         c.oncecache_client_new(self._handle.out)
         c.oncecache_client_set_log(self._handle, self._log_callback, None)
+        self._is_timed = timed
+        c.oncecache_client_set_timed(self._handle, timed)
         if socket is not None:
             c.oncecache_client_set_socket(self._handle, encode(socket))
         if namespace is not None:
@@ -111,6 +115,7 @@ class Client:
         with self._request(key, wait) as request:
             # The library decides how often to try: it ends this loop by answering with a pass.
             while isinstance(found := self._wait(request), Entry):
+                began_ns, began_cpu_ns = time.monotonic_ns(), time.process_time_ns()
                 try:
                     loaded = load(found)
                 except propagate:
@@ -124,6 +129,9 @@ class Client:
                 else:
                     with contextlib.suppress(Error):
                         self.note_loaded(key)
+                        if not self._is_timed:
+                            cpu_ns = time.process_time_ns() - began_cpu_ns
+                            self.note_time(time.monotonic_ns() - began_ns, cpu_ns)
                     return loaded
             return found
 
@@ -215,6 +223,31 @@ class Client:
     def note_loaded(self, key: Key) -> None:
         """Ends the hit's span in `oncecache run --trace`. In any other job it does nothing."""
         library().oncecache_note_loaded(self._handle, key._handle)
+
+    def note_time(
+        self, overhead_ns: int, cpu_ns: int, hit: Entry | None = None, load_ns: int = 0
+    ) -> None:
+        """Reports what the cache has just cost for one program, and the hit that was used.
+
+        `load_ns` is how long the hit took to load, until now. `cpu_ns` covers that and the overhead.
+        """
+        cost = (hit.cost_ns, hit.cost_cpu_ns) if hit else (0, 0)
+        library().oncecache_note_time(self._handle, overhead_ns, load_ns, cpu_ns, *cost)
+
+    def note_uncached(self, name: str, reason: str, compile_ns: int, detail: str = "") -> bool:
+        """Names a compile that count_uncached() has counted. True if it was slow, and so logged."""
+        texts = encode_message(name), encode(reason), encode_message(detail)
+        status = library().oncecache_note_uncached(self._handle, *texts, compile_ns)
+        return bool(status == Status.OK)
+
+    def is_traced(self) -> bool:
+        """Whether the job runs under `oncecache run --trace`."""
+        return bool(library().oncecache_client_is_traced(self._handle))
+
+    def note_activity(self, verb: str, name: str, duration_ns: int) -> None:
+        """Adds a span that ends now to `oncecache run --trace`. In any other job it does nothing."""
+        texts = encode(verb), encode_message(name)
+        library().oncecache_note_activity(self._handle, *texts, duration_ns)
 
     def file_digest(self, path: str | os.PathLike[str]) -> bytes:
         """The SHA-256 of a regular file. For a large one, only one worker per host reads it."""

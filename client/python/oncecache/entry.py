@@ -22,6 +22,9 @@ class Entry:
     # None for what this process has just compiled.
     id: bytes | None
     compile_ns: int
+    # What the compile takes without any cache, on the clock and in CPU time.
+    cost_ns: int = 0
+    cost_cpu_ns: int = 0
 
     @property
     def executable(self) -> memoryview:
@@ -46,6 +49,8 @@ class Draft:
     replaces: bytes | None = None
     # A copy of another worker's entry, which is not counted as a compile and needs no dumps.
     copied: bool = False
+    # The default is what the process and its children have used since the fetch ended.
+    compile_cpu_ns: int | None = None
 
 
 def as_draft(made: Draft | Buffer) -> Draft:
@@ -62,7 +67,8 @@ def _flat_view(data: Buffer) -> memoryview:
 def entry_from_draft(draft: Draft, compile_ns: int) -> Entry:
     parts = {**draft.parts, EXECUTABLE: draft.executable}
     views = {name: _flat_view(data) for name, data in parts.items()}
-    return Entry(views, None, compile_ns if draft.compile_ns is None else draft.compile_ns)
+    compile_ns = compile_ns if draft.compile_ns is None else draft.compile_ns
+    return Entry(views, None, compile_ns, compile_ns, draft.compile_cpu_ns or compile_ns)
 
 
 def entry_from_c(handle: Handle) -> Entry:
@@ -71,6 +77,8 @@ def entry_from_c(handle: Handle) -> Entry:
         {os.fsdecode(name): _view(handle, name) for name in _part_names(handle)},
         ctypes.string_at(c.oncecache_entry_id(handle), ID_SIZE),
         c.oncecache_entry_compile_ns(handle),
+        c.oncecache_entry_cost_ns(handle),
+        c.oncecache_entry_cost_cpu_ns(handle),
     )
 
 
@@ -110,6 +118,8 @@ def _fill(handle: Handle, draft: Draft) -> None:
             say_once("attachment", f"leaving out an attachment: {error}")
     if draft.compile_ns is not None:
         c.oncecache_draft_set_compile_ns(handle, draft.compile_ns)
+    if draft.compile_cpu_ns is not None:
+        c.oncecache_draft_set_compile_cpu_ns(handle, draft.compile_cpu_ns)
     if draft.replaces is not None:
         c.oncecache_draft_set_replaces(handle, checked_id(draft.replaces))
     c.oncecache_draft_set_durable(handle, draft.durable)

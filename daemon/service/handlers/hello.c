@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
+#include "daemon/service/telemetry/processes.h"
 
 /* How long a Hello waits for the first lookup. */
 #define RESOLVE_WAIT_MS 200
@@ -92,6 +93,7 @@ Status handle_hello(Session *session) {
     TRY(namespace_enter(session, hello->space));
     session->job = job_enter(session->space_state, hello->job);
     text_copy_clean(session->label, sizeof session->label, hello->label);
+    process_enter(session, hello);
     if (hello->fallbacks > 0 || hello->publishes_failed > 0) {
         session_count(session, COUNTER_FALLBACKS, hello->fallbacks);
         session_count(session, COUNTER_PUBLISHES_FAILED, hello->publishes_failed);

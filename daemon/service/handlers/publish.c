@@ -144,6 +144,8 @@ static Status entry_from_publish(Session *session, Entry **entry) {
     info.parts = publish->parts;
     info.n_parts = publish->n_parts;
     info.compile_ns = publish->compile_ns;
+    info.cost_ns = request_stats_compile_cost(session, publish);
+    info.cost_cpu_ns = publish->cost_cpu_ns;
     info.published_ms = calendar_ms();
     info.uid = session->peer.uid;
     info.pid = (uint32_t)session->peer.pid;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
+#include "daemon/service/telemetry/processes.h"
 #include "daemon/service/telemetry/request_stats.h"
 #include "proto/message.h"
 
@@ -91,6 +92,7 @@ static Status reject_apply(Session *session, Entry *entry) {
     const Pb__Reject *reject = request_body(session)->reject;
 
     session_count(session, COUNTER_REJECTED_HITS, 1);
+    process_take_back_hit(session, entry ? entry->info : NULL);
     if (entry_has_id(entry, reject->id)) {
         log_warning("pid %d could not load %s: %.*s", session->peer.pid, entry_label(entry).text,
                     REMARK_MAX, reject->message);
@@ -134,6 +136,7 @@ static Status compared_apply(Session *session, Entry *entry) {
     const Pb__Compared *compared = request_body(session)->compared;
 
     session_count(session, COUNTER_VERIFIED_HITS, 1);
+    process_take_back_hit(session, entry ? entry->info : NULL);
     if (entry)
         session_count(session, COUNTER_VERIFIED_NS, entry->info->compile_ns);
     if (compared->outcome == PB__COMPARED__OUTCOME__DIFFERENT)

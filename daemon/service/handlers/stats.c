@@ -1,12 +1,14 @@
 /*
- * The requests that read and add to counters: Stats, Report, Survey, Uncached and Shared. A client
- * sees only the namespaces that it may read, and only one that may maintain the store sees the
- * daemon's totals.
+ * The requests that read and add to counters: Stats, Report, Survey, Uncached, UncachedProgram and
+ * Shared. A client sees only the namespaces that it may read, and only one that may maintain the
+ * store sees the daemon's totals.
  */
 #include "base/clock.h"
 #include "base/text.h"
 #include "daemon/service/handlers/handlers.h"
 #include "daemon/service/service_state.h"
+#include "daemon/service/telemetry/processes.h"
+#include "daemon/service/telemetry/trace.h"
 #include "proto/message.h"
 
 static Pb__Counters *namespace_state_describe(const Service *service, const StoreSummary *summary,
@@ -189,11 +191,35 @@ Status handle_uncached(Session *session) {
     return ONCECACHE_OK;
 }
 
+Status handle_uncached_program(Session *session) {
+    Pb__UncachedProgram program = *request_body(session)->uncached_program;
+    uint64_t now = uv_hrtime();
+
+    if (!text_is_word(program.reason))
+        return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word",
+                         program.reason);
+    program.compile_ns = MIN(program.compile_ns, now);
+    program.count = 1;
+    program.total_ns = program.compile_ns;
+    program.at_ms = calendar_ms();
+    program.pid = (uint32_t)session->peer.pid;
+    program.job = session->job ? session->job->name : "";
+    uncached_programs_add(&session->space_state->stats.uncached_programs, &program);
+    for (Job *job = session->job; job; job = job->outer)
+        uncached_programs_add(&job->stats.uncached_programs, &program);
+    session_count(session, COUNTER_UNCACHED_NS, program.compile_ns);
+    trace_record(session, (Span){PB__SPAN__KIND__UNCACHED, NULL, program.name,
+                                 now - program.compile_ns, program.reason});
+    request_reply_done(session, false);
+    return ONCECACHE_OK;
+}
+
 Status handle_shared(Session *session) {
     const Pb__Shared *shared = request_body(session)->shared;
 
     session_count(session, shared->compiled ? COUNTER_JOINT_COMPILES : COUNTER_PEER_LOADS, 1);
     session_count(session, COUNTER_SAVED_NS, shared->saved_ns);
+    process_count_hit(session, (Cost){shared->saved_ns, shared->saved_ns});
     request_reply_done(session, false);
     return ONCECACHE_OK;
 }

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/service_state.h"
+#include "daemon/service/telemetry/processes.h"
 #include "daemon/service/telemetry/trace.h"
 
 #define PASS_PREFIX "passes_"
@@ -41,6 +42,7 @@ static void duration_record(Session *session, HistogramKind kind, uint64_t ns) {
 }
 
 void request_stats_start(Session *session) {
+    session->process->uses_cache = true;
     session->stats->began_ns = uv_hrtime();
 }
 
@@ -62,6 +64,7 @@ void request_stats_wait_ended(Session *session) {
         return;
     session->stats->wait_began_ns = 0;
     session_count(session, COUNTER_WAITED_NS, now - began);
+    process_count_wait(session, now - began);
     duration_record(session, HISTOGRAM_WAIT, now - began);
     trace_record(session, (Span){PB__SPAN__KIND__WAITING, &session->stats->key,
                                  session->stats->key_name, began, ""});
@@ -91,6 +94,7 @@ void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Address *
     compiler->saved_ns += info->compile_ns;
     session_count(session, COUNTER_HITS, 1);
     session_count(session, COUNTER_SAVED_NS, info->compile_ns);
+    process_count_hit(session, entry_cost(info));
     duration_record(session, HISTOGRAM_HIT, uv_hrtime() - session->stats->began_ns);
     if (fetch->dumps && session->job && strcmp(info->job, session->job->name) != 0)
         job_record_undumped(session, address, info);
@@ -173,6 +177,12 @@ void request_stats_pass(Session *session, FetchFacts facts, Counter reason) {
     session_count(session, reason, 1);
     trace_record(session, (Span){PB__SPAN__KIND__PASSED, facts.address, facts.fetch->key->name,
                                  uv_hrtime(), outcome});
+}
+
+uint64_t request_stats_compile_cost(const Session *session, const Pb__Publish *publish) {
+    uint64_t began = session->stats->compile_began_ns;
+
+    return began ? process_compile_cost(session, began, publish->compile_ns) : publish->cost_ns;
 }
 
 void request_stats_publish(Session *session, const Pb__Publish *publish, const Address *address,

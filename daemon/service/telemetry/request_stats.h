@@ -44,6 +44,9 @@ void request_stats_compile_began(Session *session, const Address *address, const
 void request_stats_compile_abandoned(Session *session, Pb__Absence__Cause cause,
                                      const char *message);
 
+/* The `cost_ns` of the entry that is being published. */
+uint64_t request_stats_compile_cost(const Session *session, const Pb__Publish *publish);
+
 typedef enum PublishOutcome {
     PUBLISH_LOST, /* the key has an entry already, which stays */
     PUBLISH_ADDED,

@@ -6,9 +6,10 @@
 #include "base/vector.h"
 #include "daemon/runtime/allocate.h"
 #include "daemon/service/namespace_state.h"
+#include "daemon/service/telemetry/processes.h"
 #include "proto/message.h"
 
-/* For all jobs of a namespace together: about 100 MB. A trace that loses a span says so. */
+/* For all jobs of a namespace together: about 120 MB. A trace that loses a span says so. */
 #define SPANS_MAX 400000
 #define SPANS_PER_REPLY 4096
 /* How many spans back the hit that a Loaded refers to is looked for. */
@@ -41,22 +42,32 @@ static void trace_add(Trace *trace, const Session *session, Span event) {
         trace->incomplete = true;
         return;
     }
-    uint64_t began = MAX(event.began_ns, trace->began_ns);
-    size_t name_size = strnlen(event.name, LABEL_MAX) + 1, label_size = strlen(session->label) + 1;
-    StoredSpan *stored = allocate(1, sizeof *stored + name_size + label_size);
-    Pb__Span *span = &stored->span;
+    const Process *worker = session->process;
+    while (worker->worker)
+        worker = worker->worker;
 
+    const char *texts[] = {event.name, session->label, event.outcome, worker->label};
+    size_t sizes[COUNT_OF(texts)], total = 0;
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        total += sizes[i] = strnlen(texts[i], LABEL_MAX) + 1;
+
+    StoredSpan *stored = allocate(1, sizeof *stored + total);
+    Pb__Span *span = &stored->span;
     pb__span__init(span);
-    text_copy_clean(stored->texts, name_size, event.name);
+    char **copies[] = {&span->name, &span->label, &span->outcome, &span->worker_label};
+    for (size_t i = 0, used = 0; i < COUNT_OF(texts); used += sizes[i++])
+        text_copy_clean(*copies[i] = stored->texts + used, sizes[i], texts[i]);
+
+    uint64_t began = MAX(event.began_ns, trace->began_ns);
+    if (event.address)
+        memcpy(stored->digest, event.address->digest, DIGEST_SIZE);
     span->kind = event.kind;
-    span->digest =
-        bytes_view(memcpy(stored->digest, event.address->digest, DIGEST_SIZE), DIGEST_SIZE);
-    span->name = stored->texts;
+    span->digest = bytes_view(stored->digest, DIGEST_SIZE);
     span->pid = (uint32_t)session->peer.pid;
-    span->label = memcpy(stored->texts + name_size, session->label, label_size);
     span->start_ns = began - trace->began_ns;
     span->duration_ns = uv_hrtime() - began;
-    span->outcome = (char *)event.outcome;
+    span->worker_pid = worker->pid;
+    span->worker_start_ns = worker->start_ns - MIN(worker->start_ns, trace->began_ns);
     if (vector_append(&trace->spans, &span, sizeof(Pb__Span *)) < 0) {
         free(stored);
         trace->incomplete = true;
@@ -100,6 +111,7 @@ Status handle_watch(Session *session) {
         timeline.n_spans = MIN(trace->spans.count - first, SPANS_PER_REPLY);
         timeline.more = first + timeline.n_spans < trace->spans.count;
     }
+    timeline.now_ns = uv_hrtime() - trace->began_ns;
     timeline.incomplete = trace->incomplete;
     request_reply(session, REPLY(TIMELINE, timeline, &timeline), NULL);
     return ONCECACHE_OK;
@@ -122,6 +134,18 @@ Status handle_loaded(Session *session) {
         if (job->trace)
             trace_end_loading(job->trace, (uint32_t)session->peer.pid,
                               request_body(session)->loaded->digest);
+    request_reply_done(session, false);
+    return ONCECACHE_OK;
+}
+
+Status handle_activity(Session *session) {
+    const Pb__Activity *activity = request_body(session)->activity;
+    uint64_t now = uv_hrtime();
+
+    if (!text_is_word(activity->verb))
+        return error_set(ONCECACHE_E_INVALID, "the verb '%.100s' is not one word", activity->verb);
+    trace_record(session, (Span){PB__SPAN__KIND__ACTIVITY, NULL, activity->name,
+                                 now - MIN(now, activity->duration_ns), activity->verb});
     request_reply_done(session, false);
     return ONCECACHE_OK;
 }

@@ -11,7 +11,6 @@ the lease is failed and the caller still gets its executable.
 
 import contextlib
 import dataclasses
-import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar, runtime_checkable
@@ -22,7 +21,7 @@ from ..client import Client
 from ..entry import Draft, Entry
 from ..key import Key
 from ..lease import Lease
-from . import under_run
+from . import timing, under_run
 
 Executable = TypeVar("Executable")
 
@@ -71,29 +70,40 @@ class Verifiable(Protocol[Executable]):
         """
 
 
-@functools.cache
 def client() -> Client:
-    return Client()
+    return timing.client()
 
 
 def count_uncached(uncacheable: Uncacheable) -> None:
     """Counts a compile that bypasses the cache, and prints the advice the first time."""
-    if uncacheable.advice:
-        say_once(uncacheable.reason, uncacheable.advice)
+    timing.note_not_cached(uncacheable.reason, uncacheable.advice)
     with contextlib.suppress(Error):
         client().count_uncached(uncacheable.reason)
 
 
 def serve(compilation: Compilation[Executable]) -> Executable:
-    found = fetch_or_lease(
-        compilation.framework, compilation.key, lambda entry: (entry, compilation.load(entry))
-    )
-    if found is None:
-        return compilation.bypass()
-    if not isinstance(found, Lease):
-        return _verify_if_sampled(compilation, *found)
-    with found:
-        return _compile_and_publish(compilation, found)
+    def load(entry: Entry) -> tuple[Entry, Executable]:
+        with timing.loading():
+            return entry, compilation.load(entry)
+
+    with _step_of(compilation), timing.overhead():
+        found = fetch_or_lease(compilation.framework, compilation.key, load)
+        if found is None:
+            with timing.compiling():
+                return compilation.bypass()
+        if not isinstance(found, Lease):
+            timing.note_hit(found[0])
+            return _verify_if_sampled(compilation, *found)
+        with found:
+            return _compile_and_publish(compilation, found)
+
+
+def _step_of(compilation: Compilation[Executable]) -> contextlib.AbstractContextManager[object]:
+    """An adapter may have opened the step already, so that it includes the making of the key."""
+    opened = timing.current()
+    if opened and opened.framework == compilation.framework:
+        return contextlib.nullcontext()
+    return timing.step(compilation.framework, lambda: compilation.key.name or "")
 
 
 def fetch_or_lease(
@@ -158,7 +168,8 @@ def draft_of(compilation: Compilation[Executable], executable: Executable) -> Dr
 
 def _compile_and_publish(compilation: Compilation[Executable], lease: Lease) -> Executable:
     start = time.monotonic_ns()
-    executable = compilation.compile(lease)
+    with timing.compiling():
+        executable = compilation.compile(lease)
     compile_ns = time.monotonic_ns() - start
     try:
         draft = draft_of(compilation, executable)
@@ -219,7 +230,8 @@ def _verify_if_sampled(
     if not should_verify(compilation.key):
         return loaded
     if isinstance(compilation, Verifiable):
-        fresh: Executable = compilation.verify(entry, loaded)
+        with timing.compiling():
+            fresh: Executable = compilation.verify(entry, loaded)
         return fresh
     count_unverified(f"{compilation.framework}.unsupported")
     return loaded

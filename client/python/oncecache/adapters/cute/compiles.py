@@ -7,6 +7,7 @@ pipeline and without the hook, for which a hit can stand in, and then with the h
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
-from .. import core, patches
+from .. import core, patches, timing
 from . import file_cache, kept_files, modules, verifying
 from .request import Request
 
@@ -101,11 +102,23 @@ def _compile(
 
     if pipeline == _CLEAN_UP:
         return run(self, pipeline)
+    request = functools.partial(Request, original, self, module, pipeline, *more, **keywords)
+    with timing.step("cute", lambda: modules.name_in(modules.text(module))):
+        return _serve(self, module, pipeline, request, run)
+
+
+def _serve(
+    self: Any,
+    module: Any,
+    pipeline: str,
+    request: Callable[[], Request],
+    run: Callable[[Any, str], Any],
+) -> Any:
     unhooked = copy.copy(self)
     unhooked._post_compile_hook = None
     try:
-        request = Request(original, self, module, pipeline, *more, **keywords)
-        compilation = ModuleCompilation(request, lambda passes: run(unhooked, passes))
+        with timing.overhead():
+            compilation = ModuleCompilation(request(), lambda passes: run(unhooked, passes))
     except core.Uncacheable as uncacheable:
         core.count_uncached(uncacheable)
     except Exception as error:

@@ -7,11 +7,17 @@ from typing import Any
 
 # The file of a location, in the text that with_locations() gives.
 SOURCE_PATH = re.compile(r'"([^"\n]*)"(?=:\d+:\d+)')
+_HOST_FUNCTION = re.compile(r'^  "func\.func".*\bsym_name = "(?:cutlass_)?([^"]{1,60})', re.M)
 
 
 def text(module: Any) -> str:
     """Without locations. In the generic form, since an operation's own may leave things out."""
     return str(module.operation.get_asm(print_generic_op_form=True, enable_debug_info=False))
+
+
+def name_in(text: str) -> str:
+    found = _HOST_FUNCTION.search(text)
+    return found[1].strip("_") if found else "cute"
 
 
 def with_locations(module: Any) -> str:

@@ -24,7 +24,6 @@ _VARIABLES = ("CAN_FINALIZE_DEBUG", "LLVM_OVERRIDE_PRODUCER", "NVVM_IR_VER_CHK")
 
 _LIBRARY_ATTRIBUTE = re.compile(r'(?<=[{ ])("?link-libraries"? = )\[("[^"]*"(?:, "[^"]*")*)\]')
 _TARGET_THAT_LINKS = re.compile(r"#nvvm\.target<.*\b(link|flags) = ")
-_HOST_FUNCTION = re.compile(r'^  "func\.func".*\bsym_name = "(?:cutlass_)?([^"]{1,60})', re.M)
 
 
 class Request:
@@ -67,10 +66,9 @@ class Request:
         elif self.pipeline.has_line_info:
             located = modules.with_locations(self.module)
             fields["lines"] = modules.SOURCE_PATH.sub(_file_name, located).encode()
-        found = _HOST_FUNCTION.search(self._unit)
         return Key(
             fields,
-            name=found[1].strip("_") if found else "cute",
+            name=modules.name_in(self._unit),
             # A text with commas would be compared as a list of passes, and not of options.
             descriptions={"options": self.pipeline.options.replace(",", " ")},
             offers_ir=True,

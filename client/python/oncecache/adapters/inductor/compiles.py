@@ -1,18 +1,23 @@
 """Wraps the compile of each stage in a Scope, so that its lease ends however the compile does."""
 
+import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ..._library import Error
 from ..._messages import describe
-from .. import core, patches
-from . import artifacts, builtin_data, registrations, scope, settings, triton_setup
+from .. import core, patches, timing
+from . import activities, artifacts, builtin_data, names, registrations, scope, settings, triton_setup
 
 
 def attach(compile_fx: ModuleType) -> None:
     patches.wrap(compile_fx, _compile_fx_main=_trace_and_compile, _compile_fx_inner=_compile)
     artifacts.attach(compile_fx)
+    with contextlib.suppress(LookupError, AttributeError):
+        activities.attach_probes(sys.modules["torch._inductor.cpu_vec_isa"])
 
 
 def _trace_and_compile(
@@ -31,11 +36,31 @@ def _trace_and_compile(
     except Exception:
         # The compile of each graph finds the same, and counts it.
         pass
-    with scope.entered(scope.autograd, current):
+    _connect()
+    with (
+        timing.activity("tracing", lambda: f"{names.of_graph()} (AOTAutograd)"),
+        timing.step("autograd", names.of_graph, counts_children=False) as step,
+        scope.entered(scope.autograd, current),
+    ):
+        if current:
+            current.step = step
         return original(model_, example_inputs_, inner_compile, *more, **keywords)
 
 
+@functools.cache
+def _connect() -> None:
+    """The daemon takes a compiler for this worker's helper only if it knows the worker already."""
+    with contextlib.suppress(Error):
+        core.client().scope()
+
+
 def _compile(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
+    name = functools.partial(names.of_graph, bool(keywords.get("is_backward")))
+    with timing.step("inductor", name, counts_children=False):
+        return _compile_in_scope(original, gm, *more, **keywords)
+
+
+def _compile_in_scope(original: Callable[..., Any], gm: Any, *more: Any, **keywords: Any) -> Any:
     current = scope.Scope() if _is_for_cache(gm) else None
     with builtin_data.changed_by_torch(), scope.entered(scope.graph, current):
         compiled = original(gm, *more, **keywords)

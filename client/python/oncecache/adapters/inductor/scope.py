@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from ...entry import Draft
 from ...key import Key
 from ...lease import Lease
-from .. import core
+from .. import core, timing
 from .narrowing import MARKERS, Keys
 from .variants import Variants
 
@@ -45,6 +45,8 @@ class Scope:
     hit_to_verify: Any = None
     # The enclosing compile, if this one is nested.
     outer: "Scope | None" = dataclasses.field(default_factory=lambda: innermost.get())
+    # Measures this stage. AOTAutograd's has ended by the time that a backward pass stores a result.
+    step: timing.Step | None = dataclasses.field(default_factory=timing.current)
     began_ns: int = dataclasses.field(default_factory=time.monotonic_ns)
     # Ends the lease, and all else that lasts as long as the compile.
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
@@ -65,10 +67,11 @@ class Scope:
         return key
 
     def publish(self, key: Key, draft: Draft) -> None:
-        if self.lease and not self.lease.ended:
-            core.client().publish_or_log(self.lease, draft)
-        elif self.offered and self.offered.is_shared:
-            core.publish(key, draft)
+        with timing.overhead():
+            if self.lease and not self.lease.ended:
+                core.client().publish_or_log(self.lease, draft)
+            elif self.offered and self.offered.is_shared:
+                core.publish(key, draft)
 
     def publish_marker(self, key: Key, dependency: str) -> None:
         replaced = self.offered and self.offered.entry

@@ -9,13 +9,14 @@ JAX's cache interface cannot be used instead. It is not called when a compile fa
 or too small to store, so a lease that was taken there would never end.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from ..._messages import describe
-from .. import core
-from . import collective, lockstep, plugins, ranks, serializing, target, transforms
+from .. import core, timing
+from . import collective, events, lockstep, plugins, ranks, serializing, target, transforms
 from .compilation import JaxCompilation
 from .decisions import SpanningProgram
 from .internals import compiler, parameters, unrecognised
@@ -30,6 +31,7 @@ def attach() -> None:
     plugins.watch()
     transforms.watch()
     serializing.intercept()
+    events.trace_lowering()
     compiler.compile_or_get_cached = _through_cache(compiler.compile_or_get_cached)
 
 
@@ -44,8 +46,7 @@ def before_backends() -> None:
 def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
     found = parameters(original)
 
-    @functools.wraps(original)
-    def compile_or_get_cached(*arguments: Any, **keywords: Any) -> Any:
+    def serve_or_bypass(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         bypass = functools.partial(original, *arguments, **keywords)
         try:
             if found not in KNOWN_SIGNATURES:
@@ -69,9 +70,22 @@ def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
             executable = serve()
             compilation.record_events()
             return executable
-        return bypass()
+        with timing.compiling():
+            return bypass()
+
+    @functools.wraps(original)
+    def compile_or_get_cached(*arguments: Any, **keywords: Any) -> Any:
+        name = functools.partial(_name_in, dict(zip(found, arguments, strict=False)) | keywords)
+        with timing.step("jax", name), timing.overhead():
+            return serve_or_bypass(arguments, keywords)
 
     return compile_or_get_cached
+
+
+def _name_in(call: dict[str, Any]) -> str:
+    with contextlib.suppress(Exception):
+        return str(call["computation"].operation.attributes["sym_name"].value)
+    return ""
 
 
 def _serving(compilation: JaxCompilation, peers: ranks.Peers | None) -> Callable[[], Any]:

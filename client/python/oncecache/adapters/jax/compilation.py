@@ -7,7 +7,7 @@ from typing import Any
 from ...entry import Draft, Entry
 from ...key import Key
 from ...lease import Lease
-from .. import core
+from .. import core, timing
 from . import autotuning, events, flags, keys, lockstep, preload, serializing, transforms, verifying
 from .descriptions import describe_fields
 from .dumps import XLA, Dumps
@@ -52,11 +52,13 @@ class JaxCompilation:
 
     def load(self, entry: Entry) -> Any:
         options, blob = self.dumps.silent_options(), None
-        executable = preload.claim(self.program, self.key, entry, options)
-        if executable is None:
-            blob = entry.executable.tobytes()
-            with self.dumps.loading() as load_options:
-                executable = self.program.load(blob, load_options)
+        with timing.loading():
+            executable = preload.claim(self.program, self.key, entry, options)
+            if executable is None:
+                blob = entry.executable.tobytes()
+                with self.dumps.loading() as load_options:
+                    executable = self.program.load(blob, load_options)
+        timing.note_hit(entry)
         serializing.compile_again_when_asked(executable, self.program, options)
         self.blob, self.compile_ns, self._has_loaded = blob, entry.compile_ns, True
         return executable
@@ -67,11 +69,12 @@ class JaxCompilation:
     def compile_with(self, options: Any, known: bytes | None, publishes: bool = True) -> Any:
         """`known` is from autotuning.fetch(). With None, XLA's autotuning is left as it is."""
         self.blob, self._has_compiled, start = None, True, time.monotonic_ns()
-        if known is None:
-            executable = self.program.compile(options)
-        else:
-            with autotuning.reusing(self.program, options, known, publish=publishes) as tuned:
-                executable = self.program.compile(tuned)
+        with timing.compiling():
+            if known is None:
+                executable = self.program.compile(options)
+            else:
+                with autotuning.reusing(self.program, options, known, publish=publishes) as tuned:
+                    executable = self.program.compile(tuned)
         self.compile_ns = time.monotonic_ns() - start
         return executable
 
@@ -93,7 +96,8 @@ class JaxCompilation:
         )
 
     def bypass(self) -> Any:
-        return self._bypass()
+        with timing.compiling():
+            return self._bypass()
 
     def _irs(self, executable: Any) -> dict[str, bytes]:
         optimized = "\n".join(module.to_string() for module in executable.hlo_modules())

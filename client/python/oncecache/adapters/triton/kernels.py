@@ -17,7 +17,7 @@ from typing import Any
 from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
-from .. import core, patches
+from .. import core, patches, timing
 from . import verifying
 from .folders import DumpFolder, KernelFolder, NoOverrides, kernel_from_files
 from .request import DUMP_LABEL, Request
@@ -112,8 +112,14 @@ def _compile(
         # If Triton refuses the source, it must do so here. A second try would pass, under a hash
         # that the first has left unfinished.
         src.hash()
+    with timing.step("triton", lambda: os.path.basename(str(getattr(src, "name", src)))):
+        return _serve(functools.partial(Request, src, target, options, *more, **keywords), compile)
+
+
+def _serve(request: Callable[[], Request], compile: Callable[[], Any]) -> Any:
     try:
-        compilation = KernelCompilation(Request(src, target, options, *more, **keywords), compile)
+        with timing.overhead():
+            compilation = KernelCompilation(request(), compile)
     except core.Uncacheable as uncacheable:
         core.count_uncached(uncacheable)
         return _run_as(None, compile)

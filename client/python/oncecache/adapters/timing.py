@@ -1,0 +1,200 @@
+"""Measures where the time goes for each program, and tells the daemon.
+
+That gives the estimate of time saved, the names of the programs that are not cached, and the spans
+of `oncecache run --trace` that the daemon cannot see.
+
+An adapter opens a step() around all that a framework does to get one executable. The time in a step
+is the framework's own, which it would spend without the cache too, unless it is marked as
+overhead() or loading(). A step inside another is left out of the outer one's phases.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import enum
+import functools
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from .._library import Error
+from .._messages import mark_said, say_once
+from ..client import Client
+from ..entry import Entry
+
+# Shorter spans would only crowd the trace.
+_SPAN_MIN_NS = 1_000_000
+
+
+@functools.cache
+def client() -> Client:
+    return Client(timed=True)
+
+
+class _Phase(enum.Enum):
+    OWN = enum.auto()
+    OVERHEAD = enum.auto()
+    LOADING = enum.auto()
+    NESTED = enum.auto()
+    ENDED = enum.auto()
+
+
+@dataclasses.dataclass
+class Spent:
+    ns: int = 0
+    cpu_ns: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class _NotCached:
+    name: str
+    reason: str
+    advice: str
+
+
+def _cpu_with_children_ns() -> int:
+    times = os.times()
+    return time.process_time_ns() + int((times.children_user + times.children_system) * 1e9)
+
+
+class Step:
+    def __init__(self, framework: str, name: Callable[[], str], counts_children: bool) -> None:
+        self.framework, self.name = framework, name
+        # The entry whose compile the framework was spared.
+        self.hit: Entry | None = None
+        self.has_compiled = False
+        self.not_cached: _NotCached | None = None
+        self._cpu_clock = _cpu_with_children_ns if counts_children else time.process_time_ns
+        self._spent = {phase: Spent() for phase in _Phase}
+        self._phase, self._since = _Phase.OWN, Spent(time.monotonic_ns(), self._cpu_clock())
+        self._load_began_ns = self._overhead_before_load_ns = 0
+
+    def own(self) -> Spent:
+        """The framework's own time so far, without the steps inside this one."""
+        self._switch(self._phase)
+        return dataclasses.replace(self._spent[_Phase.OWN])
+
+    @contextlib.contextmanager
+    def in_phase(self, phase: _Phase) -> Iterator[None]:
+        earlier = self._switch(phase)
+        if phase is _Phase.LOADING and earlier is not phase:
+            self._load_began_ns = self._since.ns
+            self._overhead_before_load_ns = self._cache_time().ns
+        try:
+            yield
+        finally:
+            self._switch(earlier)
+
+    def end(self) -> None:
+        self._switch(_Phase.ENDED)
+
+    def _switch(self, phase: _Phase) -> _Phase:
+        now, earlier = Spent(time.monotonic_ns(), self._cpu_clock()), self._phase
+        self._spent[earlier].ns += now.ns - self._since.ns
+        # A forked child's clock starts again from zero.
+        self._spent[earlier].cpu_ns += max(now.cpu_ns - self._since.cpu_ns, 0)
+        self._phase, self._since = phase, now
+        return earlier
+
+    def _cache_time(self) -> Spent:
+        parts = self._spent[_Phase.OVERHEAD], self._spent[_Phase.LOADING]
+        return Spent(sum(part.ns for part in parts), sum(part.cpu_ns for part in parts))
+
+    def report_time(self) -> None:
+        own, cost = self.own(), self._cache_time()
+        hit = None if self.has_compiled else self.hit
+        if hit and self._load_began_ns:
+            load_ns = self._since.ns - self._load_began_ns
+            client().note_time(self._overhead_before_load_ns, cost.cpu_ns, hit, load_ns)
+        elif hit:
+            # The entry holds the time of a whole such step, so all of this one is set against it.
+            client().note_time(cost.ns + own.ns, cost.cpu_ns + own.cpu_ns, hit)
+        elif cost.ns:
+            client().note_time(cost.ns, cost.cpu_ns)
+
+    def report_not_cached(self, found: _NotCached) -> None:
+        compile_ns = self.own().ns
+        # The graphs inside AOTAutograd's step are cached, or named, by themselves.
+        if self.framework != "autograd":
+            compile_ns += self._spent[_Phase.NESTED].ns
+        if client().note_uncached(found.name, found.reason, compile_ns, found.advice):
+            mark_said(found.reason, found.advice)
+
+
+_current: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", default=None)
+
+
+def current() -> Step | None:
+    return _current.get()
+
+
+@contextlib.contextmanager
+def step(
+    framework: str, name: Callable[[], str], *, counts_children: bool = True
+) -> Iterator[Step]:
+    """`name` must not raise. Children that use the cache report their own CPU time."""
+    opened = Step(framework, name, counts_children)
+    with _phase(_Phase.NESTED):
+        token = _current.set(opened)
+        try:
+            yield opened
+            with contextlib.suppress(Error):
+                if opened.not_cached:
+                    opened.report_not_cached(opened.not_cached)
+                opened.report_time()
+        finally:
+            _current.reset(token)
+            opened.end()
+            if opened.not_cached and opened.not_cached.advice:
+                say_once(opened.not_cached.reason, opened.not_cached.advice)
+
+
+def _phase(phase: _Phase) -> contextlib.AbstractContextManager[None]:
+    opened = _current.get()
+    return opened.in_phase(phase) if opened else contextlib.nullcontext()
+
+
+def overhead() -> contextlib.AbstractContextManager[None]:
+    """For what the framework does only because of the cache: keys, waits and publishes."""
+    return _phase(_Phase.OVERHEAD)
+
+
+def loading() -> contextlib.AbstractContextManager[None]:
+    return _phase(_Phase.LOADING)
+
+
+def compiling() -> contextlib.AbstractContextManager[None]:
+    """After this, no hit of the step counts as time saved."""
+    if opened := _current.get():
+        opened.has_compiled = True
+    return _phase(_Phase.OWN)
+
+
+def note_hit(entry: Entry) -> None:
+    if opened := _current.get():
+        opened.hit = entry
+
+
+def note_not_cached(reason: str, advice: str) -> None:
+    """The advice waits for the end of the step, to share a line with the program's compile time."""
+    opened = _current.get()
+    if opened and not opened.not_cached and reason.startswith(f"{opened.framework}."):
+        opened.not_cached = _NotCached(opened.name(), reason, advice)
+    elif advice:
+        say_once(reason, advice)
+
+
+@contextlib.contextmanager
+def activity(verb: str, name: Callable[[], str]) -> Iterator[None]:
+    """A span of the trace."""
+    began_ns = time.monotonic_ns()
+    try:
+        yield
+    finally:
+        note_activity(verb, name, time.monotonic_ns() - began_ns)
+
+
+def note_activity(verb: str, name: Callable[[], str], duration_ns: int) -> None:
+    with contextlib.suppress(Error):
+        if duration_ns >= _SPAN_MIN_NS and client().is_traced():
+            client().note_activity(verb, name(), duration_ns)
