@@ -11,6 +11,8 @@
  */
 #include "client/common/command.h"
 
+#include <fnmatch.h>
+
 #include "base/clock.h"
 #include "client/cc/args/environment.h"
 #include "client/cc/execute.h"
@@ -106,14 +108,23 @@ static int result_get_or_compile(CcContext *ctx, Status status) {
     return result;
 }
 
+/* A guess, if the command line was not understood. */
+static const char *source_name(const CcContext *ctx) {
+    if (ctx->args.source)
+        return path_name(ctx->args.source);
+    for (char **word = ctx->command + 1; *word; word++)
+        if (fnmatch("*.@(c|cc|cpp|cxx|cu)", *word, FNM_EXTMATCH) == 0)
+            return path_name(*word);
+    return path_name(ctx->command[0]);
+}
+
 /* All that this process has done, other than to run the compiler, is what the cache has cost. */
 static void times_report(const CcContext *ctx, uint64_t began_ns) {
     const CcTimes *times = &ctx->times;
 
     /* The compile is done, so these notes are not worth waiting out a stall for. */
     ctx->client->endpoint.impatient = true;
-    uncacheable_name(ctx->client, path_name(ctx->args.source ? ctx->args.source : ctx->command[0]),
-                     times->compile_ns);
+    uncacheable_name(ctx->client, source_name(ctx), times->compile_ns);
     (void)oncecache_note_time(ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile_ns,
                               0, cpu_used_ns() - times->compile_cpu_ns, times->hit_cost_ns,
                               times->hit_cost_cpu_ns);

@@ -75,6 +75,8 @@ def host(build, plain_build):
         "ONCECACHE_LIBRARY": plain_build.library,
         # A sanitized daemon on a crowded test machine is slow, not frozen.
         "ONCECACHE_TIMEOUT": "60s",
+        # Nor may its speed decide whether a program is named.
+        "ONCECACHE_SLOW_COMPILE": "1h",
         "XDG_CACHE_HOME": folder / "cache",
         "XDG_CONFIG_HOME": folder / "config",
         "JAX_PLATFORMS": "cpu",

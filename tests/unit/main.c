@@ -48,6 +48,7 @@ int main(void) {
         {"store", store_tests},
         {"text", text_tests},
         {"frame under seccomp", frame_seccomp_tests, "seccomp"},
+        {"time saved", time_saved_tests},
         {"descriptors", descriptor_tests},
         {"descriptors under seccomp", descriptor_seccomp_tests, "seccomp"},
     };

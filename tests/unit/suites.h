@@ -22,6 +22,7 @@ void settings_tests(TCase *tests);
 void slot_tests(TCase *tests);
 void store_tests(TCase *tests);
 void text_tests(TCase *tests);
+void time_saved_tests(TCase *tests);
 
 /* A fresh folder for each test, which goes with the run. */
 const char *scratch_folder(void);

@@ -1,6 +1,7 @@
 #include "client/cli/format/time_saved.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "client/cli/format/format.h"

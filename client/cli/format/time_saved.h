@@ -13,7 +13,7 @@ typedef struct TimeSaved {
 void time_saved_add(TimeSaved *saved, const Pb__Counters *counters);
 
 typedef struct SavedText {
-    char text[96];
+    char text[128];
 } SavedText;
 
 /* "2.1 s", "-300 ms", or "-" if it is not known. */

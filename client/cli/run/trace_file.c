@@ -8,7 +8,7 @@
 #include "client/cli/run/timeline.h"
 
 #include "client/cli/format/json.h"
-#include "proto/message.h"
+#include "proto/digest.h"
 
 /* For each worker. With more, spans share the last row. */
 #define ROWS_MAX 256

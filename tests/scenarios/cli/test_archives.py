@@ -517,8 +517,9 @@ def test_jax_job_on_an_empty_daemon_compiles_nothing_after_an_import(host, daemo
     assert int(cold[-1].split()[1]) > 3
     assert warm == [cold[0], "compiles 0 0"]
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
-    assert {event.get("cat") for event in events} == {None, "loading"}
+    kinds = {event["cat"] for event in events if "cat" in event}
+    assert {"starting", "loading"} <= kinds <= {"running", "starting", "tracing", "lowering", "loading"}
     # The spans go on past the daemon's answer, through JAX's deserializing.
     metrics = other.cli("stats", "--prometheus").stdout
     answering = float(re.search(r"hit_duration_seconds_sum\S+ (\S+)", metrics)[1])
-    assert sum(event.get("dur", 0) for event in events) / 1e6 > answering
+    assert sum(event["dur"] for event in events if event.get("cat") == "loading") / 1e6 > answering

@@ -93,9 +93,9 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
     job.finish()
 
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
-    rows = {event["pid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
-    assert rows == {holder.pid: "worker rank 0", waiter.pid: "worker rank 1"}
-    spans = {event["name"]: event for event in events if event["ph"] == "X"}
+    rows = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    assert rows == {0: "job", holder.pid: "worker rank 0", waiter.pid: "worker rank 1"}
+    spans = {event["name"]: event for event in events if "key" in event["args"]}
     assert {name: (span["pid"], span["args"].get("outcome")) for name, span in spans.items()} == {
         'compiling st"ep': (holder.pid, "published"),
         "compiling other": (holder.pid, "failed"),
@@ -104,7 +104,8 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
     }
     compiling, waiting, loading = (spans[f'{n} st"ep'] for n in ("compiling", "waiting", "loading"))
     assert compiling["ts"] < waiting["ts"] < compiling["ts"] + compiling["dur"] <= loading["ts"]
-    assert waiting["tid"] == loading["tid"]
+    names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert [names[span["tid"]] for span in (compiling, waiting, loading)] == ["compiling", "waiting", "loading"]
 
 
 def test_trace_keeps_overlapping_threads_apart_over_many_pages(host, daemon):
@@ -114,7 +115,7 @@ def test_trace_keeps_overlapping_threads_apart_over_many_pages(host, daemon):
     job.ask("threads 16 260")
     job.finish()
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
-    spans = [event for event in events if event["ph"] == "X"]
+    spans = [event for event in events if "key" in event["args"]]
     assert sum(span["cat"] != "waiting" for span in spans) == 16 * 260
     ends = {}
     for span in sorted(spans, key=lambda span: span["ts"]):
@@ -162,7 +163,7 @@ def test_stats_by_compiler_reason_and_namespace(host, busy):
     shown = host.cli("stats").stdout
     for row in (
         r"Hits +2  50% of 4",
-        r"jax +2 +1 +66% +4.0 s +2.0 s",
+        r"jax +2 +1 +66% +2.0 s",
         rf"{reason} +1\n",
         r"team +0 +1 +0",
     ):

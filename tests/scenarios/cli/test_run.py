@@ -32,8 +32,7 @@ def test_program_without_an_adapter_runs_as_usual(host, daemon):
     result = child.finish(42)
     assert result.stdout == "typed\n"
     assert result.stderr == (
-        "--quiet\noncecache: 0 compiled, 0 loaded, 0 ms of compile time saved; "
-        "if it did compile, see `oncecache doctor`\n"
+        "--quiet\noncecache: 0 compiled, 0 loaded; if it did compile, see `oncecache doctor`\n"
     )
     assert host.cli("run", "--quiet", "true").stderr == ""
 
@@ -44,7 +43,7 @@ def test_summary_counts_this_job_alone(host, daemon):
         child.ask(line)
     assert host.worker("a").ask("fetch") == "hit a 1"
     assert re.fullmatch(
-        r"oncecache: 2 compiled, 2 loaded, [\d.]+ m?s of compile time saved\n",
+        r"oncecache: 2 compiled, 2 loaded; about [\d.]+ m?s faster.*\n",
         child.finish().stderr,
     )
 

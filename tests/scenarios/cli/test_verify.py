@@ -44,15 +44,16 @@ def start(host, programs, *flags, env=None, pause=False, shell=None):
     return host.spawn(*under_run(host, *command, flags=flags or ["--verify"]), env=env)
 
 
-def test_equal_hits_pass_and_save_no_time(host, daemon):
+def test_equal_hits_pass(host, daemon):
     compile_once(daemon, "a", b"code", compile_ms=5000)
     compile_once(daemon, "b", b"code", compile_ms=2000)
     done = start(host, {"a": b"code", "b": None}, "--verify", "--require-hits").finish()
     assert done.stdout == "a True\n"
-    assert our_lines(done.stderr) == [
-        "oncecache: 0 compiled, 2 loaded, 2.0 s of compile time saved, 1 verified, 0 differed, "
-        "1 not comparable (test.random)"
-    ]
+    [closing] = our_lines(done.stderr)
+    assert closing.startswith(
+        "oncecache: 0 compiled, 2 loaded, 1 verified, 0 differed, 1 not comparable (test.random); "
+    )
+    daemon.expect(saved_ns=7 * 10**9, verified_ns=5 * 10**9)
     daemon.restart()
     daemon.expect(verified_hits=1, differing_hits=0, entries=2, unverified={"test.random": 1})
     assert daemon.json("stats")["unverified"] == {"test.random": 1}

@@ -303,7 +303,7 @@ def test_publish_that_fails_is_logged_and_counted(host, daemon):
     holder = daemon.holder(env=job.env)
     assert holder.ask("publish_nothing") == "error there is no part named 'executable'"
     assert holder.finish().stderr == "could not publish unit: there is no part named 'executable'\n"
-    assert job.finish().stderr.endswith(" saved, 1 could not be published\n")
+    assert " 0 loaded, 1 could not be published; " in job.finish().stderr
     daemon.expect(publishes_failed=1)
 
 

@@ -1,13 +1,14 @@
 """When the JAX adapter cannot help, the program runs as it would without it."""
 
 import importlib.util
+import json
 import signal
 from pathlib import Path
 
 import pytest
 
 from harness import WORKLOADS
-from python_children import our_lines
+from python_children import calling, our_lines
 
 pytestmark = pytest.mark.jax
 
@@ -257,3 +258,24 @@ def test_without_a_daemon_or_a_library_jax_keeps_its_own_cache_and_dumps(host, j
     assert len(our_lines(done.stderr)) == 1
     assert list((host.folder / "dumps").glob("module_*before_optimizations.txt"))
     assert list((host.folder / "jax").glob("jit__lambda*"))
+
+
+def test_program_that_is_not_cached_is_named_once_for_all_workers(host, daemon, jobs):
+    def worker():
+        import jax
+
+        def train_step(x):
+            return x * 2
+
+        jax.jit(train_step, compiler_options={"fdo_profile": b"profile"})(1.0)
+
+    twice = ["sh", "-c", '"$@"; "$@"', "sh", *calling(worker)]
+    done = jobs.run(*twice, env={"ONCECACHE_SLOW_COMPILE": "0"}, flags=["--trace=t"])
+    named, closing = our_lines(done.stderr)
+    assert named.startswith("oncecache: jit_train_step is not cached (jax.pgle), and took ")
+    assert named.endswith("pass no fdo_profile.")
+    assert "2 not cached (jax.pgle: jit_train_step took " in closing
+    assert "Not cached (jax.pgle)" in daemon.cli("explain", "jit_train_step").stdout
+    events = json.loads((host.folder / "t").read_text())["traceEvents"]
+    assert sum(event["name"] == "not cached jit_train_step" for event in events) == 2
+    assert {"starting", "lowering"} <= {event.get("cat") for event in events}

@@ -60,7 +60,7 @@ def test_workers_compile_once_and_dump_once(host, daemon, jobs, workers):
     assert sum(map(len, writes)) == len(plain_writes)
     [summary] = our_lines(cold.stderr)
     loads = (workers - 1) * programs
-    assert summary.startswith(f"oncecache: {programs} compiled, {loads} loaded, ")
+    assert summary.startswith(f"oncecache: {programs} compiled, {loads} loaded; ")
 
     before = snapshot(dumps)
     warm, writes = run_workers(jobs, workers)
@@ -69,5 +69,5 @@ def test_workers_compile_once_and_dump_once(host, daemon, jobs, workers):
     assert snapshot(dumps) == before
     hint, summary = our_lines(warm.stderr)
     assert "oncecache dump" in hint
-    assert re.fullmatch(rf"oncecache: 0 compiled, {workers * programs} loaded, .* saved", summary)
+    assert re.match(rf"oncecache: 0 compiled, {workers * programs} loaded; about \d", summary)
     assert daemon.stats()["leases"] == programs
