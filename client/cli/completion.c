@@ -4,9 +4,13 @@
 
 #include "client/cli/commands.h"
 
-/* Lists the first keys that the daemon has; those of leases for --revoke. */
+/* Lists the first keys and names that the daemon has; the keys of leases for --revoke. */
 #define KEYS_FUNCTION                                                                              \
     "_oncecache_keys() { \"$1\" ls --quiet --limit 2000 2>/dev/null | cut -c1-12; }\n"             \
+    "_oncecache_entries() {\n"                                                                     \
+    "    _oncecache_keys \"$1\"\n"                                                                 \
+    "    \"$1\" ls --bare-names --limit 2000 2>/dev/null | sort -u\n"                              \
+    "}\n"                                                                                          \
     "_oncecache_leases() { \"$1\" leases 2>/dev/null | grep -o '^[0-9a-f]\\{12\\}'; }\n\n"
 
 typedef enum Completes {
@@ -14,6 +18,7 @@ typedef enum Completes {
     COMPLETES_FILE,
     COMPLETES_FOLDER,
     COMPLETES_KEY,
+    COMPLETES_ENTRY, /* a key or a name */
     COMPLETES_LEASE,
     COMPLETES_CHOICE,
 } Completes;
@@ -24,6 +29,8 @@ static Completes word_completes(const char *word) {
         return COMPLETES_FILE;
     if (strncmp(word, "DIR", 3) == 0)
         return COMPLETES_FOLDER;
+    if (strncmp(word, "KEY|NAME", 8) == 0)
+        return COMPLETES_ENTRY;
     if (strncmp(word, "KEY", 3) == 0)
         return COMPLETES_KEY;
     return word[0] >= 'a' && word[0] <= 'z' ? COMPLETES_CHOICE : COMPLETES_NOTHING;
@@ -61,7 +68,7 @@ static const char *word_next(const char *word) {
 
 /* ---- bash ---- */
 
-static const Dialect bash = {{"nothing", "file", "folder", "key", "lease"}, "'=", "'"};
+static const Dialect bash = {{"nothing", "file", "folder", "key", "entry", "lease"}, "'=", "'"};
 
 static const char bash_driver[] =
     "    *) return ;;\n"
@@ -95,6 +102,17 @@ static const char bash_driver[] =
     "    folder) compopt -o dirnames 2>/dev/null ;;\n"
     "    command) mapfile -t COMPREPLY < <(compgen -c -- \"$current\") ;;\n"
     "    key) wants==$(_oncecache_keys \"$1\") ;;\n"
+    "    entry)\n"
+    "        # A name is any text, so it is quoted here, and compgen must not expand it.\n"
+    "        while IFS= read -r word; do\n"
+    "            if [[ $current == [\\\"\\']* ]]; then\n"
+    "                [[ $word == *[\\\"\\'\\$\\`\\\\!]* || $word != \"${current:1}\"* ]] || "
+    "COMPREPLY+=(\"$word\")\n"
+    "            elif [[ $word && $word == \"${current//\\\\/}\"* ]]; then\n"
+    "                printf -v word %q \"$word\"\n"
+    "                COMPREPLY+=(\"$word\")\n"
+    "            fi\n"
+    "        done < <(_oncecache_entries \"$1\") ;;\n"
     "    lease) wants==$(_oncecache_leases \"$1\") ;;\n"
     "    esac\n"
     "    [[ $wants != =* ]] || mapfile -t COMPREPLY < <(compgen -W \"${wants#=}\" -- "
@@ -152,6 +170,7 @@ static void bash_print(void) {
 /* ---- zsh ---- */
 
 static const Dialect zsh = {{" ", "_files", "_files -/", "{compadd -- $(_oncecache_keys $program)}",
+                             "{compadd -- ${(f)\"$(_oncecache_entries $program)\"}}",
                              "{compadd -- $(_oncecache_leases $program)}"},
                             "(",
                             ")"};

@@ -51,6 +51,10 @@ static bool listing_matches(const Pb__Listing *listing, size_t index, const char
            digest_starts_with(listing->entries[index]->entry->key->digest, prefix);
 }
 
+bool text_is_hex(const char *text) {
+    return text[strspn(text, "0123456789abcdefABCDEF")] == '\0';
+}
+
 Status query_check_prefix(const char *text) {
     if (hex_decode((uint8_t[DIGEST_SIZE]){0}, DIGEST_SIZE, text) < PREFIX_DIGITS_MIN)
         return error_set(ONCECACHE_E_INVALID,
@@ -83,8 +87,8 @@ Status query_pull(oncecache_client *client, const char *text, bool refresh) {
     return ONCECACHE_MISS;
 }
 
-Status query_entry(oncecache_client *client, const char *text, Frame *page,
-                   const Pb__Listed **listed) {
+Status query_prefix(oncecache_client *client, const char *text, Frame *page,
+                    const Pb__Listed **listed) {
     uint8_t first[DIGEST_SIZE];
 
     TRY(query_check_prefix(text));
@@ -92,10 +96,8 @@ Status query_entry(oncecache_client *client, const char *text, Frame *page,
     TRY(query_page(client, bytes_view(first, sizeof first), 2, page));
 
     const Pb__Listing *listing = frame_reply(page)->listing;
-    if (!listing_matches(listing, 0, text)) {
-        say("there is no entry %s; `oncecache ls` lists them", text);
+    if (!listing_matches(listing, 0, text))
         return ONCECACHE_MISS;
-    }
     if (listing_matches(listing, 1, text))
         return error_set(ONCECACHE_E_INVALID, "several keys start with %s; give more digits", text);
     *listed = listing->entries[0];

@@ -14,6 +14,8 @@ Status query_listed(oncecache_client *client, ProtobufCBinaryData digest, Frame 
 
 bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
 
+bool text_is_hex(const char *text);
+
 /* Whether `text` can be a key, or the start of one. */
 Status query_check_prefix(const char *text);
 
@@ -23,12 +25,9 @@ Status query_check_prefix(const char *text);
  */
 Status query_pull(oncecache_client *client, const char *text, bool refresh);
 
-/*
- * Finds the entry whose key is `text`, or starts with it. OK with `listed`, which lies in `page`;
- * or MISS, after telling the user.
- */
-Status query_entry(oncecache_client *client, const char *text, Frame *page,
-                   const Pb__Listed **listed);
+/* The entry whose key is `text`, or starts with it. OK with `listed`, in `page`, or MISS. */
+Status query_prefix(oncecache_client *client, const char *text, Frame *page,
+                    const Pb__Listed **listed);
 
 /* Fills `reply` with an Attachments that has no payload. OK or MISS. */
 Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame *reply);

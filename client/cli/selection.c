@@ -7,6 +7,7 @@
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
 #include "client/common/terminal.h"
+#include "proto/digest.h"
 #include "proto/message.h"
 #include "proto/parts.h"
 
@@ -66,6 +67,24 @@ bool name_matches(const char *pattern, const char *name) {
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
+bool entry_is_marker(const Pb__Entry *entry) {
+    /* As the torch adapter writes them (narrowing.py). A marker has its graph's name and fields. */
+    static const char *const texts[] = {"This graph depends on the rank.\n",
+                                        "This graph depends on the host.\n"};
+    uint8_t digest[DIGEST_SIZE];
+
+    for (size_t i = 0; i < COUNT_OF(texts) && entry->n_parts == 1; i++)
+        if (entry->parts[0]->size == strlen(texts[i]) &&
+            digest_of(texts[i], strlen(texts[i]), digest) >= 0 &&
+            bytes_equal(entry->parts[0]->sha256, bytes_view(digest, DIGEST_SIZE)))
+            return true;
+    return false;
+}
+
+bool entry_is_auxiliary(const Pb__Entry *entry) {
+    return name_is_bookkeeping(entry->key->name) || entry_is_marker(entry);
+}
+
 static bool keys_name_earlier(char **first, char **key, const Pb__Listed *listed) {
     while (first < key && !digest_starts_with(listed->entry->key->digest, *first))
         first++;
@@ -78,7 +97,9 @@ static Status keys_visit(Selection *selection, EntryVisitor *visit, void *contex
     for (char **key = selection->keys; *key && status != STATUS_STOP; key++) {
         AUTO(frame_clear) Frame page = {0};
         const Pb__Listed *listed;
-        status = query_entry(selection->client, *key, &page, &listed);
+        status = query_prefix(selection->client, *key, &page, &listed);
+        if (status == ONCECACHE_MISS)
+            say("there is no entry %s; `oncecache ls` lists them", *key);
         if (status == ONCECACHE_OK && selection_matches(selection, listed) &&
             !keys_name_earlier(selection->keys, key, listed))
             status = visit(context, listed);

@@ -57,5 +57,11 @@ static inline uint64_t listed_used_ms(const Pb__Listed *listed) {
     return MAX(listed->last_hit_ms, entry_here_ms(listed->entry));
 }
 
+/* Whether the entry only says that its graph is stored under a key with the rank or the host. */
+bool entry_is_marker(const Pb__Entry *entry);
+
+/* Whether the entry is for oncecache's own use, and holds no program. */
+bool entry_is_auxiliary(const Pb__Entry *entry);
+
 /* A shell's pattern, or the name itself. */
 bool name_matches(const char *pattern, const char *name);

@@ -55,15 +55,15 @@ static Status hidden_path(const oncecache_key *key, const char *parent, char pat
     return path_format(path, "%s/%s%s", parent, prefix, hex_encode(hex, random, sizeof random));
 }
 
-static Status final_path(const DumpFolder *folder, const oncecache_key *key, DumpOutcome outcome,
-                         char path[PATH_MAX]) {
+Status dumps_folder_path(char path[PATH_MAX], const char *parent, const oncecache_key *key,
+                         DumpOutcome outcome) {
     char name[NAME_SIZE];
 
     text_copy_clean(name, sizeof name, *key->name ? key->name : "unnamed");
     for (char *c = name; *c; c++)
         if (*c == '/' || *c == ' ' || (c == name && *c == '.'))
             *c = '_';
-    return path_format(path, "%s/%s-%.*s%s", folder->request->folder, name, KEY_DIGITS, key->hex,
+    return path_format(path, "%s/%s-%.*s%s", parent, name, KEY_DIGITS, key->hex,
                        outcome == DUMPS_KEEP_AS_FAILED ? ".failed" : "");
 }
 
@@ -179,7 +179,7 @@ static Status folder_rename(const DumpFolder *folder, const oncecache_key *key,
                             DumpOutcome outcome) {
     char final[PATH_MAX], aside[PATH_MAX];
 
-    TRY(final_path(folder, key, outcome, final));
+    TRY(dumps_folder_path(final, folder->request->folder, key, outcome));
     TRY(hidden_path(key, folder->request->folder, aside));
     bool replacing = rename(final, aside) == 0;
     Status status = rename(folder->path, final) == 0

@@ -27,6 +27,10 @@ typedef enum DumpOutcome {
     DUMPS_DISCARD,
 } DumpOutcome;
 
+/* The visible folder of the key's dumps: `<parent>/<name>-<first digits of the key>`. */
+Status dumps_folder_path(char path[PATH_MAX], const char *parent, const oncecache_key *key,
+                         DumpOutcome outcome);
+
 /* Makes a hidden folder inside each dump folder that the key names. */
 Status dumps_open(Dumps *dumps, const oncecache_key *key);
 

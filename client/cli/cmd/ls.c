@@ -1,14 +1,22 @@
 /* oncecache ls: what is in the cache. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/quantity.h"
 #include "base/vector.h"
 #include "client/cli/format/rows.h"
 #include "client/cli/selection.h"
+#include "client/common/terminal.h"
+#include "proto/digest.h"
 #include "proto/parts.h"
 
 enum {
     SORT = SELECT_COUNT,
     REVERSE,
     LIMIT,
-    QUIET
+    QUIET,
+    ALL,
+    BARE_NAMES
 };
 
 /* As the option lists them. */
@@ -33,6 +41,8 @@ typedef struct Listing {
     size_t order;
     bool reverse;
     uint64_t limit, seen;
+    bool hides_auxiliary;
+    uint64_t hidden, hidden_bytes;
     Vector sorted;
 } Listing;
 
@@ -78,8 +88,7 @@ static void listing_clear_cleanup(Listing *listing) {
     free(listing->sorted.items);
 }
 
-static Status entry_buffer(void *context, const Pb__Listed *listed) {
-    Listing *listing = context;
+static Status entry_buffer(Listing *listing, const Pb__Listed *listed) {
     AUTO(free) char *text = row_format(&listing->rows, listed);
     AUTO(free) char *name = listing->order == BY_NAME ? strdup(listed->entry->key->name) : NULL;
 
@@ -94,19 +103,57 @@ static Status entry_buffer(void *context, const Pb__Listed *listed) {
     return ONCECACHE_OK;
 }
 
-static Status entry_print(void *context, const Pb__Listed *listed) {
+static bool listing_streams(const Listing *listing) {
+    return listing->order == BY_KEY && !listing->reverse;
+}
+
+static Status entry_list(void *context, const Pb__Listed *listed) {
     Listing *listing = context;
 
+    if (listing->hides_auxiliary && entry_is_auxiliary(listed->entry)) {
+        listing->hidden++;
+        listing->hidden_bytes += parts_size(PARTS_OF(listed->entry));
+        return ONCECACHE_OK;
+    }
+    if (!listing_streams(listing))
+        return entry_buffer(listing, listed);
     TRY(rows_print(&listing->rows, listed));
-    return listing->rows.printed < listing->limit ? ONCECACHE_OK : STATUS_STOP;
+    if (listing->rows.printed < listing->limit)
+        return ONCECACHE_OK;
+    /* The rest of the store is not read, so the count would be wrong. */
+    listing->hidden = 0;
+    return STATUS_STOP;
+}
+
+/* On stderr, so that a pipe gets only rows. */
+static void hidden_report(const Listing *listing) {
+    if (listing->hidden == 0 || listing->rows.form != ROWS_TABLE)
+        return;
+    fflush(stdout);
+    say("%" PRIu64 " auxiliary %s (%s) left out; --all lists %s", listing->hidden,
+        listing->hidden == 1 ? "entry" : "entries", size_readable(listing->hidden_bytes).text,
+        listing->hidden == 1 ? "it" : "them");
+}
+
+static Status form_choose(const Invocation *invocation, RowForm *form) {
+    bool keys = option_value(invocation, QUIET), names = option_value(invocation, BARE_NAMES);
+
+    if (names && (keys || invocation->json))
+        return error_set(ONCECACHE_E_INVALID, "--bare-names cannot go with --quiet or --json");
+    *form = invocation->json ? ROWS_JSON : keys ? ROWS_KEYS : names ? ROWS_NAMES : ROWS_TABLE;
+    return ONCECACHE_OK;
+}
+
+/* Scripts get every entry, and so does a user who asks for auxiliary ones by key or by name. */
+static bool auxiliary_is_wanted(const Invocation *invocation, const Selection *selection,
+                                RowForm form) {
+    return form == ROWS_JSON || form == ROWS_KEYS || option_value(invocation, ALL) ||
+           selection->keys || (selection->name && name_is_bookkeeping(selection->name));
 }
 
 static int ls(Invocation *invocation) {
     AUTO(listing_clear)
     Listing listing = {
-        .rows.form = invocation->json                  ? ROWS_JSON
-                     : option_value(invocation, QUIET) ? ROWS_KEYS
-                                                       : ROWS_TABLE,
         .reverse = option_value(invocation, REVERSE) != NULL,
         .limit = UINT64_MAX,
     };
@@ -115,16 +162,18 @@ static int ls(Invocation *invocation) {
     TRY(selection_parse(invocation, invocation->operands, &selection));
     TRY(option_choice(invocation, SORT, &listing.order));
     TRY(option_count(invocation, LIMIT, &listing.limit));
+    TRY(form_choose(invocation, &listing.rows.form));
+    listing.hides_auxiliary = !auxiliary_is_wanted(invocation, &selection, listing.rows.form);
 
-    bool streams = listing.order == BY_KEY && !listing.reverse;
     /* A bar would get in the way of rows that reach the terminal through a pager, or mid-line. */
-    if (!streams || (isatty(STDOUT_FILENO) && !invocation->json))
+    if (!listing_streams(&listing) || (isatty(STDOUT_FILENO) && !invocation->json))
         selection.doing = "listing";
-    TRY(selection_visit(&selection, streams ? entry_print : entry_buffer, &listing));
+    TRY(selection_visit(&selection, entry_list, &listing));
     sorted_sort(&listing);
     for (size_t i = 0; i < listing.sorted.count; i++)
         TRY(rows_print_text(&listing.rows, ((SortedRow *)listing.sorted.items)[i].text));
     rows_end(&listing.rows);
+    hidden_report(&listing);
     return selection.missed ? EXIT_MISS : EXIT_DONE;
 }
 
@@ -132,10 +181,12 @@ const Command ls_command = {
     .name = "ls",
     .operands = "[KEY]...",
     .operand_count = OPERANDS_ANY,
-    .summary = "List entries",
-    .details = "SIZE is what a hit loads, and COMPILE the time that it saves. Rows come as they\n"
-               "are read, in the order of the keys. Sorted by a number or a time, the largest\n"
-               "or latest come first. A terminal gets the start of each key, a pipe all of it.",
+    .summary = "List the cached programs",
+    .details = "SIZE is what a hit loads, and COMPILE is how long the compile took. Rows are in\n"
+               "the order of the keys. Sorted by a number or a time, the largest or latest come\n"
+               "first. A terminal gets the start of each key, and a pipe gets all of it.\n"
+               "The table leaves out auxiliary entries, such as autotuning results and lists of\n"
+               "headers. --json and --quiet include them.",
     .example = "oncecache ls --sort compile --limit 10\n"
                "oncecache ls --name 'jit_train*' --newer-than 2h\n"
                "oncecache ls --compiler 'jaxlib 0.9' --json",
@@ -144,9 +195,11 @@ const Command ls_command = {
             SELECTION_OPTIONS,
             [SORT] = {"sort", 's', OPTION_VALUE, "key|name|size|compile|hits|age|used",
                       "the order of the rows"},
-            [REVERSE] = {"reverse", 'r', OPTION_FLAG, NULL, "turn the order round"},
-            [LIMIT] = {"limit", 'n', OPTION_VALUE, "COUNT", "only so many rows"},
+            [REVERSE] = {"reverse", 'r', OPTION_FLAG, NULL, "reverse the order"},
+            [LIMIT] = {"limit", 'n', OPTION_VALUE, "COUNT", "print at most this many rows"},
             [QUIET] = {"quiet", 'q', OPTION_FLAG, NULL, "print only the keys"},
+            [ALL] = {"all", 'a', OPTION_FLAG, NULL, "list auxiliary entries too"},
+            [BARE_NAMES] = {"bare-names", 0, OPTION_FLAG, NULL, "print only the names"},
         },
     .prints_data = true,
     .administers = true,

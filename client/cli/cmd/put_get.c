@@ -1,8 +1,8 @@
-/* oncecache put, get and dump: entries from and to files. */
+/* oncecache put and get: entries from and to files. */
 #include <string.h>
 
 #include "base/quantity.h"
-#include "client/cli/query.h"
+#include "client/cli/matches.h"
 #include "client/common/command.h"
 #include "client/common/output.h"
 #include "client/lib/draft.h"
@@ -47,7 +47,7 @@ static int put(Invocation *invocation) {
     Status status = oncecache_publish(invocation->client, key, draft);
     TRY(status);
     if (status == ONCECACHE_EXISTS)
-        say("%.12s already has an entry, which stands; --replace overrides it", key->hex);
+        say("%.12s already has an entry, which is kept; --replace replaces it", key->hex);
     return EXIT_DONE;
 }
 
@@ -56,7 +56,7 @@ const Command put_command = {
     .operands = "KEY FILE",
     .operand_count = 2,
     .summary = "Store a file as a key's executable",
-    .details = "Returns once the entry is on disk. If the key has an entry, that one stands.\n"
+    .details = "Returns once the entry is on disk. If the key has an entry, that one is kept.\n"
                "A FILE of - is standard input.",
     .example = "oncecache put \"$key\" k.cubin --attach ptx=k.ptx",
     .options =
@@ -86,16 +86,20 @@ static Status part_read(oncecache_client *client, const oncecache_key *key, cons
 
 /* A whole key is looked up as it is, so that its miss is counted. OK or MISS. */
 static Status key_resolve(oncecache_client *client, const char *text, oncecache_key **key) {
-    AUTO(frame_clear) Frame page = {0};
-    const Pb__Listed *listed;
+    AUTO(vector_clear) Vector matches = {0};
 
-    if (strlen(text) >= DIGEST_HEX_SIZE - 1)
+    if (strlen(text) >= DIGEST_HEX_SIZE - 1 && text_is_hex(text))
         return oncecache_key_from_hex(NULL, text, key);
-    TRY(query_pull(client, text, false));
-    Status status = query_entry(client, text, &page, &listed);
-    return status == ONCECACHE_OK
-               ? oncecache_key_from_digest(NULL, listed->entry->key->digest.data, key)
-               : status;
+    Status status = matches_find(client, text, &matches);
+    if (status != ONCECACHE_OK)
+        return status;
+    /* The newest may be for other shapes or another GPU, and a script would not notice. */
+    if (matches.count > 1)
+        return error_set(
+            ONCECACHE_E_INVALID,
+            "%zu entries match that name, so give a key: `oncecache ls --name` lists them",
+            matches.count);
+    return oncecache_key_from_digest(NULL, ((const Match *)matches.items)->digest, key);
 }
 
 static int get(Invocation *invocation) {
@@ -110,7 +114,7 @@ static int get(Invocation *invocation) {
     TRY(part_read(invocation->client, key, part, &entry));
     if (!oncecache_entry_part(entry, part, NULL)) {
         if (entry)
-            say("the entry holds no part '%s'; `oncecache show %.12s` lists them", part, key->hex);
+            say("the entry has no part '%s'; `oncecache show %.12s` lists them", part, key->hex);
         else
             say("there is no entry %s", key->hex);
         return EXIT_MISS;
@@ -125,11 +129,13 @@ static int get(Invocation *invocation) {
 
 const Command get_command = {
     .name = "get",
-    .operands = "KEY",
+    .operands = "KEY|NAME",
     .operand_count = 1,
     .summary = "Write one part of an entry to a file",
-    .details = "A lookup: it never waits for a compile. On a miss, FILE is left alone.",
-    .example = "oncecache get \"$key\" --part ptx -o k.ptx",
+    .details = "It never waits for a compile. On a miss, FILE is left alone. NAME may be a\n"
+               "pattern, and must match exactly one entry.",
+    .example = "oncecache get \"$key\" --part ptx -o k.ptx\n"
+               "oncecache get Model.forward --part output_code.py -o -",
     .options =
         {
             [OUTPUT] = {"output", 'o', OPTION_REQUIRED, "FILE",
@@ -139,71 +145,4 @@ const Command get_command = {
         },
     .administers = true,
     .run = get,
-};
-
-/* ---- dump ---- */
-
-typedef struct Dumping {
-    const char *folder;
-    size_t written, absent;
-    Failure failure;
-} Dumping;
-
-static Status attachment_write(const char *root, const char *name, const void *data, size_t size) {
-    char path[PATH_MAX], folder[PATH_MAX];
-
-    TRY(path_format(path, "%s/%s", root, name));
-    path_parent(folder, path);
-    TRY(folder_make(folder, 0777));
-    return output_replace(path, data, size, false);
-}
-
-static bool on_attachment(void *user, const char *name, const void *data, size_t size) {
-    Dumping *dumping = user;
-
-    if (!data) {
-        say("%s (%s) is not in the cache", name, size_readable(size).text);
-        dumping->absent++;
-        return true;
-    }
-    dumping->written++;
-    return failure_keep(&dumping->failure, attachment_write(dumping->folder, name, data, size)) >=
-           0;
-}
-
-static int dump(Invocation *invocation) {
-    AUTO(frame_clear) Frame page = {0};
-    AUTO(oncecache_key_free) oncecache_key *key = NULL;
-    Dumping dumping = {.folder = invocation->operands[1]};
-    const Pb__Listed *listed;
-
-    if (!*dumping.folder)
-        return error_set(ONCECACHE_E_INVALID, "the folder's name is empty");
-    TRY(query_pull(invocation->client, invocation->operands[0], false));
-    Status status = query_entry(invocation->client, invocation->operands[0], &page, &listed);
-    if (status != ONCECACHE_OK)
-        return status < 0 ? status : EXIT_MISS;
-    TRY(oncecache_key_from_digest(NULL, listed->entry->key->digest.data, &key));
-    status = oncecache_visit_attachments(invocation->client, key, on_attachment, &dumping);
-    TRY(status);
-    TRY(failure_raise(&dumping.failure));
-
-    if (status == ONCECACHE_MISS)
-        say("the entry went away while it was being read");
-    else if (dumping.written + dumping.absent == 0)
-        say("the entry has no attachments: it was compiled without dumps or `run --keep-ir`, "
-            "or is a copy of another rank's");
-    return status == ONCECACHE_HIT && dumping.written > 0 && dumping.absent == 0 ? EXIT_DONE
-                                                                                 : EXIT_MISS;
-}
-
-const Command dump_command = {
-    .name = "dump",
-    .operands = "KEY DIR",
-    .operand_count = 2,
-    .summary = "Write an entry's dumps and IRs to a folder",
-    .details = "The start of KEY is enough, such as the digits in a dump folder's name.",
-    .example = "oncecache dump 3f9a1c07b2e4 dumps/train_step",
-    .administers = true,
-    .run = dump,
 };

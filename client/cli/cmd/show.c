@@ -6,7 +6,8 @@
 #include "base/text.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
-#include "client/cli/query.h"
+#include "client/cli/matches.h"
+#include "client/cli/selection.h"
 #include "client/common/command.h"
 #include "client/common/terminal.h"
 
@@ -49,8 +50,10 @@ static void details_print(const Pb__Listed *listed, Parts attachments) {
     parts_print("Parts", PARTS_OF(entry));
     parts_print("Attachments", attachments);
     if (entry->fleet_attachments > 0)
-        printf("\nIts attachments (%u) are in the fleet; `oncecache dump` gets them.\n",
+        printf("\nIts attachments (%u) are in the fleet; `oncecache dump` downloads them.\n",
                entry->fleet_attachments);
+    if (entry_is_marker(entry))
+        puts("\nThis is a marker. The graph has an entry for each rank or each kind of host.");
 }
 
 static json_t *json_from_details(const Pb__Listed *listed, Parts attachments) {
@@ -63,33 +66,40 @@ static json_t *json_from_details(const Pb__Listed *listed, Parts attachments) {
 static int show(Invocation *invocation) {
     AUTO(frame_clear) Frame page = {0};
     AUTO(frame_clear) Frame reply = {0};
+    AUTO(vector_clear) Vector matches = {0};
     const Pb__Listed *listed;
 
-    TRY(query_pull(invocation->client, invocation->operands[0], false));
-    Status status = query_entry(invocation->client, invocation->operands[0], &page, &listed);
+    Status status = matches_find(invocation->client, invocation->operands[0], &matches);
+    if (status == ONCECACHE_OK)
+        status = match_read(invocation->client, matches.items, &page, &listed);
     if (status != ONCECACHE_OK)
         return status < 0 ? status : EXIT_MISS;
     status = query_attachments(invocation->client, listed->entry, &reply);
     TRY(status);
     if (status == ONCECACHE_MISS) {
-        say("the entry went away while it was being read");
+        say("the entry was removed while it was being read");
         return EXIT_MISS;
     }
 
     Parts attachments = PARTS_OF(frame_reply(&reply)->attachments);
     if (invocation->json)
-        return json_print_whole(json_from_details(listed, attachments));
-    details_print(listed, attachments);
+        TRY(json_print_whole(json_from_details(listed, attachments)));
+    else
+        details_print(listed, attachments);
+    fflush(stdout);
+    if (matches.count > 1)
+        say("this is the newest of %zu matches; `oncecache ls --name` lists them", matches.count);
     return EXIT_DONE;
 }
 
 const Command show_command = {
     .name = "show",
-    .operands = "KEY",
+    .operands = "KEY|NAME",
     .operand_count = 1,
     .summary = "Show an entry's fields, parts and attachments",
-    .details = "The start of KEY is enough, such as the digits in a dump folder's name.",
-    .example = "oncecache show 3f9a1c07b2e4",
+    .details = "The start of KEY is enough, such as the digits in a dump folder's name. NAME may\n"
+               "be a pattern. If several entries match, the newest is shown.",
+    .example = "oncecache show 3f9a1c07b2e4\noncecache show jit_train_step",
     .prints_data = true,
     .administers = true,
     .run = show,

@@ -1,4 +1,4 @@
-/* Entries one to a line: as a table, as a JSON list, or as bare keys. */
+/* Entries one to a line: as a table, as a JSON list, or as bare keys or names. */
 #pragma once
 
 #include "base/error.h"
@@ -8,6 +8,7 @@ typedef enum RowForm {
     ROWS_TABLE,
     ROWS_JSON,
     ROWS_KEYS,
+    ROWS_NAMES,
 } RowForm;
 
 typedef struct Rows {

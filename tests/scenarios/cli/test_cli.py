@@ -120,7 +120,8 @@ def test_names_stay_text(host, daemon):
 
 BAD_USAGES = [
     ("frobnicate", 2, "no command 'frobnicate'"),
-    ("get xyz -o out", 2, "malformed key 'xyz': give its 64 hex digits"),
+    ("get abc -o out", 2, "malformed key 'abc': give its 64 hex digits"),
+    ("get xyz -o out", 1, "no entry on this host named 'xyz'"),
     (f"get {KEY}0 -o out", 2, "malformed key"),
     (f"get {KEY}", 2, "needs --output FILE"),
     (f"get {KEY} -o", 2, "-o needs a value"),
@@ -134,7 +135,7 @@ BAD_USAGES = [
     (f"put {KEY} in --attach a=missing", 4, "cannot open missing"),
     (f"put {KEY} in --attach in", 2, "needs a name and '='"),
     (f"put {KEY} in extra", 2, "unexpected argument 'extra'"),
-    ("show zzzzzzzz", 2, "malformed key"),
+    (f"show {KEY}0", 2, "malformed key"),
     ("ls --jsno", 2, "unknown option '--jsno'"),
     ("key --unit in --compiler c", 2, "needs --target"),
     ("key --unit missing --compiler c --target t", 4, "cannot open missing"),

@@ -84,6 +84,8 @@ def test_bash_offers_every_option(host, helps):
 def test_completion_in_a_real_shell(host, daemon, shell):
     key, leased = compile_once(daemon, "step"), daemon.holder().key
     host.write("warm.tar.zst", "")
+    for number, name in enumerate(["Net.forward backward", "x $(touch expanded)"]):
+        host.cli("put", f"{key[0] == '0':d}{number}" * 32, "warm.tar.zst", "--name", name)
     host.env["PATH"] = f"{host.build.cli.parent}:{os.environ['PATH']}"
     start = {"bash": ["--norc"], "zsh": ["-f"]}[shell]
     setup = "autoload compinit; compinit -uD; " if shell == "zsh" else ""
@@ -96,6 +98,10 @@ def test_completion_in_a_real_shell(host, daemon, shell):
             "ls --sort=hi": "ls --sort=hits",
             "rm --dry": "rm --dry-run",
             f"show --json {key[:2]}": f"show --json {key[:12]}",
+            "dump Net": "dump Net.forward\\ backward",
+            "get Net.forward\\ b": "get Net.forward\\ backward",
+            "show 'Net.forward b": "show 'Net.forward backward'",
+            "explain x": "explain x\\ \\$\\(touch\\ expanded\\)",
             f"leases --revoke {leased[:2]}": f"leases --revoke {leased[:12]}",
             "import wa": "import warm.tar.zst",
             f"export out {key[:2]}": f"export out {key[:12]}",
@@ -105,6 +111,7 @@ def test_completion_in_a_real_shell(host, daemon, shell):
         }.items():
             screen.keys("C-u", f"oncecache {typed}", "Tab")
             screen.wait_for(f"oncecache {completed}")
+    assert not (host.folder / "expanded").exists()
 
 
 @pytest.mark.parametrize(

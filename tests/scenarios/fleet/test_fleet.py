@@ -57,8 +57,9 @@ def test_attachments_come_only_when_asked_for_and_dump_works_anywhere(host, flee
     assert "leaving out the attachments of 1 entry" in b.cli("export", "archive").stderr
     assert b.stats()["fleet_received_bytes"] < 100
     # Host c has never had the entry.
-    for daemon in (b, c):
-        daemon.cli("dump", key[:12], daemon.socket.stem)
+    assert "no entry on this host" in c.cli("dump", "step", "none", status=1).stderr
+    for daemon, wanted in ((b, "step"), (c, key[:12])):
+        daemon.cli("dump", wanted, daemon.socket.stem)
         assert {name: (host.folder / daemon.socket.stem / name).read_bytes() for name in irs} == irs
         assert daemon.json("show", key)["id"] == a.json("show", key)["id"]
     fleet.engine.stop()
