@@ -86,7 +86,7 @@ static Status key_search(oncecache_client *client, const char *prefix, Vector *m
 }
 
 Status matches_find(oncecache_client *client, const char *text, Vector *matches) {
-    bool is_hex = text_is_hex(text), is_prefix = query_check_prefix(text) >= 0;
+    bool is_prefix = query_check_prefix(text) >= 0;
 
     /* An empty operand probably comes from an unset shell variable. */
     if (!*text)
@@ -99,9 +99,10 @@ Status matches_find(oncecache_client *client, const char *text, Vector *matches)
     TRY(names_search(client, text, matches));
     if (matches->count > 0)
         return ONCECACHE_OK;
-    if (is_hex && query_check_prefix(text) < 0)
-        return error_set(ONCECACHE_E_INVALID, "no entry has that name, and it is a %s",
-                         error_message());
+    if (text_is_hex(text) && !is_prefix)
+        return error_set(ONCECACHE_E_INVALID,
+                         "no entry is named '%.80s', and a key has %d to %d hex digits", text,
+                         PREFIX_DIGITS_MIN, 2 * DIGEST_SIZE);
     say("there is no entry %s '%s'; `oncecache ls` lists them",
         is_prefix ? "with the key or name" : "on this host named", text);
     return ONCECACHE_MISS;

@@ -9,8 +9,6 @@
 #include "client/lib/draft.h"
 #include "proto/message.h"
 
-#define PREFIX_DIGITS_MIN 4
-
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit,
                   Frame *page) {
     Pb__List list = PB__LIST__INIT;

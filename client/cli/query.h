@@ -5,6 +5,8 @@
 #include "client/lib/key.h"
 #include "proto/counters.h"
 
+#define PREFIX_DIGITS_MIN 4
+
 /* Fills `page` with a Listing from the key `first` on; an empty one is the start. */
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit, Frame *page);
 

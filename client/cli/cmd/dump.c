@@ -117,8 +117,9 @@ static int dump(Invocation *invocation) {
         TRY(status);
         whole += status == ONCECACHE_OK;
     }
-    if (matches.count > 1 && useful == 1)
-        say("%zu entries match, and only one has attachments", matches.count);
+    if (matches.count > 1 && useful <= 1)
+        say("%zu entries match, and %s has attachments", matches.count,
+            useful ? "only one" : "none");
     else if (useful > 1)
         say("%zu matching entries have attachments, so each has its own subfolder", useful);
     return whole == count ? EXIT_DONE : EXIT_MISS;

@@ -95,10 +95,9 @@ static Status key_resolve(oncecache_client *client, const char *text, oncecache_
         return status;
     /* The newest may be for other shapes or another GPU, and a script would not notice. */
     if (matches.count > 1)
-        return error_set(
-            ONCECACHE_E_INVALID,
-            "%zu entries match that name, so give a key: `oncecache ls --name` lists them",
-            matches.count);
+        return error_set(ONCECACHE_E_INVALID,
+                         "%zu entries match, so give a key; `oncecache ls --name '%s'` lists them",
+                         matches.count, text);
     return oncecache_key_from_digest(NULL, ((const Match *)matches.items)->digest, key);
 }
 

@@ -88,7 +88,8 @@ static int show(Invocation *invocation) {
         details_print(listed, attachments);
     fflush(stdout);
     if (matches.count > 1)
-        say("this is the newest of %zu matches; `oncecache ls --name` lists them", matches.count);
+        say("this is the newest of %zu matches; `oncecache ls --name '%s'` lists them",
+            matches.count, invocation->operands[0]);
     return EXIT_DONE;
 }
 

@@ -120,7 +120,7 @@ def test_names_stay_text(host, daemon):
 
 BAD_USAGES = [
     ("frobnicate", 2, "no command 'frobnicate'"),
-    ("get abc -o out", 2, "malformed key 'abc': give its 64 hex digits"),
+    ("get abc -o out", 2, "no entry is named 'abc', and a key has 4 to 64 hex digits"),
     ("get xyz -o out", 1, "no entry on this host named 'xyz'"),
     (f"get {KEY}0 -o out", 2, "malformed key"),
     (f"get {KEY}", 2, "needs --output FILE"),
@@ -135,7 +135,7 @@ BAD_USAGES = [
     (f"put {KEY} in --attach a=missing", 4, "cannot open missing"),
     (f"put {KEY} in --attach in", 2, "needs a name and '='"),
     (f"put {KEY} in extra", 2, "unexpected argument 'extra'"),
-    (f"show {KEY}0", 2, "malformed key"),
+    (f"show {KEY}0", 2, "a key has 4 to 64 hex digits"),
     ("ls --jsno", 2, "unknown option '--jsno'"),
     ("key --unit in --compiler c", 2, "needs --target"),
     ("key --unit missing --compiler c --target t", 4, "cannot open missing"),
