@@ -230,3 +230,35 @@ def test_a_loaded_graph_runs_no_binary_that_was_lying_in_tritons_folder(host, da
     warm = gpu_jobs.run(after_timing_another_kernel, folder="same")
     assert warm.stdout == "0\n"
     assert triton_launches(warm) == triton_launches(cold)[-1:]
+
+
+def test_keep_ir_changes_no_code_and_a_result_for_one_host_has_its_dumps(daemon, gpu_jobs):
+    def code_of_fused_kernels():
+        import torch
+        from torch._inductor.utils import run_and_get_code
+
+        def softmax(x):
+            return x.sin().softmax(1)
+
+        x = torch.empty(64, 100, device="cuda")
+        [code] = run_and_get_code(torch.compile(softmax, dynamic=True), x)[1]
+        print(*(line for line in code.splitlines() if "kernel path" not in line), sep="\n")
+
+    def needs_the_host():
+        import torch
+        import torch_gpu_cases as cases
+
+        torch._inductor.config.trace.enabled = True
+        torch._inductor.config.trace.debug_dir = "debug"
+        print(cases.count(cases.scaled), cases.count(cases.scaled))
+
+    plain = gpu_jobs.run(code_of_fused_kernels)
+    kept = gpu_jobs.run(code_of_fused_kernels, flags=["--keep-ir", "--quiet"])
+    assert (kept.stdout, our_lines(kept.stderr)) == (plain.stdout, [])
+    daemon.cli("dump", "*softmax", "kept")
+    fused = (daemon.host.folder / "kept/ir_post_fusion.txt").read_text()
+    assert "FusedSchedulerNode" in fused
+    assert "Triton code" not in fused
+
+    assert gpu_jobs.run(needs_the_host).stdout == "1 0\n"
+    assert "def call" in daemon.cli("get", "scaled", "--part=inductor/output_code.py", "-o-").stdout

@@ -1,5 +1,6 @@
 """The ranks of a torch.distributed job share their compiles, and never hang each other."""
 
+import re
 import sys
 import tempfile
 
@@ -62,6 +63,8 @@ def test_three_ranks_compile_two_graphs_and_a_later_run_nothing(host, daemon, jo
 
     assert results_and_graphs([start_rank(jobs, 0, 1, "warm")]) == (plain, 0)
     assert cpp_compiles(host, "warm") == 0
+    builds = daemon.cli("ls", "--bare-names", "--compiler=gcc").stdout.splitlines()
+    assert {re.split("[ _]", name)[0] for name in builds} == {"compiler", "precompiled", "cpp"}
     assert uncached(daemon) == {}
 
 

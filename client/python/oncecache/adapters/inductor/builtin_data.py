@@ -186,6 +186,9 @@ def _is_of_concern(key: Any, custom_operators: list[Any]) -> bool:
     if isinstance(key, type):
         # A class of the program's can be met only in tracing, which is then not shared.
         return not is_foreign_type(key)
+    if isinstance(key, str) and key == "should_preserve_node_meta":
+        # TORCH_COMPILE_DEBUG has torch set it for the forward graph alone. Dumps have their field.
+        return not sys.modules["torch._inductor.config"].trace.enabled
     return not is_custom_operator(key) or key in custom_operators
 
 

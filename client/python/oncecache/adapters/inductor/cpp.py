@@ -1,18 +1,59 @@
-"""Sends Inductor's C++ builds through `oncecache cc`. A graph's entry has only their source."""
+"""Sends Inductor's C++ builds through `oncecache cc`. A graph's entry has only their source.
 
+Inductor names each source file after its hash, so the entries are given names that say more.
+"""
+
+import contextlib
+import linecache
 import os
+import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from ..._messages import describe, say_once
 from .. import fresh_cache, patches, program
 
+# The line of a graph's generated code that defines a kernel.
+_KERNEL = re.compile(r"(\w+) = async_compile\.")
+
+# The entry's name for each source file. It is built later, and perhaps in another thread.
+_names: dict[str, str] = {}
+
 
 def attach(cpp_builder: ModuleType) -> None:
     patches.wrap(cpp_builder, _run_compile_cmd=_run)
+    with contextlib.suppress(AttributeError, LookupError):
+        patches.wrap(cpp_builder.CppBuilder, __init__=_name_sources)
+
+
+def _name_sources(
+    original: Callable[..., Any], self: Any, name: str, sources: Any, *more: Any, **keywords: Any
+) -> Any:
+    with contextlib.suppress(Exception):
+        if purpose := _purpose(sys._getframe()):
+            _names.update(
+                dict.fromkeys([sources] if isinstance(sources, str) else sources, purpose)
+            )
+    return original(self, name, sources, *more, **keywords)
+
+
+def _purpose(frame: FrameType | None) -> str | None:
+    """What is being built. Only the callers know: a kernel's source does not have its name."""
+    while frame:
+        code = frame.f_code
+        if code.co_name == "check_build":
+            return f"compiler check for {type(frame.f_locals['self']).__name__.removeprefix('Vec')}"
+        if code.co_name == "_precompile_header":
+            return f"precompiled {os.path.basename(frame.f_locals['header'])}"
+        if code.co_name == "<module>" and "async_compile" in frame.f_globals:
+            kernel = _KERNEL.match(linecache.getline(code.co_filename, frame.f_lineno))
+            return kernel[1] if kernel else "cpp_wrapper"
+        frame = frame.f_back
+    return None
 
 
 def _run(original: Callable[..., Any], cmd_line: str, *more: Any, **keywords: Any) -> Any:
@@ -31,7 +72,12 @@ def _through_cache(command: str) -> str:
     oncecache = program.find()
     if oncecache is None:
         raise LookupError("cannot find the program `oncecache`")
-    return shlex.join([oncecache, "cc", *words, *_prefix_maps(words)])
+    wrapped = [oncecache, "cc", *words, *_prefix_maps(words)]
+    name, env = next(filter(None, map(_names.get, words)), None), shutil.which("env")
+    # Not an option, because an older `oncecache` would refuse that, and the build would fail.
+    if name and env and "=" not in oncecache:
+        wrapped = [env, f"ONCECACHE_CC_NAME={name}", *wrapped]
+    return shlex.join(wrapped)
 
 
 def _prefix_maps(words: list[str]) -> list[str]:

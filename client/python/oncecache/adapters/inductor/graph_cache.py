@@ -22,7 +22,7 @@ from typing import Any
 from ...key import Key
 from ...lease import Lease
 from .. import core, patches
-from . import folder, gpus, graph_state, keys, ranks, results, scope, settings, verifying
+from . import dumps, folder, gpus, graph_state, keys, ranks, results, scope, settings, verifying
 from .variants import Variants
 
 is_attached = False
@@ -88,12 +88,16 @@ def _load_with_key(
         traced.graphs.append(debug_lines)
     with settings.counting_why_not("inductor"):
         if our_keys := keys.for_graph(key, debug_lines, example_inputs, is_backward):
+            our_keys = dumps.added_to(our_keys)
+            if current.compiles:
+                dumps.tidy_afterwards(current, our_keys)
             fetch = functools.partial(_fetch, current) if current.compiles else Variants.look_up
             results.find(current, our_keys, fetch, torchs(), key)
             if current.compiles:
                 verifying.choose_graph(current, example_inputs, traced)
     if current.compiles and current.key:
         ranks.watch(current)
+        dumps.record_irs(current)
     return _load_offered(current, key, load)
 
 
@@ -119,6 +123,7 @@ def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -
         return load()
     if graph is not None:
         current.key = None
+        core.point_to_dumps(key)
         folder.keep(torchs(), own_key, key, offered.content_of(graph))
     elif current.compiles:
         core.count_uncached(core.Uncacheable("inductor.guard_miss"))
@@ -137,6 +142,7 @@ def _save(
 ) -> Any:
     if current := scope.graph.get():
         current.has_only_gpu_code = gpus.has_only_gpu_code(compiled_graph)
+        dumps.record_output_code(current, compiled_graph)
     return original(key, compiled_graph, *more, **keywords)
 
 

@@ -7,9 +7,10 @@ the narrower key, and the wider key gets a marker: a small entry that says which
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from ...key import Key
+from ...key import Dump, Key
 
 RANK, HOST = "rank", "host"
+# client/cli/selection.c knows these texts too, to leave markers out of `oncecache ls`.
 MARKERS = {each: f"This graph depends on the {each}.\n".encode() for each in (RANK, HOST)}
 
 
@@ -20,9 +21,17 @@ class Keys:
     omitted: Mapping[str, Mapping[str, str]]
     name: str
     descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    dumps: Mapping[str, Dump] = dataclasses.field(default_factory=dict)
+    offers_ir: bool = False
 
     def widest(self) -> Key:
-        return Key(self.fields, name=self.name, descriptions=self.descriptions)
+        return Key(
+            self.fields,
+            name=self.name,
+            descriptions=self.descriptions,
+            dumps=self.dumps,
+            offers_ir=self.offers_ir,
+        )
 
     def narrowed(self, dependency: str) -> "Keys":
         omitted = dict(self.omitted)

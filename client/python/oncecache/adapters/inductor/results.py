@@ -6,7 +6,7 @@ from typing import Any
 from ...entry import Draft
 from ...key import Key
 from .. import core
-from . import folder
+from . import dumps, folder
 from .narrowing import HOST, Keys
 from .scope import Scope
 from .variants import Variants
@@ -31,11 +31,14 @@ def store(
     assert current.keys and current.offered
     if suits_any_host or HOST not in current.keys.omitted:
         folder.record(key, content)
-        current.publish(key, current.offered.draft_with(content, compile_ns))
+        draft = current.offered.draft_with(content, compile_ns)
+        has_lease = bool(current.lease and not current.lease.ended)
+        current.publish(*dumps.attach_all(current, current.keys, draft, has_lease=has_lease))
         return
-    narrower = current.keys.narrowed(HOST).widest()
-    folder.record(narrower, content)
+    narrower = current.keys.narrowed(HOST)
+    folder.record(narrower.widest(), content)
     # The result comes first, so that those who wait for the marker find it.
     if current.offered.is_shared:
-        core.publish(narrower, Draft(content, compile_ns=compile_ns))
+        draft = Draft(content, compile_ns=compile_ns)
+        core.publish(*dumps.attach_all(current, narrower, draft, has_lease=False))
     current.publish_marker(key, HOST)
