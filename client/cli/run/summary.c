@@ -148,8 +148,8 @@ void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *c
 
 void summary_point_to_dumps(const Pb__Counters *counters) {
     if (counters->undumped.len == DIGEST_SIZE)
-        say("programs loaded from an earlier run wrote no dumps; `oncecache dump %s DIR` "
-            "writes those of the slowest to compile, and `oncecache ls` lists the others",
+        say("programs that another run or host compiled wrote no dumps here; "
+            "`oncecache dump %s DIR` writes those of the slowest, and also takes a name or '*'",
             digest_readable(counters->undumped).text);
 }
 

@@ -53,7 +53,7 @@ _FIXES = {
         "it has a persistent cache of its own",
         "take --tf_xla_persistent_cache_directory out of TF_XLA_FLAGS",
     ),
-    "inductor.debug_dumps": ("it writes debug dumps", "unset TORCH_COMPILE_DEBUG"),
+    "inductor.debug_dumps": ("it dumps real tensors", "unset TORCH_COMPILE_DEBUG_SAVE_REAL"),
     "cute.diagnostics": (
         "it is asked for diagnostics",
         "unset CUTE_DSL_DEBUG, CUTE_DSL_WARNINGS_AS_ERRORS and CUTE_DSL_COMPILER_OPT",

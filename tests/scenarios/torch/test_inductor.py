@@ -293,7 +293,7 @@ def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
             config.patch(fx_graph_cache=False),
             config.patch(force_disable_caches=True),
             config.patch(fx_graph_remote_cache=True),
-            config.patch({"trace.enabled": True}),
+            config.patch({"trace.enabled": True, "trace.save_real_tensors": True}),
             config.patch(post_grad_custom_post_pass=lambda graph: None),
             mock.patch.dict(os.environ, TRITON_KERNEL_OVERRIDE="1"),
         ]

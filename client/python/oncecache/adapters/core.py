@@ -126,7 +126,7 @@ def fetch_or_lease(
         say_once("fetch", f"compiling without the cache: {error}")
         return None
     if not isinstance(found, Lease):
-        _point_to_dumps(key)
+        point_to_dumps(key)
     elif found.pass_reason in ("unavailable", "will_not_load"):
         found.give_up()
         return None
@@ -237,7 +237,7 @@ def _verify_if_sampled(
     return loaded
 
 
-def _point_to_dumps(key: Key) -> None:
+def point_to_dumps(key: Key) -> None:
     # `oncecache run` says this itself, once for the whole job.
     if key.dumps and not under_run():
         say_once(

@@ -39,6 +39,8 @@ class Scope:
     keys: Keys | None = None
     # Whether the compiled graph is known to have no code for the host.
     has_only_gpu_code: bool = False
+    # If the key keeps IRs: the texts of each, in the order of the stages (dumps.py).
+    irs: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # While the compile is watched: stops caching if it has run a collective.
     check_collectives: Callable[[], None] | None = None
     # Under `run --verify`: the hit that the result is compared with.

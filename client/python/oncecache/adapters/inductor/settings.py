@@ -24,9 +24,9 @@ def check_not_left_to_torch() -> None:
         raise Uncacheable("inductor.ahead_of_time")
     if config.fx_graph_remote_cache or autograd_config.enable_remote_autograd_cache:
         raise _uncacheable("inductor.own_remote_cache", "it has a remote cache of its own")
-    if config.trace.enabled:
+    if config.trace.enabled and config.trace.save_real_tensors:
         raise _uncacheable(
-            "inductor.debug_dumps", "TORCH_COMPILE_DEBUG needs each worker to compile"
+            "inductor.debug_dumps", "TORCH_COMPILE_DEBUG_SAVE_REAL dumps each worker's own tensors"
         )
 
 
