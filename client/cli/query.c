@@ -176,11 +176,6 @@ uint64_t counters_uncached(const Pb__Counters *counters) {
     return reasons_total(counters->uncached, counters->n_uncached);
 }
 
-uint64_t counters_saved_ns(const Pb__Counters *counters) {
-    uint64_t saved = counters_get(counters, COUNTER_SAVED_NS);
-    return saved - MIN(saved, counters_get(counters, COUNTER_VERIFIED_NS));
-}
-
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
                              const oncecache_key *key) {
     AUTO(frame_clear) Frame page = {0};

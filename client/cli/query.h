@@ -52,9 +52,6 @@ Status query_statistics(oncecache_client *client, bool all, bool zero, Frame *re
 uint64_t reasons_total(Pb__Counter *const *reasons, size_t count);
 uint64_t counters_uncached(const Pb__Counters *counters);
 
-/* The compile time of the hits, less that of those which were compiled anyway to verify them. */
-uint64_t counters_saved_ns(const Pb__Counters *counters);
-
 /* Has the draft replace whatever entry the key has now. */
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,
                              const oncecache_key *key);

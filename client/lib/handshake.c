@@ -19,8 +19,8 @@
 #include "base/text.h"
 #include "client/lib/connection.h"
 #include "client/lib/interrupt.h"
-#include "client/lib/starter.h"
 #include "client/lib/lineage.h"
+#include "client/lib/starter.h"
 
 /* For the starter's own start and exit. */
 #define STARTER_GRACE_MS 2000

@@ -1,4 +1,5 @@
-/* Who this process is, who started it and when, so that the daemon can tell workers from helpers. */
+/* Who this process is, who started it and when, so that the daemon can tell workers from helpers.
+ */
 #pragma once
 
 #include <stddef.h>

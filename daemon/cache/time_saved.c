@@ -69,7 +69,8 @@ int64_t job_lead_update(JobLead *job, uint64_t start_ns, Lead worker) {
     Lead before = job->now, own = worker_lead_in(job, start_ns, worker);
 
     /* That worker may take back what it has reported, as when a hit would not load. */
-    job->now = start_ns == job->slowest && own.at_ns >= before.at_ns ? own : leads_join(before, own);
+    job->now =
+        start_ns == job->slowest && own.at_ns >= before.at_ns ? own : leads_join(before, own);
     if ((int64_t)job->now.at_ns + job->now.ns == (int64_t)own.at_ns + own.ns)
         job->slowest = start_ns;
     return job->now.ns - before.ns;

@@ -31,10 +31,10 @@ typedef struct NamespaceState {
     Stats stats;
     MissLog miss_log;
     Routines routines;
-    bool changed; /* since its stats file was last written */
-    size_t spans; /* in the traces of all its jobs */
-    Job *jobs;    /* oldest first */
-    struct Process *processes;  /* these two are private to processes.c */
+    bool changed;              /* since its stats file was last written */
+    size_t spans;              /* in the traces of all its jobs */
+    Job *jobs;                 /* oldest first */
+    struct Process *processes; /* these two are private to processes.c */
     struct Launcher *launchers;
     Lane lane;
     UT_hash_handle hh;

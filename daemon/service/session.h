@@ -36,8 +36,8 @@ struct Session {
     NamespaceState *space_state; /* NULL before the Hello */
     struct Job *job;             /* NULL if the Hello named none */
     char label[WORD_MAX + 1];
-    struct Process *process; /* NULL before the Hello */
-    bool is_timed;           /* the client reports what its hits and waits take */
+    struct Process *process;      /* NULL before the Hello */
+    bool is_timed;                /* the client reports what its hits and waits take */
     bool cgroup_known, in_cgroup; /* whether the peer is under the daemon's memory limit */
 
     /* What the client holds. */

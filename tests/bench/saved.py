@@ -51,7 +51,14 @@ def measure(host, job, *prefix):
     with tempfile.TemporaryDirectory() as folder:
         env = {"TMPDIR": folder, "TRITON_CACHE_DIR": f"{folder}/triton"}
         began, began_cpu = time.monotonic(), cpu_of_children()
-        isolated = ["unshare", "--map-root-user", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"']
+        isolated = [
+            "unshare",
+            "--map-root-user",
+            "--net",
+            "sh",
+            "-ec",
+            'ip link set lo up; exec "$@"',
+        ]
         child = host.spawn(*isolated, "-", *prefix, "sh", "-ec", JOBS[job], env=env)
         _, printed = child.communicate()
         assert child.returncode == 0, printed

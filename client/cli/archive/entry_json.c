@@ -96,9 +96,10 @@ Status entry_json_apply(const char *text, size_t size, const char *hex, oncecach
     if (json_integer_value(json_object_get(description, "format")) != ARCHIVE_FORMAT)
         return error_set(ONCECACHE_E_INVALID,
                          "it is not in format %d; a later oncecache may read it", ARCHIVE_FORMAT);
-    if (json_unpack_ex(description, &error, 0, "{ss ss sI s?I s?I so so so}", "key", &described_hex, "name",
-                       &name, "compile_ns", &compile_ns, "cost_ns", &cost_ns, "cost_cpu_ns", &cost_cpu_ns, "fields", &fields, "parts", &parts,
-                       "attachments", &attachments) < 0)
+    if (json_unpack_ex(description, &error, 0, "{ss ss sI s?I s?I so so so}", "key", &described_hex,
+                       "name", &name, "compile_ns", &compile_ns, "cost_ns", &cost_ns, "cost_cpu_ns",
+                       &cost_cpu_ns, "fields", &fields, "parts", &parts, "attachments",
+                       &attachments) < 0)
         return error_malformed(error.text);
     TRY(key_rebuild(name, described_hex, fields, key));
     if (strcasecmp(described_hex, hex) != 0)

@@ -144,8 +144,8 @@ static void totals_draw(View *view) {
     line_draw(view, A_STANDOUT, "%s", view->failure.status < 0 ? view->failure.message : "");
     line_draw(view, A_NORMAL, "%-7s %s of %s (%s)%s%s", "Hits",
               count_readable(view->total.hits).text, count_readable(fetches).text,
-              percent_readable(view->total.hits, fetches).text,
-              saved.known ? "; jobs were " : "", saved.known ? time_saved_describe(saved).text : "");
+              percent_readable(view->total.hits, fetches).text, saved.known ? "; jobs were " : "",
+              saved.known ? time_saved_describe(saved).text : "");
     line_draw(view, A_NORMAL, "%-7s %s compiling, %s waiting, %s", "Now",
               count_readable(view_sum(view, COUNTER_COMPILING)).text,
               count_readable(view_sum(view, COUNTER_WAITING)).text,

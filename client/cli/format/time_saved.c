@@ -11,7 +11,8 @@ void time_saved_add(TimeSaved *saved, const Pb__Counters *counters) {
     saved->known = counters_find(counters, COUNTER_JOB_SAVED_NS) != NULL;
     saved->clock_ns += (int64_t)(counters_get(counters, COUNTER_JOB_SAVED_NS) -
                                  counters_get(counters, COUNTER_JOB_LOST_NS));
-    saved->cpu_ns += (int64_t)(counters_get(counters, COUNTER_SPARED_NS) - counters->spared_debt_ns);
+    saved->cpu_ns +=
+        (int64_t)(counters_get(counters, COUNTER_SPARED_NS) - counters->spared_debt_ns);
 }
 
 SavedText signed_ns_readable(bool known, int64_t ns) {

@@ -47,7 +47,8 @@ void uncached_program_print(const Pb__UncachedProgram *program) {
 void uncached_programs_print(const Pb__Counters *counters) {
     if (counters->n_uncached_programs == 0)
         return;
-    styled_print(STYLE_BOLD, "\n" PROGRAM_FORMAT, "NOT CACHED, BY PROGRAM", "COUNT", "TIME", "NAME");
+    styled_print(STYLE_BOLD, "\n" PROGRAM_FORMAT, "NOT CACHED, BY PROGRAM", "COUNT", "TIME",
+                 "NAME");
     for (size_t i = 0; i < MIN(counters->n_uncached_programs, PROGRAMS_SHOWN); i++) {
         const Pb__UncachedProgram *program = counters->uncached_programs[i];
         printf(PROGRAM_FORMAT, program->reason, count_readable(program->count).text,

@@ -16,7 +16,8 @@ typedef struct Fallbacks {
 Fallbacks summary_fallbacks(const JobState *state, const Pb__Counters *counters);
 
 /* The closing line. The second is for a daemon that gave no counters, because of `cause`. */
-void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved saved, bool restarted);
+void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved saved,
+                   bool restarted);
 void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *cause);
 
 /* Tells a job that asked for dumps, but got hits, how to get the stored dumps. */

@@ -2,8 +2,9 @@
  * What `oncecache run` does with the spans that the daemon recorded for a job.
  *
  * The daemon starts to record before the job starts. After the job, the spans are read in pages,
- * and written as a trace (trace_file.c), or used to choose the entries of an archive. Reading fails if the daemon
- * had to drop spans. No archive is written if one of the job's programs has left the cache since.
+ * and written as a trace (trace_file.c), or used to choose the entries of an archive. Reading fails
+ * if the daemon had to drop spans. No archive is written if one of the job's programs has left the
+ * cache since.
  */
 #include "client/cli/run/timeline.h"
 

@@ -5,8 +5,8 @@
 #include "client/lib/client.h"
 
 typedef struct Timeline {
-    Vector pages; /* of Frame; they own the spans */
-    Vector spans; /* of const Pb__Span * */
+    Vector pages;    /* of Frame; they own the spans */
+    Vector spans;    /* of const Pb__Span * */
     uint64_t end_ns; /* when they were read; 0 from a daemon of an earlier version */
 } Timeline;
 

@@ -2,8 +2,8 @@
  * Writes a job's timeline in the trace event format.
  *
  * Each worker is a process. It has a row for each kind of activity, such as "tracing" or "loading",
- * and below those the rows of its helper processes. Spans of one kind that overlap get further rows,
- * unless one lies inside the other, which viewers draw as a stack.
+ * and below those the rows of its helper processes. Spans of one kind that overlap get further
+ * rows, unless one lies inside the other, which viewers draw as a stack.
  */
 #include "client/cli/run/timeline.h"
 
@@ -73,14 +73,14 @@ static json_int_t row_id(const TraceFile *file, size_t row) {
 
 /* Takes `arguments`. */
 static void metadata_print(TraceFile *file, const char *what, size_t row, json_t *arguments) {
-    event_print(file, json_pack("{ss ss sI sI so}", "name", what, "ph", "M", "pid",
-                                (json_int_t)file->worker, "tid", row_id(file, row), "args",
-                                arguments));
+    event_print(file,
+                json_pack("{ss ss sI sI so}", "name", what, "ph", "M", "pid",
+                          (json_int_t)file->worker, "tid", row_id(file, row), "args", arguments));
 }
 
 /* The rows are in the order in which a program passes through them. */
 static int row_place(const Row *row) {
-    static const char *const order[] = {"starting", "tracing",   "lowering",   "probing",
+    static const char *const order[] = {"starting", "tracing",   "lowering",   "probing", "hashing",
                                         "waiting",  "compiling", "not cached", "loading"};
     int place = 0;
 
@@ -111,8 +111,9 @@ static size_t row_find(TraceFile *file, const Pb__Span *span) {
         return index - 1;
     if (index == file->row_count) {
         file->rows[file->row_count++] = wanted;
-        metadata_print(file, "thread_name", index,
-                       json_pack("{ss+}", "name", wanted.of_helpers ? "helpers: " : "", wanted.verb));
+        metadata_print(
+            file, "thread_name", index,
+            json_pack("{ss+}", "name", wanted.of_helpers ? "helpers: " : "", wanted.verb));
         metadata_print(file, "thread_sort_index", index,
                        json_pack("{si}", "sort_index", row_place(&wanted)));
     }

@@ -28,7 +28,8 @@ Handler handle_reject, handle_compared;
 Handler handle_read, handle_list;
 
 /* stats.c */
-Handler handle_stats, handle_report, handle_survey, handle_uncached, handle_uncached_program, handle_shared;
+Handler handle_stats, handle_report, handle_survey, handle_uncached, handle_uncached_program,
+    handle_shared;
 /* The daemon's state and the counters of every namespace. The result borrows from the service. */
 Pb__Statistics *statistics_collect(const Service *service, const StoreSummary *summary,
                                    Arena *arena);

@@ -93,7 +93,9 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
     job.finish()
 
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
-    rows = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    rows = {
+        event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"
+    }
     assert rows == {0: "job", holder.pid: "worker rank 0", waiter.pid: "worker rank 1"}
     spans = {event["name"]: event for event in events if "key" in event["args"]}
     assert {name: (span["pid"], span["args"].get("outcome")) for name, span in spans.items()} == {
@@ -105,7 +107,11 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
     compiling, waiting, loading = (spans[f'{n} st"ep'] for n in ("compiling", "waiting", "loading"))
     assert compiling["ts"] < waiting["ts"] < compiling["ts"] + compiling["dur"] <= loading["ts"]
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
-    assert [names[span["tid"]] for span in (compiling, waiting, loading)] == ["compiling", "waiting", "loading"]
+    assert [names[span["tid"]] for span in (compiling, waiting, loading)] == [
+        "compiling",
+        "waiting",
+        "loading",
+    ]
 
 
 def test_trace_keeps_overlapping_threads_apart_over_many_pages(host, daemon):

@@ -96,7 +96,9 @@ def test_ranks_count_once_on_the_clock_and_each_for_the_work(host, daemon, jobs,
 
 def test_commands_in_a_row_add_up(jobs):
     closing = jobs.run("sh", "-c", '"$@"; "$@"', "sh", *jobs.worker("graph", "kernel"))
-    assert closing == "oncecache: 0 compiled, 4 loaded; about 28.0 d faster (6.7 h of CPU time spared)"
+    assert (
+        closing == "oncecache: 0 compiled, 4 loaded; about 28.0 d faster (6.7 h of CPU time spared)"
+    )
     assert jobs.saved() == (28, 28)
 
 

@@ -77,7 +77,9 @@ def test_every_reason_in_the_manual_has_a_way_out(host, daemon):
     pages = "jax jax-distributed torch triton cute tensorflow cc nvrtc".split()
     text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
     cells = re.findall(r"^\| (`[a-z]+\.[^|]*) \|", text, re.M)
-    names = re.findall(r"`((?:jax|inductor|autograd|triton|cute|tensorflow|cc|nvrtc)\.\w+)`", "".join(cells))
+    names = re.findall(
+        r"`((?:jax|inductor|autograd|triton|cute|tensorflow|cc|nvrtc)\.\w+)`", "".join(cells)
+    )
     # These are fields of keys.
     reasons = set(names) - {"triton.source", "triton.rest"}
     assert len(reasons) > 100

@@ -30,7 +30,9 @@ def rows_of(host):
     return rows
 
 
-def test_trace_shows_tracing_and_probing_with_the_compilers_under_their_worker(host, daemon, torch_jobs):
+def test_trace_shows_tracing_and_probing_with_the_compilers_under_their_worker(
+    host, daemon, torch_jobs
+):
     options = {"flags": ["--trace=t"], "fork": False, "env": {"TORCHINDUCTOR_VEC_ISA_OK": None}}
     torch_jobs.run(train, **options)
     cold = rows_of(host)
@@ -52,7 +54,9 @@ def test_trace_shows_tracing_and_probing_with_the_compilers_under_their_worker(h
 
 
 @pytest.mark.parametrize("threshold", ["0", "1h"])
-def test_graph_that_is_not_cached_is_named_in_one_line_with_its_cause(daemon, torch_jobs, threshold):
+def test_graph_that_is_not_cached_is_named_in_one_line_with_its_cause(
+    daemon, torch_jobs, threshold
+):
     env = {"ONCECACHE_SLOW_COMPILE": threshold}
 
     def unchecked():

@@ -159,6 +159,12 @@ def overhead() -> contextlib.AbstractContextManager[None]:
     return _phase(_Phase.OVERHEAD)
 
 
+@contextlib.contextmanager
+def making_key(name: Callable[[], str]) -> Iterator[None]:
+    with overhead(), activity("hashing", name):
+        yield
+
+
 def loading() -> contextlib.AbstractContextManager[None]:
     return _phase(_Phase.LOADING)
 

@@ -117,7 +117,7 @@ def _serve(
     unhooked = copy.copy(self)
     unhooked._post_compile_hook = None
     try:
-        with timing.overhead():
+        with timing.making_key(lambda: "CuTe DSL module"):
             compilation = ModuleCompilation(request(), lambda passes: run(unhooked, passes))
     except core.Uncacheable as uncacheable:
         core.count_uncached(uncacheable)

@@ -13,7 +13,9 @@ def attach(convert_frame: ModuleType) -> None:
 
 
 def _trace_frame(original: Callable[..., Any], code: CodeType, *more: Any, **keywords: Any) -> Any:
-    with timing.activity("tracing", lambda: f"{getattr(code, 'co_qualname', code.co_name)} (Dynamo)"):
+    with timing.activity(
+        "tracing", lambda: f"{getattr(code, 'co_qualname', code.co_name)} (Dynamo)"
+    ):
         return original(code, *more, **keywords)
 
 

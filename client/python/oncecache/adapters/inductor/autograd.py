@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-from .. import core, patches
+from .. import core, patches, timing
 from . import (
     artifacts,
     builtin_data,
     graph_cache,
     graph_state,
     keys,
+    names,
     ranks,
     results,
     scope,
@@ -63,6 +64,8 @@ def _try_load(
     finally:
         current.look_up = None
     compiled = returned[0] if isinstance(returned, tuple) else returned
+    if compiled is not None and current.offered and current.offered.entry:
+        timing.note_hit(current.offered.entry)
     if compiled is None and current.own_key:
         scope.await_result(current)
         if current.key:
@@ -78,7 +81,7 @@ def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, ke
         current.offered = graphs.offered = None
         return original(local, remote_cache, key)
     current.own_key = key
-    with settings.counting_why_not("autograd"):
+    with settings.counting_why_not("autograd"), timing.making_key(names.of_graph):
         return current.look_up(key)
     return ()
 

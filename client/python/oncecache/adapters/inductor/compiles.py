@@ -10,7 +10,16 @@ from typing import Any
 from ..._library import Error
 from ..._messages import describe
 from .. import core, patches, timing
-from . import activities, artifacts, builtin_data, names, registrations, scope, settings, triton_setup
+from . import (
+    activities,
+    artifacts,
+    builtin_data,
+    names,
+    registrations,
+    scope,
+    settings,
+    triton_setup,
+)
 
 
 def attach(compile_fx: ModuleType) -> None:

@@ -12,6 +12,7 @@ the current Scope:
 An entry that torch cannot load is rejected. If our key cannot be built, torch is offered nothing.
 """
 
+import contextlib
 import functools
 import sys
 import time
@@ -19,10 +20,23 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ..._library import Error
 from ...key import Key
 from ...lease import Lease
-from .. import core, patches
-from . import dumps, folder, gpus, graph_state, keys, ranks, results, scope, settings, verifying
+from .. import core, patches, timing
+from . import (
+    dumps,
+    folder,
+    gpus,
+    graph_state,
+    keys,
+    names,
+    ranks,
+    results,
+    scope,
+    settings,
+    verifying,
+)
 from .variants import Variants
 
 is_attached = False
@@ -48,7 +62,7 @@ def _prepare_key(
     prepared = original(gm, example_inputs, *more, **keywords)
     current = scope.graph.get()
     if current and current.compiles:
-        with settings.counting_why_not("inductor"):
+        with settings.counting_why_not("inductor"), timing.making_key(names.of_graph):
             if prepared[0] is None:
                 raise core.Uncacheable("inductor.bypassed")
             own_key, lines = prepared[0]
@@ -86,7 +100,23 @@ def _load_with_key(
     traced = scope.awaiting_result() if current.compiles else None
     if traced:
         traced.graphs.append(debug_lines)
-    with settings.counting_why_not("inductor"):
+    # A graph that torch only looks up is not inside a compile, which would have opened the step.
+    name = functools.partial(names.of_graph, is_backward)
+    step = timing.step("inductor", name, counts_children=False)
+    with contextlib.nullcontext() if current.compiles else step:
+        _find(current, key, debug_lines, example_inputs, is_backward, traced)
+        return _load_offered(current, key, load)
+
+
+def _find(
+    current: scope.Scope,
+    key: str,
+    debug_lines: list[str],
+    example_inputs: Any,
+    is_backward: bool,
+    traced: scope.AutogradScope | None,
+) -> None:
+    with settings.counting_why_not("inductor"), timing.overhead():
         if our_keys := keys.for_graph(key, debug_lines, example_inputs, is_backward):
             our_keys = dumps.added_to(our_keys)
             if current.compiles:
@@ -98,7 +128,6 @@ def _load_with_key(
     if current.compiles and current.key:
         ranks.watch(current)
         dumps.record_irs(current)
-    return _load_offered(current, key, load)
 
 
 def _fetch(current: scope.Scope, key: Key) -> Variants | None:
@@ -115,7 +144,8 @@ def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -
     if not (key and offered and offered.entry) or current.hit_to_verify is not None:
         return load()
     try:
-        graph, details = load()
+        with timing.loading():
+            graph, details = load()
     except Exception as error:
         core.reject(key, offered.entry, error)
         # Offer no variants, so that the entry that replaces this one keeps none of them.
@@ -123,6 +153,9 @@ def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -
         return load()
     if graph is not None:
         current.key = None
+        timing.note_hit(offered.entry)
+        with contextlib.suppress(Error):
+            core.client().note_loaded(key)
         core.point_to_dumps(key)
         folder.keep(torchs(), own_key, key, offered.content_of(graph))
     elif current.compiles:

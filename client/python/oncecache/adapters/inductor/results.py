@@ -1,11 +1,13 @@
 """Finds and stores the result of either stage, under the widest key for which it is valid."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from ...entry import Draft
 from ...key import Key
-from .. import core
+from .. import core, timing
 from . import dumps, folder
 from .narrowing import HOST, Keys
 from .scope import Scope
@@ -27,11 +29,20 @@ def find(
 def store(
     current: Scope, key: Key, content: bytes, *, suits_any_host: bool, compile_ns: int = 0
 ) -> None:
-    """`key` is the one that was taken from `current`."""
+    """`key` is the one that was taken from `current`.
+
+    Without `compile_ns`, it is the time of the stage without the stages inside it.
+    """
     assert current.keys and current.offered
+    own = current.step.own() if current.step else timing.Spent()
+    # A GPU's kernels are compiled by a pool of processes, whose CPU time is not known here.
+    cpu_ns = max(own.cpu_ns, compile_ns) if suits_any_host else own.cpu_ns
+    times = functools.partial(
+        dataclasses.replace, compile_ns=compile_ns or own.ns, compile_cpu_ns=cpu_ns
+    )
     if suits_any_host or HOST not in current.keys.omitted:
         folder.record(key, content)
-        draft = current.offered.draft_with(content, compile_ns)
+        draft = times(current.offered.draft_with(content))
         has_lease = bool(current.lease and not current.lease.ended)
         current.publish(*dumps.attach_all(current, current.keys, draft, has_lease=has_lease))
         return
@@ -39,6 +50,6 @@ def store(
     folder.record(narrower.widest(), content)
     # The result comes first, so that those who wait for the marker find it.
     if current.offered.is_shared:
-        draft = Draft(content, compile_ns=compile_ns)
+        draft = times(Draft(content))
         core.publish(*dumps.attach_all(current, narrower, draft, has_lease=False))
     current.publish_marker(key, HOST)

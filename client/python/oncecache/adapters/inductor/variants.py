@@ -69,8 +69,8 @@ class Variants:
     def content_of(self, result: Any) -> bytes:
         return next(content for loaded, content in self.loaded if loaded is result)
 
-    def draft_with(self, content: bytes, compile_ns: int) -> Draft:
+    def draft_with(self, content: bytes) -> Draft:
         kept = [earlier for _, earlier in self.loaded[: _VARIANTS_MAX - 1]]
         parts = {f"earlier/{age}": earlier for age, earlier in enumerate(kept, 1)}
         replaces = self.entry.id if self.entry else None
-        return Draft(content, parts, compile_ns=compile_ns, replaces=replaces)
+        return Draft(content, parts, replaces=replaces)

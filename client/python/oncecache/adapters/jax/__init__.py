@@ -60,7 +60,8 @@ def _through_cache(original: Callable[..., Any]) -> Callable[..., Any]:
             program = ranks.prepare(program)
             if program.in_lockstep:
                 bypass = functools.partial(_without_cache, original, found, program)
-            compilation = JaxCompilation(program, bypass)
+            with timing.making_key(lambda: program.name):
+                compilation = JaxCompilation(program, bypass)
             serve = _serving(compilation, peers)
         except core.Uncacheable as uncacheable:
             core.count_uncached(uncacheable)

@@ -33,4 +33,6 @@ def trace_lowering() -> None:
 
 def _on_duration(event: str, duration_secs: float, **labels: object) -> None:
     if verb := _VERBS.get(event):
-        timing.note_activity(verb, lambda: str(labels.get("fun_name", "")), int(duration_secs * 1e9))
+        timing.note_activity(
+            verb, lambda: str(labels.get("fun_name", "")), int(duration_secs * 1e9)
+        )

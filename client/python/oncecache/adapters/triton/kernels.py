@@ -118,7 +118,7 @@ def _compile(
 
 def _serve(request: Callable[[], Request], compile: Callable[[], Any]) -> Any:
     try:
-        with timing.overhead():
+        with timing.making_key(lambda: "Triton kernel"):
             compilation = KernelCompilation(request(), compile)
     except core.Uncacheable as uncacheable:
         core.count_uncached(uncacheable)
