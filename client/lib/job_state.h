@@ -10,6 +10,7 @@
 #include "base/files.h"
 
 #define JOB_STATE_VARIABLE "ONCECACHE_JOB_STATE"
+#define JOB_NOTICES_VARIABLE "ONCECACHE_JOB_NOTICES"
 
 typedef enum Liveness {
     DAEMON_UNKNOWN,   /* it has not answered yet */
@@ -38,6 +39,11 @@ typedef struct JobState {
     bool socket_is_default; /* a client that names no socket finds the same one */
 } JobState;
 
+/* The causes that a process of the job has printed, for oncecache_is_first_in_job(). */
+typedef struct JobNotices {
+    _Atomic uint64_t hashes[512];
+} JobNotices;
+
 /*
  * Names a memfd in `variable`, for as long as this process keeps it open. `*fd` is one from
  * job_file_open(), or -1 to make a new one whose name starts with `prefix`. The caller closes it.
@@ -47,8 +53,8 @@ Status job_file_export(const char *variable, const char *prefix, int *fd);
 int job_file_open(const char *variable, const char *prefix);
 
 /*
- * For `run`: makes the state, and names it in the environment. New processes can find it for as
- * long as this one lives.
+ * For `run`: makes the state and the notices, and names them in the environment. New processes can
+ * find them for as long as this one lives.
  */
 Status job_state_create(JobState **state);
 
@@ -60,3 +66,6 @@ JobState *job_state_new_private(void);
 
 /* Accepts NULL. */
 void job_state_close(JobState *state);
+
+/* Like oncecache_is_first_in_job(), but a process outside a job remembers for itself. */
+bool is_first_in_job_or_process(const char *cause);

@@ -55,7 +55,7 @@ def test_graphs_and_autograd_results_are_shared(host, daemon, jobs):
     assert jobs.run(train, folder="cold").stdout == "2 0\n"
     shutil.rmtree(host.folder / "cold")
     names = sorted(entry["name"] for entry in daemon.json("ls"))
-    assert names == [".autograd product", "product", "product backward"]
+    assert names == [".autograd-product", "product", "product-backward"]
     assert jobs.run(train, folder="warm").stdout == "0 1\n"
     daemon.expect(leases=2, waits=0)
     assert not (host.folder / "cold").exists()
@@ -293,7 +293,7 @@ def test_what_is_left_to_torch_is_counted_and_never_published(daemon, jobs):
             config.patch(fx_graph_cache=False),
             config.patch(force_disable_caches=True),
             config.patch(fx_graph_remote_cache=True),
-            config.patch({"trace.enabled": True}),
+            config.patch({"trace.enabled": True, "trace.save_real_tensors": True}),
             config.patch(post_grad_custom_post_pass=lambda graph: None),
             mock.patch.dict(os.environ, TRITON_KERNEL_OVERRIDE="1"),
         ]
