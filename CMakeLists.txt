@@ -41,6 +41,8 @@ add_subdirectory(base)
 add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
+install(FILES monitoring/alerts.yml monitoring/dashboard.json
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/oncecache/monitoring)
 if(SKBUILD)
     include(cmake/Wheel.cmake)
 else()

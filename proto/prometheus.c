@@ -4,8 +4,9 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/macros.h"
-#include "proto/counters.h"
+#include "base/text.h"
 
 #define NAME_SIZE 96
 
@@ -80,20 +81,30 @@ static void family_add(const Family *family, Labels labels, uint64_t value) {
     sample_print(family, "", labels, family->unit, value);
 }
 
+static void series_print(FILE *out, const CounterInfo *info, const char *type, uint64_t value) {
+    Family family = family_begin(out, info, type);
+
+    family_add(&family, (Labels){0}, value);
+}
+
+static Family counter_family_begin(FILE *out, Counter counter, const char *prefix,
+                                   const char *remark) {
+    const CounterInfo *info = &counter_table[counter], *first = info;
+    char name[NAME_SIZE / 2], meaning[256];
+
+    /* A meaning such as "... as they could not wait" continues an earlier one. */
+    while (first > counter_table && strncmp(first->meaning, "...", 3) == 0)
+        first--;
+    snprintf(name, sizeof name, "%s%s", prefix, info->name);
+    snprintf(meaning, sizeof meaning, "%s%s%s", first->meaning,
+             first == info ? "" : info->meaning + 3, remark);
+    return family_begin(out, &(CounterInfo){name, info->unit, meaning},
+                        counter < COUNTER_FIRST_GAUGE ? "counter" : "gauge");
+}
+
 static void counters_print(const Pb__Statistics *statistics, FILE *out) {
-    const char *whole = "";
-
     for (Counter counter = 0; counter < COUNTER_COUNT; counter++) {
-        CounterInfo info = counter_table[counter];
-        char meaning[256];
-        /* "... as they could not wait" goes on from an earlier line. */
-        bool goes_on = strncmp(info.meaning, "...", 3) == 0;
-        whole = goes_on ? whole : info.meaning;
-        snprintf(meaning, sizeof meaning, "%s%s", whole, goes_on ? info.meaning + 3 : "");
-        info.meaning = meaning;
-
-        Family family =
-            family_begin(out, &info, counter < COUNTER_FIRST_GAUGE ? "counter" : "gauge");
+        Family family = counter_family_begin(out, counter, "", "");
         for (size_t i = 0; i < statistics->n_spaces; i++)
             family_add(&family, (Labels){statistics->spaces[i]->space},
                        counters_get(statistics->spaces[i], counter));
@@ -183,31 +194,30 @@ static void daemon_print(const Pb__Statistics *statistics, FILE *out) {
     static const Member members[] = {
         {"store_limit_bytes", AT(store_max_size), "store.max_size"},
         {"memory_limit_bytes", AT(memory_max_size), "memory.max_size"},
-        {"store_file_bytes", AT(store_file_bytes), "the disk that the store takes"},
-        {"store_used_bytes", AT(store_used_bytes), "the part of that which is in use"},
-        {"disk_free_bytes", AT(disk_free_bytes), "what is free on the store's disk"},
-        {"memory_used_bytes", AT(memory_used_bytes), "what all entries in memory take"},
+        {"store_file_bytes", AT(store_file_bytes), "the disk space that the store takes"},
+        {"store_used_bytes", AT(store_used_bytes), "the part of the store's file that is in use"},
+        {"disk_free_bytes", AT(disk_free_bytes), "the free space on the store's disk"},
+        {"memory_used_bytes", AT(memory_used_bytes), "the size of all entries in memory"},
     };
 #undef AT
     Family family =
         family_begin(out, &(CounterInfo){"build_info", UNIT_COUNT, "the version"}, "gauge");
 
     family_add(&family, (Labels){NULL, "version", statistics->version}, 1);
-    family = family_begin(out, &(CounterInfo){"start_time", UNIT_NS, "when the daemon started"},
-                          "gauge");
-    family_add(&family, (Labels){0}, statistics->started_ms * 1000000);
-    family = family_begin(
-        out, &(CounterInfo){"stalls", UNIT_COUNT, "times that the daemon stalled"}, "counter");
-    family_add(&family, (Labels){0}, statistics->stalls);
-    family = family_begin(
-        out, &(CounterInfo){"stalled", UNIT_NS, "the time that those stalls took"}, "counter");
-    family_add(&family, (Labels){0}, statistics->stalled_ms * 1000000);
+    series_print(out, &(CounterInfo){"start_time", UNIT_NS, "when the daemon started"}, "gauge",
+                 statistics->started_ms * NS_PER_MS);
+    series_print(out, &(CounterInfo){"stalls", UNIT_COUNT, "times that the daemon stalled"},
+                 "counter", statistics->stalls);
+    series_print(out, &(CounterInfo){"stalled", UNIT_NS, "the total length of the daemon's stalls"},
+                 "counter", statistics->stalled_ms * NS_PER_MS);
+    series_print(out,
+                 &(CounterInfo){"disk_full", UNIT_COUNT,
+                                "1 if the store's disk has no more than store.min_free left"},
+                 "gauge", statistics->disk_is_full);
     for (const Member *member = members;
-         member < members + (statistics->whole ? COUNT_OF(members) : LIMIT_COUNT); member++) {
-        family =
-            family_begin(out, &(CounterInfo){member->name, member->unit, member->meaning}, "gauge");
-        family_add(&family, (Labels){0}, member_read(member, statistics));
-    }
+         member < members + (statistics->whole ? COUNT_OF(members) : LIMIT_COUNT); member++)
+        series_print(out, &(CounterInfo){member->name, member->unit, member->meaning}, "gauge",
+                     member_read(member, statistics));
 }
 
 static void fleet_print(const Pb__FleetState *fleet, bool whole, FILE *out) {
@@ -216,19 +226,39 @@ static void fleet_print(const Pb__FleetState *fleet, bool whole, FILE *out) {
         const char *type;
         uint64_t value;
     } series[] = {
-        {{"fleet_up", UNIT_COUNT, "1 unless the daemon is staying local"}, "gauge", fleet->up},
-        {{"fleet_outages", UNIT_COUNT, "times that it began to stay local"},
+        {{"fleet_up", UNIT_COUNT, "0 while the daemon cannot use the fleet"}, "gauge", fleet->up},
+        {{"fleet_outages", UNIT_COUNT, "times that the daemon lost the fleet"},
          "counter",
          fleet->outages},
+        {{"fleet_refuses_writes", UNIT_COUNT, "1 while the fleet's engine refuses writes"},
+         "gauge",
+         text_is_set(fleet->write_refusal)},
+        {{"fleet_secret_differs", UNIT_COUNT, "1 if other hosts use a different secret"},
+         "gauge",
+         fleet->secret_differs},
+        /* The last two are only for administrators. */
         {{"fleet_requests", UNIT_COUNT, "requests to the engine"}, "counter", fleet->requests},
-        {{"fleet_owing", UNIT_COUNT, "keys with an upload or a tombstone on its way"},
+        {{"fleet_owing", UNIT_COUNT, "keys whose upload or removal has not reached the fleet yet"},
          "gauge",
          fleet->owing},
     };
+    Family family =
+        family_begin(out, &(CounterInfo){"fleet_info", UNIT_COUNT, "fleet.url"}, "gauge");
 
-    for (size_t i = 0; i < (whole ? COUNT_OF(series) : 2); i++) {
-        Family family = family_begin(out, &series[i].info, series[i].type);
-        family_add(&family, (Labels){0}, series[i].value);
+    family_add(&family, (Labels){NULL, "fleet", fleet->url}, 1);
+    for (size_t i = 0; i < COUNT_OF(series) - (whole ? 0 : 2); i++)
+        series_print(out, &series[i].info, series[i].type, series[i].value);
+}
+
+void file_metrics_print(const FileMetrics *metrics, FILE *out) {
+    series_print(out, &(CounterInfo){"metrics_time", UNIT_NS, "when this file was written"},
+                 "gauge", metrics->written_ms * NS_PER_MS);
+    series_print(out, &(CounterInfo){"metrics_interval", UNIT_NS, "metrics.interval"}, "gauge",
+                 metrics->interval_ms * NS_PER_MS);
+    for (Counter counter = 0; counter < COUNTER_FIRST_GAUGE; counter++) {
+        Family family = counter_family_begin(out, counter, "daemon_",
+                                             "; in all namespaces, since the daemon started");
+        family_add(&family, (Labels){0}, metrics->totals[counter]);
     }
 }
 

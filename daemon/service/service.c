@@ -333,6 +333,7 @@ void service_close(Service *service) {
     /* These files lie in the store's folder, so write them while we still hold its lock. */
     stats_file_save(&service->stats_file, service->loop);
     uv_run(service->loop, UV_RUN_DEFAULT);
+    metrics_file_close(&service->metrics);
     catalog_close(&service->catalog);
     assert(!service->sessions && !service->leases.leases);
     rejections_clear(&service->rejections);

@@ -2,10 +2,50 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <uthash.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
+#include "daemon/runtime/allocate.h"
 #include "daemon/runtime/log.h"
-#include "proto/prometheus.h"
+
+/* A namespace's counters, as of the last write. */
+struct SeenCounters {
+    Namespace space;
+    uint64_t since_ms; /* changes with `stats --zero` */
+    uint64_t values[COUNTER_FIRST_GAUGE];
+    UT_hash_handle hh;
+};
+
+static void totals_add(MetricsFile *metrics, const Pb__Counters *counters) {
+    SeenCounters *seen;
+
+    HASH_FIND_STR(metrics->seen, counters->space, seen);
+    if (!seen) {
+        seen = NEW(SeenCounters);
+        snprintf(seen->space.name, sizeof seen->space.name, "%s", counters->space);
+        HASH_ADD_STR(metrics->seen, space.name, seen);
+    }
+    if (seen->since_ms != counters->since_ms)
+        memset(seen->values, 0, sizeof seen->values);
+    seen->since_ms = counters->since_ms;
+    for (Counter counter = 0; counter < COUNTER_FIRST_GAUGE; counter++) {
+        uint64_t value = counters_get(counters, counter);
+        metrics->own.totals[counter] += value - MIN(value, seen->values[counter]);
+        seen->values[counter] = value;
+    }
+}
+
+static const Pb__Statistics *metrics_update(MetricsFile *metrics, const StoreSummary *summary,
+                                            Arena *arena) {
+    const Pb__Statistics *statistics = metrics->collect(metrics, summary, arena);
+
+    for (size_t i = 0; i < statistics->n_spaces; i++)
+        totals_add(metrics, statistics->spaces[i]);
+    metrics->own.written_ms = calendar_ms();
+    metrics->own.interval_ms = metrics->settings->metrics_interval_ms;
+    return statistics;
+}
 
 static Status write_work(Task *task) {
     const MetricsFile *metrics = CONTAINER_OF(task, MetricsFile, task);
@@ -34,7 +74,8 @@ static Status metrics_render(MetricsFile *metrics, const StoreSummary *summary) 
 
     if (!out)
         return error_no_memory();
-    metrics_print(metrics->collect(metrics, summary, &arena), out);
+    metrics_print(metrics_update(metrics, summary, &arena), out);
+    file_metrics_print(&metrics->own, out);
     return fclose(out) == 0 ? ONCECACHE_OK : error_no_memory();
 }
 
@@ -70,11 +111,25 @@ void metrics_file_configure(MetricsFile *metrics) {
 
 void metrics_file_open(MetricsFile *metrics, Catalog *catalog, const Settings *settings,
                        MetricsCollector *collect) {
+    AUTO(arena_clear) Arena arena = {0};
+
     *metrics = (MetricsFile){.settings = settings, .catalog = catalog, .collect = collect};
+    /* What earlier daemons counted is seen, and not added. */
+    metrics_update(metrics, &(StoreSummary){0}, &arena);
+    memset(metrics->own.totals, 0, sizeof metrics->own.totals);
     uv_timer_init(catalog->loop, &metrics->timer);
     metrics_file_configure(metrics);
 }
 
 void metrics_file_stop(MetricsFile *metrics) {
     uv_close((uv_handle_t *)&metrics->timer, NULL);
+}
+
+void metrics_file_close(MetricsFile *metrics) {
+    SeenCounters *seen, *next;
+
+    HASH_ITER (hh, metrics->seen, seen, next) {
+        HASH_DELETE(hh, metrics->seen, seen);
+        free(seen);
+    }
 }
