@@ -58,7 +58,8 @@ static void settings_apply(Daemon *daemon) {
     path_keep("store.path", settings->store_path, fresh->store_path);
     memcpy(settings->fleet.secret_file, fresh->fleet.secret_file, PATH_MAX);
     if (!settings_agree(settings, fresh, "fleet."))
-        log_warning("[fleet] stays as it is, but for its secret, until the daemon is restarted");
+        log_warning(
+            "changes to [fleet] need a restart of the daemon; only the secret was reloaded");
     fresh->fleet = settings->fleet;
     *settings = *fresh;
     log_set_level(settings->log_level);

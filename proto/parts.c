@@ -15,7 +15,7 @@ static const char *name_fault(const char *name) {
     for (const char *step = name;; step++) {
         size_t length = strcspn(step, "/");
         if (length == 2 && strncmp(step, "..", 2) == 0)
-            return "climbs out of its folder with '..'";
+            return "has a '..' component";
         if (length == 0 || (length == 1 && step[0] == '.'))
             return "has an empty or '.' component";
         step += length;

@@ -222,8 +222,10 @@ static Status depfile_check(const CcContext *ctx) {
         return ONCECACHE_OK;
     TRY(arena_read_path(ctx->arena, ctx->args.depfile_path, &depfile));
     if (!str_equal(depfile.data, depfile_expected(ctx)))
-        return error_uncacheable(UNCACHEABLE_HIDDEN_INPUT, "%s is not what was foreseen",
-                                 ctx->args.depfile_path);
+        return error_uncacheable(
+            UNCACHEABLE_HIDDEN_INPUT,
+            "the dependency file %s differs from the one found before the compile",
+            ctx->args.depfile_path);
     return ONCECACHE_OK;
 }
 

@@ -125,9 +125,9 @@ const Command cc_command = {
     .operands = "COMPILER ARGUMENT...",
     .operand_count = OPERANDS_ARE_COMMAND,
     .summary = "Run nvcc, gcc or clang through the cache",
-    .details = "Caches the compile of one source into an object, PTX, a cubin, a fat binary or a\n"
-               "shared library. What it does not fully understand runs uncached, and is counted;\n"
-               "ONCECACHE_CC_VERBOSE=1 prints why.",
+    .details = "Caches the compile of one source into an object, PTX, a cubin, a fat binary or\n"
+               "a shared library. Any other command runs uncached, and is counted in `oncecache\n"
+               "stats`. ONCECACHE_CC_VERBOSE=1 prints why.",
     .example = "oncecache cc nvcc -cubin -arch=sm_90 -o k.cubin k.cu",
     .run = cc,
 };

@@ -14,7 +14,7 @@
 
 static const Option json_option = {"json", 0, OPTION_FLAG, NULL, "print JSON"};
 static const Option namespace_option = {"namespace", 0, OPTION_VALUE, "NAME",
-                                        "a shared one, or uid:N for an administrator"};
+                                        "a shared namespace, or uid:N for an administrator"};
 static const Option help_option = {"help", 'h', OPTION_FLAG, NULL, "show this help"};
 
 Options command_options(const Command *command) {

@@ -204,7 +204,8 @@ static Status heartbeat_check(DaemonConn *conn, const Pb__Heartbeat *heartbeat) 
     if (heartbeat->waiting || conn->may_be_slow)
         conn->busy_ms = 0;
     if (conn->busy_ms > BUSY_LIMIT_MS)
-        return error_set(STATUS_STUCK, "the daemon at %s has been busy with a request for %s",
+        return error_set(STATUS_STUCK,
+                         "the daemon at %s has not finished a request in %s; its disk may be stuck",
                          conn->path, duration_readable(BUSY_LIMIT_MS).text);
     return ONCECACHE_OK;
 }

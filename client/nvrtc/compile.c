@@ -84,7 +84,8 @@ static Status manifest_find(Attempt *attempt, FsSnapshot *files) {
         TRY(queries_run(compile, manifest.queries, files));
         TRY(answers_digest(compile, files, &answers));
         if (str_equal(answers, manifest.answers) && *manifest.refusal)
-            return error_uncacheable(manifest.refusal, "an earlier compile of it was refused");
+            return error_uncacheable(manifest.refusal,
+                                     "an earlier compile of this program could not be cached");
         if (str_equal(answers, manifest.answers))
             return ONCECACHE_HIT;
         strlist_add(compile->arena, &key_parts, answers);
@@ -232,7 +233,7 @@ static oncecache_load_result hit_load(void *user, const oncecache_entry *entry, 
 
     if (outputs_load(&attempt->compile, entry, &attempt->outputs))
         return ONCECACHE_LOAD_DONE;
-    snprintf(message, capacity, "it lacks a part");
+    snprintf(message, capacity, "the entry lacks a part");
     return ONCECACHE_LOAD_REJECT;
 }
 

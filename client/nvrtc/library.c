@@ -68,7 +68,8 @@ static Status library_prepare(oncecache_client *client, const Nvrtc *nvrtc, Libr
     TRY(symbols_check(object));
     if (nvrtc_entry_call(elf_symbol(object, "nvrtcVersion"), (void *[6]){&major, &minor}) != 0 ||
         VERSION(major, minor) > VERSION_NEWEST)
-        return error_set(ONCECACHE_E_INVALID, "NVRTC %d.%d is newer than any known", major, minor);
+        return error_set(ONCECACHE_E_INVALID, "NVRTC %d.%d is newer than this oncecache supports",
+                         major, minor);
     snprintf(library->description, sizeof library->description, "nvrtc %d.%d%s", major, minor,
              variant);
     snprintf(builtins, sizeof builtins, "libnvrtc-builtins%s.so.%d.%d", variant, major, minor);

@@ -108,7 +108,8 @@ static void pending_compile_run(Program *program, NvrtcFunction cause) {
     if (!program || !program->compile_pending)
         return;
     program->compile_pending = false;
-    error_format(0, "a hit cannot answer %s", nvrtc_function_name(cause));
+    error_format(0, "the program calls %s, whose result is not in the cache",
+                 nvrtc_function_name(cause));
     refusal_count(client, REFUSED_GUARD_MISS, program->name);
     (void)program_compile_plainly(program);
 }

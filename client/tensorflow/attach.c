@@ -69,12 +69,12 @@ const char *oncecache_tensorflow_attach(const Facts *facts) {
     if (!tensorflow)
         return "libtensorflow_cc is not loaded";
     if (!xla_bind(tensorflow))
-        return "libtensorflow_cc lacks a function that the release has";
+        return "libtensorflow_cc lacks a function that the official release has";
     XlaCompile **slot = slot_find(tensorflow);
     if (!slot)
-        return "libtensorflow_cc is not linked as the release is";
+        return "libtensorflow_cc is linked differently from the official release";
     if (!process_start(facts))
-        return "a client cannot be made";
+        return "cannot create the cache's client";
     __atomic_store_n(slot, compile_or_load, __ATOMIC_RELEASE);
     attached = slot;
     return NULL;

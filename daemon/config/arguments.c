@@ -34,7 +34,7 @@ void arguments_list(ItemVisitor *visit, void *context) {
         const char *value, *meaning;
     } texts[COUNT_OF(options) - 1] = {
         {" FILE", "read settings from an INI file; flags override it"},
-        {" FILE", "the same, and a missing file is no error"},
+        {" FILE", "like --config, but the file may be missing"},
         {" PATH", "the same as --set server.socket=PATH"},
         {" DIR", "the same as --set store.path=DIR"},
         {" SECTION.KEY=VALUE", "change one setting"},

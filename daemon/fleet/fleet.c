@@ -27,8 +27,8 @@ static Status open_keys_and_engine(Engine *engine, const FleetSettings *settings
                                    HmacKeys *hmac_keys) {
     if (!*settings->secret_file)
         return error_set(ONCECACHE_E_INVALID,
-                         "fleet.url needs fleet.secret_file, as entries are code; "
-                         "`openssl rand -hex 32` makes a secret");
+                         "fleet.url needs fleet.secret_file, to sign the executables that hosts "
+                         "share; `openssl rand -hex 32` makes a secret");
     TRY(hmac_keys_read(settings->secret_file, hmac_keys));
     return engine_open(engine, settings);
 }
@@ -124,8 +124,8 @@ void fleet_close(Fleet **handle) {
         return;
     fleet_drain(fleet);
     if (fleet->replicator.outbox_keys > 0 && !fleet->settings.read_only)
-        log_warning("the fleet has not got %zu entries or tombstones of this host's; they are sent "
-                    "after the next start",
+        log_warning("%zu uploads or removals have not reached the fleet; they will be sent after "
+                    "the next start",
                     fleet->replicator.outbox_keys);
     fleet->engine.stopping = true;
     replicator_halt(&fleet->replicator, fleet_now(fleet));

@@ -81,8 +81,9 @@ IoPool *io_pool_new(uv_loop_t *loop, Engine *engine) {
 }
 
 void io_pool_cancel_queued(IoPool *io_pool) {
-    task_pool_fail_queued(io_pool->tasks,
-                          error_set(ONCECACHE_E_UNAVAILABLE, "the fleet failed before its turn"));
+    task_pool_fail_queued(
+        io_pool->tasks,
+        error_set(ONCECACHE_E_UNAVAILABLE, "the fleet went down before this request was sent"));
 }
 
 /*

@@ -14,7 +14,8 @@ static void membership_update(Fleet *fleet, const Membership *found) {
     const Membership *known = &fleet->membership;
 
     if (found->conditions != known->conditions && found->conditions != CONDITIONS_WORK)
-        log_warning("the engine %s, so hosts share entries and not leases",
+        log_warning("the engine %s, so hosts share entries, but several may compile the same "
+                    "program at once",
                     found->conditions == CONDITIONS_IGNORED
                         ? "ignores conditional writes"
                         : "refuses a conditional write whose condition is true");
@@ -39,9 +40,10 @@ static void check_done(IoJob *io_job, Status status) {
         text_copy_clean(fleet->write_refusal, sizeof fleet->write_refusal,
                         io_job->task.result.message);
     /* A check that passes still counts as failed if it has taken too long. */
-    text_copy_clean(fleet->cause, sizeof fleet->cause,
-                    status < 0 ? io_job->task.result.message
-                               : "it answers too slowly for fleet.timeout");
+    text_copy_clean(
+        fleet->cause, sizeof fleet->cause,
+        status < 0 ? io_job->task.result.message
+                   : "the engine answers too slowly; check the network, or raise fleet.timeout");
     replicator_note_health(&fleet->replicator, event, fleet_now(fleet));
     /* Only now is it known that the failure was about one object. */
     if (fleet->failure_is_new && fleet->replicator.health.state == HEALTH_UP)
@@ -66,16 +68,17 @@ void membership_health_changed(Replicator *replicator, HealthState before) {
 
     if (replicator->health.state == HEALTH_UP) {
         fleet->has_joined = true;
-        log_info("%s the fleet at %s", before == HEALTH_JOINING ? "joined" : "back in",
+        log_info("%s the fleet at %s", before == HEALTH_JOINING ? "joined" : "rejoined",
                  fleet->settings.url);
         return;
     }
     if (replicator->health.state == HEALTH_NO_WRITES) {
-        log_warning("only downloading from the fleet until it takes writes: %s",
+        log_warning("the fleet refuses writes, so this host only downloads for now: %s",
                     fleet->write_refusal);
         return;
     }
-    log_warning("staying local until the fleet is back: %s", fleet->cause);
+    log_warning("the fleet is down, so this host uses only its own store for now: %s",
+                fleet->cause);
     fleet->outages++;
     io_pool_cancel_queued(fleet->io_pool);
 }

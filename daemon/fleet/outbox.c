@@ -54,7 +54,8 @@ static Status row_write(WriteJob *job, Batch *batch) {
 static void row_written(WriteJob *job, Status status) {
     /* No warning, as the store reports a failing disk. */
     if (status < 0)
-        log_debug("the fleet's outbox is not on disk: %s", error_message());
+        log_debug("cannot save the list of pending uploads, which a restart would lose: %s",
+                  error_message());
     free(CONTAINER_OF(job, RowWrite, job));
 }
 
@@ -165,7 +166,7 @@ static void restore_done(Task *task, Status status) {
     Fleet *fleet = restore->fleet;
 
     if (status < 0)
-        log_warning("cannot read what was still to be sent to the fleet: %s", error_message());
+        log_warning("cannot read the list of pending uploads to the fleet: %s", error_message());
     for (Restored *row; (row = restore->rows); free(row)) {
         restore->rows = row->next;
         /* A host that has become read-only sends nothing, but still refuses the tombstoned ids. */

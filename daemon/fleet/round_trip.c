@@ -29,9 +29,10 @@ static Status error_other_bytes(void) {
 static Status require_ok(Status status) {
     if (status <= ONCECACHE_OK)
         return status;
-    return error_set(ONCECACHE_E_PROTOCOL, status == ONCECACHE_MISS
-                                               ? "it is gone at once; is the engine large enough?"
-                                               : "the engine refused a condition that was true");
+    return error_set(ONCECACHE_E_PROTOCOL,
+                     status == ONCECACHE_MISS
+                         ? "the engine evicted it at once; give the engine more space"
+                         : "the engine refused a conditional write whose condition was true");
 }
 
 static Status content_read(void *context, uint64_t offset, void *buffer, size_t size) {

@@ -99,7 +99,7 @@ static Status slot_read(const SlotTxnRun *run, EngineConn *conn, SlotSnapshot *s
         slot_check(snapshot->verified, &txn->space, &txn->address) >= 0) {
         snapshot->slot = snapshot->verified;
     } else if (!txn->result.refused) {
-        log_warning("ignoring the fleet's %s: %s", run->name.text, error_message());
+        log_warning("ignoring the fleet's record %s: %s", run->name.text, error_message());
         txn->result.refused = true;
     }
     return ONCECACHE_OK;

@@ -91,7 +91,7 @@ static void buffer_write(Buffer *buffer) {
 
     stderr_write(buffer->text, buffer->size);
     if (buffer->dropped > 0) {
-        snprintf(text, sizeof text, "dropped %u lines, as the log was not taking them",
+        snprintf(text, sizeof text, "dropped %u log lines, because nothing was reading the log",
                  buffer->dropped);
         Line line = line_format(LEVEL_WARNING, text, for_journal);
         stderr_write(line.text, line.size);

@@ -129,7 +129,8 @@ static void connection_watch(Connection *connection) {
 
 /* Does not close yet: the sender may be the lease table, which closing would re-enter. */
 static void connection_break(Connection *connection) {
-    log_debug("dropping pid %d: %s", connection->session->peer.pid, error_message());
+    log_debug("closing the connection of pid %d: %s", connection->session->peer.pid,
+              error_message());
     while (connection->outgoing)
         outgoing_pop(connection);
     connection->ending = true;
@@ -194,8 +195,8 @@ static void connection_read(Connection *connection) {
     } else if (status < 0) {
         connection->ending = true;
         if (status != ONCECACHE_E_UNAVAILABLE) {
-            log_warning("dropping pid %d of uid %u: %s", session->peer.pid, session->peer.uid,
-                        error_message());
+            log_warning("closing the connection of pid %d of uid %u: %s", session->peer.pid,
+                        session->peer.uid, error_message());
             Pb__Error error = error_for_wire(status, true);
             session_send(session, REPLY(ERROR, error, &error), NULL, false);
         }

@@ -137,7 +137,7 @@ static void listener_close(Listener *listener) {
 /* ---- The server ---- */
 
 static void on_idle(uv_timer_t *timer) {
-    log_info("no client for a while");
+    log_info("no client has connected for server.idle_exit");
     uv_stop(timer->loop);
 }
 

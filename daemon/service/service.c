@@ -142,7 +142,8 @@ static Status request_dispatch(Session *session) {
     size_t kind = request_body(session)->body_case;
 
     if ((kind == PB__REQUEST__BODY_HELLO) == (session->space_state != NULL))
-        return error_set(ONCECACHE_E_PROTOCOL, "a conversation has one greeting, at its start");
+        return error_set(ONCECACHE_E_PROTOCOL,
+                         "Hello must be a connection's first request, and may be sent only once");
     TRY(session->request->frame.payload_status);
     if (kind >= COUNT_OF(handlers) || !handlers[kind].handle)
         return error_set(ONCECACHE_E_PROTOCOL, "this daemon does not know the request");
@@ -171,7 +172,7 @@ static void session_destroy(Session *session) {
 
     assert(!session->transport);
     if (session->claim.state == CLAIM_HOLDING && !service->stopping) {
-        log_info("pid %d died while it held a lease", session->peer.pid);
+        log_info("pid %d died while it was compiling", session->peer.pid);
         session_count(session, COUNTER_HOLDER_DEATHS, 1);
     }
     request_stats_wait_ended(session);

@@ -41,7 +41,7 @@ bool session_sees(const Session *session, const NamespaceState *space_state, boo
 
 Status session_require_job(const Session *session) {
     return session->job ? ONCECACHE_OK
-                        : error_set(ONCECACHE_E_INVALID, "the greeting named no job");
+                        : error_set(ONCECACHE_E_INVALID, "the connection's Hello named no job");
 }
 
 Status session_require(const Session *session, Right right) {

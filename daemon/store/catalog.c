@@ -180,8 +180,8 @@ static void save_done(WriteJob *job, Status status) {
     assert(entry->write == job && entry->durability == QUEUED);
     entry->write = NULL;
     if (status < 0) {
-        log_warning("%s is not %s: %s", entry_label(entry).text,
-                    entry->info ? "on disk" : "removed from the disk", error_message());
+        log_warning("%s could not be %s: %s", entry_label(entry).text,
+                    entry->info ? "written to disk" : "removed from the disk", error_message());
         if (entry->info)
             catalog->observe(catalog->observer, &entry->address, COUNTER_UNWRITTEN);
     } else {
@@ -263,7 +263,8 @@ void catalog_cancel_sync(Entry *entry, Waiter *waiter) {
 
 void catalog_cancel_write(Catalog *catalog, Entry *entry) {
     if (entry->write && !entry->syncers && writer_cancel(catalog->writer, entry->write))
-        save_done(entry->write, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
+        save_done(entry->write,
+                  error_set(ONCECACHE_E_STORE, "the disk is too slow to keep up with new entries"));
 }
 
 /* ---- Reading ---- */

@@ -90,14 +90,13 @@ static Status error_no_space(const Evictor *evictor, const Occupancy *occupancy)
             "past %s; lift it, or set store.max_size below that to evict old entries",
             size_readable(database_map_limit(evictor->database)).text);
     if (occupancy_is_disk_bound(evictor, occupancy))
-        return error_set(STATUS_NO_ROOM,
-                         "no space left: the store's disk has %s free, and "
-                         "store.min_free keeps %s",
-                         size_readable(occupancy->disk.free).text,
-                         size_readable(occupancy->min_free).text);
+        return error_set(
+            STATUS_NO_ROOM,
+            "no space left: the store's disk has %s free, and store.min_free reserves %s",
+            size_readable(occupancy->disk.free).text, size_readable(occupancy->min_free).text);
     return error_set(STATUS_NO_ROOM,
-                     "the store is full of what may not be evicted: "
-                     "store.max_size is %s",
+                     "the store is full of entries that cannot be evicted; unpin some, or raise "
+                     "store.max_size from %s",
                      size_readable(evictor->settings.store_max_size).text);
 }
 
@@ -403,7 +402,7 @@ Status eviction_step(Evictor *evictor) {
     if (!shrink)
         return ONCECACHE_MISS;
     if (occupancy.live > evictor->settings.store_max_size)
-        return error_set(STATUS_NO_ROOM, "pinned entries keep it above store.max_size");
+        return error_set(STATUS_NO_ROOM, "pinned entries keep the store above store.max_size");
     log_info("compacting the store, which is larger than store.max_size");
     return eviction_compact(evictor);
 }
@@ -422,10 +421,11 @@ Status eviction_pin(const Evictor *evictor, Transaction *transaction, const Addr
     TRY(totals_sum(transaction, &all));
     TRY(totals_get(transaction, &address->space, &own));
     if (pinned && all.pinned_bytes + usage_bytes(&old) > occupancy.limit / 4)
-        return error_set(ONCECACHE_E_LIMIT, "pins may take at most %s of the store",
+        return error_set(ONCECACHE_E_LIMIT, "pinned entries may take at most %s of the store",
                          size_readable(occupancy.limit / 4).text);
     if (pinned && quota && own.pinned_bytes + usage_bytes(&old) > quota / 2)
-        return error_set(ONCECACHE_E_LIMIT, "pins may take at most half of the namespace's %s",
+        return error_set(ONCECACHE_E_LIMIT,
+                         "pinned entries may take at most half of the namespace's %s",
                          size_readable(quota).text);
 
     UsageRow row = old;

@@ -99,7 +99,7 @@ static void flush_done(WriteJob *job, Status status) {
     FlushJob *flush = CONTAINER_OF(job, FlushJob, job);
 
     if (status < 0)
-        log_debug("use counts are lost: %s", error_message());
+        log_debug("cannot save the entries' hit counts: %s", error_message());
     LL_CONCAT(flush->counts, flush->buffer->flushed);
     flush->buffer->flushed = flush->counts;
     flushed_free(flush->buffer);

@@ -135,7 +135,7 @@ static void group_run(Batch *batch, Task *group) {
     /* A batch can hold more than a namespace's whole quota, so only its last entry must stay. */
     batch->evictor.protected_from = batch->newest_serial;
     if (eviction_keep_quotas(&batch->evictor) < 0)
-        log_warning("cannot keep the quotas: %s", error_message());
+        log_warning("cannot evict entries to meet the quotas: %s", error_message());
 }
 
 static void report_done(Task *task, Status status);

@@ -156,7 +156,7 @@ static Status flag_read(Parser *parser, const char *word, Argument *argument) {
     if (!flag || flag->role == ROLE_UNKNOWN)
         return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG, "%s is not a known flag", word);
     if (flag->role == ROLE_NO_COMPILE)
-        return error_uncacheable(UNCACHEABLE_NOT_A_COMPILE, "%s asks for no compile", word);
+        return error_uncacheable(UNCACHEABLE_NOT_A_COMPILE, "%s does not compile anything", word);
     if (!argument->value) {
         if (parser->next == parser->command.count)
             return error_uncacheable(UNCACHEABLE_UNKNOWN_FLAG, "%s lacks its value", word);
@@ -307,10 +307,11 @@ static Status depfile_complete(Arena *arena, CompilerArgs *args) {
 Status args_complete(Arena *arena, CompilerArgs *args) {
     if (args->mode == MODE_PROGRAM || args->mode == MODE_PREPROCESS)
         return error_uncacheable(UNCACHEABLE_NOT_A_COMPILE,
-                                 "it makes a program, or only preprocesses");
+                                 "the command links a program, or only preprocesses");
     if (!args->source || (args->mode != MODE_SHARED && (args->roles & ROLE_LINKED)))
-        return error_uncacheable(UNCACHEABLE_SOURCES,
-                                 "it has no source, or files that it would not use");
+        return error_uncacheable(
+            UNCACHEABLE_SOURCES,
+            "the command has no source file, or has input files that it would not use");
     if (!args->output)
         args->output = output_default(arena, args);
     return depfile_complete(arena, args);

@@ -44,7 +44,8 @@ static Status entry_export(Export *export, const Pb__Entry *entry, const Pb__Fin
         return error_set(status, "cannot export %s: %s", digest_readable(entry->key->digest).text,
                          error_message());
     if (status == ONCECACHE_MISS)
-        say("leaving out %s, which has just gone", digest_readable(entry->key->digest).text);
+        say("leaving out %s, which was removed during the export",
+            digest_readable(entry->key->digest).text);
     export->missed |= status == ONCECACHE_MISS;
     return status;
 }
@@ -121,8 +122,9 @@ const Command export_command = {
     .operands = "FILE [KEY]...",
     .operand_count = OPERANDS_REPEAT,
     .summary = "Write entries to a tar.zst archive",
-    .details = "All entries, or those that keys or filters choose. A FILE of - is standard\n"
-               "output. `oncecache run --export FILE` writes just what one job used.",
+    .details = "Exports all entries, or those that keys or filters choose. A FILE of - is\n"
+               "standard output. `oncecache run --export FILE` writes only the entries that one\n"
+               "job used.",
     .example = "oncecache export cache.tar.zst\n"
                "oncecache export --compiler nvcc --no-attachments kernels.tar.zst\n"
                "oncecache export - | ssh other-host oncecache import -",

@@ -132,7 +132,8 @@ const Command import_command = {
     .example = "oncecache import cache.tar.zst\noncecache import --dry-run - <cache.tar.zst",
     .options =
         {
-            [REPLACE] = {"replace", 0, OPTION_FLAG, NULL, "replace the entries that are there"},
+            [REPLACE] = {"replace", 0, OPTION_FLAG, NULL,
+                         "replace entries that the cache already has"},
             [DRY_RUN] = {"dry-run", 'n', OPTION_FLAG, NULL,
                          "only check the archive; needs no daemon"},
         },

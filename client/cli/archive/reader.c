@@ -55,7 +55,7 @@ static void reader_clear_cleanup(Reader *reader) {
 
 static Status reader_break(Reader *reader) {
     reader->broken = true;
-    return error_set(ONCECACHE_E_INVALID, "the archive cannot be read on from here: %s",
+    return error_set(ONCECACHE_E_INVALID, "cannot read the rest of the archive: %s",
                      archive_cause(reader->tar));
 }
 

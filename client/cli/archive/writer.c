@@ -178,7 +178,7 @@ static Status destination_open(ArchiveWriter *writer) {
 
     if (strcmp(writer->path, "-") == 0 && isatty(STDOUT_FILENO))
         return error_set(ONCECACHE_E_INVALID,
-                         "an archive is not for a terminal; name a file, or a pipe");
+                         "not writing an archive to a terminal; name a file, or use a pipe");
     if (strcmp(writer->path, "-") == 0) {
         result = archive_write_open_fd(writer->tar, STDOUT_FILENO);
     } else if (path_is_stream(writer->path)) {

@@ -203,7 +203,7 @@ static int exec(Invocation *invocation) {
         if (output_write_part(output, entry, ONCECACHE_EXECUTABLE) >= 0)
             return EXIT_DONE;
         /* The command may still succeed: for example, it may make the output's folder first. */
-        say("running the command after all: %s", error_message());
+        say("cannot use the cached file, so running the command: %s", error_message());
     }
     return command_run(invocation, lease, &output_lock);
 }
@@ -213,14 +213,15 @@ const Command exec_command = {
     .operands = "-- COMMAND...",
     .operand_count = OPERANDS_ARE_COMMAND,
     .summary = "Get a file from the cache, or run the command that makes it",
-    .details = "Of all who ask for KEY at once, one runs COMMAND and the others wait. FILE is\n"
-               "published only if COMMAND succeeds and writes it. With no daemon, COMMAND runs.",
+    .details = "If several processes ask for KEY at once, one runs COMMAND and the others wait.\n"
+               "FILE is stored only if COMMAND succeeds and writes it. Without a daemon,\n"
+               "COMMAND simply runs.",
     .example = "oncecache exec --key \"$key\" --output k.cubin -- nvcc -cubin -o k.cubin k.cu",
     .options =
         {
             [KEY] = {"key", 'k', OPTION_REQUIRED, "KEY", "64 hex digits, as from `oncecache key`"},
             [OUTPUT] = {"output", 'o', OPTION_REQUIRED, "FILE", "the file that COMMAND writes"},
-            [NAME] = {"name", 0, OPTION_VALUE, "TEXT", "what `oncecache ls` calls the entry"},
+            [NAME] = {"name", 0, OPTION_VALUE, "TEXT", "the entry's name in `oncecache ls`"},
             [SOLE_WRITER] = {"sole-writer", 0, OPTION_FLAG, NULL,
                              "promise that only COMMAND writes FILE"},
             [DETERMINISTIC] = {"deterministic", 0, OPTION_FLAG, NULL,

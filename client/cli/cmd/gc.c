@@ -130,15 +130,16 @@ const Command gc_command = {
     .name = "gc",
     .operands = "",
     .summary = "Apply the limits now, and give unused space back",
-    .details = "It evicts what is past store.max_age or a quota, as the daemon would in time.\n"
-               "With --max-size it also evicts from the namespace: first attachments, then the\n"
-               "entries that save the least compile time for their size, and nothing pinned.\n"
-               "If a quarter of the store's file is then unused, and you may, it compacts that.",
+    .details = "Evicts entries that are past store.max_age or over a quota, without waiting for\n"
+               "the daemon to do so. --max-size also shrinks the namespace: first attachments,\n"
+               "then the entries that save the least compile time for their size. Pinned\n"
+               "entries stay. If a quarter of the store's file is then unused, and you may run\n"
+               "`compact`, the file is compacted.",
     .example = "sudo oncecache gc\noncecache gc --max-size 5G",
     .options =
         {
             [MAX_SIZE] = {"max-size", 0, OPTION_VALUE, "SIZE", "shrink the namespace to this"},
-            [YES] = {"yes", 'y', OPTION_FLAG, NULL, "do not ask"},
+            [YES] = {"yes", 'y', OPTION_FLAG, NULL, "do not ask for confirmation"},
         },
     .prints_data = true,
     .administers = true,
@@ -149,8 +150,9 @@ const Command compact_command = {
     .name = "compact",
     .operands = "",
     .summary = "Give the store's unused space back to the disk",
-    .details = "It writes a copy, so the disk needs room for that. Meanwhile hits go on, and new\n"
-               "entries are served from memory. For administrators and the daemon's own user.",
+    .details = "Writes a copy of the store, so the disk needs room for that copy. Meanwhile\n"
+               "hits continue, and new entries are served from memory. Only administrators and\n"
+               "the daemon's own user may run it.",
     .example = "sudo oncecache compact",
     .prints_data = true,
     .run = compact,
@@ -210,7 +212,7 @@ static int namespaces(Invocation *invocation) {
 const Command namespaces_command = {
     .name = "namespaces",
     .operands = "",
-    .summary = "Show who uses the store",
+    .summary = "Show how much of the store each namespace uses",
     .details = "For administrators, who can then give other commands --namespace.",
     .example = "sudo oncecache namespaces",
     .prints_data = true,

@@ -39,8 +39,8 @@ const Command key_command = {
     .name = "key",
     .operands = "",
     .summary = "Print the key of a compilation",
-    .details = "Name everything that changes the output: what is left out of a key is how a\n"
-               "cache comes to serve a wrong executable. This needs no daemon.",
+    .details = "Give everything that changes the compiler's output. If something is left out of\n"
+               "the key, the cache can serve a wrong executable. This needs no daemon.",
     .example = "oncecache key --unit k.ptx --compiler \"$(ptxas --version)\" --target sm_90",
     .options =
         {

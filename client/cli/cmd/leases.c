@@ -40,7 +40,7 @@ static Status compiles_print(const Pb__Compiles *compiles, bool json) {
         return json_print_whole(list);
     }
     if (compiles->n_compiles == 0) {
-        puts("Nothing is compiling, and nobody waits.");
+        puts("No worker is compiling or waiting.");
         return ONCECACHE_OK;
     }
     bool several_spaces = compiles_span_namespaces(compiles);
@@ -93,7 +93,7 @@ static int lease_revoke(const Invocation *invocation, const Pb__Compiles *compil
     if (compile->holder)
         printf(" from pid %u, which still runs", compile->holder->pid);
     if (compile->n_waiters > 0)
-        printf("; pid %u now compiles it for all who wait", compile->waiters[0]->pid);
+        printf("; pid %u now compiles it for the waiting workers", compile->waiters[0]->pid);
     putchar('\n');
     return EXIT_DONE;
 }
@@ -116,12 +116,14 @@ static int leases(Invocation *invocation) {
 const Command leases_command = {
     .name = "leases",
     .operands = "",
-    .summary = "Show who compiles, and who waits for that",
-    .details = "It covers every namespace that you may read. A holder that dies or is frozen\n"
-               "loses its lease by itself. One whose compiler hangs does not: with --revoke, the\n"
-               "oldest waiter compiles in its place, and the others load that.",
+    .summary = "Show the compiles in progress, and the workers that wait",
+    .details = "Covers every namespace that you may read. If a compiling worker dies or\n"
+               "freezes, another worker takes over by itself. If its compiler hangs, use\n"
+               "--revoke: the worker that has waited longest compiles, and the others load the\n"
+               "result.",
     .example = "oncecache leases\noncecache leases --revoke 3f9a1c07b2e4",
-    .options = {[REVOKE] = {"revoke", 0, OPTION_VALUE, "KEY", "take this lease from its holder"}},
+    .options = {[REVOKE] = {"revoke", 0, OPTION_VALUE, "KEY",
+                            "give this compile to the worker that has waited longest"}},
     .prints_data = true,
     .administers = true,
     .run = leases,

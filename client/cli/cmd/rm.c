@@ -24,9 +24,9 @@ enum {
 };
 
 #define DRY_RUN_OPTION                                                                             \
-    { "dry-run", 'n', OPTION_FLAG, NULL, "list what would go, and remove nothing" }
+    { "dry-run", 'n', OPTION_FLAG, NULL, "list the entries, and remove nothing" }
 #define YES_OPTION                                                                                 \
-    { "yes", 'y', OPTION_FLAG, NULL, "do not ask" }
+    { "yes", 'y', OPTION_FLAG, NULL, "do not ask for confirmation" }
 
 /* The entries are listed before any is removed, so exactly those go that the user agreed to. */
 typedef struct Removal {
@@ -165,15 +165,15 @@ const Command rm_command = {
     .operands = "[KEY]...",
     .operand_count = OPERANDS_ANY,
     .summary = "Remove entries",
-    .details = "Give keys, or their starts, or filters. With filters it asks first, and leaves\n"
-               "pinned entries unless you add --pinned. It returns once that is on disk.\n"
-               "Workers that have an entry are not disturbed.",
+    .details = "Give keys, their first digits, or filters. With filters, `rm` asks first, and\n"
+               "leaves pinned entries unless you add --pinned. It returns once the removal is\n"
+               "on disk. Workers that have loaded an entry are not disturbed.",
     .example = "oncecache rm 3f9a1c07b2e4\n"
                "oncecache rm --compiler 'jaxlib 0.9.0' --dry-run\n"
                "oncecache rm --unused-for 30d --yes",
     .options = {SELECTION_OPTIONS, [DRY_RUN] = DRY_RUN_OPTION, [YES] = YES_OPTION,
                 [FLEET] = {"fleet", 0, OPTION_FLAG, NULL,
-                           "also from the fleet, or they come back from there"}},
+                           "also remove the fleet's copies, which would come back"}},
     .prints_data = true,
     .administers = true,
     .run = rm,
@@ -199,8 +199,8 @@ const Command clear_command = {
     .name = "clear",
     .operands = "",
     .summary = "Remove all entries of a namespace",
-    .details =
-        "It asks first. The store reuses the space; `oncecache gc` gives it back to the\ndisk.",
+    .details = "Asks for confirmation first. The store reuses the freed space, and `oncecache\n"
+               "gc` gives that space back to the disk.",
     .example = "oncecache clear\nsudo oncecache clear --namespace uid:1001 --yes",
     .options = {[CLEAR_DRY_RUN] = DRY_RUN_OPTION, [CLEAR_YES] = YES_OPTION},
     .prints_data = true,
@@ -245,7 +245,8 @@ static Status pin_await(Pinning *pinning, OpenPin *pin) {
     }
     client_release(pinning->client, take(pin->conn));
     if (frame_reply(&reply)->body_case == PB__REPLY__BODY_MISS) {
-        say("%s has just gone", digest_readable(bytes_view(pin->digest, DIGEST_SIZE)).text);
+        say("%s was removed in the meantime",
+            digest_readable(bytes_view(pin->digest, DIGEST_SIZE)).text);
         pinning->missed = true;
         return ONCECACHE_OK;
     }

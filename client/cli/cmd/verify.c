@@ -153,19 +153,20 @@ static int verify(Invocation *invocation) {
            verification.damaged);
     if (verification.audited)
         printf(", %" PRIu64 " faults in the store's bookkeeping", verification.faults);
-    puts(sound ? "" : verification.repair ? "; all is repaired" : "; --repair fixes that");
+    puts(sound ? "" : verification.repair ? "; everything is repaired" : "; --repair fixes that");
     return sound ? EXIT_DONE : EXIT_MISS;
 }
 
 const Command verify_command = {
     .name = "verify",
     .operands = "",
-    .summary = "Check what is on disk against its digests",
-    .details = "It checks every namespace for an administrator, and else your own. The exit\n"
-               "status is 1 if it found damage, repaired or not. A hit is always checked anyway.",
+    .summary = "Check the stored entries for damage",
+    .details = "Checks every namespace if you are an administrator, and otherwise your own. The\n"
+               "exit status is 1 if there was damage, even if it was repaired. Every hit is\n"
+               "checked anyway. To compare hits with fresh compiles, use `run --verify`.",
     .example = "sudo oncecache verify --repair",
     .options = {[REPAIR] = {"repair", 0, OPTION_FLAG, NULL,
-                            "drop damaged entries, and repair the rest"}},
+                            "drop damaged entries, and repair the bookkeeping"}},
     .prints_data = true,
     .administers = true,
     .run = verify,

@@ -67,6 +67,6 @@ FleetLine fleet_state_line(const Pb__FleetState *fleet) {
         snprintf(line.text, sizeof line.text, "%s for %s%s%s%s", fleet->joined ? "up" : "joining",
                  duration_readable(fleet->for_ms).text, fleet->read_only ? ", read-only" : "",
                  fleet->leases ? "" : ", without leases",
-                 fleet->secret_differs ? ", with another secret than other hosts" : "");
+                 fleet->secret_differs ? ", but its secret differs from other hosts'" : "");
     return line;
 }

@@ -118,6 +118,7 @@ const Command units_command = {
     .details = "FILE is an object, a library, a program or a bare fat binary. A hash covers only\n"
                "device code, and is the same before and after linking. This needs no daemon.",
     .example = "oncecache units libkernels.so",
-    .options = {[JSON] = {"json", 0, OPTION_FLAG, NULL, "print JSON, with each unit's place"}},
+    .options = {[JSON] = {"json", 0, OPTION_FLAG, NULL,
+                          "print JSON, with each unit's position in the file"}},
     .run = units,
 };

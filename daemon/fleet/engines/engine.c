@@ -15,13 +15,15 @@ static bool name_is_valid(const char *name, size_t length) {
 
 Status name_check(const char *name) {
     if (!name_is_valid(name, strlen(name)))
-        return error_set(ONCECACHE_E_INVALID, "'%s' is no name for the fleet's engine", name);
+        return error_set(ONCECACHE_E_INVALID,
+                         "'%s' is not a valid object name in the fleet's engine", name);
     return ONCECACHE_OK;
 }
 
 Status cell_check(const char *name, size_t size) {
     if (size > CELL_SIZE_MAX)
-        return error_set(ONCECACHE_E_LIMIT, "'%s' is too large for a cell", name);
+        return error_set(ONCECACHE_E_LIMIT, "the record '%s' is too large for the fleet's engine",
+                         name);
     return name_check(name);
 }
 

@@ -236,7 +236,7 @@ static SlotOutcome fail_waiters(const ObservedLease *observed, SlotDecision *dec
     decision->ending.token = id_view(&observed->token);
     decision->ending.failed = true;
     decision->ending.message =
-        "its entry did not arrive whole; is the fleet's engine large enough?";
+        "part of its entry is missing from the fleet; the engine may need more space";
     decision->slot.ending = &decision->ending;
     decision->announce = true;
     return OUTCOME_FAILED;

@@ -228,7 +228,8 @@ void fetch_on_verdict(Claim *claim, LeaseVerdict verdict, const char *message) {
         fetch_pass(session, PB__PASS__REASON__HOLDERS_DIED, COUNTER_PASSES_HOLDERS_DIED, NULL);
         break;
     case VERDICT_EXPIRED:
-        log_info("pid %d went silent, and lost its lease", session->peer.pid);
+        log_info("pid %d stopped responding while it was compiling, and lost its lease",
+                 session->peer.pid);
         session_count(session, COUNTER_HOLDER_TIMEOUTS, 1);
         break;
     }

@@ -5,8 +5,7 @@
 #include "daemon/service/service_state.h"
 
 static Status error_down(void) {
-    return error_set(ONCECACHE_E_STORE,
-                     "the fleet cannot be asked now; `oncecache doctor` says why");
+    return error_set(ONCECACHE_E_STORE, "the fleet is unavailable; `oncecache doctor` says why");
 }
 
 /*

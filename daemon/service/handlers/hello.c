@@ -83,7 +83,8 @@ Status handle_hello(Session *session) {
 
     if (version_agreed(hello) < MAX(hello->min_version, PROTOCOL_VERSION_MIN))
         return error_set(ONCECACHE_E_PROTOCOL,
-                         "the client speaks protocol versions %u to %u, and the daemon %d to %d",
+                         "the client speaks protocol versions %u to %u, and the daemon %d to %d; "
+                         "upgrade the older one",
                          hello->min_version, hello->max_version, PROTOCOL_VERSION_MIN,
                          PROTOCOL_VERSION_MAX);
     if (*hello->job && !text_is_word(hello->job))

@@ -10,8 +10,8 @@
  *    replace, or one with another token. A winner goes into the catalog, is queued for the fleet,
  *    and wakes the waiters. A loser is dropped.
  * 3. Reply. A durable publish first waits for the disk, and fails if the write does. An ordinary
- *    one waits only if the disk is falling behind or the entry is transient, and not for long. So
- *    a publisher cannot have entry after entry pile up in memory.
+ *    one waits only if the disk is too slow to keep up with new entries or the entry is transient,
+ * and not for long. So a publisher cannot have entry after entry pile up in memory.
  *
  * If step 1 or 2 fails, the lease fails with that message and all waiters pass. A publish whose
  * client has gone is completed all the same.

@@ -93,8 +93,8 @@ static Status read_start(Session *session, Entry *entry) {
                          (FleetWaiter){.token = "", .wants_attachments = true}, read_after_fleet))
         return ONCECACHE_OK;
     if (entry && read_needs_fleet(request, entry) && !*request->name)
-        return error_set(ONCECACHE_E_STORE, "its attachments are in the fleet, which is down, has "
-                                            "lost them, or is still being sent them");
+        return error_set(ONCECACHE_E_STORE, "its attachments cannot be downloaded: the fleet is "
+                                            "down, has evicted them, or has not received them yet");
     if (!entry || (request->id.len > 0 && !bytes_equal(request->id, entry->info->id))) {
         request_reply_miss(session);
         return ONCECACHE_OK;

@@ -43,7 +43,8 @@ static void sync_tick(Session *session) {
     if (session->request->ticked_ms < SYNC_WAIT_MS)
         return;
     catalog_cancel_sync(state->unsaved, &state->sync);
-    on_synced(&state->sync, NULL, error_set(ONCECACHE_E_STORE, "the disk is falling behind"));
+    on_synced(&state->sync, NULL,
+              error_set(ONCECACHE_E_STORE, "the disk is too slow to keep up with new entries"));
 }
 
 /* Another worker's removal or replacement of the entry need not be on disk yet either. */

@@ -94,7 +94,7 @@ void crash_guard_leave(void) {
 }
 
 _Noreturn void crash_on_damage(const char *cause) {
-    log_error("the store is beyond repair: %s", cause);
+    log_error("the store is damaged and cannot be repaired: %s", cause);
     log_flush();
     crash_guard_enter();
     abort();

@@ -100,7 +100,7 @@ static Status database_start(Database *database, const char *folder) {
                          size_readable(address_space_limit()).text);
     if (status >= 0 || !errno_is_transient(cause))
         return status;
-    log_error("the store %s takes no writes for now: %s", folder, error_message());
+    log_error("cannot write to the store %s for now: %s", folder, error_message());
     if (!crash_guard_watch(&database->folder))
         (void)environment_open(&database->folder, database->map_size, false, &readable, &cause);
     environment_replace(database, readable);

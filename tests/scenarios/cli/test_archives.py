@@ -149,7 +149,7 @@ DAMAGES = [
     ("parts/executable", None, "'executable' is missing"),
     ("attachments/ir", flip, "'ir' fails its digest"),
     ("parts/extra", lambda _: b"more", "'extra' does not belong"),
-    ("parts/../../up", lambda _: b"more", "climbs out of its folder"),
+    ("parts/../../up", lambda _: b"more", "has a '..' component"),
     ("entry.json", lambda data: data.replace(b"1500", b"1501"), "entry.json fails its digest"),
     ("entry.json", None, "entry.json is missing"),
     ("", None, "the archive lacks it"),
@@ -213,7 +213,7 @@ def test_what_is_no_archive_is_refused(host, daemon):
     for name in ("junk", "b.tar", "/dev/null"):
         assert "not an archive of `oncecache export`" in host.cli("import", name, status=4).stderr
     assert "is a folder" in host.cli("import", ".", status=2).stderr
-    assert "not for a terminal" in AtTerminal(host, host.build.cli, "export", "-").finish(2)
+    assert "to a terminal" in AtTerminal(host, host.build.cli, "export", "-").finish(2)
 
 
 def test_part_past_the_limit_is_refused_from_its_header(host, daemon):

@@ -51,7 +51,7 @@ def test_greeting_settles_on_the_highest_version_that_both_know(daemon):
     ("sent", "words"),
     [
         (wire.frame({wire.HELLO: {1: 5, 2: 9}}), "versions 5 to 9, and the daemon 1 to 1"),
-        (wire.frame(wire.lookup(KEY)), "one greeting, at its start"),
+        (wire.frame(wire.lookup(KEY)), "may be sent only once"),
         (b"GET / HTTP/1.1\r\nHost: x\r\n\r\n", "oversized frame"),
         (wire.HEADER.pack(0, 0, 1), "oversized frame"),
     ],
@@ -89,7 +89,7 @@ FIELDS = [{1: name, 2: b"x" * 32} for name in ("compiler", "target", "unit")]
         ({14: {}}, b"", "does not know the request"),
         ({wire.PUBLISH: {1: {1: KEY, 3: FIELDS}, 2: EXECUTABLE}}, b"code", "not the hash of its"),
         (publish(KEY), b"", "no part named 'executable'"),
-        (publish(KEY, EXECUTABLE, part("../up", 0, 64)), bytes(64), "climbs out of its folder"),
+        (publish(KEY, EXECUTABLE, part("../up", 0, 64)), bytes(64), "has a '..' component"),
         (publish(KEY, EXECUTABLE, part(b"a\xff", 0, 64)), bytes(64), "is not UTF-8"),
         (publish(KEY, EXECUTABLE, part("executable", 0, 64)), bytes(64), "two parts are named"),
         (publish(KEY, part("executable", 5)), b"code", "not in its place"),
@@ -98,7 +98,7 @@ FIELDS = [{1: name, 2: b"x" * 32} for name in ("compiler", "target", "unit")]
         (publish(KEY, EXECUTABLE | {6: 1}), b"", "is left out"),
         (publish(KEY, *[part(f"p{n}", 0) for n in range(257)]), b"", "limit of 256"),
         ({wire.ATTACH: {1: part("/etc/passwd", 4)}}, b"text", "starts with '/'"),
-        ({wire.READ: {1: KEY, 3: "a/../../b"}}, b"", "climbs out of its folder"),
+        ({wire.READ: {1: KEY, 3: "a/../../b"}}, b"", "has a '..' component"),
     ],
 )
 def test_bad_request_is_refused_and_the_connection_goes_on(client, message, payload, words):

@@ -65,7 +65,7 @@ def test_a_bad_setting_is_explained_and_not_echoed(connect, mock, setting, words
         ((404, {}, b"The specified bucket does not exist."), "invalid", "no bucket"),
         (gcs_error(400, "invalid"), "protocol", "As told."),
         ((413, {}, b"<html>"), "limit", "proxy"),
-        ((404, {}, b"<html>"), "protocol", "as no GCS would"),
+        ((404, {}, b"<html>"), "protocol", "not answer like GCS"),
         ((302, {"Location": "/elsewhere"}, b""), "invalid", "not followed"),
     ],
 )
@@ -226,7 +226,7 @@ def test_each_piece_of_an_upload_survives(connect, engine, proxy, trouble):
     [
         ((308, {}, b""), "protocol", "does not keep"),
         ((308, {"Range": f"bytes=0-{9 * PIECE_SIZE}"}, b""), "protocol", "does not keep"),
-        ((200, {}, b"{}"), "protocol", "as no GCS would"),
+        ((200, {}, b"{}"), "protocol", "not answer like GCS"),
         (gcs_error(410, "gone"), "unavailable", "lost an upload"),
         ((413, {}, b""), "limit", "8 MiB"),
     ],

@@ -146,7 +146,7 @@ def test_wrong_url_or_credential_is_named_in_one_line(host, fleet, mistake):
     unprivileged = ["setpriv", "--bounding-set=-all"] * (os.geteuid() == 0)
     a = fleet.join(*settings, wait=False, before=unprivileged)
     [said] = job_runs_unharmed(host, a).splitlines()
-    a.wait_for_log("staying local")
+    a.wait_for_log("the fleet is down")
     [logged], [finding] = warnings_of(a), doctor_on(a, status=1)
     for line in said, logged, json.dumps(finding):
         assert words in line and "sesame" not in line, line
@@ -159,7 +159,7 @@ def test_wrong_secret_is_named_in_one_line(host, fleet):
     wrong.wait_for_log("fleet.secret_file does not hold the secret that other hosts have used")
     assert len(warnings_of(wrong)) == 1
     assert [finding["state"] for finding in doctor_on(wrong)] == ["ok", "warning"]
-    assert "with another secret than other hosts" in wrong.cli("stats").stdout
+    assert "its secret differs from other hosts" in wrong.cli("stats").stdout
     assert warnings_of(right) == [] and not fleet.join().stats()["fleet"]["secret_differs"]
 
 

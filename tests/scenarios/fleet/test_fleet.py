@@ -285,7 +285,7 @@ def test_dump_in_the_middle_of_a_recompile_holds_up_no_waiter(fleet):
         dumper.socket.sendall(wire.frame({wire.READ: {1: digest}}))
         b.stats()
         fleet.engine.thaw()
-        assert "has lost them" in wire.error_text(dumper.reply())
+        assert "has evicted them" in wire.error_text(dumper.reply())
         waiter.send("fetch")
         holder.ask("publish new")
         assert (fetcher.reply()[0], waiter.read_line()) == (wire.HIT, "hit new 3")

@@ -198,7 +198,7 @@ def test_full_engine_still_serves_its_entries_and_is_a_problem_for_doctor(host, 
     publish_on(fleet.join(), "code")
     fleet.engine.command("CONFIG", "SET", "maxmemory", "1")
     a = fleet.join(SHORT_TIMEOUT)
-    a.wait_for_log("only downloading from the fleet until it takes writes")
+    a.wait_for_log("the fleet refuses writes, so this host only downloads")
     wait_until(lambda: worker_on(a).ask("lookup") == "hit code 4", "it has the entry")
     [finding] = doctor_on(a, status=1)
     assert "refuses writes" in finding["text"] and "memory" in finding["text"]
@@ -215,7 +215,11 @@ def test_full_engine_still_serves_its_entries_and_is_a_problem_for_doctor(host, 
     ("method", "answer", "words"),
     [
         ("PUT", s3_error(403, "AccessDenied"), "could not be uploaded"),
-        ("GET", s3_error(404, "NoSuchKey"), "could not be downloaded: it is gone at once"),
+        (
+            "GET",
+            s3_error(404, "NoSuchKey"),
+            "could not be downloaded: the engine evicted it at once",
+        ),
         ("GET", (200, {}, bytes(MIB)), "could not be downloaded: other bytes came back"),
         ("DELETE", s3_error(403, "AccessDenied"), "could not be removed"),
     ],

@@ -129,7 +129,7 @@ def test_daemon_stops_while_its_engine_is_frozen(fleet):
     holder.ask("publish code")
     worker_on(a, "other").send("fetch")
     a.stop()
-    assert "the fleet has not got 1" in a.log.read_text()
+    assert "1 uploads or removals have not reached" in a.log.read_text()
 
 
 @on_redis_and_s3
@@ -227,7 +227,7 @@ def test_replacement_in_an_outage_is_not_undone_after_it(host, fleet, how):
     apart.cli("export", "archive")
     fleet.engine.freeze()
     operands = [key, good] if how == "put" else ["archive"]
-    assert "cannot be asked now" in b.cli(how, "--replace", *operands).stderr
+    assert "the fleet is unavailable" in b.cli(how, "--replace", *operands).stderr
     fleet.engine.thaw()
     settle(b)
     assert worker_on(b).ask("fetch") == worker_on(fleet.join()).ask("fetch") == "hit good 4"

@@ -109,7 +109,7 @@ def test_real_events_reach_every_panel_and_every_alert(host):
 
     own = [f"{name}={value or ''}" for name, value in Binding(host).env.items()]
     verifying = under_run(host, "env", *own, *calling(verify_a_wrong_entry), flags=["--verify"])
-    host.run(*verifying, env=a.env, status=1)
+    assert "1 differed" in host.run(*verifying, env=a.env, status=1).stderr
     wait_for_alert("VerifyDiffers", "a")
 
     compile_once(a, "shared", compile_ms=5000)

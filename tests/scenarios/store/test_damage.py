@@ -163,7 +163,7 @@ def test_verify_finds_damage_that_no_hit_would_and_repairs_it(daemon):
             ]
         )
         assert "checked 49 entries" in lines[-1]
-    assert "all is repaired" in daemon.cli("verify", "--repair", status=1).stdout
+    assert "everything is repaired" in daemon.cli("verify", "--repair", status=1).stdout
     assert ": 0 damaged, 0 faults" in daemon.cli("verify").stdout
     daemon.expect(entries=47, damaged=2)
 

@@ -176,7 +176,9 @@ def test_pinned_entry_stays_until_it_is_unpinned(host):
         assert daemon.cli("get", pinned, "--part=ir", "-o-").stdout == "new"
 
         put_all(client, ["large"], 2 * MIB)
-        assert "pins may take at most" in daemon.cli("pin", key_of("large").hex(), status=4).stderr
+        assert (
+            "pinned entries may take" in daemon.cli("pin", key_of("large").hex(), status=4).stderr
+        )
         daemon.cli("unpin", pinned)
         put_all(client, range(50, 100), 200 * KIB, compile_ms=1e6)
         assert kept(client, ["pinned"]) == []

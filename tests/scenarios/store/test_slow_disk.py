@@ -104,7 +104,7 @@ def test_rejection_is_on_disk_when_it_is_answered(host, faults):
 
 @pytest.mark.parametrize(
     ("order", "cause"),
-    [(f"from 1 {errno.EIO}", "Input/output error"), ("hang", "the disk is falling behind")],
+    [(f"from 1 {errno.EIO}", "Input/output error"), ("hang", "the disk is too slow")],
 )
 def test_rejection_that_does_not_reach_the_disk_says_so_and_holds(host, faults, order, cause):
     daemon, [first] = start_with_entries_on_disk(host, faults, 1)

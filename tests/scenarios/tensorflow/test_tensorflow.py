@@ -103,7 +103,7 @@ def test_another_install_hits_and_another_build_is_left_alone(host, daemon, jobs
     (site / "tensorflow" / library).write_bytes(Path(PACKAGE, library).read_bytes() + b"\0")
     for env, cause in (
         ({"PYTHONPATH": site}, "does not recognise 2.21.0 as this tensorflow build"),
-        ({"LD_LIBRARY_PATH": site / "tensorflow"}, f"has loaded another {library}"),
+        ({"LD_LIBRARY_PATH": site / "tensorflow"}, f"the loaded {library} is not the one"),
     ):
         done = jobs.run(*STEP, env=env)
         assert done.stdout == expected

@@ -17,7 +17,7 @@ def wrap(owner: Any, **wrappers: Callable[..., Any]) -> None:
     for name, wrapper in wrappers.items():
         expected, found = _named_parameters(wrapper)[1:], _named_parameters(originals[name])
         if found[: len(expected)] != expected:
-            raise LookupError(f"it does not recognise {name}({', '.join(found)})")
+            raise LookupError(f"oncecache does not recognise {name}({', '.join(found)})")
     for name, wrapper in wrappers.items():
         wrapped = _around(originals[name], wrapper)
         setattr(owner, name, staticmethod(wrapped) if _is_static(owner, name) else wrapped)

@@ -210,7 +210,8 @@ Status network_error(const char *server, CURLcode code, const char *errbuf) {
                          cause);
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_WEIRD_SERVER_REPLY:
-        return error_set(ONCECACHE_E_PROTOCOL, "%s makes no sense: %s", server, cause);
+        return error_set(ONCECACHE_E_PROTOCOL, "%s sent an invalid reply; check its address: %s",
+                         server, cause);
     default:
         return error_set(ONCECACHE_E_UNAVAILABLE, "cannot reach %s: %s", server, cause);
     }

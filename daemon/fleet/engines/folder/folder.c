@@ -47,8 +47,9 @@ Status folder_url_parse(char path[SETTING_TEXT_SIZE], const char *url) {
             char digits[3] = {0};
             memcpy(digits, text + 1, strnlen(text + 1, 2));
             if (hex_decode(&byte, 1, digits) != 2 || byte == 0)
-                return error_set(ONCECACHE_E_INVALID,
-                                 "fleet.url has a '%%' that is no valid escape; write it as %%25");
+                return error_set(
+                    ONCECACHE_E_INVALID,
+                    "fleet.url has a '%%' that is not a valid escape; write it as %%25");
             text += 2;
         }
         path[length++] = (char)byte;

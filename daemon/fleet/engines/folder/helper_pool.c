@@ -91,7 +91,7 @@ static Status helper_start(Helper *helper) {
         return error_set(ONCECACHE_E_UNAVAILABLE,
                          "cannot start a helper process for %s: %s; if this lasts, restart the "
                          "daemon",
-                         pool->label, error == EPIPE ? "it ends at once" : strerror(error));
+                         pool->label, error == EPIPE ? "it exited at once" : strerror(error));
     pthread_mutex_lock(&pool->lock);
     pool->spawner.has_served = true;
     pthread_mutex_unlock(&pool->lock);

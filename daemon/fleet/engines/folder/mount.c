@@ -54,7 +54,7 @@ static Status advice_for(int number, const char **advice) {
     case EISDIR:
     case ELOOP:
     case ENOTEMPTY:
-        *advice = "; something that oncecache did not write is in the way, so remove it";
+        *advice = "; another program's file has that name, so remove that file";
         return ONCECACHE_E_PROTOCOL;
     case EOPNOTSUPP:
     case ENOSYS:

@@ -66,5 +66,7 @@ Status usage_update(Mount *mount, UsageChange *change, void *context, Usage *res
         if (status != STATUS_CONFLICT)
             return status;
     }
-    return error_set(ONCECACHE_E_UNAVAILABLE, "other hosts keep changing the usage");
+    return error_set(
+        ONCECACHE_E_UNAVAILABLE,
+        "cannot update the folder's recorded size, because other hosts keep changing it");
 }

@@ -97,7 +97,8 @@ Status bucket_find(EngineConn *conn, const char *prefix, char names[2][ENGINE_NA
         if (names[1][0] || !search.token[0])
             return ONCECACHE_OK;
     }
-    return error_set(ONCECACHE_E_LIMIT, "%s has too many other objects to search",
+    return error_set(ONCECACHE_E_LIMIT,
+                     "%s has too many objects to search by prefix; give the whole key",
                      client->server->host);
 }
 

@@ -171,9 +171,9 @@ Status response_error(const Response *response, const char *server, const char *
         return response_advise(response, server, method, ONCECACHE_E_INVALID,
                                "redirects, which is not followed; check fleet.endpoint");
     if (response->status == 413)
-        return response_advise(response, server, method, ONCECACHE_E_LIMIT,
-                               "takes no request of this size; let it, and any proxy in front of "
-                               "it, take bodies of 8 MiB");
+        return response_advise(
+            response, server, method, ONCECACHE_E_LIMIT,
+            "refuses a request of this size; allow bodies of 8 MiB on the server and on any proxy");
     if (response->status == 507)
         return response_advise(response, server, method, ONCECACHE_E_LIMIT, ADVICE_FULL);
     if (response->verdict == VERDICT_CREDENTIALS)
@@ -184,7 +184,7 @@ Status response_error(const Response *response, const char *server, const char *
                                "was overloaded or failing for all of fleet.timeout");
     if (!response->code[0])
         return response_advise(response, server, method, ONCECACHE_E_PROTOCOL,
-                               "answers as no %s would; check fleet.endpoint", api);
+                               "does not answer like %s; check fleet.endpoint", api);
     return response_advise(response, server, method, ONCECACHE_E_PROTOCOL, "refuses: %s",
                            response->message);
 }

@@ -16,7 +16,7 @@ static Status primary_name_parse(RedisAddress *address, const char **path) {
 
     if (length == 0 || length >= sizeof address->primary_name)
         return error_set(ONCECACHE_E_INVALID,
-                         "after the Sentinels in fleet.url comes the name that they monitor, as in "
+                         "fleet.url must end with the name that the Sentinels monitor, as in "
                          "redis+sentinel://a,b,c/mymaster");
     memcpy(address->primary_name, *path, length);
     *path += length + ((*path)[length] == '/');
@@ -27,8 +27,8 @@ static Status settings_check(const RedisAddress *address, const FleetSettings *s
     /* Other clients read a single word before '@' as the password, so this may be one. */
     if (address->url.user[0] && !settings->password_file[0])
         return error_set(ONCECACHE_E_INVALID,
-                         "what stands before '@' in fleet.url is a user's name, never a password; "
-                         "name a file with the password in fleet.password_file");
+                         "fleet.url may have a user name before '@', but no password; put the "
+                         "password in a file, and name that file in fleet.password_file");
     if ((settings->ca_file[0] || settings->cert_file[0]) && !address->tls)
         return error_set(
             ONCECACHE_E_INVALID,
@@ -56,7 +56,7 @@ Status redis_address_parse(RedisAddress *address, const FleetSettings *settings)
         TRY(primary_name_parse(address, &path));
     if (path[0] && (!decimal_parse(path, strlen(path), &database) || database > INT_MAX))
         return error_set(ONCECACHE_E_INVALID,
-                         "after the %s in fleet.url comes only a database's number, such as /0",
+                         "only a database number, such as /0, may follow the %s in fleet.url",
                          sentinel ? "primary's name" : "host");
     address->database = (unsigned)database;
     address->seed_count = servers.count;

@@ -182,7 +182,9 @@ static Status shard_scan(RedisClient *client, const Shard *shard, const char *pr
         else
             text_copy_clean(cursor, sizeof cursor, reply->element[0]->str);
     }
-    return error_set(ONCECACHE_E_LIMIT, "%s has too many keys to search", shard->primary.text);
+    return error_set(ONCECACHE_E_LIMIT,
+                     "%s has too many keys to search by prefix; give the whole key",
+                     shard->primary.text);
 }
 
 Status redis_cells_find(RedisClient *client, const char *prefix, char names[2][ENGINE_NAME_SIZE]) {

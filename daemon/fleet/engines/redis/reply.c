@@ -150,7 +150,10 @@ static const struct {
 
 Status redis_reply_error(const char *server, const char *command, const Reply *reply) {
     if (reply->type != REDIS_REPLY_ERROR)
-        return error_set(ONCECACHE_E_PROTOCOL, "%s answers %s as no Redis would", server, command);
+        return error_set(
+            ONCECACHE_E_PROTOCOL,
+            "%s sent an invalid reply to %s; check that fleet.url names a Redis server", server,
+            command);
     for (size_t i = 0; i < COUNT_OF(known_errors); i++)
         if (reply_is_error(reply, known_errors[i].start))
             return error_set(known_errors[i].status, "%s %s (%s, on %s)", server,

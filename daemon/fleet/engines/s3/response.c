@@ -99,11 +99,11 @@ static const KnownError known_errors[] = {
      "denies access; see the permissions in docs/fleet-s3.md, where even a miss needs "
      "s3:ListBucket, and a policy may demand fleet.sse"},
     {"NoSuchBucket", ONCECACHE_E_INVALID, ADVICE_NO_BUCKET},
-    {"InvalidBucketName", ONCECACHE_E_INVALID, "takes no bucket of the name in fleet.url"},
+    {"InvalidBucketName", ONCECACHE_E_INVALID, "says that the bucket name in fleet.url is invalid"},
     {"QuotaExceeded", ONCECACHE_E_LIMIT, ADVICE_FULL},
     {"XMinioStorageFull", ONCECACHE_E_LIMIT, ADVICE_FULL},
     {"XMinioAdminBucketQuotaExceeded", ONCECACHE_E_LIMIT, ADVICE_FULL},
-    {"EntityTooLarge", ONCECACHE_E_LIMIT, "takes no object of this size"},
+    {"EntityTooLarge", ONCECACHE_E_LIMIT, "refuses an object of this size"},
 };
 
 static bool has_code(const Response *response, const char *code) {

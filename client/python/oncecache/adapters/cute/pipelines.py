@@ -98,5 +98,5 @@ class Pipeline:
 
 
 def _unknown(what: str) -> Uncacheable:
-    advice = f"CuTe DSL compiles without the cache, which does not know {what}"
+    advice = f"CuTe DSL compiles without the cache: oncecache does not recognise {what}"
     return Uncacheable("cute.unknown_option", advice)

@@ -45,7 +45,7 @@ class Request:
         kept_files.check_writable(self.pipeline)
         self._arguments = {n: value for n, value in bound.arguments.items() if n not in _UNKEYED}
         if not all(isinstance(value, bool) for value in self._arguments.values()):
-            raise LookupError(f"it does not recognise the arguments {self._arguments}")
+            raise LookupError(f"oncecache does not recognise the arguments {self._arguments}")
         self._libraries = toolchain.describe_libraries(self.pipeline)
         self._unit = _LIBRARY_ATTRIBUTE.sub(self._number_libraries, modules.text(module))
         if _TARGET_THAT_LINKS.search(self._unit):

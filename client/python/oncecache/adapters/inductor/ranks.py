@@ -241,5 +241,5 @@ def _is_on(setting: str) -> bool:
 
 
 def _collective(stage: str, why: str) -> core.Uncacheable:
-    advice = f"Inductor goes without the cache: {why}" if stage == "inductor" else ""
+    advice = f"Inductor compiles without the cache: {why}" if stage == "inductor" else ""
     return core.Uncacheable(f"{stage}.collective_compile", advice)

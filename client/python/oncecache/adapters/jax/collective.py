@@ -104,7 +104,7 @@ class CollectiveProgram(SpanningProgram):
 
     def _offer_or_say(self, own: Loaded) -> Decision | None:
         if not (offered := self.offer(own)):
-            why = f"the job's store has no room for its {len(own.blob)} bytes"
+            why = f"JAX's coordination service has no room for its {len(own.blob)} bytes"
             say_once("jax.job_store_full", f"all ranks compile {self._program.name}, as {why}")
         return offered
 

@@ -34,8 +34,8 @@ def setting(name: str, default: Any = None) -> Any:
 
 
 def unrecognised(what: str) -> Uncacheable:
-    advice = f"JAX {JAX_VERSION} compiles without the cache, which does not recognise it: {what}"
-    return Uncacheable("jax.unrecognised", advice)
+    why = f"oncecache does not recognise this part of JAX {JAX_VERSION}: {what}"
+    return Uncacheable("jax.unrecognised", f"JAX compiles without the cache, because {why}")
 
 
 def parameters(function: Callable[..., object]) -> tuple[str, ...]:

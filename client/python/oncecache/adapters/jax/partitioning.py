@@ -41,9 +41,9 @@ class Rules:
             texts = [values.describe(vars(rule)) for rule in self.rules]
             return digest(" ".join([*texts, values.describe_surroundings(), *values.globals]))
         except Undescribable as error:
-            why = f"the key cannot hold its custom partitioning, because {error}"
+            why = f"its custom partitioning cannot be hashed, because {error}"
         except RecursionError:
-            why = "the key cannot hold its custom partitioning, which reads too much"
+            why = "its custom partitioning reads too many values to be hashed"
         raise Uncacheable(_REASON, f"{self.program_name} is not cached: {why}")
 
     def check_describable(self) -> None:

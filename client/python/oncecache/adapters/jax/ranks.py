@@ -134,7 +134,7 @@ def _obstacle(program: Program) -> str:
     if not (is_real and program.backend.process_index() in processes and processes[-1] in everyone):
         return "the program is for processes other than this job's"
     if setting("jax_enable_recoverability"):
-        return "jax_enable_recoverability lets a rank start again after the job has decided"
+        return "jax_enable_recoverability lets a rank restart after the executable is chosen"
     if not compile_together(program):
         return ""
     if len({rank.settings for rank in everyone.values()}) > 1:

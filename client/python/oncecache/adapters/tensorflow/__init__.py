@@ -63,13 +63,13 @@ def _attach_library(tensorflow: ModuleType) -> str:
     """Returns why it could not, or nothing."""
     version, folder = tensorflow.__version__, Path(str(tensorflow.__file__)).parent
     if version not in _KNOWN_BUILDS:
-        return f"it does not recognise {version}"
+        return f"oncecache does not recognise {version}"
     build = wheel_builds.describe(folder.parent, folder, _LIBRARIES, "tensorflow*")
     if build.split()[-1] not in _KNOWN_BUILDS[version]:
-        return f"it does not recognise {version} as this {build}"
+        return f"oncecache does not recognise {version} as this {build}"
     for path in folder.glob(_LIBRARIES):
         if not _is_loaded(path):
-            return f"it has loaded another {path.name} than its own"
+            return f"the loaded {path.name} is not the one in TensorFlow's package"
     target = f"cpu: {machine.processor()}"
     # The struct Facts of client/tensorflow/attach.c.
     facts: list[str | Path] = [

@@ -124,7 +124,8 @@ def _compile(
     # If the fault is the caller's, such as a bad option, Triton now raises it.
     kernel = _run_as(None, compile)
     version = sys.modules["triton"].__version__
-    advice = f"Triton {version} compiles without the cache, which does not recognise it: {trouble}"
+    why = f"oncecache does not recognise this part of Triton {version}: {trouble}"
+    advice = f"Triton compiles without the cache, because {why}"
     core.count_uncached(core.Uncacheable("triton.unrecognised", advice))
     return kernel
 
