@@ -165,7 +165,7 @@ def test_real_events_reach_every_panel_and_every_alert(host):
     c.start()
     c.cli("get", "ab" * 32, "-o", "out", status=None)
     wait_for_alert("Damage", "c")
-    c.settings = [*c.settings, "store.min_free=1000T"]
+    c.settings = [*c.settings, "store.min_free=32T"]
     for restarts in 2, 3, 4:
         c.restart()
         prometheus.wait_for(
