@@ -180,13 +180,15 @@ static void save_done(WriteJob *job, Status status) {
     assert(entry->write == job && entry->durability == QUEUED);
     entry->write = NULL;
     if (status < 0) {
-        log_warning("%s could not be %s: %s", entry_label(entry).text,
-                    entry->info ? "written to disk" : "removed from the disk", error_message());
+        log_line(status == catalog->last_write ? LEVEL_DEBUG : LEVEL_WARNING,
+                 "%s could not be %s: %s", entry_label(entry).text,
+                 entry->info ? "written to disk" : "removed from the disk", error_message());
         if (entry->info)
             catalog->observe(catalog->observer, &entry->address, COUNTER_UNWRITTEN);
     } else {
         attached_unref(take(entry->attached));
     }
+    catalog->last_write = status;
     entry_set_durability(catalog, entry, status < 0 ? MEMORY_ONLY : ON_DISK);
     if (status < 0 && save->is_retry)
         catalog->retry_after = uv_now(catalog->loop) + RETRY_PAUSE_MS;

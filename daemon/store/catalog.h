@@ -38,6 +38,7 @@ typedef struct Catalog {
     HitBuffer hits;
     size_t retries; /* unsaved entries whose write is to be tried again */
     uint64_t retry_after;
+    Status last_write; /* its result, so that a run of failures is one warning */
     uv_timer_t flush_timer, sweep_timer, budget_timer;
     CatalogObserver *observe;
     void (*on_saved)(void *observer, const Address *address); /* a write has ended; may be NULL */

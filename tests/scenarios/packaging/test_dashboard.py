@@ -7,7 +7,6 @@ import pytest
 
 from entries import compile_once
 from fleets import (
-    MEDIUM_TIMEOUT,
     OTHER_SECRET,
     Fleet,
     publish_on,
@@ -81,7 +80,7 @@ def test_real_events_reach_every_panel_and_every_alert(host):
         wait_until(lambda: (f"Oncecache{name}", where) in prometheus.alerts(), f"{name} is raised")
 
     def join(name, *settings, **options):
-        return fleet.join(*exporters[name].settings, MEDIUM_TIMEOUT, *settings, **options)
+        return fleet.join(*exporters[name].settings, *settings, **options)
 
     wait_for_alert("NoMetrics", None)
     a, b, c = join("a", "namespace.team.publish=*"), join("b"), join("c", "store.max_size=8M")
@@ -125,7 +124,7 @@ def test_real_events_reach_every_panel_and_every_alert(host):
     assert worker_on(b, "forged").ask("lookup") == "miss"
     wait_for_alert("FleetEntriesRefused", url)
 
-    # Zeroing one namespace, or all, takes nothing off the totals and adds nothing to them.
+    # Zeroing a namespace takes nothing off the totals and adds nothing to them.
     prometheus.wait_for('oncecache_daemon_fleet_refused_total{instance="b"} == 1')
     b.cli("stats", "--zero")
     wait_for_dashboard(
@@ -189,14 +188,17 @@ def test_real_events_reach_every_panel_and_every_alert(host):
     redis.command("CONFIG", "SET", "maxmemory", 0)
     wait_for_alert("UploadsDropped", url)
 
+    password = host.write("password", "which the server does not have")
+    password.chmod(0o600)
+    c.settings.append(f"fleet.password_file={password}")
+    c.restart()
+    wait_for_alert("HostLostFleet", "c")
     # A daemon notices an outage at its next miss.
     redis.kill()
-    assert worker_on(a, "during the outage").ask("lookup") == "miss"
-    wait_for_alert("HostLostFleet", "a")
-    for daemon in b, c:
+    for daemon in a, b:
         assert worker_on(daemon, "during the outage").ask("lookup") == "miss"
     wait_for_alert("FleetDown", url)
-    assert [name for name, _ in prometheus.alerts() if name == "OncecacheHostLostFleet"] == []
+    wait_until(lambda: ("OncecacheHostLostFleet", "c") not in prometheus.alerts(), "one is left")
     wait_for_dashboard(prometheus, {"Lost the fleet": 3, "Hosts in the fleet: lost the fleet": 3})
 
     c.stop()

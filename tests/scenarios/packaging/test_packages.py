@@ -124,6 +124,8 @@ def assert_documented(machine, prefix, zsh):
         assert machine.shell(f"man --where {page}").startswith(f"{prefix}/share/man/")
     assert machine.exists(f"{prefix}/share/bash-completion/completions/oncecache")
     assert machine.exists(f"{prefix}/share/zsh/{zsh}/_oncecache")
+    for name in "alerts.yml", "dashboard.json":
+        assert machine.exists(f"{prefix}/share/oncecache/monitoring/{name}")
 
 
 # ---- The .deb ----
