@@ -123,7 +123,7 @@ const Command leases_command = {
                "result.",
     .example = "oncecache leases\noncecache leases --revoke 3f9a1c07b2e4",
     .options = {[REVOKE] = {"revoke", 0, OPTION_VALUE, "KEY",
-                            "give this compile to the worker that has waited longest"}},
+                            "give this compile to the oldest waiting worker"}},
     .prints_data = true,
     .administers = true,
     .run = leases,
