@@ -189,7 +189,7 @@ def test_log_that_nobody_reads_holds_up_nothing(host):
 
     process.terminate()
     log = process.finish().stderr
-    dropped = sum(int(number) for number in re.findall(r"dropped (\d+) lines", log))
+    dropped = sum(int(number) for number in re.findall(r"dropped (\d+) log lines", log))
     assert dropped > 0
     assert log.count("not one word") + log.count("stopping") + dropped == count + 1
 
