@@ -65,7 +65,7 @@ static const Setting table[] = {
     {"admin.socket", TYPE_OPTIONAL_PATH, AT(admin_socket), NULL, 0,
      "where other users' namespaces are administered"},
     {"admin.group", TYPE_GROUP, AT(admin_group), NULL, 0,
-     "who may use admin.socket, besides root and the daemon's user; " ADMIN_GROUP " if it exists"},
+     "who may use it, besides root and the daemon's user; " ADMIN_GROUP " if it exists"},
     {"store.path", TYPE_PATH, AT(store_path), NULL, 0,
      "the store's folder; for root " SYSTEM_STORE},
     {"store.assume_local", TYPE_SWITCH, AT(store_assume_local), "no", 0,

@@ -173,7 +173,7 @@ const Command rm_command = {
                "oncecache rm --unused-for 30d --yes",
     .options = {SELECTION_OPTIONS, [DRY_RUN] = DRY_RUN_OPTION, [YES] = YES_OPTION,
                 [FLEET] = {"fleet", 0, OPTION_FLAG, NULL,
-                           "also remove the fleet's copies, which would come back"}},
+                           "also from the fleet, or they are downloaded again"}},
     .prints_data = true,
     .administers = true,
     .run = rm,

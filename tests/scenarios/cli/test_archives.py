@@ -518,7 +518,11 @@ def test_jax_job_on_an_empty_daemon_compiles_nothing_after_an_import(host, daemo
     assert warm == [cold[0], "compiles 0 0"]
     events = json.loads((host.folder / "t").read_text())["traceEvents"]
     kinds = {event["cat"] for event in events if "cat" in event}
-    assert {"starting", "loading"} <= kinds <= {"running", "starting", "tracing", "lowering", "loading"}
+    assert (
+        {"starting", "loading"}
+        <= kinds
+        <= {"running", "starting", "tracing", "lowering", "loading"}
+    )
     # The spans go on past the daemon's answer, through JAX's deserializing.
     metrics = other.cli("stats", "--prometheus").stdout
     answering = float(re.search(r"hit_duration_seconds_sum\S+ (\S+)", metrics)[1])

@@ -15,7 +15,7 @@ from tools import needs
 
 
 def test_leases_lists_the_holder_and_its_waiters(host, daemon):
-    assert (daemon.json("leases"), host.cli("leases").stdout[:7]) == ([], "Nothing")
+    assert (daemon.json("leases"), host.cli("leases").stdout[:9]) == ([], "No worker")
     holder = daemon.holder("step", env={"RANK": "3"})
     waiters = daemon.queue(2, "step")
     [lease] = daemon.json("leases")

@@ -746,7 +746,7 @@ def test_a_file_that_is_something_else_has_no_data(host, driver, engine, kind):
     assert driver.write("a", b"mended", cell.version) == "ok"
     assert driver.read().data == b"mended"
     if kind == "folder":
-        failed(driver.put("a", b"mended"), "protocol", "a.blob", "remove it")
+        failed(driver.put("a", b"mended"), "protocol", "a.blob", "remove that file")
     else:
         assert driver.put("a", b"mended") == "ok" and driver.has_blob("a", b"mended")
     assert outside.read_bytes() == b"x"
@@ -767,6 +767,6 @@ def test_a_link_in_place_of_a_folder_is_not_followed(host, driver, engine, link)
         assert driver.write() == "ok" and driver.read().age_ms == 0
     else:
         for line in driver.write(), driver.try_read(), driver.ask("forget a"):
-            failed(line, "protocol", link.split("/")[-1], "remove it")
+            failed(line, "protocol", link.split("/")[-1], "remove that file")
     driver.close()
     assert snapshot(outside) == before

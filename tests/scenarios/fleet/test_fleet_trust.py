@@ -92,7 +92,7 @@ def test_secret_is_rotated_without_a_restart(fleet):
     a.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "reloaded" in a.log.read_text(), "it has reloaded")
     assert worker_on(a, "three").ask("lookup") == "hit new 3"
-    assert "restarted" not in a.log.read_text()
+    assert "restart" not in a.log.read_text()
 
 
 def test_rotation_raises_no_alarm_until_a_host_is_left_behind(fleet):

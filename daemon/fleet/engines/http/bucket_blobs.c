@@ -36,10 +36,9 @@ static Status range_check(const HttpRequest *request, uint64_t offset, uint64_t 
         return ONCECACHE_MISS;
     if ((whole ? 0 : response->range_start) != offset || response->overflowed ||
         (request->state == REQUEST_DONE && response->body.size != request->spec.object_limit))
-        return error_set(
-            ONCECACHE_E_PROTOCOL,
-            "%s ignores the Range header of a download; check any proxy in front of it",
-            request->client->server->host);
+        return error_set(ONCECACHE_E_PROTOCOL,
+                         "%s does not send the requested range; check any proxy in front of it",
+                         request->client->server->host);
     return ONCECACHE_OK;
 }
 
