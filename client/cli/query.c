@@ -9,8 +9,6 @@
 #include "client/lib/draft.h"
 #include "proto/message.h"
 
-#define PREFIX_DIGITS_MIN 4
-
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit,
                   Frame *page) {
     Pb__List list = PB__LIST__INIT;
@@ -51,6 +49,10 @@ static bool listing_matches(const Pb__Listing *listing, size_t index, const char
            digest_starts_with(listing->entries[index]->entry->key->digest, prefix);
 }
 
+bool text_is_hex(const char *text) {
+    return text[strspn(text, "0123456789abcdefABCDEF")] == '\0';
+}
+
 Status query_check_prefix(const char *text) {
     if (hex_decode((uint8_t[DIGEST_SIZE]){0}, DIGEST_SIZE, text) < PREFIX_DIGITS_MIN)
         return error_set(ONCECACHE_E_INVALID,
@@ -83,8 +85,8 @@ Status query_pull(oncecache_client *client, const char *text, bool refresh) {
     return ONCECACHE_MISS;
 }
 
-Status query_entry(oncecache_client *client, const char *text, Frame *page,
-                   const Pb__Listed **listed) {
+Status query_prefix(oncecache_client *client, const char *text, Frame *page,
+                    const Pb__Listed **listed) {
     uint8_t first[DIGEST_SIZE];
 
     TRY(query_check_prefix(text));
@@ -92,10 +94,8 @@ Status query_entry(oncecache_client *client, const char *text, Frame *page,
     TRY(query_page(client, bytes_view(first, sizeof first), 2, page));
 
     const Pb__Listing *listing = frame_reply(page)->listing;
-    if (!listing_matches(listing, 0, text)) {
-        say("there is no entry %s; `oncecache ls` lists them", text);
+    if (!listing_matches(listing, 0, text))
         return ONCECACHE_MISS;
-    }
     if (listing_matches(listing, 1, text))
         return error_set(ONCECACHE_E_INVALID, "several keys start with %s; give more digits", text);
     *listed = listing->entries[0];
@@ -174,11 +174,6 @@ uint64_t reasons_total(Pb__Counter *const *reasons, size_t count) {
 
 uint64_t counters_uncached(const Pb__Counters *counters) {
     return reasons_total(counters->uncached, counters->n_uncached);
-}
-
-uint64_t counters_saved_ns(const Pb__Counters *counters) {
-    uint64_t saved = counters_get(counters, COUNTER_SAVED_NS);
-    return saved - MIN(saved, counters_get(counters, COUNTER_VERIFIED_NS));
 }
 
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,

@@ -521,7 +521,7 @@ def test_jax_job_on_an_empty_daemon_compiles_nothing_after_an_import(host, daemo
     assert (
         {"starting", "loading"}
         <= kinds
-        <= {"running", "starting", "tracing", "lowering", "loading"}
+        <= {"running", "starting", "tracing", "lowering", "hashing", "loading"}
     )
     # The spans go on past the daemon's answer, through JAX's deserializing.
     metrics = other.cli("stats", "--prometheus").stdout

@@ -1,12 +1,14 @@
 """Finds and stores the result of either stage, under the widest key for which it is valid."""
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from ...entry import Draft
 from ...key import Key
-from .. import core
-from . import folder
+from .. import core, timing
+from . import dumps, folder
 from .narrowing import HOST, Keys
 from .scope import Scope
 from .variants import Variants
@@ -27,15 +29,27 @@ def find(
 def store(
     current: Scope, key: Key, content: bytes, *, suits_any_host: bool, compile_ns: int = 0
 ) -> None:
-    """`key` is the one that was taken from `current`."""
+    """`key` is the one that was taken from `current`.
+
+    Without `compile_ns`, it is the time of the stage without the stages inside it.
+    """
     assert current.keys and current.offered
+    own = current.step.own() if current.step else timing.Spent()
+    # A GPU's kernels are compiled by a pool of processes, whose CPU time is not known here.
+    cpu_ns = max(own.cpu_ns, compile_ns) if suits_any_host else own.cpu_ns
+    times = functools.partial(
+        dataclasses.replace, compile_ns=compile_ns or own.ns, compile_cpu_ns=cpu_ns
+    )
     if suits_any_host or HOST not in current.keys.omitted:
         folder.record(key, content)
-        current.publish(key, current.offered.draft_with(content, compile_ns))
+        draft = times(current.offered.draft_with(content))
+        has_lease = bool(current.lease and not current.lease.ended)
+        current.publish(*dumps.attach_all(current, current.keys, draft, has_lease=has_lease))
         return
-    narrower = current.keys.narrowed(HOST).widest()
-    folder.record(narrower, content)
+    narrower = current.keys.narrowed(HOST)
+    folder.record(narrower.widest(), content)
     # The result comes first, so that those who wait for the marker find it.
     if current.offered.is_shared:
-        core.publish(narrower, Draft(content, compile_ns=compile_ns))
+        draft = times(Draft(content))
+        core.publish(*dumps.attach_all(current, narrower, draft, has_lease=False))
     current.publish_marker(key, HOST)
