@@ -245,10 +245,8 @@ const Command top_command = {
     .name = "top",
     .operands = "",
     .summary = "Watch compiles, waiters and the hit rate",
-    .details = "Covers every namespace that you may read. If a compiling worker dies or\n"
-               "freezes, another worker takes over by itself. If its compiler hangs, use\n"
-               "--revoke: the worker that has waited longest compiles, and the others load the\n"
-               "result.",
+    .details = "It covers every namespace that you may read. In the graph, a dot is an interval\n"
+               "in which nothing was fetched. Press q to leave.",
     .example = "oncecache top\nsudo oncecache top --interval 5s",
     .options = {[INTERVAL] = {"interval", 'd', OPTION_VALUE, "TIME", "between two looks (1s)"}},
     .administers = true,
