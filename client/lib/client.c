@@ -48,8 +48,11 @@ const char *oncecache_last_error(void) {
 
 /* A mistyped variable must not fail the job, so the setting keeps its default. */
 static void variable_ignore(oncecache_client *client, const char *name) {
+    const char *earlier = client->environment.status < 0 ? client->environment.message : "";
+
     failure_keep(&client->environment,
-                 error_set(ONCECACHE_E_INVALID, "ignoring %s: %s", name, error_message()));
+                 error_set(ONCECACHE_E_INVALID, "%s%signoring %s: %s", earlier,
+                           *earlier ? "; " : "", name, error_message()));
 }
 
 /* False if the variable is not set, or is ignored. */
@@ -200,6 +203,21 @@ void oncecache_client_set_log(oncecache_client *client, oncecache_log_fn *log, v
     client->log_user = user;
 }
 
+/*
+ * Workers word some causes differently: each names its own program, and one finds a closed socket
+ * where the next finds none. For those, only the kind of notice is compared.
+ */
+static bool notice_is_new_to_job(const oncecache_client *client, Notice notice, const char *text) {
+    bool by_kind = notice == NOTICE_UNAVAILABLE || notice == NOTICE_READ_ONLY;
+    char cause[2 * PATH_MAX];
+
+    if (!by_kind)
+        return oncecache_is_first_in_job(text);
+    snprintf(cause, sizeof cause, "notice %d %s %s", notice, client->endpoint.space,
+             client->endpoint.socket);
+    return oncecache_is_first_in_job(cause);
+}
+
 void client_log_once(oncecache_client *client, Notice notice, oncecache_log_level level,
                      const char *format, ...) {
     char text[REMARK_MAX + 512];
@@ -215,7 +233,8 @@ void client_log_once(oncecache_client *client, Notice notice, oncecache_log_leve
     va_end(arguments);
     text_copy_clean(text, sizeof text, text);
     failure_keep(&error, ONCECACHE_E_SYSTEM);
-    client->log(client->log_user, level, text);
+    if (notice_is_new_to_job(client, notice, text))
+        client->log(client->log_user, level, text);
     failure_raise(&error);
 }
 

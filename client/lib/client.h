@@ -47,7 +47,10 @@ struct oncecache_client {
 
 oncecache_client *client_ref(oncecache_client *client);
 
-/* Logs the message, unless this kind has been logged before. Preserves error_message(). */
+/*
+ * Logs the message, unless this client has logged its kind before, or another process of the job
+ * has logged the same cause. Preserves error_message().
+ */
 void client_log_once(oncecache_client *client, Notice notice, oncecache_log_level level,
                      const char *format, ...) PRINTF_LIKE(4);
 

@@ -413,9 +413,12 @@ Status publish_count(oncecache_client *client, const oncecache_key *key, Status 
 }
 
 Status publish_log(oncecache_client *client, const oncecache_key *key, Status result) {
+    /* The next fetch would report the same missing daemon. */
+    Notice notice = result == ONCECACHE_E_UNAVAILABLE ? NOTICE_UNAVAILABLE : NOTICE_PUBLISH_FAILED;
+
     if (result < 0 && result != ONCECACHE_E_INTERRUPTED)
-        client_log_once(client, NOTICE_PUBLISH_FAILED, ONCECACHE_LOG_WARNING,
-                        "could not publish %s: %s", key_label(key), error_message());
+        client_log_once(client, notice, ONCECACHE_LOG_WARNING, "could not publish %s: %s",
+                        key_label(key), error_message());
     return result;
 }
 

@@ -82,11 +82,14 @@ static void *region_open(const Region *region) {
                : NULL;
 }
 
+void job_notices_create(void) {
+    if (region_create(&notices_region, NULL) < 0)
+        unsetenv(JOB_NOTICES_VARIABLE);
+}
+
 Status job_state_create(JobState **state) {
     void *memory = NULL;
 
-    if (region_create(&notices_region, NULL) < 0)
-        unsetenv(JOB_NOTICES_VARIABLE);
     TRY(region_create(&state_region, &memory));
     *state = memory;
     return ONCECACHE_OK;

@@ -44,9 +44,12 @@ typedef struct JobNotices {
     _Atomic uint64_t hashes[512];
 } JobNotices;
 
+/* For `run`, before it logs anything that its workers would repeat. A failure costs only that. */
+void job_notices_create(void);
+
 /*
- * For `run`: makes the state and the notices, and names them in the environment. New processes can
- * find them for as long as this one lives.
+ * For `run`: makes the state, and names it in the environment. New processes can find it, and the
+ * notices, for as long as this one lives.
  */
 Status job_state_create(JobState **state);
 

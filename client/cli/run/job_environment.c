@@ -50,6 +50,7 @@ Status job_begin(oncecache_client *client) {
     if (size + 1 + 2 * sizeof random <= WORD_MAX)
         hex_encode(size > 0 ? stpcpy(job + size, ".") : job, random, sizeof random);
     TRY(variable_set("ONCECACHE_JOB", job));
+    job_notices_create();
     /* Without the adapters the command still runs. */
     if (adapters_export() < 0)
         say("%s", error_message());

@@ -216,7 +216,8 @@ static int run(Invocation *invocation) {
     TRY(environment_prepare(invocation));
     Status reached = daemon_connect_or_start(invocation->client, &conn);
     if (client_map_error(invocation->client, reached) < 0 && !*invocation->client->endpoint.socket)
-        say("%s", error_message());
+        client_log_once(invocation->client, NOTICE_UNAVAILABLE, ONCECACHE_LOG_WARNING,
+                        "compiling without the cache: %s", error_message());
     if (conn)
         TRY(job_pin_daemon(invocation->client, conn));
     /* Prefetching only saves time, so a failure is ignored. */
