@@ -44,6 +44,9 @@ typedef struct JobNotices {
     _Atomic uint64_t hashes[512];
 } JobNotices;
 
+/* For `run`, before it logs anything that its workers would repeat. A failure costs only that. */
+void job_notices_create(void);
+
 /*
  * Names a memfd in `variable`, for as long as this process keeps it open. `*fd` is one from
  * job_file_open(), or -1 to make a new one whose name starts with `prefix`. The caller closes it.
@@ -53,8 +56,8 @@ Status job_file_export(const char *variable, const char *prefix, int *fd);
 int job_file_open(const char *variable, const char *prefix);
 
 /*
- * For `run`: makes the state and the notices, and names them in the environment. New processes can
- * find them for as long as this one lives.
+ * For `run`: makes the state, and names it in the environment. New processes can find it, and the
+ * notices, for as long as this one lives.
  */
 Status job_state_create(JobState **state);
 

@@ -146,7 +146,8 @@ static Status request_dispatch(Session *session) {
     size_t kind = request_body(session)->body_case;
 
     if ((kind == PB__REQUEST__BODY_HELLO) == (session->space_state != NULL))
-        return error_set(ONCECACHE_E_PROTOCOL, "a conversation has one greeting, at its start");
+        return error_set(ONCECACHE_E_PROTOCOL,
+                         "Hello must be a connection's first request, and may be sent only once");
     TRY(session->request->frame.payload_status);
     if (kind >= COUNT_OF(handlers) || !handlers[kind].handle)
         return error_set(ONCECACHE_E_PROTOCOL, "this daemon does not know the request");
@@ -175,7 +176,7 @@ static void session_destroy(Session *session) {
 
     assert(!session->transport);
     if (session->claim.state == CLAIM_HOLDING && !service->stopping) {
-        log_info("pid %d died while it held a lease", session->peer.pid);
+        log_info("pid %d died while it was compiling", session->peer.pid);
         session_count(session, COUNTER_HOLDER_DEATHS, 1);
     }
     request_stats_wait_ended(session);
@@ -338,6 +339,7 @@ void service_close(Service *service) {
     /* These files lie in the store's folder, so write them while we still hold its lock. */
     stats_file_save(&service->stats_file, service->loop);
     uv_run(service->loop, UV_RUN_DEFAULT);
+    metrics_file_close(&service->metrics);
     catalog_close(&service->catalog);
     assert(!service->sessions && !service->leases.leases);
     rejections_clear(&service->rejections);

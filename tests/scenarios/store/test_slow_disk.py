@@ -104,7 +104,7 @@ def test_rejection_is_on_disk_when_it_is_answered(host, faults):
 
 @pytest.mark.parametrize(
     ("order", "cause"),
-    [(f"from 1 {errno.EIO}", "Input/output error"), ("hang", "the disk is falling behind")],
+    [(f"from 1 {errno.EIO}", "Input/output error"), ("hang", "the disk is too slow")],
 )
 def test_rejection_that_does_not_reach_the_disk_says_so_and_holds(host, faults, order, cause):
     daemon, [first] = start_with_entries_on_disk(host, faults, 1)
@@ -189,7 +189,7 @@ def test_log_that_nobody_reads_holds_up_nothing(host):
 
     process.terminate()
     log = process.finish().stderr
-    dropped = sum(int(number) for number in re.findall(r"dropped (\d+) lines", log))
+    dropped = sum(int(number) for number in re.findall(r"dropped (\d+) log lines", log))
     assert dropped > 0
     assert log.count("not one word") + log.count("stopping") + dropped == count + 1
 
