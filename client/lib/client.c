@@ -21,6 +21,7 @@
 #include "base/clock.h"
 #include "base/default_paths.h"
 #include "base/quantity.h"
+#include "base/switches.h"
 #include "base/text.h"
 #include "client/lib/starter.h"
 #include "client/lib/verify.h"
@@ -75,6 +76,8 @@ static void starter_from_environment(Endpoint *endpoint) {
     if (text_is_set(found) && strcmp(found, SYSTEM_SOCKET) != 0 && text_is_set(program)) {
         endpoint->own_socket = strdup(found);
         endpoint->starter = strdup(program);
+    } else if (text_is_set(program) && autostart_is_allowed()) {
+        endpoint->starter = strdup(program);
     }
 }
 
@@ -94,7 +97,7 @@ static void client_read_environment(oncecache_client *client) {
     const char *job = secure_getenv("ONCECACHE_JOB"), *token = secure_getenv("ONCECACHE_RECOMPILE");
     const char *share = secure_getenv(VERIFY_VARIABLE);
 
-    if (text_is_set(share) && fraction_parse(share, &client->verify_share) < 0)
+    if (switch_is_on(share) && fraction_parse(share, &client->verify_share) < 0)
         variable_ignore(client, VERIFY_VARIABLE);
     duration_from_environment(client, "ONCECACHE_WAIT", &client->wait_ms);
     duration_from_environment(client, "ONCECACHE_SLOW_COMPILE", &client->slow_compile_ms);
@@ -104,11 +107,12 @@ static void client_read_environment(oncecache_client *client) {
     client->endpoint.job_state = job_state_open();
     starter_from_environment(&client->endpoint);
     label_from_environment(client->endpoint.label);
-    client->traced = text_is_set(secure_getenv("ONCECACHE_TRACE"));
+    client->traced = switch_is_on(secure_getenv("ONCECACHE_TRACE"));
+    client->endpoint.disabled = cache_is_disabled();
     if (job && text_is_word(job))
         snprintf(client->endpoint.job, sizeof client->endpoint.job, "%s", job);
     oncecache_client_set_namespace(client, secure_getenv("ONCECACHE_NAMESPACE"));
-    if (token)
+    if (switch_is_on(token))
         text_copy_clean(client->token, sizeof client->token, token);
 }
 

@@ -15,11 +15,12 @@ import collections
 import contextlib
 import dataclasses
 import hashlib
-import os
 import re
 import secrets
 from collections.abc import Callable
 from typing import Any
+
+from oncecache_hooks import switches
 
 from ..._library import Error
 from ..._messages import say_once
@@ -243,4 +244,4 @@ def _compiled_apart(program: Program) -> str:
 
 
 def _sharing_is_asked_for() -> bool:
-    return os.environ.get("ONCECACHE_SHARE_ACROSS_RANKS") == "1"
+    return switches.is_on("ONCECACHE_SHARE_ACROSS_RANKS")

@@ -21,6 +21,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from oncecache_hooks import switches
+
 from ..._messages import describe
 from .. import core
 from . import flags, probe
@@ -56,7 +58,7 @@ _clients: "weakref.WeakKeyDictionary[Any, _Client]" = weakref.WeakKeyDictionary(
 
 
 def is_opted_in() -> bool:
-    return os.environ.get("ONCECACHE_PJRT_PLUGINS") == "1"
+    return switches.is_on("ONCECACHE_PJRT_PLUGINS")
 
 
 def watch() -> None:

@@ -8,10 +8,11 @@ needless load would take device memory from the job.
 
 import contextlib
 import hashlib
-import os
 import re
 import zlib
 from typing import Any
+
+from oncecache_hooks import switches
 
 from ...entry import Entry
 from ...key import Key
@@ -63,8 +64,8 @@ def claim(program: Program, key: Key, entry: Entry, options: Any) -> Any:
 
 
 def _is_enabled() -> bool:
-    turned_off = os.environ.get("ONCECACHE_LOAD_AHEAD") == "0"
-    return under_run() and not turned_off and machine.usable_cores() > 1
+    is_wanted = switches.is_on("ONCECACHE_LOAD_AHEAD", default=True)
+    return under_run() and is_wanted and machine.usable_cores() > 1
 
 
 def _calls_foreign_code(program: Program) -> bool:

@@ -13,6 +13,8 @@ import hashlib
 import os
 from typing import Any, NamedTuple
 
+from oncecache_hooks import switches
+
 from ..._library import Error
 from .. import core, machine
 from . import builds, dumps, flags, job_store, lockstep, plugins
@@ -187,7 +189,7 @@ def _settings_digest() -> str:
         flags.describe_variables(),
         any(name == "xla_dump_to" and value for name, value in xla_flags),
         bool(dumps.jax_ir_folder()),
-        os.environ.get("ONCECACHE_KEEP_IR"),
+        "1" if switches.is_on("ONCECACHE_KEEP_IR") else None,  # As earlier releases have it.
         plugins.is_opted_in(),
         [setting(name) for name in _SETTINGS],
     )
