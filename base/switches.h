@@ -29,9 +29,9 @@ static inline bool switch_is_on(const char *value) {
     return value != NULL;
 }
 
-/* For a variable that is on unless it is set to one of those words. */
+/* For a variable that is on unless it is set to one of those words. Empty is as if unset. */
 static inline bool switch_is_turned_off(const char *value) {
-    return value && !switch_is_on(value);
+    return value && *value && !switch_is_on(value);
 }
 
 static inline bool cache_is_disabled(void) {

@@ -11,33 +11,37 @@ typedef enum CounterUnit {
 
 /* X(constant, name on the wire and in JSON, unit, meaning) */
 #define COUNTERS(X)                                                                                \
-    X(HITS, "hits", UNIT_COUNT, "fetches and lookups that got an entry")                           \
-    X(MISSES, "misses", UNIT_COUNT, "fetches and lookups that got none")                           \
-    X(LEASES, "leases", UNIT_COUNT, "fetches told to compile and publish")                         \
-    X(PASSES, "passes", UNIT_COUNT, "fetches told to compile for themselves")                      \
-    X(PASSES_NO_WAIT, "passes_no_wait", UNIT_COUNT, "... as they could not wait")                  \
-    X(PASSES_DEADLINE, "passes_deadline", UNIT_COUNT, "... after waiting as long as they could")   \
-    X(PASSES_HOLDER_FAILED, "passes_holder_failed", UNIT_COUNT, "... as the compile had failed")   \
-    X(PASSES_HOLDERS_DIED, "passes_holders_died", UNIT_COUNT, "... after two holders had died")    \
+    X(HITS, "hits", UNIT_COUNT, "requests that got an entry")                                      \
+    X(MISSES, "misses", UNIT_COUNT, "requests that got no entry")                                  \
+    X(LEASES, "leases", UNIT_COUNT, "misses that a worker compiled for the cache")                 \
+    X(PASSES, "passes", UNIT_COUNT, "misses that a worker compiled only for itself")               \
+    X(PASSES_NO_WAIT, "passes_no_wait", UNIT_COUNT, "... as it could not wait for another")        \
+    X(PASSES_DEADLINE, "passes_deadline", UNIT_COUNT, "... after waiting as long as it could")     \
+    X(PASSES_HOLDER_FAILED, "passes_holder_failed", UNIT_COUNT,                                    \
+      "... as another worker's compile failed")                                                    \
+    X(PASSES_HOLDERS_DIED, "passes_holders_died", UNIT_COUNT,                                      \
+      "... as two workers died compiling it")                                                      \
     X(PASSES_REJECTED, "passes_rejected", UNIT_COUNT, "... as the key's entries would not load")   \
-    X(PASSES_READ_ONLY, "passes_read_only", UNIT_COUNT, "... as they may not publish here")        \
+    X(PASSES_READ_ONLY, "passes_read_only", UNIT_COUNT, "... as its user may only read here")      \
     X(FALLBACKS, "fallbacks", UNIT_COUNT, "compiles that went ahead without the daemon")           \
-    X(WAITS, "waits", UNIT_COUNT, "fetches that waited for a compile")                             \
-    X(PUBLISHES, "publishes", UNIT_COUNT, "publishes that won")                                    \
-    X(PUBLISHES_LOST, "publishes_lost", UNIT_COUNT, "publishes that came second")                  \
-    X(PUBLISHES_FAILED, "publishes_failed", UNIT_COUNT, "publishes that ended in an error")        \
+    X(WAITS, "waits", UNIT_COUNT, "misses that waited for another worker's compile")               \
+    X(PUBLISHES, "publishes", UNIT_COUNT, "results that were stored")                              \
+    X(PUBLISHES_LOST, "publishes_lost", UNIT_COUNT, "results whose key had an entry already")      \
+    X(PUBLISHES_FAILED, "publishes_failed", UNIT_COUNT,                                            \
+      "results that an error kept from the cache")                                                 \
     X(IMPORTS, "imports", UNIT_COUNT, "entries that came from an archive")                         \
     X(COPIES, "copies", UNIT_COUNT, "entries that came from another rank of a job")                \
     X(PEER_LOADS, "peer_loads", UNIT_COUNT, "executables loaded straight from another rank")       \
-    X(JOINT_COMPILES, "joint_compiles", UNIT_COUNT, "compiles that a rank joined without a lease") \
-    X(REPLACEMENTS, "replacements", UNIT_COUNT, "publishes that replaced an entry")                \
+    X(JOINT_COMPILES, "joint_compiles", UNIT_COUNT,                                                \
+      "compiles that the ranks of a job ran together")                                             \
+    X(REPLACEMENTS, "replacements", UNIT_COUNT, "results that replaced an entry")                  \
     X(REJECTED_HITS, "rejected_hits", UNIT_COUNT, "hits that would not load")                      \
-    X(REJECTIONS, "rejections", UNIT_COUNT, "entries removed for that")                            \
+    X(REJECTIONS, "rejections", UNIT_COUNT, "entries removed as they would not load")              \
     X(VERIFIED_HITS, "verified_hits", UNIT_COUNT, "hits compared with a fresh compile")            \
     X(DIFFERING_HITS, "differing_hits", UNIT_COUNT, "... that differed from it")                   \
-    X(HOLDER_DEATHS, "holder_deaths", UNIT_COUNT, "leases whose holder died")                      \
-    X(HOLDER_TIMEOUTS, "holder_timeouts", UNIT_COUNT, "leases whose holder went silent")           \
-    X(REVOCATIONS, "revocations", UNIT_COUNT, "leases revoked by hand")                            \
+    X(HOLDER_DEATHS, "holder_deaths", UNIT_COUNT, "compiles whose worker died")                    \
+    X(HOLDER_TIMEOUTS, "holder_timeouts", UNIT_COUNT, "compiles whose worker went silent")         \
+    X(REVOCATIONS, "revocations", UNIT_COUNT, "compiles taken from a worker by hand")              \
     X(UNDUMPED_HITS, "undumped_hits", UNIT_COUNT, "hits whose dumps another run had written")      \
     X(DISK_READS, "disk_reads", UNIT_COUNT, "entries read and decompressed")                       \
     X(PREFETCHES, "prefetches", UNIT_COUNT, "entries brought into memory ahead of a job")          \
@@ -65,18 +69,18 @@ typedef enum CounterUnit {
     X(FLEET_INCOMPLETE, "fleet_incomplete", UNIT_COUNT,                                            \
       "fleet entries that the engine had partly evicted")                                          \
     X(FLEET_UPLOADS_LOST, "fleet_uploads_lost", UNIT_COUNT,                                        \
-      "uploads that came second, or met a tombstone")                                              \
+      "uploads of keys that the fleet had already, or had removed")                                \
     X(FLEET_UPLOADS_DROPPED, "fleet_uploads_dropped", UNIT_COUNT, "uploads that were given up")    \
     X(SAVED_NS, "saved_ns", UNIT_NS, "the compile times of all hits, added up")                    \
     X(VERIFIED_NS, "verified_ns", UNIT_NS, "... but that verifying them spent all the same")       \
-    X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time that publishes reported")                   \
-    X(WAITED_NS, "waited_ns", UNIT_NS, "time that fetches waited for compiles")                    \
+    X(COMPILE_NS, "compile_ns", UNIT_NS, "compile time of the results that were stored")           \
+    X(WAITED_NS, "waited_ns", UNIT_NS, "time spent waiting for other workers' compiles")           \
     X(SPARED_NS, "spared_ns", UNIT_NS, "CPU time that hits spared, less what the cache used")      \
     X(JOB_SAVED_NS, "job_saved_ns", UNIT_NS, "time that the cache took off the clocks of jobs")    \
     X(JOB_LOST_NS, "job_lost_ns", UNIT_NS, "time that it added to them, to subtract from that")    \
     X(UNCACHED_NS, "uncached_ns", UNIT_NS, "time spent on compiles that were not cached")          \
-    X(COMPILING, "compiling", UNIT_COUNT, "leases held now")                                       \
-    X(WAITING, "waiting", UNIT_COUNT, "fetches waiting now")                                       \
+    X(COMPILING, "compiling", UNIT_COUNT, "compiles in progress now")                              \
+    X(WAITING, "waiting", UNIT_COUNT, "workers waiting for those now")                             \
     X(WRITING, "writing", UNIT_COUNT, "entries on their way to the disk now")                      \
     X(ENTRIES, "entries", UNIT_COUNT, "entries now")                                               \
     X(STORED_BYTES, "stored_bytes", UNIT_BYTES, "their size in the store")                         \

@@ -102,14 +102,14 @@ static void headline_print(const Pb__Counters *counters) {
     printf(", over the last %s\n", age_readable(counters->since_ms).text);
     printf(LINE "%s of %s\n", "Hits", count_readable(GET(HITS)).text,
            asked ? percent_readable(GET(HITS), asked).text : "none", count_readable(asked).text);
-    printf(LINE "%s compiled for the cache", "Misses", count_readable(GET(MISSES)).text,
+    printf(LINE "%s compiled to be stored", "Misses", count_readable(GET(MISSES)).text,
            count_readable(GET(LEASES)).text);
     if (GET(PASSES) > 0)
-        printf(", %s compiled without a lease", count_readable(GET(PASSES)).text);
+        printf(", %s compiled by a worker for itself", count_readable(GET(PASSES)).text);
     if (GET(MISSES) > compiled)
         printf(", %s looked up and not compiled", count_readable(GET(MISSES) - compiled).text);
     putchar('\n');
-    printf(LINE "bypassed the cache", "Not cached",
+    printf(LINE "could not use the cache", "Not cached",
            count_readable(counters_uncached(counters)).text);
     if (GET(UNCACHED_NS) > 0)
         printf(", and took %s to compile", ns_readable(GET(UNCACHED_NS)).text);

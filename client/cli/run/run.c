@@ -18,6 +18,7 @@
 #include "base/text.h"
 #include "client/cli/format/format.h"
 #include "client/cli/query.h"
+#include "client/cli/run/cores.h"
 #include "client/cli/run/job_environment.h"
 #include "client/cli/run/lost_workers.h"
 #include "client/cli/run/summary.h"
@@ -144,10 +145,15 @@ static bool job_report(const Invocation *invocation, Workers *workers, const Mar
     Fallbacks fallbacks = summary_fallbacks(invocation->client->endpoint.job_state,
                                             counted ? frame_reply(&reply)->counters : NULL);
     lost_workers_print(workers);
+    TimeSaved saved = {0};
+    if (counted)
+        time_saved_add(&saved, frame_reply(&reply)->counters);
+    if (counted && same_daemon)
+        cores_correct(invocation->client, &saved);
     if (counted)
         summary_point_to_dumps(frame_reply(&reply)->counters);
     if (counted && !quiet)
-        summary_print(frame_reply(&reply)->counters, fallbacks, !same_daemon);
+        summary_print(frame_reply(&reply)->counters, fallbacks, saved, !same_daemon);
     else if (!quiet)
         summary_print_uncounted(fallbacks, had_daemon, error_message());
 

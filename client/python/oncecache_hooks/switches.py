@@ -8,7 +8,7 @@ INSTALLED = "ONCECACHE_INSTALLED"
 
 def is_on(name: str, default: bool = False) -> bool:
     value = os.environ.get(name)
-    return default if value is None else value.lower() not in ("", "0", "false", "no", "off")
+    return default if not value else value.lower() not in ("0", "false", "no", "off")
 
 
 def cache_is_disabled() -> bool:

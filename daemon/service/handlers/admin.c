@@ -59,10 +59,10 @@ static void on_removed(Waiter *waiter, Entry *tombstone, Status status) {
 }
 
 static void removal_fail_fleet(Removal *removal) {
-    failure_keep(
-        &removal->failure,
-        error_set(ONCECACHE_E_STORE, "the removal has not reached the fleet, which may still serve "
-                                     "these entries; `oncecache doctor` says why"));
+    failure_keep(&removal->failure,
+                 error_set(ONCECACHE_E_STORE,
+                           "the removal has not reached the fleet, which may still serve "
+                           "these entries; `oncecache doctor` says why"));
 }
 
 static void on_fleet_told(FleetWaiter *fleet_waiter, const char *answer) {

@@ -21,6 +21,7 @@ from . import imports
 # A framework's module, and the adapter's module whose attach() is given it.
 _ATTACHED_TO = {
     "triton.compiler.compiler": "triton",
+    "torch._dynamo.convert_frame": "inductor.activities",
     "torch._inductor.utils": "fresh_cache",
     "torch._inductor.compile_fx": "inductor.compiles",
     "torch._inductor.codecache": "inductor.graph_cache",

@@ -23,7 +23,7 @@ def check_not_left_to_torch() -> None:
     if sys.modules["torch._inductor.virtualized"].V.aot_compilation is True:
         raise Uncacheable("inductor.ahead_of_time")
     if config.fx_graph_remote_cache or autograd_config.enable_remote_autograd_cache:
-        raise _uncacheable("inductor.own_remote_cache", "it has a remote cache of its own")
+        raise _uncacheable("inductor.own_remote_cache", "torch's own remote cache is on")
     if config.trace.enabled and config.trace.save_real_tensors:
         raise _uncacheable(
             "inductor.debug_dumps", "TORCH_COMPILE_DEBUG_SAVE_REAL dumps each worker's own tensors"
@@ -38,7 +38,9 @@ def skips_graph_cache() -> bool:
 def check_safe() -> None:
     """Raises Uncacheable if a stored graph could be wrong, even one from torch's folder."""
     if sys.modules["torch._inductor.config"].unsafe_skip_cache_dynamic_shape_guards:
-        raise _uncacheable("inductor.unchecked_guards", "it is set not to check a graph's guards")
+        raise _uncacheable(
+            "inductor.unchecked_guards", "unsafe_skip_cache_dynamic_shape_guards is on"
+        )
     ranks.check_no_collectives_configured()
     if "triton.knobs" in sys.modules:
         _check_triton()
@@ -62,8 +64,10 @@ def counting_why_not(stage: str) -> Iterator[None]:
 
 def unrecognised(what: str, stage: str = "inductor") -> Uncacheable:
     version = sys.modules["torch"].__version__
-    advice = f"torch {version} compiles without the cache, which does not recognise it: {what}"
-    return Uncacheable(f"{stage}.unrecognised", advice)
+    why = f"oncecache does not recognise torch {version}: {what}"
+    return Uncacheable(
+        f"{stage}.unrecognised", f"Inductor compiles without the cache, because {why}"
+    )
 
 
 def _check_triton() -> None:
@@ -72,7 +76,7 @@ def _check_triton() -> None:
         triton_settings.check_cacheable()
     except Uncacheable as uncacheable:
         raise _uncacheable(
-            "inductor.triton_settings", f"so does Triton ({uncacheable.reason})"
+            "inductor.triton_settings", f"Triton's kernels are not cached ({uncacheable.reason})"
         ) from None
     compilation = triton_settings.knobs().compilation
     if compilation.override or compilation.dump_ir or compilation.instrumentation_mode:
@@ -82,4 +86,4 @@ def _check_triton() -> None:
 
 
 def _uncacheable(reason: str, why: str) -> Uncacheable:
-    return Uncacheable(reason, f"Inductor goes without the cache: {why}")
+    return Uncacheable(reason, f"Inductor compiles without the cache: {why}")
