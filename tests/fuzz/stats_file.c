@@ -2,7 +2,7 @@
 #include "daemon/service/telemetry/stats_file.h"
 
 #include "base/text.h"
-#include "client/cli/explain/key_diff.h"
+#include "client/cli/explain/changes.h"
 #include "proto/prometheus.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -18,6 +18,19 @@ static void keys_tell(const Pb__Key *before, const Pb__Key *after) {
     }
 }
 
+/* Names serve as summaries, of which a history file has none. */
+static void changes_tell(const Pb__Key *before, const Pb__Key *after) {
+    AUTO(summary_clear) Summary earlier = {0};
+    AUTO(summary_clear) Summary later = {0};
+    AUTO(changes_clear) Changes changes = {0};
+
+    if (summary_parse(before->name, &earlier) < 0 || summary_parse(after->name, &later) < 0 ||
+        changes_find((Compiled){before, &earlier}, (Compiled){after, &later}, true, &changes) < 0)
+        abort();
+    for (size_t i = 0; i < changes.lines.count; i++)
+        assert(text_is_clean(((char **)changes.lines.items)[i]));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static FILE *nowhere;
     AUTO(arena_clear) Arena arena = {0};
@@ -29,8 +42,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         abort();
     (void)stats_file_restore(state, data, size);
     miss_log_describe(&state->miss_log, &arena, &history);
-    for (size_t i = 1; i < history.n_misses; i++)
+    for (size_t i = 1; i < history.n_misses; i++) {
         keys_tell(history.misses[i - 1]->key, history.misses[i]->key);
+        changes_tell(history.misses[i - 1]->key, history.misses[i]->key);
+    }
     history.counters = stats_describe(&state->stats, NULL, &arena);
     statistics.spaces = &history.counters;
     statistics.n_spaces = 1;

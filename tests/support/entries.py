@@ -21,7 +21,9 @@ def key_message(name, **texts):
     return {1: hashlib.sha256(sized(b"oncecache key v1") + body).digest(), 2: name, 3: fields}
 
 
-def compile_once(daemon, name, content=b"code", compile_ms=0, irs=None, namespace="", **texts):
+def compile_once(
+    daemon, name, content=b"code", compile_ms=0, irs=None, namespace="", summary="", **texts
+):
     """Fetches, publishes if that is a lease, and returns the key in hex."""
     key = key_message(name, **texts)
     with Wire(daemon.socket, namespace=namespace) as client:
@@ -37,6 +39,7 @@ def compile_once(daemon, name, content=b"code", compile_ms=0, irs=None, namespac
                 2: wire.part("executable", len(content)),
                 3: compile_ms * 10**6,
                 4: 1,
+                20: summary,
             }
             assert client.call({wire.PUBLISH: publish}, content)[0] == wire.PUBLISHED
     return key[1].hex()

@@ -1,8 +1,10 @@
 /* oncecache explain: why did it recompile? */
 #include <stdio.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
+#include "client/cli/explain/changes.h"
 #include "client/cli/explain/ir_diff.h"
-#include "client/cli/explain/key_diff.h"
 #include "client/cli/explain/reason.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
@@ -22,11 +24,13 @@ typedef struct Explanation {
     const MissInfo *item;
     Cause cause;
     Differences differences;
+    Changes changes;
     IrDiff ir;
     IrDiff versions; /* of a hit that differed from a fresh compile */
 } Explanation;
 
 static void explanation_clear_cleanup(Explanation *explanation) {
+    changes_clear_cleanup(&explanation->changes);
     free(explanation->ir.text);
     free(explanation->versions.text);
 }
@@ -53,12 +57,14 @@ static json_t *json_from_explanation(const Explanation *explanation) {
     const MissInfo *item = explanation->item;
     const Pb__Missed *missed = item->missed;
     const IrDiff *ir = &explanation->ir;
-    json_t *differences = json_array();
+    json_t *differences = json_array(), *changes = json_array();
 
     for (size_t i = 0; i < explanation->differences.count; i++)
         json_array_append_new(differences, json_from_pair(&explanation->differences.items[i]));
+    for (size_t i = 0; i < explanation->changes.lines.count; i++)
+        json_array_append_new(changes, json_string(((char **)explanation->changes.lines.items)[i]));
     /* clang-format off */
-    return json_pack("{so ss so so so ss ss ss ss so so so so so ss? so}",
+    return json_pack("{so ss so so so ss ss ss ss so so so so so sb so ss? so}",
                      "key", json_from_digest(missed->key->digest),
                      "name", missed->key->name,
                      "at_ms", json_from_count(missed->at_ms),
@@ -74,6 +80,8 @@ static json_t *json_from_explanation(const Explanation *explanation) {
                      "nearest", explanation->cause.compares
                                 ? json_from_digest(item->nearest->key->digest) : json_null(),
                      "differences", differences,
+                     "changes", changes,
+                     "same_run", explanation->cause.compares && item->distance.same_run,
                      "ir", *ir->name ? json_pack("{ss ss?}", "name", ir->name, "diff", ir->text) : json_null(),
                      "fleet", *missed->fleet ? missed->fleet : NULL,
                      "versions", explanation->versions.both_kept
@@ -101,7 +109,7 @@ static void heading_print(const MissInfo *item) {
            leased                                     ? "compiled"
            : strcmp(missed->outcome, "imported") == 0 ? "imported"
            : miss_is_difference(missed)               ? "verified"
-           : pass_explain(missed)                     ? "compiled without a lease"
+           : pass_explain(missed)                     ? "compiled on its own"
                                                       : "looked up",
            missed->pid);
     if (missed->count > 1)
@@ -112,29 +120,31 @@ static void heading_print(const MissInfo *item) {
     putchar('\n');
 }
 
-/* Fields whose text shows no change come last, as a visible change is usually their cause. */
-static void differences_print(const Differences *differences) {
-    size_t visible = 0, hidden = 0;
+/* Goes on from `column`. On a terminal, it breaks the line at spaces and indents the rest. */
+static void wrapped_print(const char *text, size_t column) {
+    struct winsize window = {0};
+    bool wraps = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0;
 
-    for (const FieldPair *pair = differences->items; pair < differences->items + differences->count;
-         pair++) {
-        AUTO(free) char *change = pair_describe(pair);
-        if (!change)
-            continue;
-        styled_print(STYLE_WARNING, "    %s", pair->name);
-        printf(": %s\n", change);
-        visible++;
+    while (*text) {
+        size_t size = 1 + strcspn(text + 1, " "), width = 0;
+        for (size_t i = 0; i < size; i++)
+            width += (text[i] & 0xc0) != 0x80;
+        if (wraps && *text == ' ' && column + width > window.ws_col)
+            column = (size_t)printf("\n     ") - 1;
+        fwrite(text, 1, size, stdout);
+        column += width;
+        text += size;
     }
-    for (const FieldPair *pair = differences->items; pair < differences->items + differences->count;
-         pair++)
-        if (!pair_is_visible(pair))
-            styled_print(visible ? STYLE_FAINT : STYLE_WARNING, "%s%s",
-                         hidden++  ? ", "
-                         : visible ? "    and the content of "
-                                   : "    the content of ",
-                         pair->name);
-    if (hidden > 0)
-        putchar('\n');
+    putchar('\n');
+}
+
+static void changes_print(const Changes *changes) {
+    for (size_t i = 0; i < changes->lines.count; i++) {
+        const char *line = ((char **)changes->lines.items)[i], *colon = strstr(line, ": ");
+        int label = (int)(colon ? (size_t)(colon - line) : 0);
+        styled_print(STYLE_WARNING, "    %.*s", label, line);
+        wrapped_print(line + label, strlen("    ") + (size_t)label);
+    }
 }
 
 static void diff_line_print(const char *line, int length, bool full) {
@@ -185,7 +195,7 @@ static void explanation_print(const Explanation *explanation, bool full) {
 
     heading_print(explanation->item);
     printf("  %s\n", explanation->cause.sentence);
-    differences_print(&explanation->differences);
+    changes_print(&explanation->changes);
     ir_print(&explanation->ir, full);
     if (miss_is_difference(explanation->item->missed))
         versions_print(explanation->item->missed, &explanation->versions, full);
@@ -195,15 +205,14 @@ static void explanation_print(const Explanation *explanation, bool full) {
         printf("  %s\n", pass);
 }
 
-/* Whether the IR would have told what no field's text does. */
-static bool explanation_lacks_ir(const Explanation *explanation) {
-    const Differences *differences = &explanation->differences;
+static Status explanation_compare(Explanation *explanation, bool full) {
+    AUTO(summary_clear) Summary earlier = {0};
+    const MissInfo *item = explanation->item;
 
-    for (size_t i = 0; i < differences->count; i++)
-        if (strcmp(differences->items[i].name, "unit") == 0 &&
-            !pair_is_visible(&differences->items[i]))
-            return !explanation->ir.both_kept;
-    return false;
+    explanation->differences = keys_compare(item->nearest->key, item->missed->key);
+    TRY(summary_parse(item->nearest->summary, &earlier));
+    return changes_find((Compiled){item->nearest->key, &earlier},
+                        (Compiled){item->missed->key, &item->summary}, full, &explanation->changes);
 }
 
 /* Adds to `list` for JSON, and else prints. */
@@ -214,14 +223,14 @@ static Status miss_info_explain(const Invocation *invocation, const MissInfo *it
     size_t lines_max = full ? SIZE_MAX : DIFF_LINES_SHOWN;
 
     if (explanation.cause.compares)
-        explanation.differences = keys_compare(item->nearest->key, item->missed->key);
+        TRY(explanation_compare(&explanation, option_value(invocation, FULL)));
     if (explanation.cause.compares && item->current)
         TRY(ir_diff_make(invocation->client, item->nearest, item->current, lines_max,
                          &explanation.ir));
     if (item->missed->versions.len == DIGEST_SIZE)
         TRY(versions_diff_make(invocation->client, item->missed->versions, lines_max,
                                &explanation.versions));
-    *lacks_ir |= explanation_lacks_ir(&explanation);
+    *lacks_ir |= explanation.changes.program_is_vague && !explanation.ir.both_kept;
     if (list)
         return json_array_append_new(list, json_from_explanation(&explanation)) < 0
                    ? error_no_memory()
@@ -249,7 +258,7 @@ static int explain(Invocation *invocation) {
     if (invocation->json)
         TRY(json_print_whole(take(list)));
     else if (lacks_ir)
-        puts("\nTo see how a unit changed, run the job with `oncecache run --keep-ir` both times.");
+        puts("\nTo see where a program changed, use `oncecache run --keep-ir` both times.");
     else if (miss_list.misses.count == 0 && !topic)
         puts("Nothing has missed. `oncecache stats` counts the compiles that bypass the cache.");
     if (miss_list.misses.count > 0 || !topic)
@@ -262,17 +271,18 @@ const Command explain_command = {
     .name = "explain",
     .operands = "[KEY|NAME]",
     .operand_count = OPERANDS_OPTIONAL,
-    .summary = "Say why recent fetches missed",
-    .details = "For each miss, the latest last: that it was first seen; when and why its entry\n"
-               "went; or which fields differ from the nearest entry of its name. If both have\n"
-               "kept their IRs (`oncecache run --keep-ir`), it shows how those differ.\n"
+    .summary = "Say why programs were compiled, and what changed",
+    .details = "For each miss, the latest last: that the program is new; when and why its entry\n"
+               "was deleted; or what changed since the nearest entry of its name, such as a\n"
+               "constant, an operator, a shape, a setting or a version. If both have kept their\n"
+               "IRs (`oncecache run --keep-ir`), it also shows how those differ.\n"
                "For a hit that `run --verify` rejected, it shows the difference that was found.",
     .example = "oncecache explain\noncecache explain jit_train_step --full\noncecache explain "
                "3f9a1c07b2e4 --json",
     .options =
         {
             [LIMIT] = {"limit", 'n', OPTION_VALUE, "COUNT", "how many misses (30)"},
-            [FULL] = {"full", 0, OPTION_FLAG, NULL, "all of each diff"},
+            [FULL] = {"full", 0, OPTION_FLAG, NULL, "every change, and all of each diff"},
         },
     .prints_data = true,
     .administers = true,

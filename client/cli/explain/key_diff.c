@@ -16,6 +16,9 @@
 #define PHRASE_WORDS_MAX 3
 #define DIGEST_DIGITS_MIN 32
 #define DIGEST_DIGITS_SHOWN 12
+#define SHORT_DIGEST_DIGITS_MIN 16
+/* A text that was cut may end within a digest. */
+#define CUT_DIGEST_DIGITS_MIN 8
 
 Differences keys_compare(const Pb__Key *before, const Pb__Key *after) {
     Differences differences = {.count = 0};
@@ -70,8 +73,7 @@ static const char *list_break(const char *text) {
     return !comma || (semicolon && semicolon < comma) ? semicolon : comma;
 }
 
-/* "f32[8] (3 times)" is three items. */
-static Item item_make(const char *text, size_t size) {
+ListItem list_item_parse(const char *text, size_t size) {
     static const char ending[] = " times)";
     size_t digits = size - MIN(size, strlen(ending));
 
@@ -79,16 +81,17 @@ static Item item_make(const char *text, size_t size) {
         while (digits > 0 && isdigit((unsigned char)text[digits - 1]))
             digits--;
     if (digits > 2 && digits + strlen(ending) < size && memcmp(text + digits - 2, " (", 2) == 0)
-        return (Item){text, digits - 2, strtoul(text + digits, NULL, 10)};
-    return (Item){text, size, 1};
+        return (ListItem){text, digits - 2, strtoul(text + digits, NULL, 10)};
+    return (ListItem){text, size, 1};
 }
 
 static void items_split(Items *items, const char *text, bool by_words) {
     while (*text && items->count < ITEMS_MAX) {
         const char *end = by_words ? strchr(text, ' ') : list_break(text);
         size_t size = end ? (size_t)(end - text) : strlen(text);
+        ListItem item = list_item_parse(text, size);
         if (size > 0)
-            items->items[items->count++] = item_make(text, size);
+            items->items[items->count++] = (Item){item.text, item.size, item.times};
         text += size + (end ? 2 - by_words : 0);
     }
 }
@@ -145,13 +148,19 @@ static size_t items_open(const Items *items) {
     return count;
 }
 
+static size_t hex_digit_count(const Item *item, size_t from) {
+    size_t digits = 0;
+
+    while (from + digits < item->size && isxdigit((unsigned char)item->text[from + digits]))
+        digits++;
+    return digits;
+}
+
 /* With digests cut short. */
 static void item_print(FILE *out, const char *lead, const Item *item, size_t from) {
     fputs(lead, out);
     while (from < item->size) {
-        size_t digits = 0;
-        while (from + digits < item->size && isxdigit((unsigned char)item->text[from + digits]))
-            digits++;
+        size_t digits = hex_digit_count(item, from);
         fwrite(item->text + from, 1,
                digits >= DIGEST_DIGITS_MIN ? DIGEST_DIGITS_SHOWN : MAX(digits, 1), out);
         from += MAX(digits, 1);
@@ -172,28 +181,89 @@ static void changes_print(FILE *out, const Items *before, const Items *after) {
     for (const Item *fresh = after->items; fresh < after->items + after->count; fresh++)
         if (!fresh->settled)
             item_print(out, ftell(out) > 0 ? ", with " : "with ", fresh, 0);
-    if (ftell(out) == 0)
-        fputs("the same in another order", out);
 }
 
-char *change_describe(const char *before_text, const char *after_text) {
+/* Fewer digits may be a number, unless one is a letter. */
+static bool digits_are_digest(const char *text, size_t digits) {
+    size_t least = text[digits] ? SHORT_DIGEST_DIGITS_MIN : CUT_DIGEST_DIGITS_MIN;
+
+    return digits >= DIGEST_DIGITS_MIN || (digits >= least && strspn(text, "0123456789") < digits);
+}
+
+/* Rewrites each item that is still open into `room`, which is as large as their list. */
+static void items_drop_digests(Items *items, char *room) {
+    for (Item *item = items->items; item < items->items + items->count; item++) {
+        size_t size = 0;
+        for (size_t from = 0; !item->settled && from < item->size;) {
+            size_t digits = hex_digit_count(item, from), step = MAX(digits, 1);
+            if (!digits_are_digest(item->text + from, digits)) {
+                memcpy(room + size, item->text + from, step);
+                size += step;
+            } else {
+                while (size > 0 && strchr(" =:", room[size - 1]))
+                    size--;
+            }
+            from += step;
+        }
+        if (!item->settled)
+            *item = (Item){room, size, item->times, .settled = size == 0};
+        room += size;
+    }
+}
+
+/*
+ * Leaves open the items whose words changed. If there are none, it names those that differ only in
+ * a digest. Otherwise those most likely follow from the others, as a build does from its version.
+ */
+static void digests_print(FILE *out, Items *before, Items *after) {
+    bool was_open[ITEMS_MAX] = {0};
+
+    for (size_t i = 0; i < after->count; i++)
+        was_open[i] = !after->items[i].settled;
+    items_pair(before, after, items_identity);
+    if (items_open(before) + items_open(after) > 0)
+        return;
+    for (size_t i = 0; i < after->count; i++)
+        if (was_open[i])
+            item_print(out, ftell(out) > 0 ? ", " : "", &after->items[i], 0);
+    if (ftell(out) > 0)
+        fputs(" changed", out);
+}
+
+static char *texts_compare(const char *before_text, const char *after_text, bool with_digests) {
     AUTO(free) Items *before = calloc(1, sizeof *before);
     AUTO(free) Items *after = calloc(1, sizeof *after);
+    AUTO(free) char *room = malloc(strlen(before_text) + strlen(after_text) + 1);
     bool by_words = !list_break(before_text) && !list_break(after_text) &&
                     MAX(word_count(before_text), word_count(after_text)) > PHRASE_WORDS_MAX;
     char *text = NULL;
     size_t size;
 
-    FILE *out = before && after ? open_memstream(&text, &size) : NULL;
+    FILE *out = before && after && room ? open_memstream(&text, &size) : NULL;
     if (!out)
         return NULL;
     items_split(before, before_text, by_words);
     items_split(after, after_text, by_words);
     items_pair(before, after, items_identity);
+    if (items_open(before) + items_open(after) == 0)
+        fputs("the same in another order", out);
+    if (!with_digests) {
+        items_drop_digests(before, room);
+        items_drop_digests(after, room + strlen(before_text));
+        digests_print(out, before, after);
+    }
     items_pair(before, after, items_stem);
     if (items_open(before) == items_open(after))
         items_pair(before, after, items_any);
     changes_print(out, before, after);
     fclose(out);
     return text;
+}
+
+char *change_describe(const char *before, const char *after) {
+    return texts_compare(before, after, true);
+}
+
+char *change_describe_plainly(const char *before, const char *after) {
+    return texts_compare(before, after, false);
 }

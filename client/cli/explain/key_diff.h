@@ -20,8 +20,23 @@ Differences keys_compare(const Pb__Key *before, const Pb__Key *after);
 /* Whether their texts differ too, so that there is something to show. */
 bool pair_is_visible(const FieldPair *pair);
 
+/* A part of a list. "f32[8] (3 times)" is three of "f32[8]". */
+typedef struct ListItem {
+    const char *text; /* within the list, and so not terminated */
+    size_t size;
+    unsigned long times;
+} ListItem;
+
+ListItem list_item_parse(const char *text, size_t size);
+
 /*
  * "jaxlib 0.9.0 → 0.10.2, with x", for free(); NULL if memory ran out. A text is a list of items,
  * between commas or semicolons if it has any, and else between spaces.
  */
 char *change_describe(const char *before, const char *after);
+
+/*
+ * The same without digests, which tell a person nothing: "jaxlib build changed". It is empty if
+ * only a digest changed that has no words beside it.
+ */
+char *change_describe_plainly(const char *before, const char *after);

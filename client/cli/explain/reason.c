@@ -22,7 +22,7 @@ static const struct {
     CAUSE(COMPILE_FAILED) = {"compile_failed", "Its compile failed", ": "},
     CAUSE(HOLDER_DIED) = {"holder_died", "The worker that compiled it died", ""},
     CAUSE(HOLDER_GAVE_UP) = {"holder_gave_up", "The worker that compiled it gave up", ""},
-    CAUSE(REVOKED) = {"revoked", "Its lease was revoked", ", by "},
+    CAUSE(REVOKED) = {"revoked", "Its compile was taken from its worker", ", by "},
     CAUSE(DIFFERED) = {"differed", "Rejected",
                        ", as `run --verify` found that it differed from a fresh compile"},
 #undef CAUSE
@@ -64,6 +64,8 @@ Cause cause_of(const MissInfo *item) {
         return (Cause){"imported", "It came from an archive, and has not missed here."};
     if (strcmp(missed->outcome, "downloaded") == 0)
         return (Cause){"downloaded", "It came from the fleet, and was not compiled here."};
+    if (!nearest && item->has_namesakes)
+        return (Cause){"first_seen", "First seen: the others of this name are other programs."};
     if (!nearest && *missed->key->name)
         return (Cause){"first_seen", "First seen: nothing earlier of this name is known."};
     if (!nearest)
@@ -72,9 +74,11 @@ Cause cause_of(const MissInfo *item) {
     bool compares = nearest->key->n_fields > 0 && missed->key->n_fields > 0;
     Cause cause = {.word = compares ? "differs" : "first_seen", .compares = compares};
     snprintf(cause.sentence, sizeof cause.sentence,
-             compares ? "Differs from %s, the nearest of this name (%s earlier):"
-                      : "First seen. %s has this name (%s earlier), but a ready-made key has no "
-                        "fields to compare.",
+             !compares ? "First seen. %s has this name (%s earlier), but a ready-made key has no "
+                         "fields to compare."
+             : item->distance.same_run
+                 ? "Differs from %s, which the same run compiled (%s earlier):"
+                 : "Differs from %s, the nearest of this name (%s earlier):",
              digest_readable(nearest->key->digest).text,
              earlier_readable(missed, nearest->published_ms).text);
     return cause;
@@ -98,7 +102,8 @@ const char *pass_explain(const Pb__Missed *missed) {
         {"holder_failed", "The compile that it waited for failed, so it compiled for itself."},
         {"holders_died",
          "Two workers died compiling it, so all who had waited compiled for themselves."},
-        {"rejected", "After two rejections, the key bypasses the cache for ten minutes."},
+        {"rejected",
+         "Two entries of this key would not load, so it is not cached for ten minutes."},
         {"read_only", "This user may not publish in the namespace, so it will miss again."},
     };
     return sentence_find(passes, COUNT_OF(passes), missed->outcome);

@@ -1,11 +1,11 @@
 /*
  * The daemon's log of recent misses is searched first. If it has nothing on the topic, stored
- * entries count as misses, since each was compiled once. Then every entry, and every compile in the
- * log, is compared with each miss, to find the nearest earlier one of the same name.
+ * entries count as misses, since each was compiled once. Then, in one pass over the store, each
+ * miss is compared with the earlier entries of its name and the compiles in the log, to find the
+ * nearest.
  */
 #include "client/cli/explain/search.h"
 
-#include "client/cli/explain/key_diff.h"
 #include "client/cli/query.h"
 #include "client/cli/selection.h"
 #include "proto/message.h"
@@ -14,6 +14,7 @@ static void miss_info_clear(MissInfo *item) {
     message_free(item->missed);
     message_free(item->current);
     message_free(item->nearest);
+    summary_clear_cleanup(&item->summary);
 }
 
 void miss_list_clear_cleanup(MissList *miss_list) {
@@ -96,72 +97,131 @@ static Status entry_search(void *context, const Pb__Listed *listed) {
     return ONCECACHE_OK;
 }
 
-/*
- * A job has many programs of one name, and they differ from each other less than any does from its
- * counterpart under another compiler. So the nearest is an entry from another job whose unit has
- * the same text.
- */
-static Distance distance_measure(const Pb__Missed *missed, const Pb__Entry *entry) {
-    Differences differences = keys_compare(entry->key, missed->key);
-    bool alike =
-        strcmp(key_field_text(entry->key, "unit"), key_field_text(missed->key, "unit")) == 0;
-    bool same_job = *missed->job && strcmp(entry->job, missed->job) == 0;
-    size_t visible = 0;
+/* Finds the key's entry, and from its summary when the worker started. */
+static Status miss_info_prepare(oncecache_client *client, MissInfo *item) {
+    AUTO(frame_clear) Frame page = {0};
+    const Pb__Listed *listed;
 
-    for (size_t i = 0; i < differences.count; i++)
-        visible += pair_is_visible(&differences.items[i]);
-    if (entry->key->n_fields == 0)
-        visible = SIZE_MAX;
-    return (Distance){
-        {!alike, alike && same_job, visible, differences.count, UINT64_MAX - entry->published_ms}};
-}
+    item->run_began_ms = UINT64_MAX;
+    Status status = query_listed(client, item->missed->key->digest, &page, &listed);
+    if (status != ONCECACHE_OK)
+        return status;
+    TRY(message_clone(listed->entry, &item->current));
+    TRY(summary_parse(item->current->summary, &item->summary));
 
-static bool distance_is_less(const Distance *left, const Distance *right) {
-    for (size_t i = 0; i < COUNT_OF(left->members); i++)
-        if (left->members[i] != right->members[i])
-            return left->members[i] < right->members[i];
-    return false;
-}
-
-static Status miss_info_consider(MissInfo *item, const Pb__Entry *entry) {
-    const Pb__Missed *missed = item->missed;
-
-    if (bytes_equal(entry->key->digest, missed->key->digest))
-        return entry->n_parts > 0 ? message_clone(entry, &item->current) : ONCECACHE_OK;
-    if (!*entry->key->name || strcmp(entry->key->name, missed->key->name) != 0 ||
-        entry_here_ms(entry) > missed->at_ms)
-        return ONCECACHE_OK;
-
-    Distance distance = distance_measure(missed, entry);
-    /* Prefer the stored entry to the log's record of it, as only the entry has IRs. */
-    bool completes = item->nearest && entry->n_parts > 0 &&
-                     bytes_equal(item->nearest->key->digest, entry->key->digest);
-    if (item->nearest && !completes && !distance_is_less(&distance, &item->distance))
-        return ONCECACHE_OK;
-    item->distance = distance;
-    message_free(take(item->nearest));
-    return message_clone(entry, &item->nearest);
-}
-
-static Status entry_consider(void *context, const Pb__Listed *listed) {
-    MissList *miss_list = context;
-
-    for (size_t i = 0; i < miss_list->misses.count; i++)
-        TRY(miss_info_consider((MissInfo *)miss_list->misses.items + i, listed->entry));
+    const SummaryItem *started = summary_first(&item->summary, ITEM_STARTED);
+    /* Another worker may have compiled it, long after this miss. */
+    uint64_t started_ms = started ? strtoull(started->item.text, NULL, 10) : UINT64_MAX;
+    if (started_ms <= item->missed->at_ms)
+        item->run_began_ms = started_ms;
     return ONCECACHE_OK;
 }
 
-/* The log also knows compiles whose entries have been evicted since. */
-static Status miss_log_consider(const Pb__Journal *miss_log, MissList *miss_list) {
-    for (size_t i = 0; i < miss_log->n_misses; i++) {
-        const Pb__Missed *missed = miss_log->misses[i];
-        Pb__Entry entry = PB__ENTRY__INIT;
-        entry.key = missed->key;
-        entry.published_ms = missed->at_ms + 1;
-        entry.job = missed->job;
-        if (missed->key && strcmp(missed->outcome, "lease") == 0)
-            TRY(entry_consider(miss_list, &(Pb__Listed){.entry = &entry}));
+static bool entry_is_earlier_namesake(const Pb__Entry *entry, const Pb__Missed *missed) {
+    return *entry->key->name && names_are_alike(entry->key->name, missed->key->name) &&
+           entry_here_ms(entry) <= missed->at_ms &&
+           !bytes_equal(entry->key->digest, missed->key->digest);
+}
+
+static Status miss_info_consider(MissInfo *item, const Candidate *candidate) {
+    Subject subject = {item->missed, &item->summary, item->run_began_ms};
+    Distance distance;
+
+    item->has_namesakes = true;
+    if (!candidate_is_nearer(&subject, candidate, item->nearest ? &item->distance : NULL,
+                             &distance))
+        return ONCECACHE_OK;
+    item->distance = distance;
+    message_free(take(item->nearest));
+    return message_clone(candidate->listed->entry, &item->nearest);
+}
+
+static Status entry_consider(MissList *miss_list, const Pb__Listed *listed) {
+    AUTO(summary_clear) Summary summary = {0};
+
+    for (size_t i = 0; i < miss_list->misses.count; i++) {
+        MissInfo *item = (MissInfo *)miss_list->misses.items + i;
+        if (!entry_is_earlier_namesake(listed->entry, item->missed))
+            continue;
+        if (!summary.text)
+            TRY(summary_parse(listed->entry->summary, &summary));
+        TRY(miss_info_consider(item, &(Candidate){listed, &summary}));
     }
+    return ONCECACHE_OK;
+}
+
+/* The compiles in the miss log, sorted by key, which is also the order of the store's entries. */
+typedef struct Merge {
+    MissList *miss_list;
+    Pb__Missed **next, **end;
+} Merge;
+
+static int digest_order(ProtobufCBinaryData left, ProtobufCBinaryData right) {
+    return memcmp(left.data, right.data, DIGEST_SIZE);
+}
+
+static bool miss_is_compile(const Pb__Missed *missed) {
+    return missed->key && missed->key->digest.len == DIGEST_SIZE &&
+           strcmp(missed->outcome, "lease") == 0;
+}
+
+static int compile_compare(const void *left, const void *right) {
+    return digest_order((*(Pb__Missed *const *)left)->key->digest,
+                        (*(Pb__Missed *const *)right)->key->digest);
+}
+
+/* The log also knows compiles whose entries have gone since, or are not published yet. */
+static Status compile_consider(MissList *miss_list, const Pb__Missed *missed,
+                               const Pb__Listed *stored) {
+    Pb__Listed listed = PB__LISTED__INIT;
+    Pb__Entry entry = PB__ENTRY__INIT;
+
+    if (stored)
+        entry = *stored->entry;
+    entry.key = missed->key;
+    entry.published_ms = missed->at_ms + 1;
+    entry.arrived_ms = 0;
+    entry.host = "";
+    entry.job = missed->job;
+    entry.pid = missed->pid;
+    listed.entry = &entry;
+    listed.last_hit_ms = stored ? stored->last_hit_ms : 0;
+    return entry_consider(miss_list, &listed);
+}
+
+static Status entry_merge(void *context, const Pb__Listed *listed) {
+    Merge *merge = context;
+    ProtobufCBinaryData digest = listed->entry->key->digest;
+
+    for (; merge->next < merge->end; merge->next++) {
+        int order = digest_order((*merge->next)->key->digest, digest);
+        if (order > 0)
+            break;
+        /* If the key was compiled again, its present entry has the summary of the first too. */
+        if (order < 0 || strcmp((*merge->next)->job, listed->entry->job) != 0 ||
+            (*merge->next)->pid != listed->entry->pid)
+            TRY(compile_consider(merge->miss_list, *merge->next, order == 0 ? listed : NULL));
+    }
+    return entry_consider(merge->miss_list, listed);
+}
+
+static Status nearest_find(Selection *everything, const Pb__Journal *miss_log,
+                           MissList *miss_list) {
+    AUTO(vector_clear) Vector compiles = {0};
+
+    for (size_t i = 0; i < miss_list->misses.count; i++)
+        TRY(miss_info_prepare(everything->client, (MissInfo *)miss_list->misses.items + i));
+    for (size_t i = 0; i < miss_log->n_misses; i++)
+        if (miss_is_compile(miss_log->misses[i]))
+            TRY(vector_append(&compiles, &miss_log->misses[i], sizeof(Pb__Missed *)));
+    vector_sort(&compiles, sizeof(Pb__Missed *), compile_compare);
+
+    Merge merge = {miss_list, compiles.items, compiles.items};
+    if (compiles.count > 0)
+        merge.end += compiles.count;
+    TRY(selection_visit(everything, entry_merge, &merge));
+    while (merge.next < merge.end)
+        TRY(compile_consider(miss_list, *merge.next++, NULL));
     return ONCECACHE_OK;
 }
 
@@ -179,7 +239,7 @@ Status miss_list_find(oncecache_client *client, const char *topic, uint64_t limi
         vector_sort(&miss_list->misses, sizeof(MissInfo), miss_info_compare);
     }
     search_trim(&search);
-    TRY(miss_log_consider(frame_reply(&reply)->journal, miss_list));
-    return miss_list->misses.count > 0 ? selection_visit(&everything, entry_consider, miss_list)
-                                       : ONCECACHE_OK;
+    return miss_list->misses.count > 0
+               ? nearest_find(&everything, frame_reply(&reply)->journal, miss_list)
+               : ONCECACHE_OK;
 }

@@ -2,18 +2,17 @@
 #pragma once
 
 #include "base/vector.h"
+#include "client/cli/explain/nearest.h"
 #include "client/lib/client.h"
-
-/* Compared member by member, like a tuple. Smaller is nearer. */
-typedef struct Distance {
-    uint64_t members[5];
-} Distance;
 
 typedef struct MissInfo {
     Pb__Missed *missed;
     Pb__Entry *current; /* the key's entry now, or NULL */
+    Summary summary;    /* of that entry */
+    uint64_t run_began_ms;
     Pb__Entry *nearest; /* of that name, from before the miss; or NULL */
     Distance distance;
+    bool has_namesakes; /* that are other programs */
 } MissInfo;
 
 typedef struct MissList {

@@ -44,9 +44,28 @@ def test_names_the_fields_that_differ_from_the_nearest_entry(host, daemon):
 
     assert latest(daemon, key[:8].upper())["nearest"] == nearest
     lines = host.cli("explain", key).stdout.splitlines()
-    assert lines[2:] == ["    compiler: jaxlib 0.9.0 → 0.10.2", "    and the content of x"]
+    assert lines[2:] == [
+        "    compiler: jaxlib 0.9.0 → 0.10.2",
+        "    x: changed, in a part that the key does not describe",
+    ]
     assert [miss["name"] for miss in daemon.json("explain", "st*")] == ["step"] * 4
     assert "3 earlier misses" in host.cli("explain", "step", "-n1").stdout
+
+
+def test_digests_are_never_the_explanation(host, daemon):
+    for version, digit in (1, "a"), (1, "b"), (2, "c"):
+        compile_once(daemon, "step", compiler=f"cc {version}, cc build {digit * 64}")
+    rebuilt, upgraded = (miss["changes"] for miss in daemon.json("explain")[1:])
+    assert (rebuilt, upgraded) == (["compiler: cc build changed"], ["compiler: cc 1 → 2"])
+
+
+def test_summary_from_a_client_stays_text(host, daemon):
+    odd = "source , operator  (0 times), setting =, setting a (not , later kind, , constant #"
+    compile_once(daemon, "step", unit="#1", summary=f"constant 1.5, {odd}")
+    compile_once(daemon, "step", unit="#2", summary=f"constant \x1b[2J, {odd}, " + "é" * 9000)
+    assert latest(daemon)["changes"] == [
+        "the program changed: without constant 1.5; with constant ?[2J"
+    ]
 
 
 def test_answer_stays_when_the_earlier_entry_has_gone(host, daemon):
@@ -65,7 +84,7 @@ def test_shows_how_the_irs_differ(host, daemon):
     shown = host.cli("explain", "-n1").stdout
     assert "  ir differs:\n    @@ -1,2 +1,2 @@\n    -line 0\n    +?[2Jchanged\n" in shown
     assert "which --full shows" in shown
-    assert host.cli("explain", "--full").stdout.count("changed") == 50
+    assert host.cli("explain", "--full").stdout.count("[2Jchanged") == 50
     assert latest(daemon)["ir"]["diff"].count("changed") == 50
     assert "there is no diff(1)" in host.cli("explain", env={"PATH": "/nowhere"}).stdout
 

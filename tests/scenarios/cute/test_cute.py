@@ -67,8 +67,8 @@ def test_two_workers_compile_once_and_a_hit_launches_the_same(daemon, jobs, opti
 @pytest.mark.parametrize(
     ("change", "field"),
     [
-        ({"factor": 5}, "unit"),
-        ({"blocks": 3}, "unit"),
+        ({"factor": 5}, "the program changed"),
+        ({"blocks": 3}, "the program changed"),
         ({"options": "--opt-level 1"}, "opt-level=3 → 1"),
         ({"options": "--ptxas-options '-O1 --maxrregcount 32'"}, "ptx-options"),
         ({"options": "--enable-assertions"}, "enable-assertions"),

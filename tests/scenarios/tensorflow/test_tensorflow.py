@@ -53,8 +53,8 @@ def test_auto_clustering_is_cached(daemon, jobs):
 def test_each_input_alone_is_a_miss_that_explain_names(daemon, jobs):
     jobs.run(*STEP)
     changes = [
-        (["scale = 0.75"], {}, "unit"),
-        (["table[13] = -1.0"], {}, "unit"),
+        (["scale = 0.75"], {}, "the program changed"),
+        (["table[13] = -1.0"], {}, "the program changed"),
         (["size = 5"], {}, "f32[4,4] → f32[5,5]"),
         (["dtype = tf.float64"], {}, "f64[4,4]"),
         ([], {"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"}, "xla_cpu_enable_fast_math=true"),

@@ -453,24 +453,6 @@ def test_dynamo_leaves_the_adapters_own_code_alone(daemon, jobs):
     assert len(entries_named(daemon, "scale")) == 1
 
 
-def test_explain_says_what_changed_in_a_graph(daemon, jobs):
-    def four_graphs():
-        import torch
-        import torch_cases
-        from torch._inductor import config
-
-        torch_cases.count()
-        torch_cases.count(rows=5)
-        with config.patch(size_asserts=False):
-            torch_cases.count(rows=5)
-        torch_cases.count(torch_cases.product_with(lambda x, w: torch.addmm(x, x, w)))
-
-    jobs.run(four_graphs)
-    lines = [line.strip() for line in daemon.cli("explain").stdout.splitlines()]
-    for field, text in [("inputs", "[5,8]"), ("config", "size_asserts=False"), ("graph", "addmm")]:
-        assert any(line.startswith(field) and text in line for line in lines), lines
-
-
 def test_explain_gives_a_guard_whole(daemon, jobs):
     def two_guards():
         import torch

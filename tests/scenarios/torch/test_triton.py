@@ -555,3 +555,34 @@ print(triton.compile(source, target=triton_cases.HOPPER).asm["ttir"])
         assert f"constant {tile} " in jobs.run(sys.executable, script, env={"TILE": tile}).stdout
     assert uncached(daemon) == ({f"triton.{reason}": 3} if reason else {})
     daemon.expect(hits=0 if reason else 1)
+
+
+def test_explain_says_what_changed_in_a_kernel(daemon, jobs):
+    def edits():
+        import runpy
+        import textwrap
+
+        import triton
+        import triton_cases
+
+        source = """
+            import triton, triton.language as tl
+            @triton.jit
+            def scale(x, BLOCK: tl.constexpr):
+                at = x + tl.arange(0, BLOCK)
+                tl.store(at, tl.load(at) * {})
+        """
+        for factor, block in (0.25, 64), (0.75, 64), (0.75, 128):
+            with open("kernel.py", "w") as file:
+                file.write(textwrap.dedent(source).format(factor))
+            kernel = runpy.run_path("kernel.py")["scale"]
+            signature = {"x": "*fp32", "BLOCK": "constexpr"}
+            compiled = triton.compiler.ASTSource(kernel, signature, {"BLOCK": block})
+            triton.compile(compiled, target=triton_cases.HOPPER)
+
+    jobs.run(edits)
+    assert [miss["changes"] for miss in daemon.json("explain")] == [
+        [],
+        ["the program changed: constant 0.25 → 0.75"],
+        ["constants: BLOCK=64 → 128"],
+    ]

@@ -34,7 +34,7 @@ def test_other_sizes_are_no_difference(daemon, torch_jobs):
     )
 
 
-@pytest.mark.parametrize("name", ["product", ".autograd-product"])
+@pytest.mark.parametrize("name", ["product_with.product", ".autograd-product_with.product"])
 def test_an_entry_under_the_wrong_key_is_found_and_rejected(daemon, torch_jobs, name):
     def keys():
         return {entry["key"] for entry in daemon.json("ls") if entry["name"] == name}

@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 
 from .. import machine
 from ..values import PLAIN, digest
@@ -107,6 +108,26 @@ def describe_settings() -> str:
         for name, value in config._get_dict(ignored_keys=_unhashed_settings(config)).items()
         if type(value) in PLAIN
     )
+
+
+def changed_settings() -> Iterator[tuple[str, object, object]]:
+    """The name, value and default of each hashed setting that the program has changed."""
+    inductor = sys.modules["torch._inductor.config"]
+    unhashed = ("_", *getattr(inductor, "_cache_config_ignore_prefix", ()))
+    for config in filter(None, [inductor, *map(sys.modules.get, _CONFIGS)]):
+        entries = vars(config)["_config"]
+        if config is inductor:
+            # _get_dict() would copy a custom pass, which the field `registrations` shows.
+            ignored = [name for name in entries if name.startswith(unhashed) or "_custom_" in name]
+        else:
+            ignored = _unhashed_settings(config)
+        for name, value in config._get_dict(ignored_keys=ignored, skip_default=True).items():
+            entry = entries[name]
+            # The field `environment` shows what a variable has set.
+            from_variables = (entry.env_value_force, entry.env_value_default)
+            is_list = type(value) in (list, dict) and " at 0x" not in repr(value)
+            if is_list or (type(value) in PLAIN and value not in from_variables):
+                yield f"{config.__name__}.{name}", value, entry.default
 
 
 @functools.cache

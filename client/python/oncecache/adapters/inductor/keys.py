@@ -25,6 +25,9 @@ _OURS = "oncecache"
 _EXAMPLES = "oncecache_examples"
 _DESCRIPTION_MAX = 1000
 _ANY_HOST = "any"
+# The fields whose items have spaces between them, and all that may be long.
+_SPACED_FIELDS = ("backends", "modes", "environment")
+_LONG_FIELDS = (*_SPACED_FIELDS, "triton", "devices", "registrations", "builtin_data", "sizes")
 
 # What a program can change between the compile of a forward graph and that of its backward graph.
 _SETTINGS = ("inductor_config", "deterministic_algorithms_settings", "cuda_matmul_settings")
@@ -61,13 +64,14 @@ def for_graph(
         omitted[RANK] = {"rank": rank}
     operators = [n for line in _lines_of(lines, "gm") for n in _OPERATOR.findall(line["text"])]
     descriptions = {
+        **_describe_long_fields(fields),
         "unit": own_key[:12],
         "graph": " ".join(dict.fromkeys(operators)),
-        "inputs": " ".join(dict.fromkeys(map(_describe_input, inputs))),
+        "inputs": " ".join(dict.fromkeys(map(describe_input, inputs))),
         "config": _describe_config(),
-        **{line["part"]: line["text"] for line in ours},
+        **{line["part"]: _as_list(line["part"], line["text"]) for line in ours},
     }
-    keys = Keys(fields, omitted, names.of_graph(is_backward), descriptions)
+    keys = Keys(fields, omitted, names.of_graph(is_backward), descriptions, debug_lines=lines)
     return keys if leaves_out_host(lines) else keys.narrowed(HOST)
 
 
@@ -85,7 +89,8 @@ def for_autograd(
         "views": graph_state.describe_views(inputs),
         "modes": environment.describe_modes(),
     }
-    keys = Keys(fields, {HOST: environment.host_fields()}, names.of_autograd_result())
+    omitted = {HOST: environment.host_fields()}
+    keys = Keys(fields, omitted, names.of_autograd_result(), _describe_long_fields(fields))
     is_for_any_host = fields["hosts"] == _ANY_HOST and fields["traced_code"] == "none"
     return keys if is_for_any_host else keys.narrowed(HOST)
 
@@ -116,6 +121,16 @@ def code_in(lines: list[str]) -> str:
 def fields_in(lines: list[str]) -> list[str]:
     """Our fields of a graph, as text that can be compared."""
     return [line[0] for line in _lines_of(lines, _OURS)]
+
+
+def other_items_in(lines: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """The text and digest of what torch has hashed for a graph, and no field of ours shows."""
+    shown = (*_FIELD_OF_ITEM, _OURS, _EXAMPLES)
+    return {
+        ".".join(filter(None, line.group("item", "part"))): (line["text"], line["digest"])
+        for line in map(_LINE.match, lines)
+        if line and line["item"] not in shown
+    }
 
 
 def _fields_of_both_stages(gm: Any, inputs: Sequence[Any]) -> dict[str, str]:
@@ -150,10 +165,20 @@ def _digests(lines: list[str], item: str) -> str:
     return " ".join(line["digest"] for line in _lines_of(lines, item))
 
 
-def _describe_input(value: Any) -> str:
+def describe_input(value: Any) -> str:
     if not isinstance(value, sys.modules["torch"].Tensor):
         return type(value).__name__
     return f"{str(value.dtype).removeprefix('torch.')}[{','.join(map(str, value.shape))}]"
+
+
+def _describe_long_fields(fields: dict[str, str]) -> dict[str, str]:
+    """A field's own text is cut at 200 bytes, which may be before the part that changed."""
+    return {name: _as_list(name, fields[name]) for name in _LONG_FIELDS if name in fields}
+
+
+def _as_list(field: str, text: str) -> str:
+    """`explain` splits a text at its spaces only if no comma has a space after it."""
+    return text.replace(", ", ",") if field in _SPACED_FIELDS else text
 
 
 def _describe_config() -> str:

@@ -27,9 +27,9 @@ def of_graph(is_backward: bool = False) -> str:
     """The name of the graph that this thread is compiling or looking up. Never raises."""
     parts = [_UNKNOWN]
     with contextlib.suppress(Exception):
-        context = sys.modules["torch._guards"].TracingContext.try_get()
-        parts = [_function(context.traced_code)]
-        parts += _piece(context)
+        if code := compiled_function():
+            parts = [_function(code)]
+            parts += _piece()
     return "-".join([*parts, "backward"] if is_backward else parts)
 
 
@@ -38,9 +38,18 @@ def of_autograd_result() -> str:
     return f".autograd-{of_graph()}"
 
 
-def _function(traced: list[CodeType]) -> str:
-    """`traced` has the compiled function, and then those that were inlined into it."""
-    code = next((each for each in traced if not _is_wrapper(each)), traced[0])
+def compiled_function() -> CodeType | None:
+    """None if the graph does not come straight from Dynamo."""
+    # This has the function of the frame, and then those that were inlined into it.
+    traced: list[CodeType] = getattr(_context(), "traced_code", [])
+    return min(traced, key=_is_wrapper, default=None)
+
+
+def _context() -> Any:
+    return sys.modules["torch._guards"].TracingContext.try_get()
+
+
+def _function(code: CodeType) -> str:
     # Before Python 3.11, code does not know its class.
     qualified = getattr(code, "co_qualname", f"{PurePath(code.co_filename).stem}.{code.co_name}")
     *owners, function = qualified.replace(".<locals>", "").split(".")
@@ -62,7 +71,7 @@ def _is_wrapper(code: CodeType) -> bool:
     )
 
 
-def _piece(context: Any) -> list[str]:
+def _piece() -> list[str]:
     """Torch counts a piece after its forward compile, and uncounts it before its backward one."""
-    ddp = context.ddp_optimizer_ctx
+    ddp = _context().ddp_optimizer_ctx
     return [f"piece{ddp.curr_bucket + 2}"] if ddp else []

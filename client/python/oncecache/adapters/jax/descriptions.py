@@ -10,7 +10,7 @@ from .. import machine
 from . import builds, flags, gpus, target
 from .program import Program
 
-_TENSOR = re.compile(r"tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)")
+TENSOR = re.compile(r"tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)")
 # Of a GPU's properties, those in which two of one model may differ.
 _GPU_PROPERTY = re.compile(
     r'^  (core_count|clock_rate_ghz|device_memory_size|ecc_enabled|\w*driver_version): "?([\w.]+)',
@@ -34,6 +34,11 @@ def describe_fields(program: Program, in_effect: list[flags.Flag]) -> dict[str, 
     return descriptions
 
 
+def shape_of(sizes: str, element: str) -> str:
+    """From the groups of TENSOR, such as `f32[8,16]`."""
+    return f"{element}[{sizes[:-1].replace('x', ',')}]"
+
+
 def _gpu_listed(program: Program) -> str:
     properties = _GPU_PROPERTY.findall(gpus.describe_properties(program.devices_in_order))
     memory = gpus.describe_memory(program.backend, program.devices_in_order)
@@ -52,8 +57,8 @@ def _signature(program: Program) -> str:
 def _shapes(role: str, types: str) -> list[str]:
     """Lists each distinct shape once: a model has hundreds of arguments, and few shapes."""
     shapes = [
-        f"{role} {element}[{sizes[:-1].replace('x', ',')}]" + (f" ({count} times)" * (count > 1))
-        for (sizes, element), count in collections.Counter(_TENSOR.findall(types)).items()
+        f"{role} {shape_of(sizes, element)}" + (f" ({count} times)" * (count > 1))
+        for (sizes, element), count in collections.Counter(TENSOR.findall(types)).items()
     ]
     kept = _SHAPES_AT_EACH_END[role]
     return shapes[:kept] + shapes[kept:][-kept:]

@@ -1,0 +1,101 @@
+"""Graphs have names that tell them apart, and `oncecache explain` says what changed in one."""
+
+import pytest
+
+from entries import names
+from torch_children import needing
+
+pytestmark = needing("torch")
+
+PROGRAM = "the program changed: "
+
+
+@pytest.fixture
+def jobs(torch_jobs):
+    return torch_jobs
+
+
+def changes(daemon, name):
+    return [miss["changes"] for miss in daemon.json("explain", name)]
+
+
+def edits(*variants):
+    import torch
+    from torch._inductor import config
+
+    def step(x, w):
+        return finish(torch.addmm(x, x, w, alpha=rate))
+
+    for variant in variants:
+        torch._dynamo.reset()
+        rate = 0.003 if variant == "rate" else 0.001
+        finish = (lambda y: y.addmm(y, y)) if variant == "operator" else (lambda y: y.mm(y))
+        x = torch.ones(4, 4, dtype=torch.float64 if variant == "dtype" else None)
+        with (
+            config.patch(size_asserts=variant != "inductor"),
+            torch._dynamo.config.patch(capture_scalar_outputs=variant == "dynamo"),
+            torch.compiler.config.patch(cache_key_tag="new" if variant == "tag" else ""),
+        ):
+            torch.compile(step)(x, x + 1)
+
+
+def test_one_edit_is_one_line_for_both_stages(daemon, jobs):
+    expected = {
+        "rate": PROGRAM + "constant 0.001 → 0.003",
+        "operator": PROGRAM + "operator mm → addmm",
+        "dtype": PROGRAM + "argument float32[4,4] → float64[4,4]",
+        "inductor": "a setting changed: torch._inductor.config.size_asserts True → False",
+        "dynamo": "a setting changed: torch._dynamo.config.capture_scalar_outputs False → True",
+        "tag": "an option changed: cache_key_tag empty → new",
+    }
+    jobs.run(edits, "none")
+    jobs.run(edits, *expected)
+    for name in ("edits.step", ".autograd-edits.step"):
+        assert changes(daemon, name) == [[], *([line] for line in expected.values())]
+
+
+def pieces(lines_added=0, rate=0.5):
+    import textwrap
+
+    import torch
+    import torch.distributed as dist
+
+    source = f"""
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = torch.nn.ParameterList(torch.ones(600, 600) for _ in range(2))
+
+            def forward(self, x):
+                for layer in self.layers:
+                    x = x @ layer
+                torch._dynamo.graph_break()
+                return torch.addmm(x, x, x, alpha={rate})
+    """
+    with open("net.py", "w") as file:
+        file.write("import torch" + "\n" * lines_added + textwrap.dedent(source))
+    import runpy
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    net = runpy.run_path("net.py")["Net"]()
+    model = torch.compile(torch.nn.parallel.DistributedDataParallel(net, bucket_cap_mb=1))
+    model(torch.ones(600, 600)).backward(torch.ones(600, 600))
+    dist.destroy_process_group()
+
+
+def test_pieces_and_resumed_functions_have_names_of_their_own(daemon, jobs):
+    def graphs():
+        return [miss for miss in daemon.json("explain", "Net.*") if miss["outcome"] == "lease"]
+
+    jobs.run(pieces, env={"GLOO_SOCKET_IFNAME": "lo"})
+    forward = ["Net.forward-piece1", "Net.forward-piece2", "Net.forward-line10"]
+    backward = [f"{name}-backward" for name in reversed(forward)]
+    assert [miss["name"] for miss in graphs()] == forward + backward
+    assert {miss["cause"] for miss in graphs()} == {"first_seen"}
+    assert ".autograd-Net.forward-line10" in names(daemon)
+
+    jobs.run(pieces, 3, 0.25, env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert {miss["name"]: miss["changes"] for miss in graphs()[6:]} == {
+        "Net.forward-line13": [PROGRAM + "constant 0.5 → 0.25"],
+        "Net.forward-line13-backward": [PROGRAM + "constant 0.5 → 0.25"],
+    }
