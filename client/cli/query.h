@@ -5,6 +5,8 @@
 #include "client/lib/key.h"
 #include "proto/counters.h"
 
+#define PREFIX_DIGITS_MIN 4
+
 /* Fills `page` with a Listing from the key `first` on; an empty one is the start. */
 Status query_page(oncecache_client *client, ProtobufCBinaryData first, uint32_t limit, Frame *page);
 
@@ -13,6 +15,8 @@ Status query_listed(oncecache_client *client, ProtobufCBinaryData digest, Frame 
                     const Pb__Listed **listed);
 
 bool digest_starts_with(ProtobufCBinaryData digest, const char *prefix);
+
+bool text_is_hex(const char *text);
 
 /* Whether `text` can be a key, or the start of one. */
 Status query_check_prefix(const char *text);
@@ -23,12 +27,9 @@ Status query_check_prefix(const char *text);
  */
 Status query_pull(oncecache_client *client, const char *text, bool refresh);
 
-/*
- * Finds the entry whose key is `text`, or starts with it. OK with `listed`, which lies in `page`;
- * or MISS, after telling the user.
- */
-Status query_entry(oncecache_client *client, const char *text, Frame *page,
-                   const Pb__Listed **listed);
+/* The entry whose key is `text`, or starts with it. OK with `listed`, in `page`, or MISS. */
+Status query_prefix(oncecache_client *client, const char *text, Frame *page,
+                    const Pb__Listed **listed);
 
 /* Fills `reply` with an Attachments that has no payload. OK or MISS. */
 Status query_attachments(oncecache_client *client, const Pb__Entry *entry, Frame *reply);
@@ -50,9 +51,6 @@ Status query_statistics(oncecache_client *client, bool all, bool zero, Frame *re
 /* For all reasons together. */
 uint64_t reasons_total(Pb__Counter *const *reasons, size_t count);
 uint64_t counters_uncached(const Pb__Counters *counters);
-
-/* The compile time of the hits, less that of those which were compiled anyway to verify them. */
-uint64_t counters_saved_ns(const Pb__Counters *counters);
 
 /* Has the draft replace whatever entry the key has now. */
 Status draft_replace_current(oncecache_draft *draft, oncecache_client *client,

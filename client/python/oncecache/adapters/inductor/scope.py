@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from ...entry import Draft
 from ...key import Key
 from ...lease import Lease
-from .. import core
+from .. import core, timing
 from .narrowing import MARKERS, Keys
 from .variants import Variants
 
@@ -39,12 +39,16 @@ class Scope:
     keys: Keys | None = None
     # Whether the compiled graph is known to have no code for the host.
     has_only_gpu_code: bool = False
+    # If the key keeps IRs: the texts of each, in the order of the stages (dumps.py).
+    irs: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # While the compile is watched: stops caching if it has run a collective.
     check_collectives: Callable[[], None] | None = None
     # Under `run --verify`: the hit that the result is compared with.
     hit_to_verify: Any = None
     # The enclosing compile, if this one is nested.
     outer: "Scope | None" = dataclasses.field(default_factory=lambda: innermost.get())
+    # Measures this stage. AOTAutograd's has ended by the time that a backward pass stores a result.
+    step: timing.Step | None = dataclasses.field(default_factory=timing.current)
     began_ns: int = dataclasses.field(default_factory=time.monotonic_ns)
     # Ends the lease, and all else that lasts as long as the compile.
     cleanup: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
@@ -65,10 +69,11 @@ class Scope:
         return key
 
     def publish(self, key: Key, draft: Draft) -> None:
-        if self.lease and not self.lease.ended:
-            core.client().publish_or_log(self.lease, draft)
-        elif self.offered and self.offered.is_shared:
-            core.publish(key, draft)
+        with timing.overhead():
+            if self.lease and not self.lease.ended:
+                core.client().publish_or_log(self.lease, draft)
+            elif self.offered and self.offered.is_shared:
+                core.publish(key, draft)
 
     def publish_marker(self, key: Key, dependency: str) -> None:
         replaced = self.offered and self.offered.entry
