@@ -211,22 +211,29 @@ static void items_drop_digests(Items *items, char *room) {
     }
 }
 
-/*
- * Leaves open the items whose words changed. If there are none, it names those that differ only in
- * a digest. Otherwise those most likely follow from the others, as a build does from its version.
- */
+static bool item_ends_with(const Item *item, const char *word) {
+    size_t size = strlen(word);
+    return item->size >= size && memcmp(item->text + item->size - size, word, size) == 0;
+}
+
+/* Names the items that differ only in a digest, and leaves open those whose words changed. */
 static void digests_print(FILE *out, Items *before, Items *after) {
     bool was_open[ITEMS_MAX] = {0};
 
     for (size_t i = 0; i < after->count; i++)
         was_open[i] = !after->items[i].settled;
     items_pair(before, after, items_identity);
-    if (items_open(before) + items_open(after) > 0)
-        return;
-    for (size_t i = 0; i < after->count; i++)
-        if (was_open[i])
-            item_print(out, ftell(out) > 0 ? ", " : "", &after->items[i], 0);
-    if (ftell(out) > 0)
+
+    bool words_changed = items_open(before) + items_open(after) > 0;
+    size_t count = 0;
+    for (size_t i = 0; i < after->count; i++) {
+        const Item *item = &after->items[i];
+        /* Another version is always another build. */
+        bool follows = item_ends_with(item, "build") || item_ends_with(item, "commit");
+        if (was_open[i] && item->settled && !(words_changed && follows))
+            item_print(out, count++ > 0 ? ", " : "", item, 0);
+    }
+    if (count > 0)
         fputs(" changed", out);
 }
 

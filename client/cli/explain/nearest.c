@@ -5,7 +5,8 @@
  * comes from the same function: then the miss is a recompile.
  *
  * The other candidates are ranked by a sum of costs, one for each thing that would have had to
- * change, then by how many items of the summaries differ, and then by last use.
+ * change, then by how many items of the summaries and words of the keys differ, and then by last
+ * use.
  */
 #include "client/cli/explain/nearest.h"
 
@@ -137,11 +138,16 @@ static ProgramDistance texts_measure(const Pb__Key *before, const Pb__Key *after
     return distance;
 }
 
-static uint64_t arguments_differing(const Subject *subject, const Candidate *candidate) {
-    const Pb__Key *before = candidate->listed->entry->key, *after = subject->missed->key;
-    const char *field = *key_field_text(after, "inputs") ? "inputs" : "unit";
+static uint64_t keys_words_differing(const Pb__Key *before, const Pb__Key *after) {
+    Differences differences = keys_compare(before, after);
+    uint64_t count = 0;
 
-    return words_differing(key_field_text(before, field), key_field_text(after, field));
+    for (size_t i = 0; i < differences.count; i++) {
+        const FieldPair *pair = &differences.items[i];
+        count += words_differing(pair->before ? pair->before->text : "",
+                                 pair->after ? pair->after->text : "");
+    }
+    return count;
 }
 
 static bool distance_is_less(const Distance *left, const Distance *right) {
@@ -176,7 +182,7 @@ bool candidate_is_nearer(const Subject *subject, const Candidate *candidate, con
     cost += COST_OF_FIELD * changes_count_beside_program(before, after);
     cost += entry->key->n_fields == 0 ? COST_OF_NO_FIELDS : 0;
     *distance =
-        (Distance){{cost, program.items, arguments_differing(subject, candidate), is_hit_later,
+        (Distance){{cost, program.items, keys_words_differing(before.key, after.key), is_hit_later,
                     UINT64_MAX - MAX(entry->published_ms, is_hit_later ? 0 : hit_ms)},
                    same_run};
     return !best || distance_is_less(distance, best);

@@ -8,6 +8,7 @@ import pytest
 
 from disks import KIB, MIB
 from entries import compile_once
+from fleets import settle
 from python_children import calling, run_jax, under_run
 from wire import Wire, content_of, key_of
 
@@ -57,6 +58,10 @@ def test_digests_are_never_the_explanation(host, daemon):
         compile_once(daemon, "step", compiler=f"cc {version}, cc build {digit * 64}")
     rebuilt, upgraded = (miss["changes"] for miss in daemon.json("explain")[1:])
     assert (rebuilt, upgraded) == (["compiler: cc build changed"], ["compiler: cc 1 → 2"])
+
+    for version, digit in (1, "a"), (2, "b"):
+        compile_once(daemon, "other", compiler=f"driver {version}, ptxas {digit * 64}")
+    assert latest(daemon)["changes"] == ["compiler: ptxas changed, driver 1 → 2"]
 
 
 def test_summary_from_a_client_stays_text(host, daemon):
@@ -235,3 +240,14 @@ def test_jax_version(host, daemon):
     miss = latest(daemon)
     assert f"jaxlib {before} → {after}" in changes(miss)["compiler"]
     assert "unit" not in changes(miss)
+
+
+@pytest.mark.fleet
+def test_summary_comes_with_an_entry_from_the_fleet(fleet):
+    a = fleet.join()
+    compile_once(a, "step", unit="#1", summary="constant 0.001")
+    settle(a)
+    b = fleet.join()
+    compile_once(b, "step", unit="#1")
+    compile_once(b, "step", unit="#2", summary="constant 0.003")
+    assert latest(b)["changes"] == ["the program changed: constant 0.001 → 0.003"]
