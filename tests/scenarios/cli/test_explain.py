@@ -8,6 +8,7 @@ import pytest
 
 from disks import KIB, MIB
 from entries import compile_once
+from fleets import settle
 from python_children import calling, run_jax, under_run
 from wire import Wire, content_of, key_of
 
@@ -44,9 +45,32 @@ def test_names_the_fields_that_differ_from_the_nearest_entry(host, daemon):
 
     assert latest(daemon, key[:8].upper())["nearest"] == nearest
     lines = host.cli("explain", key).stdout.splitlines()
-    assert lines[2:] == ["    compiler: jaxlib 0.9.0 → 0.10.2", "    and the content of x"]
+    assert lines[2:] == [
+        "    compiler: jaxlib 0.9.0 → 0.10.2",
+        "    x: changed, in a part that the key does not describe",
+    ]
     assert [miss["name"] for miss in daemon.json("explain", "st*")] == ["step"] * 4
     assert "3 earlier misses" in host.cli("explain", "step", "-n1").stdout
+
+
+def test_digests_are_never_the_explanation(host, daemon):
+    for version, digit in (1, "a"), (1, "b"), (2, "c"):
+        compile_once(daemon, "step", compiler=f"cc {version}, cc build {digit * 64}")
+    rebuilt, upgraded = (miss["changes"] for miss in daemon.json("explain")[1:])
+    assert (rebuilt, upgraded) == (["compiler: cc build changed"], ["compiler: cc 1 → 2"])
+
+    for version, digit in (1, "a"), (2, "b"):
+        compile_once(daemon, "other", compiler=f"driver {version}, ptxas {digit * 64}")
+    assert latest(daemon)["changes"] == ["compiler: ptxas changed, driver 1 → 2"]
+
+
+def test_summary_from_a_client_stays_text(host, daemon):
+    odd = "source , operator  (0 times), setting =, setting a (not , later kind, , constant #"
+    compile_once(daemon, "step", unit="#1", summary=f"constant 1.5, {odd}")
+    compile_once(daemon, "step", unit="#2", summary=f"constant \x1b[2J, {odd}, " + "é" * 9000)
+    assert latest(daemon)["changes"] == [
+        "the program changed: without constant 1.5; with constant ?[2J"
+    ]
 
 
 def test_answer_stays_when_the_earlier_entry_has_gone(host, daemon):
@@ -65,7 +89,7 @@ def test_shows_how_the_irs_differ(host, daemon):
     shown = host.cli("explain", "-n1").stdout
     assert "  ir differs:\n    @@ -1,2 +1,2 @@\n    -line 0\n    +?[2Jchanged\n" in shown
     assert "which --full shows" in shown
-    assert host.cli("explain", "--full").stdout.count("changed") == 50
+    assert host.cli("explain", "--full").stdout.count("[2Jchanged") == 50
     assert latest(daemon)["ir"]["diff"].count("changed") == 50
     assert "there is no diff(1)" in host.cli("explain", env={"PATH": "/nowhere"}).stdout
 
@@ -216,3 +240,14 @@ def test_jax_version(host, daemon):
     miss = latest(daemon)
     assert f"jaxlib {before} → {after}" in changes(miss)["compiler"]
     assert "unit" not in changes(miss)
+
+
+@pytest.mark.fleet
+def test_summary_comes_with_an_entry_from_the_fleet(fleet):
+    a = fleet.join()
+    compile_once(a, "step", unit="#1", summary="constant 0.001")
+    settle(a)
+    b = fleet.join()
+    compile_once(b, "step", unit="#1")
+    compile_once(b, "step", unit="#2", summary="constant 0.003")
+    assert latest(b)["changes"] == ["the program changed: constant 0.001 → 0.003"]
