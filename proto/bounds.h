@@ -28,5 +28,7 @@
 /* The longest display name of a key, or text of a field. Longer ones are cut. */
 #define LABEL_MAX 200
 #define DESCRIPTION_MAX 2000
+/* The longest summary of a program. Longer ones are cut. */
+#define SUMMARY_MAX 8000
 /* The longest message about a failure. Longer ones are cut. */
 #define REMARK_MAX 2000

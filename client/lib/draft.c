@@ -271,6 +271,10 @@ void oncecache_draft_set_copied(oncecache_draft *draft, bool copied) {
     draft->copied = copied;
 }
 
+void oncecache_draft_set_summary(oncecache_draft *draft, const char *summary) {
+    text_copy_clean(draft->summary, sizeof draft->summary, summary ? summary : "");
+}
+
 void oncecache_draft_set_durable(oncecache_draft *draft, bool durable) {
     draft->durable = durable;
 }
@@ -358,6 +362,7 @@ static Status publish_on(oncecache_client *client, DaemonConn *conn, const oncec
     publish.durable = draft->durable;
     publish.imported = draft->imported;
     publish.copied = draft->copied;
+    publish.summary = draft->summary;
     publish.replaces = bytes_view(draft->replaced_id, draft->replaces ? ONCECACHE_ID_SIZE : 0);
     publish.token = *client->token ? client->token : draft->token;
     TRY(daemon_conn_call(conn, REQUEST(PUBLISH, publish, &publish), draft->required.payload,

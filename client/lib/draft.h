@@ -26,6 +26,7 @@ struct oncecache_draft {
     char token[2 * ONCECACHE_ID_SIZE + 1];   /* used if the client has no --recompile token */
     uint8_t published_id[ONCECACHE_ID_SIZE]; /* zero unless its publish won */
     bool sent_twice; /* so the entry that it lost to may be its own first copy */
+    char summary[SUMMARY_MAX + 1];
 };
 
 /* Writes a part's bytes to `sink`. */

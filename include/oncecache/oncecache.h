@@ -491,6 +491,12 @@ ONCECACHE_API void oncecache_draft_set_durable(oncecache_draft *draft, bool dura
  */
 ONCECACHE_API void oncecache_draft_set_copied(oncecache_draft *draft, bool copied);
 
+/*
+ * A comma-separated list of what the program has, such as "operator tanh (3 times), constant 0.5",
+ * from which `oncecache explain` tells how two programs differ. It is cut at 8,000 bytes.
+ */
+ONCECACHE_API void oncecache_draft_set_summary(oncecache_draft *draft, const char *summary);
+
 /* The publish replaces the entry with this id. If the key has another entry, that one stays. */
 ONCECACHE_API void oncecache_draft_set_replaces(oncecache_draft *draft,
                                                 const uint8_t id[ONCECACHE_ID_SIZE]);

@@ -109,6 +109,7 @@ Status entry_json_apply(const char *text, size_t size, const char *hex, oncecach
     oncecache_draft_set_compile_ns(draft, (uint64_t)MAX(compile_ns, 0));
     draft->cost_ns = (uint64_t)MAX(cost_ns, 0);
     draft->cost_cpu_ns = (uint64_t)MAX(cost_cpu_ns, 0);
+    oncecache_draft_set_summary(draft, json_string_value(json_object_get(description, "summary")));
     draft->imported = true;
     return draft_seal(draft);
 }

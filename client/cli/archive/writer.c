@@ -109,12 +109,12 @@ static Status description_write(const Folder *folder, json_t *attachments) {
     char hex[DIGEST_HEX_SIZE], line[DIGEST_HEX_SIZE + 32];
     uint8_t digest[DIGEST_SIZE];
     AUTO(json_decref)
-    json_t *description =
-        json_pack("{si ss ss so so so so so sO}", "format", ARCHIVE_FORMAT, "key", folder->hex,
-                  "name", entry->key->name, "compile_ns", json_from_count(entry->compile_ns),
-                  "cost_ns", json_from_count(entry->cost_ns), "cost_cpu_ns",
-                  json_from_count(entry->cost_cpu_ns), "fields", json_from_fields(entry->key),
-                  "parts", json_from_parts(PARTS_OF(entry)), "attachments", attachments);
+    json_t *description = json_pack(
+        "{si ss ss so so so so so sO ss*}", "format", ARCHIVE_FORMAT, "key", folder->hex, "name",
+        entry->key->name, "compile_ns", json_from_count(entry->compile_ns), "cost_ns",
+        json_from_count(entry->cost_ns), "cost_cpu_ns", json_from_count(entry->cost_cpu_ns),
+        "fields", json_from_fields(entry->key), "parts", json_from_parts(PARTS_OF(entry)),
+        "attachments", attachments, "summary", *entry->summary ? entry->summary : NULL);
     AUTO(free) char *text = json_dumps(description, JSON_INDENT(2));
 
     if (!text)

@@ -132,6 +132,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "draft_set_compile_ns": (None, [c_void_p, c_uint64]),
     "draft_set_compile_cpu_ns": (None, [c_void_p, c_uint64]),
     "draft_set_durable": (None, [c_void_p, c_bool]),
+    "draft_set_summary": (None, [c_void_p, c_char_p]),
     "draft_set_copied": (None, [c_void_p, c_bool]),
     "draft_set_replaces": (None, [c_void_p, c_char_p]),
     "publish": (Status, [c_void_p, c_void_p, c_void_p]),

@@ -8,7 +8,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._library import ID_SIZE, Buffer, Error, Handle, checked_id, data_and_size, encode, library
+from ._library import (
+    ID_SIZE,
+    Buffer,
+    Error,
+    Handle,
+    checked_id,
+    data_and_size,
+    encode,
+    encode_message,
+    library,
+)
 from ._messages import say_once
 
 EXECUTABLE = "executable"
@@ -51,6 +61,8 @@ class Draft:
     copied: bool = False
     # The default is what the process and its children have used since the fetch ended.
     compile_cpu_ns: int | None = None
+    # What the program has, for `oncecache explain`: "operator tanh (3 times), constant 0.5".
+    summary: str = ""
 
 
 def as_draft(made: Draft | Buffer) -> Draft:
@@ -124,3 +136,4 @@ def _fill(handle: Handle, draft: Draft) -> None:
         c.oncecache_draft_set_replaces(handle, checked_id(draft.replaces))
     c.oncecache_draft_set_durable(handle, draft.durable)
     c.oncecache_draft_set_copied(handle, draft.copied)
+    c.oncecache_draft_set_summary(handle, encode_message(draft.summary))

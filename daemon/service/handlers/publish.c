@@ -129,6 +129,9 @@ static Status publish_work(Task *task) {
         return error_set(ONCECACHE_E_INVALID, "the token is not a text of up to %d bytes",
                          WORD_MAX);
     TRY(key_validate(publish->key));
+    if (*publish->summary)
+        text_copy_clean(publish->summary, MIN(strlen(publish->summary), SUMMARY_MAX) + 1,
+                        publish->summary);
     TRY(parts_check_required(PARTS_OF(publish), session->request->frame.payload->size));
     return parts_hash(PARTS_OF(publish), session->request->frame.payload);
 }
@@ -150,6 +153,7 @@ static Status entry_from_publish(Session *session, Entry **entry) {
     info.uid = session->peer.uid;
     info.pid = (uint32_t)session->peer.pid;
     info.token = publish->token;
+    info.summary = publish->summary;
     info.imported = publish->imported;
     if (session->job)
         info.job = session->job->name;

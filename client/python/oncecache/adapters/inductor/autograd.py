@@ -25,6 +25,7 @@ from . import (
     results,
     scope,
     settings,
+    summaries,
     tracing,
     verifying,
 )
@@ -69,6 +70,7 @@ def _try_load(
     if compiled is None and current.own_key:
         scope.await_result(current)
         if current.key:
+            current.summary = summaries.of_autograd_result(getattr(mod, "gm", mod), args)
             ranks.watch(current)
     return returned
 

@@ -18,12 +18,15 @@ from . import (
     registrations,
     scope,
     settings,
+    summaries,
     triton_setup,
 )
 
 
 def attach(compile_fx: ModuleType) -> None:
     patches.wrap(compile_fx, _compile_fx_main=_trace_and_compile, _compile_fx_inner=_compile)
+    # First, so that it runs inside the wrapper of artifacts.py, which may load the graph instead.
+    summaries.attach(compile_fx)
     artifacts.attach(compile_fx)
     with contextlib.suppress(LookupError, AttributeError):
         activities.attach_probes(sys.modules["torch._inductor.cpu_vec_isa"])

@@ -5,7 +5,7 @@ the narrower key, and the wider key gets a marker: a small entry that says which
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...key import Dump, Key
 
@@ -23,6 +23,8 @@ class Keys:
     descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     dumps: Mapping[str, Dump] = dataclasses.field(default_factory=dict)
     offers_ir: bool = False
+    # What torch has hashed for a graph, for its summary.
+    debug_lines: Sequence[str] = ()
 
     def widest(self) -> Key:
         return Key(

@@ -50,6 +50,6 @@ def store(
     folder.record(narrower.widest(), content)
     # The result comes first, so that those who wait for the marker find it.
     if current.offered.is_shared:
-        draft = times(Draft(content))
+        draft = times(Draft(content, summary=current.summary))
         core.publish(*dumps.attach_all(current, narrower, draft, has_lease=False))
     current.publish_marker(key, HOST)

@@ -37,6 +37,8 @@ class Scope:
     lease: Lease | None = None
     # `key`, and those that take its place if the result depends on the rank or the host.
     keys: Keys | None = None
+    # For `oncecache explain`. It is made after a miss.
+    summary: str = ""
     # Whether the compiled graph is known to have no code for the host.
     has_only_gpu_code: bool = False
     # If the key keeps IRs: the texts of each, in the order of the stages (dumps.py).
@@ -69,6 +71,7 @@ class Scope:
         return key
 
     def publish(self, key: Key, draft: Draft) -> None:
+        draft = dataclasses.replace(draft, summary=self.summary)
         with timing.overhead():
             if self.lease and not self.lease.ended:
                 core.client().publish_or_log(self.lease, draft)

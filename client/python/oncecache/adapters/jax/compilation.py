@@ -8,7 +8,18 @@ from ...entry import Draft, Entry
 from ...key import Key
 from ...lease import Lease
 from .. import core, timing
-from . import autotuning, events, flags, keys, lockstep, preload, serializing, transforms, verifying
+from . import (
+    autotuning,
+    events,
+    flags,
+    keys,
+    lockstep,
+    preload,
+    serializing,
+    summaries,
+    transforms,
+    verifying,
+)
 from .descriptions import describe_fields
 from .dumps import XLA, Dumps
 from .internals import mlir
@@ -93,6 +104,7 @@ class JaxCompilation:
             self.blob,
             parts=preload.recipe_parts(self.program, options, self.blob),
             attachments=self._irs(executable) if self.key.keeps_ir else {},
+            summary=summaries.of_program(self.program),
         )
 
     def bypass(self) -> Any:

@@ -18,7 +18,7 @@ from ..._messages import describe
 from ...entry import EXECUTABLE, Draft, Entry
 from ...lease import Lease
 from .. import core, patches, timing
-from . import verifying
+from . import summaries, verifying
 from .folders import DumpFolder, KernelFolder, NoOverrides, kernel_from_files
 from .request import DUMP_LABEL, Request
 
@@ -82,7 +82,8 @@ class KernelCompilation:
         parts = dict(self.files)
         if len(parts) != len(executable.metadata_group):
             raise LookupError(f"its files are {', '.join(executable.metadata_group)}")
-        return Draft(parts.pop(self._request.binary_extension), parts)
+        summary = summaries.of_kernel(executable.src)
+        return Draft(parts.pop(self._request.binary_extension), parts, summary=summary)
 
     def bypass(self) -> Any:
         return _run_as(None, self._compile)
