@@ -8,12 +8,16 @@
 #include "client/cli/explain/reason.h"
 #include "client/cli/format/format.h"
 #include "client/cli/format/json.h"
+#include "client/cli/format/uncached.h"
+#include "client/cli/query.h"
+#include "client/cli/selection.h"
 #include "client/common/command.h"
 #include "client/common/terminal.h"
 
 enum {
     LIMIT,
-    FULL
+    FULL,
+    UNCACHED
 };
 
 #define MISSES_SHOWN 30
@@ -239,31 +243,77 @@ static Status miss_info_explain(const Invocation *invocation, const MissInfo *it
     return ONCECACHE_OK;
 }
 
-static int explain(Invocation *invocation) {
-    AUTO(miss_list_clear) MissList miss_list = {0};
-    AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
+/* The costliest last, where it is seen. Adds to `list` for JSON, and else prints. */
+static Status uncached_explain(const Invocation *invocation, uint64_t limit, json_t *list,
+                               size_t *shown) {
+    AUTO(frame_clear) Frame reply = {0};
     const char *topic = invocation->operands[0];
-    uint64_t limit = MISSES_SHOWN;
+    size_t count = 0;
+
+    TRY(query_counters(invocation->client, false, &reply));
+
+    const Pb__Counters *counters = frame_reply(&reply)->counters;
+    Pb__UncachedProgram **chosen = counters->uncached_programs;
+    for (size_t i = 0; i < counters->n_uncached_programs && count < limit; i++)
+        if (!topic || name_matches(topic, chosen[i]->name)) {
+            /* A swap, as the reply still frees all of them. */
+            Pb__UncachedProgram *match = chosen[i];
+            chosen[i] = chosen[count];
+            chosen[count++] = match;
+        }
+    for (; count > 0; count--, ++*shown) {
+        if (list && json_array_append_new(list, json_from_uncached_program(chosen[count - 1])) < 0)
+            return error_no_memory();
+        if (!list && *shown > 0)
+            putchar('\n');
+        if (!list)
+            uncached_program_print(chosen[count - 1]);
+    }
+    return ONCECACHE_OK;
+}
+
+static Status misses_explain(const Invocation *invocation, uint64_t limit, json_t *list,
+                             size_t *shown) {
+    AUTO(miss_list_clear) MissList miss_list = {0};
     bool lacks_ir = false;
 
-    TRY(option_count(invocation, LIMIT, &limit));
-    TRY(miss_list_find(invocation->client, topic, limit, &miss_list));
+    TRY(miss_list_find(invocation->client, invocation->operands[0], limit, &miss_list));
     if (miss_list.earlier > 0 && !list)
         printf("%zu earlier misses are left out; --limit shows more.\n\n", miss_list.earlier);
-    for (size_t i = 0; i < miss_list.misses.count; i++) {
-        if (i > 0 && !list)
+    for (; *shown < miss_list.misses.count; ++*shown) {
+        if (*shown > 0 && !list)
             putchar('\n');
-        TRY(miss_info_explain(invocation, (MissInfo *)miss_list.misses.items + i, list, &lacks_ir));
+        TRY(miss_info_explain(invocation, (MissInfo *)miss_list.misses.items + *shown, list,
+                              &lacks_ir));
     }
-    if (invocation->json)
-        TRY(json_print_whole(take(list)));
-    else if (lacks_ir)
+    if (lacks_ir && !list)
         puts("\nTo see where a program changed, use `oncecache run --keep-ir` both times.");
-    else if (miss_list.misses.count == 0 && !topic)
-        puts("Nothing has missed. `oncecache stats` counts the compiles that bypass the cache.");
-    if (miss_list.misses.count > 0 || !topic)
+    return ONCECACHE_OK;
+}
+
+static int explain(Invocation *invocation) {
+    AUTO(json_decref) json_t *list = invocation->json ? json_array() : NULL;
+    const char *topic = invocation->operands[0];
+    bool only_uncached = option_value(invocation, UNCACHED);
+    uint64_t limit = MISSES_SHOWN;
+    size_t shown = 0;
+
+    TRY(option_count(invocation, LIMIT, &limit));
+    if (!only_uncached)
+        TRY(misses_explain(invocation, limit, list, &shown));
+    /* Scripts rely on each item of the list of misses having a key. */
+    if (only_uncached || !list)
+        TRY(uncached_explain(invocation, limit, list, &shown));
+    if (list)
+        TRY(json_print_whole(take(list)));
+    else if (shown == 0 && !topic)
+        puts(only_uncached ? "No program is known to be uncached." : "Nothing has missed.");
+    if (shown > 0 || !topic)
         return EXIT_DONE;
-    say("no recent miss and no entry has the name or key '%s'; a name may hold *", topic);
+    if (only_uncached)
+        say("no uncached program has the name '%s'; a name may hold *", topic);
+    else
+        say("no recent miss and no entry has the name or key '%s'; a name may hold *", topic);
     return EXIT_MISS;
 }
 
@@ -276,13 +326,16 @@ const Command explain_command = {
                "was deleted; or what changed since the nearest entry of its name, such as a\n"
                "constant, an operator, a shape, a setting or a version. If both have kept their\n"
                "IRs (`oncecache run --keep-ir`), it also shows how those differ.\n"
-               "For a hit that `run --verify` rejected, it shows the difference that was found.",
+               "For a hit that `run --verify` rejected, it shows the difference that was found.\n"
+               "Last come the programs that are not cached, each with the reason and what to do.",
     .example = "oncecache explain\noncecache explain jit_train_step --full\noncecache explain "
                "3f9a1c07b2e4 --json",
     .options =
         {
             [LIMIT] = {"limit", 'n', OPTION_VALUE, "COUNT", "how many misses (30)"},
             [FULL] = {"full", 0, OPTION_FLAG, NULL, "every change, and all of each diff"},
+            [UNCACHED] = {"uncached", 0, OPTION_FLAG, NULL,
+                          "only the programs that are not cached"},
         },
     .prints_data = true,
     .administers = true,
