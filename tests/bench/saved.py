@@ -20,7 +20,7 @@ from harness import ROOT, WORKLOADS, Build, Host
 JAX, TORCH = (shlex.quote(str(ROOT / "build" / n / "bin/python")) for n in ("bench", "finetune"))
 HERE = shlex.quote(str(WORKLOADS))
 SECONDS = {"ms": 1e-3, "s": 1, "min": 60}
-CLOSING = re.compile(r"about ([\d.]+) (\w+) (faster|slower)(?: \(([\d.]+) (\w+) of CPU)?")
+CLOSING = re.compile(r"about ([\d.]+) (\w+) (faster|slower), with ([\d.]+) (\w+) (less|more) CPU")
 
 
 def at_once(count, command):
@@ -66,9 +66,11 @@ def measure(host, job, *prefix):
 
 
 def claimed(printed):
-    clock, unit, direction, cpu, cpu_unit = CLOSING.search(printed).groups()
-    sign = 1 if direction == "faster" else -1
-    return sign * float(clock) * SECONDS[unit], float(cpu) * SECONDS[cpu_unit] if cpu else 0
+    found = CLOSING.search(printed).groups()
+    return [
+        float(number) * SECONDS[unit] * (1 if direction in ("faster", "less") else -1)
+        for number, unit, direction in (found[:3], found[3:])
+    ]
 
 
 def compare(host, job, rounds):

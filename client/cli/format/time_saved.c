@@ -25,13 +25,11 @@ SavedText signed_ns_readable(bool known, int64_t ns) {
 }
 
 SavedText time_saved_describe(TimeSaved saved) {
-    bool spared = saved.cpu_ns >= (int64_t)NS_PER_MS;
     SavedText out;
 
-    snprintf(out.text, sizeof out.text, "about %s %s%s%s%s",
+    snprintf(out.text, sizeof out.text, "about %s %s, with %s %s CPU time",
              ns_readable((uint64_t)llabs(saved.clock_ns)).text,
-             saved.clock_ns < 0 ? "slower" : "faster", spared ? " (" : "",
-             spared ? ns_readable((uint64_t)saved.cpu_ns).text : "",
-             spared ? " of CPU time spared)" : "");
+             saved.clock_ns < 0 ? "slower" : "faster",
+             ns_readable((uint64_t)llabs(saved.cpu_ns)).text, saved.cpu_ns < 0 ? "more" : "less");
     return out;
 }

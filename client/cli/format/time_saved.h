@@ -19,5 +19,5 @@ typedef struct SavedText {
 /* "2.1 s", "-300 ms", or "-" if it is not known. */
 SavedText signed_ns_readable(bool known, int64_t ns);
 
-/* "about 33 s faster (46 s of CPU time spared)", or "about 2.1 s slower". */
+/* "about 33.0 s faster, with 46.1 s less CPU time". */
 SavedText time_saved_describe(TimeSaved saved);

@@ -5,6 +5,7 @@ so that a Python that is too old for that package can still import its framework
 """
 
 import sys
+import time
 
 from . import switches, worker_log
 
@@ -13,8 +14,10 @@ def enter(step: str = "watch_imports") -> None:
     """May be called any number of times. An exception here would fail `import torch`."""
     if switches.adapters_are_wanted():
         try:
+            began_ns = time.monotonic_ns()
             from oncecache import adapters
 
+            adapters.timing.add_overhead(time.monotonic_ns() - began_ns)
             getattr(adapters, step)()
         except Exception as error:
             if worker_log.write("failed", "python", str(error)):

@@ -97,7 +97,7 @@ def test_ranks_count_once_on_the_clock_and_each_for_the_work(host, daemon, jobs,
 def test_commands_in_a_row_add_up(jobs):
     closing = jobs.run("sh", "-c", '"$@"; "$@"', "sh", *jobs.worker("graph", "kernel"))
     assert (
-        closing == "oncecache: 0 compiled, 4 loaded; about 28.0 d faster (6.7 h of CPU time spared)"
+        closing == "oncecache: 0 compiled, 4 loaded; about 28.0 d faster, with 6.7 h less CPU time"
     )
     assert jobs.saved() == (28, 28)
 
@@ -154,7 +154,7 @@ def test_waiting_is_subtracted(host, daemon):
     let_time_pass(0.05)
     holder.ask("give_up")
     assert job.read_line() == "lease"
-    assert re.search(r"; about [\d.]+ m?s slower$", job.finish().stderr)
+    assert re.search(r"; about [\d.]+ m?s slower, with ", job.finish().stderr)
     stats = daemon.stats()
     assert stats["job_lost_ns"] - stats["job_saved_ns"] == stats["waited_ns"] > 0
 

@@ -16,7 +16,7 @@ from oncecache_hooks import switches, worker_log
 from .._library import Error
 from .._messages import describe, is_first_time, say_once
 from ..client import Client
-from . import imports
+from . import imports, timing
 
 # A framework's module, and the adapter's module whose attach() is given it.
 _ATTACHED_TO = {
@@ -96,7 +96,8 @@ def engage(adapter: str, step: str, *arguments: object) -> Any:
     if not switches.adapters_are_wanted():
         return None
     try:
-        return getattr(importlib.import_module(f"{__name__}.{adapter}"), step)(*arguments)
+        with timing.overhead():
+            return getattr(importlib.import_module(f"{__name__}.{adapter}"), step)(*arguments)
     except Exception as error:
         framework = adapter.partition(".")[0]
         cause = describe(error)

@@ -8,6 +8,7 @@ is the framework's own, which it would spend without the cache too, unless it is
 overhead() or loading(). A step inside another is left out of the outer one's phases.
 """
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
@@ -50,6 +51,19 @@ class _NotCached:
     name: str
     reason: str
     advice: str
+
+
+# The overhead outside any step, such as an adapter's set-up, which goes with the next report.
+_unreported: collections.deque[Spent] = collections.deque()
+_in_overhead = contextvars.ContextVar("in_overhead", default=False)
+
+
+def _take_unreported() -> Spent:
+    total = Spent()
+    with contextlib.suppress(IndexError):
+        while part := _unreported.pop():
+            total = Spent(total.ns + part.ns, total.cpu_ns + part.cpu_ns)
+    return total
 
 
 def _cpu_with_children_ns() -> int:
@@ -103,14 +117,15 @@ class Step:
     def report_time(self) -> None:
         own, cost = self.own(), self._cache_time()
         hit = None if self.has_compiled else self.hit
+        load_ns = 0
         if hit and self._load_began_ns:
-            load_ns = self._since.ns - self._load_began_ns
-            client().note_time(self._overhead_before_load_ns, cost.cpu_ns, hit, load_ns)
+            cost.ns, load_ns = self._overhead_before_load_ns, self._since.ns - self._load_began_ns
         elif hit:
             # The entry holds the time of a whole such step, so all of this one is set against it.
-            client().note_time(cost.ns + own.ns, cost.cpu_ns + own.cpu_ns, hit)
-        elif cost.ns:
-            client().note_time(cost.ns, cost.cpu_ns)
+            cost = Spent(cost.ns + own.ns, cost.cpu_ns + own.cpu_ns)
+        if hit or cost.ns:
+            more = _take_unreported()
+            client().note_time(cost.ns + more.ns, cost.cpu_ns + more.cpu_ns, hit, load_ns)
 
     def report_not_cached(self, found: _NotCached) -> None:
         compile_ns = self.own().ns
@@ -120,6 +135,9 @@ class Step:
         if client().note_uncached(found.name, found.reason, compile_ns, found.advice):
             mark_said(found.reason, found.advice)
 
+
+# The parent reports its own.
+os.register_at_fork(after_in_child=_unreported.clear)
 
 _current: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", default=None)
 
@@ -156,7 +174,24 @@ def _phase(phase: _Phase) -> contextlib.AbstractContextManager[None]:
 
 def overhead() -> contextlib.AbstractContextManager[None]:
     """For what the framework does only because of the cache: keys, waits and publishes."""
-    return _phase(_Phase.OVERHEAD)
+    return _phase(_Phase.OVERHEAD) if _current.get() else _overhead_outside_steps()
+
+
+@contextlib.contextmanager
+def _overhead_outside_steps() -> Iterator[None]:
+    token, began_ns = _in_overhead.set(True), time.monotonic_ns()
+    try:
+        yield
+    finally:
+        _in_overhead.reset(token)
+        if not _in_overhead.get():
+            add_overhead(time.monotonic_ns() - began_ns)
+
+
+def add_overhead(ns: int) -> None:
+    """For Python's work on one thread, whose time on the clock is also its CPU time."""
+    earlier = _take_unreported()
+    _unreported.append(Spent(earlier.ns + ns, earlier.cpu_ns + ns))
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .. import patches
+from .. import patches, timing
 from ..values import digest, module_of
 from . import data_text, modules
 from .snapshot import ABSENT, ORDER, Place, Snapshot, Table, entries_of
@@ -199,7 +199,7 @@ def _guarded() -> Iterator[None]:
     frames = sys.modules.get("torch._C._dynamo.eval_frame")
     callback = frames and frames.set_eval_frame(None)
     try:
-        with _process.lock:
+        with _process.lock, timing.overhead():
             yield
             _process.snapshot.finish_adding()
     except Exception as error:

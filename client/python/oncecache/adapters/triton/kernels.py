@@ -119,6 +119,8 @@ def _compile(
 
 def _serve(request: Callable[[], Request], compile: Callable[[], Any]) -> Any:
     try:
+        # Triton hashes its own files for any compile, so that is not the cache's overhead.
+        sys.modules["triton.runtime.cache"].triton_key()
         with timing.making_key(lambda: "Triton kernel"):
             compilation = KernelCompilation(request(), compile)
     except core.Uncacheable as uncacheable:
