@@ -87,8 +87,9 @@ def compare(host, job, rounds):
     for start, row in rows.items():
         plain, clock, cpu, said, said_cpu = map(statistics.median, zip(*row, strict=True))
         print(
-            f"{job:16} {start}  alone {plain:6.2f} s | saved: measured {clock:6.2f}, said {said:6.2f}"
-            f" ({said / clock:5.2f}) | CPU: measured {cpu:6.2f}, said {said_cpu:6.2f}",
+            f"{job:16} {start}  alone {plain:6.2f} s | saved: measured {clock:6.2f},"
+            f" said {said:6.2f} ({said / clock:5.2f}) |"
+            f" CPU: measured {cpu:6.2f}, said {said_cpu:6.2f}",
             flush=True,
         )
 

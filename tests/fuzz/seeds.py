@@ -47,6 +47,12 @@ def requests():
         compared = {1: outcome, 2: {1: KEY}, 3: bytes(16), 4: KEY, 5: "reason"}
         yield hello + publish + frame({wire.COMPARED: compared}) + frame({wire.MISSES: {}})
     yield hello + frame({wire.SHARED: {1: 1}}) + frame({wire.SHARED: {2: 1000}})
+    timed = frame({wire.HELLO: {1: 1, 2: 1, 3: "a.b", 8: 1, 9: bytes(range(16)), 10: 5}})
+    watch = frame({wire.WATCH: {}})
+    yield timed + frame({wire.TIMING: {1: 1, 2: 2, 3: 3, 4: 2**63, 5: 5}}) + fetch + publish
+    yield timed + frame({wire.TIMING: {6: 2**63}}) + frame({wire.STATS: {1: 1}})
+    yield timed + watch + frame({wire.UNCACHED_PROGRAM: {1: "step", 2: "a.b", 4: 9}}) + watch
+    yield timed + watch + frame({wire.ACTIVITY: {1: "tracing", 2: "step", 3: 9}}) + watch
     yield hello + frame({wire.PULL: {1: "abcdef"}})
     for kind in (wire.REPORT, wire.LEASES, wire.MISSES, wire.WATCH, wire.COLLECT):
         yield hello + frame({wire.WATCH: {}}) + fetch + frame({kind: {1: 1}}) + publish + fetch

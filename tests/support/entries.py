@@ -39,7 +39,7 @@ def compile_once(
                 2: wire.part("executable", len(content)),
                 3: compile_ms * 10**6,
                 4: 1,
-                20: summary,
+                11: summary,
             }
             assert client.call({wire.PUBLISH: publish}, content)[0] == wire.PUBLISHED
     return key[1].hex()

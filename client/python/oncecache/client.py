@@ -229,7 +229,7 @@ class Client:
     ) -> None:
         """Reports what the cache has just cost for one program, and the hit that was used.
 
-        `load_ns` is how long the hit took to load, until now. `cpu_ns` covers that and the overhead.
+        `load_ns` is how long the hit took to load, until now. `cpu_ns` is for that and the rest.
         """
         cost = (hit.cost_ns, hit.cost_cpu_ns) if hit else (0, 0)
         library().oncecache_note_time(self._handle, overhead_ns, load_ns, cpu_ns, *cost)
@@ -245,7 +245,7 @@ class Client:
         return bool(library().oncecache_client_is_traced(self._handle))
 
     def note_activity(self, verb: str, name: str, duration_ns: int) -> None:
-        """Adds a span that ends now to `oncecache run --trace`. In any other job it does nothing."""
+        """Adds a span that ends now to `oncecache run --trace`. In other jobs it does nothing."""
         texts = encode(verb), encode_message(name)
         library().oncecache_note_activity(self._handle, *texts, duration_ns)
 

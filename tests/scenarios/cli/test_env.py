@@ -96,7 +96,8 @@ def test_c_and_python_read_the_same_words(host, daemon, word):
     )
     assert done.stdout == f"{not is_on}\n" and ("DISABLE is set" in done.stderr) == is_on
     done = host.run(*under_run(host, "env", "-0"), env={"ONCECACHE_INTERCEPT": word})
-    assert ("LD_PRELOAD" in variables(done)) == is_on
+    # This one is on by default, and empty is as if unset.
+    assert ("LD_PRELOAD" in variables(done)) == (is_on or not word)
 
 
 def test_recompile_is_off_as_a_variable_but_takes_any_token(host, daemon):

@@ -74,7 +74,7 @@ def test_slow_one_is_printed_without_a_daemon(host):
 
 
 def test_every_reason_in_the_manual_has_a_way_out(host, daemon):
-    pages = "jax jax-distributed torch triton cute tensorflow cc nvrtc".split()
+    pages = ["jax", "jax-distributed", "torch", "triton", "cute", "tensorflow", "cc", "nvrtc"]
     text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
     cells = re.findall(r"^\| (`[a-z]+\.[^|]*) \|", text, re.M)
     names = re.findall(

@@ -149,7 +149,7 @@ def test_odd_files_never_fail_a_publish(host, daemon):
         ("files/huge", 3 << 30, "left_out"),
         ("ir.txt", 6, "present"),
     ]
-    assert "files/huge (3.0 GiB) is not in" in host.cli("dump", holder.key, "o", status=1).stderr
+    assert "lacks 1 of its 3 attachments" in host.cli("dump", holder.key, "o", status=1).stderr
     assert "not every dump of step is attached" in holder.finish().stderr
 
 
