@@ -122,8 +122,6 @@ static const char *source_name(const CcContext *ctx) {
 static void times_report(const CcContext *ctx, uint64_t began_ns) {
     const CcTimes *times = &ctx->times;
 
-    /* The compile is done, so these notes are not worth waiting out a stall for. */
-    ctx->client->endpoint.impatient = true;
     uncacheable_name(ctx->client, source_name(ctx), times->compile_ns);
     (void)oncecache_note_time(ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile_ns,
                               0, cpu_used_ns() - times->compile_cpu_ns, times->hit_cost_ns,

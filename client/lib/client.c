@@ -376,6 +376,8 @@ Status client_send(oncecache_client *client, const Pb__Request *request, uint64_
 
 void client_release(oncecache_client *client, DaemonConn *conn) {
     library_lock();
+    if (conn && !conn->broken)
+        client->note_unanswered = false;
     if (conn && !conn->broken && client->idle_count < IDLE_CONNS_MAX) {
         conn->next = client->idle;
         client->idle = take(conn);
@@ -393,6 +395,39 @@ Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply)
         status = daemon_conn_call(conn, request, NULL, reply);
     client_release(client, conn);
     return client_map_error(client, status);
+}
+
+static Status note_send(oncecache_client *client, Pb__Request *request, DaemonConn **conn) {
+    AUTO(frame_clear) Frame reply = {0};
+
+    TRY(client_check(client));
+    while ((*conn = client_take_idle(client)) && daemon_conn_is_lost(*conn))
+        daemon_conn_close(*conn);
+    if (!*conn) {
+        TRY(daemon_conn_new(&client->endpoint, conn));
+        (*conn)->may_start = false;
+    }
+    (*conn)->impatient = true;
+    Status status = (*conn)->stage == CONN_READY ? ONCECACHE_OK : daemon_conn_handshake(*conn);
+    if (status < 0) {
+        daemon_conn_close(take(*conn));
+        return status;
+    }
+    status = daemon_conn_call(*conn, request, NULL, &reply);
+    (*conn)->impatient = false;
+    return status;
+}
+
+Status client_note(oncecache_client *client, Pb__Request *request) {
+    DaemonConn *conn = NULL;
+
+    if (client->note_unanswered)
+        return ONCECACHE_SKIPPED;
+    Status status = note_send(client, request, &conn);
+    client_release(client, conn);
+    if (status == STATUS_SILENT)
+        client->note_unanswered = true;
+    return status_public(status);
 }
 
 Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,

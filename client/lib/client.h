@@ -39,6 +39,7 @@ struct oncecache_client {
     Failure environment; /* a bad variable, logged on first use, when the log is set */
 
     atomic_uint logged;
+    atomic_bool note_unanswered;
     /* After a timeout, no request is made until `probe` is answered, or else before this time. */
     _Atomic uint64_t backoff_until;
     DaemonConn *probe, *idle; /* under library_lock() */
@@ -80,7 +81,12 @@ void client_disconnect(oncecache_client *client);
 
 /* Sends one request on a pooled connection, and waits for the reply. Returns a public status. */
 Status client_call(oncecache_client *client, Pb__Request *request, Frame *reply);
-/* The same, for a reply that must be of that kind: OK, or MISS if the daemon says so. */
+/*
+ * For a request that only informs. It outlasts no stall, and does not make the client give up on
+ * the daemon. After one has got no answer, the rest are SKIPPED until another request does.
+ */
+Status client_note(oncecache_client *client, Pb__Request *request);
+/* Like client_call(), for a reply that must be of that kind: OK, or MISS if the daemon says so. */
 Status query(oncecache_client *client, Pb__Request *request, Pb__Reply__BodyCase kind,
              Frame *reply);
 /* The same, for a request that cannot miss. */

@@ -52,7 +52,6 @@ static void uncached_log(oncecache_client *client, const Pb__UncachedProgram *pr
 oncecache_status oncecache_note_uncached(oncecache_client *client, const char *name,
                                          const char *reason, const char *detail,
                                          uint64_t compile_ns) {
-    AUTO(frame_clear) Frame reply = {0};
     Pb__UncachedProgram program = PB__UNCACHED_PROGRAM__INIT;
     char label[LABEL_MAX + 1], remark[REMARK_MAX + 1];
 
@@ -71,7 +70,7 @@ oncecache_status oncecache_note_uncached(oncecache_client *client, const char *n
     if (logs)
         uncached_log(client, &program);
     /* Without a daemon, or with an older one, the user has still been told. */
-    if (client_call(client, REQUEST(UNCACHED_PROGRAM, uncached_program, &program), &reply) ==
+    if (client_note(client, REQUEST(UNCACHED_PROGRAM, uncached_program, &program)) ==
         ONCECACHE_E_INTERRUPTED)
         return ONCECACHE_E_INTERRUPTED;
     return logs ? ONCECACHE_OK : ONCECACHE_SKIPPED;
@@ -80,7 +79,6 @@ oncecache_status oncecache_note_uncached(oncecache_client *client, const char *n
 oncecache_status oncecache_note_time(oncecache_client *client, uint64_t overhead_ns,
                                      uint64_t load_ns, uint64_t cpu_ns, uint64_t cost_ns,
                                      uint64_t cost_cpu_ns) {
-    AUTO(frame_clear) Frame reply = {0};
     Pb__Timing timing = PB__TIMING__INIT;
 
     REQUIRE(client);
@@ -89,7 +87,7 @@ oncecache_status oncecache_note_time(oncecache_client *client, uint64_t overhead
     timing.cpu_ns = cpu_ns;
     timing.cost_ns = cost_ns;
     timing.cost_cpu_ns = cost_cpu_ns;
-    return client_call(client, REQUEST(TIMING, timing, &timing), &reply);
+    return client_note(client, REQUEST(TIMING, timing, &timing));
 }
 
 bool oncecache_client_is_traced(const oncecache_client *client) {
@@ -98,7 +96,6 @@ bool oncecache_client_is_traced(const oncecache_client *client) {
 
 oncecache_status oncecache_note_activity(oncecache_client *client, const char *verb,
                                          const char *name, uint64_t duration_ns) {
-    AUTO(frame_clear) Frame reply = {0};
     Pb__Activity activity = PB__ACTIVITY__INIT;
     char label[LABEL_MAX + 1];
 
@@ -110,11 +107,10 @@ oncecache_status oncecache_note_activity(oncecache_client *client, const char *v
     activity.verb = (char *)verb;
     activity.name = label;
     activity.duration_ns = duration_ns;
-    return client_call(client, REQUEST(ACTIVITY, activity, &activity), &reply);
+    return client_note(client, REQUEST(ACTIVITY, activity, &activity));
 }
 
 oncecache_status oncecache_note_loaded(oncecache_client *client, const oncecache_key *key) {
-    AUTO(frame_clear) Frame reply = {0};
     Pb__Loaded loaded = PB__LOADED__INIT;
 
     REQUIRE(client);
@@ -122,5 +118,5 @@ oncecache_status oncecache_note_loaded(oncecache_client *client, const oncecache
     if (!client->traced)
         return ONCECACHE_SKIPPED;
     loaded.digest = key->message.digest;
-    return client_call(client, REQUEST(LOADED, loaded, &loaded), &reply);
+    return client_note(client, REQUEST(LOADED, loaded, &loaded));
 }

@@ -9,6 +9,9 @@
 /* A longer time that a client reports is cut to this, so that sums cannot overflow. */
 #define REPORTED_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
 
+/* A helper keeps its ancestors in memory, so one connection must not keep any number of them. */
+#define HELPER_DEPTH_MAX 8
+
 typedef struct Launcher {
     uint64_t id;
     unsigned references;
@@ -60,8 +63,11 @@ static Process *process_new(Session *session, const Pb__Hello *hello, uint64_t i
     process->start_ns = now - MIN(now, hello->age_ns);
     for (size_t i = 1; i < hello->n_lineage && !process->worker; i++) {
         Process *ancestor = process_find(session, hello->lineage[i]);
-        process->worker = ancestor && ancestor->uses_cache ? ancestor : NULL;
+        process->worker = ancestor && ancestor->uses_cache && ancestor->depth < HELPER_DEPTH_MAX
+                              ? ancestor
+                              : NULL;
     }
+    process->depth = process->worker ? process->worker->depth + 1 : 0;
     if (process->worker)
         process->worker->references++;
     else if (!process->job)

@@ -23,6 +23,7 @@ typedef struct Process {
     NamespaceState *space_state;
     struct Job *job;           /* or NULL */
     struct Process *worker;    /* the ancestor that it helps, or NULL */
+    unsigned depth;            /* how many such ancestors it has */
     struct Launcher *launcher; /* stands for the job of a worker that has none */
     bool uses_cache;           /* unlike `run`, which is every worker's ancestor */
     uint32_t pid;

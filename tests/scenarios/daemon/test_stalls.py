@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import let_time_pass, wait_until, wait_until_polling
+from python_children import Binding
 
 KEY = "ab" * 32
 
@@ -134,6 +135,26 @@ def test_worker_outlasts_a_stall_between_two_programs(host, daemon, connection):
     outlast(worker)
     daemon.process.thaw()
     assert worker.read_line() == "lease"
+
+
+def test_worker_that_has_loaded_its_hit_does_not_wait_for_a_stall_to_end(host, daemon):
+    def load_twice():
+        from oncecache import Client, Key
+
+        client, key = Client(), Key.from_hex("ab" * 32)
+        for _ in range(2):
+            print(client.fetch_and_load(key, lambda _: input("loading\n"), front_end="test"))
+
+    daemon.cli("put", KEY, host.write("code", "code"))
+    worker = Binding(host).spawn(load_twice)
+    assert worker.read_line() == "loading"
+    daemon.process.freeze()
+    assert worker.ask("first") == "first"
+    daemon.process.thaw()
+    assert (worker.read_line(), worker.ask("second")) == ("loading", "second")
+    # It has neither waited long enough to say so, nor given up on the daemon.
+    assert worker.finish().stderr == ""
+    daemon.expect(hits=2, fallbacks=0)
 
 
 def test_holder_that_gives_up_does_not_wait_for_a_stall_to_end(daemon):

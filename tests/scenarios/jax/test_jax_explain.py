@@ -141,3 +141,20 @@ def test_summary_travels_in_an_archive_without_the_arrays(host, daemon):
     host.cli("import", "all.tar.zst")
     run_jax(host, edits, BASE.replace("0.001", "0.003"))
     assert changes(daemon, "jit_step") == [[PROGRAM + "constant 0.001 → 0.003"]]
+
+
+def test_string_attribute_that_holds_a_type(host, daemon):
+    def annotated(layer):
+        import jax
+        from jax.experimental.xla_metadata import set_xla_metadata
+
+        def step(x):
+            with set_xla_metadata(note=f"attention logits of the decoder : tensor<8xf32> {layer}"):
+                return jax.lax.tanh(x)
+
+        jax.jit(step)(1.0)
+
+    for layer in "first", "second":
+        run_jax(host, annotated, layer)
+    [change] = changes(daemon, "jit_step")[-1]
+    assert "first" in change and "second" in change

@@ -99,3 +99,11 @@ def test_pieces_and_resumed_functions_have_names_of_their_own(daemon, jobs):
         "Net.forward-line13": [PROGRAM + "constant 0.5 → 0.25"],
         "Net.forward-line13-backward": [PROGRAM + "constant 0.5 → 0.25"],
     }
+
+
+def test_summary_has_no_text_from_the_environment(daemon, jobs):
+    jobs.run(edits, "base", env={"AOT_UPLOAD_TOKEN": "hunter2"})
+    daemon.cli("export", "all.tar.zst")
+    stored = daemon.host.run("zstd", "-dc", "all.tar.zst", errors="replace").stdout
+    assert "AOT_UPLOAD_TOKEN" in stored
+    assert "hunter2" not in stored

@@ -5,6 +5,7 @@ It is made after a miss and before the compile, which changes the graph.
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -37,6 +38,7 @@ _ARITHMETIC = (
 _OPTION_MAX = 60
 # Dynamo's and AOTAutograd's settings take their defaults from these, when torch is imported.
 _VARIABLES = ("TORCHDYNAMO_", "TORCH_DYNAMO_", "AOT_")
+_SWITCH = re.compile(r"\d{0,3}|true|false", re.IGNORECASE)
 
 
 def attach(compile_fx: ModuleType) -> None:
@@ -89,7 +91,13 @@ def _add_source(summary: Summary, nodes: list[Any]) -> None:
 def _add_options(summary: Summary, debug_lines: Sequence[str]) -> None:
     """What else torch hashes. It is shown only if nothing else explains a miss."""
     torch = sys.modules["torch"]
-    options: dict[str, object] = {n: v for n, v in os.environ.items() if n.startswith(_VARIABLES)}
+    options: dict[str, object] = {}
+    for name, text in os.environ.items():
+        # Not all with these prefixes are torch's, and one may hold a secret.
+        if name.startswith(_VARIABLES) and _SWITCH.fullmatch(text):
+            options[name] = text
+        elif name.startswith(_VARIABLES):
+            summary.add("option", f"{name} {hidden(text)}")
     for name, (text, digest) in keys.other_items_in(debug_lines).items():
         if len(text) <= _OPTION_MAX and text.isprintable() and " at 0x" not in text:
             options[name] = text

@@ -19,7 +19,10 @@ _VALUE = re.compile(r"%[\w#]+(?::\d+)?")
 _OPERATION = re.compile(r'\s*(?:%(?:, %)* = )?"?(?P<dialect>\w+)\.(?P<name>[\w.]+)"?(?P<rest>.*)')
 _SCALAR = re.compile(r" dense<([^\[\"]+)> : tensor<(?:\d+x)*(\w+)")
 _TARGET = re.compile(r'@"?([\w.$]+)')
-_BRACKETS = re.compile(r'"(?:[^"\\]+|\\.)*"|->|[\[\](){}<>]|, ')
+# In this form, a quote that is never closed takes linear time and not exponential.
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_BRACKETS = re.compile(_STRING + r"|->|[\[\](){}<>]|, ")
+_STRING_OR_TYPES = re.compile(_STRING + r"| : \(?(?:tensor|tuple|!)")
 _ARGUMENT_ATTRIBUTE = re.compile(r'([\w.]+) = (#sdy\.sharding<.*?\]>|"[^"]*"|\w+)')
 _DIALECT = re.compile(r"#\w+\.?\w*(?=<)")
 _DONATION = ("tf.aliasing_output", "jax.buffer_donor")
@@ -110,7 +113,8 @@ def _add_operation(summary: Summary, name: str, rest: str, times: int) -> None:
 
 def _attributes(rest: str) -> Iterator[str]:
     """From ` %, %, dims = [0, 1] : (tensor<...`, it yields `dims=[0, 1]`."""
-    text = re.split(r" : \(?(?:tensor|tuple|!)", rest)[0]
+    types = (found for found in _STRING_OR_TYPES.finditer(rest) if found[0].startswith(" "))
+    text = rest[: next((found.start() for found in types), None)]
     text = re.sub(r'^( @"?[\w.$]+"?)?\([^()]*\)', "", text).strip().removesuffix("({").strip()
     text = re.sub(r"^<?\{(.*)\}>?$", r"\1", text)
     depth = start = 0
