@@ -253,6 +253,10 @@ static Status uncached_explain(const Invocation *invocation, uint64_t limit, jso
     TRY(query_counters(invocation->client, false, &reply));
 
     const Pb__Counters *counters = frame_reply(&reply)->counters;
+    if (option_value(invocation, UNCACHED) && !counters_find(counters, COUNTER_UNCACHED_NS))
+        return error_set(ONCECACHE_E_PROTOCOL, "the daemon is too old to know the names of such "
+                                               "programs; `oncecache stats` counts them");
+
     Pb__UncachedProgram **chosen = counters->uncached_programs;
     for (size_t i = 0; i < counters->n_uncached_programs && count < limit; i++)
         if (!topic || name_matches(topic, chosen[i]->name)) {

@@ -52,9 +52,15 @@ uint64_t lost_workers_watch(void *context) {
     return pause_ms;
 }
 
-void lost_workers_print(Workers *workers) {
+bool lost_workers_print(Workers *workers) {
+    const Worker *each;
+
     (void)workers_update(workers);
     causes_print(workers, true);
+    for (size_t i = 0; (each = workers_at(workers, i)); i++)
+        if (worker_is_lost(each) || *each->failure)
+            return true;
+    return false;
 }
 
 bool lost_workers_are_none(const Workers *workers) {

@@ -144,7 +144,7 @@ static bool job_report(const Invocation *invocation, Workers *workers, const Mar
 
     Fallbacks fallbacks = summary_fallbacks(invocation->client->endpoint.job_state,
                                             counted ? frame_reply(&reply)->counters : NULL);
-    lost_workers_print(workers);
+    bool any_lost = lost_workers_print(workers);
     TimeSaved saved = {0};
     if (counted)
         time_saved_add(&saved, frame_reply(&reply)->counters);
@@ -153,7 +153,7 @@ static bool job_report(const Invocation *invocation, Workers *workers, const Mar
     if (counted)
         summary_point_to_dumps(frame_reply(&reply)->counters);
     if (counted && !quiet)
-        summary_print(frame_reply(&reply)->counters, fallbacks, saved, !same_daemon);
+        summary_print(frame_reply(&reply)->counters, fallbacks, saved, !same_daemon, any_lost);
     else if (!quiet)
         summary_print_uncounted(fallbacks, had_daemon, error_message());
 

@@ -122,7 +122,7 @@ static Clause count_describe(const char *before, uint64_t count, const char *aft
 }
 
 void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved saved,
-                   bool restarted) {
+                   bool restarted, bool cause_is_told) {
     bool used = counters_show_use(counters);
     /* Of a job that the daemon saw only a part of, the time would mislead. */
     bool timed = saved.known && used && !restarted && fallbacks.compiles == 0;
@@ -135,9 +135,10 @@ void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved 
         not_cached_describe(counters).text, verified_describe(counters).text,
         unverified_describe(counters).text, timed ? "; " : "",
         timed ? time_saved_describe(saved).text : "",
-        restarted                        ? " since the daemon started"
-        : used || fallbacks.compiles > 0 ? ""
-                                         : "; if it did compile, see `oncecache doctor`");
+        restarted ? " since the daemon started"
+        : used || cause_is_told || fallbacks.compiles > 0
+            ? ""
+            : "; if it did compile, see `oncecache doctor`");
 }
 
 void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *cause) {

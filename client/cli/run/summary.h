@@ -15,9 +15,12 @@ typedef struct Fallbacks {
 /* Each argument may be NULL. */
 Fallbacks summary_fallbacks(const JobState *state, const Pb__Counters *counters);
 
-/* The closing line. The second is for a daemon that gave no counters, because of `cause`. */
+/*
+ * The closing line. `cause_is_told` says that an earlier line has explained why workers did not use
+ * the cache. The second function is for a daemon that gave no counters, because of `cause`.
+ */
 void summary_print(const Pb__Counters *counters, Fallbacks fallbacks, TimeSaved saved,
-                   bool restarted);
+                   bool restarted, bool cause_is_told);
 void summary_print_uncounted(Fallbacks fallbacks, bool had_daemon, const char *cause);
 
 /* Tells a job that asked for dumps, but got hits, how to get the stored dumps. */

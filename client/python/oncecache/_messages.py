@@ -25,19 +25,19 @@ def is_first_time(cause: str) -> bool:
 
 def say_once(cause: str, message: str) -> None:
     """Prints the first message of each cause, unless another worker of the job has printed it."""
-    if is_first_time(cause) and _is_first_in_job(message):
+    if is_first_time(cause) and is_first_in_job(message):
         say(message)
 
 
 def mark_said(cause: str, message: str) -> None:
     """For a message that was printed as part of another, so that say_once() does not repeat it."""
     if is_first_time(cause):
-        _is_first_in_job(message)
+        is_first_in_job(message)
 
 
-def _is_first_in_job(message: str) -> bool:
+def is_first_in_job(message: str) -> bool:
     try:
-        return bool(library().oncecache_is_first_in_job(encode_message(message)))
+        return bool(library().oncecacheis_first_in_job(encode_message(message)))
     except Error:
         return True
 

@@ -6,8 +6,10 @@ import pytest
 
 from python_children import our_lines
 from torch_children import needing
+from wire import PUBLISH, PUBLISHED, Wire, part, publish
 
 pytestmark = needing("torch", "triton")
+HOUR = 3600 * 10**9
 
 
 def train():
@@ -71,3 +73,25 @@ def test_graph_that_is_not_cached_is_named_in_one_line_with_its_cause(
     assert ("product is not cached (inductor.unchecked_guards)" in line) == (threshold == "0")
     [program] = daemon.json("stats")["uncached_programs"]
     assert (program["name"], program["reason"]) == ("product", "inductor.unchecked_guards")
+
+
+def test_cpp_that_a_kept_folder_has_counts_as_work_spared(host, daemon, torch_jobs):
+    def wave():
+        import torch
+
+        torch.compile(lambda x: x.sin())(torch.rand(8))
+
+    torch_jobs.run(wave, folder="kept", fork=False)
+    # As if the graph had waited for its C++ for an hour.
+    [graph] = [e for e in daemon.json("ls") if e["name"].startswith("wave")]
+    daemon.cli("get", graph["key"], "-o", "graph")
+    daemon.cli("rm", graph["key"])
+    content = (host.folder / "graph").read_bytes()
+    request = publish(bytes.fromhex(graph["key"]), part("executable", len(content)))
+    request[PUBLISH] |= {3: HOUR, 10: 1}
+    with Wire(daemon.socket) as client:
+        assert client.call(request, content)[0] == PUBLISHED
+
+    for folder, hours in ("new", 0), ("kept", 1):
+        torch_jobs.run(wave, folder=folder, fork=False)
+        assert round(daemon.json("stats", "--zero")["spared_ns"] / HOUR) == hours

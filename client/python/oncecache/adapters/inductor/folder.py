@@ -7,18 +7,34 @@ valid for one of our keys gets an empty file under that key, and no other result
 import contextlib
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
+from ..._messages import is_first_in_job
 from ...key import Key
 from .variants import Variants
+
+_IMPORTED_AT = time.time()
 
 
 def record(key: Key, content: bytes) -> None:
     with contextlib.suppress(OSError):
         marker = _marker(key, content)
         marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
+        if not marker.exists():
+            marker.touch()
+
+
+def is_kept_from_before(key: Key, content: bytes) -> bool:
+    """Whether an earlier job left this result here. Call it before keep().
+
+    Only one worker of a job gets True, since they all share the C++ that is built in the folder.
+    """
+    is_there = False
+    with contextlib.suppress(OSError):
+        is_there = _marker(key, content).stat().st_mtime < _IMPORTED_AT
+    return is_there and is_first_in_job(f"kept {key.hex}")
 
 
 def keep(cache: Any, own_key: str, key: Key, content: bytes) -> None:

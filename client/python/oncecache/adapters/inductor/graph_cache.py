@@ -13,6 +13,7 @@ An entry that torch cannot load is rejected. If our key cannot be built, torch i
 """
 
 import contextlib
+import dataclasses
 import functools
 import sys
 import time
@@ -21,6 +22,7 @@ from types import ModuleType
 from typing import Any
 
 from ..._library import Error
+from ...entry import Entry
 from ...key import Key
 from ...lease import Lease
 from .. import core, patches, timing
@@ -153,7 +155,7 @@ def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -
         return load()
     if graph is not None:
         current.key = None
-        timing.note_hit(offered.entry)
+        timing.note_hit(_with_whole_cost(key, offered.entry, offered.content_of(graph)))
         with contextlib.suppress(Error):
             core.client().note_loaded(key)
         core.point_to_dumps(key)
@@ -161,6 +163,16 @@ def _load_offered(current: scope.Scope, own_key: str, load: Callable[[], Any]) -
     elif current.compiles:
         core.count_uncached(core.Uncacheable("inductor.guard_miss"))
     return graph, details
+
+
+def _with_whole_cost(key: Key, entry: Entry, content: bytes) -> Entry:
+    """A graph's CPU time leaves out its C++ builds, whose own hits count for them.
+
+    In a kept folder those builds have no hits, so the time that the compile waited for them counts.
+    """
+    if not folder.is_kept_from_before(key, content):
+        return entry
+    return dataclasses.replace(entry, cost_cpu_ns=max(entry.cost_cpu_ns, entry.cost_ns))
 
 
 def _candidates(original: Callable[..., Any], local: bool, remote_cache: Any, key: str) -> Any:
