@@ -37,7 +37,7 @@ def mark_said(cause: str, message: str) -> None:
 
 def is_first_in_job(message: str) -> bool:
     try:
-        return bool(library().oncecacheis_first_in_job(encode_message(message)))
+        return bool(library().oncecache_is_first_in_job(encode_message(message)))
     except Error:
         return True
 
