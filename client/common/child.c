@@ -122,7 +122,8 @@ const CallerSignals *caller_signals(void) {
     return &caller;
 }
 
-static _Noreturn void child_main(char **command, pid_t parent, const CallerSignals *caller) {
+static _Noreturn void child_main(char **command, const ChildSetup *setup, pid_t parent,
+                                 const CallerSignals *caller) {
     /* If we are killed, the command must die too, or it would keep its GPUs. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
@@ -132,7 +133,10 @@ static _Noreturn void child_main(char **command, pid_t parent, const CallerSigna
     execvp(command[0], command);
 
     int cause = errno;
-    say("cannot run %s: %s", command[0], strerror(cause));
+    if (setup->exec_failed)
+        setup->exec_failed(setup->context, cause);
+    else
+        say("cannot run %s: %s", command[0], strerror(cause));
     _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
@@ -198,7 +202,7 @@ Status child_run_with(char **command, const ChildSetup *setup, ChildExit *ending
             _exit(EXIT_CANNOT_RUN);
         if (setup->before_exec)
             setup->before_exec(setup->context);
-        child_main(command, parent, caller);
+        child_main(command, setup, parent, caller);
     }
 
     /* Started after the child, so that the child has every signal that the probe gets. */

@@ -38,6 +38,9 @@ typedef struct ChildSetup {
     void *context;
     /* Unless it is NULL, runs now and then while the child does. Gives the pause until the next. */
     uint64_t (*tick_ms)(void *context);
+    /* Unless it is NULL, runs in the child in place of the message that the command cannot be run.
+     */
+    void (*exec_failed)(void *context, int cause);
 } ChildSetup;
 
 Status child_run_with(char **command, const ChildSetup *setup, ChildExit *ending);

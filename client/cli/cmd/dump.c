@@ -56,9 +56,9 @@ static const char *why_no_attachments(const Pb__Entry *entry) {
     return "its compile wrote none, or it is a copy from another rank, whose host has them";
 }
 
-/* OK, or MISS after saying what is missing. */
+/* OK, or MISS after saying what is missing. `others` match too, and have no attachments. */
 static Status match_dump(oncecache_client *client, const Match *match, const char *folder,
-                         bool in_subfolder) {
+                         bool in_subfolder, size_t others) {
     AUTO(frame_clear) Frame page = {0};
     AUTO(oncecache_key_free) oncecache_key *key = NULL;
     Dumping dumping = {0};
@@ -81,6 +81,9 @@ static Status match_dump(oncecache_client *client, const Match *match, const cha
             key_label(key), dumping.absent, dumping.absent + dumping.written,
             listed->entry->imported ? "not in its archive, or evicted" : "evicted, or too large",
             key->hex);
+    else if (dumping.written == 0 && others > 0)
+        say("%zu entries match, and none has attachments; as for the newest, %s", others + 1,
+            why_no_attachments(listed->entry));
     else if (dumping.written == 0)
         say("%s has no attachments: %s", key_label(key), why_no_attachments(listed->entry));
     else
@@ -113,13 +116,13 @@ static int dump(Invocation *invocation) {
     /* If none has attachments, the newest is tried, which says why. */
     size_t count = MAX(useful, 1);
     for (size_t i = 0; i < count; i++) {
-        status = match_dump(invocation->client, (Match *)matches.items + i, folder, count > 1);
+        status = match_dump(invocation->client, (Match *)matches.items + i, folder, count > 1,
+                            useful == 0 ? matches.count - 1 : 0);
         TRY(status);
         whole += status == ONCECACHE_OK;
     }
-    if (matches.count > 1 && useful <= 1)
-        say("%zu entries match, and %s has attachments", matches.count,
-            useful ? "only one" : "none");
+    if (matches.count > 1 && useful == 1)
+        say("%zu entries match, and only one has attachments", matches.count);
     else if (useful > 1)
         say("%zu matching entries have attachments, so each has its own subfolder", useful);
     return whole == count ? EXIT_DONE : EXIT_MISS;

@@ -107,10 +107,18 @@ static bool listing_streams(const Listing *listing) {
     return listing->order == BY_KEY && !listing->reverse;
 }
 
+/* Inductor's test programs, as its adapter names them (cpp.py). They are compiles, but not the
+ * user's. */
+static bool name_is_compiler_check(const char *name) {
+    static const char start[] = "compiler check";
+    return strncmp(name, start, strlen(start)) == 0;
+}
+
 static Status entry_list(void *context, const Pb__Listed *listed) {
     Listing *listing = context;
 
-    if (listing->hides_auxiliary && entry_is_auxiliary(listed->entry)) {
+    if (listing->hides_auxiliary &&
+        (entry_is_auxiliary(listed->entry) || name_is_compiler_check(listed->entry->key->name))) {
         listing->hidden++;
         listing->hidden_bytes += parts_size(PARTS_OF(listed->entry));
         return ONCECACHE_OK;
@@ -148,7 +156,9 @@ static Status form_choose(const Invocation *invocation, RowForm *form) {
 static bool auxiliary_is_wanted(const Invocation *invocation, const Selection *selection,
                                 RowForm form) {
     return form == ROWS_JSON || form == ROWS_KEYS || option_value(invocation, ALL) ||
-           selection->keys || (selection->name && name_is_bookkeeping(selection->name));
+           selection->keys ||
+           (selection->name &&
+            (name_is_bookkeeping(selection->name) || name_is_compiler_check(selection->name)));
 }
 
 static int ls(Invocation *invocation) {
@@ -184,9 +194,9 @@ const Command ls_command = {
     .summary = "List the cached programs",
     .details = "SIZE is what a hit loads, and COMPILE is how long the compile took. Rows are in\n"
                "the order of the keys. Sorted by a number or a time, the largest or latest come\n"
-               "first. A terminal gets the start of each key, and a pipe gets all of it.\n"
-               "The table leaves out auxiliary entries, such as autotuning results and lists of\n"
-               "headers. --json and --quiet include them.",
+               "first. A terminal gets the start of each key, and what fits of each name. A pipe\n"
+               "gets all of both. The table leaves out auxiliary entries, such as autotuning\n"
+               "results and Inductor's compiler checks. --json and --quiet include them.",
     .example = "oncecache ls --sort compile --limit 10\n"
                "oncecache ls --name 'jit_train*' --newer-than 2h\n"
                "oncecache ls --compiler 'jaxlib 0.9' --json",

@@ -1,17 +1,22 @@
 /* `doctor -- COMMAND`: runs a real launch line, and reports on each process that loads a framework.
  */
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include "client/cli/doctor/checks.h"
 #include "client/cli/run/workers.h"
 #include "client/common/child.h"
+#include "client/common/terminal.h"
 
 #define VERDICT_SIZE ((size_t)2 * ERROR_MESSAGE_SIZE)
+
+#define ANY_FRAMEWORK "JAX, torch, Triton, TensorFlow or CuTe DSL"
 
 typedef struct Launch {
     Report *report;
     Workers workers;
     char last_advice[ERROR_MESSAGE_SIZE];
+    int exec_pipe[2]; /* carries the child's errno, if the command cannot be run */
 } Launch;
 
 static json_t *worker_to_json(const Worker *worker) {
@@ -105,18 +110,44 @@ static uint64_t launch_watch(void *launch) {
     return workers_report(launch, false);
 }
 
-static void ending_report(Report *report, const char *program, const ChildExit *ending) {
-    Finding failed = {"command", HEALTH_WARNING,
-                      "Any process that it would have started later is not checked."};
+static void launch_exec_failed(void *context, int cause) {
+    const Launch *launch = context;
+
+    if (write(launch->exec_pipe[1], &cause, sizeof cause) < 0)
+        say("cannot run the command: %s", strerror(cause));
+}
+
+/* At most one finding: a command that fails early is also the reason that no worker was seen. */
+static void ending_report(const Launch *launch, const char *program, const ChildExit *ending) {
+    Report *report = launch->report;
+    char failure[64] = "";
+    int cause;
 
     if (ending->interrupted)
-        report_add(report, failed, "%s was interrupted", program);
+        snprintf(failure, sizeof failure, "was interrupted");
     else if (WIFSIGNALED(ending->wait_status))
-        report_add(report, failed, "%s was killed by signal %d", program,
-                   WTERMSIG(ending->wait_status));
+        snprintf(failure, sizeof failure, "was killed by signal %d", WTERMSIG(ending->wait_status));
     else if (ending->wait_status != 0)
-        report_add(report, failed, "%s exited with status %d", program,
-                   WEXITSTATUS(ending->wait_status));
+        snprintf(failure, sizeof failure, "exited with status %d",
+                 WEXITSTATUS(ending->wait_status));
+
+    if (read(launch->exec_pipe[0], &cause, sizeof cause) == sizeof cause)
+        report_add(report, (Finding){"command", HEALTH_PROBLEM}, "cannot run %s: %s", program,
+                   strerror(cause));
+    else if (*failure && launch->workers.list.count == 0)
+        report_add(report, (Finding){"command", HEALTH_PROBLEM},
+                   "%s %s before any process was seen to load " ANY_FRAMEWORK, program, failure);
+    else if (*failure)
+        report_add(report,
+                   (Finding){"command", HEALTH_WARNING,
+                             "Any process that it would have started later is not checked."},
+                   "%s %s", program, failure);
+    else if (launch->workers.list.count == 0)
+        report_add(report,
+                   (Finding){"command", HEALTH_PROBLEM,
+                             "If its workers start on another host, in a container or from a "
+                             "service, run this there, around the workers' own command."},
+                   "no process was seen to load " ANY_FRAMEWORK);
 }
 
 Status launch_check(Report *report, oncecache_client *client, char **command) {
@@ -125,22 +156,21 @@ Status launch_check(Report *report, oncecache_client *client, char **command) {
     ChildSetup setup = {.out = report->list ? STDERR_FILENO : -1,
                         .err = -1,
                         .context = &launch,
-                        .tick_ms = launch_watch};
+                        .tick_ms = launch_watch,
+                        .exec_failed = launch_exec_failed};
     ChildExit ending;
 
     TRY(variable_set(WORKER_CHECK_VARIABLE, "1"));
+    if (pipe2(launch.exec_pipe, O_CLOEXEC | O_NONBLOCK) < 0)
+        return error_from_errno("cannot start %s", command[0]);
     workers_begin(&launch.workers, client->endpoint.job, true);
     Status status = child_run_with(command, &setup, &ending);
     if (status >= 0) {
         (void)workers_report(&launch, true);
-        ending_report(report, command[0], &ending);
+        ending_report(&launch, command[0], &ending);
     }
-    if (status >= 0 && launch.workers.list.count == 0)
-        report_add(report,
-                   (Finding){"command", HEALTH_PROBLEM,
-                             "If its workers start on another host, in a container or from a "
-                             "service, run this there, around the workers' own command."},
-                   "no process was seen to load JAX, torch, Triton, TensorFlow or CuTe DSL");
+    close(launch.exec_pipe[0]);
+    close(launch.exec_pipe[1]);
     workers_end_cleanup(&launch.workers);
     return status;
 }

@@ -17,6 +17,8 @@
 
 #define PROGRAM "the program changed"
 #define ANYTHING "*"
+/* As the torch adapter's summaries name it. */
+#define DYNAMIC_SETTING "torch.compile(dynamic)="
 
 typedef struct FieldRule {
     const char *field;
@@ -58,7 +60,7 @@ static const FieldRule torch_rules[] = {
     {"graph", "program compiler", PROGRAM, PROGRAM},
     {"inputs", "program compiler devices", "the arguments changed",
      "the order, strides or alignment of the arguments changed"},
-    {"config", "setting environment compiler", "torch._inductor.config",
+    {"config", "setting environment compiler dump.", "torch._inductor.config",
      "a setting in torch._inductor.config changed, such as a custom pass"},
     {"backends", "compiler", "torch.backends"},
     {"modes", "compiler", "autocast and autograd modes"},
@@ -108,7 +110,12 @@ static const FieldRule triton_rules[] = {
 
 static const FieldRule common_rules[] = {
     {"unit", "program", PROGRAM, PROGRAM},
-    {"keep_ir", "dump.", NULL, "only one of the two runs kept its IRs (--keep-ir)", true},
+    {"keep_ir", "dump."},
+    {"dump.inductor", "", "dumps (TORCH_COMPILE_DEBUG)"},
+    {"dump.jax_ir", "", "dumps (JAX_DUMP_IR_TO)"},
+    {"dump.temps", "", "dumps (-save-temps or --keep)"},
+    {"dump.stages", "", "dumps (TRITON_KERNEL_DUMP)"},
+    {"dump.xla", "", "dumps (--xla_dump_to)"},
     {0},
 };
 
@@ -248,11 +255,24 @@ static Status summary_line_add(const Comparison *comparison, ItemKind kind, cons
     return size > 0 ? line_add(comparison->changes, label, ": ", text) : ONCECACHE_MISS;
 }
 
+static bool sizes_are_all_dynamic(const Summary *summary) {
+    static const char setting[] = DYNAMIC_SETTING "True";
+
+    for (size_t i = 0; i < summary_count(summary, ITEM_SETTING); i++)
+        if (strncmp(summary_first(summary, ITEM_SETTING)[i].item.text, setting, strlen(setting)) ==
+            0)
+            return true;
+    return false;
+}
+
 static Status program_line_add(const Comparison *comparison) {
     const SummaryDiff *diff = &comparison->diff;
     /* Another setting or version traces the same source to other operators and attributes. */
     bool is_retraced = any_changed(comparison, "setting compiler backends modes");
 
+    /* That setting changes the arguments too. */
+    if (!diff->full && sizes_are_all_dynamic(diff->before) != sizes_are_all_dynamic(diff->after))
+        return ONCECACHE_OK;
     if (is_retraced && !diff->full &&
         summaries_compare(diff->before, diff->after, ITEM_OPERATOR, NULL) > 0 &&
         summaries_compare(diff->before, diff->after, ITEM_ARGUMENT, NULL) == 0)
@@ -285,10 +305,28 @@ static Status arrays_line_add(const Comparison *comparison) {
     return line_add(comparison->changes, PROGRAM, ": other values in the constant array ", shape);
 }
 
+/* Why nothing more is known of a program's change. NULL if its compiler never has summaries. */
+static const char *missing_summary_explain(const Comparison *comparison) {
+    bool has_before = comparison->diff.before->text, has_after = comparison->diff.after->text;
+
+    if (has_before != has_after)
+        return has_before ? "no details, as this entry is gone or was stored without a summary"
+                          : "no details, as that entry is gone or was stored without a summary";
+    if (has_before || comparison->rules == common_rules)
+        return NULL;
+    return "no details, as neither entry has a summary; an older daemon or adapter keeps none";
+}
+
 static Status field_line_add(const Comparison *comparison, const FieldPair *pair,
                              const FieldRule *rule) {
     Changes *changes = comparison->changes;
+    const char *label = rule->label ? rule->label : pair->name;
 
+    if (strcmp(pair->name, "keep_ir") == 0)
+        return line_add(changes, "--keep-ir", " was turned ", pair->after ? "on" : "off");
+    if (strncmp(pair->name, "dump.", strlen("dump.")) == 0 && !(pair->before && pair->after))
+        return line_add(changes, label, rule->label ? " were turned " : " was turned ",
+                        pair->after ? "on" : "off");
     if (pair_is_visible(pair) && !rule->text_is_digest) {
         AUTO(free)
         char *change = change_describe_plainly(pair->before ? pair->before->text : "",
@@ -296,15 +334,18 @@ static Status field_line_add(const Comparison *comparison, const FieldPair *pair
         if (!change)
             return error_no_memory();
         if (*change)
-            return line_add(changes, rule->label ? rule->label : pair->name, ": ", change);
+            return line_add(changes, label, ": ", change);
     }
     if (only_arrays_changed(comparison, rule))
         return arrays_line_add(comparison);
-    changes->program_is_vague |= rule->sentence && strcmp(rule->sentence, PROGRAM) == 0;
+    if (rule->sentence && strcmp(rule->sentence, PROGRAM) == 0) {
+        const char *why = missing_summary_explain(comparison);
+        changes->program_is_vague = true;
+        return line_add(changes, PROGRAM, why ? ": " : "", why ? why : "");
+    }
     if (rule->sentence)
         return line_add(changes, rule->sentence, "", "");
-    return line_add(changes, rule->label ? rule->label : pair->name, ": ",
-                    "changed, in a part that the key does not describe");
+    return line_add(changes, label, ": ", "changed, in a part that the key does not describe");
 }
 
 static Status last_resort_add(const Comparison *comparison) {

@@ -4,9 +4,10 @@
  * own run published or loaded is a sibling, and no explanation, unless it is the same program or
  * comes from the same function: then the miss is a recompile.
  *
- * The other candidates are ranked by a sum of costs, one for each thing that would have had to
- * change, then by how many items of the summaries and words of the keys differ, and then by last
- * use.
+ * Candidates are ranked by a sum of costs, one for each thing that would have had to change, then
+ * by how many items of the summaries and words of the keys differ, and then by last use. Those that
+ * the run uses are ranked apart from the others, and in_use_is_nearer() decides between the two
+ * winners.
  */
 #include "client/cli/explain/nearest.h"
 
@@ -23,7 +24,7 @@ enum {
     COST_OF_FILE = 2,
     /* More than a field: programs of one name differ mostly in their arguments. */
     COST_OF_ARGUMENTS = 3,
-    /* An entry that is still in use was not replaced by this miss. */
+    /* How many more changes an earlier version of the program may have than an entry in use. */
     COST_OF_USE = 4,
     COST_OF_ALL_OPERATORS = 6,
     COST_OF_NO_FIELDS = 1000,
@@ -94,7 +95,7 @@ static uint64_t words_differing(const char *left, const char *right) {
 
 typedef struct ProgramDistance {
     uint64_t cost, items;
-    bool is_unrelated;
+    bool arguments_differ, is_unrelated;
 } ProgramDistance;
 
 static ProgramDistance summaries_measure(const Summary *before, const Summary *after) {
@@ -104,9 +105,12 @@ static ProgramDistance summaries_measure(const Summary *before, const Summary *a
 
     for (ItemKind kind = 0; kind <= ITEM_WIRING; kind++)
         distance.items += differing[kind] = summaries_compare(before, after, kind, NULL);
-    if (differing[ITEM_ARGUMENT] > 0)
+    distance.arguments_differ = differing[ITEM_ARGUMENT] > 0;
+    if (distance.arguments_differ)
         distance.cost += COST_OF_ARGUMENTS;
-    else if (differing[ITEM_CONSTANT] + differing[ITEM_ARRAY] > 0)
+    /* Other shapes bring other sizes and arrays with them, but not another learning rate. */
+    if (distance.arguments_differ ? summaries_differ_in_fractions(before, after)
+                                  : differing[ITEM_CONSTANT] + differing[ITEM_ARRAY] > 0)
         distance.cost += COST_OF_CONSTANTS;
     if (differing[ITEM_OPERATOR] > 0)
         distance.cost +=
@@ -129,7 +133,9 @@ static ProgramDistance texts_measure(const Pb__Key *before, const Pb__Key *after
     const char *arguments = is_graph ? "inputs" : "unit";
     ProgramDistance distance = {0};
 
-    if (strcmp(key_field_text(before, arguments), key_field_text(after, arguments)) != 0)
+    distance.arguments_differ =
+        strcmp(key_field_text(before, arguments), key_field_text(after, arguments)) != 0;
+    if (distance.arguments_differ)
         distance.cost = COST_OF_ARGUMENTS;
     else if (!fields_are_equal(before, after, is_graph ? "graph" : "unit"))
         distance.cost = COST_OF_CONSTANTS;
@@ -157,6 +163,25 @@ static bool distance_is_less(const Distance *left, const Distance *right) {
     return false;
 }
 
+bool candidate_is_in_use(const Subject *subject, const Candidate *candidate) {
+    uint64_t hit_ms = candidate->listed->last_hit_ms;
+
+    return is_of_same_run(subject, candidate) ||
+           (hit_ms >= subject->run_began_ms && hit_ms <= subject->missed->at_ms);
+}
+
+/*
+ * After an upgrade, a function's second shape missed because of the upgrade, and not because of the
+ * first shape. So an unused entry is preferred even with more changes, but only if it is more like
+ * the program.
+ */
+bool in_use_is_nearer(const Distance *in_use, const Distance *other) {
+    bool is_earlier_version = other->program_cost < in_use->program_cost ||
+                              (in_use->arguments_differ && !other->arguments_differ);
+
+    return in_use->members[0] + (is_earlier_version ? COST_OF_USE : 0) < other->members[0];
+}
+
 bool candidate_is_nearer(const Subject *subject, const Candidate *candidate, const Distance *best,
                          Distance *distance) {
     const Pb__Entry *entry = candidate->listed->entry;
@@ -165,17 +190,16 @@ bool candidate_is_nearer(const Subject *subject, const Candidate *candidate, con
     uint64_t hit_ms = candidate->listed->last_hit_ms;
     /* A hit after the miss may be a later run's, so it only decides between equals. */
     bool is_hit_later = hit_ms > subject->missed->at_ms;
-    bool same_run = is_of_same_run(subject, candidate);
-    bool is_in_use = same_run || (hit_ms >= subject->run_began_ms && !is_hit_later);
 
-    if (is_in_use && !sources_are_equal(before.summary, after.summary, true) &&
+    if (candidate_is_in_use(subject, candidate) &&
+        !sources_are_equal(before.summary, after.summary, true) &&
         !fields_are_equal(before.key, after.key, "unit"))
         return false;
 
     ProgramDistance program = before.summary->text && after.summary->text
                                   ? summaries_measure(before.summary, after.summary)
                                   : texts_measure(before.key, after.key);
-    uint64_t cost = program.cost + (is_in_use ? COST_OF_USE : 0);
+    uint64_t cost = program.cost;
     /* Most candidates end here, before the slower comparison of the keys. */
     if (program.is_unrelated || (best && cost > best->members[0]))
         return false;
@@ -184,6 +208,8 @@ bool candidate_is_nearer(const Subject *subject, const Candidate *candidate, con
     *distance =
         (Distance){{cost, program.items, keys_words_differing(before.key, after.key), is_hit_later,
                     UINT64_MAX - MAX(entry->published_ms, is_hit_later ? 0 : hit_ms)},
-                   same_run};
+                   program.cost,
+                   program.arguments_differ,
+                   is_of_same_run(subject, candidate)};
     return !best || distance_is_less(distance, best);
 }

@@ -18,11 +18,18 @@ typedef struct Candidate {
 
 typedef struct Distance {
     uint64_t members[5]; /* compared one by one, like a tuple. Smaller is nearer */
-    bool same_run;
+    uint64_t program_cost;
+    bool arguments_differ, same_run;
 } Distance;
 
 /* Whether they are equal, but for the line at which torch resumed a function. */
 bool names_are_alike(const char *left, const char *right);
+
+/* Whether the miss's own run had compiled or loaded it. */
+bool candidate_is_in_use(const Subject *subject, const Candidate *candidate);
+
+/* Decides between the nearest entry that is in use and the nearest that is not. */
+bool in_use_is_nearer(const Distance *in_use, const Distance *other);
 
 /*
  * Whether the candidate is nearer than `best`, which may be NULL, and is not another program that

@@ -14,6 +14,7 @@ static void miss_info_clear(MissInfo *item) {
     message_free(item->missed);
     message_free(item->current);
     message_free(item->nearest);
+    message_free(item->in_use);
     summary_clear_cleanup(&item->summary);
 }
 
@@ -125,15 +126,25 @@ static bool entry_is_earlier_namesake(const Pb__Entry *entry, const Pb__Missed *
 
 static Status miss_info_consider(MissInfo *item, const Candidate *candidate) {
     Subject subject = {item->missed, &item->summary, item->run_began_ms};
-    Distance distance;
+    bool is_in_use = candidate_is_in_use(&subject, candidate);
+    Pb__Entry **nearest = is_in_use ? &item->in_use : &item->nearest;
+    Distance *best = is_in_use ? &item->in_use_distance : &item->distance, distance;
 
     item->has_namesakes = true;
-    if (!candidate_is_nearer(&subject, candidate, item->nearest ? &item->distance : NULL,
-                             &distance))
+    if (!candidate_is_nearer(&subject, candidate, *nearest ? best : NULL, &distance))
         return ONCECACHE_OK;
-    item->distance = distance;
-    message_free(take(item->nearest));
-    return message_clone(candidate->listed->entry, &item->nearest);
+    *best = distance;
+    message_free(take(*nearest));
+    return message_clone(candidate->listed->entry, nearest);
+}
+
+static void miss_info_decide(MissInfo *item) {
+    if (!item->in_use ||
+        (item->nearest && !in_use_is_nearer(&item->in_use_distance, &item->distance)))
+        return;
+    message_free(item->nearest);
+    item->nearest = take(item->in_use);
+    item->distance = item->in_use_distance;
 }
 
 static Status entry_consider(MissList *miss_list, const Pb__Listed *listed) {
@@ -222,6 +233,8 @@ static Status nearest_find(Selection *everything, const Pb__Journal *miss_log,
     TRY(selection_visit(everything, entry_merge, &merge));
     while (merge.next < merge.end)
         TRY(compile_consider(miss_list, *merge.next++, NULL));
+    for (size_t i = 0; i < miss_list->misses.count; i++)
+        miss_info_decide((MissInfo *)miss_list->misses.items + i);
     return ONCECACHE_OK;
 }
 

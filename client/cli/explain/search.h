@@ -12,6 +12,9 @@ typedef struct MissInfo {
     uint64_t run_began_ms;
     Pb__Entry *nearest; /* of that name, from before the miss; or NULL */
     Distance distance;
+    /* While the search goes on, the nearest of those that the miss's run uses is kept apart. */
+    Pb__Entry *in_use;
+    Distance in_use_distance;
     bool has_namesakes; /* that are other programs */
 } MissInfo;
 

@@ -85,3 +85,27 @@ size_t summaries_compare(const Summary *before, const Summary *after, ItemKind k
     }
     return count;
 }
+
+bool item_is_whole_number(const SummaryItem *item) {
+    const char *end = item->item.text + strspn(item->item.text, "-0123456789");
+    return !*end || strcmp(end, ".0") == 0;
+}
+
+static const char *fraction_next(const Summary *summary, size_t *index) {
+    while (*index < summary->starts[ITEM_CONSTANT + 1]) {
+        const SummaryItem *item = &summary->items[(*index)++];
+        if (!item_is_whole_number(item))
+            return item->item.text;
+    }
+    return NULL;
+}
+
+bool summaries_differ_in_fractions(const Summary *before, const Summary *after) {
+    size_t i = before->starts[ITEM_CONSTANT], j = after->starts[ITEM_CONSTANT];
+
+    for (;;) {
+        const char *old = fraction_next(before, &i), *fresh = fraction_next(after, &j);
+        if (!old || !fresh || strcmp(old, fresh) != 0)
+            return old || fresh;
+    }
+}

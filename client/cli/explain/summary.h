@@ -46,6 +46,12 @@ static inline const SummaryItem *summary_first(const Summary *summary, ItemKind 
     return summary_count(summary, kind) > 0 ? &summary->items[summary->starts[kind]] : NULL;
 }
 
+/* A size, or a count of elements, as `64` or `2048.0`. It may follow from an argument's shape. */
+bool item_is_whole_number(const SummaryItem *item);
+
+/* Whether they differ in a constant that is not a whole number. */
+bool summaries_differ_in_fractions(const Summary *before, const Summary *after);
+
 /* An item that two summaries have in different numbers. */
 typedef struct Delta {
     const SummaryItem *of;

@@ -238,10 +238,60 @@ static void operators_print(const SummaryDiff *diff, const Deltas *deltas, Line 
     }
 }
 
-/* A size, or a count of elements, as `64` or `2048.0`. */
 static bool constant_is_whole_number(const Delta *delta) {
-    const char *end = delta_text(delta) + strspn(delta_text(delta), "-0123456789");
-    return !*end || strcmp(end, ".0") == 0;
+    return item_is_whole_number(delta->of);
+}
+
+/* Torch passes each dynamic size of a tensor as an argument too. */
+static bool argument_is_size(const Delta *delta) {
+    return strcmp(delta_text(delta), "SymInt") == 0;
+}
+
+static bool argument_is_tensor(const Delta *delta) {
+    return strchr(delta_text(delta), '[') != NULL;
+}
+
+static bool operator_is_conversion(const Delta *delta) {
+    return strcmp(delta_text(delta), "convert") == 0 ||
+           strcmp(delta_text(delta), "convert_element_type") == 0;
+}
+
+static bool deltas_have(const Deltas *deltas, bool (*is_wanted)(const Delta *)) {
+    for (size_t i = 0; i < deltas->count; i++)
+        if (is_wanted(&deltas->items[i]))
+            return true;
+    return false;
+}
+
+typedef struct Dtypes {
+    char text[128];
+} Dtypes;
+
+/* The floating-point types of the intermediate results, such as "bfloat16 and float32". */
+static Dtypes dtypes_of(const Summary *summary) {
+    Dtypes dtypes = {""};
+    const char *last = "";
+
+    for (size_t i = 0; i < summary_count(summary, ITEM_TENSOR); i++) {
+        const char *type = summary_first(summary, ITEM_TENSOR)[i].item.text;
+        size_t size = strcspn(type, "[ "), used = strlen(dtypes.text);
+        if (type[*type == 'b'] == 'f' && strncmp(type, last, size + 1) != 0)
+            snprintf(dtypes.text + used, sizeof dtypes.text - used, "%s%.*s",
+                     used > 0 ? " and " : "", (int)size, type);
+        last = type;
+    }
+    return dtypes;
+}
+
+/* Mixed precision adds conversions, which say less than the types do. False if it printed nothing.
+ */
+static bool dtypes_print(const SummaryDiff *diff, Line *line) {
+    Dtypes old = dtypes_of(diff->before), fresh = dtypes_of(diff->after);
+
+    if (!*old.text || !*fresh.text || strcmp(old.text, fresh.text) == 0 || !line_continue(line))
+        return false;
+    fprintf(line->out, "it computes in %s → %s", old.text, fresh.text);
+    return true;
 }
 
 static void deltas_drop(Deltas *deltas, bool (*is_dropped)(const Delta *)) {
@@ -270,7 +320,11 @@ Status summary_diff_print_program(const SummaryDiff *diff, FILE *out) {
         deltas_drop(&constants, constant_is_whole_number);
     if (!diff->full && operators.count > 0)
         deltas_drop(&constants, delta_is_recount);
+    if (!diff->full && deltas_have(&arguments, argument_is_tensor))
+        deltas_drop(&arguments, argument_is_size);
     deltas_print(&arguments, "argument", diff->full || operators.count == 0, &line);
+    if (deltas_have(&operators, operator_is_conversion) && dtypes_print(diff, &line) && !diff->full)
+        deltas_drop(&operators, operator_is_conversion);
     operators_print(diff, &operators, &line);
     deltas_print(&constants, "constant", true, &line);
     if (diff->full || line.count == 0)

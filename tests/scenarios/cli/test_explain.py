@@ -73,6 +73,19 @@ def test_summary_from_a_client_stays_text(host, daemon):
     ]
 
 
+def test_says_why_no_detail_is_known(daemon):
+    for name, summaries in {"old": ("", ""), "mixed": ("", "constant 1")}.items():
+        for unit, summary in zip(("#1", "#2"), summaries, strict=True):
+            compile_once(daemon, name, unit=unit + name, compiler="jax 0.10.2", summary=summary)
+    assert [latest(daemon, name)["changes"] for name in ("old", "mixed")] == [
+        [f"the program changed: no details, as {why}"]
+        for why in (
+            "neither entry has a summary; an older daemon or adapter keeps none",
+            "that entry is gone or was stored without a summary",
+        )
+    ]
+
+
 def test_answer_stays_when_the_earlier_entry_has_gone(host, daemon):
     host.cli("rm", compile_once(daemon, "step", compiler="jaxlib 0.9.0"))
     compile_once(daemon, "step", compiler="jaxlib 0.10.2")

@@ -1,5 +1,7 @@
 """`ls` shows programs, and `show`, `dump` and `get` take their names."""
 
+import pytest
+
 from entries import compile_once, names
 from harness import let_time_pass
 from terminals import screen_of
@@ -27,12 +29,43 @@ def test_only_the_table_leaves_out_auxiliary_entries(daemon):
     assert note in daemon.cli("rm", "--dry-run", "--name=*").stdout
 
 
-def test_a_long_name_is_whole_on_a_narrow_screen(host, daemon):
-    name = "GPT2LMHeadModel.transformer.h.0.attention.forward backward"
-    compile_once(daemon, name)
-    with screen_of(host, "sh", "-c", f"{host.build.cli} ls; cat") as screen:
-        screen.wait_for(name)
-        assert f"    {name}" in screen.text().splitlines()
+def test_compiler_checks_are_listed_on_request(daemon):
+    compile_once(daemon, "step")
+    compile_once(daemon, "compiler check for AVX2")
+    assert rows(daemon.cli("ls")) == ["step"]
+    assert rows(daemon.cli("ls", "--all", "--sort=name")) == ["AVX2", "step"]
+    assert rows(daemon.cli("ls", "--name=compiler check*")) == ["AVX2"]
+    assert "AVX2" in daemon.cli("show", "compiler check for AVX2").stdout
+    assert len(names(daemon)) == 2
+    daemon.expect(publishes=2)
+
+
+@pytest.mark.parametrize(
+    ("width", "column", "shown"),
+    [
+        (80, 44, "GPT2LMHeadModel.tr…nné.forward-line7"),
+        (120, 60, "GPT2LMHeadModel.transformer.h.0.attentionné.forward-line7"),
+    ],
+)
+def test_each_entry_is_one_row_on_a_screen(host, daemon, width, column, shown):
+    long = "GPT2LMHeadModel.transformer.h.0.attentionné.forward-line7"
+    fitting = "cpp_fused_native_dropout_softmax_0"
+    for name in long, fitting:
+        compile_once(daemon, name)
+    with screen_of(host, host.build.cli, "ls", "--sort=name", width=width) as screen:
+        screen.wait_for("ended with 0")
+        lines = screen.text().splitlines()
+    assert [line[column:] for line in lines[:3]] == ["NAME", shown, fitting]
+    assert long in daemon.cli("ls").stdout
+
+
+def test_no_match_has_attachments(daemon):
+    for unit in "ab":
+        compile_once(daemon, "step", unit=unit)
+    assert daemon.cli("dump", "step", "out", status=1).stderr == (
+        "oncecache: 2 entries match, and none has attachments; "
+        "as for the newest, it was compiled without dumps or `run --keep-ir`\n"
+    )
 
 
 def test_several_matches(host, daemon):

@@ -158,3 +158,51 @@ def test_string_attribute_that_holds_a_type(host, daemon):
         run_jax(host, annotated, layer)
     [change] = changes(daemon, "jit_step")[-1]
     assert "first" in change and "second" in change
+
+
+def shaped(rate, *sizes):
+    return [f"x.mean() * {rate} with x = np.ones({size}, 'f')" for size in sizes]
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_new_shape_is_compared_with_the_entry_that_the_run_uses(host, daemon, is_loaded):
+    for rate in [0.1, 0.2] if is_loaded else [0.2]:
+        run_jax(host, edits, *shaped(rate, 4))
+    run_jax(host, edits, *shaped(0.1, 4, 5))
+    assert changes(daemon, "jit_step")[-1] == [PROGRAM + "argument f32[4] → f32[5]"]
+
+
+def test_each_shape_is_compared_with_its_earlier_version(host, daemon):
+    run_jax(host, edits, *shaped(0.1, 4, 5))
+    run_jax(host, edits, *shaped(0.2, 4, 5), env={"XLA_FLAGS": "--xla_cpu_enable_fast_math=true"})
+    both = [PROGRAM + "constant 0.1 → 0.2", "XLA flags: with xla_cpu_enable_fast_math=true"]
+    assert changes(daemon, "jit_step")[2:] == [both, both]
+
+
+def test_array_of_equal_elements_is_an_array(host, daemon):
+    noisy = "jax.random.bits(key) with key = jax.random.key({})"
+    run_jax(host, edits, noisy.format(0), noisy.format(1))
+    [change] = changes(daemon, "jit_step")[-1]
+    assert change == PROGRAM + "other values in a constant array"
+
+
+def test_mixed_precision_is_named(host, daemon):
+    run_jax(host, edits, "x @ x.T", "(y := x.astype('bfloat16')) @ y.T")
+    assert changes(daemon, "jit_step")[-1] == [PROGRAM + "it computes in f32 → bf16"]
+
+
+@pytest.mark.parametrize(
+    ("options", "turned"),
+    [
+        ({"flags": ["--keep-ir"]}, "--keep-ir was turned"),
+        ({"env": {"XLA_FLAGS": "--xla_dump_to=dumps"}}, "dumps (--xla_dump_to) were turned"),
+        ({"env": {"JAX_DUMP_IR_TO": "dumps"}}, "dumps (JAX_DUMP_IR_TO) were turned"),
+    ],
+    ids=["keep_ir", "xla", "jax"],
+)
+def test_dumps_are_one_line(host, daemon, options, turned):
+    run_jax(host, edits, BASE)
+    run_jax(host, edits, BASE, "x + 1", **options)
+    run_jax(host, edits, "x + 1")
+    _, on, _, off = changes(daemon, "jit_step")
+    assert (on, off) == ([f"{turned} on"], [f"{turned} off"])

@@ -251,10 +251,21 @@ def test_doctor_speaks_while_the_job_runs_and_ends_with_ctrl_c(host):
     assert "was interrupted" in doctor.finish().stdout
 
 
-@pytest.mark.parametrize(("command", "said"), [("true", ""), ("no-such", "exited with status 127")])
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("true", "no process was seen to load JAX"),
+        ("false", "false exited with status 1 before any process was seen to load JAX"),
+        ("no-such", "cannot run no-such: No such file or directory"),
+        ("/dev/null", "cannot run /dev/null: Permission denied"),
+    ],
+)
 def test_doctor_fails_if_no_framework_was_loaded(host, command, said):
-    report = host.cli("doctor", "--", command, status=1).stdout
-    assert "no process was seen to load" in report and said in report
+    done = host.cli("doctor", "--", command, status=1)
+    [line] = (line for line in done.stdout.splitlines() if line[8:].startswith("command"))
+    assert line.startswith(f"problem command   {said}")
+    assert ("another host" in done.stdout) == (command == "true")
+    assert "cannot run" not in done.stderr
 
 
 def test_a_log_that_is_not_ours_is_not_written(host):

@@ -107,3 +107,30 @@ def test_summary_has_no_text_from_the_environment(daemon, jobs):
     stored = daemon.host.run("zstd", "-dc", "all.tar.zst", errors="replace").stdout
     assert "AOT_UPLOAD_TOKEN" in stored
     assert "hunter2" not in stored
+
+
+def product(rows=(4,), autocast=False, dynamic=None):
+    import torch
+
+    @torch.compile(dynamic=dynamic)
+    def step(x):
+        return x @ x.T
+
+    with torch.autocast("cpu", enabled=autocast):
+        for count in rows:
+            step(torch.ones(count, 8))
+
+
+def test_one_cause_is_one_line_that_names_it(daemon, jobs):
+    jobs.run(product)
+    jobs.run(product, [4], True)
+    jobs.run(product, [4, 5])
+    jobs.run(product, [4], False, True)
+    jobs.run(product, env={"TORCH_COMPILE_DEBUG": "1"})
+    assert changes(daemon, "product.step") == [
+        [],
+        [PROGRAM + "it computes in float32 → bfloat16 and float32"],
+        [PROGRAM + "argument float32[4,8] → float32[s77,8]"],
+        ["a setting changed: torch.compile(dynamic) None → True"],
+        ["dumps (TORCH_COMPILE_DEBUG) were turned on"],
+    ]

@@ -65,8 +65,7 @@ def of_autograd_result(gm: Any, inputs: Sequence[Any]) -> str:
 def _fill(summary: Summary, gm: Any, inputs: Sequence[Any], debug_lines: Sequence[str]) -> None:
     nodes = list(graph_state.nodes_of(gm))
     _add_source(summary, nodes)
-    for name, value, default in environment.changed_settings():
-        summary.add_setting(name, value, default)
+    _add_settings(summary)
     _add_options(summary, debug_lines)
     for value in inputs:
         summary.add("argument", _describe_argument(value))
@@ -86,6 +85,20 @@ def _add_source(summary: Summary, nodes: list[Any]) -> None:
             # Unrelated models share a function such as Sequential.forward.
             line += hidden(str([_operator(node) for node in nodes if node.op != "placeholder"]))
         summary.add_source(code.co_filename, line)
+
+
+def _add_settings(summary: Summary) -> None:
+    """Under the names that the user knows, where torch has set them on the user's behalf."""
+    changed = {name: (value, usual) for name, value, usual in environment.changed_settings()}
+    if os.environ.get("TORCH_COMPILE_DEBUG", "0") != "0":
+        changed.pop("torch._functorch.config.debug_partitioner", None)
+    for name, dynamic in ("assume_static_by_default", True), ("automatic_dynamic_shapes", False):
+        if changed.get(f"torch._dynamo.config.{name}") == (False, True):
+            del changed[f"torch._dynamo.config.{name}"]
+            summary.add_setting("torch.compile(dynamic)", dynamic, None)
+            break
+    for name, (value, usual) in changed.items():
+        summary.add_setting(name, value, usual)
 
 
 def _add_options(summary: Summary, debug_lines: Sequence[str]) -> None:
@@ -122,7 +135,7 @@ def _add_node(summary: Summary, node: Any) -> None:
     if name != "getitem":
         summary.add("operator", name)
     if isinstance(result, torch.Tensor):
-        summary.add("tensor", keys.describe_input(result), group=str(result.dtype))
+        summary.add("tensor", keys.describe_input(result), group=_plain(result.dtype))
     parameters = getattr(getattr(node.target, "_schema", None), "arguments", [])
     types = {each.name: str(each.type) for each in parameters}
     positional = [*types, *[""] * len(node.args)]

@@ -18,6 +18,8 @@ from .program import Program
 _VALUE = re.compile(r"%[\w#]+(?::\d+)?")
 _OPERATION = re.compile(r'\s*(?:%(?:, %)* = )?"?(?P<dialect>\w+)\.(?P<name>[\w.]+)"?(?P<rest>.*)')
 _SCALAR = re.compile(r" dense<([^\[\"]+)> : tensor<(?:\d+x)*(\w+)")
+# An array whose elements are all equal, such as the PRNG key of seed 0, is printed with that value.
+_UNIFORM_ARRAY = re.compile(r"(?<=\.constant )dense<[^\[\"<>]+>(?= : tensor<(?:1x)*(?!1x)\d)")
 _TARGET = re.compile(r'@"?([\w.$]+)')
 # In this form, a quote that is never closed takes linear time and not exponential.
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
@@ -60,6 +62,7 @@ def _fill(summary: Summary, program: Program) -> None:
         if (value := setting(name)) is not None:
             summary.add_setting(name, value, usual)
     text = program.module_for_key.operation.get_asm(large_elements_limit=1)
+    text = _UNIFORM_ARRAY.sub("dense_resource<__elided__>", text)
     summary.add("wiring", hidden(text))
     for line, times in collections.Counter(_VALUE.sub("%", text).splitlines()).items():
         if line.lstrip().startswith("func.func public @main("):
