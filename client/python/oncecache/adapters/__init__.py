@@ -31,6 +31,7 @@ _ATTACHED_TO = {
     "torch._inductor.fx_passes.post_grad": "inductor.builtin_data",
     "torch._inductor.triton_bundler": "inductor.bundles",
     "torch._inductor.cpp_builder": "inductor.cpp",
+    "torch._inductor.cpu_vec_isa": "inductor.probes",
     "torch._inductor.async_compile": "inductor.autotuning",
     "torch._functorch._aot_autograd.autograd_cache": "inductor.autograd",
     # oncecache_hooks/startup/sitecustomize.py names the packages of the rest.

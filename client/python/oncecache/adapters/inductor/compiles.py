@@ -11,7 +11,6 @@ from ..._library import Error
 from ..._messages import describe
 from .. import core, patches, timing
 from . import (
-    activities,
     artifacts,
     builtin_data,
     names,
@@ -28,8 +27,6 @@ def attach(compile_fx: ModuleType) -> None:
     # First, so that it runs inside the wrapper of artifacts.py, which may load the graph instead.
     summaries.attach(compile_fx)
     artifacts.attach(compile_fx)
-    with contextlib.suppress(LookupError, AttributeError):
-        activities.attach_probes(sys.modules["torch._inductor.cpu_vec_isa"])
 
 
 def _trace_and_compile(
