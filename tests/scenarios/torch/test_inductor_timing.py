@@ -53,6 +53,8 @@ def test_trace_shows_tracing_and_probing_with_the_compilers_under_their_worker(
     assert warm["probing"][0] == "probing vector instructions"
     assert len(warm["helpers: loading"]) == len(cold["helpers: compiling"])
     assert not {"compiling", "helpers: compiling"} & warm.keys()
+    # What the adapter patches for a trace changes no key.
+    torch_jobs.run(train, **options | {"flags": ["--require-hits"]})
 
 
 @pytest.mark.parametrize("threshold", ["0", "1h"])
