@@ -42,7 +42,7 @@ add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
 install(FILES monitoring/alerts.yml monitoring/dashboard.json
-        DESTINATION ${CMAKE_INSTALL_DATADIR}/oncecache/monitoring)
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/oncecache)
 if(SKBUILD)
     include(cmake/Wheel.cmake)
 else()

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 from . import _messages
 from ._library import KEY_SIZE, Error, library
-from .adapters import core
+from .adapters import core, timing
 
 # Importing torch from a cold network folder takes minutes.
 _TIMEOUT = 300
@@ -179,6 +179,7 @@ def trial(framework: str, folder: str) -> NoReturn:
 
     vars(_messages).update(say=on_warning)
     vars(core).update(count_uncached=on_uncacheable, client=_Cache)
+    vars(timing).update(client=_Cache)
     _TRIALS[framework]()
     _end("it compiled without asking the cache", _UNRECOGNISED.format(page=page))
 
@@ -191,6 +192,15 @@ class _Cache:
 
     def lookup(self, key: object) -> None:
         return None
+
+    def scope(self) -> str:
+        return ""
+
+    def is_traced(self) -> bool:
+        return False
+
+    def note_time(self, *times: object) -> None:
+        pass
 
     def fetch_and_load(self, key: object, load: object, **options: object) -> NoReturn:
         _end("", "")

@@ -125,7 +125,7 @@ def assert_documented(machine, prefix, zsh):
     assert machine.exists(f"{prefix}/share/bash-completion/completions/oncecache")
     assert machine.exists(f"{prefix}/share/zsh/{zsh}/_oncecache")
     for name in "alerts.yml", "dashboard.json":
-        assert machine.exists(f"{prefix}/share/oncecache/monitoring/{name}")
+        assert machine.exists(f"{prefix}/share/oncecache/{name}")
 
 
 # ---- The .deb ----

@@ -64,7 +64,8 @@ def test_three_ranks_compile_two_graphs_and_a_later_run_nothing(host, daemon, jo
     assert results_and_graphs([start_rank(jobs, 0, 1, "warm")]) == (plain, 0)
     assert cpp_compiles(host, "warm") == 0
     builds = daemon.cli("ls", "--bare-names", "--compiler=gcc").stdout.splitlines()
-    assert {re.split("[ _]", name)[0] for name in builds} == {"compiler", "precompiled", "cpp"}
+    assert {re.split("[ _]", name)[0] for name in builds} == {"precompiled", "cpp"}
+    assert "compiler check for " in daemon.cli("ls", "--bare-names", "--all").stdout
     assert uncached(daemon) == {}
 
 
