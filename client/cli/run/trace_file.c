@@ -7,6 +7,8 @@
  */
 #include "client/cli/run/timeline.h"
 
+#include <unistd.h>
+
 #include "client/cli/format/json.h"
 #include "proto/digest.h"
 
@@ -15,7 +17,6 @@
 #define DEPTH_MAX 32
 /* A thread's id must be unique in the whole trace, and pids end below 2^22. */
 #define ROW_SHIFT 22
-#define JOB_PID 0
 
 typedef struct Row {
     const char *verb;
@@ -175,7 +176,7 @@ static void trace_print(const Timeline *timeline, TraceFile *file) {
     fputs("{\"displayTimeUnit\":\"ms\",\"traceEvents\":[", file->out);
     job.outcome = "running";
     job.duration_ns = timeline->end_ns;
-    process_begin(file, JOB_PID, "job", job);
+    process_begin(file, (uint32_t)getpid(), "job", job);
     for (size_t i = 0; i < timeline->spans.count; i++) {
         if (name_is_bookkeeping(spans[i]->name) && spans[i]->kind != PB__SPAN__KIND__WAITING)
             continue;

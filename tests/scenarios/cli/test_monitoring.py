@@ -96,7 +96,7 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
     rows = {
         event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"
     }
-    assert rows == {0: "job", holder.pid: "worker rank 0", waiter.pid: "worker rank 1"}
+    assert rows == {job.pid: "job", holder.pid: "worker rank 0", waiter.pid: "worker rank 1"}
     spans = {event["name"]: event for event in events if "key" in event["args"]}
     assert {name: (span["pid"], span["args"].get("outcome")) for name, span in spans.items()} == {
         'compiling st"ep': (holder.pid, "published"),

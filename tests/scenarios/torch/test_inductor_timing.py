@@ -23,7 +23,9 @@ def train():
 
 def rows_of(host):
     """The names of the spans of the only worker, by the name of their row."""
-    events = [e for e in json.loads((host.folder / "t").read_text())["traceEvents"] if e["pid"]]
+    events = json.loads((host.folder / "t").read_text())["traceEvents"]
+    [job] = [event["pid"] for event in events if event.get("cat") == "running"]
+    events = [event for event in events if event["pid"] != job]
     assert len({event["pid"] for event in events}) == 1
     names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     rows = {}
