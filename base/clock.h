@@ -41,6 +41,27 @@ static inline uint64_t cpu_used_ns(void) {
            (uint64_t)(children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000;
 }
 
+typedef struct Stopwatch {
+    uint64_t began_ns, began_cpu_ns;
+} Stopwatch;
+
+typedef struct TimeUsed {
+    uint64_t wall_ns, cpu_ns;
+} TimeUsed;
+
+/* The CPU time is taken inside the wall time, so that one core never seems to be more than one. */
+static inline Stopwatch stopwatch_start(void) {
+    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+
+    return (Stopwatch){began_ns, cpu_used_ns()};
+}
+
+static inline TimeUsed stopwatch_read(Stopwatch watch) {
+    uint64_t cpu_ns = cpu_used_ns() - watch.began_cpu_ns;
+
+    return (TimeUsed){clock_ns(CLOCK_MONOTONIC) - watch.began_ns, cpu_ns};
+}
+
 /* A sum that stops at "never" instead of wrapping into the past. */
 static inline uint64_t time_after(uint64_t now, uint64_t interval) {
     return interval > UINT64_MAX - now ? UINT64_MAX : now + interval;

@@ -1,13 +1,14 @@
 /* The state of one call of the wrapper. */
 #pragma once
 
+#include "base/clock.h"
 #include "client/cc/args/args.h"
 #include "client/cc/deps/dependencies.h"
 #include "client/cc/deps/fs_snapshot.h"
 
 /* For the estimate of time saved. Zero where there was no compile, or no hit that was used. */
 typedef struct CcTimes {
-    uint64_t compile_ns, compile_cpu_ns;
+    TimeUsed compile;
     uint64_t hit_cost_ns, hit_cost_cpu_ns;
 } CcTimes;
 

@@ -170,8 +170,7 @@ static char **command_make(Execution *execution, const char *folder) {
 static Status compiler_run(Execution *execution, ChildExit *ending) {
     AUTO(output_capture_close) OutputCapture capture;
     const CompilerArgs *args = &execution->ctx->args;
-    CcTimes *times = &execution->ctx->times;
-    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), began_cpu_ns = cpu_used_ns();
+    Stopwatch watch = stopwatch_start();
     /* Only a lease holder writes intermediate files. */
     const char *dumps = execution->lookup.lease
                             ? oncecache_lease_dump_folder(execution->lookup.lease, DUMP_LABEL)
@@ -186,8 +185,7 @@ static Status compiler_run(Execution *execution, ChildExit *ending) {
         unlink(args->output);
     TRY(child_run_with(command_make(execution, dumps), &setup, ending));
     execution->output_raced = args->mode == MODE_HEADER && access(args->output, F_OK) == 0;
-    times->compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
-    times->compile_cpu_ns = cpu_used_ns() - began_cpu_ns;
+    execution->ctx->times.compile = stopwatch_read(watch);
     execution->captured = output_capture_finish(&capture, execution->ctx->arena);
     assembler_trace_stop(&execution->assembler_trace);
     return ONCECACHE_OK;
@@ -285,8 +283,8 @@ static Status draft_fill(Execution *execution, oncecache_draft *draft, Bytes *bi
     TRY(part_add(draft, PART_ERR, execution->captured.err));
     if (messages.size > 0)
         TRY(part_add(draft, PART_PATHS, strlist_pack(ctx->arena, ctx->deps.paths)));
-    oncecache_draft_set_compile_ns(draft, ctx->times.compile_ns);
-    oncecache_draft_set_compile_cpu_ns(draft, ctx->times.compile_cpu_ns);
+    oncecache_draft_set_compile_ns(draft, ctx->times.compile.wall_ns);
+    oncecache_draft_set_compile_cpu_ns(draft, ctx->times.compile.cpu_ns);
     return ONCECACHE_OK;
 }
 

@@ -101,10 +101,9 @@ static int result_get_or_compile(CcContext *ctx, Status status) {
         return result;
     uncacheable_count(ctx->client);
 
-    uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), began_cpu_ns = cpu_used_ns();
+    Stopwatch watch = stopwatch_start();
     result = compiler_run_uncached(ctx->command);
-    ctx->times.compile_ns = clock_ns(CLOCK_MONOTONIC) - began_ns;
-    ctx->times.compile_cpu_ns = cpu_used_ns() - began_cpu_ns;
+    ctx->times.compile = stopwatch_read(watch);
     return result;
 }
 
@@ -122,9 +121,9 @@ static const char *source_name(const CcContext *ctx) {
 static void times_report(const CcContext *ctx, uint64_t began_ns) {
     const CcTimes *times = &ctx->times;
 
-    uncacheable_name(ctx->client, source_name(ctx), times->compile_ns);
-    (void)oncecache_note_time(ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile_ns,
-                              0, cpu_used_ns() - times->compile_cpu_ns, times->hit_cost_ns,
+    uncacheable_name(ctx->client, source_name(ctx), times->compile.wall_ns);
+    (void)oncecache_note_time(ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile.wall_ns,
+                              0, cpu_used_ns() - times->compile.cpu_ns, times->hit_cost_ns,
                               times->hit_cost_cpu_ns);
 }
 

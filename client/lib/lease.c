@@ -53,8 +53,7 @@ static Status lease_new(oncecache_client *client, const oncecache_key *key, Pass
         .generation = fork_generation(),
         .client = client_ref(client),
         .key = key_ref(key),
-        .began_ns = clock_ns(CLOCK_MONOTONIC),
-        .began_cpu_ns = cpu_used_ns(),
+        .watch = stopwatch_start(),
         .reason = reason,
     };
     return ONCECACHE_OK;
@@ -210,10 +209,12 @@ oncecache_status oncecache_lease_publish(oncecache_lease *lease, oncecache_draft
         return error_set(ONCECACHE_E_INVALID, "the lease belongs to the parent process");
     if (lease->ended)
         return error_set(ONCECACHE_E_INVALID, "the lease has already ended");
+
+    TimeUsed used = stopwatch_read(lease->watch);
     if (!draft->has_compile_ns)
-        draft->compile_ns = clock_ns(CLOCK_MONOTONIC) - lease->began_ns;
+        draft->compile_ns = used.wall_ns;
     if (draft->cost_cpu_ns == 0)
-        draft->cost_cpu_ns = cpu_used_ns() - lease->began_cpu_ns;
+        draft->cost_cpu_ns = used.cpu_ns;
     if (!lease_may_publish(lease)) {
         lease->ended = true;
         return ONCECACHE_SKIPPED;

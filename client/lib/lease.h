@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "client/lib/dumps.h"
 #include "client/lib/lease_renewer.h"
 
@@ -23,7 +24,7 @@ struct oncecache_lease {
     unsigned generation;
     oncecache_client *client;
     oncecache_key *key;
-    uint64_t began_ns, began_cpu_ns;
+    Stopwatch watch;
     bool ended;
 
     PassReason reason;

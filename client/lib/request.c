@@ -336,13 +336,13 @@ oncecache_status oncecache_fetch_and_load(oncecache_client *client, const onceca
     TRY(oncecache_request_new(client, key, wait_ms, &request));
     while ((status = request_finish(request, entry, lease)) == ONCECACHE_HIT) {
         char message[REMARK_MAX + 1] = "";
-        uint64_t began_ns = clock_ns(CLOCK_MONOTONIC), began_cpu_ns = cpu_used_ns();
+        Stopwatch watch = stopwatch_start();
         oncecache_load_result result = load(user, *entry, message, REMARK_MAX);
+        TimeUsed used = stopwatch_read(watch);
 
         /* The daemon has counted the hit, but cannot see how long the loading takes. */
         if (!client->endpoint.timed)
-            (void)oncecache_note_time(client, clock_ns(CLOCK_MONOTONIC) - began_ns, 0,
-                                      cpu_used_ns() - began_cpu_ns, 0, 0);
+            (void)oncecache_note_time(client, used.wall_ns, 0, used.cpu_ns, 0, 0);
         if (result == ONCECACHE_LOAD_DONE) {
             (void)oncecache_note_loaded(client, key);
             break;

@@ -74,7 +74,7 @@ static Status output_collect(const Invocation *invocation, OutputLock *output_lo
 static void output_publish(const Invocation *invocation, oncecache_lease *lease,
                            OutputLock *output_lock) {
     AUTO(oncecache_draft_free) oncecache_draft *draft = NULL;
-    uint64_t compile_ns = clock_ns(CLOCK_MONOTONIC) - lease->began_ns;
+    uint64_t compile_ns = stopwatch_read(lease->watch).wall_ns;
 
     bool ours = output_collect(invocation, output_lock, &draft) >= 0;
     output_lock_release(output_lock);

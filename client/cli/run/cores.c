@@ -3,9 +3,6 @@
 #include <sched.h>
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "client/lib/lineage.h"
-
 /* A container's own limit, which its processes see at the root. 0 if there is none. */
 static double cores_in_quota(void) {
     AUTO(fclose) FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
@@ -26,10 +23,10 @@ static double cores_usable(void) {
     return quota > 0 ? MIN(quota, cores) : cores;
 }
 
-void cores_correct(oncecache_client *client, TimeSaved *saved) {
+void cores_correct(oncecache_client *client, TimeUsed used, TimeSaved *saved) {
     AUTO(frame_clear) Frame reply = {0};
     Pb__Timing timing = PB__TIMING__INIT;
-    double wall_ns = (double)lineage_read().age_ns, cpu_ns = (double)cpu_used_ns();
+    double wall_ns = (double)used.wall_ns, cpu_ns = (double)used.cpu_ns;
 
     if (saved->cpu_ns <= 0 || wall_ns <= 0)
         return;

@@ -5,11 +5,9 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "client/cli/format/time_saved.h"
 #include "client/lib/client.h"
 
-/*
- * Raises `saved->clock_ns` to that bound, and tells the daemon. Call it once the job's command,
- * which this process has started and nothing else, has ended.
- */
-void cores_correct(oncecache_client *client, TimeSaved *saved);
+/* Raises `saved->clock_ns` to that bound, and tells the daemon. `used` is what the command took. */
+void cores_correct(oncecache_client *client, TimeUsed used, TimeSaved *saved);

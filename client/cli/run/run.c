@@ -136,7 +136,7 @@ static Status environment_prepare(const Invocation *invocation) {
 
 /* False if the job does not meet --require-hits or --verify. */
 static bool job_report(const Invocation *invocation, Workers *workers, const Marker *misses,
-                       const Marker *differences, bool had_daemon, bool same_daemon) {
+                       const Marker *differences, TimeUsed used, bool had_daemon, bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
     const char *required = option_value(invocation, REQUIRE_HITS);
     bool quiet = option_value(invocation, QUIET), met = true;
@@ -149,7 +149,7 @@ static bool job_report(const Invocation *invocation, Workers *workers, const Mar
     if (counted)
         time_saved_add(&saved, frame_reply(&reply)->counters);
     if (counted && same_daemon)
-        cores_correct(invocation->client, &saved);
+        cores_correct(invocation->client, used, &saved);
     if (counted)
         summary_point_to_dumps(frame_reply(&reply)->counters);
     if (counted && !quiet)
@@ -271,14 +271,16 @@ static int run(Invocation *invocation) {
     workers_begin(&workers, invocation->client->endpoint.job,
                   option_value(invocation, REQUIRE_HITS));
 
+    Stopwatch watch = stopwatch_start();
     TRY(child_run_with(invocation->operands, &setup, &ending));
+    TimeUsed used = stopwatch_read(watch);
     oncecache_set_interrupt(is_told_to_stop, NULL);
     invocation->client->endpoint.impatient = !report_is_needed(invocation, &ending);
     /* A daemon that is started now would have nothing to say about the job. */
     free(take(invocation->client->endpoint.starter));
     job_state_end(invocation->client, outer);
     bool same_daemon = conn && !daemon_conn_is_lost(conn);
-    bool met = job_report(invocation, &workers, &misses, &differences, conn != NULL, same_daemon);
+    bool met = job_report(invocation, &workers, &misses, &differences, used, conn != NULL, same_daemon);
     int result = met ? EXIT_DONE : EXIT_MISS;
     if (files_write(invocation, watched && same_daemon ? conn : NULL,
                     ending.wait_status == 0 && !ending.interrupted) < 0) {
