@@ -122,9 +122,9 @@ static void times_report(const CcContext *ctx, uint64_t began_ns) {
     const CcTimes *times = &ctx->times;
 
     uncacheable_name(ctx->client, source_name(ctx), times->compile.wall_ns);
-    (void)oncecache_note_time(ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile.wall_ns,
-                              0, cpu_used_ns() - times->compile.cpu_ns, times->hit_cost_ns,
-                              times->hit_cost_cpu_ns);
+    (void)oncecache_note_time(
+        ctx->client, clock_ns(CLOCK_MONOTONIC) - began_ns - times->compile.wall_ns, 0,
+        cpu_used_ns() - times->compile.cpu_ns, times->hit_cost_ns, times->hit_cost_cpu_ns);
 }
 
 static int cc(Invocation *invocation) {

@@ -47,8 +47,7 @@ def deb_of_last_release():
     return next(source.glob("build/packages/*.deb"))
 
 
-def build_of_last_release():
-    """A build that has only the daemon."""
+def build_of_last_release(target="oncecached"):
     with open(ROOT / "build" / "last-release.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (source := source_of_last_release()):
@@ -56,7 +55,7 @@ def build_of_last_release():
         build = Build(source / "build" / "daemon")
         if not build.daemon.exists():
             subprocess.run(["cmake", "-GNinja", "-S", source, "-B", build.folder], check=True)
-            subprocess.run(["cmake", "--build", build.folder, "-t", "oncecached"], check=True)
+        subprocess.run(["cmake", "--build", build.folder, "-t", target], check=True)
         return build
 
 

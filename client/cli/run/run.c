@@ -136,7 +136,8 @@ static Status environment_prepare(const Invocation *invocation) {
 
 /* False if the job does not meet --require-hits or --verify. */
 static bool job_report(const Invocation *invocation, Workers *workers, const Marker *misses,
-                       const Marker *differences, TimeUsed used, bool had_daemon, bool same_daemon) {
+                       const Marker *differences, TimeUsed used, bool had_daemon,
+                       bool same_daemon) {
     AUTO(frame_clear) Frame reply = {0};
     const char *required = option_value(invocation, REQUIRE_HITS);
     bool quiet = option_value(invocation, QUIET), met = true;
@@ -280,7 +281,8 @@ static int run(Invocation *invocation) {
     free(take(invocation->client->endpoint.starter));
     job_state_end(invocation->client, outer);
     bool same_daemon = conn && !daemon_conn_is_lost(conn);
-    bool met = job_report(invocation, &workers, &misses, &differences, used, conn != NULL, same_daemon);
+    bool met =
+        job_report(invocation, &workers, &misses, &differences, used, conn != NULL, same_daemon);
     int result = met ? EXIT_DONE : EXIT_MISS;
     if (files_write(invocation, watched && same_daemon ? conn : NULL,
                     ending.wait_status == 0 && !ending.interrupted) < 0) {

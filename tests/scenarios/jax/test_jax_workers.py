@@ -9,7 +9,8 @@ import pytest
 
 from dump_writes import dump_sets, opened_for_writing, strace
 from harness import WORKLOADS
-from python_children import our_lines
+from packages import build_of_last_release
+from python_children import our_lines, under_run
 
 pytestmark = pytest.mark.jax
 
@@ -71,3 +72,10 @@ def test_workers_compile_once_and_dump_once(host, daemon, jobs, workers):
     assert "oncecache dump" in hint
     assert re.match(rf"oncecache: 0 compiled, {workers * programs} loaded; about \d", summary)
     assert daemon.stats()["leases"] == programs
+
+
+@pytest.mark.slow
+def test_programs_that_the_last_release_compiled_are_hits(host, daemon):
+    old = host.run(build_of_last_release("all").cli, "run", "--", *TRAIN)
+    new = host.run(*under_run(host, *TRAIN, flags=["--require-hits"]))
+    assert new.stdout == old.stdout

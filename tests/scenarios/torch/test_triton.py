@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from harness import WORKLOADS, wait_until
+from packages import build_of_last_release
 from python_children import our_lines
 from torch_children import Ptxas, corrupt, entries_named, needing, uncached
 
@@ -41,6 +42,13 @@ def four_at_once(host, daemon, jobs, env=None, fork=True):
     daemon.wait_for(compiling=1, waiting=3)
     hold.unlink()
     return [worker.finish() for worker in workers]
+
+
+def test_kernels_that_the_last_release_compiled_are_hits(host, daemon, jobs, ptxas):
+    command = build_of_last_release("all").cli, "run", "--", *KERNELS
+    old = host.run(*command, env={"TRITON_CACHE_DIR": host.folder / "old"})
+    assert jobs.run(*KERNELS).stdout == old.stdout
+    assert ptxas.runs == 3
 
 
 @pytest.mark.smoke

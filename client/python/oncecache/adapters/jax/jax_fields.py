@@ -44,7 +44,7 @@ def record_jax_fields(
     backend: Any, module: Any, devices: Any, options: Any, on_one_device: bool
 ) -> dict[str, bytes]:
     on_cpu = backend.platform == "cpu"
-    options = _without_needless_differences(options, one_cpu=on_cpu and on_one_device)
+    options = _without_needless_differences(options, on_cpu, on_one_device)
     fields = _record(module=module, devices=devices, compile_options=options, backend=backend)
     if missing := _EXPECTED_FIELDS - fields.keys():
         raise unrecognised(f"cache_key.get does not hash {', '.join(sorted(missing))}")
@@ -98,12 +98,15 @@ def _unknown_parameters(get: types.FunctionType) -> list[str]:
     return sorted(set(parameters(get)) - _KNOWN_PARAMETERS)
 
 
-def _without_needless_differences(options: Any, one_cpu: bool) -> Any:
+def _without_needless_differences(options: Any, on_cpu: bool, on_one_device: bool) -> Any:
     options = copy.deepcopy(options)
     debug = options.executable_build_options.debug_options
     # JAX derives these paths from JAX_COMPILATION_CACHE_DIR, which may differ between workers.
-    debug.xla_gpu_per_fusion_autotune_cache_dir = debug.xla_gpu_kernel_cache_file = ""
-    if one_cpu:
+    debug.xla_gpu_per_fusion_autotune_cache_dir = ""
+    # An empty path is serialized too, and released keys for the CPU do not have this one.
+    if debug.xla_gpu_kernel_cache_file or not on_cpu:
+        debug.xla_gpu_kernel_cache_file = ""
+    if on_cpu and on_one_device:
         # Each load passes its own device, so the key need not have it. JAX does the same on GPU.
         options.device_assignment = gpus.first_device_only()
     return options
