@@ -61,6 +61,12 @@ bool text_is_word(const char *text) {
     return length > 0 && length <= WORD_MAX && text[length] == '\0';
 }
 
+Status text_require_word(const char *what, const char *text) {
+    if (!text_is_word(text))
+        return error_set(ONCECACHE_E_INVALID, "the %s '%.100s' is not one word", what, text);
+    return ONCECACHE_OK;
+}
+
 char *hex_encode(char *out, const uint8_t *bytes, size_t size) {
     static const char digits[] = DIGITS "abcdef";
 

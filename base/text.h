@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/error.h"
+
 /* Valid UTF-8 without control characters. */
 bool text_is_clean(const char *text);
 
@@ -20,6 +22,8 @@ void text_copy_clean(char *out, size_t capacity, const char *text);
 
 /* Whether it is 1 to WORD_MAX letters, digits, '_', '-' and '.'. */
 bool text_is_word(const char *text);
+/* The same, with an error that calls the text "the `what`". */
+Status text_require_word(const char *what, const char *text);
 
 static inline bool text_is_set(const char *text) {
     return text && *text;

@@ -346,12 +346,19 @@ static Status client_check(oncecache_client *client) {
     return ONCECACHE_OK;
 }
 
+/* An idle connection that the daemon has not closed, or NULL. */
+static DaemonConn *client_take_live(oncecache_client *client) {
+    DaemonConn *conn;
+
+    while ((conn = client_take_idle(client)) && daemon_conn_is_lost(conn))
+        daemon_conn_close(conn);
+    return conn;
+}
+
 Status client_acquire(oncecache_client *client, DaemonConn **conn) {
     TRY(client_check(client));
-    for (; (*conn = client_take_idle(client)); daemon_conn_close(*conn))
-        if (!daemon_conn_is_lost(*conn))
-            return ONCECACHE_OK;
-    return daemon_conn_open(&client->endpoint, conn);
+    *conn = client_take_live(client);
+    return *conn ? ONCECACHE_OK : daemon_conn_open(&client->endpoint, conn);
 }
 
 Status client_send(oncecache_client *client, const Pb__Request *request, uint64_t until,
@@ -401,8 +408,7 @@ static Status note_send(oncecache_client *client, Pb__Request *request, DaemonCo
     AUTO(frame_clear) Frame reply = {0};
 
     TRY(client_check(client));
-    while ((*conn = client_take_idle(client)) && daemon_conn_is_lost(*conn))
-        daemon_conn_close(*conn);
+    *conn = client_take_live(client);
     if (!*conn) {
         TRY(daemon_conn_new(&client->endpoint, conn));
         (*conn)->may_start = false;

@@ -57,8 +57,7 @@ oncecache_status oncecache_note_uncached(oncecache_client *client, const char *n
 
     REQUIRE(client);
     REQUIRE(reason);
-    if (!text_is_word(reason))
-        return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
+    TRY(text_require_word("reason", reason));
     text_copy_clean(label, sizeof label, text_is_set(name) ? name : "a program");
     text_copy_clean(remark, sizeof remark, detail ? detail : "");
     program.name = label;

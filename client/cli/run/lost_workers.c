@@ -52,26 +52,29 @@ uint64_t lost_workers_watch(void *context) {
     return pause_ms;
 }
 
-bool lost_workers_print(Workers *workers) {
+/* Counts those that lost their adapter or whose adapter failed. `first` is set if there are any. */
+static size_t uncached_count(const Workers *workers, const Worker **first) {
     const Worker *each;
-
-    (void)workers_update(workers);
-    causes_print(workers, true);
-    for (size_t i = 0; (each = workers_at(workers, i)); i++)
-        if (worker_is_lost(each) || *each->failure)
-            return true;
-    return false;
-}
-
-bool lost_workers_are_none(const Workers *workers) {
-    const Worker *first = NULL, *each;
     size_t count = 0;
 
     for (size_t i = 0; (each = workers_at(workers, i)); i++)
-        if (worker_is_lost(each) || *each->failure) {
-            first = first ? first : each;
-            count++;
-        }
+        if ((worker_is_lost(each) || *each->failure) && count++ == 0)
+            *first = each;
+    return count;
+}
+
+bool lost_workers_print(Workers *workers) {
+    const Worker *first;
+
+    (void)workers_update(workers);
+    causes_print(workers, true);
+    return uncached_count(workers, &first) > 0;
+}
+
+bool lost_workers_are_none(const Workers *workers) {
+    const Worker *first = NULL;
+    size_t count = uncached_count(workers, &first);
+
     if (first)
         say("--require-hits: %s%s ran without the cache, and so may have compiled",
             worker_phrase(first).text, others_phrase(count).text);

@@ -88,8 +88,8 @@ Status handle_hello(Session *session) {
                          "upgrade the older one",
                          hello->min_version, hello->max_version, PROTOCOL_VERSION_MIN,
                          PROTOCOL_VERSION_MAX);
-    if (*hello->job && !text_is_word(hello->job))
-        return error_set(ONCECACHE_E_INVALID, "the job '%.100s' is not one word", hello->job);
+    if (*hello->job)
+        TRY(text_require_word("job", hello->job));
 
     TRY(namespace_enter(session, hello->space));
     session->job = job_enter(session->space_state, hello->job);

@@ -110,8 +110,7 @@ Status handle_reject(Session *session) {
 }
 
 static Status unverified_count(Session *session, const char *reason) {
-    if (!text_is_word(reason))
-        return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
+    TRY(text_require_word("reason", reason));
     stats_record_unverified(&session->space_state->stats, reason, 1);
     session->space_state->changed = true;
     for (Job *job = session->job; job; job = job->outer)

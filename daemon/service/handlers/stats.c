@@ -181,8 +181,7 @@ Status handle_stats(Session *session) {
 Status handle_uncached(Session *session) {
     const char *reason = request_body(session)->uncached->reason;
 
-    if (!text_is_word(reason))
-        return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word", reason);
+    TRY(text_require_word("reason", reason));
     stats_record_uncached(&session->space_state->stats, reason, 1);
     session->space_state->changed = true;
     for (Job *job = session->job; job; job = job->outer)
@@ -195,9 +194,7 @@ Status handle_uncached_program(Session *session) {
     Pb__UncachedProgram program = *request_body(session)->uncached_program;
     uint64_t now = uv_hrtime();
 
-    if (!text_is_word(program.reason))
-        return error_set(ONCECACHE_E_INVALID, "the reason '%.100s' is not one word",
-                         program.reason);
+    TRY(text_require_word("reason", program.reason));
     program.compile_ns = MIN(program.compile_ns, now);
     program.count = 1;
     program.total_ns = program.compile_ns;

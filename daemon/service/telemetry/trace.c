@@ -142,8 +142,7 @@ Status handle_activity(Session *session) {
     const Pb__Activity *activity = request_body(session)->activity;
     uint64_t now = uv_hrtime();
 
-    if (!text_is_word(activity->verb))
-        return error_set(ONCECACHE_E_INVALID, "the verb '%.100s' is not one word", activity->verb);
+    TRY(text_require_word("verb", activity->verb));
     trace_record(session, (Span){PB__SPAN__KIND__ACTIVITY, NULL, activity->name,
                                  now - MIN(now, activity->duration_ns), activity->verb});
     request_reply_done(session, false);

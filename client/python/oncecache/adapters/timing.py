@@ -54,16 +54,16 @@ class _NotCached:
 
 
 # The overhead outside any step, such as an adapter's set-up, which goes with the next report.
-_unreported: collections.deque[Spent] = collections.deque()
+_unreported: collections.deque[int] = collections.deque()
 _in_overhead = contextvars.ContextVar("in_overhead", default=False)
 
 
-def _take_unreported() -> Spent:
-    total = Spent()
+def _take_unreported_ns() -> int:
+    total_ns = 0
     with contextlib.suppress(IndexError):
-        while part := _unreported.pop():
-            total = Spent(total.ns + part.ns, total.cpu_ns + part.cpu_ns)
-    return total
+        while True:
+            total_ns += _unreported.pop()
+    return total_ns
 
 
 def _cpu_with_children_ns() -> int:
@@ -124,8 +124,8 @@ class Step:
             # The entry holds the time of a whole such step, so all of this one is set against it.
             cost = Spent(cost.ns + own.ns, cost.cpu_ns + own.cpu_ns)
         if hit or cost.ns:
-            more = _take_unreported()
-            client().note_time(cost.ns + more.ns, cost.cpu_ns + more.cpu_ns, hit, load_ns)
+            more_ns = _take_unreported_ns()
+            client().note_time(cost.ns + more_ns, cost.cpu_ns + more_ns, hit, load_ns)
 
     def report_not_cached(self, found: _NotCached) -> None:
         compile_ns = self.own().ns
@@ -190,8 +190,7 @@ def _overhead_outside_steps() -> Iterator[None]:
 
 def add_overhead(ns: int) -> None:
     """For Python's work on one thread, whose time on the clock is also its CPU time."""
-    earlier = _take_unreported()
-    _unreported.append(Spent(earlier.ns + ns, earlier.cpu_ns + ns))
+    _unreported.append(_take_unreported_ns() + ns)
 
 
 @contextlib.contextmanager
