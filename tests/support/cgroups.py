@@ -1,4 +1,4 @@
-"""Memory cgroups for one test: of v2 in the guest, and of v1 on a machine that has that."""
+"""Cgroups for one test: of v2 in the guest, and of v1 on a machine that has that."""
 
 import contextlib
 import errno

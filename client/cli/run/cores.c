@@ -1,26 +1,38 @@
 #include "client/cli/run/cores.h"
 
+#include <math.h>
 #include <sched.h>
 #include <stdio.h>
 
-/* A container's own limit, which its processes see at the root. 0 if there is none. */
-static double cores_in_quota(void) {
-    AUTO(fclose) FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+/* Reads up to two numbers from the file's first line. What is not a number counts as 0. */
+static double number_read(const char *path, double *second) {
+    AUTO(fclose) FILE *file = fopen(path, "re");
     char line[64], *rest;
 
     if (!file || !fgets(line, sizeof line, file))
         return 0;
-    double quota = strtod(line, &rest), period = strtod(rest, NULL);
-    return period > 0 ? quota / period : 0;
+    double first = strtod(line, &rest);
+    *second = strtod(rest, NULL);
+    return first;
 }
 
-static double cores_usable(void) {
-    double quota = cores_in_quota(), cores = (double)sysconf(_SC_NPROCESSORS_ONLN);
+/* A container's own limit, which its processes see at the root of cgroup v2 or v1. */
+static double cores_in_quota(void) {
+    double period = 0, unused, quota = number_read("/sys/fs/cgroup/cpu.max", &period);
+
+    if (quota <= 0) {
+        quota = number_read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", &unused);
+        period = number_read("/sys/fs/cgroup/cpu/cpu.cfs_period_us", &unused);
+    }
+    return quota > 0 && period > 0 ? quota / period : INFINITY;
+}
+
+static double cores_allowed(void) {
     cpu_set_t allowed;
 
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        cores = CPU_COUNT(&allowed);
-    return quota > 0 ? MIN(quota, cores) : cores;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        return (double)sysconf(_SC_NPROCESSORS_ONLN);
+    return CPU_COUNT(&allowed);
 }
 
 void cores_correct(oncecache_client *client, TimeUsed used, TimeSaved *saved) {
@@ -30,8 +42,9 @@ void cores_correct(oncecache_client *client, TimeUsed used, TimeSaved *saved) {
 
     if (saved->cpu_ns <= 0 || wall_ns <= 0)
         return;
-    /* A launcher may give its workers more cores than this process has. */
-    double cores = MAX(cores_usable(), cpu_ns / wall_ns);
+    /* A launcher may give its workers more cores than this process has, but not a larger quota. */
+    double allowed = cores_allowed(), quota = cores_in_quota();
+    double cores = MIN(MAX(allowed, cpu_ns / wall_ns), quota);
     int64_t bound_ns = (int64_t)((cpu_ns + (double)saved->cpu_ns) / cores - wall_ns);
     if (bound_ns <= saved->clock_ns)
         return;

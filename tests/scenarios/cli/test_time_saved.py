@@ -6,9 +6,11 @@ the estimate comes to a stopwatch is for `./dev bench saved`.
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 
+from cgroups import Cgroup
 from harness import let_time_pass
 from python_children import Binding, calling, our_lines, under_run
 
@@ -159,7 +161,10 @@ def test_waiting_is_subtracted(host, daemon):
     assert stats["job_lost_ns"] - stats["job_saved_ns"] == stats["waited_ns"] > 0
 
 
-def test_work_that_would_have_queued_for_cores_counts_on_the_clock(host, daemon, jobs):
+@pytest.fixture
+def heavy_job(host, jobs):
+    """The command of a job whose hit spares three days of CPU time, and none on the clock."""
+
     def heavy():
         from oncecache import Client, Draft, Key
 
@@ -167,7 +172,29 @@ def test_work_that_would_have_queued_for_cores_counts_on_the_clock(host, daemon,
         Client().publish(key, Draft(b"code", compile_ns=1, compile_cpu_ns=3 * 24 * 3600 * 10**9))
 
     jobs.binding.run(heavy)
-    core = str(min(os.sched_getaffinity(0)))
-    done = host.run("taskset", "-c", core, *under_run(host, *jobs.worker("heavy")))
+    return under_run(host, *jobs.worker("heavy"))
+
+
+def test_work_that_would_have_queued_for_cores_counts_on_the_clock(host, jobs, heavy_job):
+    done = host.run("taskset", "-c", str(min(os.sched_getaffinity(0))), *heavy_job)
     assert "about 3.0 d faster" in done.stderr
     assert jobs.saved() == (3, 300)
+
+
+def test_a_containers_cpu_quota_limits_the_cores(host, heavy_job):
+    controller = Path("/sys/fs/cgroup/cpu")
+    if not os.access(controller / "cpu.cfs_quota_us", os.W_OK):
+        pytest.skip("this user may not make a v1 CPU cgroup")
+    if host.run("unshare", "--mount", "true", status=None).returncode != 0:
+        pytest.skip("this user may not make a mount namespace")
+    cgroup = Cgroup(controller / host.folder.name)
+    try:
+        (cgroup.folder / "cpu.cfs_quota_us").write_text(
+            str(int(cgroup.read("cpu.cfs_period_us")) // 2)
+        )
+        # A container has its own cgroup mounted as the root.
+        contained = f'mount --bind {cgroup.folder} {controller} && exec "$@"'
+        command = "unshare", "--mount", "sh", "-c", contained, "sh", *heavy_job
+        assert "about 6.0 d faster" in host.run(*command, preexec_fn=cgroup.enter).stderr
+    finally:
+        cgroup.remove()
