@@ -107,6 +107,22 @@ def test_a_further_variant_is_stored_with_its_dumps(host, daemon, jobs):
     assert "200" in daemon.cli("get", key, "--part=inductor/output_code.py", "-o-").stdout
 
 
+def test_a_verifying_compile_leaves_no_dumps(host, daemon, jobs):
+    def job():
+        import torch_cases
+
+        torch_cases.count(backward=True)
+
+    jobs.run(job, env={"TORCH_COMPILE_DEBUG": 1, "TORCH_COMPILE_DEBUG_DIR": host.folder / "cold"})
+    assert len(real_files(host.folder / "cold", "output_code.py")) == 2
+
+    debug = {"TORCH_COMPILE_DEBUG": 1, "TORCH_COMPILE_DEBUG_DIR": host.folder / "verified"}
+    verified = jobs.run(job, env=debug, flags=["--verify"])
+    assert "wrote no dumps here" in verified.stderr
+    assert "debug trace:" not in verified.stderr
+    assert list((host.folder / "verified").glob("*/run_*/torchinductor/model*")) == []
+
+
 def test_a_failed_compile_keeps_its_dumps(host, daemon, jobs):
     def fail():
         import torch

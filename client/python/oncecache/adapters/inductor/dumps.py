@@ -167,9 +167,11 @@ def _tidy(current: Scope) -> None:
     with _tolerated():
         debug = _debug()
         own = Path(debug._path)
-        if any(own.iterdir()):
+        # A hit that --verify has compiled to the end has its dumps already, in its entry.
+        is_verified = current.hit_to_verify is not None and current.key is None
+        if any(own.iterdir()) and not is_verified:
             return
-        own.rmdir()
+        shutil.rmtree(own)
         debug._path = None
         if current.lease and current.keys and (moved := _folder_of(current.keys.widest())):
             debug._path = str(moved)
