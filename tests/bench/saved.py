@@ -22,6 +22,9 @@ HERE = shlex.quote(str(WORKLOADS))
 SECONDS = {"ms": 1e-3, "s": 1, "min": 60}
 CLOSING = re.compile(r"about ([\d.]+) (\w+) (faster|slower), with ([\d.]+) (\w+) (less|more) CPU")
 
+# A rank that finds JAX's coordinator not yet listening waits a second before it tries again.
+AFTER_COORDINATOR = "until [ $rank = 0 ] || ss -Hltn | grep -q .; do sleep 0.01; done"
+
 
 def at_once(count, command):
     """A shell command that starts that many, with $rank set, and fails if one does."""
@@ -33,7 +36,7 @@ JOBS = {
     "jax_train": f"{JAX} {HERE}/jax_train.py",
     "jax_train_8": at_once(8, f"{JAX} {HERE}/jax_train.py"),
     "jax_train_twice": f"{JAX} {HERE}/jax_train.py; {JAX} {HERE}/jax_train.py",
-    "jax_ranks": at_once(2, f"{JAX} {HERE}/jax_ranks.py $rank 2 29500"),
+    "jax_ranks": at_once(2, f"({AFTER_COORDINATOR}; exec {JAX} {HERE}/jax_ranks.py $rank 2 29500)"),
     "triton_kernels": f"{TORCH} {HERE}/triton_kernels.py",
     "torch_ranks": at_once(2, f"{TORCH} {HERE}/torch_ranks.py $rank 2 $TMPDIR/rendezvous"),
     "torch_finetune": f"{TORCH} -m torch.distributed.run --nproc-per-node 2 "
