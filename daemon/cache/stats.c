@@ -147,7 +147,7 @@ Pb__Counters *stats_describe(const Stats *stats, const uint64_t *gauges, Arena *
                                        i < COUNTER_FIRST_GAUGE ? stats->counters[i] : gauges[i]);
     labeled_stats_describe(stats, arena, out);
     histograms_describe(stats, arena, out);
-    if (stats->counters[COUNTER_UNDUMPED_HITS] > 0 && !gauges)
+    if (stats->has_undumped && !gauges)
         out->undumped = bytes_view(stats->undumped, DIGEST_SIZE);
     out->since_ms = stats->since_ms;
     out->spared_debt_ns = stats->spared_debt_ns;

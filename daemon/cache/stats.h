@@ -33,6 +33,7 @@ typedef struct Stats {
     UncachedPrograms uncached_programs;
     uint64_t spared_debt_ns; /* CPU time that the cache has used, and later hits must make up for */
     Histogram histograms[HISTOGRAM_COUNT];
+    bool has_undumped;
     uint8_t undumped[DIGEST_SIZE]; /* the costliest key that was a hit, and so wrote no dumps */
     uint64_t undumped_ns;          /* its compile time */
     uint64_t since_ms;

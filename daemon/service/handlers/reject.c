@@ -74,6 +74,7 @@ static void id_reject(Session *session, const Entry *entry, ProtobufCBinaryData 
     Service *service = session->service;
     bool current = entry_has_id(entry, id);
 
+    request_stats_forget_undumped(session, address);
     if (current)
         namespace_record_absence(session->space_state, address, cause, message);
     /*

@@ -77,8 +77,18 @@ static void job_record_undumped(Session *session, const Address *address, const 
 
     session_count(session, COUNTER_UNDUMPED_HITS, 1);
     if (info->compile_ns >= stats->undumped_ns) {
+        stats->has_undumped = true;
         stats->undumped_ns = info->compile_ns;
         memcpy(stats->undumped, address->digest, DIGEST_SIZE);
+    }
+}
+
+void request_stats_forget_undumped(Session *session, const Address *address) {
+    Stats *stats = session->job ? &session->job->stats : NULL;
+
+    if (stats && memcmp(stats->undumped, address->digest, DIGEST_SIZE) == 0) {
+        stats->undumped_ns = 0;
+        stats->has_undumped = false;
     }
 }
 

@@ -24,6 +24,8 @@ typedef struct FetchFacts {
     const char *fleet_answer; /* or NULL */
 } FetchFacts;
 
+/* For a rejected entry, whose dumps the job's user can no longer fetch. */
+void request_stats_forget_undumped(Session *session, const Address *address);
 void request_stats_hit(Session *session, const Pb__Fetch *fetch, const Address *address,
                        const Pb__Entry *info);
 void request_stats_lookup_missed(Session *session, FetchFacts facts);

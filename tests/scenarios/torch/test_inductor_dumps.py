@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from entries import plant
 from python_children import our_lines
 from torch_children import entries_named, needing, uncached
 
@@ -107,20 +108,30 @@ def test_a_further_variant_is_stored_with_its_dumps(host, daemon, jobs):
     assert "200" in daemon.cli("get", key, "--part=inductor/output_code.py", "-o-").stdout
 
 
-def test_a_verifying_compile_leaves_no_dumps(host, daemon, jobs):
-    def job():
+def test_a_verifying_compile_keeps_its_dumps_only_if_it_differs(host, daemon, jobs):
+    def job(transposed):
+        import torch
         import torch_cases
 
-        torch_cases.count(backward=True)
+        torch._functorch.config.enable_autograd_cache = False
+        product = torch_cases.product_with((lambda x, w: x.T @ w) if transposed else torch.mm)
+        torch_cases.count(product, rows=8)
 
-    jobs.run(job, env={"TORCH_COMPILE_DEBUG": 1, "TORCH_COMPILE_DEBUG_DIR": host.folder / "cold"})
-    assert len(real_files(host.folder / "cold", "output_code.py")) == 2
+    def run(folder, transposed=False, **options):
+        debug = {"TORCH_COMPILE_DEBUG": 1, "TORCH_COMPILE_DEBUG_DIR": host.folder / folder}
+        said = jobs.run(job, transposed, env=debug, **options).stderr
+        return len(real_files(host.folder / folder, "output_code.py")), said
 
-    debug = {"TORCH_COMPILE_DEBUG": 1, "TORCH_COMPILE_DEBUG_DIR": host.folder / "verified"}
-    verified = jobs.run(job, env=debug, flags=["--verify"])
-    assert "wrote no dumps here" in verified.stderr
-    assert "debug trace:" not in verified.stderr
-    assert list((host.folder / "verified").glob("*/run_*/torchinductor/model*")) == []
+    assert run("cold")[0] == 1
+    [right] = entries_named(daemon, "product")
+    count, said = run("equal", flags=["--verify"])
+    assert count == 0 and "wrote no dumps here" in said and "debug trace:" not in said
+
+    run("other", transposed=True)
+    [other] = set(entries_named(daemon, "product")) - {right}
+    plant(daemon, other, right)
+    count, said = run("differs", flags=["--verify"], status=1)
+    assert count == 1 and "1 differed" in said and "wrote no dumps here" not in said
 
 
 def test_a_failed_compile_keeps_its_dumps(host, daemon, jobs):

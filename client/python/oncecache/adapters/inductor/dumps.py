@@ -167,9 +167,8 @@ def _tidy(current: Scope) -> None:
     with _tolerated():
         debug = _debug()
         own = Path(debug._path)
-        # A hit that --verify has compiled to the end has its dumps already, in its entry.
-        is_verified = current.hit_to_verify is not None and current.key is None
-        if any(own.iterdir()) and not is_verified:
+        # If --verify has found the same code, the hit's entry has these dumps already.
+        if any(own.iterdir()) and not current.equals_hit:
             return
         shutil.rmtree(own)
         debug._path = None

@@ -203,7 +203,7 @@ def _store(current: scope.Scope, content: bytes) -> None:
     if key is None or offered is None:
         return
     if current.hit_to_verify is not None:
-        verifying.compare_graph(key, offered, current.hit_to_verify, content)
+        current.equals_hit = verifying.compare_graph(key, offered, current.hit_to_verify, content)
         return
     results.store(
         current,

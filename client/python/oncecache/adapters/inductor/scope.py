@@ -47,6 +47,7 @@ class Scope:
     check_collectives: Callable[[], None] | None = None
     # Under `run --verify`: the hit that the result is compared with.
     hit_to_verify: Any = None
+    equals_hit: bool = False
     # The enclosing compile, if this one is nested.
     outer: "Scope | None" = dataclasses.field(default_factory=lambda: innermost.get())
     # Measures this stage. AOTAutograd's has ended by the time that a backward pass stores a result.

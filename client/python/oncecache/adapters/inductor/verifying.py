@@ -50,10 +50,10 @@ def choose_graph(current: scope.Scope, inputs: Sequence[Any], traced: scope.Scop
         current.cleanup.enter_context(failure)
 
 
-def compare_graph(key: Key, offered: Variants, cached: Any, content: bytes) -> None:
+def compare_graph(key: Key, offered: Variants, cached: Any, content: bytes) -> bool:
     fresh = pickle.loads(content)
     lines = [getattr(each, "_fx_graph_cache_debug_lines", None) or [] for each in (cached, fresh)]
-    _compare(key, offered, _code_of(cached), _code_of(fresh), _excuse(*lines))
+    return _compare(key, offered, _code_of(cached), _code_of(fresh), _excuse(*lines))
 
 
 def compare_result(key: Key, offered: Variants, cached: Any, content: bytes) -> None:
@@ -68,12 +68,13 @@ def compare_result(key: Key, offered: Variants, cached: Any, content: bytes) -> 
     _compare(key, offered, before, now, excuse)
 
 
-def _compare(key: Key, offered: Variants, cached: str, fresh: str, excuse: str | None) -> None:
+def _compare(key: Key, offered: Variants, cached: str, fresh: str, excuse: str | None) -> bool:
+    """True if they are equal."""
     assert offered.entry
     if cached != fresh and excuse:
         core.count_unverified(excuse)
-    else:
-        core.compare(key, offered.entry, cached.encode(), fresh.encode())
+        return False
+    return core.compare(key, offered.entry, cached.encode(), fresh.encode())
 
 
 def _excuse(cached_lines: list[str], fresh_lines: list[str]) -> str | None:
