@@ -103,8 +103,8 @@ def _without_needless_differences(options: Any, on_cpu: bool, on_one_device: boo
     debug = options.executable_build_options.debug_options
     # JAX derives these paths from JAX_COMPILATION_CACHE_DIR, which may differ between workers.
     debug.xla_gpu_per_fusion_autotune_cache_dir = ""
-    # An empty path is serialized too, and released keys for the CPU do not have this one.
-    if debug.xla_gpu_kernel_cache_file or not on_cpu:
+    # Setting it would change the released keys for the CPU, as an empty path is serialized too.
+    if not on_cpu:
         debug.xla_gpu_kernel_cache_file = ""
     if on_cpu and on_one_device:
         # Each load passes its own device, so the key need not have it. JAX does the same on GPU.
