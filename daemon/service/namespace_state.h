@@ -13,11 +13,25 @@
 #include "daemon/cache/time_saved.h"
 #include "daemon/runtime/task.h"
 
+#define ANCESTORS_MAX 7
+
+/* The ids of a process's parent, of its parent, and so on. */
+typedef struct Ancestors {
+    uint64_t ids[ANCESTORS_MAX];
+    size_t count;
+} Ancestors;
+
+typedef struct EndedWorker {
+    Ancestors ancestors;
+    uint64_t at_ns; /* from when on its lead counts for later workers */
+} EndedWorker;
+
 /* The processes of one `oncecache run`, or any that name the same job in their Hello. */
 typedef struct Job {
     char name[WORD_MAX + 1];
     Stats stats;
     JobLead lead;
+    EndedWorker last_ended;
     unsigned sessions; /* and processes: its own, and those of the jobs nested in it */
     /* Job "a.b" is nested in job "a", and counts there too. Valid while `sessions` is not 0. */
     struct Job *outer;

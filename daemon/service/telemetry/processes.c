@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "daemon/runtime/allocate.h"
-#include "daemon/service/namespace_state.h"
 
 /* A longer time that a client reports is cut to this, so that sums cannot overflow. */
 #define REPORTED_MAX_NS (NS_PER_SECOND * 3600 * 24 * 365)
@@ -50,6 +49,13 @@ static Process *process_find(const Session *session, uint64_t id) {
     return process && process->job == session->job ? process : NULL;
 }
 
+static bool ancestors_include(const Ancestors *ancestors, uint64_t id) {
+    for (size_t i = 0; i < ancestors->count; i++)
+        if (ancestors->ids[i] == id)
+            return true;
+    return false;
+}
+
 static Process *process_new(Session *session, const Pb__Hello *hello, uint64_t id) {
     NamespaceState *state = session->space_state;
     Process *process = NEW(Process);
@@ -61,6 +67,11 @@ static Process *process_new(Session *session, const Pb__Hello *hello, uint64_t i
     process->pid = (uint32_t)session->peer.pid;
     memcpy(process->label, session->label, sizeof process->label);
     process->start_ns = now - MIN(now, hello->age_ns);
+    /* A script that ends with `exec` has started long before the command that now runs in it. */
+    if (process->job && ancestors_include(&process->job->last_ended.ancestors, id))
+        process->start_ns = MAX(process->start_ns, process->job->last_ended.at_ns);
+    for (size_t i = 1; i < hello->n_lineage && i <= ANCESTORS_MAX; i++)
+        process->ancestors.ids[process->ancestors.count++] = hello->lineage[i];
     for (size_t i = 1; i < hello->n_lineage && !process->worker; i++) {
         Process *ancestor = process_find(session, hello->lineage[i]);
         process->worker = ancestor && ancestor->uses_cache && ancestor->depth < HELPER_DEPTH_MAX
@@ -116,8 +127,12 @@ static void process_end(Process *process) {
         process_advance(process->worker, process->start_ns, lead.at_ns, lead.ns);
     if (process->launcher)
         job_lead_end_worker(&process->launcher->lead, process->start_ns, lead);
-    for (Job *job = process->worker ? NULL : process->job; job; job = job->outer)
+    for (Job *job = process->worker ? NULL : process->job; job; job = job->outer) {
         job_lead_end_worker(&job->lead, process->start_ns, lead);
+        if (lead.at_ns > 0)
+            job->last_ended =
+                (EndedWorker){process->ancestors, lead_latest(&job->lead.ended).at_ns};
+    }
     launcher_leave(process->space_state, process->launcher);
     job_leave(process->job);
     HASH_DELETE(hh, process->space_state->processes, process);
@@ -182,8 +197,9 @@ Status handle_timing(Session *session) {
     uint64_t now = uv_hrtime();
 
     if (timing->job_saved_ns > 0) {
-        for (Job *job = session->job; job; job = job->outer)
-            job_time_count(session->space_state, job, reported(timing->job_saved_ns));
+        /* An outer `run` works out its own figure, for all of its cores and workers together. */
+        if (session->job)
+            job_time_count(session->space_state, session->job, reported(timing->job_saved_ns));
     } else {
         /* Only the loading is one stretch of time, which hits of helpers can lie in. */
         int64_t gain = reported(timing->cost_ns) - reported(timing->load_ns);

@@ -10,6 +10,7 @@
 #include <uthash.h>
 
 #include "daemon/cache/time_saved.h"
+#include "daemon/service/namespace_state.h"
 #include "daemon/service/request.h"
 
 /* What an entry's compile takes without a cache. */
@@ -29,6 +30,7 @@ typedef struct Process {
     uint32_t pid;
     char label[WORD_MAX + 1];
     uint64_t start_ns;
+    Ancestors ancestors;
     LeadHistory lead;
     Cost last_hit;
     UT_hash_handle hh;

@@ -96,8 +96,11 @@ def test_ranks_count_once_on_the_clock_and_each_for_the_work(host, daemon, jobs,
     assert jobs.saved() == (10, 30)
 
 
-def test_commands_in_a_row_add_up(jobs):
-    closing = jobs.run("sh", "-c", '"$@"; "$@"', "sh", *jobs.worker("graph", "kernel"))
+@pytest.mark.parametrize(
+    "script", ['"$@"; "$@"; true', '"$@"; exec "$@"', '("$@"; true); exec "$@"']
+)
+def test_commands_in_a_row_add_up(jobs, script):
+    closing = jobs.run("sh", "-c", script, "sh", *jobs.worker("graph", "kernel"))
     assert (
         closing == "oncecache: 0 compiled, 4 loaded; about 28.0 d faster, with 6.7 h less CPU time"
     )
@@ -161,6 +164,15 @@ def test_waiting_is_subtracted(host, daemon):
     assert stats["job_lost_ns"] - stats["job_saved_ns"] == stats["waited_ns"] > 0
 
 
+def whole_cores(count):
+    """That many cores, as text. Skips the test if there are fewer, or if a quota may limit them."""
+    quotas = map(Path, ["/sys/fs/cgroup/cpu.max", "/sys/fs/cgroup/cpu/cpu.cfs_quota_us"])
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < count or any(q.exists() and q.read_text()[0].isdigit() for q in quotas):
+        pytest.skip(f"this process does not have {count} cores without a quota")
+    return [str(core) for core in cores[:count]]
+
+
 @pytest.fixture
 def heavy_job(host, jobs):
     """The command of a job whose hit spares three days of CPU time, and none on the clock."""
@@ -176,9 +188,18 @@ def heavy_job(host, jobs):
 
 
 def test_work_that_would_have_queued_for_cores_counts_on_the_clock(host, jobs, heavy_job):
-    done = host.run("taskset", "-c", str(min(os.sched_getaffinity(0))), *heavy_job)
+    done = host.run("taskset", "-c", *whole_cores(1), *heavy_job)
     assert "about 3.0 d faster" in done.stderr
     assert jobs.saved() == (3, 300)
+
+
+def test_nested_runs_on_a_core_each_do_not_add_up(host, jobs, heavy_job):
+    one, other = whole_cores(2)
+    script = f'taskset -c {one} "$@" & taskset -c {other} "$@"; wait'
+    both = under_run(host, "sh", "-c", script, "sh", *heavy_job)
+    done = host.run("taskset", "-c", f"{one},{other}", *both)
+    assert done.stderr.count("about 3.0 d faster") == 3
+    assert jobs.saved() == (3, 600)
 
 
 def test_a_containers_cpu_quota_limits_the_cores(host, heavy_job):
