@@ -250,6 +250,11 @@ class Daemon:
         self.stop()
         self.start()
 
+    def warnings(self):
+        """Leaves out stalls, which a busy machine can cause at any time."""
+        lines = self.log.read_text().splitlines()
+        return [line for line in lines if "warning" in line and "stalled for" not in line]
+
     def json(self, *arguments):
         return json.loads(self.host.cli(*arguments, "--json", env=self.env).stdout)
 

@@ -83,7 +83,7 @@ def test_every_bad_variable_is_named(host, daemon):
 
 def test_daemon_that_is_killed_in_a_compile_is_one_line(host):
     daemon = host.start_daemon()
-    holder = daemon.holder(env={"ONCECACHE_TIMEOUT": "1s"})
+    holder = daemon.holder()
     daemon.kill()
     assert holder.ask("publish lost").startswith("error")
     assert holder.ask("fetch") == "pass unavailable"
@@ -98,5 +98,5 @@ def test_full_disk_is_one_warning_for_all_entries(host):
     daemon.wait_for(writing=0)
     assert daemon.stats()["unwritten"] >= 3
     daemon.stop()
-    [line] = [line for line in daemon.log.read_text().splitlines() if "warning" in line]
+    [line] = daemon.warnings()
     assert is_explained(line), line

@@ -99,10 +99,6 @@ def test_doctor_sends_an_entry_there_and_back_and_leaves_nothing(fleet):
 # ---- Mistakes ----
 
 
-def warnings_of(daemon):
-    return [line for line in daemon.log.read_text().splitlines() if "warning" in line]
-
-
 def job_runs_unharmed(host, daemon):
     """Compiles once and then hits. Returns what `run` said the first time."""
     job = [host.build.cli, "exec", "--key", "ab" * 32, "--output=out", "--", "cp", "in", "out"]
@@ -147,7 +143,7 @@ def test_wrong_url_or_credential_is_named_in_one_line(host, fleet, mistake):
     a = fleet.join(*settings, wait=False, before=unprivileged)
     [said] = job_runs_unharmed(host, a).splitlines()
     a.wait_for_log("the fleet is down")
-    [logged], [finding] = warnings_of(a), doctor_on(a, status=1)
+    [logged], [finding] = a.warnings(), doctor_on(a, status=1)
     for line in said, logged, json.dumps(finding):
         assert words in line and "sesame" not in line, line
 
@@ -157,10 +153,10 @@ def test_wrong_secret_is_named_in_one_line(host, fleet):
     right, wrong = fleet.join(), fleet.join(secrets=[OTHER_SECRET])
     assert job_runs_unharmed(host, wrong) == ""
     wrong.wait_for_log("fleet.secret_file does not hold the secret that other hosts have used")
-    assert len(warnings_of(wrong)) == 1
+    assert len(wrong.warnings()) == 1
     assert [finding["state"] for finding in doctor_on(wrong)] == ["ok", "warning"]
     assert "its secret differs from other hosts" in wrong.cli("stats").stdout
-    assert warnings_of(right) == [] and not fleet.join().stats()["fleet"]["secret_differs"]
+    assert right.warnings() == [] and not fleet.join().stats()["fleet"]["secret_differs"]
 
 
 # ---- The last release ----

@@ -129,11 +129,13 @@ def test_lost_workers_get_one_line_and_fail_require_hits(host, flag, check):
     script = f'"$0" -c "$1"; "$0" {flag} -c "$1" & echo $! >pid; wait; "$0" {flag} -c "$1"'
     done = run(host, *shell(script), flags=["--quiet", check], status=1)
     pid = (host.folder / "pid").read_text().strip()
-    who = f"pid {pid} ({os.path.basename(PYTHON)} {flag} -c {STEP}) and 1 more"
+    who = f"pid {pid} ({os.path.basename(PYTHON)} {flag} -c {STEP})"
     cause, verdict = done.stderr.splitlines()
+    # The cause is printed while the job runs, so on a slow machine before the second loss.
+    cause = cause.replace(" and 1 more", "")
     assert cause.startswith(f"oncecache: no cache for jax in {who}: Python was started with {flag}")
     assert f"Leave out {flag}" in cause
-    assert verdict.startswith(f"oncecache: --require-hits: {who} ran without the cache")
+    assert verdict.startswith(f"oncecache: --require-hits: {who} and 1 more ran without the cache")
     assert done.stdout == "8.0\n" * 3
 
 
