@@ -204,6 +204,15 @@ static void writes_await(oncecache_client *client) {
     }
 }
 
+/* Waits until the job's entries are in the fleet and, if the daemon is the user's own, on disk. */
+static void entries_await(oncecache_client *client, DaemonConn *conn, bool same_daemon,
+                          uint64_t upload_wait_ms) {
+    if (same_daemon && !conn->broken && conn->daemon->liveness != DAEMON_SILENT)
+        uploads_await(client, conn, upload_wait_ms);
+    if (!*client->endpoint.socket && strcmp(conn->path, SYSTEM_SOCKET) != 0)
+        writes_await(client);
+}
+
 static bool is_told_to_stop(void *unused) {
     (void)unused;
     return stop_signal_pending() != 0;
@@ -289,12 +298,8 @@ static int run(Invocation *invocation) {
         say("%s", error_message());
         result = result == EXIT_DONE ? EXIT_OTHER : result;
     }
-    if (same_daemon && !conn->broken && conn->daemon->liveness != DAEMON_SILENT &&
-        !ending.interrupted)
-        uploads_await(invocation->client, conn, upload_wait_ms);
-    if (conn && !ending.interrupted && !*invocation->client->endpoint.socket &&
-        strcmp(conn->path, SYSTEM_SOCKET) != 0)
-        writes_await(invocation->client);
+    if (conn && !ending.interrupted)
+        entries_await(invocation->client, conn, same_daemon, upload_wait_ms);
     /* Ending by a signal runs no cleanup. */
     marker_end_cleanup(&misses);
     marker_end_cleanup(&differences);
