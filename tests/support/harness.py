@@ -203,12 +203,15 @@ class Host:
             for daemon in self.daemons:
                 daemon.stop()
         finally:
-            for child in self.children:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-            for child in self.children:
-                with child:
-                    pass
+            self.kill_children()
+
+    def kill_children(self):
+        for child in self.children:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+        while self.children:
+            with self.children.pop():
+                pass
 
 
 class Daemon:

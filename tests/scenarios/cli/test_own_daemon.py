@@ -53,6 +53,8 @@ def own_daemon(host):
     del host.env["ONCECACHE_SOCKET"]
     daemon = OwnDaemon(host)
     yield daemon
+    # A worker that still held a lease would start the daemon again.
+    host.kill_children()
     daemon.stop()
 
 
