@@ -189,9 +189,16 @@ bool reason_recurs(const char *reason) {
     return !known || !known->passes;
 }
 
-const char *reason_cause(const char *reason, const char *detail) {
+ReasonText reason_cause(const char *reason, const char *detail) {
     const Reason *known = reason_find(reason);
-    return *detail || !known ? detail : known->cause;
+    ReasonText out = {""};
+
+    /* A detail gets a label, as it may begin with a flag or a name, which takes no capital. */
+    if (*detail)
+        snprintf(out.text, sizeof out.text, "Details: %s.", detail);
+    else if (known)
+        snprintf(out.text, sizeof out.text, "%s.", known->cause);
+    return out;
 }
 
 const char *reason_way_out(const char *reason) {
@@ -211,11 +218,11 @@ ReasonText uncached_describe(const Pb__UncachedProgram *program) {
 }
 
 ReasonText reason_describe(const char *reason, const char *detail) {
-    const Reason *known = reason_find(reason);
-    const char *cause = reason_cause(reason, detail);
-    ReasonText out;
+    const char *way_out = reason_way_out(reason);
+    ReasonText out = reason_cause(reason, detail);
+    size_t used = strlen(out.text);
 
-    snprintf(out.text, sizeof out.text, "%s%s%s%s%s", cause, *cause ? "." : "", known ? " " : "",
-             known ? known->way_out : "", known ? "." : "");
+    if (way_out)
+        snprintf(out.text + used, sizeof out.text - used, " %s.", way_out);
     return out;
 }

@@ -16,8 +16,8 @@ ReasonText uncached_describe(const Pb__UncachedProgram *program);
 /* Sentences: the cause, which is `detail` unless that is empty, and then the way out. */
 ReasonText reason_describe(const char *reason, const char *detail);
 
-/* `detail`, or if that is empty what the reason means in general. Empty for an unknown reason. */
-const char *reason_cause(const char *reason, const char *detail);
+/* A sentence: `detail`, or if that is empty what the reason means. Empty if neither is known. */
+ReasonText reason_cause(const char *reason, const char *detail);
 /* NULL for a reason that this version does not know. */
 const char *reason_way_out(const char *reason);
 

@@ -28,6 +28,7 @@ json_t *json_from_uncached_program(const Pb__UncachedProgram *program) {
 
 void uncached_program_print(const Pb__UncachedProgram *program) {
     const char *way_out = reason_way_out(program->reason);
+    ReasonText cause = reason_cause(program->reason, program->detail);
 
     styled_print(STYLE_BOLD, "%s", program->name);
     printf(", %s ago: %s by pid %u in %s", age_readable(program->at_ms).text,
@@ -37,8 +38,8 @@ void uncached_program_print(const Pb__UncachedProgram *program) {
         printf("; %s times in %s so far", count_readable(program->count).text,
                ns_readable(program->total_ns).text);
     styled_print(STYLE_WARNING, "\n  Not cached (%s).", program->reason);
-    if (*reason_cause(program->reason, program->detail))
-        printf(" %s.", reason_cause(program->reason, program->detail));
+    if (*cause.text)
+        printf(" %s", cause.text);
     printf("\n%s%s%s", way_out ? "  " : "", way_out ? way_out : "", way_out ? ".\n" : "");
 }
 

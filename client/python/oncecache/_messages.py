@@ -24,15 +24,19 @@ def is_first_time(cause: str) -> bool:
 
 
 def say_once(cause: str, message: str) -> None:
-    """Prints the first message of each cause, unless another worker of the job has printed it."""
-    if is_first_time(cause) and is_first_in_job(message):
+    """Prints the first message of each cause, unless this process or its job has printed it."""
+    if is_first_time(cause) and _is_new(message):
         say(message)
 
 
 def mark_said(cause: str, message: str) -> None:
     """For a message that was printed as part of another, so that say_once() does not repeat it."""
     if is_first_time(cause):
-        is_first_in_job(message)
+        _is_new(message)
+
+
+def _is_new(message: str) -> bool:
+    return is_first_time(f"message {message}") and is_first_in_job(message)
 
 
 def is_first_in_job(message: str) -> bool:

@@ -49,7 +49,8 @@ def test_stats_and_explain_show_them_after_a_restart_too(host, daemon):
 
     assert re.fullmatch(
         r"st\?ep, .* ago: compiled by pid \d+ in 12.0 s; 2 times in 24.0 s so far\n"
-        r"  Not cached \(cc.unknown_flag\). -flto is not known.\n  Remove it, or report it.\n",
+        r"  Not cached \(cc.unknown_flag\). Details: -flto is not known.\n"
+        r"  Remove it, or report it.\n",
         daemon.cli("explain", "st*").stdout,
     )
     assert daemon.json("explain", "--uncached") == [second, first]

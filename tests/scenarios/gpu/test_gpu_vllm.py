@@ -105,6 +105,6 @@ def test_a_pass_that_cannot_be_keyed_leaves_the_kernels_shared(daemon, start):
     config = {"pass_config": {"fuse_norm_quant": True}}
     first, second = (start(home, "cuda", config, flags=()).finish() for home in ("first", "second"))
     assert graphs_of(first) == graphs_of(second) == GRAPHS
-    assert any("graphs are compiled in every run" in line for line in our_lines(second.stderr))
+    assert any("traced or compiled in every run" in line for line in our_lines(second.stderr))
     assert "oncecache: 0 compiled" in second.stderr
     assert daemon.stats()["uncached"]["inductor.foreign_code"] == 2 * GRAPHS

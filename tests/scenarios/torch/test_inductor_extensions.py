@@ -75,6 +75,34 @@ def test_a_job_that_must_hit_may_trace_again(daemon, jobs):
     assert "0 compiled, 1 loaded" in said
 
 
+@pytest.mark.parametrize("under_run", [True, False])
+def test_a_pass_that_stops_both_stages_is_explained_once(daemon, jobs, under_run):
+    def with_pass(path):
+        import sys
+
+        sys.path.append(path)
+        import oncecache
+
+        oncecache.install()
+        import torch
+        from torch._inductor import config, custom_graph_pass
+
+        class Reading(custom_graph_pass.CustomGraphPass):
+            def __call__(self, graph):
+                open("/dev/null").close()
+
+            def uuid(self):
+                return "reading"
+
+        config.post_grad_custom_post_pass = Reading()
+        torch.compile(lambda x: x @ x)(torch.ones(2, 2))
+
+    path = str(daemon.host.build.python_path)
+    said = jobs.run(with_pass, path, cached=under_run, fork=False).stderr
+    assert sorted(uncached(daemon)) == ["autograd.foreign_code", "inductor.foreign_code"]
+    assert said.count("the program has changed post_grad_custom_post_pass") == 1
+
+
 def test_what_is_registered_for_another_operator_changes_no_key(daemon, jobs):
     def with_and_without():
         import os

@@ -56,8 +56,9 @@ def counting_why_not(stage: str) -> Iterator[None]:
         if uncacheable.reason.startswith(stage):
             core.count_uncached(uncacheable)
     except Undescribable as cause:
-        what = "graphs are compiled" if stage == "inductor" else "graphs are traced"
-        core.count_uncached(Uncacheable(f"{stage}.foreign_code", f"{what} in every run: {cause}"))
+        # Most causes stop both stages, and with the same words they are printed once.
+        advice = f"graphs are traced or compiled in every run: {cause}"
+        core.count_uncached(Uncacheable(f"{stage}.foreign_code", advice))
     except Exception as error:
         core.count_uncached(unrecognised(describe(error), stage))
 
