@@ -108,6 +108,13 @@ static const FieldRule triton_rules[] = {
     {0},
 };
 
+static const FieldRule cc_rules[] = {
+    /* It covers the preprocessed text, and so the source too. */
+    {"headers", "unit"},
+    {"paths", "unit"},
+    {0},
+};
+
 static const FieldRule common_rules[] = {
     {"unit", "program", PROGRAM, PROGRAM},
     {"keep_ir", "dump."},
@@ -127,14 +134,18 @@ typedef struct Comparison {
     Changes *changes;
 } Comparison;
 
-static const FieldRule *rules_of(const Pb__Key *key) {
-    const char *compiler = key_field_text(key, "compiler");
+static bool field_starts_with(const Pb__Key *key, const char *field, const char *start) {
+    return strncmp(key_field_text(key, field), start, strlen(start)) == 0;
+}
 
-    if (strncmp(compiler, "jax ", strlen("jax ")) == 0)
+static const FieldRule *rules_of(const Pb__Key *key) {
+    if (field_starts_with(key, "compiler", "jax "))
         return jax_rules;
-    if (strncmp(compiler, "inductor ", strlen("inductor ")) == 0)
+    if (field_starts_with(key, "compiler", "inductor "))
         return torch_rules;
-    return strncmp(compiler, "triton ", strlen("triton ")) == 0 ? triton_rules : common_rules;
+    if (field_starts_with(key, "compiler", "triton "))
+        return triton_rules;
+    return field_starts_with(key, "format", "oncecache cc ") ? cc_rules : common_rules;
 }
 
 static const FieldRule *rule_in(const FieldRule *rules, const char *field) {
@@ -312,7 +323,7 @@ static const char *missing_summary_explain(const Comparison *comparison) {
     if (has_before != has_after)
         return has_before ? "no details, as this entry is gone or was stored without a summary"
                           : "no details, as that entry is gone or was stored without a summary";
-    if (has_before || comparison->rules == common_rules)
+    if (has_before || comparison->rules == common_rules || comparison->rules == cc_rules)
         return NULL;
     return "no details, as neither entry has a summary; an older daemon or adapter keeps none";
 }

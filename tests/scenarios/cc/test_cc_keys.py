@@ -327,3 +327,14 @@ def test_clang_still_refuses_a_precompiled_header_that_is_out_of_date(daemon):
     project.check("clang -include all.h -c k.c", MISS, HIT)
     project.write({"all.h": "#define V 22\n"})
     project.check("clang -include all.h -c k.c", None, status=1)
+
+
+def test_explain_blames_the_headers_only_for_an_edit_that_is_not_in_the_source(daemon, project):
+    command = f"gcc {COMPILE}"
+    project.check(command, MISS)
+    for what in "source", "header":
+        project.write(CHANGES[what])
+        project.check(command, MISS)
+    _, [source], [header] = (miss["changes"] for miss in daemon.json("explain", "k.c"))
+    assert source.startswith("the program changed")
+    assert header.startswith("headers: ")
