@@ -134,26 +134,27 @@ static bool notices_add(JobNotices *notices, uint64_t hash) {
     return true;
 }
 
-/* `otherwise` is used outside a job, and may be NULL. */
-static bool notice_is_first(const char *cause, JobNotices *otherwise) {
-    JobNotices *shared = region_open(&notices_region), *notices = shared ? shared : otherwise;
+/* Outside a job, the process remembers each cause, whether or not this caller asks about that. */
+static bool notice_is_first(const char *cause, bool or_in_process) {
+    static JobNotices own;
+    JobNotices *shared = region_open(&notices_region);
     uint8_t digest[DIGEST_SIZE] = {0};
     uint64_t hash;
 
     (void)digest_of(cause, strlen(cause), digest);
     memcpy(&hash, digest, sizeof hash);
     /* Zero marks a free place. */
-    bool first = !notices || notices_add(notices, hash | 1);
-    if (shared)
-        munmap(shared, sizeof *shared);
+    bool first = notices_add(shared ? shared : &own, hash | 1);
+    if (!shared)
+        return first || !or_in_process;
+    munmap(shared, sizeof *shared);
     return first;
 }
 
 bool oncecache_is_first_in_job(const char *cause) {
-    return !cause || notice_is_first(cause, NULL);
+    return !cause || notice_is_first(cause, false);
 }
 
 bool is_first_in_job_or_process(const char *cause) {
-    static JobNotices own;
-    return notice_is_first(cause, &own);
+    return notice_is_first(cause, true);
 }

@@ -35,18 +35,31 @@ oncecache_status oncecache_count_joint_compile(oncecache_client *client) {
     return client_count_shared(client, true, 0);
 }
 
+/* The part of the cause and the way out that has not been printed yet. */
+static ReasonText uncached_explain_once(const Pb__UncachedProgram *program) {
+    ReasonText whole = reason_describe(program->reason, program->detail), rest = {""};
+    const char *way_out = reason_way_out(program->reason);
+
+    if (!is_first_in_job_or_process(whole.text))
+        return rest;
+    /* An adapter prints the detail alone for a compile that is too quick to be named. */
+    if (!*program->detail || is_first_in_job_or_process(program->detail))
+        return whole;
+    if (way_out)
+        snprintf(rest.text, sizeof rest.text, "%s.", way_out);
+    return rest;
+}
+
 static void uncached_log(oncecache_client *client, const Pb__UncachedProgram *program) {
     char cause[LABEL_MAX + WORD_MAX + 2];
 
     snprintf(cause, sizeof cause, "%s %s", program->reason, program->name);
     if (!is_first_in_job_or_process(cause))
         return;
-    /* The reason is explained once, however many programs it applies to. */
-    ReasonText text = reason_describe(program->reason, program->detail);
-    bool explained = !is_first_in_job_or_process(text.text);
+    ReasonText explanation = uncached_explain_once(program);
     client_log_once(client, NOTICE_ALWAYS, ONCECACHE_LOG_WARNING, "%s%s%s",
-                    uncached_describe(program).text, explained ? "" : " ",
-                    explained ? "" : text.text);
+                    uncached_describe(program).text, *explanation.text ? " " : "",
+                    explanation.text);
 }
 
 oncecache_status oncecache_note_uncached(oncecache_client *client, const char *name,

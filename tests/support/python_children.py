@@ -48,6 +48,11 @@ class Binding:
             self.env["LD_PRELOAD"] = sanitizer[1]
             self.env["ASAN_OPTIONS"] = f"{host.env['ASAN_OPTIONS']}:detect_leaks=0"
 
+    def command(self, function, *arguments):
+        """For a launcher, which must not get this environment, as it may preload a sanitizer."""
+        own = [f"{name}={value or ''}" for name, value in self.env.items()]
+        return ["env", *own, *calling(function, *arguments)]
+
     def spawn(self, function, *arguments, env=None):
         return self.host.spawn(*calling(function, *arguments), env=self.env | (env or {}))
 

@@ -109,9 +109,9 @@ static const FieldRule triton_rules[] = {
 };
 
 static const FieldRule cc_rules[] = {
-    /* It covers the preprocessed text, and so the source too. */
-    {"headers", "unit"},
-    {"paths", "unit"},
+    {"unit", "", "source", PROGRAM},
+    /* It covers the preprocessed text, which depends on all of these. */
+    {"headers", "unit flags compiler target"},
     {0},
 };
 

@@ -19,6 +19,8 @@
 #define SHORT_DIGEST_DIGITS_MIN 16
 /* A text that was cut may end within a digest. */
 #define CUT_DIGEST_DIGITS_MIN 8
+/* The wrapper of C and CUDA compilers ends each text with so many, in parentheses. */
+#define ENCLOSED_DIGEST_DIGITS 8
 
 Differences keys_compare(const Pb__Key *before, const Pb__Key *after) {
     Differences differences = {.count = 0};
@@ -190,10 +192,21 @@ static bool digits_are_digest(const char *text, size_t digits) {
     return digits >= DIGEST_DIGITS_MIN || (digits >= least && strspn(text, "0123456789") < digits);
 }
 
+static size_t item_size_without_enclosed_digest(const Item *item) {
+    size_t size = ENCLOSED_DIGEST_DIGITS + strlen("()"), start = item->size - size;
+
+    if (item->size < size || item->text[start] != '(' || item->text[item->size - 1] != ')' ||
+        hex_digit_count(item, start + 1) != ENCLOSED_DIGEST_DIGITS)
+        return item->size;
+    return start == 0 ? 0 : item->text[start - 1] == ' ' ? start - 1 : item->size;
+}
+
 /* Rewrites each item that is still open into `room`, which is as large as their list. */
 static void items_drop_digests(Items *items, char *room) {
     for (Item *item = items->items; item < items->items + items->count; item++) {
         size_t size = 0;
+        if (!item->settled)
+            item->size = item_size_without_enclosed_digest(item);
         for (size_t from = 0; !item->settled && from < item->size;) {
             size_t digits = hex_digit_count(item, from), step = MAX(digits, 1);
             if (!digits_are_digest(item->text + from, digits)) {

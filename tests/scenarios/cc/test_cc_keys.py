@@ -329,12 +329,24 @@ def test_clang_still_refuses_a_precompiled_header_that_is_out_of_date(daemon):
     project.check("clang -include all.h -c k.c", None, status=1)
 
 
-def test_explain_blames_the_headers_only_for_an_edit_that_is_not_in_the_source(daemon, project):
-    command = f"gcc {COMPILE}"
-    project.check(command, MISS)
+def test_explain_names_the_one_input_that_was_changed(host):
+    # The shared daemon remembers the misses of other tests.
+    daemon = host.start_daemon()
+    project = Project(daemon, "a", FILES)
+    project.check(f"gcc {COMPILE}", MISS)
     for what in "source", "header":
         project.write(CHANGES[what])
-        project.check(command, MISS)
-    _, [source], [header] = (miss["changes"] for miss in daemon.json("explain", "k.c"))
-    assert source.startswith("the program changed")
+        project.check(f"gcc {COMPILE}", MISS)
+    project.check(f"gcc {COMPILE}".replace("=300", "=400"), MISS)
+    project.check(f"gcc -g {COMPILE}".replace("=300", "=400"), MISS)
+    project.write({"src/k.c": FILES["src/k.c"] + "int third;\n"})
+    project.copy("b").check(f"gcc -g {COMPILE}".replace("=300", "=400"), MISS)
+
+    _, source, [header], value, debug, moved = (
+        miss["changes"] for miss in daemon.json("explain", "k.c")
+    )
+    assert source == ["source: k.c changed"]
     assert header.startswith("headers: ")
+    assert value == ["flags: -DVALUE=300 -c → 400 -c"]
+    assert debug[0] == "flags: with -g"
+    assert [line.split(":")[0] for line in debug[1:] + moved] == ["paths", "paths", "source"]

@@ -12,7 +12,7 @@ import pytest
 
 from cgroups import Cgroup
 from harness import let_time_pass
-from python_children import Binding, calling, our_lines, under_run
+from python_children import Binding, our_lines, under_run
 
 DAY = 24 * 3600 * 10**9
 
@@ -65,9 +65,7 @@ class Jobs:
         self.binding.run(store, {"graph": 10, "kernel": 4, "broken": 7})
 
     def worker(self, *steps):
-        # Only the worker gets the binding's environment, which may preload a sanitizer.
-        own = [f"{name}={value or ''}" for name, value in self.binding.env.items()]
-        return ["env", *own, *calling(worker, list(steps))]
+        return self.binding.command(worker, list(steps))
 
     def run(self, *command):
         return our_lines(self.host.run(*under_run(self.host, *command)).stderr)[-1]

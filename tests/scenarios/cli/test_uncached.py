@@ -35,6 +35,23 @@ def test_only_slow_ones_are_printed_and_each_cause_is_explained_once(host, daemo
     ]
 
 
+@pytest.mark.parametrize("in_job", [True, False])
+def test_a_cause_that_a_quick_compile_has_printed_is_not_repeated(host, daemon, in_job):
+    def quick_then_slow():
+        from oncecache import Client, _messages
+
+        _messages.say_once("jax.pgle", "a profile is taken")
+        Client().note_uncached("step", "jax.pgle", 5 * 10**9, "a profile is taken")
+
+    command = Binding(host).command(quick_then_slow)
+    command = under_run(host, *command, flags=["--quiet"]) if in_job else command
+    assert our_lines(host.run(*command, env=SLOW).stderr) == [
+        "oncecache: a profile is taken",
+        "oncecache: step is not cached (jax.pgle), and took 5.0 s to compile. Turn off "
+        "jax_enable_pgle, and pass no fdo_profile.",
+    ]
+
+
 def test_stats_and_explain_show_them_after_a_restart_too(host, daemon):
     step = ("st\x1bep", "cc.unknown_flag", 12, "-flto is not known")
     noting(host, ("add", "mine.odd", 0.5, ""), step, step)
