@@ -337,10 +337,11 @@ def test_explain_names_the_one_input_that_was_changed(host):
     for what in "source", "header":
         project.write(CHANGES[what])
         project.check(f"gcc {COMPILE}", MISS)
-    project.check(f"gcc {COMPILE}".replace("=300", "=400"), MISS)
-    project.check(f"gcc -g {COMPILE}".replace("=300", "=400"), MISS)
-    project.write({"src/k.c": FILES["src/k.c"] + "int third;\n"})
-    project.copy("b").check(f"gcc -g {COMPILE}".replace("=300", "=400"), MISS)
+    other_value = COMPILE.replace("=300", "=400")
+    project.check(f"gcc {other_value}", MISS)
+    project.check(f"gcc -g {other_value}", MISS)
+    edited = FILES | CHANGES["header"] | {"src/k.c": FILES["src/k.c"] + "int third;\n"}
+    Project(daemon, "b", edited).check(f"gcc -g {other_value}", MISS)
 
     _, source, [header], value, debug, moved = (
         miss["changes"] for miss in daemon.json("explain", "k.c")
