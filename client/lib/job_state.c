@@ -121,7 +121,7 @@ void job_state_close(JobState *state) {
         munmap(state, sizeof *state);
 }
 
-/* Adds the hash to the set, unless that is full. False if it was there already. */
+/* Adds the hash to the set, which forgets another if it is full. False if it was there already. */
 static bool notices_add(JobNotices *notices, uint64_t hash) {
     for (size_t i = 0; i < COUNT_OF(notices->hashes); i++) {
         uint64_t found = 0;
@@ -131,6 +131,7 @@ static bool notices_add(JobNotices *notices, uint64_t hash) {
         if (found == hash)
             return false;
     }
+    atomic_store(&notices->hashes[(hash >> 1) % COUNT_OF(notices->hashes)], hash);
     return true;
 }
 

@@ -46,14 +46,14 @@ static ReasonText uncached_explain_once(const Pb__UncachedProgram *program) {
     if (!*program->detail || is_first_in_job_or_process(program->detail))
         return whole;
     if (way_out)
-        snprintf(rest.text, sizeof rest.text, "%s.", way_out);
+        snprintf(rest.text, sizeof rest.text, "The cause is printed above. %s.", way_out);
     return rest;
 }
 
 static void uncached_log(oncecache_client *client, const Pb__UncachedProgram *program) {
-    char cause[LABEL_MAX + WORD_MAX + 2];
+    char cause[WORD_MAX + LABEL_MAX + REMARK_MAX + 3];
 
-    snprintf(cause, sizeof cause, "%s %s", program->reason, program->name);
+    snprintf(cause, sizeof cause, "%s %s %s", program->reason, program->name, program->detail);
     if (!is_first_in_job_or_process(cause))
         return;
     ReasonText explanation = uncached_explain_once(program);

@@ -195,7 +195,8 @@ ReasonText reason_cause(const char *reason, const char *detail) {
 
     /* A detail gets a label, as it may begin with a flag or a name, which takes no capital. */
     if (*detail)
-        snprintf(out.text, sizeof out.text, "Details: %s.", detail);
+        snprintf(out.text, sizeof out.text, "Details: %s%s", detail,
+                 detail[strlen(detail) - 1] == '.' ? "" : ".");
     else if (known)
         snprintf(out.text, sizeof out.text, "%s.", known->cause);
     return out;

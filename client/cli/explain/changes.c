@@ -30,6 +30,8 @@ typedef struct FieldRule {
     const char *label;    /* before the change of its text; NULL for the field's name */
     const char *sentence; /* if its text shows no change */
     bool text_is_digest;  /* in a form that cannot be told from a word */
+    /* Like `follows`, but only if its text shows no change. */
+    const char *follows_unseen;
 } FieldRule;
 
 static const FieldRule jax_rules[] = {
@@ -109,9 +111,13 @@ static const FieldRule triton_rules[] = {
 };
 
 static const FieldRule cc_rules[] = {
-    {"unit", "", "source", PROGRAM},
+    {"unit", "", "source", "the source changed"},
     /* It covers the preprocessed text, which depends on all of these. */
-    {"headers", "unit flags compiler target"},
+    {"headers", "unit flags compiler host_compiler target"},
+    {"compiler", "", NULL, "the compiler is another program, or another build of this version"},
+    {"flags", "", .follows_unseen = "compiler host_compiler"},
+    {"target", "", .follows_unseen = "compiler host_compiler flags"},
+    {"paths", "", .follows_unseen = "unit headers compiler host_compiler flags"},
     {0},
 };
 
@@ -138,6 +144,10 @@ static bool field_starts_with(const Pb__Key *key, const char *field, const char 
     return strncmp(key_field_text(key, field), start, strlen(start)) == 0;
 }
 
+bool key_is_of_cc(const Pb__Key *key) {
+    return field_starts_with(key, "format", "oncecache cc ");
+}
+
 static const FieldRule *rules_of(const Pb__Key *key) {
     if (field_starts_with(key, "compiler", "jax "))
         return jax_rules;
@@ -145,7 +155,7 @@ static const FieldRule *rules_of(const Pb__Key *key) {
         return torch_rules;
     if (field_starts_with(key, "compiler", "triton "))
         return triton_rules;
-    return field_starts_with(key, "format", "oncecache cc ") ? cc_rules : common_rules;
+    return key_is_of_cc(key) ? cc_rules : common_rules;
 }
 
 static const FieldRule *rule_in(const FieldRule *rules, const char *field) {
@@ -183,6 +193,35 @@ static bool any_changed(const Comparison *comparison, const char *words) {
     return false;
 }
 
+typedef struct FieldText {
+    char text[DESCRIPTION_MAX + 1];
+} FieldText;
+
+/* Without the digest that `cc` puts last, in parentheses. */
+static FieldText field_text(const Comparison *comparison, const Pb__Field *field) {
+    FieldText out;
+
+    snprintf(out.text, sizeof out.text, "%s", field ? field->text : "");
+    char *last = strrchr(out.text, ' ');
+    int size = 0;
+    if (comparison->rules == cc_rules && last && sscanf(last, " (%*8[0-9a-f])%n", &size) == 0 &&
+        !last[size])
+        *last = '\0';
+    return out;
+}
+
+static bool pair_shows_change(const Comparison *comparison, const FieldPair *pair) {
+    return strcmp(field_text(comparison, pair->before).text,
+                  field_text(comparison, pair->after).text) != 0;
+}
+
+static bool pair_follows_another(const Comparison *comparison, const FieldPair *pair,
+                                 const FieldRule *rule) {
+    return any_changed(comparison, rule->follows) ||
+           (rule->follows_unseen && !pair_shows_change(comparison, pair) &&
+            any_changed(comparison, rule->follows_unseen));
+}
+
 static void comparison_start(Comparison *comparison, Compiled before, Compiled after) {
     comparison->diff = (SummaryDiff){before.summary, after.summary};
     comparison->differences = keys_compare(before.key, after.key);
@@ -198,9 +237,13 @@ static void comparison_start(Comparison *comparison, Compiled before, Compiled a
             summaries_compare(before.summary, after.summary, kind, NULL) > 0;
 }
 
-static bool rule_is_about_program(const FieldRule *rule) {
+static bool rule_is_about_headers(const Comparison *comparison, const FieldRule *rule) {
+    return comparison->rules == cc_rules && strcmp(rule->field, "headers") == 0;
+}
+
+static bool rule_is_about_program(const Comparison *comparison, const FieldRule *rule) {
     return strcmp(rule->field, "unit") == 0 || strcmp(rule->field, "graph") == 0 ||
-           strcmp(rule->field, "inputs") == 0;
+           strcmp(rule->field, "inputs") == 0 || rule_is_about_headers(comparison, rule);
 }
 
 /* A setting that both have, with different values, is two differing items. */
@@ -224,8 +267,10 @@ size_t changes_count_beside_program(Compiled before, Compiled after) {
     comparison_start(&comparison, before, after);
     size_t count = comparison.setting_changed ? settings_count_changed(&comparison.diff) : 0;
     for (size_t i = 0; i < comparison.differences.count; i++) {
-        FieldRule rule = rule_of(&comparison, comparison.differences.items[i].name);
-        count += !rule_is_about_program(&rule) && !any_changed(&comparison, rule.follows);
+        const FieldPair *pair = &comparison.differences.items[i];
+        FieldRule rule = rule_of(&comparison, pair->name);
+        count += !rule_is_about_program(&comparison, &rule) &&
+                 !pair_follows_another(&comparison, pair, &rule);
     }
     return count;
 }
@@ -323,7 +368,7 @@ static const char *missing_summary_explain(const Comparison *comparison) {
     if (has_before != has_after)
         return has_before ? "no details, as this entry is gone or was stored without a summary"
                           : "no details, as that entry is gone or was stored without a summary";
-    if (has_before || comparison->rules == common_rules || comparison->rules == cc_rules)
+    if (has_before || comparison->rules == common_rules)
         return NULL;
     return "no details, as neither entry has a summary; an older daemon or adapter keeps none";
 }
@@ -338,10 +383,16 @@ static Status field_line_add(const Comparison *comparison, const FieldPair *pair
     if (strncmp(pair->name, "dump.", strlen("dump.")) == 0 && !(pair->before && pair->after))
         return line_add(changes, label, rule->label ? " were turned " : " was turned ",
                         pair->after ? "on" : "off");
-    if (pair_is_visible(pair) && !rule->text_is_digest) {
+
+    FieldText before = field_text(comparison, pair->before);
+    FieldText after = field_text(comparison, pair->after);
+    if (rule_is_about_headers(comparison, rule))
+        return line_add(changes, "the headers changed", ": now ", after.text);
+    if (strcmp(before.text, after.text) != 0 && !rule->text_is_digest) {
+        bool by_words = comparison->rules == cc_rules && strcmp(pair->name, "flags") == 0;
         AUTO(free)
-        char *change = change_describe_plainly(pair->before ? pair->before->text : "",
-                                               pair->after ? pair->after->text : "");
+        char *change = by_words ? change_describe_by_words(before.text, after.text)
+                                : change_describe_plainly(before.text, after.text);
         if (!change)
             return error_no_memory();
         if (*change)
@@ -385,7 +436,7 @@ Status changes_find(Compiled before, Compiled after, bool full, Changes *changes
     for (size_t i = 0; i < comparison.differences.count; i++) {
         const FieldPair *pair = &comparison.differences.items[i];
         FieldRule rule = rule_of(&comparison, pair->name);
-        if (!any_changed(&comparison, rule.follows))
+        if (!pair_follows_another(&comparison, pair, &rule))
             TRY(field_line_add(&comparison, pair, &rule));
     }
     return changes->lines.count > 0 ? ONCECACHE_OK : last_resort_add(&comparison);

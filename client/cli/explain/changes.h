@@ -21,3 +21,6 @@ void changes_clear_cleanup(Changes *changes);
 
 /* How many causes there are apart from the program. It is quick, as it makes no text. */
 size_t changes_count_beside_program(Compiled before, Compiled after);
+
+/* Whether `oncecache cc` made it. */
+bool key_is_of_cc(const Pb__Key *key);

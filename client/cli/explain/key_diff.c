@@ -19,8 +19,6 @@
 #define SHORT_DIGEST_DIGITS_MIN 16
 /* A text that was cut may end within a digest. */
 #define CUT_DIGEST_DIGITS_MIN 8
-/* The wrapper of C and CUDA compilers ends each text with so many, in parentheses. */
-#define ENCLOSED_DIGEST_DIGITS 8
 
 Differences keys_compare(const Pb__Key *before, const Pb__Key *after) {
     Differences differences = {.count = 0};
@@ -192,21 +190,10 @@ static bool digits_are_digest(const char *text, size_t digits) {
     return digits >= DIGEST_DIGITS_MIN || (digits >= least && strspn(text, "0123456789") < digits);
 }
 
-static size_t item_size_without_enclosed_digest(const Item *item) {
-    size_t size = ENCLOSED_DIGEST_DIGITS + strlen("()"), start = item->size - size;
-
-    if (item->size < size || item->text[start] != '(' || item->text[item->size - 1] != ')' ||
-        hex_digit_count(item, start + 1) != ENCLOSED_DIGEST_DIGITS)
-        return item->size;
-    return start == 0 ? 0 : item->text[start - 1] == ' ' ? start - 1 : item->size;
-}
-
 /* Rewrites each item that is still open into `room`, which is as large as their list. */
 static void items_drop_digests(Items *items, char *room) {
     for (Item *item = items->items; item < items->items + items->count; item++) {
         size_t size = 0;
-        if (!item->settled)
-            item->size = item_size_without_enclosed_digest(item);
         for (size_t from = 0; !item->settled && from < item->size;) {
             size_t digits = hex_digit_count(item, from), step = MAX(digits, 1);
             if (!digits_are_digest(item->text + from, digits)) {
@@ -250,12 +237,16 @@ static void digests_print(FILE *out, Items *before, Items *after) {
         fputs(" changed", out);
 }
 
-static char *texts_compare(const char *before_text, const char *after_text, bool with_digests) {
+static bool texts_are_lists_of_words(const char *before, const char *after) {
+    return !list_break(before) && !list_break(after) &&
+           MAX(word_count(before), word_count(after)) > PHRASE_WORDS_MAX;
+}
+
+static char *texts_compare(const char *before_text, const char *after_text, bool by_words,
+                           bool with_digests) {
     AUTO(free) Items *before = calloc(1, sizeof *before);
     AUTO(free) Items *after = calloc(1, sizeof *after);
     AUTO(free) char *room = malloc(strlen(before_text) + strlen(after_text) + 1);
-    bool by_words = !list_break(before_text) && !list_break(after_text) &&
-                    MAX(word_count(before_text), word_count(after_text)) > PHRASE_WORDS_MAX;
     char *text = NULL;
     size_t size;
 
@@ -281,9 +272,13 @@ static char *texts_compare(const char *before_text, const char *after_text, bool
 }
 
 char *change_describe(const char *before, const char *after) {
-    return texts_compare(before, after, true);
+    return texts_compare(before, after, texts_are_lists_of_words(before, after), true);
+}
+
+char *change_describe_by_words(const char *before, const char *after) {
+    return texts_compare(before, after, true, true);
 }
 
 char *change_describe_plainly(const char *before, const char *after) {
-    return texts_compare(before, after, false);
+    return texts_compare(before, after, texts_are_lists_of_words(before, after), false);
 }

@@ -35,6 +35,9 @@ ListItem list_item_parse(const char *text, size_t size);
  */
 char *change_describe(const char *before, const char *after);
 
+/* The same for a list that is always between spaces, such as a compiler's flags. */
+char *change_describe_by_words(const char *before, const char *after);
+
 /*
  * The same without digests, which tell a person nothing: "jaxlib build changed". It is empty if
  * only a digest changed that has no words beside it.

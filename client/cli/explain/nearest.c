@@ -18,6 +18,8 @@
 
 enum {
     COST_OF_DETAILS = 1,
+    /* Less than a field: after an edit, each set of flags misses because of that edit. */
+    COST_OF_C_SOURCE = 1,
     COST_OF_FIELD = 2,
     COST_OF_CONSTANTS = 2,
     COST_OF_OPERATORS = 2,
@@ -133,6 +135,8 @@ static ProgramDistance texts_measure(const Pb__Key *before, const Pb__Key *after
     const char *arguments = is_graph ? "inputs" : "unit";
     ProgramDistance distance = {0};
 
+    if (key_is_of_cc(after))
+        return (ProgramDistance){fields_are_equal(before, after, "unit") ? 0 : COST_OF_C_SOURCE};
     distance.arguments_differ =
         strcmp(key_field_text(before, arguments), key_field_text(after, arguments)) != 0;
     if (distance.arguments_differ)

@@ -329,6 +329,10 @@ def test_clang_still_refuses_a_precompiled_header_that_is_out_of_date(daemon):
     project.check("clang -include all.h -c k.c", None, status=1)
 
 
+def changes_of(daemon):
+    return [miss["changes"] for miss in daemon.json("explain", "k.c")]
+
+
 def test_explain_names_the_one_input_that_was_changed(host):
     # The shared daemon remembers the misses of other tests.
     daemon = host.start_daemon()
@@ -343,11 +347,42 @@ def test_explain_names_the_one_input_that_was_changed(host):
     edited = FILES | CHANGES["header"] | {"src/k.c": FILES["src/k.c"] + "int third;\n"}
     Project(daemon, "b", edited).check(f"gcc -g {other_value}", MISS)
 
-    _, source, [header], value, debug, moved = (
-        miss["changes"] for miss in daemon.json("explain", "k.c")
-    )
-    assert source == ["source: k.c changed"]
-    assert header.startswith("headers: ")
-    assert value == ["flags: -DVALUE=300 -c → 400 -c"]
-    assert debug[0] == "flags: with -g"
-    assert [line.split(":")[0] for line in debug[1:] + moved] == ["paths", "paths", "source"]
+    assert changes_of(daemon)[1:] == [
+        ["the source changed"],
+        ["the headers changed: now 4 files, newest near.h"],
+        ["flags: -DVALUE=300 → 400"],
+        ["flags: with -g", f"paths: with src/k.c in {project.folder}"],
+        [
+            f"paths: src/k.c in {project.folder} → {project.folder.with_name('b')}",
+            "the source changed",
+        ],
+    ]
+
+
+@pytest.mark.parametrize(("what", "line"), [("source", "the source"), ("header", "the headers")])
+def test_explain_blames_an_edit_for_the_miss_of_each_set_of_flags(host, what, line):
+    daemon = host.start_daemon()
+    project = Project(daemon, "a", FILES)
+    for edit in {}, {name: "#include <stddef.h>\n" + FILES[name] for name in CHANGES[what]}:
+        project.write(edit)
+        for flags in "-g -O1", "-g -O2":
+            project.check(f"gcc {flags} {COMPILE}", MISS)
+    assert [[text.split(":")[0] for text in lines] for lines in changes_of(daemon)[2:]] == [
+        [f"{line} changed"]
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "line"),
+    [
+        ("gcc", "g++", "the compiler is another program, or another build of this version"),
+        ("gcc -O2 -DN", "gcc -DN -O2", "flags: the same in another order"),
+        ("gcc '-DN=f (12345678)'", "gcc '-DN=f (12345679)'", "flags: (12345678) → (12345679)"),
+    ],
+)
+def test_explain_says_only_what_is_true_of_the_command(host, before, after, line):
+    daemon = host.start_daemon()
+    project = Project(daemon, "a", FILES)
+    for command in before, after:
+        project.check(f"{command} {COMPILE}", MISS)
+    assert changes_of(daemon)[1] == [line]

@@ -47,9 +47,29 @@ def test_a_cause_that_a_quick_compile_has_printed_is_not_repeated(host, daemon, 
     command = under_run(host, *command, flags=["--quiet"]) if in_job else command
     assert our_lines(host.run(*command, env=SLOW).stderr) == [
         "oncecache: a profile is taken",
-        "oncecache: step is not cached (jax.pgle), and took 5.0 s to compile. Turn off "
-        "jax_enable_pgle, and pass no fdo_profile.",
+        "oncecache: step is not cached (jax.pgle), and took 5.0 s to compile. The cause is printed "
+        "above. Turn off jax_enable_pgle, and pass no fdo_profile.",
     ]
+
+
+def test_a_second_cause_for_one_program_is_printed_too(host, daemon):
+    first, second = (("step", "mine.odd", 2, detail) for detail in ("a is odd", "b is odd."))
+    assert noting(host, first, second, first) == [
+        f"oncecache: step is not cached (mine.odd), and took 2.0 s to compile. Details: {x} is odd."
+        for x in "ab"
+    ]
+
+
+def test_a_program_is_named_once_after_more_messages_than_are_remembered(host, daemon):
+    def crowded():
+        from oncecache import Client, _messages
+
+        for number in range(2000):
+            _messages.is_first_in_job(f"message {number}")
+        for _ in range(3):
+            Client().note_uncached("step", "jax.pgle", 5 * 10**9, "")
+
+    assert len(our_lines(Binding(host).run(crowded, env=SLOW).stderr)) == 1
 
 
 def test_stats_and_explain_show_them_after_a_restart_too(host, daemon):
