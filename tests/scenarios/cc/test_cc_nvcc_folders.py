@@ -230,7 +230,7 @@ def test_explain_names_the_file_macro(host):
     second.check("nvcc -c {}/k.cu", MISS)
     reasons = daemon.cli("explain").stdout.split("Differs from")[1].splitlines()[1:]
     assert len(reasons) == 1
-    assert reasons[0].startswith(f"    file_macro: {first.folder}/k.cu → {second.folder}/k.cu")
+    assert reasons[0] == f"    file_macro: __FILE__ is {first.folder}/k.cu → {second.folder}/k.cu"
 
 
 @needs_tracer

@@ -194,7 +194,9 @@ def test_a_writer_that_stops_at_any_step_blocks_nobody(disturbed, connect, engin
         version = other.read(name).version if exists else ""
         slow = disturbed.pausing(step, *settings)
         slow.start_write(name, b"slow", version)
-        if not disturbed.pauses_before_answer(slow):
+        paused = disturbed.pauses_before_answer(slow)
+        # A helper prunes after its reply, and may pause there before the driver prints the answer.
+        if not paused or ((cell := other.read(name)) and cell.data == b"slow"):
             break
         assert other.write(name, b"quick", version) == "ok"
         if fate == "resumes after eviction":
