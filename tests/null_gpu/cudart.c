@@ -140,6 +140,29 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
     return DRIVER(cuDeviceTotalMem(&properties->totalGlobalMem, device));
 }
 
+/* The members of CUDA 12's cudaDeviceProp that TensorFlow reads. CUDA 13 moved the last two. */
+typedef struct Cuda12Properties {
+    char up_to_minor[368], unread1[20];
+    int multiProcessorCount;
+    char unread2[232];
+    int maxThreadsPerMultiProcessor;
+    char unread3[404];
+} Cuda12Properties;
+
+cudaError_t cudaGetDeviceProperties_v2(Cuda12Properties *properties, int device);
+
+cudaError_t cudaGetDeviceProperties_v2(Cuda12Properties *properties, int device) {
+    struct cudaDeviceProp newer;
+    cudaError_t error = cudaGetDeviceProperties(&newer, device);
+
+    *properties = (Cuda12Properties){
+        .multiProcessorCount = newer.multiProcessorCount,
+        .maxThreadsPerMultiProcessor = newer.maxThreadsPerMultiProcessor,
+    };
+    memcpy(properties->up_to_minor, &newer, sizeof properties->up_to_minor);
+    return error;
+}
+
 cudaError_t cudaMalloc(void **pointer, size_t size) {
     return DRIVER(cuMemAllocHost(pointer, size));
 }

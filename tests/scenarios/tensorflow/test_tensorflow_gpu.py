@@ -16,7 +16,8 @@ pytestmark = [*MARKS, needs("nvcc")]
 def compiled_launches(job):
     """Without TensorFlow's own kernels, which the null GPU names by their place in a library."""
     launches = [launch for launch in job.launches if "code=" in launch.details]
-    assert launches
+    # Eigen goes on after this, with uninitialized properties that it now and then divides by.
+    assert launches and "Failed to initialize GPU device" not in job.stderr
     return launches
 
 
