@@ -21,7 +21,7 @@ HERE = Path(__file__).parent
 @pytest.mark.parametrize("version", ["3", "4"])
 def test_nfs(request, version):
     """Runs the conformance suite, the folder's own tests and the class below."""
-    files = [HERE / name for name in ("test_engines.py", "test_engines_folder.py", "test_nfs.py")]
+    files = [HERE / "test_engines.py", *sorted(HERE.glob("test_engines_folder*.py")), __file__]
     Guest(LINUX_6_1_NFS).pytest(
         request.config, "-rP", "-k", "[folder or folder] or InGuest", *files, TEST_NFS=version
     )
