@@ -22,10 +22,14 @@ static void manifest_try(Arena *arena, Bytes packed) {
     (void)depfile_can_move(arena, &first.deps);
 }
 
-static void directives_try(Bytes text) {
+static void directives_try(Arena *arena, Bytes source) {
+    Bytes text = source_join_lines(arena, source);
+
+    assert(text.size <= source.size && !memchr(text.data, '\r', text.size));
+    (void)source_has_words(text, "GCC", "dependency");
     (void)directives_may_be_hidden(text);
     for (Bytes rest = text, directive, path; directive_next(&rest, &directive);)
-        if (directive_read_path(text, directive, false, &path))
+        if (directive_is_plain(text, directive, false, &path))
             assert(path.data + path.size <= directive.data + directive.size);
 }
 
@@ -45,6 +49,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                      STRLIST("/b/k.cu", "j.h"))
                .size == size);
     manifest_try(&arena, bytes);
-    directives_try(bytes);
+    directives_try(&arena, bytes);
     return 0;
 }

@@ -95,6 +95,11 @@ OTHER_WAYS = {
         "-DBASE={base}",
         {},
     ),
+    "form feed": (
+        STRINGS + "#define J(a, b) a##b\n#\finclude PATH(BASE/J(fir, st)/include/deep/leaf.h)\n",
+        "-DBASE={base} -w",
+        {},
+    ),
     "split line": ('#include "{base}/fir\\\nst/include/deep/leaf.h"\n', "", {}),
     "variable": ("#include <leaf.h>\n", "", {"CPATH": "{first}/include/deep"}),
     "folder above": ("#include <first/include/deep/leaf.h>\n", "", {"CPATH": "{base}"}),
@@ -130,6 +135,11 @@ def test_a_path_that_does_not_move_is_checked_where_it_was(daemon, way):
         "%:if __has_include(PATH(FILE))",
         "#/**/if __has_include(PATH(FILE))",
         "/* # */ #if __has_include(PATH(FILE))",
+        "#if __has_include /**/ (PATH(FILE))",
+        "#define OPEN (\n#if __has_include OPEN PATH(FILE))",
+        "#include <stddef.h>\r#if __has_include(PATH(FILE))",
+        "#if __has_\\\ninclude(PATH(FILE))",
+        "/* *\\\r\n/ #if __has_include(PATH(FILE))",
     ],
 )
 def test_a_pasted_path_that_is_only_asked_about_stays_where_it_was(daemon, question):
@@ -197,8 +207,61 @@ def test_a_system_header_above_its_folder_is_checked_where_it_is_found(daemon, w
         build.check(f"gcc -isystem {folder}/zeta {search} -c k.c", MISS)
 
 
-def test_a_pragma_that_compares_times_is_not_answered_by_a_manifest(daemon):
-    project = Project(daemon, "first", {"k.c": '#pragma GCC dependency "k.y"\n', "k.y": ""})
+SYSTEM = "#pragma GCC system_header\n"
+DEEP = "a/b/c/d/e/f/g/h/i/j/k/l/m/n/o/p/q/r/s/t/u/v/w/x/y/z/" * 2
+UP = "../" * DEEP.count("/")
+# The working folder, the flags, and the headers that lead to theta/value.h.
+OUTER_FOLDERS = {
+    "-isystem": ("zeta", "-isystem {}/../theta", {"theta/far.h": '#include "value.h"\n'}),
+    "-idirafter": ("zeta", "-idirafter {}/../theta", {"theta/far.h": '#include "value.h"\n'}),
+    "the parent": ("theta/zeta", "-isystem {}/..", {"theta/far.h": '#include "value.h"\n'}),
+    "-I, from a system header": (
+        "zeta",
+        "-isystem {} -I{}/../theta",
+        {"zeta/far.h": "#include <on.h>\n", "theta/on.h": '#include "value.h"\n'},
+    ),
+    "a pragma": (
+        "zeta",
+        "-I{}",
+        {"zeta/far.h": '#include "../theta/on.h"\n', "theta/on.h": SYSTEM + '#include "value.h"\n'},
+    ),
+    "relative": (DEEP, f"-I{UP}theta", {"theta/far.h": SYSTEM + '#include "value.h"\n'}),
+    "relative, from a system header": (
+        DEEP,
+        f"-isystem {{}}/zeta -I{UP}theta",
+        {f"{DEEP}zeta/far.h": "#include <on.h>\n", "theta/on.h": '#include "value.h"\n'},
+    ),
+    "relative, in the directive": (
+        DEEP,
+        "-I.",
+        {f"{DEEP}far.h": f'{SYSTEM}#include "{UP}theta/value.h"\n'},
+    ),
+}
+
+
+@pytest.mark.parametrize("way", OUTER_FOLDERS)
+def test_a_folder_that_is_reached_by_going_up_moves_with_the_copy(daemon, way):
+    """gcc resolves the path of a system header there, and the trace then has no `..`."""
+    inner, flags, headers = OUTER_FOLDERS[way]
+    for value, name in enumerate(["first", "second"]):
+        files = {f"{inner}/k.c": "#include <far.h>\n" + VALUE}
+        project = Project(daemon, name, files | headers | {"theta/value.h": f"#define FAR {value}"})
+        project.folder /= inner
+        project.check(f"gcc {flags} -MD -c k.c", MISS, HIT)
+
+
+def test_a_line_directive_may_name_an_absent_folder_that_only_the_copy_maps(daemon):
+    source = '#line 1 "/nonesuch/theta/g.y"\nconst char *name = __FILE__;\n'
+    project = Project(daemon, "first", {"k.c": source})
+    for name in "zeta", "theta":
+        project.check(f"gcc -ffile-prefix-map=/nonesuch/{name}=. -S k.c", MISS)
+
+
+@pytest.mark.parametrize(
+    "words", ["GCC dependency", "GCC \t dependency", "GCC/**/depend\\\nency"], ids=range(3)
+)
+def test_a_pragma_that_compares_times_is_not_answered_by_a_manifest(daemon, words):
+    project = Project(daemon, "first", {"k.c": f'#pragma {words} "k.y"\n', "k.y": ""})
     os.utime(project.folder / "k.y", (0, 0))
     project.check("gcc -c k.c", MISS, HIT)
     os.utime(project.folder / "k.c", (0, 0))
