@@ -179,6 +179,11 @@ class Minio(S3Server):
         place = ["--address", self.authority, "--certs-dir", self.folder / "certs"]
         return self.launch("server", "--quiet", *place, self.folder / "data", env=env)
 
+    def uploads(self):
+        """Unless it is given an object's whole name, MinIO lists the uploads of every bucket."""
+        names = (urllib.parse.quote(name, "") for name in sorted(set(super().uploads())))
+        return [key for name in names for key in self.listing(f"prefix={name}&uploads=")]
+
     def delete_bucket(self):
         self.request("DELETE", f"/{self.bucket}", headers={"x-minio-force-delete": "true"})
 
