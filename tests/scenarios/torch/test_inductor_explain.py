@@ -1,5 +1,7 @@
 """Graphs have names that tell them apart, and `oncecache explain` says what changed in one."""
 
+import re
+
 import pytest
 
 from entries import names
@@ -101,6 +103,25 @@ def test_pieces_and_resumed_functions_have_names_of_their_own(daemon, jobs):
     }
 
 
+def test_a_decorated_function_is_not_named_after_one_that_it_calls(daemon, jobs):
+    def decorated():
+        import torch
+
+        def helper(x):
+            return x @ x
+
+        def step(x):
+            return helper(x) @ x
+
+        def wrapper(*args, **kwargs):
+            return step(*args, **kwargs)
+
+        torch.compile(wrapper)(torch.ones(4, 4))
+
+    jobs.run(decorated)
+    assert set(names(daemon)) == {"decorated.step", ".autograd-decorated.step"}
+
+
 def test_summary_has_no_text_from_the_environment(daemon, jobs):
     jobs.run(edits, "base", env={"AOT_UPLOAD_TOKEN": "hunter2"})
     daemon.cli("export", "all.tar.zst")
@@ -127,10 +148,12 @@ def test_one_cause_is_one_line_that_names_it(daemon, jobs):
     jobs.run(product, [4, 5])
     jobs.run(product, [4], False, True)
     jobs.run(product, env={"TORCH_COMPILE_DEBUG": "1"})
-    assert changes(daemon, "product.step") == [
+    # Torch derives the symbol's number from the argument's source, which differs by version.
+    found = [[re.sub(r"\bs\d+", "sN", line) for line in c] for c in changes(daemon, "product.step")]
+    assert found == [
         [],
         [PROGRAM + "it computes in float32 → bfloat16 and float32"],
-        [PROGRAM + "argument float32[4,8] → float32[s77,8]"],
+        [PROGRAM + "argument float32[4,8] → float32[sN,8]"],
         ["a setting changed: torch.compile(dynamic) None → True"],
         ["dumps (TORCH_COMPILE_DEBUG) were turned on"],
     ]

@@ -1,6 +1,7 @@
 """What `run` says of a torch job: its trace, its uncached graphs, and what its hits saved."""
 
 import json
+import shutil
 
 import pytest
 
@@ -47,6 +48,9 @@ def test_trace_shows_tracing_and_probing_with_the_compilers_under_their_worker(
     assert traced["compile_ns"] > 0
 
     daemon.cli("stats", "--zero")
+    # Torch keeps its precompiled header here, and some versions would find it again.
+    shutil.rmtree(host.folder / "tmp")
+    (host.folder / "tmp").mkdir()
     torch_jobs.run(train, **options)
     warm = rows_of(host)
     assert warm["loading"] == ["loading train.wave", "loading train.wave-backward"]

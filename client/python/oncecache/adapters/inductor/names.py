@@ -40,9 +40,10 @@ def of_autograd_result() -> str:
 
 def compiled_function() -> CodeType | None:
     """None if the graph does not come straight from Dynamo."""
-    # This has the function of the frame, and then those that were inlined into it.
+    # This has the function of the frame, and then each inlined function as it returns. So a
+    # function comes after those that it calls.
     traced: list[CodeType] = getattr(_context(), "traced_code", [])
-    return min(traced, key=_is_wrapper, default=None)
+    return min([*traced[:1], *reversed(traced[1:])], key=_is_wrapper, default=None)
 
 
 def _context() -> Any:
