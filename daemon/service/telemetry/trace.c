@@ -67,7 +67,8 @@ static void trace_add(Trace *trace, const Session *session, Span event) {
     span->start_ns = began - trace->began_ns;
     span->duration_ns = uv_hrtime() - began;
     span->worker_pid = worker->pid;
-    span->worker_start_ns = worker->start_ns - MIN(worker->start_ns, trace->began_ns);
+    /* A start is known only to 10 ms, so the job's first process can seem older than the trace. */
+    span->worker_start_ns = MAX(worker->start_ns, trace->began_ns + 1) - trace->began_ns;
     if (vector_append(&trace->spans, &span, sizeof(Pb__Span *)) < 0) {
         free(stored);
         trace->incomplete = true;

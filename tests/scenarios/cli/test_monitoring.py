@@ -12,6 +12,7 @@ from harness import wait_until
 from python_children import under_run
 from terminals import screen_of
 from tools import needs
+from wire import ACTIVITY, HELLO, WELCOME, Wire
 
 
 def test_leases_lists_the_holder_and_its_waiters(host, daemon):
@@ -111,6 +112,23 @@ def test_trace_has_a_row_for_each_worker(host, daemon):
         "compiling",
         "waiting",
         "loading",
+    ]
+
+
+def test_trace_shows_the_start_of_a_worker_that_seems_older_than_the_job(host, daemon):
+    """The kernel rounds a process's start down, and `run` takes less time than that."""
+    script = "echo $ONCECACHE_JOB; read go"
+    job = host.spawn(*under_run(host, "sh", "-c", script, flags=["--trace=t"]))
+    with Wire(daemon.socket, greet=False) as wire:
+        assert wire.call({HELLO: {1: 1, 2: 1, 3: job.read_line(), 10: 10**11}})[0] == WELCOME
+        wire.call({ACTIVITY: {1: "tracing", 2: "step", 3: 1}})
+    job.send("go")
+    job.finish()
+    events = json.loads((host.folder / "t").read_text())["traceEvents"]
+    assert [event["cat"] for event in events if "cat" in event] == [
+        "running",
+        "starting",
+        "tracing",
     ]
 
 
