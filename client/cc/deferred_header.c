@@ -56,6 +56,10 @@ bool deferred_header_is_allowed(const CcContext *ctx) {
            path_is_absent(ctx->args.output);
 }
 
+bool deferred_header_has_stub(const CcContext *ctx) {
+    return !path_is_absent(stub_path(ctx->arena, ctx->args.output));
+}
+
 Status deferred_header_write_stub(CcContext *ctx, const oncecache_entry *entry) {
     ProtobufCBinaryData digest = parts_find(entry->parts, ONCECACHE_EXECUTABLE)->sha256;
     char hex[DIGEST_HEX_SIZE];

@@ -18,6 +18,7 @@
 /* Whether this call precompiles a header, and may answer a hit with a stub. */
 bool deferred_header_is_allowed(const CcContext *ctx);
 
+bool deferred_header_has_stub(const CcContext *ctx);
 Status deferred_header_write_stub(CcContext *ctx, const oncecache_entry *entry);
 
 /* Sets `ctx->deferred` if the header of an -include has a stub and no precompiled file. */

@@ -380,10 +380,13 @@ static int result_try(CcContext *ctx, bool *must_restart) {
         *must_restart = !inputs_make_real(ctx);
         return *must_restart ? EXIT_DONE : compile(&execution);
     }
+    /* Without the cache, a second rank in this folder would only have waited for the header. */
+    bool is_repeat = execution.lookup.digest_only && deferred_header_has_stub(ctx);
     TRY(execution.lookup.digest_only ? deferred_header_write_stub(ctx, execution.lookup.entry)
                                      : entry_replay(&execution));
     ctx->times.hit_cost_ns = oncecache_entry_cost_ns(execution.lookup.entry);
-    ctx->times.hit_cost_cpu_ns = oncecache_entry_cost_cpu_ns(execution.lookup.entry);
+    ctx->times.hit_cost_cpu_ns =
+        is_repeat ? 0 : oncecache_entry_cost_cpu_ns(execution.lookup.entry);
     return EXIT_DONE;
 }
 

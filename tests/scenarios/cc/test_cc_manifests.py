@@ -377,6 +377,18 @@ def test_a_hit_on_a_kernel_needs_no_precompiled_header(daemon):
     assert project.check(kernel, MISS, env=DEFER) != inductor.old
 
 
+def test_ranks_that_share_a_folder_are_spared_its_header_once(daemon):
+    project = Project(daemon, "first", {"all.h": "#include <regex>\n"})
+    command = "g++ -x c++-header {}/all.h -o {}/all.h.gch"
+    project.cached(command, MISS, env=DEFER)
+    (project.folder / "all.h.gch").unlink()
+    spared = [daemon.stats()["spared_ns"]]
+    for _ in range(2):
+        project.cached(command, HIT, env=DEFER)
+        spared.append(daemon.stats()["spared_ns"])
+    assert spared[0] < spared[1] >= spared[2]
+
+
 @pytest.mark.parametrize("kernel", ["old", "fresh"])
 @pytest.mark.parametrize("is_evicted", [False, True])
 def test_a_miss_gets_the_precompiled_header_first(daemon, kernel, is_evicted):
