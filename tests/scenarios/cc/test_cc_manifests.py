@@ -382,11 +382,11 @@ def test_ranks_that_share_a_folder_are_spared_its_header_once(daemon):
     command = "g++ -x c++-header {}/all.h -o {}/all.h.gch"
     project.cached(command, MISS, env=DEFER)
     (project.folder / "all.h.gch").unlink()
-    spared = [daemon.stats()["spared_ns"]]
-    for _ in range(2):
-        project.cached(command, HIT, env=DEFER)
-        spared.append(daemon.stats()["spared_ns"])
-    assert spared[0] < spared[1] >= spared[2]
+    for is_first in True, False:
+        daemon.cli("stats", "--zero")
+        project.spawn(command, env=DEFER).finish()
+        stats = daemon.stats()
+        assert (stats["hits"], stats["spared_ns"] > 0) == (1, is_first)
 
 
 @pytest.mark.parametrize("kernel", ["old", "fresh"])
