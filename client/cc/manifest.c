@@ -23,7 +23,7 @@
 #include "client/cc/util/aux_entries.h"
 
 /* In the key. Increase it whenever the contents of a manifest change. */
-#define MANIFEST_FORMAT "manifest 3"
+#define MANIFEST_FORMAT "manifest 4"
 
 /* A stored manifest is a packed StrList of these words, then the paths, then the query log. */
 enum {

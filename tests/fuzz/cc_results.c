@@ -1,6 +1,7 @@
 /* What a compile leaves: an output with fat binaries in it, messages, and a manifest. */
 #include "client/cc/deps/depfile.h"
 #include "client/cc/deps/directives.h"
+#include "client/cc/deps/hidden_lookups.h"
 #include "client/cc/manifest.h"
 #include "client/cc/output/diagnostics.h"
 #include "client/cc/output/path_scan.h"
@@ -24,13 +25,19 @@ static void manifest_try(Arena *arena, Bytes packed) {
 
 static void directives_try(Arena *arena, Bytes source) {
     Bytes text = source_join_lines(arena, source);
+    MacroTable macros = {arena};
+    Directive directive;
 
     assert(text.size <= source.size && !memchr(text.data, '\r', text.size));
     (void)source_has_words(text, "GCC", "dependency");
     (void)directives_may_be_hidden(text);
-    for (Bytes rest = text, directive, path; directive_next(&rest, &directive);)
-        if (directive_is_plain(text, directive, false, &path))
-            assert(path.data + path.size <= directive.data + directive.size);
+    for (Bytes rest = text, path; directive_next(text, &rest, &directive);) {
+        if (directive_path_read(&directive, &path))
+            assert(path.data + path.size <= directive.whole.data + directive.whole.size);
+        macros_add_directive(&macros, directive.name, directive.operands);
+    }
+    assert(!macros_may_hide_lookup(&macros) || bytes_contain(text, "__has_") ||
+           bytes_contain(text, "##") || bytes_contain(text, "%:%:"));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -126,6 +126,9 @@ def test_a_path_that_does_not_move_is_checked_where_it_was(daemon, way):
     assert second.check(command, MISS, env=env) != before
 
 
+PASTED = "#define J(a, b) a##b\n#define FILE BASE/J(fir,st)/common/up.h\n"
+
+
 @pytest.mark.parametrize(
     "question",
     [
@@ -140,17 +143,94 @@ def test_a_path_that_does_not_move_is_checked_where_it_was(daemon, way):
         "#include <stddef.h>\r#if __has_include(PATH(FILE))",
         "#if __has_\\\ninclude(PATH(FILE))",
         "/* *\\\r\n/ #if __has_include(PATH(FILE))",
+        "#if J(__has_,include)(PATH(FILE))",
+        "#define HAS(x) __has_ ## x\n#if HAS(include)(PATH(FILE))",
+        "#define HAS(x) x ## ude\n#if HAS(__has_incl)(PATH(FILE))",
+        "#define HAS(x, y) x %:%: y\n#if HAS(__has_,include)(PATH(FILE))",
+        "#define HAS(x, y) x /* z */ ## y\n#if HAS(__has_,include)(PATH(FILE))",
+        "#define HAS(x /* ) */, y) x ## y\n#if HAS(__has_,include)(PATH(FILE))",
+        "#define HAS(x, ...) x ## __VA_ARGS__\n#if HAS(__has_,include)(PATH(FILE))",
+        "#define HAS(x, \u00e9) x ## \\u00e9\n#if HAS(__has_,include)(PATH(FILE))",
+        "#define ASK_1 J(__has_,include)\n#define ASK(n) ASK_ ## n\n#if ASK(1)(PATH(FILE))",
+        "#define $ J(__has_,include)\n#if $(PATH(FILE))",
+        "#define HASL __has_include\n#if __INT64_C(HAS)(PATH(FILE))",
+        "#define int __has_include\n#if __WCHAR_TYPE__(PATH(FILE))\n#undef int",
+        "#define undefined(x, y) x ## y\n#if undefined(__has_include,)(PATH(FILE))",
+        "#define SAME(x) x\n#define A B + __has_include(PATH(FILE))\n#if SAME(defined A)",
+        "#define N_defined\n#define N(x) N_ ## x\n#if N(defined __has_include)(PATH(FILE))",
+        "#define SAME(x) x\n#if SAME(__has_include(<FILE>))",
+        '#define NO(x)\n#if NO("/*") /*/\n*/ __has_include(PATH(FILE))',
     ],
 )
 def test_a_pasted_path_that_is_only_asked_about_stays_where_it_was(daemon, question):
-    pasted = "#define J(a, b) a##b\n#define FILE BASE/J(fir,st)/common/up.h\n"
-    source = f"{STRINGS}{pasted}{question}\nint is_there;\n#endif\n"
-    first = Project(daemon, "first", FILES | {"src/k.c": source})
-    command = f"{COMPILE} -I{{}}/common -DBASE={daemon.host.folder}"
+    check_stays(daemon, question)
+
+
+def check_stays(daemon, question, flags="", files=None, prepare=lambda project: None):
+    """The question is about a file of the first folder, which is gone when the copy asks."""
+    source = f"{STRINGS}{PASTED}{question}\nint is_there;\n#endif\n"
+    first = Project(daemon, "first", FILES | {"src/k.c": source} | (files or {}))
+    command = f"{COMPILE} -I{{}}/common -DBASE={daemon.host.folder} {flags}"
+    prepare(first)
     before = first.check(command, MISS)
-    second = first.copy("second")
+    second = Project(daemon, "second", {})
+    shutil.copytree(first.folder, second.folder, dirs_exist_ok=True)
     shutil.rmtree(first.folder)
     assert second.check(command, MISS) != before
+
+
+def test_a_macro_of_the_flags_may_hide_a_question(daemon):
+    check_stays(daemon, "#if HAS(__has_,include)(PATH(FILE))", "'-DHAS(a,b)=a##b'")
+
+
+def test_two_slashes_hide_no_question_in_c89(daemon):
+    check_stays(daemon, "#define NO(x)\n#if NO(//) J(__has_,include)(PATH(FILE))", "-std=c89")
+
+
+def test_a_macro_of_a_system_header_may_hide_a_question(daemon):
+    outside = Project(daemon, "outside", {"has.h": "#define HAS(x) __has_include(<x>)\n"})
+    check_stays(daemon, f'#include "{outside.folder}/has.h"\n#if HAS(FILE)')
+
+
+PUT_ASIDE = '#pragma push_macro("HAS")\n#undef HAS\n'
+
+
+@pytest.mark.parametrize(
+    ("header", "question"),
+    [
+        ("#define HAS(x) __has_include(x)\n", "#if HAS(PATH(FILE))"),
+        ('#define HAS __has_include("{}/first/common/up.h")\n', "#if HAS"),
+        (
+            "#define HAS __has_include\n" + PUT_ASIDE,
+            '#pragma pop_macro("HAS")\n#if HAS(PATH(FILE))',
+        ),
+    ],
+)
+def test_a_macro_of_a_precompiled_header_may_hide_a_question(daemon, header, question):
+    def precompile(project):
+        project.plain("gcc -x c-header src/all.h -o src/all.h.gch")
+
+    files = {"src/all.h": header.format(daemon.host.folder)}
+    check_stays(daemon, question, "-include {}/src/all.h", files, precompile)
+
+
+@pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=needs("clang++"))])
+def test_macros_that_hide_no_question_leave_the_manifest_free(daemon, compiler):
+    source = """#include <algorithm>
+#include <string>
+#ifndef __has_include
+#define __has_include(x) 0
+#endif
+#define UNUSED(x) __has_include(x)
+#define J(a, b) a##b
+#define LEVEL(x) LEVEL_ ## x
+#define LEVEL_HIGH __has_include(<far.h>)
+#if defined(__has_include) && LEVEL(HIGH) && __has_include("near.h")
+int J(is_, there);
+#endif
+"""
+    first = Project(daemon, "first", FILES | {"src/k.cc": source})
+    check_moves(first, f"{compiler} {SEARCH} -c {{}}/src/k.cc -o {{}}/out/k.o")
 
 
 def test_preprocessed_text_follows_its_headers_and_its_path(daemon):
