@@ -29,7 +29,7 @@ static void directives_try(Arena *arena, Bytes source) {
     Directive directive;
 
     assert(text.size <= source.size && !memchr(text.data, '\r', text.size));
-    (void)source_has_words(text, "GCC", "dependency");
+    (void)source_has_dependency_pragma(text);
     (void)directives_may_be_hidden(text);
     for (Bytes rest = text, path; directive_next(text, &rest, &directive);) {
         if (directive_path_read(&directive, &path))

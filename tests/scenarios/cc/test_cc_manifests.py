@@ -4,11 +4,12 @@ import fcntl
 import mmap
 import os
 import shutil
+import sys
 import time
 
 import pytest
 
-from cc_projects import HIT, MISS, Project, needs_tracer, tally
+from cc_projects import FORWARD, HIT, MISS, Project, needs_tracer, tally
 from harness import wait_until
 from tools import needs, on_disk_only
 
@@ -152,6 +153,8 @@ PASTED = "#define J(a, b) a##b\n#define FILE BASE/J(fir,st)/common/up.h\n"
         "#define HAS(x, ...) x ## __VA_ARGS__\n#if HAS(__has_,include)(PATH(FILE))",
         "#define HAS(x, \u00e9) x ## \\u00e9\n#if HAS(__has_,include)(PATH(FILE))",
         "#define ASK_1 J(__has_,include)\n#define ASK(n) ASK_ ## n\n#if ASK(1)(PATH(FILE))",
+        "#define B_A_1 J(__has_,include)\n#define A(m, n) m ## _A_ ## n\n#if A(B, 1)(PATH(FILE))",
+        "#define N(c) c ## L\n#define xL J(__has_,include)\n#if N(1) && N(x)(PATH(FILE))",
         "#define $ J(__has_,include)\n#if $(PATH(FILE))",
         "#define HASL __has_include\n#if __INT64_C(HAS)(PATH(FILE))",
         "#define int __has_include\n#if __WCHAR_TYPE__(PATH(FILE))\n#undef int",
@@ -217,11 +220,16 @@ def test_a_macro_of_a_precompiled_header_may_hide_a_question(daemon, header, que
 @pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=needs("clang++"))])
 def test_macros_that_hide_no_question_leave_the_manifest_free(daemon, compiler):
     source = """#include <algorithm>
+#include <cstdint>
 #include <string>
 #ifndef __has_include
 #define __has_include(x) 0
 #endif
 #define UNUSED(x) __has_include(x)
+#pragma push_macro("J")
+#if __cplusplus > 1 && defined(UNUSED) // not __has_include
+#elif __has_include(<linux/version.h>) || INTPTR_MAX == INT64_MAX
+#endif
 #define J(a, b) a##b
 #define LEVEL(x) LEVEL_ ## x
 #define LEVEL_HIGH __has_include(<far.h>)
@@ -231,6 +239,30 @@ int J(is_, there);
 """
     first = Project(daemon, "first", FILES | {"src/k.cc": source})
     check_moves(first, f"{compiler} {SEARCH} -c {{}}/src/k.cc -o {{}}/out/k.o")
+
+
+def test_a_compiler_in_the_first_folder_is_checked_there(daemon):
+    first = Project(daemon, "first", FILES)
+    command = COMPILE.replace(
+        "gcc", str(first.write_script("src/cc", FORWARD.format("/usr/bin/gcc")))
+    )
+    before = first.check(command, MISS)
+    second = first.copy("second")
+    shutil.copy(first.folder / "src/cc", second.folder / "src")
+    first.write_script("src/cc", FORWARD.format("/usr/bin/g++"))
+    assert second.check(command, MISS) != before
+
+
+def test_strings_that_seem_to_open_comments_take_little_memory(daemon):
+    routes = "".join(f'#define ROUTE_{n} "/api/{n}/*"\n' for n in range(8000))
+    project = Project(daemon, "first", {"k.c": routes})
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = f"{sys.executable} -c '{measure}' {daemon.host.build.cli} cc gcc -c {{}}/k.c"
+    assert int(project.plain(command).stdout) < 300 * 1024  # KiB; all the overlaps are 1 GiB
+    assert tally(daemon) == {MISS: 1}
 
 
 def test_preprocessed_text_follows_its_headers_and_its_path(daemon):
@@ -338,15 +370,26 @@ def test_a_line_directive_may_name_an_absent_folder_that_only_the_copy_maps(daem
 
 
 @pytest.mark.parametrize(
-    "words", ["GCC dependency", "GCC \t dependency", "GCC/**/depend\\\nency"], ids=range(3)
+    ("source", "flags"),
+    [
+        ('#pragma GCC dependency "k.y"', ""),
+        ('#pragma GCC \t dependency "k.y"', ""),
+        ('#pragma GCC/**/depend\\\nency "k.y"', ""),
+        ('#define DO(x) _Pragma(#x)\n#define OF_GCC(x) DO(GCC x)\nOF_GCC(dependency "k.y")', ""),
+        (
+            "#define DO(x) _Pragma(#x)\n#define X(x) DO(x)\nX(WORDS)",
+            "'-DWORDS=GCC dependency \"k.y\"'",
+        ),
+    ],
+    ids=range(5),
 )
-def test_a_pragma_that_compares_times_is_not_answered_by_a_manifest(daemon, words):
-    project = Project(daemon, "first", {"k.c": f'#pragma {words} "k.y"\n', "k.y": ""})
+def test_a_pragma_that_compares_times_is_not_answered_by_a_manifest(daemon, source, flags):
+    project = Project(daemon, "first", {"k.c": f"{source}\n", "k.y": ""})
     os.utime(project.folder / "k.y", (0, 0))
-    project.check("gcc -c k.c", MISS, HIT)
+    project.check(f"gcc {flags} -c k.c", MISS, HIT)
     os.utime(project.folder / "k.c", (0, 0))
     os.utime(project.folder / "k.y")
-    assert "older than" in project.check("gcc -c k.c", MISS)["stderr"]
+    assert "older than" in project.check(f"gcc {flags} -c k.c", MISS)["stderr"]
 
 
 def test_a_link_in_the_copy_is_noticed(daemon):
