@@ -253,6 +253,20 @@ def test_a_compiler_in_the_first_folder_is_checked_there(daemon):
     assert second.check(command, MISS) != before
 
 
+def test_a_folder_of_the_compilers_own_search_path_is_checked_where_it_is(daemon):
+    source = "#if __has_include(<option.h>)\nint is_there;\n#endif\n"
+    build = Project(daemon, "build", {"k.c": source})
+    system = Project(daemon, "first", {"usr/local/include/.keep": "", "usr/include/.keep": ""})
+    copy = Project(daemon, "second", {})
+    # A variable with `local` in it would tie the folder by chance.
+    env = {name: None for name, value in daemon.host.env.items() if "local" in str(value)}
+    env["PATH"] = "/usr/bin:/bin"
+    command = f"gcc --sysroot={system.folder} -c k.c -I"
+    before = build.check(f"{command}{system.folder}/usr/local/include", MISS, env=env)
+    system.write({"usr/local/include/option.h": ""})
+    assert build.check(f"{command}{copy.folder}", MISS, env=env) != before
+
+
 def test_strings_that_seem_to_open_comments_take_little_memory(daemon):
     routes = "".join(f'#define ROUTE_{n} "/api/{n}/*"\n' for n in range(8000))
     project = Project(daemon, "first", {"k.c": routes})
