@@ -90,15 +90,22 @@ def popping_source(pop, code):
         ("", '#pragma pop_macro("V")', '  _Pragma("pack(push,SAME(V))")'),
         ("-include pop.h", "POP", "#pragma pack(V)"),
         (shlex.quote(r'-DPOP=_Pragma("pop_macro(\"V\")")'), "POP", "#pragma pack(V)"),
+        ("-include paste.h", "PASTE(pop_, macro)", "#pragma pack(V)"),
+        ("-imacros early.h", "", "#pragma pack(EARLY)"),
     ],
-    ids=["plain", "operator", "header", "flag"],
+    ids=["plain", "operator", "header", "flag", "pasted", "imacros"],
 )
 def test_a_pragma_whose_macro_may_have_been_popped_is_not_cached(daemon, flags, pop, pragma):
     code = f"{pragma}\nstruct s {{ char c; long l; }};\nint size = sizeof(struct s);"
-    header = '#define PRAGMA(text) _Pragma(#text)\n#define POP PRAGMA(pop_macro("V"))\n'
-    project = Project(daemon, "a", {"k.c": popping_source(pop, code), "pop.h": header})
+    files = {
+        "k.c": popping_source(pop, code),
+        "pop.h": '#define POP _Pragma("pop_macro(\\"V\\")")\n',
+        "paste.h": '#define PRAGMA(text) _Pragma(#text)\n#define PASTE(a, b) PRAGMA(a##b("V"))\n',
+        "early.h": popping_source('#pragma pop_macro("V")', "").replace("V", "EARLY"),
+    }
+    project = Project(daemon, "a", files)
     command = f"clang {flags} -c k.c"
-    without = project.check(command, "cc.hidden_input")
+    without = project.check(command, MISS, HIT)
     project.write({"extra.h": ""})
     assert project.check(command, "cc.hidden_input")["k.o"] != without["k.o"]
 

@@ -195,7 +195,8 @@ def test_a_macro_of_a_system_header_may_hide_a_question(daemon):
     check_stays(daemon, f'#include "{outside.folder}/has.h"\n#if HAS(FILE)')
 
 
-PUT_ASIDE = '#pragma push_macro("HAS")\n#undef HAS\n'
+def precompile(project):
+    project.plain("gcc -x c-header src/all.h -o src/all.h.gch")
 
 
 @pytest.mark.parametrize(
@@ -203,18 +204,32 @@ PUT_ASIDE = '#pragma push_macro("HAS")\n#undef HAS\n'
     [
         ("#define HAS(x) __has_include(x)\n", "#if HAS(PATH(FILE))"),
         ('#define HAS __has_include("{}/first/common/up.h")\n', "#if HAS"),
-        (
-            "#define HAS __has_include\n" + PUT_ASIDE,
-            '#pragma pop_macro("HAS")\n#if HAS(PATH(FILE))',
-        ),
     ],
 )
 def test_a_macro_of_a_precompiled_header_may_hide_a_question(daemon, header, question):
-    def precompile(project):
-        project.plain("gcc -x c-header src/all.h -o src/all.h.gch")
-
     files = {"src/all.h": header.format(daemon.host.folder)}
     check_stays(daemon, question, "-include {}/src/all.h", files, precompile)
+
+
+POP = '#pragma pop_macro("HAS")\n'
+PASTED_POP = '#define DO(x) _Pragma(#x)\n#define PASTE(a, b) DO(a##b("HAS"))\nPASTE(pop_, macro)\n'
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ("-include {}/src/all.h", POP),
+        ("-include {}/src/all.h", PASTED_POP),
+        ("-include {}/src/all.h -include {}/src/pop.h", ""),
+        ("", '#include "all.h"\n' + PASTED_POP),
+    ],
+    ids=["plain", "pasted", "next header", "included by the source"],
+)
+def test_a_macro_that_a_precompiled_header_has_pushed_may_hide_a_question(daemon, flags, code):
+    header = f'#define HAS __has_include("{daemon.host.folder}/first/common/up.h")\n'
+    header += '#pragma push_macro("HAS")\n#undef HAS\n'
+    files = {"src/all.h": header, "src/pop.h": PASTED_POP}
+    check_stays(daemon, f"{code}#if HAS", flags, files, precompile)
 
 
 @pytest.mark.parametrize("compiler", ["g++", pytest.param("clang++", marks=needs("clang++"))])
