@@ -77,6 +77,11 @@ def test_a_macro_that_only_a_pragma_uses_counts(daemon, compiler, values, code):
     assert project.check(f"{compiler} -c k.c", MISS) != without
 
 
+POP = '#define POP _Pragma("pop_macro(\\"V\\")")\n'
+PASTE = '#define PRAGMA(text) _Pragma(#text)\n#define PASTE(a, b) PRAGMA(a##b("V"))\n'
+PACKED = "struct s { char c; long l; };\nint size = sizeof(struct s);"
+
+
 def popping_source(pop, code):
     pushed = '#define V 1\n#pragma push_macro("V")\n#undef V\n#define V 8\n#define SAME(v) v\n'
     return f'{pushed}#if __has_include("extra.h")\n{pop}\n#endif\n{code}\n'
@@ -96,11 +101,10 @@ def popping_source(pop, code):
     ids=["plain", "operator", "header", "flag", "pasted", "imacros"],
 )
 def test_a_pragma_whose_macro_may_have_been_popped_is_not_cached(daemon, flags, pop, pragma):
-    code = f"{pragma}\nstruct s {{ char c; long l; }};\nint size = sizeof(struct s);"
     files = {
-        "k.c": popping_source(pop, code),
-        "pop.h": '#define POP _Pragma("pop_macro(\\"V\\")")\n',
-        "paste.h": '#define PRAGMA(text) _Pragma(#text)\n#define PASTE(a, b) PRAGMA(a##b("V"))\n',
+        "k.c": popping_source(pop, f"{pragma}\n{PACKED}"),
+        "pop.h": POP,
+        "paste.h": PASTE,
         "early.h": popping_source('#pragma pop_macro("V")', "").replace("V", "EARLY"),
     }
     project = Project(daemon, "a", files)
@@ -108,6 +112,27 @@ def test_a_pragma_whose_macro_may_have_been_popped_is_not_cached(daemon, flags, 
     without = project.check(command, MISS, HIT)
     project.write({"extra.h": ""})
     assert project.check(command, "cc.hidden_input")["k.o"] != without["k.o"]
+
+
+@needs("clang")
+@pytest.mark.parametrize("pop", ["POP", "PASTE(pop_, macro)"])
+def test_a_macro_may_be_popped_in_the_arguments_of_a_pragma(daemon, pop):
+    source = '#define V 1\n#pragma push_macro("V")\n#undef V\n#define V 8\n'
+    source += '#if __has_include("extra.h")\n#pragma push_macro("V")\n#endif\n'
+    source += f"#pragma pack({pop} V)\n{PACKED}\n"
+    project = Project(daemon, "a", {"k.c": POP + PASTE + source})
+    without = project.check("clang -c k.c", "cc.hidden_input")
+    project.write({"extra.h": ""})
+    assert project.check("clang -c k.c", "cc.hidden_input")["k.o"] != without["k.o"]
+
+
+@needs("clang")
+@needs_tracer
+@pytest.mark.parametrize("flags", ["-c", "-shared -lm -Werror", "-E -P -o k.i"])
+def test_a_pragma_whose_macro_is_not_popped_hits_without_probes(daemon, flags):
+    project = Project(daemon, "a", {"k.c": f"#define V 1\n#pragma pack(V)\n{PACKED}\n"})
+    project.check(f"clang {flags} k.c", MISS)
+    project.hit_without_probes(f"clang {flags} k.c")
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
